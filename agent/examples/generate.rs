@@ -1,0 +1,47 @@
+//! Writes the files that are generated from the code: `cargo run --example generate`.
+
+use std::{fmt::Write, path::Path};
+
+use node53::report::{CATALOGUE, CheckId, Report};
+
+fn reasons() -> String {
+    let mut page = "# Reasons\n\n<!-- Generated from the catalogue by `cargo run --example generate`. -->\n\n\
+                    `node53 explain REASON` prints the same text.\n"
+        .to_owned();
+    for check in CheckId::all().iter().copied().map(Some).chain([None]) {
+        page += &check.map_or("\n## Any check\n".to_owned(), |check| format!("\n## `{check}`: {}\n", check.question()));
+        for entry in CATALOGUE.iter().filter(|entry| entry.check == check) {
+            let _ = write!(
+                page,
+                "\n### {}\n\n{}\n\n- Detected: {}\n- Fix: {}\n",
+                entry.reason, entry.meaning, entry.detection, entry.fix
+            );
+        }
+    }
+    page
+}
+
+fn schema() -> String {
+    let generator = schemars::generate::SchemaSettings::default().for_serialize().into_generator();
+    serde_json::to_string_pretty(&generator.into_root_schema_for::<Report>()).unwrap_or_default() + "\n"
+}
+
+/// By path from the repository's root.
+fn files() -> Vec<(std::path::PathBuf, String)> {
+    let files = [("docs/reasons.md", reasons()), ("docs/report.schema.json", schema())];
+    files.map(|(path, text)| (Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path), text)).into()
+}
+
+fn main() -> std::io::Result<()> {
+    files().into_iter().try_for_each(|(path, text)| std::fs::write(path, text))
+}
+
+#[test]
+fn the_generated_files_are_current() {
+    for (path, text) in files() {
+        assert!(
+            std::fs::read_to_string(&path).is_ok_and(|file| file == text),
+            "run `cargo run --example generate` for {path:?}"
+        );
+    }
+}

@@ -1,0 +1,221 @@
+//! The command line. Each option here is also a `NODE53_*` variable and a key of the config file.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
+
+use crate::report::{CheckId, Reason};
+
+pub const DEFAULT_CONFIG: &str = "/etc/node53/config.toml";
+const DEFAULT_ADDRESS: &str = "127.0.0.1:10530";
+
+/// Says why cluster DNS is broken on this Kubernetes node, and whether the node is really rootless.
+#[derive(Parser)]
+#[command(
+    name = "node53",
+    version,
+    after_help = "Exit codes: 0 ok or warning, 1 failing, 2 unknown, 64 bad usage or configuration."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Inspect this node once and print the diagnosis
+    Check(Check),
+    /// Inspect continuously, serve HTTP and publish on the Node object
+    Run(Run),
+    /// Print the running daemon's report
+    Status(Status),
+    /// Say what a reason means, how it is detected and how it is fixed
+    Explain(Explain),
+    /// Take everything that the agent wrote off its Node
+    Unpublish(Unpublish),
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub verdict: VerdictOutput,
+    /// Repeat until the node passes, for at most this long
+    #[arg(long, env = "NODE53_WAIT", value_name = "DURATION", value_parser = duration)]
+    pub wait: Option<Duration>,
+    #[command(flatten)]
+    pub inspection: Inspection,
+}
+
+#[derive(Args, Clone, PartialEq)]
+pub struct Run {
+    /// Where to serve HTTP
+    #[arg(long, env = "NODE53_LISTEN", value_name = "ADDRESS", default_value = DEFAULT_ADDRESS, value_parser = address)]
+    pub listen: SocketAddr,
+    /// Serve /metrics and /livez alone on a second address
+    #[arg(long, env = "NODE53_METRICS_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    pub metrics_listen: Option<SocketAddr>,
+    /// The time between rounds
+    #[arg(long, env = "NODE53_INTERVAL", value_name = "DURATION", default_value = "10s", value_parser = period)]
+    pub interval: Duration,
+    /// How long a new finding is pending before it counts
+    #[arg(long, env = "NODE53_FAIL_AFTER", value_name = "DURATION", default_value = "20s", value_parser = duration)]
+    pub fail_after: Duration,
+    /// How long a finding stays after it was last seen
+    #[arg(long, env = "NODE53_CLEAR_AFTER", value_name = "DURATION", default_value = "20s", value_parser = duration)]
+    pub clear_after: Duration,
+    /// How long after boot or join the findings of a starting node stay pending
+    #[arg(long, env = "NODE53_STARTUP_GRACE", value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    pub startup_grace: Duration,
+    /// How often an unchanged verdict is written to the Node again
+    #[arg(long, env = "NODE53_HEARTBEAT", value_name = "DURATION", default_value = "10m", value_parser = period)]
+    pub heartbeat: Duration,
+    /// Label the Node as rootless or not
+    #[arg(long, env = "NODE53_LABEL_ROOTLESS", value_parser = BoolishValueParser::new())]
+    pub label_rootless: bool,
+    /// The key of that label
+    #[arg(long, env = "NODE53_ROOTLESS_LABEL", value_name = "KEY", default_value = ROOTLESS_LABEL, value_parser = label_key)]
+    pub rootless_label: String,
+    /// The form of the log on stderr
+    #[arg(long, env = "NODE53_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: Format,
+    #[command(flatten)]
+    pub inspection: Inspection,
+}
+
+pub const ROOTLESS_LABEL: &str = "node.kubernetes.io/rootless";
+
+#[derive(Args)]
+pub struct Status {
+    /// The daemon's address [default: the config file's `listen`]
+    #[arg(long, env = "NODE53_ADDRESS", default_value = DEFAULT_ADDRESS, hide_default_value = true, value_parser = address)]
+    pub address: SocketAddr,
+    #[command(flatten)]
+    pub verdict: VerdictOutput,
+    #[command(flatten)]
+    pub config: ConfigFile,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// With none, every reason is listed
+    pub reason: Option<Reason>,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+}
+
+#[derive(Args)]
+pub struct Unpublish {
+    #[command(flatten)]
+    pub node: Identity,
+}
+
+#[derive(Args)]
+pub struct VerdictOutput {
+    /// The form of the result
+    #[arg(short, long, env = "NODE53_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    pub output: Output,
+    /// The mildest status that exits with 1
+    #[arg(long, env = "NODE53_FAIL_ON", value_name = "STATUS", default_value = "failing")]
+    pub fail_on: FailOn,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+pub struct Inspection {
+    /// Run only these checks
+    #[arg(long, env = "NODE53_ONLY", value_name = "ID,...", value_delimiter = ',')]
+    pub only: Vec<CheckId>,
+    /// Leave these checks out
+    #[arg(long, env = "NODE53_SKIP", value_name = "ID,...", value_delimiter = ',')]
+    pub skip: Vec<CheckId>,
+    /// Report these reasons, and keep them out of the verdict
+    #[arg(long, env = "NODE53_IGNORE", value_name = "REASON,...", value_delimiter = ',')]
+    pub ignore: Vec<Reason>,
+    /// Send no DNS or path probe
+    #[arg(long, env = "NODE53_NO_PROBES", value_parser = BoolishValueParser::new())]
+    pub no_probes: bool,
+    /// Leave the API server alone
+    #[arg(long, env = "NODE53_OFFLINE", value_parser = BoolishValueParser::new())]
+    pub offline: bool,
+    #[command(flatten)]
+    pub node: Identity,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+pub struct Identity {
+    /// The Node's name, which also chooses among several kubelets [default: as kubelet names it]
+    #[arg(long, env = "NODE53_NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// Trust this user's kubelet: use its credentials and probe the addresses that it names
+    #[arg(long, env = "NODE53_KUBELET_USER", value_name = "USER", value_parser = user)]
+    pub kubelet_user: Option<u32>,
+    /// Credentials to use [default: the pod's service account, else kubelet's own]
+    #[arg(long, env = "NODE53_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<String>,
+    #[command(flatten)]
+    pub config: ConfigFile,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+pub struct ConfigFile {
+    /// The config file [default: /etc/node53/config.toml, if it exists]
+    #[arg(long, env = "NODE53_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+    Line,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum FailOn {
+    Failing,
+    Warning,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration.as_secs() <= 366 * 86_400 => Ok(duration),
+        Ok(_) => Err("the limit is one year".to_owned()),
+        Err(_) => Err("a duration has a unit, as in 500ms, 10s or 2m".to_owned()),
+    }
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or_else(|| "it must be longer than zero".to_owned())
+}
+
+/// Takes no host name but `localhost`: the agent must work while DNS does not.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim_start_matches("http://").trim_end_matches('/').replace("localhost:", "127.0.0.1:");
+    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text };
+    text.parse().map_err(|_| format!("an address is an IP address and a port, as in {DEFAULT_ADDRESS}"))
+}
+
+fn user(text: &str) -> Result<u32, String> {
+    let by_name = || {
+        let passwd = std::fs::read_to_string("/etc/passwd").ok()?;
+        crate::formats::passwd_entries(&passwd).find(|entry| entry.0 == text).map(|entry| entry.1)
+    };
+    text.parse().ok().or_else(by_name).ok_or_else(|| "/etc/passwd has no such user; give the UID".to_owned())
+}
+
+fn label_key(text: &str) -> Result<String, String> {
+    let is_word = |word: &str, longest| {
+        let inner = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
+        inner && word.len() <= longest && word.starts_with(is_alphanumeric) && word.ends_with(is_alphanumeric)
+    };
+    let valid =
+        text.split_once('/').map_or(is_word(text, 63), |(prefix, name)| is_word(prefix, 253) && is_word(name, 63));
+    valid.then(|| text.to_owned()).ok_or_else(|| "that is not a valid label key".to_owned())
+}

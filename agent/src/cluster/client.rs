@@ -1,0 +1,149 @@
+//! Requests with a deadline and a size limit, into structs that hold only what is used.
+
+use std::{fmt, time::Duration};
+
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Limited};
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Credentials;
+use crate::{facts::Unreadable, text::clip};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+/// Above etcd's limit for one object.
+const OBJECT_LIMIT: usize = 4 << 20;
+
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    pub identity: String,
+    pub fingerprint: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct ApiError {
+    pub status: Option<StatusCode>,
+    pub retry_after: Option<Duration>,
+    pub message: String,
+}
+
+impl ApiError {
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self { status: None, retry_after: None, message: clip(&message.to_string(), 300) }
+    }
+
+    /// The innermost cause: the outer ones only say which library failed.
+    fn from_cause(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::new(std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error))
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.status == Some(StatusCode::NOT_FOUND)
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.status {
+            Some(status) => write!(f, "{status}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl Api {
+    /// Blocks while a credential plugin runs, and needs a tokio context.
+    pub fn new(credentials: Credentials) -> Result<Self, Unreadable> {
+        let Credentials { mut config, identity, fingerprint } = credentials;
+        // The caller backs off; retries down here would hide 429s from it.
+        config.default_retry = false;
+        config.connect_timeout = Some(DEADLINE);
+        config.headers.push((
+            header::USER_AGENT,
+            header::HeaderValue::from_static(concat!("node53/", env!("CARGO_PKG_VERSION"))),
+        ));
+        match kube::Client::try_from(config) {
+            Ok(client) => Ok(Self { client, identity, fingerprint }),
+            // This error quotes the plugin's environment and output.
+            Err(kube::Error::Auth(_)) => Err(Unreadable::new(identity, "the credential plugin or token failed")),
+            Err(error) => Err(Unreadable::new(identity, ApiError::from_cause(&error))),
+        }
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Response<Body>, ApiError> {
+        let content_type =
+            if method == Method::PATCH { "application/strategic-merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let body = body.map_or_else(Body::empty, |json| json.to_string().into_bytes().into());
+        let response = match self.client.send(request.body(body).map_err(ApiError::new)?).await {
+            Ok(response) => response,
+            Err(kube::Error::Auth(_)) => return Err(ApiError::new("the credential plugin or token failed")),
+            Err(error) => return Err(ApiError::from_cause(&error)),
+        };
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let status = response.status();
+        let seconds = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let reply: Value = read_json(response, OBJECT_LIMIT).await.unwrap_or_default();
+        Err(ApiError {
+            status: Some(status),
+            retry_after: seconds.map(Duration::from_secs),
+            ..ApiError::new(reply["message"].as_str().unwrap_or("the server gave no reason"))
+        })
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&Value>) -> Result<T, ApiError> {
+        within(DEADLINE, async { read_json(self.send(method, path, body).await?, OBJECT_LIMIT).await }).await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        self.call(Method::GET, path, None).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &Value) -> Result<T, ApiError> {
+        self.call(Method::PATCH, path, Some(patch)).await
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> Result<(), ApiError> {
+        self.call::<serde::de::IgnoredAny>(Method::POST, path, Some(object)).await.map(drop)
+    }
+
+    /// Hands each line of a watch to `on_line` until the server ends it.
+    pub async fn watch(
+        &self,
+        path: &str,
+        mut on_line: impl FnMut(&[u8]) -> Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
+        let mut body = within(DEADLINE, self.send(Method::GET, path, None)).await?.into_body();
+        let mut pending = Vec::new();
+        while let Some(frame) = body.frame().await {
+            pending.extend(frame.map_err(|error| ApiError::from_cause(&error))?.into_data().unwrap_or_default());
+            while let Some(end) = pending.iter().position(|&byte| byte == b'\n') {
+                on_line(&pending[..end])?;
+                pending = pending.split_off(end + 1);
+            }
+            if pending.len() > OBJECT_LIMIT {
+                return Err(ApiError::new("an object is larger than the limit of 4 MiB"));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn within<T>(
+    deadline: Duration,
+    request: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
+    let silent = |_| Err(ApiError::new(format_args!("no answer within {}", humantime::format_duration(deadline))));
+    tokio::time::timeout(deadline, request).await.unwrap_or_else(silent)
+}
+
+async fn read_json<T: DeserializeOwned>(response: Response<Body>, limit: usize) -> Result<T, ApiError> {
+    let body =
+        Limited::new(response.into_body(), limit).collect().await.map_err(|error| ApiError::from_cause(&*error))?;
+    serde_json::from_slice(&body.to_bytes())
+        .map_err(|error| ApiError::new(format_args!("the reply is not the expected JSON: {error}")))
+}

@@ -1,0 +1,13 @@
+//! The API server: whose credentials to use, and the few requests that the agent makes.
+
+mod client;
+mod credentials;
+mod node;
+mod reader;
+
+pub use self::{
+    client::{Api, ApiError},
+    credentials::Credentials,
+    node::Node,
+    reader::Reader,
+};

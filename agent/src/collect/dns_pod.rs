@@ -1,0 +1,220 @@
+//! One DNS pod, from what remains while its container crash-loops: the sandbox, the spec and the log.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use super::{
+    cri::{self, Cri, messages},
+    file_capability, parsed, pods, sockets,
+};
+use crate::{
+    facts::{Corefile, DnsPod, DnsServer, Exit, Fact, Launch, Listener, LogLine, Pod, ServerKind, Unreadable},
+    formats::{corefile, flags::Flags, oci, pod_log, resolv_conf},
+    known::dns::server_kind,
+    text::{absolute, file_name, parent},
+    view::{Root, View},
+};
+
+const LOG_TAIL: u64 = 64 << 10;
+
+/// `None` when the pod stopped while it was read.
+pub async fn collect(view: &View, cri: &Cri, pod: &Pod) -> Result<Option<DnsPod>, Unreadable> {
+    let Some(sandbox) = cri.sandbox(&pod.sandbox, true).await? else { return Ok(None) };
+    let sandbox = cri::verbose_info(&sandbox.info);
+    let mut containers = cri.containers(&pod.sandbox).await?;
+    containers.sort_by_key(|container| (container.metadata.name.clone(), Reverse(container.metadata.attempt)));
+
+    let read_resolv_conf = |spec: &oci::Spec| {
+        Mounted { root: &view.root, spec }.text("/etc/resolv.conf").map(|text| resolv_conf::parse(&text))
+    };
+    let mut resolv_conf = sandbox.runtime_spec.as_ref().map_or(Fact::Absent, read_resolv_conf);
+    let mut servers = Vec::new();
+    let attempts_by_name: Vec<_> = containers.chunk_by(|a, b| a.metadata.name == b.metadata.name).collect();
+    for attempts in &attempts_by_name {
+        if let Some((server, spec)) = server(view, cri, attempts, attempts_by_name.len() == 1).await? {
+            resolv_conf = match read_resolv_conf(&spec) {
+                Fact::Absent => resolv_conf,
+                own => own,
+            };
+            servers.push(server);
+        }
+    }
+
+    let ports: BTreeSet<u16> =
+        servers.iter().flat_map(|server| &server.listeners).map(|listener| listener.port).collect();
+    let (port_start, sockets) = match pods::netns(view, pod, &sandbox) {
+        Ok(netns) if pod.host_network => (netns.sysctl(sockets::PORT_START), Fact::Absent),
+        Ok(netns) => (netns.sysctl(sockets::PORT_START), sockets::on_ports(&netns, &ports)),
+        Err(error) => (Fact::Unreadable(error.clone()), Fact::Unreadable(error)),
+    };
+    let sysctls = sandbox.runtime_spec.map(|spec| spec.linux.sysctl).unwrap_or_default();
+    let still_ready = cri.sandbox(&pod.sandbox, false).await?.is_some();
+    Ok(still_ready.then(|| DnsPod { pod: pod.clone(), port_start, sysctls, resolv_conf, sockets, servers }))
+}
+
+/// `None` for a container that is no DNS server, such as a metrics sidecar.
+async fn server(
+    view: &View,
+    cri: &Cri,
+    attempts: &[messages::Container],
+    alone: bool,
+) -> Result<Option<(DnsServer, oci::Spec)>, Unreadable> {
+    let latest = &attempts[0];
+    let Some(response) = cri.container(&latest.id, true).await? else { return Ok(None) };
+    let (mut info, status) = (cri::verbose_info(&response.info), response.status);
+    let has_spec = info.runtime_spec.is_some();
+    let spec = info.runtime_spec.take().unwrap_or_else(|| spec_from_mounts(&status));
+    let program = spec.process.args.first().map_or("", |path| file_name(path));
+    let by_program = server_kind(program);
+    let by_image = (alone && status.image.name.contains("coredns")).then_some(ServerKind::CoreDns);
+    let Some(kind) = by_program.or(server_kind(&latest.metadata.name)).or(by_image) else { return Ok(None) };
+
+    let launch = if has_spec {
+        Fact::Read(Launch {
+            executable: spec.process.args.first().cloned().unwrap_or_default(),
+            wrapped: by_program.is_none() || program == "dnsmasq-nanny",
+            uid: spec.process.user.uid,
+            bounding: spec.capability_set("bounding"),
+            permitted: spec.capability_set("permitted"),
+            inheritable: spec.capability_set("inheritable"),
+            ambient: spec.capability_set("ambient"),
+            no_new_privs: spec.process.no_new_privileges,
+            user_namespace: spec.namespace("user").is_some(),
+            file_capability: file_capability::collect(view, cri, &latest.id, &info, &spec).await,
+        })
+    } else {
+        Fact::unreadable(format_args!("the spec of container {}", latest.metadata.name), "the runtime does not give it")
+    };
+    // A wrapper's flags are inside its script, and dnsmasq-nanny passes on those after `--`.
+    let words = spec.process.args.iter().flat_map(|argument| argument.split_whitespace()).filter(|word| *word != "--");
+    let flags = Flags::parse(&words.map(str::to_owned).collect::<Vec<_>>());
+    let corefile = read_corefile(&Mounted { root: &view.root, spec: &spec }, kind, &flags, has_spec);
+    let exit = exit_of(&status);
+    let mut previous = None;
+    if let Some(before) = attempts.get(1).filter(|_| exit.is_none())
+        && let Some(before) = cri.container(&before.id, false).await?
+    {
+        previous = exit_of(&before.status).map(|exit| (exit, log_of(view, &before.status).ok().unwrap_or_default()));
+    }
+    let server = DnsServer {
+        container: latest.metadata.name.clone(),
+        kind,
+        attempt: latest.metadata.attempt,
+        started_at: cri::timestamp(status.started_at),
+        listeners: listeners(kind, &flags, corefile.get()),
+        log: log_of(view, &status),
+        image: status.image.name,
+        exit,
+        launch,
+        corefile,
+        previous,
+    };
+    Ok(Some((server, spec)))
+}
+
+/// cri-dockerd gives no OCI spec, but its mounts are in the plain status.
+fn spec_from_mounts(status: &messages::ContainerStatus) -> oci::Spec {
+    let mount = |mount: &messages::ContainerMount| oci::Mount {
+        destination: mount.container_path.clone(),
+        source: mount.host_path.clone(),
+    };
+    oci::Spec { mounts: status.mounts.iter().map(mount).collect(), ..oci::Spec::default() }
+}
+
+fn exit_of(status: &messages::ContainerStatus) -> Option<Exit> {
+    (status.state == messages::CONTAINER_EXITED).then(|| Exit {
+        code: status.exit_code,
+        reason: status.reason.clone(),
+        at: cri::timestamp(status.finished_at),
+    })
+}
+
+fn log_of(view: &View, status: &messages::ContainerStatus) -> Fact<Vec<LogLine>> {
+    view.root.tail(&status.log_path, LOG_TAIL).map(|log| pod_log::telling_lines(&log))
+}
+
+fn default_port(flags: &Flags) -> u16 {
+    ["dns.port", "dns-port", "port", "p"].iter().find_map(|flag| flags.last(flag)?.parse().ok()).unwrap_or(53)
+}
+
+fn read_corefile(files: &Mounted, kind: ServerKind, flags: &Flags, flags_known: bool) -> Fact<Corefile> {
+    let default = if flags_known { "Corefile" } else { "/etc/coredns/Corefile" };
+    let named = absolute(&files.spec.process.cwd, flags.last("conf").unwrap_or(default));
+    let path = match kind {
+        // node-cache writes its Corefile inside the container, from this template.
+        ServerKind::NodeCache if files.spec.mount_of(&named).is_none() => {
+            flags.last("basecorefile").unwrap_or("/etc/coredns/Corefile.base").to_owned()
+        }
+        ServerKind::CoreDns | ServerKind::NodeCache => named,
+        ServerKind::Dnsmasq | ServerKind::KubeDns => return Fact::Absent,
+    };
+    let surroundings = CorefileFolder { files, folder: parent(&path) };
+    match parsed(&path, files.text(&path), |text| corefile::parse(text, default_port(flags), &surroundings)) {
+        Fact::Absent => Fact::unreadable(format_args!("the Corefile {path}"), "it is in none of the pod's volumes"),
+        other => other,
+    }
+}
+
+fn listeners(kind: ServerKind, flags: &Flags, corefile: Option<&Corefile>) -> Vec<Listener> {
+    let port = default_port(flags);
+    let at = |addresses: Vec<&str>, port| -> Vec<Listener> {
+        // CoreDNS's wildcard is a Go listener, which takes both families.
+        let listener =
+            |address: std::net::IpAddr| Listener { address: Some(address).filter(|ip| !ip.is_unspecified()), port };
+        match addresses.as_slice() {
+            [] => vec![Listener { address: None, port }],
+            named => named.iter().filter_map(|address| address.parse().ok()).map(listener).collect(),
+        }
+    };
+    let mut listeners = match (kind, corefile) {
+        (ServerKind::NodeCache, _) if flags.last("localip").is_some() => at(flags.list("localip").collect(), port),
+        (_, Some(corefile)) => (corefile.servers.iter())
+            .flat_map(|server| {
+                server.zones.iter().flat_map(|zone| at(server.bind.iter().map(String::as_str).collect(), zone.1))
+            })
+            .collect(),
+        // Without its Corefile, where CoreDNS listens would be a guess.
+        (ServerKind::CoreDns | ServerKind::NodeCache, None) => Vec::new(),
+        (ServerKind::Dnsmasq, None) if flags.last("bind-interfaces").is_some() => {
+            at(flags.list("listen-address").collect(), port)
+        }
+        (ServerKind::Dnsmasq | ServerKind::KubeDns, None) => at(Vec::new(), port),
+    };
+    listeners.sort();
+    listeners.dedup();
+    listeners
+}
+
+/// A container's volumes, read from the node. A link in a volume cannot lead out of it.
+struct Mounted<'a> {
+    root: &'a Root,
+    spec: &'a oci::Spec,
+}
+
+impl Mounted<'_> {
+    fn text(&self, path: &str) -> Fact<String> {
+        match self.spec.mount_of(path) {
+            Some((source, "")) => self.root.text(source),
+            Some((source, below)) => self.root.beneath(source).and_then(|volume| volume.text(below)),
+            None => Fact::Absent,
+        }
+    }
+}
+
+struct CorefileFolder<'a> {
+    files: &'a Mounted<'a>,
+    folder: &'a str,
+}
+
+impl corefile::Surroundings for CorefileFolder<'_> {
+    fn variable(&self, name: &str) -> Option<String> {
+        self.files.spec.variable(name).map(str::to_owned)
+    }
+
+    fn import(&self, pattern: &str) -> Option<Vec<String>> {
+        let pattern = absolute(self.folder, pattern);
+        let (source, below) = self.files.spec.mount_of(&pattern)?;
+        let volume = self.files.root.beneath(source).ok()?;
+        let paths = volume.glob(below).into_known().ok()?.unwrap_or_default();
+        paths.iter().filter(|path| !file_name(path).starts_with("..")).map(|path| volume.text(path).ok()).collect()
+    }
+}

@@ -1,0 +1,59 @@
+//! The file capability of a container's executable, whether or not the container still has a process.
+
+use rustix::io::Errno;
+
+use super::cri::Cri;
+use crate::{
+    facts::{Fact, FileCapability, Unreadable},
+    formats::oci,
+    text::{absolute, parent},
+    view::{Root, View},
+};
+
+pub async fn collect(view: &View, cri: &Cri, id: &str, info: &oci::Info, spec: &oci::Spec) -> Fact<FileCapability> {
+    let program = spec.process.args.first().map_or("", String::as_str);
+    let what = format!("{program} in container {}", crate::text::clip(id, 15));
+    let layers =
+        if info.snapshot_key.is_empty() { Ok(storage_layers(&view.root, spec)) } else { cri.layers(info).await };
+    let file = layers.and_then(|layers| {
+        let layers: Vec<Root> =
+            layers.iter().map(|path| view.root.beneath(path).required(path)).collect::<Result<_, _>>()?;
+        let open = |path: &String| match spec.mount_of(path) {
+            Some((source, "")) => view.root.open(source),
+            Some((source, below)) => view.root.beneath(source).and_then(|volume| volume.open(below)),
+            None => layers.iter().map(|layer| layer.open(path)).find(|file| !file.is_absent()).unwrap_or_default(),
+        };
+        let found = candidates(program, spec).iter().map(open).find(|file| !file.is_absent());
+        found
+            .unwrap_or_default()
+            .into_known()?
+            .ok_or_else(|| Unreadable::new(&what, "it is in none of the image's layers"))
+    });
+    Fact::from(file).and_then(|file| {
+        let mut attribute = [0; 24];
+        match rustix::fs::fgetxattr(&file, "security.capability", &mut attribute[..]) {
+            Ok(size) => oci::parse_file_capability(&attribute[..size], view.owner_uid).map_or(Fact::Absent, Fact::Read),
+            Err(Errno::NODATA | Errno::NOTSUP) => Fact::Absent,
+            Err(error) => Fact::unreadable(format_args!("the file capability of {what}"), error),
+        }
+    })
+}
+
+fn candidates(program: &str, spec: &oci::Spec) -> Vec<String> {
+    if program.contains('/') {
+        return vec![absolute(&spec.process.cwd, program)];
+    }
+    spec.variable("PATH").unwrap_or_default().split(':').map(|folder| absolute(folder, program)).collect()
+}
+
+/// CRI-O's overlay store: a layer's `lower` file names those below it, relative to the store.
+fn storage_layers(root: &Root, spec: &oci::Spec) -> Vec<String> {
+    let layer = parent(&spec.root.path);
+    match root.text(&absolute(layer, "lower")) {
+        Fact::Read(lower) => {
+            let below = lower.trim().split(':').map(|link| absolute(parent(layer), link));
+            std::iter::once(absolute(layer, "diff")).chain(below).collect()
+        }
+        _ => vec![spec.root.path.clone()],
+    }
+}

@@ -1,0 +1,126 @@
+//! Links, addresses and routes, over rtnetlink.
+
+use std::net::IpAddr;
+
+use futures_util::TryStreamExt;
+use ipnet::IpNet;
+use netlink_packet_route::{
+    AddressFamily,
+    address::{AddressAttribute, AddressMessage},
+    link::{LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+    route::{RouteAddress, RouteAttribute, RouteMessage, RouteType},
+};
+use rtnetlink::Handle;
+
+use crate::{
+    facts::{Fact, Link, Network, Route, Unreadable},
+    view::{self, Netns},
+};
+
+/// Several routes for each node of the largest cluster.
+const ROUTE_LIMIT: usize = 50_000;
+
+pub fn collect(netns: &Netns) -> Fact<Network> {
+    with_handle(netns, "links and routes", read).into()
+}
+
+pub(super) fn with_handle<T: Send>(
+    netns: &Netns,
+    what: &str,
+    work: impl AsyncFnOnce(&Handle) -> Result<T, Box<dyn std::error::Error>> + Send,
+) -> Result<T, Unreadable> {
+    let talk = || async {
+        let (connection, handle, _) = rtnetlink::new_connection()?;
+        tokio::spawn(connection);
+        work(&handle).await
+    };
+    let failed = |error: &dyn std::fmt::Display| Unreadable::new(format_args!("{what} over rtnetlink"), error);
+    netns.enter(|| view::block_on(talk()).map_err(|error| failed(&error))?.map_err(|error| failed(&error))).flatten()
+}
+
+async fn read(handle: &Handle) -> Result<Network, Box<dyn std::error::Error>> {
+    let mut links: Vec<Link> = handle.link().get().execute().map_ok(link).try_collect().await?;
+    let mut addresses = handle.address().get().execute();
+    while let Some(message) = addresses.try_next().await? {
+        if let Some(link) = links.iter_mut().find(|link| link.index == message.header.index) {
+            link.addresses.extend(address(&message));
+        }
+    }
+    let mut routes = Vec::new();
+    let mut dump = handle.route().get(RouteMessage::default()).execute();
+    while let Some(message) = dump.try_next().await? {
+        routes.extend(route(&message));
+        if routes.len() > ROUTE_LIMIT {
+            return Err(format!("there are more than the limit of {ROUTE_LIMIT} routes").into());
+        }
+    }
+    Ok(Network { links, routes })
+}
+
+fn link(message: LinkMessage) -> Link {
+    let mut link =
+        Link { index: message.header.index, up: message.header.flags.contains(LinkFlags::Up), ..Link::default() };
+    for attribute in message.attributes {
+        match attribute {
+            LinkAttribute::IfName(name) => link.name = name,
+            LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+            LinkAttribute::Controller(index) => link.master = Some(index),
+            LinkAttribute::LinkInfo(details) => {
+                link.kind = details.iter().find_map(|detail| match detail {
+                    LinkInfo::Kind(kind) => Some(kind.to_string()),
+                    _ => None,
+                });
+            }
+            _ => {}
+        }
+    }
+    link
+}
+
+fn address(message: &AddressMessage) -> Option<IpNet> {
+    let mut own = None;
+    for attribute in &message.attributes {
+        match attribute {
+            // On a point-to-point link, `Address` is the peer's.
+            AddressAttribute::Local(address) => own = Some(*address),
+            AddressAttribute::Address(address) => own = own.or(Some(*address)),
+            _ => {}
+        }
+    }
+    IpNet::new(own?, message.header.prefix_len).ok()
+}
+
+fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match address {
+        RouteAddress::Inet(address) => Some((*address).into()),
+        RouteAddress::Inet6(address) => Some((*address).into()),
+        _ => None,
+    }
+}
+
+pub(super) fn route(message: &RouteMessage) -> Option<Route> {
+    let header = &message.header;
+    let delivers = match header.kind {
+        RouteType::Unicast => true,
+        RouteType::BlackHole | RouteType::Unreachable | RouteType::Prohibit => false,
+        _ => return None,
+    };
+    let mut destination = match header.address_family {
+        AddressFamily::Inet => IpAddr::from([0u8; 4]),
+        AddressFamily::Inet6 => IpAddr::from([0u8; 16]),
+        _ => return None,
+    };
+    let (mut gateway, mut device, mut table) = (None, 0, header.table.into());
+    for attribute in &message.attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => destination = ip(address)?,
+            RouteAttribute::Gateway(address) => gateway = ip(address),
+            RouteAttribute::Oif(index) => device = *index,
+            RouteAttribute::MultiPath(hops) => device = hops.first().map_or(0, |hop| hop.interface_index),
+            RouteAttribute::Table(id) => table = *id,
+            _ => {}
+        }
+    }
+    let destination = IpNet::new(destination, header.destination_prefix_length).ok()?;
+    Some(Route { destination, gateway, device: delivers.then_some(device), table })
+}

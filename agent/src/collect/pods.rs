@@ -1,0 +1,132 @@
+//! The node's pods, from the runtime. No API server is needed for them.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    cri::{self, Cri, messages},
+    dns_pod, parsed,
+};
+use crate::{
+    facts::{Corefile, DnsPod, Fact, Kubelet, Pod, Unreadable, Workload},
+    formats::{corefile, oci},
+    known::dns::role_of,
+    view::{Netns, View},
+};
+
+const REQUESTS_AT_ONCE: usize = 8;
+
+pub struct Findings {
+    pub pods: Fact<Vec<Pod>>,
+    pub dns_pods: Fact<Vec<DnsPod>>,
+    pub waiting_dns_pods: Vec<Corefile>,
+}
+
+pub fn collect(view: &View, socket: &str, kubelet: &Kubelet) -> Findings {
+    let both = cri::session(&view.root, socket, async |cri| {
+        let described = stream::iter(cri.ready_sandboxes().await?).map(|sandbox| describe(cri, sandbox));
+        let pods: Vec<Option<Pod>> = described.buffered(REQUESTS_AT_ONCE).try_collect().await?;
+        let mut pods: Vec<Pod> = pods.into_iter().flatten().collect();
+        pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        let mut dns_pods = Vec::new();
+        for pod in pods.iter().filter(|pod| pod.dns_role.is_some()) {
+            dns_pods.extend(dns_pod::collect(view, cri, pod).await?);
+        }
+        Ok((pods, dns_pods))
+    });
+    let (pods, dns_pods) = match both {
+        Fact::Read((pods, dns_pods)) => (Fact::Read(pods), Fact::Read(dns_pods)),
+        Fact::Absent => (Fact::Absent, without_runtime(view, socket, kubelet)),
+        Fact::Unreadable(error) => (Fact::Unreadable(error.clone()), Fact::Unreadable(error)),
+    };
+    let waiting_dns_pods = pods.get().map_or_else(Vec::new, |pods| waiting(view, kubelet, pods));
+    Findings { pods, dns_pods, waiting_dns_pods }
+}
+
+async fn describe(cri: &Cri, sandbox: messages::Sandbox) -> Result<Option<Pod>, Unreadable> {
+    let Some(response) = cri.sandbox(&sandbox.id, false).await? else { return Ok(None) };
+    let network = response.status.network;
+    let addresses = std::iter::once(network.ip).chain(network.additional_ips.into_iter().map(|ip| ip.name));
+    Ok(Some(Pod {
+        workload: workload(&sandbox),
+        dns_role: role_of(&sandbox.metadata.namespace, &sandbox.metadata.name, &sandbox.labels),
+        host_network: response.status.linux.namespaces.options.network == messages::NAMESPACE_OF_NODE,
+        addresses: addresses.filter_map(|address| address.parse().ok()).collect(),
+        created_at: cri::timestamp(sandbox.created_at).unwrap_or_default(),
+        namespace: sandbox.metadata.namespace,
+        name: sandbox.metadata.name,
+        uid: sandbox.metadata.uid,
+        sandbox: sandbox.id,
+        runtime_handler: sandbox.runtime_handler,
+    }))
+}
+
+/// Controllers leave their mark in a pod's labels and name.
+fn workload(sandbox: &messages::Sandbox) -> Workload {
+    let name = &sandbox.metadata.name;
+    let deployment = sandbox.labels.get("pod-template-hash").and_then(|hash| name.rsplit_once(&format!("-{hash}-")));
+    if let Some((deployment, _)) = deployment {
+        Workload::Deployment(deployment.to_owned())
+    } else if let Some((set, _)) =
+        name.rsplit_once('-').filter(|_| sandbox.labels.contains_key("pod-template-generation"))
+    {
+        Workload::DaemonSet(set.to_owned())
+    } else if sandbox.annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file") {
+        Workload::Static
+    } else {
+        Workload::Other
+    }
+}
+
+/// Containers outlive their runtime. Their log folders show whether a DNS pod could be among them.
+fn without_runtime(view: &View, socket: &str, kubelet: &Kubelet) -> Fact<Vec<DnsPod>> {
+    let is_dns = |folder: &String| {
+        let mut parts = folder.split('_');
+        parts
+            .next()
+            .zip(parts.next())
+            .and_then(|(namespace, name)| role_of(namespace, name, &Default::default()))
+            .is_some()
+    };
+    view.root.list(&kubelet.pod_logs_dir).and_then(|folders| match folders.iter().any(is_dns) {
+        true => Fact::unreadable(socket, "no container runtime answers there"),
+        false => Fact::Absent,
+    })
+}
+
+/// kubelet mounts a pod's volumes before it makes the sandbox, so a Corefile shows a DNS pod that is stuck.
+fn waiting(view: &View, kubelet: &Kubelet, running: &[Pod]) -> Vec<Corefile> {
+    let folder = format!("{}/pods", kubelet.root_dir);
+    let mut corefiles = Vec::new();
+    for uid in view.root.list(&folder).items().iter().filter(|uid| running.iter().all(|pod| pod.uid != **uid)) {
+        // A pod that has had a container is on its way out, or a finished job.
+        if view.root.exists(&format!("{folder}/{uid}/containers")) {
+            continue;
+        }
+        for volume in view.root.glob(&format!("{folder}/{uid}/volumes/kubernetes.io~configmap/*")).items() {
+            let text = view.root.beneath(volume).and_then(|volume| volume.text("Corefile"));
+            let parsed = parsed(volume, text, |text| corefile::parse(text, 53, &corefile::Nowhere)).ok();
+            corefiles.extend(parsed.filter(|file| file.servers.iter().any(|server| !server.cluster_zones.is_empty())));
+        }
+    }
+    corefiles
+}
+
+/// A pod's network: the namespace that the runtime pinned, else its sandbox process's.
+pub(super) fn netns(view: &View, pod: &Pod, sandbox: &oci::Info) -> Result<Netns, Unreadable> {
+    if pod.host_network {
+        return Ok(view.netns.clone());
+    }
+    let namespace = sandbox.runtime_spec.as_ref().and_then(|spec| spec.namespace("network"));
+    if let Some(path) =
+        namespace.map(|namespace| &namespace.path).filter(|path| !path.is_empty() && !path.starts_with("/proc/"))
+    {
+        return Ok(Netns::new(path.clone(), view.root.open(path).required(path)?));
+    }
+    let pauses = view.processes.named(&["pause", "pod"])?;
+    let what = format!("the network namespace of pod {}/{}", pod.namespace, pod.name);
+    let process = pauses.iter().find(|process| process.cgroups.mentions(&pod.sandbox));
+    let process =
+        process.ok_or_else(|| Unreadable::new(&what, "the runtime names none, and the sandbox has no process"))?;
+    let handle = process.open_file("ns/net").map_err(|error| Unreadable::new(&what, error))?;
+    Ok(Netns::new(format!("/proc/{}/ns/net", process.pid), handle))
+}

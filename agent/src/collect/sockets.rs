@@ -1,0 +1,144 @@
+//! The sockets on a few ports. The kernel filters, so the number of other sockets hardly matters.
+
+use std::{collections::BTreeSet, io, net::SocketAddr};
+
+use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload, Nla as _};
+use netlink_packet_sock_diag::{
+    SockDiagMessage,
+    constants::{AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP},
+    inet::{ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags, nlas::Nla},
+};
+use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+
+use crate::{
+    facts::{Fact, Protocol, Socket, Unreadable},
+    view::Netns,
+};
+
+pub const PORT_START: &str = "ipv4/ip_unprivileged_port_start";
+const INET_DIAG_CGROUP_ID: u16 = 21;
+/// Far above one socket for each core on each address.
+const SOCKET_LIMIT: usize = 10_000;
+
+pub fn on_ports(netns: &Netns, ports: &BTreeSet<u16>) -> Fact<Vec<Socket>> {
+    let list = || {
+        let diag = netlink_sys::Socket::new(NETLINK_SOCK_DIAG).ok();
+        let mut sockets = Vec::new();
+        for (protocol, ipv6) in
+            [(Protocol::Udp, false), (Protocol::Tcp, false), (Protocol::Udp, true), (Protocol::Tcp, true)]
+        {
+            let dumps =
+                |diag| ports.iter().map(|&port| dump(diag, protocol, ipv6, port).ok()).collect::<Option<Vec<_>>>();
+            match diag.as_ref().and_then(dumps) {
+                Some(found) => sockets.extend(found.into_iter().flatten()),
+                None => sockets.extend(from_proc(protocol, ipv6, ports)?),
+            }
+        }
+        if sockets.len() > SOCKET_LIMIT {
+            return Err(Unreadable::new(
+                "the sockets on port 53",
+                format_args!("there are more than the limit of {SOCKET_LIMIT}"),
+            ));
+        }
+        sockets.sort_by_key(|socket| (socket.port, socket.address, socket.protocol, socket.inode));
+        Ok(sockets)
+    };
+    netns.enter(list).flatten().into()
+}
+
+fn dump(diag: &netlink_sys::Socket, protocol: Protocol, ipv6: bool, port: u16) -> io::Result<Vec<Socket>> {
+    let request = InetRequest {
+        family: if ipv6 { AF_INET6 } else { AF_INET },
+        protocol: if protocol == Protocol::Tcp { IPPROTO_TCP } else { IPPROTO_UDP },
+        extensions: ExtensionFlags::empty(),
+        states: if protocol == Protocol::Tcp { StateFlags::LISTEN } else { StateFlags::all() },
+        socket_id: SocketId { source_port: port, ..if ipv6 { SocketId::new_v6() } else { SocketId::new_v4() } },
+    };
+    let mut header = NetlinkHeader::default();
+    header.flags = NLM_F_REQUEST | NLM_F_DUMP;
+    let mut message = NetlinkMessage::new(header, SockDiagMessage::InetRequest(request).into());
+    message.finalize();
+    let mut buffer = vec![0; message.buffer_len()];
+    message.serialize(&mut buffer);
+    diag.send_to(&buffer, &netlink_sys::SocketAddr::new(0, 0), 0)?;
+
+    let mut sockets = Vec::new();
+    loop {
+        let (datagram, _) = diag.recv_from_full()?;
+        let mut rest = datagram.as_slice();
+        while !rest.is_empty() {
+            let reply = NetlinkMessage::<SockDiagMessage>::deserialize(rest).map_err(io::Error::other)?;
+            rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+            match reply.payload {
+                NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(response)) => {
+                    let wanted = response.header.socket_id.source_port == port && sockets.len() <= SOCKET_LIMIT;
+                    sockets.extend(wanted.then(|| socket(protocol, &response)));
+                }
+                NetlinkPayload::Done(done) if done.code == 0 => return Ok(sockets),
+                // A kernel without udp_diag says so in its last message, after an empty list.
+                _ => return Err(io::ErrorKind::Unsupported.into()),
+            }
+        }
+    }
+}
+
+fn socket(protocol: Protocol, response: &InetResponse) -> Socket {
+    let id = &response.header.socket_id;
+    let mut socket = Socket {
+        protocol,
+        address: id.source_address,
+        port: id.source_port,
+        v6_only: None,
+        device: Some(id.interface_id),
+        uid: response.header.uid,
+        inode: response.header.inode.into(),
+        cgroup_id: None,
+        holders: Fact::Absent,
+    };
+    for attribute in &response.nlas {
+        match attribute {
+            Nla::SkV6Only(only) => socket.v6_only = Some(*only),
+            Nla::Other(other) if other.kind() == INET_DIAG_CGROUP_ID && other.value_len() == 8 => {
+                let mut id = [0; 8];
+                other.emit_value(&mut id);
+                socket.cgroup_id = Some(u64::from_ne_bytes(id));
+            }
+            _ => {}
+        }
+    }
+    socket
+}
+
+/// The slow way, which lists every socket of the calling thread's namespace.
+fn from_proc(protocol: Protocol, ipv6: bool, ports: &BTreeSet<u16>) -> Result<Vec<Socket>, Unreadable> {
+    use procfs::{FromReadSI, ProcError, net};
+    let folder = format!("/proc/self/task/{}/net", nix::unistd::gettid());
+    let path = format!("{folder}/{protocol}{}", if ipv6 { "6" } else { "" });
+    let system = procfs::current_system_info();
+    let entries: Result<Vec<(SocketAddr, u32, u64)>, ProcError> = match protocol {
+        Protocol::Udp => net::UdpNetEntries::from_file(&path, system)
+            .map(|table| table.0.iter().map(|entry| (entry.local_address, entry.uid, entry.inode)).collect()),
+        Protocol::Tcp => net::TcpNetEntries::from_file(&path, system).map(|table| {
+            let listening = table.0.iter().filter(|entry| entry.state == net::TcpState::Listen);
+            listening.map(|entry| (entry.local_address, entry.uid, entry.inode)).collect()
+        }),
+    };
+    let entries = match entries {
+        // IPv6 is off.
+        Err(ProcError::NotFound(_)) if ipv6 => Vec::new(),
+        other => other
+            .map_err(|error| Unreadable::new(format_args!("/proc/net/{}", crate::text::file_name(&path)), error))?,
+    };
+    let socket = |(address, uid, inode): (SocketAddr, u32, u64)| Socket {
+        protocol,
+        address: address.ip(),
+        port: address.port(),
+        v6_only: None,
+        device: None,
+        uid,
+        inode,
+        cgroup_id: None,
+        holders: Fact::Absent,
+    };
+    Ok(entries.into_iter().map(socket).filter(|socket| ports.contains(&socket.port)).collect())
+}

@@ -1,0 +1,97 @@
+//! A file for each subcommand. They only wire the rest together.
+
+mod check;
+mod explain;
+mod run;
+mod status;
+mod unpublish;
+
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
+
+use crate::{
+    cli::{Command, FailOn, Output, VerdictOutput},
+    config,
+    publish::terminal,
+    report::{Report, Status},
+    text::inert,
+};
+
+const FAILING: u8 = 1;
+const UNKNOWN: u8 = 2;
+const USAGE: u8 = 64;
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let command = match config::load(&arguments) {
+        Ok(cli) => cli.command,
+        Err(config::Error::Usage(error)) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { USAGE } else { 0 });
+        }
+        Err(config::Error::File(faults)) => {
+            faults.lines().for_each(complain);
+            return ExitCode::from(USAGE);
+        }
+    };
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return ExitCode::from(give_up(format_args!("cannot start: {error}"))),
+    };
+    let code = runtime.block_on(async {
+        match command {
+            Command::Check(options) => check::run(options).await,
+            Command::Run(options) => run::run(options, arguments).await,
+            Command::Status(options) => status::run(options).await,
+            Command::Explain(options) => explain::run(&options),
+            Command::Unpublish(options) => unpublish::run(options).await,
+        }
+    });
+    // A read that hangs must not hold the exit up.
+    runtime.shutdown_background();
+    ExitCode::from(code)
+}
+
+/// A reader that has gone away, such as `head`, is no error.
+fn print(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+fn print_json(value: &impl serde::Serialize) {
+    print(&(serde_json::to_string_pretty(value).unwrap_or_default() + "\n"));
+}
+
+fn complain(message: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "node53: {}", inert(message.to_string()));
+}
+
+fn give_up(message: impl std::fmt::Display) -> u8 {
+    complain(message);
+    UNKNOWN
+}
+
+fn use_colour() -> bool {
+    let switched_off = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    std::io::stdout().is_terminal() && !switched_off && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn exit_code(status: Status, fail_on: FailOn) -> u8 {
+    match status {
+        Status::Failing => FAILING,
+        Status::Warning if fail_on == FailOn::Warning => FAILING,
+        Status::Ok | Status::Warning => 0,
+        Status::Unknown | Status::Skipped => UNKNOWN,
+    }
+}
+
+fn print_report(report: &Report, options: &VerdictOutput) -> u8 {
+    match options.output {
+        Output::Text => print(&terminal::render(report, use_colour())),
+        Output::Json => print_json(report),
+        // 80 bytes with the newline.
+        Output::Line => print(&(crate::text::clip(&terminal::one_line(report), 79) + "\n")),
+    }
+    exit_code(report.status, options.fail_on)
+}

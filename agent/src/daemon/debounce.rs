@@ -1,0 +1,166 @@
+//! Keeps a moment's trouble out of the verdict. Pure: the last state and the time go in.
+
+use std::{cmp::Reverse, collections::HashMap, time::Duration};
+
+use crate::{
+    diagnose::Selection,
+    report::{CheckId, Finding, Report, Severity, Status},
+};
+
+/// Rounds start a little late or early; one that is due at 20 s counts as 20 s.
+const SLACK: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy)]
+pub struct Timers {
+    pub fail_after: Duration,
+    pub clear_after: Duration,
+    /// The node booted or joined less than `--startup-grace` ago.
+    pub node_is_starting: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Pending,
+    Counted,
+    Cleared,
+}
+
+/// A finding at one severity: a turn for the worse waits its time like a new finding.
+struct Tracked {
+    finding: Finding,
+    first_seen: Duration,
+    last_seen: Duration,
+}
+
+#[derive(Default)]
+pub struct Debouncer {
+    tracked: Vec<Tracked>,
+    /// Each check's last state that was not `unknown`, and when it turned `unknown`.
+    checks: HashMap<CheckId, ((Status, String), Option<Duration>)>,
+    holds_unknown: bool,
+}
+
+impl Debouncer {
+    /// Rewrites a round's report as the daemon shows it. `now` is any monotonic time.
+    pub fn apply(&mut self, report: &mut Report, now: Duration, timers: Timers) -> Vec<(Change, Finding)> {
+        let mut changes = Vec::new();
+        let elapsed = |since: Duration| now.saturating_sub(since) + SLACK;
+        let seen = std::mem::take(&mut report.findings);
+        let is_same = |a: &Finding, b: &Finding| a.id == b.id && a.severity == b.severity;
+        self.tracked.retain(|known| {
+            let stays = seen.iter().any(|finding| is_same(finding, &known.finding))
+                || elapsed(known.last_seen) < timers.clear_after;
+            changes.extend((!stays).then(|| (Change::Cleared, known.finding.clone())));
+            stays
+        });
+        for mut finding in seen {
+            let known = self
+                .tracked
+                .iter()
+                .position(|known| is_same(&finding, &known.finding))
+                .map(|at| self.tracked.remove(at));
+            let first_seen = known.as_ref().map_or(now, |known| known.first_seen);
+            let was_pending = known.as_ref().map(|known| known.finding.pending);
+            let in_grace = timers.node_is_starting && finding.reason.is_normal_at_start();
+            let too_young = elapsed(first_seen) < timers.fail_after || in_grace;
+            finding.pending = was_pending != Some(false) && too_young && finding.severity != Severity::Info;
+            finding.since = known.and_then(|known| known.finding.since).or(Some(report.checked_at));
+            if was_pending != Some(finding.pending) {
+                changes.push((if finding.pending { Change::Pending } else { Change::Counted }, finding.clone()));
+            }
+            self.tracked.push(Tracked { finding, first_seen, last_seen: now });
+        }
+
+        report.findings = self.tracked.iter().map(|known| known.finding.clone()).collect();
+        report.findings.sort_by_key(|finding| (finding.id.clone(), !finding.counts(), Reverse(finding.severity)));
+        report.findings.dedup_by(|later, first| later.id == first.id);
+        self.hold_unknown(report, now, timers);
+        report.conclude();
+        changes
+    }
+
+    /// A check that loses sight of something, as while the runtime restarts, keeps its last state for a while.
+    fn hold_unknown(&mut self, report: &mut Report, now: Duration, timers: Timers) {
+        self.holds_unknown = false;
+        for check in &mut report.checks {
+            if check.apart_from_findings.0 != Status::Unknown {
+                self.checks.insert(check.id, (check.apart_from_findings.clone(), None));
+            } else if let Some((last, since)) = self.checks.get_mut(&check.id)
+                && now.saturating_sub(*since.get_or_insert(now)) + SLACK < timers.fail_after
+            {
+                let (_, cause) = std::mem::replace(&mut check.apart_from_findings, last.clone());
+                check.unverified.push(format!("its state in the last round ({cause})"));
+                self.holds_unknown = true;
+            }
+        }
+    }
+
+    /// Applies a new configuration to the findings that linger.
+    pub fn reselect(&mut self, selection: &Selection) {
+        self.tracked.retain(|known| selection.includes(known.finding.check));
+        self.tracked
+            .iter_mut()
+            .for_each(|known| known.finding.ignored = selection.ignore.contains(&known.finding.reason));
+    }
+
+    pub fn holds_unknown(&self) -> bool {
+        self.holds_unknown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        diagnose::tests::{healthy, report_of},
+        facts::{Fact, Facts},
+        report::Reason,
+    };
+
+    const TIMERS: Timers =
+        Timers { fail_after: Duration::from_secs(20), clear_after: Duration::from_secs(20), node_is_starting: false };
+
+    /// One letter for each round, ten seconds apart: the fault is there at `x`.
+    fn statuses(rounds: &str, fault: fn(&mut Facts), timers: Timers) -> String {
+        let mut debouncer = Debouncer::default();
+        let round = |(index, letter): (u64, char)| {
+            let mut facts = healthy();
+            if letter == 'x' {
+                fault(&mut facts);
+            }
+            let mut report = report_of(&facts);
+            debouncer.apply(&mut report, Duration::from_secs(index * 10), timers);
+            match report.status {
+                Status::Ok if report.findings.iter().any(|finding| finding.pending) => 'p',
+                status => status.to_string().chars().next().unwrap(),
+            }
+        };
+        (0..).zip(rounds.chars()).map(round).collect()
+    }
+
+    fn no_cni(facts: &mut Facts) {
+        (facts.cni, facts.runtime) = (Fact::Read(Default::default()), Fact::Absent);
+        assert_eq!(report_of(facts).reason, Some(Reason::CniConfigMissing));
+    }
+
+    #[test]
+    fn a_finding_counts_after_fail_after_and_stays_for_clear_after() {
+        assert_eq!(statuses(".xxx.x..", no_cni, TIMERS), "oppffffo");
+    }
+
+    #[test]
+    fn a_blip_never_counts() {
+        assert_eq!(statuses("xx..x..", no_cni, TIMERS), "pppoppo");
+    }
+
+    #[test]
+    fn a_starting_node_stays_pending() {
+        assert_eq!(statuses("xxxx", no_cni, Timers { node_is_starting: true, ..TIMERS }), "pppp");
+    }
+
+    #[test]
+    fn a_short_loss_of_sight_is_held_and_a_long_one_is_unknown() {
+        let blind = |facts: &mut Facts| facts.sockets = Fact::unreadable("sockets", "hung");
+        assert_eq!(statuses("x.xx.xxx.", blind, TIMERS), "uoooooouo");
+    }
+}

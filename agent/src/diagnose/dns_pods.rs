@@ -1,0 +1,87 @@
+//! What several checks need to know about a DNS server in its pod.
+
+use crate::{
+    facts::{DnsPod, DnsServer, Fact, Facts, LogLine, Pod, Protocol, Signal, Socket, Upstream},
+    known::dns::server_name,
+};
+
+/// A server that dies within this time of its start has not yet outlived its last failure.
+const SETTLING: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub struct Server<'a> {
+    facts: &'a Facts,
+    pub dns: &'a DnsPod,
+    pub container: &'a DnsServer,
+}
+
+pub fn servers(facts: &Facts) -> impl Iterator<Item = Server<'_>> {
+    facts
+        .dns_pods
+        .items()
+        .iter()
+        .flat_map(move |dns| dns.servers.iter().map(move |container| Server { facts, dns, container }))
+}
+
+pub fn subject(pod: &Pod) -> String {
+    format!("pod/{}/{}", pod.namespace, pod.name)
+}
+
+impl<'a> Server<'a> {
+    pub fn pod(&self) -> &'a Pod {
+        &self.dns.pod
+    }
+
+    pub fn name(&self) -> &'static str {
+        server_name(self.container.kind)
+    }
+
+    pub fn owns(&self, socket: &Socket) -> bool {
+        socket.holders.items().iter().any(|holder| holder.pod_uid.as_ref() == Some(&self.pod().uid))
+    }
+
+    /// Whether it runs and has got every port that it wants.
+    pub fn is_listening(&self) -> bool {
+        let has_port = |port| {
+            let listens = |socket: &&Socket| socket.port == port && socket.protocol == Protocol::Tcp;
+            match self.pod().host_network {
+                true => self.facts.sockets.items().iter().filter(listens).any(|socket| self.owns(socket)),
+                false => self.dns.sockets.items().iter().any(|socket| listens(&socket)),
+            }
+        };
+        let listeners = &self.container.listeners;
+        self.container.exit.is_none()
+            && !listeners.is_empty()
+            && listeners.iter().all(|listener| has_port(listener.port))
+    }
+
+    /// The telling lines of the attempt that failed last, until a new attempt has outlived that failure.
+    pub fn last_words(&self) -> &'a [LogLine] {
+        let just_started =
+            self.container.started_at.is_none_or(|at| self.facts.collected_at.duration_since(at) < SETTLING);
+        match (&self.container.exit, &self.container.previous) {
+            (Some(_), _) => self.container.log.items(),
+            (None, Some((_, log))) if just_started && !self.is_listening() => log,
+            _ => &[],
+        }
+    }
+
+    pub fn died_saying(&self, wanted: impl Fn(Signal) -> bool) -> Option<&'a LogLine> {
+        self.last_words().iter().find(|line| wanted(line.signal))
+    }
+
+    /// Whether its upstreams are the pod's resolv.conf; `None` when its Corefile does not settle that.
+    pub fn uses_resolv_conf(&self) -> Option<bool> {
+        match &self.container.corefile {
+            Fact::Read(corefile) => forwards_to_resolv_conf(corefile),
+            Fact::Absent => Some(true),
+            Fact::Unreadable(_) => None,
+        }
+    }
+}
+
+pub fn forwards_to_resolv_conf(corefile: &crate::facts::Corefile) -> Option<bool> {
+    let mut upstreams = corefile.servers.iter().flat_map(|server| &server.forwards).flat_map(|forward| &forward.to);
+    let uses = upstreams.any(|upstream| matches!(upstream, Upstream::File(path) if path == "/etc/resolv.conf"));
+    (uses || !corefile.incomplete).then_some(uses)
+}

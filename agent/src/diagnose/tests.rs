@@ -1,0 +1,269 @@
+//! Node states that the lab cannot build, as facts.
+
+use super::*;
+use crate::{
+    facts::*,
+    formats::{self, corefile::Nowhere, oci::NET_BIND_SERVICE},
+    report::{Rootless, Scope},
+};
+
+const BRIDGE: &str =
+    r#"{"name":"pods","type":"bridge","isGateway":true,"ipam":{"type":"host-local","subnet":"10.244.0.0/24"}}"#;
+
+pub fn socket(protocol: Protocol, address: &str, holder: Option<Holder>) -> Socket {
+    let holders = holder.map_or(Fact::Absent, |holder| Fact::Read(vec![holder]));
+    Socket {
+        protocol,
+        address: address.parse().unwrap(),
+        port: 53,
+        v6_only: Some(false),
+        device: Some(0),
+        uid: 0,
+        inode: 1,
+        cgroup_id: None,
+        holders,
+    }
+}
+
+fn root_process(name: &str) -> Fact<Component> {
+    Fact::Read(Component {
+        name: name.into(),
+        pid: 7,
+        user_namespace: Some(false),
+        uid_map: vec![IdRange::IDENTITY],
+        ..Default::default()
+    })
+}
+
+fn coredns() -> DnsPod {
+    let launch = Launch {
+        executable: "/coredns".into(),
+        bounding: NET_BIND_SERVICE,
+        permitted: NET_BIND_SERVICE,
+        no_new_privs: true,
+        ..Default::default()
+    };
+    let corefile = ".:53 {\n kubernetes cluster.local\n forward . /etc/resolv.conf\n}";
+    DnsPod {
+        pod: Pod {
+            namespace: "kube-system".into(),
+            name: "coredns-1".into(),
+            uid: "uid".into(),
+            addresses: vec!["10.244.0.2".parse().unwrap()],
+            workload: Workload::Deployment("coredns".into()),
+            dns_role: Some(DnsRole::Cluster),
+            ..Default::default()
+        },
+        port_start: Fact::Read(1024),
+        resolv_conf: Fact::Read(formats::resolv_conf::parse("nameserver 192.0.2.53")),
+        sockets: Fact::Read(vec![socket(Protocol::Tcp, "::", None)]),
+        servers: vec![DnsServer {
+            container: "coredns".into(),
+            started_at: Some(jiff::Timestamp::UNIX_EPOCH),
+            launch: Fact::Read(launch),
+            corefile: Fact::Read(formats::corefile::parse(corefile, 53, &Nowhere).unwrap()),
+            listeners: vec![Listener { address: None, port: 53 }],
+            ..Default::default()
+        }],
+        ..Default::default()
+    }
+}
+
+pub fn healthy() -> Facts {
+    let network = Fact::Read(formats::cni::parse("a.conf", BRIDGE.as_bytes()));
+    Facts {
+        collected_at: "2026-01-01T00:00:00Z".parse().unwrap(),
+        node_name: "worker".into(),
+        agent_is_root: true,
+        joined_at: Fact::Read(Default::default()),
+        kubelet_process: root_process("kubelet"),
+        runtime_process: root_process("containerd"),
+        kubelet: Fact::Read(Kubelet {
+            configured: true,
+            cluster_dns: Setting { value: vec!["10.96.0.10".parse().unwrap()], origin: Origin::Default },
+            cluster_domain: Setting { value: "cluster.local".into(), origin: Origin::Default },
+            ..Default::default()
+        }),
+        runtime: Fact::Read(Runtime { name: "containerd".into(), ..Default::default() }),
+        runtime_config: Fact::Read(formats::runtime_config::defaults(RuntimeKind::Containerd)),
+        pods: Fact::Read(vec![coredns().pod]),
+        dns_pods: Fact::Read(vec![coredns()]),
+        sockets: Fact::Read(Vec::new()),
+        port_start: Fact::Read(1024),
+        network: Fact::Read(Network::default()),
+        cni: Fact::Read(Cni {
+            files: vec![CniFile { path: "/etc/cni/net.d/a.conf".into(), network }],
+            ..Default::default()
+        }),
+        resolver: Fact::Read(Resolver {
+            path: "/etc/resolv.conf".into(),
+            file: coredns().resolv_conf,
+            alternatives: Vec::new(),
+        }),
+        ..Default::default()
+    }
+}
+
+pub fn report_of(facts: &Facts) -> Report {
+    diagnose(facts, &Selection::default())
+}
+
+pub fn read<T>(fact: &mut Fact<T>) -> &mut T {
+    let Fact::Read(value) = fact else { panic!("the fact was not read") };
+    value
+}
+
+#[track_caller]
+pub fn assert_verdict(facts: &Facts, status: Status, reason: Option<Reason>) -> Report {
+    let report = report_of(facts);
+    assert_eq!((report.status, report.reason), (status, reason), "{:#?} {:#?}", report.findings, report.checks);
+    report
+}
+
+fn crash(facts: &mut Facts, signal: Signal) -> &mut DnsServer {
+    let server = &mut read(&mut facts.dns_pods)[0].servers[0];
+    server.exit = Some(Exit { code: 1, ..Default::default() });
+    server.log = Fact::Read(vec![LogLine { at: None, signal, text: "its last line".into() }]);
+    server
+}
+
+fn rootless() -> Facts {
+    let mut facts = healthy();
+    for process in [&mut facts.kubelet_process, &mut facts.runtime_process] {
+        let uid_map = vec![
+            IdRange { inside: 0, outside: 1000, count: 1 },
+            IdRange { inside: 1, outside: 100_000, count: 65_536 },
+        ];
+        *read(process) = Component { host_uid: 1000, user_namespace: Some(true), uid_map, ..read(process).clone() };
+    }
+    facts
+}
+
+#[test]
+fn a_healthy_node_is_ok_and_a_lost_one_is_unknown_in_every_check() {
+    let mut facts = healthy();
+    assert!(assert_verdict(&facts, Status::Ok, None).findings.is_empty());
+    facts.lose_node(&Unreadable::new("/proc", "hidden"));
+    let report = assert_verdict(&facts, Status::Unknown, Some(Reason::InspectionIncomplete));
+    assert!(report.checks.iter().all(|check| check.status == Status::Unknown));
+    assert_eq!(report.node, Default::default());
+}
+
+#[test]
+fn s13_the_nodes_field_contradicts_the_processes_and_an_absent_one_never_does() {
+    for (mut facts, in_namespace) in [(healthy(), false), (rootless(), true)] {
+        for field in [None, Some(in_namespace), Some(!in_namespace)] {
+            facts.cluster.node = Fact::Read(NodeObject { running_in_user_namespace: field, ..Default::default() });
+            let report = match field == Some(!in_namespace) {
+                true => assert_verdict(&facts, Status::Warning, Some(Reason::RootlessStatusMismatch)),
+                false => assert_verdict(&facts, Status::Ok, None),
+            };
+            assert_eq!(report.node.rootless, if in_namespace { Rootless::Rootless } else { Rootless::Rootful });
+        }
+    }
+}
+
+#[test]
+fn a_rootless_node_misses_only_the_modules_and_controllers_that_it_needs() {
+    let mut facts = rootless();
+    let delegation = Delegation {
+        cgroup: "/user.slice/user@1000.service".into(),
+        unified: true,
+        controllers: vec!["memory".into(), "pids".into()],
+    };
+    let modules = vec![("br_netfilter".into(), Fact::Absent), ("overlay".into(), Fact::Absent)];
+    facts.prerequisites = Fact::Read(Prerequisites { user_name: None, delegation: Fact::Read(delegation), modules });
+    facts.proxy_process = root_process("kube-proxy");
+    let report = assert_verdict(&facts, Status::Warning, Some(Reason::RootlessPrerequisiteMissing));
+    let subjects: Vec<&str> = report.findings.iter().map(|finding| finding.subject.as_str()).collect();
+    assert_eq!(subjects, ["cgroup-delegation", "module/br_netfilter"]);
+    assert!(report.findings[0].fixes[0].commands[0].contains("Delegate=cpu"));
+}
+
+#[test]
+fn s2_a_kernel_without_the_sysctl_is_never_told_to_set_it() {
+    let mut facts = healthy();
+    facts.port_start = Fact::Absent;
+    facts.runtime_config = Fact::Read(formats::runtime_config::defaults(RuntimeKind::Docker));
+    read(&mut facts.runtime).version = "20.10.21".into();
+    read(&mut facts.dns_pods)[0].port_start = Fact::Absent;
+    crash(&mut facts, Signal::BindDenied { port: 53 }).launch = Fact::unreadable("the spec", "cri-dockerd has none");
+    let fixes = &assert_verdict(&facts, Status::Failing, Some(Reason::BindDenied)).findings[0].fixes;
+    assert!(fixes[0].summary.contains("upgrade Docker") && fixes.last().unwrap().risk.is_some());
+    assert!(!format!("{fixes:?}").contains("ip_unprivileged_port_start"));
+
+    facts.dns_pods = Fact::Read(Vec::new());
+    assert_verdict(&facts, Status::Warning, Some(Reason::BindWouldBeDenied));
+    read(&mut facts.runtime).version = "24.0.6".into();
+    assert_verdict(&facts, Status::Ok, None);
+    read(&mut facts.runtime_config).opens_low_ports = Some(true);
+    assert_verdict(&facts, Status::Failing, Some(Reason::SysctlUnsupported));
+}
+
+#[test]
+fn a_denial_that_the_rules_do_not_explain_is_not_blamed_on_the_node() {
+    let mut facts = healthy();
+    crash(&mut facts, Signal::BindDenied { port: 53 });
+    assert_eq!(assert_verdict(&facts, Status::Failing, Some(Reason::BindDenied)).scope, Some(Scope::Undetermined));
+}
+
+#[test]
+fn each_kind_of_holder_gets_its_own_fix() {
+    for (name, unit, config, fix) in [
+        ("dnsmasq", "NetworkManager.service", None, "systemctl reload NetworkManager"),
+        ("dnsmasq", "libvirtd.service", Some("/var/lib/libvirt/dnsmasq/lab.conf"), "virsh net-edit lab"),
+        ("unbound", "unbound.service", None, "systemctl disable --now unbound"),
+        ("python3", "ssh.service", None, "kill 9"),
+    ] {
+        let mut facts = healthy();
+        read(&mut facts.dns_pods)[0].pod.host_network = true;
+        crash(&mut facts, Signal::AddressInUse { port: 53 });
+        let holder = Holder {
+            pid: 9,
+            name: name.into(),
+            leads_unit: unit.contains(name),
+            unit: Some(Unit { name: unit.into(), user: None }),
+            config_file: config.map(str::to_owned),
+            ..Default::default()
+        };
+        facts.sockets = Fact::Read(vec![socket(Protocol::Tcp, "127.0.0.1", Some(holder))]);
+        let report = assert_verdict(&facts, Status::Failing, Some(Reason::PortInUse));
+        assert!(
+            report.findings[0].fixes[0].commands.iter().any(|command| command == fix),
+            "{:?}",
+            report.findings[0].fixes
+        );
+    }
+}
+
+#[test]
+fn r5_ipv4_nameservers_are_of_no_use_to_ipv6_pods() {
+    let mut facts = healthy();
+    let config = BRIDGE.replace("10.244.0.0/24", "fd00:244::/64");
+    read(&mut facts.cni).files[0].network = Fact::Read(formats::cni::parse("a.conf", config.as_bytes()));
+    read(&mut facts.dns_pods)[0].pod.addresses = vec!["fd00:244::2".parse().unwrap()];
+    facts.pods = Fact::Read(vec![read(&mut facts.dns_pods)[0].pod.clone()]);
+    assert_verdict(&facts, Status::Failing, Some(Reason::ResolverWrongFamily));
+    (facts.pods, facts.dns_pods) = (Fact::Read(Vec::new()), Fact::Read(Vec::new()));
+    assert_verdict(&facts, Status::Warning, Some(Reason::ResolverWrongFamily));
+}
+
+#[test]
+fn a_bad_file_is_only_a_warning_while_the_pod_has_a_good_copy() {
+    let mut facts = healthy();
+    for nameserver in ["::1", "10.96.0.10", "0.0.0.0"] {
+        read(&mut facts.resolver).file = Fact::Read(formats::resolv_conf::parse(&format!("nameserver {nameserver}")));
+        assert_verdict(&facts, Status::Warning, Some(Reason::ResolverLoop));
+    }
+}
+
+#[test]
+fn the_symptom_of_an_ignored_cause_still_counts() {
+    let mut facts = healthy();
+    let cni = read(&mut facts.cni);
+    cni.files[0].network = Fact::Read(formats::cni::parse("a.conf", br#"{"name":"a","type":"cilium-cni"}"#));
+    cni.binaries.insert("cilium-cni".into(), Binary::Missing(None));
+    assert_verdict(&facts, Status::Failing, Some(Reason::CniAgentMissing));
+    let report = diagnose(&facts, &Selection { ignore: vec![Reason::CniAgentMissing], ..Default::default() });
+    assert_eq!(report.reason, Some(Reason::CniPluginMissing));
+}

@@ -1,0 +1,93 @@
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::Fact;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cni {
+    /// The files that the runtime considers, in its order.
+    pub files: Vec<CniFile>,
+    /// The names of the folder's other entries.
+    pub other_files: Vec<String>,
+    /// Every program that one of the files needs.
+    pub binaries: BTreeMap<String, Binary>,
+    /// The names of the known CNI agents that run on this node.
+    pub agents: Fact<Vec<String>>,
+    /// The files that those agents write for their plugins, by path.
+    pub state_files: BTreeMap<String, Fact<()>>,
+    pub flannel: Fact<FlannelSubnet>,
+    /// host-local's leases, by folder.
+    pub leases: BTreeMap<String, Fact<Vec<Lease>>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CniFile {
+    pub path: String,
+    /// The inner error is why libcni refuses the file.
+    pub network: Fact<Result<CniNetwork, String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CniNetwork {
+    pub name: String,
+    pub plugins: Vec<CniPlugin>,
+    /// The programs that the plugins run, named or implied.
+    pub programs: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CniPlugin {
+    pub kind: String,
+    pub bridge: Option<Bridge>,
+    /// host-local's range sets: a pod takes one address from each.
+    pub range_sets: Vec<Vec<AddressRange>>,
+    pub lease_dir: Option<String>,
+    /// flannel's `subnet.env`.
+    pub subnet_file: Option<String>,
+    pub masquerade: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bridge {
+    pub name: String,
+    pub is_gateway: bool,
+    pub force_address: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AddressRange {
+    pub subnet: IpNet,
+    pub first: IpAddr,
+    pub last: IpAddr,
+    pub gateway: IpAddr,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Binary {
+    Runnable(String),
+    /// The path, and what is wrong with the file.
+    Unusable(String, String),
+    /// With another folder that has it.
+    Missing(Option<String>),
+    Unreadable(super::Unreadable),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FlannelSubnet {
+    pub networks: Vec<IpNet>,
+    pub subnets: Vec<IpNet>,
+    pub masquerade: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lease {
+    pub address: IpAddr,
+    /// Read only for leases whose address no pod has.
+    pub sandbox: Option<String>,
+}

@@ -1,0 +1,51 @@
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// kubelet's effective settings: defaults, then its config file, its drop-ins and its flags.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Kubelet {
+    /// False on a host where kubelet neither runs nor has a configuration.
+    pub configured: bool,
+    pub config_file: Option<String>,
+    /// A config file that changed after the running kubelet read it.
+    pub changed_since_start: Option<String>,
+    pub resolv_conf: Setting<String>,
+    pub cluster_dns: Setting<Vec<IpAddr>>,
+    pub cluster_domain: Setting<String>,
+    pub runtime_endpoint: Option<String>,
+    pub cgroup_root: Option<String>,
+    pub root_dir: String,
+    pub pod_logs_dir: String,
+}
+
+impl Kubelet {
+    pub fn with_default_folders() -> Self {
+        Self { root_dir: "/var/lib/kubelet".to_owned(), pod_logs_dir: "/var/log/pods".to_owned(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Setting<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    #[default]
+    Default,
+    File(String),
+    /// With the unit or environment file that holds the flag, if one does.
+    Flag(Option<String>),
+}
+
+/// kube-proxy's settings.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Proxy {
+    pub cluster_ranges: Vec<IpNet>,
+}

@@ -1,0 +1,98 @@
+//! What was seen on the node, or why it could not be. Plain data: no I/O and no judgement.
+
+mod cluster;
+mod cni;
+mod fact;
+mod kubelet;
+mod network;
+mod pods;
+mod processes;
+mod resolver;
+mod runtime;
+mod sockets;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    cluster::*, cni::*, fact::*, kubelet::*, network::*, pods::*, processes::*, resolver::*, runtime::*, sockets::*,
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Facts {
+    pub collected_at: Timestamp,
+    pub node_name: String,
+    pub kernel: String,
+    pub agent_is_root: bool,
+    /// When the node's init process started.
+    pub booted_at: Option<Timestamp>,
+    pub placement: Placement,
+    /// When kubelet got its credentials; absent on a host that has joined no cluster.
+    pub joined_at: Fact<Timestamp>,
+    pub kubelet_process: Fact<Component>,
+    pub runtime_process: Fact<Component>,
+    pub proxy_process: Fact<Component>,
+    pub prerequisites: Fact<Prerequisites>,
+    pub kubelet: Fact<Kubelet>,
+    pub proxy: Fact<Proxy>,
+    pub runtime: Fact<Runtime>,
+    pub runtime_config: Fact<RuntimeConfig>,
+    pub pods: Fact<Vec<Pod>>,
+    pub dns_pods: Fact<Vec<DnsPod>>,
+    /// Corefiles of DNS pods that kubelet has accepted and that have no sandbox yet.
+    pub waiting_dns_pods: Vec<Corefile>,
+    /// Port 53, and the other ports that host-network DNS pods want.
+    pub sockets: Fact<Vec<Socket>>,
+    /// `net.ipv4.ip_unprivileged_port_start` in the node's network; absent before Linux 4.11.
+    pub port_start: Fact<u16>,
+    pub network: Fact<Network>,
+    pub cni: Fact<Cni>,
+    pub resolver: Fact<Resolver>,
+    pub cluster: Cluster,
+}
+
+impl Facts {
+    /// Records that the node itself is out of sight, so that nothing about it passes for absent.
+    pub fn lose_node(&mut self, error: &Unreadable) {
+        *self = Self {
+            collected_at: self.collected_at,
+            node_name: std::mem::take(&mut self.node_name),
+            kernel: std::mem::take(&mut self.kernel),
+            agent_is_root: self.agent_is_root,
+            booted_at: None,
+            placement: Placement::default(),
+            joined_at: error.fact(),
+            kubelet_process: error.fact(),
+            runtime_process: error.fact(),
+            proxy_process: error.fact(),
+            prerequisites: error.fact(),
+            kubelet: error.fact(),
+            proxy: error.fact(),
+            runtime: error.fact(),
+            runtime_config: error.fact(),
+            pods: error.fact(),
+            dns_pods: error.fact(),
+            waiting_dns_pods: Vec::new(),
+            sockets: error.fact(),
+            port_start: error.fact(),
+            network: error.fact(),
+            cni: error.fact(),
+            resolver: error.fact(),
+            cluster: Cluster::default(),
+        };
+    }
+}
+
+/// Where the node lies, seen from the host.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    /// A process inside the node, when the node's namespaces are not the host's.
+    pub enter_through: Option<i32>,
+    pub own_user_namespace: bool,
+    pub own_pid_namespace: bool,
+    pub own_network: bool,
+    /// The non-root user who runs the node, unless `--kubelet-user` vouches for them.
+    pub untrusted_owner: Option<u32>,
+}

@@ -1,0 +1,145 @@
+use std::{collections::BTreeMap, net::IpAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Corefile, Fact, ResolvConf, Socket};
+
+/// A pod whose sandbox is ready.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub sandbox: String,
+    pub created_at: Timestamp,
+    pub host_network: bool,
+    pub addresses: Vec<IpAddr>,
+    pub runtime_handler: String,
+    pub workload: Workload,
+    pub dns_role: Option<DnsRole>,
+}
+
+/// What has to be edited to change a pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Workload {
+    Deployment(String),
+    DaemonSet(String),
+    Static,
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DnsRole {
+    Cluster,
+    NodeCache,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DnsPod {
+    pub pod: Pod,
+    /// `net.ipv4.ip_unprivileged_port_start` in the pod's network.
+    pub port_start: Fact<u16>,
+    /// The sysctls that the pod asks for.
+    pub sysctls: BTreeMap<String, String>,
+    pub resolv_conf: Fact<ResolvConf>,
+    /// In a pod with its own network, the sockets on its servers' ports.
+    pub sockets: Fact<Vec<Socket>>,
+    /// The latest attempt of each container that is a DNS server.
+    pub servers: Vec<DnsServer>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ServerKind {
+    #[default]
+    CoreDns,
+    NodeCache,
+    Dnsmasq,
+    KubeDns,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DnsServer {
+    pub container: String,
+    pub kind: ServerKind,
+    pub image: String,
+    pub attempt: u32,
+    pub started_at: Option<Timestamp>,
+    /// `None` while it runs or has yet to start.
+    pub exit: Option<Exit>,
+    pub launch: Fact<Launch>,
+    pub corefile: Fact<Corefile>,
+    pub listeners: Vec<Listener>,
+    /// The telling lines of this attempt's log.
+    pub log: Fact<Vec<LogLine>>,
+    /// How the attempt before ended, while this one runs.
+    pub previous: Option<(Exit, Vec<LogLine>)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Exit {
+    pub code: i32,
+    pub reason: String,
+    pub at: Option<Timestamp>,
+}
+
+/// What the runtime starts, and with which privileges. Capability sets are bit masks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    pub executable: String,
+    /// True when the executable is a wrapper, whose privileges may not be the server's.
+    pub wrapped: bool,
+    pub uid: u32,
+    pub bounding: u64,
+    pub permitted: u64,
+    pub inheritable: u64,
+    pub ambient: u64,
+    pub no_new_privs: bool,
+    pub user_namespace: bool,
+    /// Absent when the executable carries no capability.
+    pub file_capability: Fact<FileCapability>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileCapability {
+    pub permitted: u64,
+    pub inheritable: u64,
+    pub effective: bool,
+}
+
+/// Where a server is set up to listen, over UDP and TCP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Listener {
+    /// `None` for every address of both families.
+    pub address: Option<IpAddr>,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogLine {
+    pub at: Option<Timestamp>,
+    pub signal: Signal,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Signal {
+    BindDenied { port: u16 },
+    AddressInUse { port: u16 },
+    ExecDenied,
+    Loop,
+    NoNameservers,
+    ApiUnreachable,
+    UpstreamTimeout,
+    ConfigError,
+    Fatal,
+}

@@ -1,0 +1,59 @@
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Fact;
+
+/// kubelet, the container runtime or kube-proxy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Component {
+    pub name: String,
+    pub pid: i32,
+    pub host_uid: u32,
+    /// `None` when the namespace link cannot be read and the UID map does not settle it.
+    pub user_namespace: Option<bool>,
+    pub uid_map: Vec<IdRange>,
+    pub unit: Option<Unit>,
+    pub started_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdRange {
+    pub inside: u32,
+    pub outside: u32,
+    pub count: u32,
+}
+
+impl IdRange {
+    pub const IDENTITY: Self = Self { inside: 0, outside: 0, count: u32::MAX };
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Unit {
+    pub name: String,
+    /// Set when the unit belongs to this user's service manager.
+    pub user: Option<u32>,
+}
+
+/// What a rootless node needs from its host.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Prerequisites {
+    pub user_name: Option<String>,
+    pub delegation: Fact<Delegation>,
+    pub modules: Vec<(String, Fact<()>)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Delegation {
+    pub cgroup: String,
+    pub unified: bool,
+    /// The controllers that the node's owner can use there.
+    pub controllers: Vec<String>,
+}
+
+impl Delegation {
+    pub const NEEDED: [&str; 3] = ["cpu", "memory", "pids"];
+}

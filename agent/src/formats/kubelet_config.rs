@@ -1,0 +1,117 @@
+//! kubelet's settings, merged in its own order: defaults, config file, drop-ins, flags.
+
+use serde_json::Value;
+
+use super::flags::Flags;
+use crate::{
+    facts::{Kubelet, Origin, Setting},
+    text::{absolute, parent},
+};
+
+pub struct Sources<'a> {
+    /// The config file, then each drop-in, with their paths.
+    pub files: &'a [(String, Value)],
+    pub flags: &'a Flags,
+    pub working_folder: &'a str,
+    /// Finds the unit or environment file that holds a flag.
+    pub file_with_flag: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Sources<'_> {
+    fn in_files(&self, key: &str) -> Option<(&Value, Origin)> {
+        let (path, value) = self.files.iter().rev().find_map(|(path, file)| Some((path, file.get(key)?)))?;
+        (!value.is_null()).then(|| (value, Origin::File(path.clone())))
+    }
+
+    fn text(&self, flag: &str, key: &str) -> Option<Setting<String>> {
+        if let Some(value) = self.flags.last(flag) {
+            return Some(Setting { value: value.to_owned(), origin: Origin::Flag((self.file_with_flag)(flag)) });
+        }
+        let (value, origin) = self.in_files(key)?;
+        Some(Setting { value: value.as_str()?.to_owned(), origin })
+    }
+
+    fn path(&self, flag: &str, key: &str, default: &str) -> Setting<String> {
+        let Some(Setting { value, origin }) = self.text(flag, key) else {
+            return Setting { value: default.to_owned(), origin: Origin::Default };
+        };
+        let folder = if let Origin::File(file) = &origin { parent(file) } else { self.working_folder };
+        Setting { value: absolute(folder, &value), origin }
+    }
+
+    fn cluster_dns(&self) -> Setting<Vec<std::net::IpAddr>> {
+        let (listed, origin): (Vec<&str>, _) = if self.flags.last("cluster-dns").is_some() {
+            (self.flags.list("cluster-dns").collect(), Origin::Flag((self.file_with_flag)("cluster-dns")))
+        } else if let Some((value, origin)) = self.in_files("clusterDNS") {
+            (value.as_array().into_iter().flatten().filter_map(Value::as_str).collect(), origin)
+        } else {
+            return Setting::default();
+        };
+        Setting { value: listed.iter().filter_map(|address| address.parse().ok()).collect(), origin }
+    }
+
+    pub fn settings(&self) -> Kubelet {
+        let plain = |flag, key| self.text(flag, key).map(|setting| setting.value).filter(|value| !value.is_empty());
+        let defaults = Kubelet::with_default_folders();
+        Kubelet {
+            resolv_conf: self.path("resolv-conf", "resolvConf", "/etc/resolv.conf"),
+            cluster_dns: self.cluster_dns(),
+            cluster_domain: self.text("cluster-domain", "clusterDomain").unwrap_or_default(),
+            runtime_endpoint: plain("container-runtime-endpoint", "containerRuntimeEndpoint")
+                .map(|endpoint| endpoint.trim_start_matches("unix://").to_owned()),
+            cgroup_root: plain("cgroup-root", "cgroupRoot"),
+            root_dir: self.path("root-dir", "", &defaults.root_dir).value,
+            pod_logs_dir: plain("", "podLogsDir").unwrap_or(defaults.pod_logs_dir),
+            ..Kubelet::default()
+        }
+    }
+}
+
+pub fn parse(text: &str) -> Result<Value, String> {
+    let config: Value = super::yaml(text)?;
+    if !config.is_object() {
+        return Err("it holds no KubeletConfiguration".to_owned());
+    }
+    let wrong_type = |key: &str, fits: fn(&Value) -> bool| !config[key].is_null() && !fits(&config[key]);
+    if wrong_type("clusterDNS", Value::is_array) {
+        return Err("clusterDNS is not a list, so kubelet refuses the file".to_owned());
+    }
+    match ["resolvConf", "clusterDomain"].into_iter().find(|key| wrong_type(key, Value::is_string)) {
+        Some(key) => Err(format!("{key} is not a string, so kubelet refuses the file")),
+        None => Ok(config),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(files: &[&str], arguments: &[&str]) -> Kubelet {
+        let files: Vec<_> = (0..).zip(files).map(|(n, text)| (format!("/k/{n}"), parse(text).unwrap())).collect();
+        let flags = Flags::parse(&arguments.iter().map(|word| word.to_string()).collect::<Vec<_>>());
+        Sources { files: &files, flags: &flags, working_folder: "/", file_with_flag: &|_| None }.settings()
+    }
+
+    #[test]
+    fn flags_beat_drop_ins_and_drop_ins_beat_the_file() {
+        let file = "\u{feff}---\r\nresolvConf: /a\r\nclusterDNS:\r\n- 10.0.0.1\r\nclusterDomain: a # b\r\n---\r\nx: 1";
+        let kubelet = settings(&[file, r#"{"resolvConf":"b.conf"}"#], &["--cluster_dns", "10.0.0.2"]);
+        assert_eq!(kubelet.resolv_conf.value, "/k/b.conf");
+        assert_eq!(kubelet.resolv_conf.origin, Origin::File("/k/1".into()));
+        assert_eq!(kubelet.cluster_dns.value, [std::net::IpAddr::from([10, 0, 0, 2])]);
+        assert_eq!(kubelet.cluster_domain.value, "a");
+    }
+
+    #[test]
+    fn an_empty_resolv_conf_is_not_the_default() {
+        assert_eq!(settings(&["resolvConf: \"\""], &[]).resolv_conf.value, "");
+        assert_eq!(settings(&["resolvConf:"], &[]).resolv_conf.value, "/etc/resolv.conf");
+    }
+
+    #[test]
+    fn an_error_names_the_line_and_quotes_nothing() {
+        let error = parse("a: 1\nsecret: [hunter2\nb: {").unwrap_err();
+        assert!(error.contains("line") && !error.contains("hunter2"), "{error}");
+        assert!(parse("clusterDNS: 10.0.0.1").unwrap_err().contains("not a list"));
+    }
+}

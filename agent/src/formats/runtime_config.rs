@@ -1,0 +1,144 @@
+//! The runtimes' own settings for CNI and for low ports.
+
+use serde_json::Value as Json;
+use toml::{Table, Value};
+
+use super::flags::Flags;
+use crate::facts::{RuntimeConfig, RuntimeKind};
+
+pub fn defaults(kind: RuntimeKind) -> RuntimeConfig {
+    RuntimeConfig {
+        kind,
+        source: "the runtime's defaults".to_owned(),
+        cni_conf_dir: "/etc/cni/net.d".to_owned(),
+        cni_bin_dirs: vec!["/opt/cni/bin".to_owned()],
+        default_network: None,
+        needs_loopback_plugin: kind != RuntimeKind::CriO,
+        opens_low_ports: (kind == RuntimeKind::CriO).then_some(false),
+    }
+}
+
+pub fn parse_toml(text: &str) -> Result<Table, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    text.parse().map_err(|error: toml::de::Error| {
+        format!("it is not valid TOML at line {}", super::line_at(text, error.span().map_or(0, |span| span.start)))
+    })
+}
+
+fn at<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
+    path[1..].iter().try_fold(table.get(path[0])?, |value, key| value.get(key))
+}
+
+pub fn strings(value: Option<&Value>) -> Vec<String> {
+    value.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
+}
+
+fn set_folders(config: &mut RuntimeConfig, conf_dir: Option<&str>, bin_dirs: Vec<String>) {
+    if let Some(folder) = conf_dir.filter(|folder| !folder.is_empty()) {
+        config.cni_conf_dir = folder.trim_end_matches('/').to_owned();
+    }
+    let bin_dirs: Vec<String> = bin_dirs.into_iter().filter(|folder| !folder.is_empty()).collect();
+    if !bin_dirs.is_empty() {
+        config.cni_bin_dirs = bin_dirs;
+    }
+}
+
+/// The `config` that containerd gives with its verbose CRI status.
+pub fn from_containerd_status(status: &Json) -> Option<RuntimeConfig> {
+    let cni = status.get("cni")?;
+    let mut config = defaults(RuntimeKind::Containerd);
+    let listed = cni["binDirs"].as_array().filter(|folders| !folders.is_empty());
+    let folders = listed.map_or(std::slice::from_ref(&cni["binDir"]), Vec::as_slice);
+    set_folders(
+        &mut config,
+        cni["confDir"].as_str(),
+        folders.iter().filter_map(Json::as_str).map(str::to_owned).collect(),
+    );
+    config.needs_loopback_plugin = cni["useInternalLoopback"] != true;
+    config.opens_low_ports = Some(status["enableUnprivilegedPorts"] == true);
+    Some(config)
+}
+
+/// The main file, then its imports. Each file's version names its CRI table.
+pub fn from_containerd_files(files: &[Table]) -> RuntimeConfig {
+    let mut config = defaults(RuntimeKind::Containerd);
+    let version_of = |file: &Table| file.get("version").and_then(Value::as_integer);
+    let main_version = files.first().and_then(version_of).unwrap_or(1);
+    for file in files {
+        let name = match version_of(file).unwrap_or(main_version) {
+            ..=1 => "cri",
+            2 => "io.containerd.grpc.v1.cri",
+            _ => "io.containerd.cri.v1.runtime",
+        };
+        let Some(cri) = at(file, &["plugins", name]).and_then(Value::as_table) else { continue };
+        let mut bin_dirs = strings(at(cri, &["cni", "bin_dirs"]));
+        bin_dirs.extend(at(cri, &["cni", "bin_dir"]).and_then(Value::as_str).map(str::to_owned));
+        set_folders(&mut config, at(cri, &["cni", "conf_dir"]).and_then(Value::as_str), bin_dirs);
+        if let Some(internal) = at(cri, &["cni", "use_internal_loopback"]).and_then(Value::as_bool) {
+            config.needs_loopback_plugin = !internal;
+        }
+        config.opens_low_ports =
+            cri.get("enable_unprivileged_ports").and_then(Value::as_bool).or(config.opens_low_ports);
+    }
+    config
+}
+
+/// `crio.conf`, then its drop-ins.
+pub fn from_crio_files(files: &[Table], flags: &Flags) -> RuntimeConfig {
+    let mut config = defaults(RuntimeKind::CriO);
+    for file in files {
+        let network = |key| at(file, &["crio", "network", key]);
+        set_folders(&mut config, network("network_dir").and_then(Value::as_str), strings(network("plugin_dirs")));
+        if let Some(name) = network("cni_default_network").and_then(Value::as_str) {
+            config.default_network = Some(name.to_owned()).filter(|name| !name.is_empty());
+        }
+        if let Some(sysctls) = at(file, &["crio", "runtime", "default_sysctls"]) {
+            let opens = |sysctl: &String| sysctl.replace(' ', "") == "net.ipv4.ip_unprivileged_port_start=0";
+            config.opens_low_ports = Some(strings(Some(sysctls)).iter().any(opens));
+        }
+    }
+    set_folders(&mut config, flags.last("cni-config-dir"), flags.list("cni-plugin-dir").map(str::to_owned).collect());
+    config
+}
+
+/// The flags of cri-dockerd, or of a kubelet with the built-in dockershim.
+pub fn from_docker_flags(flags: &Flags) -> RuntimeConfig {
+    let mut config = defaults(RuntimeKind::Docker);
+    set_folders(&mut config, flags.last("cni-conf-dir"), flags.list("cni-bin-dir").map(str::to_owned).collect());
+    config
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tables(texts: &[&str]) -> Vec<Table> {
+        texts.iter().map(|text| parse_toml(text).unwrap()).collect()
+    }
+
+    #[test]
+    fn each_containerd_version_has_its_own_table() {
+        for text in [
+            "[plugins.cri.cni]\nbin_dir = '/b'",
+            "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nbin_dir = '/b'\n[plugins.cri.cni]\nbin_dir = '/x'",
+            "version = 3\r\n[plugins.'io.containerd.cri.v1.runtime'.cni]\r\nbin_dir = ''\r\nbin_dirs = ['/b']",
+        ] {
+            assert_eq!(from_containerd_files(&tables(&[text])).cni_bin_dirs, ["/b"], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_later_crio_drop_in_wins() {
+        let files = tables(&[
+            "[crio.network]\nnetwork_dir = '/a/'\nplugin_dirs = ['/p']",
+            "[crio.network]\nnetwork_dir = '/b/'",
+        ]);
+        let config = from_crio_files(&files, &Flags::default());
+        assert_eq!((config.cni_conf_dir.as_str(), config.cni_bin_dirs[0].as_str()), ("/b", "/p"));
+    }
+
+    #[test]
+    fn broken_toml_is_refused_by_line() {
+        assert_eq!(parse_toml("a = 1\nb = \n").unwrap_err(), "it is not valid TOML at line 2");
+    }
+}

@@ -1,0 +1,68 @@
+//! CNI providers, and the folders that packages put plugins in.
+
+use crate::facts::CniNetwork;
+
+pub struct Provider {
+    pub name: &'static str,
+    /// The `type` of its first plugin.
+    pub plugins: &'static [&'static str],
+    /// Its node agent's process names.
+    pub agents: &'static [&'static str],
+    /// A file that the agent writes and the plugin needs.
+    pub state_file: Option<&'static str>,
+    /// Prefixes of the links that it makes once for the node.
+    pub links: &'static [&'static str],
+}
+
+const fn provider(
+    name: &'static str,
+    plugins: &'static [&'static str],
+    agents: &'static [&'static str],
+    links: &'static [&'static str],
+) -> Provider {
+    Provider { name, plugins, agents, state_file: None, links }
+}
+
+pub const PROVIDERS: &[Provider] = &[
+    provider("flannel", &["flannel"], &["flanneld", "k3s-server", "k3s-agent", "k3s"], &["flannel"]),
+    Provider {
+        state_file: Some("/var/lib/calico/nodename"),
+        ..provider("calico", &["calico"], &["calico-node", "calico", "calico-felix"], &["tunl", "vxlan.calico"])
+    },
+    provider("cilium", &["cilium-cni"], &["cilium-agent"], &["cilium_"]),
+    provider("weave", &["weave-net"], &["weaver"], &["weave", "datapath"]),
+    provider("aws-vpc", &["aws-cni"], &["aws-k8s-agent"], &[]),
+    provider("antrea", &["antrea"], &["antrea-agent"], &["antrea-gw"]),
+    provider("ovn-kubernetes", &["ovn-k8s-cni-overlay"], &["ovnkube"], &["ovn-k8s-mp"]),
+    provider("multus", &["multus"], &[], &[]),
+    provider("multus", &["multus-shim"], &["multus-daemon"], &[]),
+];
+
+pub fn provider_of(network: &CniNetwork) -> Option<&'static Provider> {
+    let first = network.plugins.first()?;
+    PROVIDERS.iter().find(|provider| provider.plugins.contains(&first.kind.as_str()))
+}
+
+/// The provider's name, or else the first plugin's.
+pub fn name_of(network: &CniNetwork) -> &str {
+    match (provider_of(network), network.plugins.first()) {
+        (Some(provider), _) => provider.name,
+        _ if network.name == "kindnet" => "kindnet",
+        (_, Some(first)) if first.bridge.as_ref().is_some_and(|bridge| bridge.name == "kube-bridge") => "kube-router",
+        (_, first) => first.map_or("none", |first| &first.kind),
+    }
+}
+
+pub const PLUGIN_FOLDERS: &[&str] = &[
+    "/opt/cni/bin",
+    "/usr/libexec/cni",
+    "/usr/lib/cni",
+    "/usr/local/libexec/cni",
+    "/usr/local/lib/cni",
+    "/var/lib/cni/bin",
+    "/home/kubernetes/bin",
+    "/var/lib/rancher/k3s/data/cni",
+];
+
+/// The subnets of the bridges that containerd, Podman and CRI-O ship for use without a cluster.
+pub const RUNTIME_DEFAULT_SUBNETS: &[&str] = &["10.88.0.0/16", "10.85.0.0/16"];

@@ -1,0 +1,68 @@
+//! How cluster DNS pods and DNS servers on a host are recognised.
+
+use std::collections::BTreeMap;
+
+use crate::facts::{DnsRole, ServerKind};
+
+/// Likely holders of port 53, searched first.
+pub const SERVER_NAMES: &[&str] = &[
+    "systemd-resolved",
+    "dnsmasq",
+    "unbound",
+    "named",
+    "node-cache",
+    "coredns",
+    "kube-dns",
+    "pdns_server",
+    "pdns_recursor",
+    "dnsdist",
+    "kresd",
+    "dnscrypt-proxy",
+    "stubby",
+    "pihole-FTL",
+    "AdGuardHome",
+    "aardvark-dns",
+    "connmand",
+    "consul",
+    "docker-proxy",
+];
+
+/// Any tenant can label a pod `kube-dns`, so only these namespaces count.
+const NAMESPACES: &[&str] = &["kube-system", "openshift-dns"];
+
+pub fn role_of(namespace: &str, name: &str, labels: &BTreeMap<String, String>) -> Option<DnsRole> {
+    if !NAMESPACES.contains(&namespace) || name.contains("autoscaler") {
+        return None;
+    }
+    let named = |apps: &[&str]| match labels.get("k8s-app") {
+        Some(app) => apps.contains(&app.as_str()),
+        None => {
+            apps.iter().any(|app| name.strip_prefix(app).is_some_and(|rest| rest.is_empty() || rest.starts_with('-')))
+        }
+    };
+    if named(&["node-local-dns", "nodelocaldns"]) {
+        Some(DnsRole::NodeCache)
+    } else {
+        named(&["kube-dns", "coredns", "dns-default"]).then_some(DnsRole::Cluster)
+    }
+}
+
+/// From a program's or a container's name.
+pub fn server_kind(name: &str) -> Option<ServerKind> {
+    match name {
+        "coredns" | "dns" => Some(ServerKind::CoreDns),
+        "node-cache" => Some(ServerKind::NodeCache),
+        "dnsmasq" | "dnsmasq-nanny" => Some(ServerKind::Dnsmasq),
+        "kube-dns" | "kubedns" => Some(ServerKind::KubeDns),
+        _ => None,
+    }
+}
+
+pub fn server_name(kind: ServerKind) -> &'static str {
+    match kind {
+        ServerKind::CoreDns => "CoreDNS",
+        ServerKind::NodeCache => "NodeLocal DNSCache",
+        ServerKind::Dnsmasq => "kube-dns's dnsmasq",
+        ServerKind::KubeDns => "kube-dns",
+    }
+}

@@ -1,0 +1,5 @@
+//! Data tables: what other software calls its files and processes.
+
+pub mod cni;
+pub mod dns;
+pub mod layout;

@@ -1,0 +1,76 @@
+//! The local HTTP endpoint. It serves the last report and never starts a round.
+
+mod listener;
+mod routes;
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use hyper::body::Bytes;
+
+pub use self::{
+    listener::serve,
+    routes::{all_routes, metrics_routes},
+};
+use crate::report::{Report, Status};
+
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub rounds: u64,
+    pub last_round: Duration,
+}
+
+/// A report with its renderings, each made when it is first asked for.
+pub struct Served {
+    pub report: Arc<Report>,
+    progress: Progress,
+    history: Bytes,
+    /// When three rounds will have been missed.
+    stale_at: Instant,
+    json: OnceLock<(Bytes, String)>,
+    metrics: OnceLock<Bytes>,
+}
+
+pub type Latest = tokio::sync::watch::Receiver<Arc<Served>>;
+
+impl Served {
+    pub fn new(report: Arc<Report>, progress: Progress, history: Bytes, stale_at: Instant) -> Arc<Self> {
+        Arc::new(Self { report, progress, history, stale_at, json: OnceLock::new(), metrics: OnceLock::new() })
+    }
+
+    fn is_stale(&self) -> bool {
+        self.stale_at <= Instant::now()
+    }
+
+    /// Itself, or no verdict at all once it is too old to stand for the node.
+    fn or_unknown(self: Arc<Self>) -> Arc<Self> {
+        if !self.is_stale() {
+            return self;
+        }
+        let summary = "the agent has missed three rounds";
+        let mut report = Report::incomplete(&self.report.node_name, self.report.checked_at, summary);
+        report.agent = self.report.agent.clone();
+        report.checks = self.report.checks.clone();
+        for check in &mut report.checks {
+            (check.status, check.summary) = (Status::Unknown, summary.to_owned());
+        }
+        Self::new(Arc::new(report), self.progress, self.history.clone(), Instant::now())
+    }
+
+    /// With its ETag.
+    fn json(&self) -> &(Bytes, String) {
+        self.json.get_or_init(|| {
+            let json = serde_json::to_vec(&*self.report).unwrap_or_default();
+            let mut hasher = DefaultHasher::new();
+            json.hash(&mut hasher);
+            (json.into(), format!("\"{:016x}\"", hasher.finish()))
+        })
+    }
+
+    fn metrics(&self) -> Bytes {
+        self.metrics.get_or_init(|| super::metrics::render(&self.report, &self.progress).into()).clone()
+    }
+}

@@ -1,0 +1,128 @@
+//! The report as Prometheus metrics. No label holds a PID or a pod's name.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use super::http::Progress;
+use crate::report::{AGENT_VERSION, Report, Rootless, Severity, Status};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+struct Metrics(Registry);
+
+impl Metrics {
+    fn family(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        for (labels, value) in series {
+            // The encoder writes label values as they are.
+            let escape = |value: String| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            family.get_or_create(&labels.into_iter().map(|(name, value)| (name, escape(value))).collect()).set(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: Option<f64>) {
+        if let Some(value) = value {
+            let gauge = Gauge::<f64, AtomicU64>::default();
+            gauge.set(value);
+            self.0.register(name, help, gauge);
+        }
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) {
+        let counter = Counter::<u64>::default();
+        counter.inc_by(value);
+        self.0.register(name, help, counter);
+    }
+}
+
+fn states<T: PartialEq + ToString>(
+    labels: Labels,
+    label: &'static str,
+    all: impl IntoIterator<Item = T>,
+    current: T,
+) -> Vec<(Labels, f64)> {
+    let series = |state: T| ([labels.clone(), vec![(label, state.to_string())]].concat(), f64::from(state == current));
+    all.into_iter().map(series).collect()
+}
+
+pub fn render(report: &Report, progress: &Progress) -> String {
+    let mut metrics = Metrics(Registry::with_prefix("node53"));
+    let node_states = Status::ALL.into_iter().filter(|&status| status != Status::Skipped);
+    metrics.family("status", "The node's status", states(vec![], "status", node_states, report.status));
+    let checks = report
+        .checks
+        .iter()
+        .flat_map(|check| states(vec![("check", check.id.to_string())], "status", Status::ALL, check.status));
+    metrics.family("check_status", "Each check's status", checks);
+    let settled = report
+        .findings
+        .iter()
+        .filter(|finding| finding.counts() || (finding.severity == Severity::Info && !finding.pending));
+    let findings = settled.map(|finding| {
+        let labels = vec![
+            ("check", finding.check.to_string()),
+            ("reason", finding.reason.to_string()),
+            ("severity", finding.severity.to_string()),
+            ("scope", finding.scope.to_string()),
+            ("root", report.is_root(finding).to_string()),
+        ];
+        (labels, 1.0)
+    });
+    metrics.family("finding", "A finding that is neither pending nor ignored", findings);
+    let holders = report.node.port53.iter().flatten().flat_map(|socket| {
+        socket.holders.iter().flatten().map(move |holder| {
+            // A scope's name has a PID or a session's number in it.
+            let unit = holder.unit.clone().filter(|unit| unit.ends_with(".service")).unwrap_or_default();
+            let labels = vec![
+                ("process", holder.process.clone()),
+                ("unit", unit),
+                ("protocol", socket.protocol.to_string()),
+                ("address", socket.address.to_string()),
+            ];
+            (labels, 1.0)
+        })
+    });
+    metrics.family("port53_holder_info", "A process that holds port 53", holders);
+    metrics.gauge(
+        "unprivileged_port_start",
+        "The node's ip_unprivileged_port_start",
+        report.node.unprivileged_port_start.map(f64::from),
+    );
+    metrics.family(
+        "rootless",
+        "Whether kubelet and the runtime run without root",
+        states(vec![], "state", Rootless::ALL, report.node.rootless),
+    );
+
+    let seconds = |at: jiff::Timestamp| at.as_second() as f64;
+    let publish = report.agent.as_ref().map(|agent| &agent.publish);
+    metrics.family("build_info", "The agent's version", [(vec![("version", AGENT_VERSION.to_owned())], 1.0)]);
+    metrics.counter("rounds", "Completed rounds", progress.rounds);
+    metrics.gauge("round_duration_seconds", "How long the last round took", Some(progress.last_round.as_secs_f64()));
+    metrics.gauge(
+        "last_round_timestamp_seconds",
+        "When the last round began",
+        (progress.rounds > 0).then(|| seconds(report.checked_at)),
+    );
+    metrics.gauge(
+        "publish_failing",
+        "Whether the last write to the Node failed",
+        publish.map(|publish| publish.last_error.is_some().into()),
+    );
+    metrics.gauge(
+        "last_publish_timestamp_seconds",
+        "When the Node was last written",
+        publish.and_then(|publish| publish.last_success).map(seconds),
+    );
+
+    let mut text = String::new();
+    let _ = prometheus_client::encoding::text::encode(&mut text, &metrics.0);
+    text
+}

@@ -1,0 +1,83 @@
+//! `node53/details`: the findings' reasons, and the settings by which nodes are compared.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    report::{Report, Scope, Severity},
+    text::clip,
+};
+
+pub const SIZE_LIMIT: usize = 4096;
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Details {
+    pub v: u32,
+    #[serde(default)]
+    pub findings: Vec<Found>,
+    #[serde(default)]
+    pub settings: BTreeMap<String, String>,
+    /// The key of the label that the agent keeps, so that `unpublish` removes no one else's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Found {
+    /// A string, since a newer agent may know more reasons.
+    pub reason: String,
+    pub severity: Severity,
+    pub scope: Scope,
+    pub root: bool,
+}
+
+impl Details {
+    pub fn of(report: &Report, label: Option<String>) -> Self {
+        let mut details = Self { v: VERSION, findings: Vec::new(), settings: settings(report), label };
+        for finding in report.findings.iter().filter(|finding| finding.counts()) {
+            let found = Found {
+                reason: finding.reason.to_string(),
+                severity: finding.severity,
+                scope: finding.scope,
+                root: report.is_root(finding),
+            };
+            if !details.findings.contains(&found) {
+                details.findings.push(found);
+            }
+        }
+        while details.json().len() > SIZE_LIMIT
+            && (details.findings.pop().is_some() || details.settings.pop_last().is_some())
+        {}
+        details
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// The root causes that lie on this node.
+    pub fn own_causes(&self) -> impl Iterator<Item = &str> {
+        self.findings.iter().filter(|found| found.root && found.scope == Scope::Node).map(|found| found.reason.as_str())
+    }
+}
+
+fn settings(report: &Report) -> BTreeMap<String, String> {
+    let node = &report.node;
+    let cni = node.cni.as_ref();
+    let nameservers = node.resolver.as_ref().and_then(|resolver| resolver.nameservers.as_ref());
+    let settings = [
+        ("kernel", node.kernel.clone()),
+        ("runtime", node.runtime.clone()),
+        ("portStart", node.unprivileged_port_start.map(|start| start.to_string())),
+        ("resolver", node.resolver.as_ref().map(|resolver| resolver.path.clone())),
+        (
+            "nameservers",
+            nameservers.map(|servers| servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")),
+        ),
+        ("cni", cni.and_then(|cni| cni.provider.clone())),
+        ("mtu", cni.and_then(|cni| cni.links.as_ref()?.iter().map(|link| link.mtu).min()).map(|mtu| mtu.to_string())),
+    ];
+    settings.into_iter().filter_map(|(key, value)| Some((key.to_owned(), clip(&value?, 128)))).collect()
+}

@@ -1,0 +1,163 @@
+//! What the agent wants on its Node, and the one patch that puts it there. Pure.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::details::Details;
+use crate::{
+    cluster::Node,
+    report::{AGENT_VERSION, Reason, Report, Rootless, Scope, Status},
+    text::clip,
+};
+
+const PREFIX: &str = "node53/";
+const CONDITION: &str = "NodeDNSProblem";
+/// Written with every patch; a change of their values alone causes none.
+const CARRIED: [&str; 4] = ["summary", "details", "checked-at", "expires-at"];
+
+pub struct Marks {
+    /// Without the prefix. `None` removes the annotation.
+    annotations: BTreeMap<&'static str, Option<String>>,
+    pub details: Details,
+    condition: &'static str,
+    /// The key with its value; `None` there removes the label.
+    label: Option<(String, Option<&'static str>)>,
+    reason: Option<Reason>,
+    summary: String,
+}
+
+fn seconds(at: Timestamp) -> String {
+    format!("{at:.0}")
+}
+
+pub fn annotation<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
+    node.metadata.annotations.get(&format!("{PREFIX}{key}")).map(String::as_str)
+}
+
+pub fn details_on(node: &Node) -> Option<Details> {
+    serde_json::from_str(annotation(node, "details")?).ok()
+}
+
+impl Marks {
+    pub fn of(report: &Report, label_key: Option<&str>, now: Timestamp, heartbeat: Duration) -> Self {
+        let node = &report.node;
+        let or_unknown = |value: Option<String>| Some(value.unwrap_or_else(|| "unknown".to_owned()));
+        let holders = node
+            .port53_holders()
+            .map(|names| if names.is_empty() { "none".to_owned() } else { clip(&names.join(","), 256) });
+        let unsupported = (node.unprivileged_port_start_supported == Some(false)).then(|| "unsupported".to_owned());
+        let details = Details::of(report, label_key.map(str::to_owned));
+        let summary = clip(&report.summary, 512);
+        let annotations = BTreeMap::from([
+            ("status", Some(report.status.to_string())),
+            ("reason", report.reason.map(|reason| reason.to_string())),
+            ("scope", report.scope.map(|scope| scope.to_string())),
+            ("summary", report.reason.map(|_| summary.clone())),
+            ("port53", or_unknown(holders)),
+            (
+                "unprivileged-port-start",
+                or_unknown(node.unprivileged_port_start.map(|start| start.to_string()).or(unsupported)),
+            ),
+            ("rootless", Some(node.rootless.to_string())),
+            ("cni", or_unknown(node.cni.as_ref().map(|cni| clip(cni.provider.as_deref().unwrap_or("none"), 64)))),
+            ("details", Some(details.json())),
+            ("checked-at", Some(seconds(report.checked_at))),
+            ("expires-at", now.checked_add(heartbeat * 3).ok().map(seconds)),
+            ("version", Some(AGENT_VERSION.to_owned())),
+        ]);
+        let condition = match (report.status, report.scope) {
+            (Status::Failing, Some(Scope::Node)) => "True",
+            (Status::Unknown, _) | (_, Some(Scope::Undetermined)) => "Unknown",
+            _ => "False",
+        };
+        // Pods select on the label, so doubt leaves it as it is.
+        let settled_mixed =
+            report.findings.iter().any(|finding| finding.reason == Reason::RootlessMixed && !finding.pending);
+        let value = match node.rootless {
+            Rootless::Rootless => Some(Some("true")),
+            Rootless::Rootful => Some(Some("false")),
+            Rootless::Mixed if settled_mixed => Some(None),
+            _ => None,
+        };
+        Self {
+            annotations,
+            details,
+            condition,
+            label: label_key.map(str::to_owned).zip(value),
+            reason: report.reason,
+            summary,
+        }
+    }
+
+    /// Whether the Node says the same, wording and times aside.
+    pub fn are_on(&self, node: &Node) -> bool {
+        let annotations = self.annotations.iter().all(|(key, wanted)| match CARRIED.contains(key) {
+            true => annotation(node, key).is_some() == wanted.is_some(),
+            false => annotation(node, key) == wanted.as_deref(),
+        });
+        // A setting that is out of sight for a moment, such as a restarting runtime's version, has not changed.
+        let details = details_on(node).is_some_and(|there| {
+            let same_settings = self.details.settings.iter().all(|(key, value)| there.settings.get(key) == Some(value));
+            same_settings && there.own_causes().eq(self.details.own_causes())
+        });
+        let condition =
+            node.status.conditions.iter().any(|there| there.kind == CONDITION && there.status == self.condition);
+        let label =
+            self.label.as_ref().is_none_or(|(key, value)| node.metadata.labels.get(key).map(String::as_str) == *value);
+        annotations && details && condition && label
+    }
+
+    /// A strategic merge patch of `nodes/status`: conditions merge by type, so others' are left alone.
+    pub fn patch(&self, node: &Node, now: Timestamp) -> Value {
+        let annotations: BTreeMap<_, _> =
+            self.annotations.iter().map(|(key, value)| (format!("{PREFIX}{key}"), value)).collect();
+        let unchanged =
+            node.status.conditions.iter().find(|there| there.kind == CONDITION && there.status == self.condition);
+        let condition = json!({
+            "type": CONDITION,
+            "status": self.condition,
+            "reason": self.reason.map_or("NoProblem".to_owned(), |reason| reason.to_string()),
+            "message": self.summary,
+            "lastHeartbeatTime": seconds(now),
+            "lastTransitionTime": seconds(unchanged.and_then(|there| there.last_transition_time).unwrap_or(now)),
+        });
+        let mut patch = json!({"metadata": {"annotations": annotations}, "status": {"conditions": [condition]}});
+        if let Some((key, value)) = &self.label {
+            patch["metadata"]["labels"] = json!({key: value});
+        }
+        patch
+    }
+}
+
+/// `None` when the Node has nothing of the agent's.
+pub fn removal(node: &Node) -> Option<Value> {
+    let ours = node.metadata.annotations.keys().filter(|key| key.starts_with(PREFIX));
+    let annotations: BTreeMap<_, _> = ours.map(|key| (key, Value::Null)).collect();
+    if annotations.is_empty() && node.status.conditions.iter().all(|condition| condition.kind != CONDITION) {
+        return None;
+    }
+    let mut patch = json!({"metadata": {"annotations": annotations}, "status": {"conditions": [{"type": CONDITION, "$patch": "delete"}]}});
+    if let Some(key) = details_on(node).and_then(|details| details.label) {
+        patch["metadata"]["labels"] = json!({key: null});
+    }
+    Some(patch)
+}
+
+/// A core/v1 Event, the only kind that kubelet may create. kubelet too gives the Node's name as its UID.
+pub fn event(node_name: &str, warning: bool, reason: &str, message: &str, now: Timestamp) -> Value {
+    json!({
+        "metadata": {"generateName": format!("{}.node53-", &node_name[..node_name.floor_char_boundary(200)].trim_end_matches(['.', '-']))},
+        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node_name, "uid": node_name},
+        "type": if warning { "Warning" } else { "Normal" },
+        "reason": reason,
+        "message": clip(message, 1000),
+        "source": {"component": "node53", "host": node_name},
+        "reportingComponent": "node53",
+        "reportingInstance": clip(node_name, 128),
+        "firstTimestamp": seconds(now),
+        "lastTimestamp": seconds(now),
+        "count": 1,
+    })
+}

@@ -1,0 +1,206 @@
+//! Writes to the Node when the verdict changes or the heartbeat is due, and keeps trying when it cannot.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use tokio::sync::watch::{Receiver, Sender};
+
+use super::{
+    limits::{EventLimit, WriteLimit},
+    marks::{self, Marks},
+    node_path,
+    watch::{Watch, offer},
+};
+use crate::{
+    backoff::{Backoff, jittered},
+    cluster::{Api, ApiError, Node},
+    facts::Fact,
+    report::{Publish, Report, Status},
+    text::inert,
+};
+
+/// What each round hands over.
+#[derive(Clone)]
+pub struct Round {
+    pub report: Arc<Report>,
+    pub api: Fact<Api>,
+    /// The verdict may be about to change, so one that is on the Node already had better stay.
+    pub settling: bool,
+    pub heartbeat: Duration,
+    pub label_key: Option<String>,
+}
+
+pub struct Publisher {
+    node: Sender<Option<Node>>,
+    state: Sender<Publish>,
+    /// With the credentials and the node name that it was started for.
+    watch: Option<(Watch, u64, String)>,
+    heartbeat_at: Option<Instant>,
+    retry_at: Option<Instant>,
+    backoff: Backoff,
+    writes: WriteLimit,
+    events: EventLimit,
+    /// The causes whose Event has been sent, by this process or the one before it.
+    announced: Option<BTreeSet<String>>,
+}
+
+impl Publisher {
+    pub fn new(node: Sender<Option<Node>>, state: Sender<Publish>) -> Self {
+        Self {
+            node,
+            state,
+            watch: None,
+            heartbeat_at: None,
+            retry_at: None,
+            backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
+            writes: WriteLimit::default(),
+            events: EventLimit::default(),
+            announced: None,
+        }
+    }
+
+    /// `None` among the rounds means that publishing is switched off.
+    pub async fn run(mut self, mut rounds: Receiver<Option<Round>>) {
+        let mut node_changes = self.node.subscribe();
+        loop {
+            let round = rounds.borrow_and_update().clone();
+            let wake_at = match round {
+                Some(round) => self.step(&round).await,
+                None => {
+                    self.watch = None;
+                    None
+                }
+            };
+            let had_node = node_changes.borrow_and_update().is_some();
+            tokio::select! {
+                changed = rounds.changed() => if changed.is_err() { return },
+                _ = node_changes.changed() => if !had_node { self.retry_at = None },
+                () = tokio::time::sleep_until(wake_at.unwrap_or_else(Instant::now).into()), if wake_at.is_some() => {}
+            }
+        }
+    }
+
+    /// Writes if a write is due and allowed. Returns when to look again.
+    async fn step(&mut self, round: &Round) -> Option<Instant> {
+        let api = match &round.api {
+            Fact::Read(api) => api,
+            Fact::Absent => return self.pause("this host has no credentials for an API server yet"),
+            Fact::Unreadable(error) => return self.pause(&error.to_string()),
+        };
+        let name = &round.report.node_name;
+        if self.watch.as_ref().is_none_or(|(_, credentials, node)| *credentials != api.fingerprint || node != name) {
+            self.node.send_replace(None);
+            self.watch = Node::path(name)
+                .map(|_| (Watch::start(api.clone(), name.clone(), self.node.clone()), api.fingerprint, name.clone()));
+            self.retry_at = self.retry_at.filter(|_| self.watch.is_none());
+            self.state.send_modify(|state| state.identity = Some(inert(&api.identity)));
+            tracing::info!(node = %name, identity = %inert(&api.identity), "publishing on the Node");
+        }
+        let now = Instant::now();
+        if let Some(retry_at) = self.retry_at.filter(|&at| at > now) {
+            return Some(retry_at);
+        }
+        match self.publish(api, round, now).await {
+            Ok(wake_at) => wake_at,
+            Err(error) => {
+                self.record_failure(&error.to_string());
+                self.retry_at = Some(Instant::now() + self.backoff.next(error.retry_after));
+                self.retry_at
+            }
+        }
+    }
+
+    fn pause(&mut self, cause: &str) -> Option<Instant> {
+        self.watch = None;
+        self.state.send_if_modified(|state| state.identity.take().is_some());
+        self.record_failure(cause);
+        None
+    }
+
+    /// One log line for an outage, however long it lasts and however its errors vary.
+    fn record_failure(&self, cause: &str) {
+        let cause = inert(cause);
+        self.state.send_if_modified(|state| {
+            if state.last_error.is_none() {
+                tracing::warn!(error = %cause, "cannot publish on the Node");
+            }
+            state.last_error.replace(cause.clone()) != Some(cause)
+        });
+    }
+
+    async fn publish(&mut self, api: &Api, round: &Round, now: Instant) -> Result<Option<Instant>, ApiError> {
+        let path = node_path(&round.report.node_name)?;
+        let known = self.node.borrow().clone();
+        let node = match known {
+            Some(node) => node,
+            None => {
+                let node: Node = api.get(&path).await?;
+                offer(&self.node, node.clone());
+                node
+            }
+        };
+        let marks = Marks::of(&round.report, round.label_key.as_deref(), Timestamp::now(), round.heartbeat);
+        let heartbeat_due = self.heartbeat_at.is_some_and(|at| at <= now);
+        let holds_back = round.settling && marks::annotation(&node, "status").is_some();
+        let is_current = self.heartbeat_at.is_some() && marks.are_on(&node) && self.state.borrow().last_error.is_none();
+        if !heartbeat_due && (holds_back || is_current) {
+            return Ok(self.heartbeat_at);
+        }
+        let allowed_at = self.writes.next_allowed(now, round.heartbeat);
+        if allowed_at > now {
+            return Ok(Some(allowed_at));
+        }
+        offer(&self.node, api.patch(&format!("{path}/status"), &marks.patch(&node, Timestamp::now())).await?);
+
+        self.writes.record(now, round.heartbeat);
+        self.heartbeat_at = Some(now + jittered(round.heartbeat));
+        self.backoff.reset();
+        if self.state.borrow().last_error.is_some() {
+            tracing::info!("publishing on the Node works again");
+            // The outage may have left the watch on a dead connection, or in a long back-off.
+            let name = round.report.node_name.clone();
+            self.watch = Some((Watch::start(api.clone(), name.clone(), self.node.clone()), api.fingerprint, name));
+        }
+        self.state.send_modify(|state| (state.last_success, state.last_error) = (Some(Timestamp::now()), None));
+        self.announce(api, &round.report, &node, &marks).await;
+        Ok(self.heartbeat_at)
+    }
+
+    async fn announce(&mut self, api: &Api, report: &Report, before: &Node, marks: &Marks) {
+        let causes_in =
+            |details: &super::details::Details| details.own_causes().map(str::to_owned).collect::<BTreeSet<_>>();
+        let announced =
+            self.announced.take().or_else(|| marks::details_on(before).as_ref().map(causes_in)).unwrap_or_default();
+        let mut current = causes_in(&marks.details);
+        if report.status == Status::Unknown {
+            // Out of sight is not cleared.
+            current.extend(announced.iter().cloned());
+        }
+        for reason in current.symmetric_difference(&announced) {
+            let event = match report
+                .findings
+                .iter()
+                .find(|finding| finding.reason.to_string() == *reason && current.contains(reason))
+            {
+                Some(finding) => marks::event(&report.node_name, true, reason, &finding.message, Timestamp::now()),
+                None => marks::event(
+                    &report.node_name,
+                    false,
+                    &format!("{reason}Cleared"),
+                    &format!("{reason} is no longer seen"),
+                    Timestamp::now(),
+                ),
+            };
+            if self.events.take(Instant::now())
+                && let Err(error) = api.create("/api/v1/namespaces/default/events", &event).await
+            {
+                tracing::warn!(error = %inert(error.to_string()), "cannot create an Event");
+            }
+        }
+        self.announced = Some(current);
+    }
+}

@@ -1,0 +1,174 @@
+//! A finding. Its builders make all text inert, so that no output has to trust it.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{CheckId, Reason, Status};
+use crate::text::inert;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    /// `REASON:SUBJECT`
+    pub id: String,
+    pub check: CheckId,
+    pub reason: Reason,
+    pub severity: Severity,
+    pub scope: Scope,
+    /// The daemon has seen it too briefly to count it.
+    pub pending: bool,
+    /// The configuration keeps it out of the verdict.
+    pub ignored: bool,
+    /// When the daemon first saw it.
+    pub since: Option<Timestamp>,
+    pub subject: String,
+    pub message: String,
+    pub evidence: Vec<Evidence>,
+    /// For a person to run as root, safest first.
+    pub fixes: Vec<Fix>,
+    /// The `id` of the finding that explains this one.
+    pub caused_by: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Failing,
+}
+
+impl Severity {
+    pub fn failing_if(now: bool) -> Self {
+        if now { Self::Failing } else { Self::Warning }
+    }
+
+    pub fn status(self) -> Status {
+        match self {
+            Self::Info => Status::Ok,
+            Self::Warning => Status::Warning,
+            Self::Failing => Status::Failing,
+        }
+    }
+}
+
+/// Where the cause lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Node,
+    Cluster,
+    Undetermined,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Evidence {
+    pub source: String,
+    pub value: String,
+    pub basis: Basis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    Observed,
+    Inferred,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Fix {
+    pub summary: String,
+    /// Empty when the change takes a person's judgement.
+    pub commands: Vec<String>,
+    pub affects: Affects,
+    pub risk: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Affects {
+    Pod,
+    Node,
+    Cluster,
+}
+
+impl Finding {
+    pub fn new(reason: Reason, severity: Severity, subject: impl Display, message: impl Display) -> Self {
+        let subject = inert(subject.to_string());
+        Self {
+            id: format!("{reason}:{subject}"),
+            check: reason.entry().check.unwrap_or(CheckId::Port53),
+            reason,
+            severity,
+            scope: Scope::Node,
+            pending: false,
+            ignored: false,
+            since: None,
+            subject,
+            message: inert(message.to_string()),
+            evidence: Vec::new(),
+            fixes: Vec::new(),
+            caused_by: None,
+        }
+    }
+
+    pub fn scope(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    pub fn observed(self, source: impl Display, value: impl Display) -> Self {
+        self.with_evidence(source, value, Basis::Observed)
+    }
+
+    pub fn observed_if(self, source: impl Display, value: Option<impl Display>) -> Self {
+        match value {
+            Some(value) => self.observed(source, value),
+            None => self,
+        }
+    }
+
+    pub fn inferred(self, source: impl Display, value: impl Display) -> Self {
+        self.with_evidence(source, value, Basis::Inferred)
+    }
+
+    fn with_evidence(mut self, source: impl Display, value: impl Display, basis: Basis) -> Self {
+        self.evidence.push(Evidence { source: inert(source.to_string()), value: inert(value.to_string()), basis });
+        self
+    }
+
+    pub fn fix(self, fix: Fix) -> Self {
+        self.fixes([fix])
+    }
+
+    pub fn fixes(mut self, fixes: impl IntoIterator<Item = Fix>) -> Self {
+        self.fixes.extend(fixes);
+        self
+    }
+
+    pub fn counts(&self) -> bool {
+        !self.pending && !self.ignored && self.severity > Severity::Info
+    }
+}
+
+impl Fix {
+    pub fn new(affects: Affects, summary: impl Display) -> Self {
+        Self { summary: inert(summary.to_string()), commands: Vec::new(), affects, risk: None }
+    }
+
+    /// Every word from outside must have gone through `text::quote`.
+    pub fn run(self, command: impl Display) -> Self {
+        self.run_all([command])
+    }
+
+    pub fn run_all(mut self, commands: impl IntoIterator<Item = impl Display>) -> Self {
+        self.commands.extend(commands.into_iter().map(|command| inert(command.to_string())));
+        self
+    }
+
+    pub fn risk(self, risk: impl Display) -> Self {
+        Self { risk: Some(inert(risk.to_string())), ..self }
+    }
+}

@@ -1,0 +1,102 @@
+//! The public document. Its names are a promise: add freely, rename and remove nothing.
+
+mod catalogue;
+mod finding;
+mod node;
+mod verdict;
+
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::{catalogue::*, finding::*, node::*};
+
+pub const SCHEMA_VERSION: u32 = 1;
+pub const AGENT_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What `check -o json`, `status -o json` and `GET /v1/report` give.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub schema_version: u32,
+    pub agent_version: String,
+    pub node_name: String,
+    pub checked_at: Timestamp,
+    pub status: Status,
+    /// The root cause's reason; null for `ok`, and `InspectionIncomplete` for `unknown`.
+    pub reason: Option<Reason>,
+    pub scope: Option<Scope>,
+    pub summary: String,
+    /// How to let the agent see more, when a lack of privilege left something unknown.
+    pub hint: Option<String>,
+    pub checks: Vec<Check>,
+    /// Causes first, worst first.
+    pub findings: Vec<Finding>,
+    pub node: NodeFacts,
+    /// Only the daemon's report has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Agent>,
+}
+
+/// In rising priority: the node's status is the highest that any check has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Skipped,
+    Ok,
+    Warning,
+    #[default]
+    Unknown,
+    Failing,
+}
+
+impl Status {
+    pub const ALL: [Self; 5] = [Self::Ok, Self::Warning, Self::Failing, Self::Unknown, Self::Skipped];
+
+    pub fn is_healthy(self) -> bool {
+        self <= Self::Warning
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    pub id: CheckId,
+    pub status: Status,
+    pub summary: String,
+    /// Optional evidence that was out of reach.
+    pub unverified: Vec<String>,
+    /// The status and the summary before any finding counts.
+    #[serde(skip)]
+    pub apart_from_findings: (Status, String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Agent {
+    pub publish: Publish,
+}
+
+/// How writing to the Node object goes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Publish {
+    /// Whose credentials are in use.
+    pub identity: Option<String>,
+    pub last_success: Option<Timestamp>,
+    /// Null again once publishing works.
+    pub last_error: Option<String>,
+}
+
+/// Prints an enum as the JSON spells it.
+macro_rules! display_as_serialized {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(serde_json::to_value(self).unwrap_or_default().as_str().unwrap_or_default())
+            }
+        }
+    )*};
+}
+
+display_as_serialized!(Status, Severity, Scope, Affects, CheckId, Reason, Rootless);

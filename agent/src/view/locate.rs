@@ -1,0 +1,138 @@
+//! Decides which kubelet is this node's. Anyone can name a process `kubelet`.
+
+use std::{io, os::unix::fs::MetadataExt};
+
+use super::{Netns, Owner, Proc, ProcessTable, Root, View, pod_of};
+use crate::{
+    facts::{Placement, Unreadable},
+    formats::flags::Flags,
+    known::layout,
+    text::list,
+};
+
+/// What the operator said about the node.
+#[derive(Clone, Default)]
+pub struct Choice {
+    pub node_name: Option<String>,
+    pub kubelet_uid: Option<u32>,
+}
+
+/// The kubelet that a daemon followed in its last round.
+#[derive(Clone, Copy)]
+pub struct Followed {
+    pub uid: u32,
+    pub on_host: bool,
+}
+
+pub enum LocateError {
+    Unreadable(Unreadable),
+    /// The node lives in the namespaces of a kubelet that has stopped.
+    KubeletGone,
+}
+
+impl From<Unreadable> for LocateError {
+    fn from(error: Unreadable) -> Self {
+        Self::Unreadable(error)
+    }
+}
+
+pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, LocateError> {
+    let processes = ProcessTable::scan()?;
+    let open = |pid| Proc::open(pid)?.ok_or_else(|| Unreadable::new(format_args!("/proc/{pid}"), "it does not exist"));
+    let (init, agent) = (open(1)?, open(std::process::id() as i32)?);
+    let host = host_root(&init, &agent).map_err(|error| Unreadable::new("/", error))?;
+    let credentials = layout::KUBECONFIGS.iter().find_map(|path| host.metadata(path).ok());
+    let installed_for = credentials.as_ref().map(|meta| Owner { uid: meta.uid(), gid: meta.gid(), groups: vec![] });
+
+    let mut candidates = processes.named(&["kubelet"])?;
+    candidates.retain(|process| pod_of(&init, process).is_none() && !process.is_set_uid_program());
+    // Who may be the kubelet: root always; a user only while no one else has a claim on this host.
+    let claimant = match choice.kubelet_uid {
+        Some(uid) => Some(uid),
+        None if candidates.iter().any(|process| process.owner.uid == 0) => Some(0),
+        None => followed
+            .map(|kubelet| kubelet.uid)
+            .filter(|&uid| uid == 0)
+            .or(installed_for.as_ref().map(|owner| owner.uid)),
+    };
+    candidates.retain(|process| process.owner.uid == 0 || claimant.is_none_or(|uid| uid == process.owner.uid));
+    let kubelet = choose(candidates, &init, choice)?;
+
+    let mut placement = Placement::default();
+    let (root, netns, owner) = match &kubelet {
+        Some(kubelet) => {
+            placement.own_network = !kubelet.shares_network_with(&init);
+            placement.own_pid_namespace = kubelet.in_own_pid_namespace;
+            placement.own_user_namespace = differs(kubelet, &init, "user");
+            let apart = placement.own_network || differs(kubelet, &init, "mnt");
+            placement.enter_through = apart.then_some(kubelet.pid);
+            let (root, netns) = namespaces_of(kubelet, &agent, &host)?;
+            (root, netns, Some(kubelet.owner.clone()))
+        }
+        None if followed.is_some_and(|kubelet| !kubelet.on_host) => return Err(LocateError::KubeletGone),
+        None => (host.clone(), Netns::own(), installed_for),
+    };
+    let owner = owner.filter(|owner| owner.uid != 0);
+    let owner_uid = owner.as_ref().map_or(0, |owner| owner.uid);
+    placement.untrusted_owner =
+        Some(owner_uid).filter(|&uid| uid != 0 && Some(uid) != choice.kubelet_uid && uid != agent.owner.uid);
+    Ok(View { root: root.with_rights_of(owner), netns, host, processes, init, agent, kubelet, owner_uid, placement })
+}
+
+fn differs(one: &Proc, other: &Proc, namespace: &str) -> bool {
+    one.namespace(namespace).zip(other.namespace(namespace)).is_some_and(|(one, other)| one != other)
+}
+
+/// PID 1's root when the agent runs in a container on the host's network, else the agent's own.
+fn host_root(init: &Proc, agent: &Proc) -> io::Result<Root> {
+    let own = Root::own()?;
+    let inits = init.handle("root").ok().map(Root::new);
+    Ok(inits.filter(|root| agent.shares_network_with(init) && !root.same_folder(&own)).unwrap_or(own))
+}
+
+fn choose(mut candidates: Vec<Proc>, init: &Proc, choice: &Choice) -> Result<Option<Proc>, Unreadable> {
+    // `kubelet --version`, and a child between fork and exec, are younger than the real one.
+    candidates.sort_by_key(|process| (process.owner.uid != 0, process.start_ticks, process.pid));
+    let mut nodes: Vec<Proc> = Vec::new();
+    for process in candidates {
+        if !nodes.iter().any(|older| older.shares_network_with(&process)) {
+            nodes.push(process);
+        }
+    }
+    // The network decides: a unit's sandbox gives the host's kubelet a mount namespace of its own.
+    if let Some(on_host) = nodes.iter().position(|process| process.shares_network_with(init)) {
+        return Ok(Some(nodes.swap_remove(on_host)));
+    }
+    if nodes.len() < 2 {
+        return Ok(nodes.pop());
+    }
+    let names: Vec<String> = nodes.iter().map(node_name_of).collect();
+    match names.iter().position(|name| Some(name) == choice.node_name.as_ref()) {
+        Some(chosen) => Ok(Some(nodes.swap_remove(chosen))),
+        None => {
+            let found = list(nodes.iter().zip(&names).map(|(process, name)| format!("{name} (pid {})", process.pid)));
+            Err(Unreadable::new(
+                "the node",
+                format_args!("several kubelets run here: {found}; choose one with --node-name"),
+            ))
+        }
+    }
+}
+
+fn node_name_of(kubelet: &Proc) -> String {
+    let flags = Flags::parse(&kubelet.arguments().unwrap_or_default());
+    let name = flags.last("hostname-override").map(str::to_owned).or_else(|| super::hostname_of(kubelet));
+    name.unwrap_or_default().trim().to_lowercase()
+}
+
+fn namespaces_of(kubelet: &Proc, agent: &Proc, host: &Root) -> Result<(Root, Netns), Unreadable> {
+    let name = format!("/proc/{}/ns/net", kubelet.pid);
+    match kubelet.handle("root").and_then(|root| Ok((root, kubelet.open_file("ns/net")?))) {
+        Ok((root, netns)) => Ok((Root::new(root), Netns::new(name, netns))),
+        // Without privilege, a kubelet on the agent's own network is taken to see the agent's files.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && kubelet.shares_network_with(agent) => {
+            Ok((host.clone(), Netns::own()))
+        }
+        Err(error) => Err(Unreadable::new(format_args!("/proc/{}/root", kubelet.pid), error)),
+    }
+}

@@ -1,0 +1,73 @@
+//! The handle on the node. Every read goes through here, and so the trust rules live here.
+
+mod deadline;
+mod locate;
+mod netns;
+mod owner;
+mod process;
+mod resolve;
+mod root;
+
+pub use self::{
+    deadline::{READ_DEADLINE, Workers, block_on},
+    locate::{Choice, Followed, LocateError, locate},
+    netns::Netns,
+    owner::Owner,
+    process::{Proc, ProcessTable, has_exited},
+    root::Root,
+};
+use crate::facts::Placement;
+
+/// kubelet's mount and network namespaces, or the host's when no kubelet runs.
+pub struct View {
+    pub root: Root,
+    pub netns: Netns,
+    /// The host's files, with the agent's own rights: only for paths that no other user chose.
+    pub host: Root,
+    pub processes: ProcessTable,
+    pub init: Proc,
+    pub agent: Proc,
+    pub kubelet: Option<Proc>,
+    /// The user who runs the node; 0 on a rootful one.
+    pub owner_uid: u32,
+    pub placement: Placement,
+}
+
+impl View {
+    /// The UID of the pod that holds the process. A pod that holds the whole host does not count.
+    pub fn pod_of(&self, process: &Proc) -> Option<String> {
+        pod_of(&self.init, process)
+    }
+
+    pub fn shares_network(&self, process: &Proc) -> bool {
+        process.shares_network_with(self.kubelet.as_ref().unwrap_or(&self.agent))
+    }
+
+    /// The processes with these names that root or the node's owner runs in the node's network.
+    pub fn daemons(&self, names: &[&str]) -> Result<Vec<Proc>, crate::facts::Unreadable> {
+        let mut found = self.processes.named(names)?;
+        found.retain(|process| {
+            [0, self.owner_uid].contains(&process.owner.uid)
+                && !process.is_set_uid_program()
+                && self.shares_network(process)
+        });
+        found.sort_by_key(|process| process.start_ticks);
+        Ok(found)
+    }
+}
+
+fn pod_of(init: &Proc, process: &Proc) -> Option<String> {
+    process.cgroups.pod_uid().filter(|uid| Some(uid) != init.cgroups.pod_uid().as_ref())
+}
+
+/// The host name in the process's UTS namespace.
+pub fn hostname_of(process: &Proc) -> Option<String> {
+    let read = || nix::unistd::gethostname().ok().map(|name| name.to_string_lossy().into_owned());
+    let Ok(namespace) = process.open_file("ns/uts") else { return read() };
+    let inside = move || {
+        // Without privilege this fails, and the agent's own name is the best there is.
+        let _ = nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWUTS);
+        read()
+    };
+    std::thread::Builder::new().spawn(inside).ok()?.join().ok()?
+}

@@ -1,0 +1,58 @@
+//! A network namespace, held open for one round.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::MetadataExt,
+    sync::Arc,
+    thread,
+};
+
+use nix::sched::{CloneFlags, setns};
+
+use crate::facts::{Fact, Unreadable};
+
+#[derive(Clone)]
+pub struct Netns {
+    name: String,
+    /// `None` for the agent's own, which takes no privilege to look at.
+    handle: Option<Arc<File>>,
+}
+
+impl Netns {
+    pub fn own() -> Self {
+        Self { name: "/proc/self/ns/net".to_owned(), handle: None }
+    }
+
+    pub fn new(name: String, handle: File) -> Self {
+        let own = fs::metadata("/proc/self/ns/net").ok().map(|meta| (meta.dev(), meta.ino()));
+        let is_own = own.is_some() && own == handle.metadata().ok().map(|meta| (meta.dev(), meta.ino()));
+        Self { name, handle: (!is_own).then(|| Arc::new(handle)) }
+    }
+
+    /// Runs `work` on a thread that ends with it, so that no thread is left inside.
+    /// Sockets that it opens stay in the namespace.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Unreadable> {
+        let Some(handle) = &self.handle else { return Ok(work()) };
+        let inside = || setns(handle, CloneFlags::CLONE_NEWNET).map(|()| work()).map_err(io::Error::from);
+        thread::scope(|scope| {
+            let thread = thread::Builder::new().spawn_scoped(scope, inside)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+        .map_err(|error| Unreadable::new(format_args!("the network namespace {}", self.name), error))
+    }
+
+    /// A number under `/proc/sys/net`, such as `ipv4/ip_forward`. Absent when this kernel has no such setting.
+    pub fn sysctl<T: std::str::FromStr + Send>(&self, name: &str) -> Fact<T> {
+        let path = format!("/proc/sys/net/{name}");
+        let read = || match Fact::from_io(&path, fs::read_to_string(&path)) {
+            Fact::Absent if fs::metadata("/proc/sys/net/ipv4").is_err() => {
+                Fact::unreadable(&path, "/proc/sys/net is hidden from the agent")
+            }
+            other => other.and_then(|text| {
+                text.trim().parse().map_or_else(|_| Fact::unreadable(&path, "it holds no number"), Fact::Read)
+            }),
+        };
+        self.enter(read).unwrap_or_else(Fact::Unreadable)
+    }
+}

@@ -1,0 +1,25 @@
+//! Quick tests in throw-away namespaces, with the real kernel, dnsmasq and CoreDNS.
+
+mod bad_input;
+mod bind_matrix;
+mod command_line;
+mod holders;
+mod http;
+mod trust;
+mod user_namespaces;
+
+use node53_tests::{Host, Sandbox};
+
+const CNI: &str = include_str!("../lab/node/10-bridge.conflist");
+/// No runtime answers in a sandbox, so these are the checks that its files and processes can settle.
+const LOCAL: &str = "--offline --only port53,bind,rootless,cni,resolver";
+
+/// The files of a healthy kubeadm node, with no process yet.
+fn joined() -> Sandbox {
+    let host = Sandbox::start();
+    host.write("/etc/kubernetes/kubelet.conf", "kind: Config\n");
+    host.write("/var/lib/kubelet/config.yaml", "kind: KubeletConfiguration\nclusterDNS: [10.96.0.10]\n");
+    host.write("/etc/cni/net.d/10-bridge.conflist", CNI);
+    host.write("/etc/containerd/config.toml", "version = 2\n");
+    host
+}

@@ -1,0 +1,64 @@
+use node53_tests::{Host, Sandbox};
+
+const ROOTLESS: &str = "--offline --only rootless";
+const AS_USER: &str = "setpriv --reuid 1000 --regid 1000 --clear-groups";
+
+/// Starts a program in a new user namespace with this UID map, as host UID `uid`.
+fn in_user_namespace(host: &Sandbox, uid: u32, map: &str, name: &str) {
+    host.impostor(&format!("setpriv --reuid {uid} unshare -U"), name, "");
+    host.sh(&format!("printf '{map}' >/map; cat /map >/proc/$(pgrep -nx {name})/uid_map"));
+}
+
+#[test]
+fn s10_both_in_a_users_namespace_is_rootless_and_too_few_ids_is_a_warning() {
+    let host = Sandbox::start();
+    host.impostor(&format!("{AS_USER} unshare -Ur"), "kubelet", "");
+    host.impostor(&format!("{AS_USER} unshare -Ur"), "containerd", "");
+    let report = host
+        .check(ROOTLESS)
+        .assert("warning RootlessPrerequisiteMissing node")
+        .mentions(&["1 of the 65536", "--add-subuids"]);
+    assert_eq!(report["node"]["rootless"], "rootless");
+    assert_eq!(report["node"]["components"][0]["hostUid"], 1000);
+    assert!(report["node"]["runningInUserNamespace"].is_null());
+}
+
+#[test]
+fn s11_only_one_in_a_user_namespace_is_mixed() {
+    for (inside, outside) in [("kubelet", "containerd"), ("crio", "kubelet"), ("dockerd", "kubelet")] {
+        let host = Sandbox::start();
+        in_user_namespace(&host, 1000, "0 1000 1\\n1 100000 65536", inside);
+        host.impostor("", outside, "");
+        let report = host
+            .check(ROOTLESS)
+            .assert("warning RootlessMixed node")
+            .mentions(&[&format!("{inside} runs without root")]);
+        assert_eq!(report["node"]["rootless"], "mixed");
+    }
+}
+
+#[test]
+fn s12_a_namespace_that_maps_root_is_rootful() {
+    for (uid, map) in [(0, "0 0 1"), (0, "0 0 4294967295"), (1000, "0 1000 1\\n1 0 1")] {
+        let host = Sandbox::start();
+        in_user_namespace(&host, uid, map, "kubelet");
+        host.impostor("", "containerd", "");
+        let report = host.check(ROOTLESS).assert("warning UserNamespaceMapsRoot node");
+        assert_eq!(report["node"]["rootless"], "rootful", "{map}");
+        assert_eq!(report["node"]["components"][0]["userNamespace"], true);
+    }
+}
+
+#[test]
+fn a_users_own_containerd_does_not_make_a_rootful_node_mixed() {
+    let host = Sandbox::start();
+    host.sh("mkdir /run/containerd");
+    host.impostor("", "kubelet", "");
+    host.impostor(&format!("{AS_USER} unshare -Ur"), "containerd", "");
+    assert_eq!(host.check(ROOTLESS).assert("ok")["node"]["rootless"], "rootful");
+}
+
+#[test]
+fn with_neither_running_the_state_is_none() {
+    assert_eq!(Sandbox::start().check(ROOTLESS).assert("ok")["node"]["rootless"], "none");
+}

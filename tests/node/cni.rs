@@ -1,0 +1,158 @@
+use node53_tests::{Host, Node};
+
+const FLANNEL: &str = r#"{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [
+    {"type": "flannel", "delegate": {"hairpinMode": true, "isDefaultGateway": true}},
+    {"type": "portmap", "capabilities": {"portMappings": true}}]}"#;
+const CALICO: &str = r#"{"name": "k8s-pod-network", "cniVersion": "0.3.1", "plugins": [
+    {"type": "calico", "ipam": {"type": "calico-ipam"}}]}"#;
+const RESTORE: &str = "rm -rf /etc/cni/net.d/* /run/flannel; cp /opt/lab/10-bridge.conflist /etc/cni/net.d/";
+
+fn add_config(node: &Node, name: &str, content: &str) {
+    node.change("", RESTORE);
+    node.write(&format!("/etc/cni/net.d/{name}"), content);
+}
+
+/// flannel's real files. Its plugin is a stand-in that is never run, and its agent only sleeps.
+fn install_flannel(node: &Node) {
+    node.change(
+        "cp /opt/cni/bin/loopback /opt/cni/bin/flannel; cp /bin/sleep /usr/local/bin/flanneld",
+        "rm /opt/cni/bin/flannel",
+    );
+    add_config(node, "10-flannel.conflist", FLANNEL);
+    node.sh("rm /etc/cni/net.d/10-bridge.conflist");
+}
+
+fn start_flanneld(node: &Node, subnet: &str) {
+    node.write(
+        "/run/flannel/subnet.env",
+        &format!("FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET={subnet}\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n"),
+    );
+    node.change("systemd-run -q --collect -u flanneld flanneld 1000", "systemctl stop flanneld");
+}
+
+/// Recreates the DNS pod on a bridge of its own, as another CNI would have.
+fn attach_dns_to(node: &Node, file: &str, network: &str, subnet: &str) {
+    node.stop_dns();
+    node.change("", &format!("stop_dns; ip link delete {network} || true; {RESTORE}"));
+    let config = node.sh(&format!(
+        "sed 's/cni0/{network}/; s/\"lab\"/\"{network}\"/; s#10.244.0.0/24#{subnet}#' /opt/lab/10-bridge.conflist"
+    ));
+    node.write(&format!("/etc/cni/net.d/{file}"), &config);
+    node.sh("start_dns");
+    node.wait("dns_answers");
+}
+
+#[test]
+fn s6_a_node_that_joined_before_any_cni() {
+    let node = Node::shared();
+    node.stop_dns();
+    node.change("mv /etc/cni/net.d/10-bridge.conflist{,.bak}; start_dns", RESTORE);
+    let report = node.expect("failing CniConfigMissing node").mentions(&["/etc/cni/net.d", "10-bridge.conflist.bak"]);
+    assert_eq!(report["node"]["cni"]["loaded"], false);
+}
+
+#[test]
+fn r7_plugins_in_another_folder_are_found_and_the_first_fix_mends_it() {
+    let node = Node::shared();
+    node.stop_dns();
+    node.change("mv /opt/cni/bin /usr/libexec/cni; start_dns", "rm -rf /opt/cni/bin; mv /usr/libexec/cni /opt/cni/bin");
+    node.wait("k get events | grep 'failed to find plugin'");
+    node.apply_first_fix(
+        &node
+            .expect("failing CniPluginMissing node")
+            .mentions(&["not in /opt/cni/bin, but in /usr/libexec/cni", "loopback"]),
+    );
+    node.wait("dns_answers");
+    node.expect("ok");
+}
+
+#[test]
+fn r8_a_left_over_calico_config_shadows_the_good_one() {
+    let node = Node::shared();
+    add_config(&node, "05-calico.conflist", CALICO);
+    let report =
+        node.expect("failing CniAgentMissing node").mentions(&["05-calico.conflist", "shadows 10-bridge.conflist"]);
+    assert_eq!(report.finding("CniPluginMissing")["causedBy"], report["findings"][0]["id"]);
+    node.apply_first_fix(&report);
+    node.expect("ok");
+}
+
+#[test]
+fn r9_r10_flannel_without_its_agent_and_then_with_another_subnet_than_the_bridge() {
+    let node = Node::shared();
+    install_flannel(&node);
+    node.expect("failing CniAgentMissing node").mentions(&["/run/flannel/subnet.env", "flanneld"]);
+    start_flanneld(&node, "10.244.0.1/24");
+    assert_eq!(node.expect("ok")["node"]["cni"]["provider"], "flannel");
+    node.sh("sed -i 's#SUBNET=10.244.0#SUBNET=10.244.1#' /run/flannel/subnet.env");
+    node.expect("failing CniSubnetMismatch node").mentions(&["10.244.0.1/24", "10.244.1.1/24", "ip link delete cni0"]);
+}
+
+#[test]
+fn s8_a_pod_keeps_its_address_from_an_earlier_cni() {
+    let node = Node::shared();
+    attach_dns_to(&node, "05-earlier.conflist", "weave", "10.32.1.0/24");
+    node.sh("rm /etc/cni/net.d/05-earlier.conflist");
+    install_flannel(&node);
+    start_flanneld(&node, "10.244.0.1/24");
+    node.expect("failing PodOutsideClusterNetwork node")
+        .mentions(&["10.32.1.", "kubectl -n kube-system delete pod coredns-"]);
+}
+
+#[test]
+fn r11_the_runtimes_default_bridge_wins() {
+    let node = Node::shared();
+    attach_dns_to(&node, "05-containerd-net.conflist", "podman0", "10.88.0.0/16");
+    node.expect_with("--offline", "failing PodOutsideClusterNetwork node");
+    node.apply_first_fix(
+        &node.expect("failing PodOutsideClusterNetwork node").mentions(&["10.88.0.", "default bridge"]),
+    );
+    node.wait("dns_answers");
+    node.expect("ok");
+}
+
+#[test]
+fn r12_containerd_misses_a_folder_that_was_made_anew() {
+    let node = Node::shared();
+    node.change("rm -r /etc/cni/net.d", "systemctl restart containerd");
+    node.expect("failing CniConfigMissing node");
+    node.sh(&format!("mkdir /etc/cni/net.d; {RESTORE}"));
+    node.apply_first_fix(&node.expect("failing CniNotLoaded node"));
+    node.expect("ok");
+}
+
+#[test]
+fn r13_leaked_leases_use_up_the_range() {
+    let node = Node::shared();
+    node.start_pod("default", "second", ".");
+    node.change(
+        r"cd /var/lib/cni/networks/lab; for host in {2..254}; do [ -e 10.244.0.$host ] || printf 'gone%d\r\neth0' $host >10.244.0.$host; done",
+        "grep -rl ^gone /var/lib/cni/networks | xargs -r rm",
+    );
+    node.apply_first_fix(
+        &node.expect("failing CniAddressesExhausted node").mentions(&["253 leases of 253, 251 of them leaked"]),
+    );
+    assert_eq!(node.expect("ok")["node"]["cni"]["addressesInUse"], 2);
+}
+
+#[test]
+fn h10_only_the_first_config_counts_and_a_bad_first_one_has_no_fallback() {
+    let node = Node::shared();
+    for (name, content) in [
+        ("00-multus.conf.cilium_bak", "{"),
+        ("05-calico.conflist~", CALICO),
+        (".10-bridge.conflist.swp", "\0"),
+        ("calico-kubeconfig", "kind: Config"),
+        ("00-multus.d/multus.conf", "{"),
+        ("20-calico.conflist", CALICO),
+        ("99-broken.conf", "{"),
+    ] {
+        add_config(&node, name, content);
+    }
+    assert_eq!(node.expect("ok").findings().len(), 0);
+    node.sh(r"rm /etc/cni/net.d/.10*; printf '\xef\xbb\xbf' | cat - /opt/lab/10-bridge.conflist >/etc/cni/net.d/05-saved.conflist");
+    assert_eq!(
+        node.expect("failing CniConfigInvalid node").mentions(&["byte order mark"])["node"]["cni"]["loaded"],
+        false
+    );
+}

@@ -1,0 +1,38 @@
+use node53_tests::{Host, Node};
+
+const TRUSTED: &str = "--kubelet-user kube";
+
+#[test]
+fn s10_h17_a_real_rootless_node() {
+    let node = Node::own("rootless", &["--rootless"]);
+    node.sh("in_node sh -c 'echo nameserver 10.0.2.3 >/var/lib/kubelet/resolv.conf'");
+    node.sh("kubelet_set resolvConf /var/lib/kubelet/resolv.conf; stop_dns; start_dns");
+    node.wait("dns_answers");
+    let report = node.expect("ok");
+    assert_eq!(report["node"]["rootless"], "rootless");
+    assert_eq!(report["node"]["resolver"]["nameservers"][0], "10.0.2.3");
+    assert_eq!(report.port53(), [""; 0], "systemd-resolved is outside the node");
+    for component in report["node"]["components"].as_array().unwrap() {
+        assert_eq!((&component["userNamespace"], &component["hostUid"]), (&true.into(), &1000.into()), "{component}");
+    }
+    assert!(report["node"]["runningInUserNamespace"].is_null(), "root used a user's credentials unasked");
+    assert_eq!(node.expect_with(TRUSTED, "ok")["node"]["runningInUserNamespace"], "absent");
+
+    node.start_daemon(&format!("{TRUSTED} --label-rootless --interval 500ms"));
+    node.wait_for_output(
+        r"kubectl get nodes -o jsonpath='{..annotations.node53/rootless} {..labels.node\.kubernetes\.io/rootless}'",
+        "rootless true",
+    );
+    assert!(node.sh("curl -s localhost:10530/v1/report | jq .agent.publish.identity").contains("uid 1000"));
+
+    node.sh("systemctl stop daemon; chown root /sys/fs/cgroup/pids/pod-cgroup.service");
+    node.expect("warning RootlessPrerequisiteMissing node").mentions(&["controllers pids"]);
+    node.sh("chown kube /sys/fs/cgroup/pids/pod-cgroup.service");
+
+    node.sh("stop_dns; start_dns 'sc.runAsUser = 65532'");
+    node.apply_first_fix(&crate::bind::crashed(&node, "failing BindDenied node").mentions(&["no file capability"]));
+    node.wait("dns_answers");
+    node.sh("stop_dns; in_node sh -c 'echo nameserver 127.0.0.1 >/var/lib/kubelet/resolv.conf'; start_dns");
+    node.apply_first_fix(&crate::bind::crashed(&node, "failing ResolverLoop node").mentions(&["nsenter -t"]));
+    node.wait("dns_answers");
+}

@@ -1,0 +1,152 @@
+use std::{
+    cell::RefCell,
+    process::Command,
+    sync::{Condvar, Mutex},
+};
+
+use crate::{Host, agent_binary, repository};
+
+/// Booted once and shared: a test leaves its node as healthy as it found it.
+const SHARED: [&str; 3] = ["test-a", "test-b", "test-c"];
+static FREE: Mutex<Option<Vec<&str>>> = Mutex::new(None);
+static RETURNED: Condvar = Condvar::new();
+
+/// A real node, for one test at a time.
+pub struct Node {
+    pub name: String,
+    undo: RefCell<Vec<String>>,
+}
+
+fn lab() -> Command {
+    Command::new(repository().join("tests/lab/lab"))
+}
+
+#[track_caller]
+fn run_lab(arguments: &[&str]) {
+    let output = lab().args(arguments).output().unwrap();
+    assert!(output.status.success(), "lab {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+impl Node {
+    /// A healthy kubeadm-like node. `scripts/test` takes the shared nodes down.
+    pub fn shared() -> Self {
+        let mut free =
+            RETURNED.wait_while(FREE.lock().unwrap(), |free| free.as_ref().is_some_and(Vec::is_empty)).unwrap();
+        let name = free.get_or_insert_with(|| SHARED.into_iter().rev().collect()).pop().unwrap();
+        drop(free);
+        let node = Self { name: name.to_owned(), undo: RefCell::default() };
+        if node.try_sh("test -e /run/lab/healthy").is_err() {
+            node.boot(&[]);
+        }
+        node.sh("rm -f /run/lab/healthy");
+        node.copy(agent_binary().to_str().unwrap(), "/usr/local/bin/node53");
+        node
+    }
+
+    /// A node for this test alone, booted with these arguments of `lab up`.
+    pub fn own(name: &str, arguments: &[&str]) -> Self {
+        let node = Self { name: format!("test-{name}"), undo: RefCell::default() };
+        node.boot(arguments);
+        node.copy(agent_binary().to_str().unwrap(), "/usr/local/bin/node53");
+        node
+    }
+
+    fn boot(&self, arguments: &[&str]) {
+        run_lab(&["down", &self.name]);
+        run_lab(&[&["up", &self.name], arguments].concat());
+    }
+
+    pub fn copy(&self, from: &str, to: &str) {
+        self.sh(&format!("rm -f {to}"));
+        run_lab(&["copy", &self.name, from, to]);
+    }
+
+    /// Runs a script now, and its opposite when the test ends.
+    #[track_caller]
+    pub fn change(&self, script: &str, undo: &str) {
+        self.undo.borrow_mut().push(undo.to_owned());
+        self.sh(script);
+    }
+
+    /// Replaces the CoreDNS pod with one whose spec has been through this jq filter.
+    #[track_caller]
+    pub fn replace_dns(&self, filter: &str) {
+        self.stop_dns();
+        self.sh(&format!("start_dns '{filter}'"));
+    }
+
+    /// The stock pod comes back when the test ends, after everything else is undone.
+    #[track_caller]
+    pub fn stop_dns(&self) {
+        const RESTORE: &str = "corefile ''; start_dns";
+        let mut undo = self.undo.borrow_mut();
+        if undo.first().is_none_or(|last| last != RESTORE) {
+            undo.insert(0, RESTORE.to_owned());
+        }
+        drop(undo);
+        self.change("stop_dns", "stop_dns");
+    }
+
+    #[track_caller]
+    pub fn set_kubelet(&self, key: &str, value: &str) {
+        let restore = "cp /opt/lab/kubelet.yaml /var/lib/kubelet/config.yaml; systemctl restart kubelet";
+        self.change(&format!("kubelet_set {key} '{value}'"), restore);
+    }
+
+    #[track_caller]
+    pub fn start_pod(&self, namespace: &str, name: &str, filter: &str) {
+        self.change(&format!("start_pod {namespace} {name} '{filter}'; pod_ready {namespace} {name}"), "stop_pods");
+    }
+
+    /// Starts `node53 run` as a plain service, and waits for its first round.
+    #[track_caller]
+    pub fn start_daemon(&self, flags: &str) {
+        self.change(
+            &format!("systemd-run -q --collect -u daemon node53 run {flags}"),
+            "systemctl stop daemon || true; node53 unpublish",
+        );
+        self.wait("curl -sf localhost:10530/v1/report | jq -e '.checks[0]'");
+    }
+
+    /// Undoes every change, and waits until both dig and the agent find the node healthy.
+    pub fn restore(&self) {
+        let mut steps = self.undo.take();
+        steps.dedup();
+        steps.iter().rev().for_each(|step| drop(self.sh(step)));
+        self.wait("dns_answers");
+        self.expect("ok");
+    }
+}
+
+impl Host for Node {
+    fn shell(&self) -> Command {
+        let mut command = lab();
+        command.args(["exec", &self.name, "bash", "-ec", ". /opt/lab/lib; eval \"$0\""]);
+        command
+    }
+}
+
+/// Hands a shared node back, also when restoring it panics.
+struct Lease(&'static str);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        FREE.lock().unwrap().get_or_insert_default().push(self.0);
+        RETURNED.notify_one();
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        match SHARED.into_iter().find(|name| *name == self.name).map(Lease) {
+            // Without its mark, the next test boots it anew.
+            Some(_lease) if std::thread::panicking() => {}
+            Some(_lease) => {
+                self.restore();
+                self.sh("touch /run/lab/healthy");
+            }
+            None if std::thread::panicking() && std::env::var_os("LAB_KEEP").is_some() => {}
+            None => drop(lab().args(["down", &self.name]).status()),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! What the test suites share: a shell in a sandbox or a lab node, and assertions on a report.
+
+pub mod binds;
+mod lab;
+mod report;
+mod sandbox;
+mod shell;
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+pub use self::{lab::Node, report::Report, sandbox::Sandbox, shell::Host};
+
+pub fn repository() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+}
+
+/// The binary under test: `AGENT_BINARY`, else the debug build beside the test's own.
+pub fn agent_binary() -> PathBuf {
+    let beside = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("node53");
+    std::env::var_os("AGENT_BINARY").map_or_else(beside, PathBuf::from)
+}
+
+/// Repeats `attempt` until it succeeds. Its last error is the failure's message.
+#[track_caller]
+pub fn eventually<T>(seconds: u64, mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(error) if Instant::now() > deadline => panic!("waited {seconds} s in vain: {error}"),
+            Err(_) => std::thread::sleep(Duration::from_millis(250)),
+        }
+    }
+}
