@@ -39,7 +39,7 @@ fn malformed_configuration_names_the_line() {
     let host = joined();
     host.write("/etc/containerd/config.toml", "version = 2\n[plugins\n");
     assert_unknown(&host, "cni", &["/etc/containerd/config.toml", "line 2"]);
-    host.write("/var/lib/kubelet/config.yaml", "kind: a\n\tresolvConf: [\n");
+    host.write("/var/lib/kubelet/config.yaml", "kind: a\nresolvConf: a: b\n");
     assert_unknown(&host, "resolver", &["/var/lib/kubelet/config.yaml", "line 2"]);
 }
 

@@ -32,6 +32,8 @@ fn compare(wrapper: &str, uid: u32, has_capability: bool, owns_network: bool) ->
     let links = format!("ip link set lo up; ip link add second index {} type bridge", binds::SECOND_DEVICE);
     assert!(std::process::Command::new("sh").args(["-ec", &links]).status().unwrap().success());
 
+    std::fs::write("/proc/sys/net/ipv6/ip_nonlocal_bind", "1").unwrap();
+
     let mut cells = 0;
     for port_start in [1024, 54, 53] {
         std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", port_start.to_string()).unwrap();

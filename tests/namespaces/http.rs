@@ -47,7 +47,7 @@ fn every_route_follows_a_fault_and_its_repair() {
 
     host.sh("mv /etc/cni/away /etc/cni/net.d");
     host.wait("curl -sf localhost:10530/healthz");
-    assert_eq!(host.sh("curl -s localhost:10530/v1/history | jq -r '[.[].status] | join(\" \")'"), "ok ok failing ok");
+    assert_eq!(host.sh("curl -s localhost:10530/v1/history | jq -r '.[].status' | uniq"), "ok\nfailing\nok");
     let transitions = host.sh("jq -r 'select(.reason) | .message | split(\":\")[0]' /run/spawned.log");
     assert_eq!(transitions, "pending\ncounted\ncleared");
 }

@@ -39,7 +39,9 @@ fn delegation(view: &View, kubelet: &Proc, cgroup_root: Option<&str>) -> Fact<De
         let cgroup = cgroup_root.unwrap_or("/").to_owned();
         let mut controllers = Vec::new();
         for controller in Delegation::NEEDED {
-            match view.root.metadata(&format!("/sys/fs/cgroup/{controller}/{cgroup}")).into_known() {
+            let hierarchy = format!("/sys/fs/cgroup/{controller}");
+let mounted = view.root.metadata(&hierarchy).required(&hierarchy);
+match mounted.and_then(|_| view.root.metadata(&format!("{hierarchy}/{cgroup}")).into_known()) {
                 Ok(meta) => controllers.extend(meta.is_some_and(owned).then(|| controller.to_owned())),
                 Err(error) => return Fact::Unreadable(error),
             }

@@ -1,9 +1,9 @@
 //! The report as Prometheus metrics. No label holds a PID or a pod's name.
 
-use std::sync::atomic::AtomicU64;
+use std::fmt::Debug;
 
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+use prometheus_client::{encoding::EncodeGaugeValue,
+    metrics::{counter::Counter, family::Family, gauge::{ConstGauge, Gauge}},
     registry::Registry,
 };
 
@@ -17,21 +17,17 @@ type Labels = Vec<(&'static str, String)>;
 struct Metrics(Registry);
 
 impl Metrics {
-    fn family(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, f64)>) {
-        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+    fn family(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, i64)>) {
+        let family = Family::<Labels, Gauge>::default();
         for (labels, value) in series {
-            // The encoder writes label values as they are.
-            let escape = |value: String| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            family.get_or_create(&labels.into_iter().map(|(name, value)| (name, escape(value))).collect()).set(value);
+            family.get_or_create(&labels).set(value);
         }
         self.0.register(name, help, family);
     }
 
-    fn gauge(&mut self, name: &str, help: &str, value: Option<f64>) {
+    fn gauge(&mut self, name: &str, help: &str, value: Option<impl EncodeGaugeValue + Debug + Send + Sync + 'static>) {
         if let Some(value) = value {
-            let gauge = Gauge::<f64, AtomicU64>::default();
-            gauge.set(value);
-            self.0.register(name, help, gauge);
+            self.0.register(name, help, ConstGauge::new(value));
         }
     }
 
@@ -47,8 +43,8 @@ fn states<T: PartialEq + ToString>(
     label: &'static str,
     all: impl IntoIterator<Item = T>,
     current: T,
-) -> Vec<(Labels, f64)> {
-    let series = |state: T| ([labels.clone(), vec![(label, state.to_string())]].concat(), f64::from(state == current));
+) -> Vec<(Labels, i64)> {
+    let series = |state: T| ([labels.clone(), vec![(label, state.to_string())]].concat(), i64::from(state == current));
     all.into_iter().map(series).collect()
 }
 
@@ -73,7 +69,7 @@ pub fn render(report: &Report, progress: &Progress) -> String {
             ("scope", finding.scope.to_string()),
             ("root", report.is_root(finding).to_string()),
         ];
-        (labels, 1.0)
+        (labels, 1)
     });
     metrics.family("finding", "A finding that is neither pending nor ignored", findings);
     let holders = report.node.port53.iter().flatten().flat_map(|socket| {
@@ -86,14 +82,14 @@ pub fn render(report: &Report, progress: &Progress) -> String {
                 ("protocol", socket.protocol.to_string()),
                 ("address", socket.address.to_string()),
             ];
-            (labels, 1.0)
+            (labels, 1)
         })
     });
     metrics.family("port53_holder_info", "A process that holds port 53", holders);
     metrics.gauge(
         "unprivileged_port_start",
         "The node's ip_unprivileged_port_start",
-        report.node.unprivileged_port_start.map(f64::from),
+        report.node.unprivileged_port_start.map(i64::from),
     );
     metrics.family(
         "rootless",
@@ -101,9 +97,9 @@ pub fn render(report: &Report, progress: &Progress) -> String {
         states(vec![], "state", Rootless::ALL, report.node.rootless),
     );
 
-    let seconds = |at: jiff::Timestamp| at.as_second() as f64;
+    let seconds = |at: jiff::Timestamp| at.as_second();
     let publish = report.agent.as_ref().map(|agent| &agent.publish);
-    metrics.family("build_info", "The agent's version", [(vec![("version", AGENT_VERSION.to_owned())], 1.0)]);
+    metrics.family("build_info", "The agent's version", [(vec![("version", AGENT_VERSION.to_owned())], 1)]);
     metrics.counter("rounds", "Completed rounds", progress.rounds);
     metrics.gauge("round_duration_seconds", "How long the last round took", Some(progress.last_round.as_secs_f64()));
     metrics.gauge(
@@ -114,7 +110,7 @@ pub fn render(report: &Report, progress: &Progress) -> String {
     metrics.gauge(
         "publish_failing",
         "Whether the last write to the Node failed",
-        publish.map(|publish| publish.last_error.is_some().into()),
+        publish.map(|publish| i64::from(publish.last_error.is_some())),
     );
     metrics.gauge(
         "last_publish_timestamp_seconds",
