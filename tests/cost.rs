@@ -17,3 +17,22 @@ fn a_round_takes_under_100_ms_and_16_mib() {
     println!("median {median_seconds} s, peak {peak_kib} KiB");
     assert!(median_seconds < 0.1 && peak_kib < 16.0 * 1024.0, "{runs}");
 }
+
+#[test]
+fn a_hundred_thousand_rules_are_walked_in_under_2_s_and_64_mib() {
+    let node = Node::shared();
+    node.change(
+        r#"{ echo '*filter'; seq 0 99999 | awk '{printf "-A FORWARD -s 172.%d.%d.%d -p udp --dport 53 -j ACCEPT\n", 16 + $1 / 65536, $1 / 256 % 256, $1 % 256}'
+            printf -- '-A FORWARD -j REJECT\nCOMMIT\n'; } | iptables-legacy-restore"#,
+        "iptables-legacy -F FORWARD",
+    );
+    // The helper's time and memory are counted too.
+    let measured = node.sh("/usr/bin/time -qf '%U %S %M' node53 check -o json 2>&1 >/report.json || true");
+    node.report_of("cat /report.json; exit 1").assert("failing FirewallBlocks node").mentions(&["rule 100001"]);
+    let [user, system, kib] = measured.split(' ').map(|number| number.parse::<f64>().unwrap()).collect::<Vec<_>>()[..]
+    else {
+        panic!("{measured}")
+    };
+    println!("{user} s in the program, {system} s in the kernel, {kib} KiB");
+    assert!(user + system < 2.0 && kib < 64.0 * 1024.0, "{measured}");
+}

@@ -66,6 +66,35 @@ fn a_host_that_has_not_joined_is_never_failing() {
 }
 
 #[test]
+fn dev_null_is_an_empty_file() {
+    let host = joined();
+    host.sh("ln -sf /dev/null /etc/resolv.conf");
+    host.check(LOCAL).assert("warning ResolverEmpty node");
+}
+
+#[test]
+fn a_config_that_loads_and_gives_pods_no_network_is_failing() {
+    let host = joined();
+    host.write("/etc/cni/net.d/10-bridge.conflist", &CNI.replace("10.244.0.0/24", "10.244.0.1/24"));
+    host.check(LOCAL).assert("failing CniConfigInvalid node").mentions(&["host bits", "10.244.0.0/24"]);
+    host.write("/etc/cni/net.d/10-bridge.conflist", r#"{"name": "lo", "plugins": [{"type": "loopback"}]}"#);
+    host.check(LOCAL).assert("failing CniConfigMissing node").mentions(&["only the loopback link"]);
+}
+
+#[test]
+fn a_bridges_first_address_decides_and_calico_needs_its_agents_file() {
+    let host = joined();
+    host.sh("ip link add cni0 type bridge; ip addr add 10.244.1.1/24 dev cni0; ip addr add 10.244.0.1/24 dev cni0");
+    host.check(LOCAL).assert("failing CniSubnetMismatch node");
+    host.write("/etc/cni/net.d/05-calico.conflist", r#"{"name": "k8s", "plugins": [{"type": "calico"}]}"#);
+    host.sh("cp /opt/cni/bin/loopback /opt/cni/bin/calico");
+    host.impostor("", "calico-node", "");
+    host.check(LOCAL).assert("failing CniAgentMissing node").mentions(&["has not written /var/lib/calico/nodename"]);
+    host.write("/var/lib/calico/nodename", "sandbox");
+    assert_eq!(host.check(LOCAL).assert("ok")["node"]["cni"]["provider"], "calico");
+}
+
+#[test]
 fn a_stopped_kubelets_settings_come_from_its_unit() {
     let host = joined();
     host.write("/lib/systemd/system/kubelet.service", "[Service]\nExecStart=/usr/bin/kubelet\n");

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bind_matrix;
 mod command_line;
+mod firewall_walk;
 mod holders;
 mod http;
 mod trust;

@@ -68,6 +68,16 @@ fn a_users_kubelet_never_displaces_roots_even_while_that_is_down() {
 }
 
 #[test]
+fn a_thousand_processes_named_kubelet_do_not_blind_it() {
+    let host = joined();
+    host.sh("cp /usr/bin/sleep /tmp/kubelet; spawn setpriv --reuid 1000 sh -c 'for n in $(seq 1100); do /tmp/kubelet 1000 & done; wait'");
+    host.wait("[ $(pgrep -cx kubelet) = 1100 ]");
+    host.impostor("", "kubelet", "");
+    let report = host.report_of(&format!("ulimit -n 1024; node53 check -o json {LOCAL}")).assert("ok");
+    assert_eq!(report["node"]["components"][0]["hostUid"], 0);
+}
+
+#[test]
 fn a_set_uid_program_named_kubelet_is_not_roots_kubelet() {
     let host = Sandbox::start();
     host.sh("install -m 4755 /usr/bin/python3 /usr/bin/set-uid; ln -s /usr/bin/set-uid /tmp/kubelet");

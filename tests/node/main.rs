@@ -1,9 +1,14 @@
 //! End to end, on a real node: systemd, systemd-resolved, containerd, kubelet, the API server and CoreDNS.
 
 mod bind;
+mod cluster_dns;
 mod cni;
 mod daemon;
+mod firewall;
 mod healthy;
+mod network;
+mod path;
 mod port53;
 mod resolver;
 mod rootless;
+mod two_nodes;

@@ -6,7 +6,7 @@ const HOST_NETWORK: &str = ".hostNetwork = true";
 
 /// In place of systemd-resolved, whose list of upstream servers stays.
 fn start_dnsmasq(node: &Node) {
-    node.write("/etc/dnsmasq.conf", "no-resolv\nserver=10.200.0.1");
+    node.write("/etc/dnsmasq.conf", "port=53\nno-resolv\nserver=10.200.0.1");
     node.change(
         "systemctl stop systemd-resolved; unit dnsmasq '/usr/sbin/dnsmasq -k'; systemctl daemon-reload; systemctl start dnsmasq",
         "systemctl stop dnsmasq; systemctl start systemd-resolved",
@@ -41,7 +41,7 @@ fn h1_s3_dnsmasq_stops_only_a_host_network_pod_and_the_first_fix_mends_it() {
         "0.0.0.0:53",
         "port=0",
     ]));
-    node.wait("dns_answers");
+    node.wait("dns_answers; dnsmasq --test; systemctl is-active dnsmasq");
     node.expect("ok");
 }
 

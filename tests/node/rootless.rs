@@ -16,7 +16,12 @@ fn s10_h17_a_real_rootless_node() {
         assert_eq!((&component["userNamespace"], &component["hostUid"]), (&true.into(), &1000.into()), "{component}");
     }
     assert!(report["node"]["runningInUserNamespace"].is_null(), "root used a user's credentials unasked");
-    assert_eq!(node.expect_with(TRUSTED, "ok")["node"]["runningInUserNamespace"], "absent");
+    assert_eq!(report.check("path")["status"], "skipped", "root probed a user's addresses unasked");
+    let trusted = node.expect_with(TRUSTED, "ok");
+    assert_eq!(
+        (&trusted["node"]["runningInUserNamespace"], &trusted.check("path")["status"]),
+        (&"absent".into(), &"ok".into())
+    );
 
     node.start_daemon(&format!("{TRUSTED} --label-rootless --interval 500ms"));
     node.wait_for_output(

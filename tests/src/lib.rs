@@ -2,6 +2,7 @@
 
 pub mod binds;
 mod lab;
+pub mod random_rules;
 mod report;
 mod sandbox;
 mod shell;

@@ -40,9 +40,9 @@ impl Sandbox {
         self.wait(&format!("[ $(pgrep -cx {name}) -gt {before} ]"));
     }
 
-    /// Moves the calling thread into the sandbox's network.
-    pub fn join_network(&self) {
-        let namespace = std::fs::File::open(format!("/proc/{}/ns/net", self.init)).unwrap();
+    /// Moves the calling thread into a network namespace, given by its path in the sandbox.
+    pub fn join_network(&self, path: &str) {
+        let namespace = std::fs::File::open(format!("/proc/{}/root{path}", self.init)).unwrap();
         nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
     }
 

@@ -133,10 +133,7 @@ impl Api {
     }
 }
 
-pub(super) async fn within<T>(
-    deadline: Duration,
-    request: impl Future<Output = Result<T, ApiError>>,
-) -> Result<T, ApiError> {
+async fn within<T>(deadline: Duration, request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     let silent = |_| Err(ApiError::new(format_args!("no answer within {}", humantime::format_duration(deadline))));
     tokio::time::timeout(deadline, request).await.unwrap_or_else(silent)
 }

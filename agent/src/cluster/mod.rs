@@ -2,6 +2,7 @@
 
 mod client;
 mod credentials;
+mod dns_service;
 mod node;
 mod reader;
 

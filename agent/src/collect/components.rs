@@ -6,7 +6,7 @@ use super::parsed;
 use crate::{
     facts::{Component, Fact, Proxy, Unreadable},
     formats::{self, flags::Flags},
-    known::layout::{RUNTIMES, RuntimeLayout},
+    known::layout::{RUNTIMES, RuntimeLayout, UNIT_FOLDERS},
     view::{Proc, Root, View},
 };
 
@@ -30,8 +30,9 @@ pub fn describe(view: &View, process: &Proc) -> Component {
 
 /// The runtime's process, when its socket does not say which one it is.
 pub fn runtime_by_name(view: &View, layout: &RuntimeLayout) -> Result<Option<Proc>, Unreadable> {
-    let mut candidates = view.processes.named(&[layout.process])?;
-    candidates.retain(|process| view.pod_of(process).is_none() && !process.is_set_uid_program());
+    let mut candidates = view
+        .processes
+        .named(&[layout.process], |process| view.pod_of(process).is_none() && !process.is_set_uid_program())?;
     // A stopped runtime's state shows whose it is; nobody else's process takes its place.
     let claimant = view.root.metadata(layout.state_folder).ok().map(|meta| meta.uid());
     let claimant = claimant.or(view.kubelet.is_none().then_some(view.owner_uid));
@@ -52,6 +53,10 @@ pub fn proxy(view: &View) -> Fact<(Component, Fact<Proxy>)> {
         Some(process) => Fact::Read((describe(view, process), proxy_settings(process))),
         None => Fact::Absent,
     })
+}
+
+pub fn proxy_unit_exists(view: &View) -> bool {
+    UNIT_FOLDERS.iter().any(|folder| view.root.exists(&format!("{folder}/kube-proxy.service")))
 }
 
 fn proxy_settings(process: &Proc) -> Fact<Proxy> {

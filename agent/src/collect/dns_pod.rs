@@ -7,8 +7,8 @@ use super::{
     file_capability, parsed, pods, sockets,
 };
 use crate::{
-    facts::{Corefile, DnsPod, DnsServer, Exit, Fact, Launch, Listener, LogLine, Pod, ServerKind, Unreadable},
-    formats::{corefile, flags::Flags, oci, pod_log, resolv_conf},
+    facts::{Corefile, DnsPod, DnsServer, Exit, Fact, Launch, LogLine, PORT_START, Pod, ServerKind, Unreadable},
+    formats::{corefile, flags::Flags, oci, pod_log, resolv_conf, server_flags},
     known::dns::server_kind,
     text::{absolute, file_name, parent},
     view::{Root, View},
@@ -39,11 +39,13 @@ pub async fn collect(view: &View, cri: &Cri, pod: &Pod) -> Result<Option<DnsPod>
         }
     }
 
-    let ports: BTreeSet<u16> =
-        servers.iter().flat_map(|server| &server.listeners).map(|listener| listener.port).collect();
+    let ports: BTreeSet<u16> = servers
+        .iter()
+        .flat_map(|server| server.listeners.iter().map(|listener| listener.port).chain(server.backend_ports()))
+        .collect();
     let (port_start, sockets) = match pods::netns(view, pod, &sandbox) {
-        Ok(netns) if pod.host_network => (netns.sysctl(sockets::PORT_START), Fact::Absent),
-        Ok(netns) => (netns.sysctl(sockets::PORT_START), sockets::on_ports(&netns, &ports)),
+        Ok(netns) if pod.host_network => (netns.sysctl(PORT_START), Fact::Absent),
+        Ok(netns) => (netns.sysctl(PORT_START), sockets::on_ports(&netns, &ports)),
         Err(error) => (Fact::Unreadable(error.clone()), Fact::Unreadable(error)),
     };
     let sysctls = sandbox.runtime_spec.map(|spec| spec.linux.sysctl).unwrap_or_default();
@@ -100,7 +102,9 @@ async fn server(
         kind,
         attempt: latest.metadata.attempt,
         started_at: cri::timestamp(status.started_at),
-        listeners: listeners(kind, &flags, corefile.get()),
+        listeners: server_flags::listeners(kind, &flags, corefile.get()),
+        api: server_flags::api_address(kind, &flags, &spec, corefile.get()),
+        log_path: status.log_path.clone(),
         log: log_of(view, &status),
         image: status.image.name,
         exit,
@@ -132,10 +136,6 @@ fn log_of(view: &View, status: &messages::ContainerStatus) -> Fact<Vec<LogLine>>
     view.root.tail(&status.log_path, LOG_TAIL).map(|log| pod_log::telling_lines(&log))
 }
 
-fn default_port(flags: &Flags) -> u16 {
-    ["dns.port", "dns-port", "port", "p"].iter().find_map(|flag| flags.last(flag)?.parse().ok()).unwrap_or(53)
-}
-
 fn read_corefile(files: &Mounted, kind: ServerKind, flags: &Flags, flags_known: bool) -> Fact<Corefile> {
     let default = if flags_known { "Corefile" } else { "/etc/coredns/Corefile" };
     let named = absolute(&files.spec.process.cwd, flags.last("conf").unwrap_or(default));
@@ -145,43 +145,15 @@ fn read_corefile(files: &Mounted, kind: ServerKind, flags: &Flags, flags_known: 
             flags.last("basecorefile").unwrap_or("/etc/coredns/Corefile.base").to_owned()
         }
         ServerKind::CoreDns | ServerKind::NodeCache => named,
-        ServerKind::Dnsmasq | ServerKind::KubeDns => return Fact::Absent,
+        ServerKind::Dnsmasq | ServerKind::KubeDns => return Fact::Read(server_flags::as_corefile(kind, flags)),
     };
     let surroundings = CorefileFolder { files, folder: parent(&path) };
-    match parsed(&path, files.text(&path), |text| corefile::parse(text, default_port(flags), &surroundings)) {
+    match parsed(&path, files.text(&path), |text| {
+        corefile::parse(text, server_flags::default_port(flags), &surroundings)
+    }) {
         Fact::Absent => Fact::unreadable(format_args!("the Corefile {path}"), "it is in none of the pod's volumes"),
         other => other,
     }
-}
-
-fn listeners(kind: ServerKind, flags: &Flags, corefile: Option<&Corefile>) -> Vec<Listener> {
-    let port = default_port(flags);
-    let at = |addresses: Vec<&str>, port| -> Vec<Listener> {
-        // CoreDNS's wildcard is a Go listener, which takes both families.
-        let listener =
-            |address: std::net::IpAddr| Listener { address: Some(address).filter(|ip| !ip.is_unspecified()), port };
-        match addresses.as_slice() {
-            [] => vec![Listener { address: None, port }],
-            named => named.iter().filter_map(|address| address.parse().ok()).map(listener).collect(),
-        }
-    };
-    let mut listeners = match (kind, corefile) {
-        (ServerKind::NodeCache, _) if flags.last("localip").is_some() => at(flags.list("localip").collect(), port),
-        (_, Some(corefile)) => (corefile.servers.iter())
-            .flat_map(|server| {
-                server.zones.iter().flat_map(|zone| at(server.bind.iter().map(String::as_str).collect(), zone.1))
-            })
-            .collect(),
-        // Without its Corefile, where CoreDNS listens would be a guess.
-        (ServerKind::CoreDns | ServerKind::NodeCache, None) => Vec::new(),
-        (ServerKind::Dnsmasq, None) if flags.last("bind-interfaces").is_some() => {
-            at(flags.list("listen-address").collect(), port)
-        }
-        (ServerKind::Dnsmasq | ServerKind::KubeDns, None) => at(Vec::new(), port),
-    };
-    listeners.sort();
-    listeners.dedup();
-    listeners
 }
 
 /// A container's volumes, read from the node. A link in a volume cannot lead out of it.

@@ -14,7 +14,7 @@ use crate::{
     facts::{Fact, Holder, Socket, Unreadable},
     formats::flags::Flags,
     known::dns::SERVER_NAMES,
-    view::{Proc, View, has_exited},
+    view::{Proc, ProcessTable, View, has_exited},
 };
 
 /// A cgroup of this size is a service, and all of it is searched.
@@ -93,6 +93,10 @@ impl Search<'_> {
                     break;
                 }
             }
+        }
+        if missing(self) {
+            // The holder may have started since the processes were listed.
+            ProcessTable::scan().unwrap_or_default().pids().for_each(|pid| self.all_descriptors(pid));
         }
         self.relatives();
     }

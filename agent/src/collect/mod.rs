@@ -2,17 +2,22 @@
 
 pub mod cni;
 pub mod components;
+pub mod conntrack;
 mod cri;
 mod dns_pod;
 mod file_capability;
 pub mod holders;
 pub mod kubelet;
+mod modules;
+mod netlink;
 pub mod network;
 pub mod pods;
 pub mod prerequisites;
 pub mod resolver;
+pub mod rules;
 pub mod runtime;
 pub mod sockets;
+pub mod sysctls;
 
 use crate::facts::Fact;
 

@@ -7,10 +7,9 @@ use ipnet::IpNet;
 use netlink_packet_route::{
     AddressFamily,
     address::{AddressAttribute, AddressMessage},
-    link::{LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+    link::{InfoBridgePort, InfoData, InfoPortData, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
     route::{RouteAddress, RouteAttribute, RouteMessage, RouteType},
 };
-use rtnetlink::Handle;
 
 use crate::{
     facts::{Fact, Link, Network, Route, Unreadable},
@@ -21,24 +20,16 @@ use crate::{
 const ROUTE_LIMIT: usize = 50_000;
 
 pub fn collect(netns: &Netns) -> Fact<Network> {
-    with_handle(netns, "links and routes", read).into()
+    let failed = |error: &dyn std::fmt::Display| Unreadable::new("links and routes over rtnetlink", error);
+    netns
+        .enter(|| view::block_on(read()).map_err(|error| failed(&error))?.map_err(|error| failed(&error)))
+        .flatten()
+        .into()
 }
 
-pub(super) fn with_handle<T: Send>(
-    netns: &Netns,
-    what: &str,
-    work: impl AsyncFnOnce(&Handle) -> Result<T, Box<dyn std::error::Error>> + Send,
-) -> Result<T, Unreadable> {
-    let talk = || async {
-        let (connection, handle, _) = rtnetlink::new_connection()?;
-        tokio::spawn(connection);
-        work(&handle).await
-    };
-    let failed = |error: &dyn std::fmt::Display| Unreadable::new(format_args!("{what} over rtnetlink"), error);
-    netns.enter(|| view::block_on(talk()).map_err(|error| failed(&error))?.map_err(|error| failed(&error))).flatten()
-}
-
-async fn read(handle: &Handle) -> Result<Network, Box<dyn std::error::Error>> {
+async fn read() -> Result<Network, Box<dyn std::error::Error>> {
+    let (connection, handle, _) = rtnetlink::new_connection()?;
+    tokio::spawn(connection);
     let mut links: Vec<Link> = handle.link().get().execute().map_ok(link).try_collect().await?;
     let mut addresses = handle.address().get().execute();
     while let Some(message) = addresses.try_next().await? {
@@ -66,15 +57,26 @@ fn link(message: LinkMessage) -> Link {
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             LinkAttribute::Controller(index) => link.master = Some(index),
             LinkAttribute::LinkInfo(details) => {
-                link.kind = details.iter().find_map(|detail| match detail {
-                    LinkInfo::Kind(kind) => Some(kind.to_string()),
-                    _ => None,
-                });
+                details.iter().for_each(|detail| add_detail(&mut link, detail));
             }
             _ => {}
         }
     }
     link
+}
+
+fn add_detail(link: &mut Link, detail: &LinkInfo) {
+    match detail {
+        LinkInfo::Kind(kind) => link.kind = Some(kind.to_string()),
+        LinkInfo::Data(InfoData::Vxlan(options)) => {
+            link.tunnel_port =
+                options.iter().find_map(|option| if let InfoVxlan::Port(port) = option { Some(*port) } else { None });
+        }
+        LinkInfo::PortData(InfoPortData::BridgePort(options)) => {
+            link.hairpin = Some(options.contains(&InfoBridgePort::HairpinMode(true)))
+        }
+        _ => {}
+    }
 }
 
 fn address(message: &AddressMessage) -> Option<IpNet> {
@@ -98,7 +100,7 @@ fn ip(address: &RouteAddress) -> Option<IpAddr> {
     }
 }
 
-pub(super) fn route(message: &RouteMessage) -> Option<Route> {
+fn route(message: &RouteMessage) -> Option<Route> {
     let header = &message.header;
     let delivers = match header.kind {
         RouteType::Unicast => true,

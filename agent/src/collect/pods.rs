@@ -1,5 +1,7 @@
 //! The node's pods, from the runtime. No API server is needed for them.
 
+use std::collections::BTreeMap;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     facts::{Corefile, DnsPod, Fact, Kubelet, Pod, Unreadable, Workload},
     formats::{corefile, oci},
-    known::dns::role_of,
+    known::dns::{MESH_ANNOTATIONS, role_of},
     view::{Netns, View},
 };
 
@@ -48,6 +50,7 @@ async fn describe(cri: &Cri, sandbox: messages::Sandbox) -> Result<Option<Pod>, 
     let addresses = std::iter::once(network.ip).chain(network.additional_ips.into_iter().map(|ip| ip.name));
     Ok(Some(Pod {
         workload: workload(&sandbox),
+        meshed: MESH_ANNOTATIONS.iter().any(|key| sandbox.annotations.contains_key(*key)),
         dns_role: role_of(&sandbox.metadata.namespace, &sandbox.metadata.name, &sandbox.labels),
         host_network: response.status.linux.namespaces.options.network == messages::NAMESPACE_OF_NODE,
         addresses: addresses.filter_map(|address| address.parse().ok()).collect(),
@@ -111,6 +114,20 @@ fn waiting(view: &View, kubelet: &Kubelet, running: &[Pod]) -> Vec<Corefile> {
     corefiles
 }
 
+/// The networks of those of the pods that still run, by UID. Drop them before the round ends: an open handle
+/// keeps a deleted pod's network alive.
+pub fn networks(view: &View, socket: &str, pods: &[Pod]) -> Fact<BTreeMap<String, Result<Netns, Unreadable>>> {
+    cri::session(&view.root, socket, async |cri| {
+        let mut networks = BTreeMap::new();
+        for pod in pods {
+            if let Some(sandbox) = cri.sandbox(&pod.sandbox, true).await? {
+                networks.insert(pod.uid.clone(), netns(view, pod, &cri::verbose_info(&sandbox.info)));
+            }
+        }
+        Ok(networks)
+    })
+}
+
 /// A pod's network: the namespace that the runtime pinned, else its sandbox process's.
 pub(super) fn netns(view: &View, pod: &Pod, sandbox: &oci::Info) -> Result<Netns, Unreadable> {
     if pod.host_network {
@@ -122,11 +139,11 @@ pub(super) fn netns(view: &View, pod: &Pod, sandbox: &oci::Info) -> Result<Netns
     {
         return Ok(Netns::new(path.clone(), view.root.open(path).required(path)?));
     }
-    let pauses = view.processes.named(&["pause", "pod"])?;
+    let pauses = view.processes.named(&["pause", "pod"], |process| process.cgroups.mentions(&pod.sandbox))?;
     let what = format!("the network namespace of pod {}/{}", pod.namespace, pod.name);
-    let process = pauses.iter().find(|process| process.cgroups.mentions(&pod.sandbox));
-    let process =
-        process.ok_or_else(|| Unreadable::new(&what, "the runtime names none, and the sandbox has no process"))?;
+    let process = pauses
+        .first()
+        .ok_or_else(|| Unreadable::new(&what, "the runtime names none, and the sandbox has no process"))?;
     let handle = process.open_file("ns/net").map_err(|error| Unreadable::new(&what, error))?;
     Ok(Netns::new(format!("/proc/{}/ns/net", process.pid), handle))
 }

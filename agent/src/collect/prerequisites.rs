@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
 use crate::{
-    facts::{Delegation, Fact, Prerequisites},
+    facts::{CONNTRACK_COUNT, Delegation, Fact, IPV4_BRIDGE_FILTER, Prerequisites},
     view::{Proc, View},
 };
 
@@ -19,8 +19,8 @@ pub fn collect(view: &View, cgroup_root: Option<&str>) -> Fact<Prerequisites> {
         user_name: user_name(view, kubelet.owner.uid),
         delegation: delegation(view, kubelet, cgroup_root),
         modules: vec![
-            ("br_netfilter".to_owned(), provides("bridge/bridge-nf-call-iptables")),
-            ("nf_conntrack".to_owned(), provides("netfilter/nf_conntrack_count")),
+            ("br_netfilter".to_owned(), provides(IPV4_BRIDGE_FILTER)),
+            ("nf_conntrack".to_owned(), provides(CONNTRACK_COUNT)),
             ("overlay".to_owned(), overlay),
         ],
     })
@@ -40,8 +40,8 @@ fn delegation(view: &View, kubelet: &Proc, cgroup_root: Option<&str>) -> Fact<De
         let mut controllers = Vec::new();
         for controller in Delegation::NEEDED {
             let hierarchy = format!("/sys/fs/cgroup/{controller}");
-let mounted = view.root.metadata(&hierarchy).required(&hierarchy);
-match mounted.and_then(|_| view.root.metadata(&format!("{hierarchy}/{cgroup}")).into_known()) {
+            let mounted = view.root.metadata(&hierarchy).required(&hierarchy);
+            match mounted.and_then(|_| view.root.metadata(&format!("{hierarchy}/{cgroup}")).into_known()) {
                 Ok(meta) => controllers.extend(meta.is_some_and(owned).then(|| controller.to_owned())),
                 Err(error) => return Fact::Unreadable(error),
             }

@@ -16,6 +16,7 @@ pub fn collect(view: &View, kubelet: &Kubelet) -> Resolver {
     Resolver {
         path: path.to_owned(),
         file: read(path),
+        changed_at: view.root.changed(path),
         alternatives: others.filter_map(|other| Some(((*other).to_owned(), read(other).ok()?))).collect(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io, net::SocketAddr};
 
-use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload, Nla as _};
+use netlink_packet_core::Nla as _;
 use netlink_packet_sock_diag::{
     SockDiagMessage,
     constants::{AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP},
@@ -10,12 +10,12 @@ use netlink_packet_sock_diag::{
 };
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 
+use super::netlink;
 use crate::{
     facts::{Fact, Protocol, Socket, Unreadable},
     view::Netns,
 };
 
-pub const PORT_START: &str = "ipv4/ip_unprivileged_port_start";
 const INET_DIAG_CGROUP_ID: u16 = 21;
 /// Far above one socket for each core on each address.
 const SOCKET_LIMIT: usize = 10_000;
@@ -54,32 +54,15 @@ fn dump(diag: &netlink_sys::Socket, protocol: Protocol, ipv6: bool, port: u16) -
         states: if protocol == Protocol::Tcp { StateFlags::LISTEN } else { StateFlags::all() },
         socket_id: SocketId { source_port: port, ..if ipv6 { SocketId::new_v6() } else { SocketId::new_v4() } },
     };
-    let mut header = NetlinkHeader::default();
-    header.flags = NLM_F_REQUEST | NLM_F_DUMP;
-    let mut message = NetlinkMessage::new(header, SockDiagMessage::InetRequest(request).into());
-    message.finalize();
-    let mut buffer = vec![0; message.buffer_len()];
-    message.serialize(&mut buffer);
-    diag.send_to(&buffer, &netlink_sys::SocketAddr::new(0, 0), 0)?;
-
     let mut sockets = Vec::new();
-    loop {
-        let (datagram, _) = diag.recv_from_full()?;
-        let mut rest = datagram.as_slice();
-        while !rest.is_empty() {
-            let reply = NetlinkMessage::<SockDiagMessage>::deserialize(rest).map_err(io::Error::other)?;
-            rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
-            match reply.payload {
-                NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(response)) => {
-                    let wanted = response.header.socket_id.source_port == port && sockets.len() <= SOCKET_LIMIT;
-                    sockets.extend(wanted.then(|| socket(protocol, &response)));
-                }
-                NetlinkPayload::Done(done) if done.code == 0 => return Ok(sockets),
-                // A kernel without udp_diag says so in its last message, after an empty list.
-                _ => return Err(io::ErrorKind::Unsupported.into()),
-            }
+    netlink::ask(diag, SockDiagMessage::InetRequest(request), true, |reply| {
+        if let SockDiagMessage::InetResponse(response) = reply {
+            let wanted = response.header.socket_id.source_port == port && sockets.len() <= SOCKET_LIMIT;
+            sockets.extend(wanted.then(|| socket(protocol, &response)));
         }
-    }
+        Ok(())
+    })?;
+    Ok(sockets)
 }
 
 fn socket(protocol: Protocol, response: &InetResponse) -> Socket {

@@ -37,18 +37,22 @@ pub struct Debouncer {
     tracked: Vec<Tracked>,
     /// Each check's last state that was not `unknown`, and when it turned `unknown`.
     checks: HashMap<CheckId, ((Status, String), Option<Duration>)>,
-    holds_unknown: bool,
+    /// The checks that are `unknown` in this round, and still show their last state.
+    held: Vec<CheckId>,
 }
 
 impl Debouncer {
     /// Rewrites a round's report as the daemon shows it. `now` is any monotonic time.
     pub fn apply(&mut self, report: &mut Report, now: Duration, timers: Timers) -> Vec<(Change, Finding)> {
+        self.hold_unknown(report, now, timers);
         let mut changes = Vec::new();
         let elapsed = |since: Duration| now.saturating_sub(since) + SLACK;
         let seen = std::mem::take(&mut report.findings);
         let is_same = |a: &Finding, b: &Finding| a.id == b.id && a.severity == b.severity;
         self.tracked.retain(|known| {
-            let stays = seen.iter().any(|finding| is_same(finding, &known.finding))
+            let out_of_sight = self.held.contains(&known.finding.check) && !known.finding.pending;
+            let stays = out_of_sight
+                || seen.iter().any(|finding| is_same(finding, &known.finding))
                 || elapsed(known.last_seen) < timers.clear_after;
             changes.extend((!stays).then(|| (Change::Cleared, known.finding.clone())));
             stays
@@ -74,14 +78,13 @@ impl Debouncer {
         report.findings = self.tracked.iter().map(|known| known.finding.clone()).collect();
         report.findings.sort_by_key(|finding| (finding.id.clone(), !finding.counts(), Reverse(finding.severity)));
         report.findings.dedup_by(|later, first| later.id == first.id);
-        self.hold_unknown(report, now, timers);
         report.conclude();
         changes
     }
 
     /// A check that loses sight of something, as while the runtime restarts, keeps its last state for a while.
     fn hold_unknown(&mut self, report: &mut Report, now: Duration, timers: Timers) {
-        self.holds_unknown = false;
+        self.held.clear();
         for check in &mut report.checks {
             if check.apart_from_findings.0 != Status::Unknown {
                 self.checks.insert(check.id, (check.apart_from_findings.clone(), None));
@@ -90,7 +93,7 @@ impl Debouncer {
             {
                 let (_, cause) = std::mem::replace(&mut check.apart_from_findings, last.clone());
                 check.unverified.push(format!("its state in the last round ({cause})"));
-                self.holds_unknown = true;
+                self.held.push(check.id);
             }
         }
     }
@@ -104,7 +107,7 @@ impl Debouncer {
     }
 
     pub fn holds_unknown(&self) -> bool {
-        self.holds_unknown
+        !self.held.is_empty()
     }
 }
 
@@ -112,7 +115,7 @@ impl Debouncer {
 mod tests {
     use super::*;
     use crate::{
-        diagnose::tests::{healthy, report_of},
+        diagnose::tests::{healthy, read, report_of},
         facts::{Fact, Facts},
         report::Reason,
     };
@@ -120,13 +123,15 @@ mod tests {
     const TIMERS: Timers =
         Timers { fail_after: Duration::from_secs(20), clear_after: Duration::from_secs(20), node_is_starting: false };
 
-    /// One letter for each round, ten seconds apart: the fault is there at `x`.
+    /// One letter for each round, ten seconds apart: the fault is there at `x`, and the CNI is out of sight at `?`.
     fn statuses(rounds: &str, fault: fn(&mut Facts), timers: Timers) -> String {
         let mut debouncer = Debouncer::default();
         let round = |(index, letter): (u64, char)| {
             let mut facts = healthy();
-            if letter == 'x' {
-                fault(&mut facts);
+            match letter {
+                'x' => fault(&mut facts),
+                '?' => facts.cni = Fact::unreadable("the files", "hung"),
+                _ => {}
             }
             let mut report = report_of(&facts);
             debouncer.apply(&mut report, Duration::from_secs(index * 10), timers);
@@ -139,13 +144,19 @@ mod tests {
     }
 
     fn no_cni(facts: &mut Facts) {
-        (facts.cni, facts.runtime) = (Fact::Read(Default::default()), Fact::Absent);
+        facts.cni = Fact::Read(Default::default());
+        read(&mut facts.runtime).network_not_ready = Some("no config".into());
         assert_eq!(report_of(facts).reason, Some(Reason::CniConfigMissing));
     }
 
     #[test]
     fn a_finding_counts_after_fail_after_and_stays_for_clear_after() {
         assert_eq!(statuses(".xxx.x..", no_cni, TIMERS), "oppffffo");
+    }
+
+    #[test]
+    fn a_fault_that_goes_out_of_sight_is_never_ok() {
+        assert_eq!(statuses("xxx????", no_cni, TIMERS), "ppfffuu");
     }
 
     #[test]

@@ -10,13 +10,12 @@ use super::{
     holders,
 };
 use crate::{
-    facts::{Fact, Facts, FileCapability, Launch, RuntimeKind, Signal, Unreadable},
+    facts::{Fact, Facts, FileCapability, Launch, PORT_START, RuntimeKind, Signal, Unreadable},
     formats::oci::{NET_BIND_SERVICE, capability_names},
     report::{Affects, Finding, Fix, Reason, Scope, Severity},
     text::list,
 };
 
-const SYSCTL: &str = "net.ipv4.ip_unprivileged_port_start";
 /// Fixed, on a kernel without the sysctl.
 const KERNEL_DEFAULT: u16 = 1024;
 
@@ -30,7 +29,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
     let host = facts.port_start.known()?.map_or("this kernel has no ip_unprivileged_port_start".to_owned(), |start| {
         format!("the host's ip_unprivileged_port_start is {start}")
     });
-    old_kernel(facts).into_iter().for_each(|finding| notes.add(finding));
+    notes.add_all(old_kernel(facts));
     facts.dns_pods.known()?;
     let (mut verdicts, mut unknown) = (Vec::new(), None);
     for server in dns_pods::servers(facts) {
@@ -127,9 +126,9 @@ fn denied(facts: &Facts, server: Server, port: u16, explained: bool) -> Finding 
     }
     finding = match &server.dns.port_start {
         Fact::Read(start) if server.pod().host_network => {
-            finding.observed(format_args!("{SYSCTL} on the host, whose network the pod uses"), start)
+            finding.observed(format_args!("{PORT_START} on the host, whose network the pod uses"), start)
         }
-        Fact::Read(start) => finding.observed(format_args!("{SYSCTL} in the pod"), start),
+        Fact::Read(start) => finding.observed(format_args!("{PORT_START} in the pod"), start),
         Fact::Absent => {
             finding.observed(format_args!("kernel {}", facts.kernel), "ports below 1024 always take the capability")
         }
@@ -215,7 +214,7 @@ fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
     if has_sysctl && server.pod().host_network {
         fixes.push(
             Fix::new(Affects::Node, format!("let every user bind ports from {port} up on this node"))
-                .run_all(commands::set_sysctl(facts, SYSCTL, port))
+                .run_all(commands::set_sysctl(facts, PORT_START, port))
                 .run_all(if server.is_listening() { Vec::new() } else { commands::recreate(facts, [server.pod()]) })
                 .risk(format_args!("Any local user can then take a free port between {port} and 1023.")),
         );
@@ -225,13 +224,13 @@ fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
             .dns
             .sysctls
             .iter()
-            .filter(|(name, _)| ![SYSCTL, "net.ipv4.ping_group_range"].contains(&name.as_str()));
+            .filter(|(name, _)| ![PORT_START, "net.ipv4.ping_group_range"].contains(&name.as_str()));
         let mut sysctls: Vec<_> = kept.map(|(name, value)| json!({"name": name, "value": value})).collect();
-        sysctls.push(json!({"name": SYSCTL, "value": port.to_string()}));
+        sysctls.push(json!({"name": PORT_START, "value": port.to_string()}));
         fixes.push(
             Fix::new(
                 Affects::Cluster,
-                format!("let this pod bind low ports: set {SYSCTL}={port} in its securityContext"),
+                format!("let this pod bind low ports: set {PORT_START}={port} in its securityContext"),
             )
             .run_all(patch_pod_spec(server.pod(), json!({"securityContext": {"sysctls": sysctls}}))),
         );
@@ -266,7 +265,7 @@ fn runtime_default_fix(facts: &Facts) -> Option<Fix> {
         RuntimeKind::Containerd => {
             "set enable_unprivileged_ports = true in the CRI table of containerd's config.toml".to_owned()
         }
-        RuntimeKind::CriO => format!("add \"{SYSCTL}=0\" to CRI-O's default_sysctls"),
+        RuntimeKind::CriO => format!("add \"{PORT_START}=0\" to CRI-O's default_sysctls"),
         RuntimeKind::Docker => return None,
     };
     Some(Fix::new(

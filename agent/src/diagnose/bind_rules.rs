@@ -3,7 +3,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::facts::{FileCapability, Launch, Protocol};
+use crate::{
+    facts::{FileCapability, Launch, Protocol},
+    logic::{all, any},
+};
 
 /// The effective capabilities after `execve`, or `None` when the kernel refuses to run the file.
 pub fn effective_after_exec(launch: &Launch, file: Option<FileCapability>) -> Option<u64> {
@@ -91,20 +94,4 @@ fn addresses_meet(a: &Endpoint, b: &Endpoint) -> Option<bool> {
         (IpAddr::V6(x), IpAddr::V4(_)) => all([Some(x.is_unspecified()), dual_stack(a)]),
         (IpAddr::V4(_), IpAddr::V6(y)) => all([Some(y.is_unspecified()), dual_stack(b)]),
     }
-}
-
-fn any(values: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
-    let mut result = Some(false);
-    for value in values {
-        match value {
-            Some(true) => return Some(true),
-            None => result = None,
-            Some(false) => {}
-        }
-    }
-    result
-}
-
-fn all(values: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
-    any(values.into_iter().map(|value| value.map(|value| !value))).map(|value| !value)
 }

@@ -36,6 +36,16 @@ fn restart(facts: &Facts, process: &Fact<Component>, usual_unit: &str) -> String
     systemctl(facts, "restart", &unit.unwrap_or(Unit { name: usual_unit.to_owned(), user: None }))
 }
 
+/// The end of a unit's log.
+pub fn journal(facts: &Facts, unit: &str) -> String {
+    let command = format!("journalctl -n 30 --no-pager -u {}", quote(unit));
+    if facts.placement.own_pid_namespace { in_node(facts, command) } else { command }
+}
+
+pub fn pods_on_this_node(facts: &Facts) -> String {
+    format!("kubectl get pods -A -o wide --field-selector {}", quote(format!("spec.nodeName={}", facts.node_name)))
+}
+
 pub fn restart_kubelet(facts: &Facts) -> String {
     restart(facts, &facts.kubelet_process, "kubelet")
 }
@@ -80,11 +90,14 @@ pub fn write_file(path: &str, lines: &[&str]) -> String {
     format!("mkdir -p {} && printf '%s\\n' {} > {}", quote(parent(path)), lines.join(" "), quote(path))
 }
 
-/// Sets a sysctl now and at the next boot. The file's name sorts after every other.
+/// Sets a sysctl now, and then at the next boot. The file's name sorts after every other.
+pub fn set_sysctl_on_host(key: &str, value: impl std::fmt::Display) -> Vec<String> {
+    let file = format!("/etc/sysctl.d/zz-{}.conf", key.replace('/', "-"));
+    vec![format!("sysctl -w {}", quote(format!("{key}={value}"))), write_file(&file, &[&format!("{key} = {value}")])]
+}
+
 pub fn set_sysctl(facts: &Facts, key: &str, value: impl std::fmt::Display) -> Vec<String> {
-    let file = format!("/etc/sysctl.d/zz-{}.conf", key.rsplit('.').next().unwrap_or(key));
-    let set = format!("sysctl -w {}", quote(format!("{key}={value}")));
-    vec![in_node(facts, set), in_node(facts, write_file(&file, &[&format!("{key} = {value}")]))]
+    set_sysctl_on_host(key, value).into_iter().map(|command| in_node(facts, command)).collect()
 }
 
 pub fn load_module(module: &str) -> Vec<String> {

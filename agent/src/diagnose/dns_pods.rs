@@ -1,7 +1,7 @@
 //! What several checks need to know about a DNS server in its pod.
 
 use crate::{
-    facts::{DnsPod, DnsServer, Fact, Facts, LogLine, Pod, Protocol, Signal, Socket, Upstream},
+    facts::{DnsPod, DnsServer, Exit, Facts, LogLine, Pod, Protocol, Signal, Socket, Upstream},
     known::dns::server_name,
 };
 
@@ -55,15 +55,25 @@ impl<'a> Server<'a> {
             && listeners.iter().all(|listener| has_port(listener.port))
     }
 
-    /// The telling lines of the attempt that failed last, until a new attempt has outlived that failure.
-    pub fn last_words(&self) -> &'a [LogLine] {
-        let just_started =
-            self.container.started_at.is_none_or(|at| self.facts.collected_at.duration_since(at) < SETTLING);
+    pub fn just_started(&self) -> bool {
+        self.container.started_at.is_none_or(|at| self.facts.collected_at.duration_since(at) < SETTLING)
+    }
+
+    /// How the last attempt ended, with its telling lines, until a new attempt has outlived that failure.
+    fn last_attempt(&self) -> Option<(&'a Exit, &'a [LogLine])> {
         match (&self.container.exit, &self.container.previous) {
-            (Some(_), _) => self.container.log.items(),
-            (None, Some((_, log))) if just_started && !self.is_listening() => log,
-            _ => &[],
+            (Some(exit), _) => Some((exit, self.container.log.items())),
+            (None, Some((exit, log))) if self.just_started() && !self.is_listening() => Some((exit, log)),
+            _ => None,
         }
+    }
+
+    pub fn last_exit(&self) -> Option<&'a Exit> {
+        self.last_attempt().map(|(exit, _)| exit)
+    }
+
+    pub fn last_words(&self) -> &'a [LogLine] {
+        self.last_attempt().map_or(&[], |(_, log)| log)
     }
 
     pub fn died_saying(&self, wanted: impl Fn(Signal) -> bool) -> Option<&'a LogLine> {
@@ -72,11 +82,7 @@ impl<'a> Server<'a> {
 
     /// Whether its upstreams are the pod's resolv.conf; `None` when its Corefile does not settle that.
     pub fn uses_resolv_conf(&self) -> Option<bool> {
-        match &self.container.corefile {
-            Fact::Read(corefile) => forwards_to_resolv_conf(corefile),
-            Fact::Absent => Some(true),
-            Fact::Unreadable(_) => None,
-        }
+        forwards_to_resolv_conf(self.container.corefile.get()?)
     }
 }
 

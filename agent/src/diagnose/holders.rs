@@ -160,17 +160,8 @@ fn resolved_fix(facts: &Facts) -> Fix {
         "turn systemd-resolved's stub listener off; the host then asks its upstream servers directly",
     )
     .run(in_node(facts, write_file("/etc/systemd/resolved.conf.d/zz-no-stub.conf", &settings)));
-    let names_the_stub = facts.resolver.get().is_none_or(|resolver| {
-        let files = resolver
-            .alternatives
-            .iter()
-            .map(|(path, conf)| (path, Some(conf)))
-            .chain([(&resolver.path, resolver.file.get())]);
-        files
-            .filter(|(path, _)| *path == "/etc/resolv.conf")
-            .flat_map(|(_, conf)| conf)
-            .any(|conf| conf.inherited().iter().any(IpAddr::is_loopback))
-    });
+    let hosts_own = facts.resolver.get().and_then(|resolver| resolver.hosts_own());
+    let names_the_stub = hosts_own.is_none_or(|conf| conf.inherited().iter().any(IpAddr::is_loopback));
     fix.run_all(names_the_stub.then(|| in_node(facts, format!("ln -sfb {RESOLVED_UPSTREAMS} /etc/resolv.conf"))))
         .run(systemctl(facts, "restart", &Unit { name: "systemd-resolved".to_owned(), user: None }))
 }
@@ -185,6 +176,8 @@ fn dnsmasq_fix(facts: &Facts, holder: &Holder, unit: &Unit, socket: &Socket, wan
             .run(in_node(facts, format!("printf '\\n%s\\n%s\\n' bind-interfaces {except} >> {file}")))
     } else {
         Fix::new(Affects::Node, "turn dnsmasq's DNS off; its DHCP and TFTP go on")
+            // dnsmasq refuses to start with two `port` lines.
+            .run(in_node(facts, format!("grep -rls '^port=' {file} /etc/dnsmasq.d | xargs -r sed -i 's/^port=/#&/'")))
             .run(in_node(facts, format!("printf '\\n%s\\n' port=0 >> {file}")))
             .risk(LOSES_RESOLVER)
     };

@@ -3,17 +3,22 @@
 mod bind;
 pub mod bind_rules;
 mod causes;
+mod cluster_dns;
 mod cni;
 mod commands;
 mod dns_pods;
 mod holders;
+pub mod hops;
+mod network;
 mod node_facts;
+mod path;
 mod port53;
 mod resolver;
 mod rootless;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub use self::network::is_gone;
 use crate::{
     facts::{Fact, Facts, Unreadable},
     report::{Check, CheckId, Finding, Reason, Report, Severity, Status},
@@ -45,6 +50,8 @@ enum Verdict {
 struct Notes {
     findings: Vec<Finding>,
     unverified: Vec<String>,
+    /// The symptoms that its own findings explain, where a table of reasons cannot say.
+    explains: Vec<(Reason, String)>,
 }
 
 impl Notes {
@@ -52,6 +59,10 @@ impl Notes {
         if self.findings.iter().all(|known| known.id != finding.id) {
             self.findings.push(finding);
         }
+    }
+
+    fn add_all(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        findings.into_iter().for_each(|finding| self.add(finding));
     }
 
     /// Evidence that the check can do without.
@@ -79,12 +90,17 @@ fn run(id: CheckId, facts: &Facts, notes: &mut Notes) -> Outcome {
         CheckId::Rootless => rootless::check(facts, notes),
         CheckId::Cni => cni::check(facts, notes),
         CheckId::Resolver => resolver::check(facts, notes),
+        CheckId::ClusterDns => cluster_dns::check(facts, notes),
+        CheckId::Path => path::check(facts, notes),
+        CheckId::Network => network::check(facts, notes),
     }
 }
 
 pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
     let mut report = Report::incomplete(&facts.node_name, facts.collected_at, "");
     report.node = node_facts::describe(facts);
+    report.path = path::describe(facts);
+    let mut explained = Vec::new();
     for &id in CheckId::all() {
         let mut notes = Notes::default();
         let outcome = if selection.includes(id) {
@@ -106,6 +122,7 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
         let apart_from_findings = (status, summary.clone());
         report.checks.push(Check { id, status, summary, unverified: notes.unverified, apart_from_findings });
         report.findings.extend(notes.findings);
+        explained.extend(notes.explains);
     }
     for finding in &mut report.findings {
         finding.ignored = selection.ignore.contains(&finding.reason);
@@ -113,7 +130,7 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
             finding.severity = finding.severity.min(Severity::Warning);
         }
     }
-    causes::link(&mut report.findings);
+    causes::link(&mut report.findings, &explained);
     report.conclude();
     report
 }

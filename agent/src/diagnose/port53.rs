@@ -7,7 +7,7 @@ use super::{
     bind_rules::{Endpoint, collides},
     commands,
     dns_pods::{self, Server},
-    holders,
+    holders, network,
 };
 use crate::{
     facts::{Facts, Listener, Protocol, ServerKind, Signal, Socket},
@@ -18,8 +18,10 @@ use crate::{
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
     let sockets = facts.sockets.known()?.map_or(&[][..], Vec::as_slice);
     for server in dns_pods::servers(facts).filter(|server| server.pod().host_network) {
-        collision(facts, server, sockets).into_iter().for_each(|finding| notes.add(finding));
+        notes.add_all(collision(facts, server, sockets, Reason::PortInUse));
+        notes.add_all(collision(facts, server, sockets, Reason::HealthPortInUse));
     }
+    notes.add_all(network::captured_by_nat(facts));
     let on_53: Vec<&Socket> = sockets.iter().filter(|socket| socket.port == 53).collect();
     if on_53.is_empty() {
         return Ok(Verdict::Verified("nothing listens on port 53".to_owned()));
@@ -69,7 +71,7 @@ fn held_endpoint(socket: &Socket) -> Endpoint {
     }
 }
 
-fn collision(facts: &Facts, server: Server, sockets: &[Socket]) -> Option<Finding> {
+fn collision(facts: &Facts, server: Server, sockets: &[Socket], reason: Reason) -> Option<Finding> {
     if server.is_listening() {
         return None;
     }
@@ -77,8 +79,9 @@ fn collision(facts: &Facts, server: Server, sockets: &[Socket]) -> Option<Findin
         Signal::AddressInUse { port } => Some((port, line)),
         _ => None,
     });
-    let mut listeners = server.container.listeners.clone();
-    if listeners.is_empty() {
+    let is_dns = reason == Reason::PortInUse;
+    let mut listeners = if is_dns { server.container.listeners.clone() } else { server.container.http_listeners() };
+    if is_dns && listeners.is_empty() {
         listeners.extend(logged.map(|(port, _)| Listener { address: None, port }));
     }
     let blocks = |socket: &Socket, listener: &Listener| {
@@ -86,7 +89,10 @@ fn collision(facts: &Facts, server: Server, sockets: &[Socket]) -> Option<Findin
         // A socket with no holder may be the server's own, closed since.
         let certain = |collides| collides && (confirmed || socket.holders.get().is_some());
         let verdict = collides(&wanted_endpoint(facts, server, *listener, socket.protocol), &held_endpoint(socket));
-        listener.port == socket.port && !server.owns(socket) && verdict.map_or(confirmed, certain)
+        listener.port == socket.port
+            && (is_dns || socket.protocol == Protocol::Tcp)
+            && !server.owns(socket)
+            && verdict.map_or(confirmed, certain)
     };
     let blocking: Vec<&Socket> =
         sockets.iter().filter(|socket| listeners.iter().any(|listener| blocks(socket, listener))).collect();
@@ -113,16 +119,15 @@ fn collision(facts: &Facts, server: Server, sockets: &[Socket]) -> Option<Findin
             holders::overview(blocking.iter().copied())
         ),
     };
-    let mut finding =
-        Finding::new(Reason::PortInUse, Severity::failing_if(!hidden), dns_pods::subject(server.pod()), message)
-            .observed(
-                "the pod wants",
-                if wanted.is_empty() {
-                    format!("port {} on every address", first.port)
-                } else {
-                    list(wanted.iter().map(|&ip| SocketAddr::new(ip, first.port)))
-                },
-            );
+    let mut finding = Finding::new(reason, Severity::failing_if(!hidden), dns_pods::subject(server.pod()), message)
+        .observed(
+            "the pod wants",
+            if wanted.is_empty() {
+                format!("port {} on every address", first.port)
+            } else {
+                list(wanted.iter().map(|&ip| SocketAddr::new(ip, first.port)))
+            },
+        );
     for socket in blocking.iter().take(8) {
         let held_by = socket
             .holders
@@ -134,7 +139,10 @@ fn collision(facts: &Facts, server: Server, sockets: &[Socket]) -> Option<Findin
             list(held_by),
         );
     }
-    Some(finding.observed_if("log", logged.map(|(_, line)| &line.text)).fixes(fixes(facts, server, &blocking, &wanted)))
+    let other_port = format!("give the pod another port than {}, in its Corefile and in its probes", first.port);
+    let logged = logged.filter(|(port, _)| *port == first.port).map(|(_, line)| &line.text);
+    let finding = finding.observed_if("log", logged).fixes((!is_dns).then(|| Fix::new(Affects::Cluster, other_port)));
+    Some(finding.fixes(fixes(facts, server, &blocking, &wanted)))
 }
 
 /// The first fix frees the port from every holder; the holders' harsher ways follow.

@@ -8,7 +8,9 @@ use super::{
     dns_pods::{self, Server, forwards_to_resolv_conf},
 };
 use crate::{
-    facts::{DnsRole, Fact, Facts, Kubelet, Nameserver, ResolvConf, Resolver, Signal, Unreadable, Upstream},
+    facts::{
+        DnsRole, Fact, Facts, Hop, Kubelet, Nameserver, Probe, ResolvConf, Resolver, Signal, Unreadable, Upstream,
+    },
     report::{Affects, Finding, Fix, Reason, Scope, Severity},
     text::list,
 };
@@ -79,8 +81,9 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
     if notes.findings.iter().all(|finding| finding.severity != Severity::Failing) {
         dns_pods::servers(facts).filter_map(|server| node.other_loop(server)).for_each(|finding| notes.add(finding));
     }
-    limits(path, conf).into_iter().for_each(|finding| notes.add(finding));
-    if !notes.findings.is_empty() && notes.findings.iter().any(|finding| finding.severity == Severity::Warning) {
+    notes.add_all(limits(path, conf));
+    notes.add_all(facts.probes.items().iter().filter_map(|probe| wildcard(path, probe)));
+    if notes.findings.iter().any(|finding| finding.severity == Severity::Warning) {
         // Whether it is more than a warning depends on the pods.
         facts.dns_pods.known()?;
     }
@@ -143,10 +146,30 @@ impl Node<'_> {
         }
     }
 
+    /// A sound copy that differs from a file that has not changed since the pod was made is the pod's `dnsConfig`.
+    fn has_own_nameservers(&self, server: Server) -> bool {
+        let kubelet_started = self.facts.kubelet_process.get().and_then(|kubelet| kubelet.started_at);
+        let is_newer = [self.resolver.changed_at, kubelet_started]
+            .iter()
+            .all(|at| at.is_some_and(|at| at < server.pod().created_at));
+        let differs =
+            |copy: &ResolvConf| self.resolver.file.get().is_some_and(|file| file.inherited() != copy.inherited());
+        is_newer
+            && self.kubelet.changed_since_start.is_none()
+            && server
+                .dns
+                .resolv_conf
+                .get()
+                .is_some_and(|copy| differs(copy) && self.defect(copy, Some(server)).is_none())
+    }
+
     /// True only when Corefiles are in sight and none of them forwards to the file.
     fn no_server_uses_it(&self) -> bool {
-        let running = dns_pods::servers(self.facts).map(|server| server.uses_resolv_conf());
-        let uses: Vec<_> = running.chain(self.facts.waiting_dns_pods.iter().map(forwards_to_resolv_conf)).collect();
+        let elsewhere = self.facts.cluster.corefile.get().filter(|_| self.facts.dns_pods.items().is_empty());
+        let running = dns_pods::servers(self.facts)
+            .map(|server| if self.has_own_nameservers(server) { Some(false) } else { server.uses_resolv_conf() });
+        let uses: Vec<_> =
+            running.chain(self.facts.waiting_dns_pods.iter().chain(elsewhere).map(forwards_to_resolv_conf)).collect();
         !uses.is_empty() && uses.iter().all(|uses| *uses == Some(false))
     }
 
@@ -159,7 +182,11 @@ impl Node<'_> {
     }
 
     fn unusable(&self, reason: Reason, message: String) -> Finding {
-        let has_dns_pod = !self.facts.dns_pods.items().is_empty() || !self.facts.waiting_dns_pods.is_empty();
+        // kubelet may not have read its setting yet; a pod that is stuck shows that it has.
+        let in_force = self.kubelet.changed_since_start.is_none();
+        let has_dns_pod =
+            (in_force && !self.facts.dns_pods.items().is_empty()) || !self.facts.waiting_dns_pods.is_empty();
+        let message = if in_force || has_dns_pod { message } else { format!("{message} once it restarts") };
         Finding::new(reason, Severity::failing_if(has_dns_pod), self.subject(), message)
             .observed(self.setting().place(), &self.resolver.path)
             .fixes(self.repoint(&[]))
@@ -225,8 +252,22 @@ impl Node<'_> {
 
     fn stale(&self, server: Server, source: &ResolvConf) -> Option<Finding> {
         let (path, copy) = (&self.resolver.path, server.dns.resolv_conf.get()?);
-        if copy.inherited() == source.inherited() {
+        if copy.inherited() == source.inherited() || self.has_own_nameservers(server) {
             return None;
+        }
+        if self.suffers(server).is_some()
+            && copy.inherited() == self.kubelet.cluster_dns.value
+            && !copy.inherited().is_empty()
+        {
+            let message =
+                format!("{}'s pod has dnsPolicy: ClusterFirst, so its upstream is cluster DNS itself", server.name());
+            let patch = commands::patch_pod_spec(server.pod(), serde_json::json!({"dnsPolicy": "Default"}));
+            let finding =
+                Finding::new(Reason::ResolverLoop, Severity::Failing, dns_pods::subject(server.pod()), message);
+            return Some(
+                with_copy(finding.scope(Scope::Cluster), server)
+                    .fix(Fix::new(Affects::Cluster, "set dnsPolicy: Default").run_all(patch)),
+            );
         }
         let (severity, flaw) = match self.suffers(server) {
             Some(defect) => (Severity::Failing, describe(defect).1),
@@ -248,24 +289,18 @@ impl Node<'_> {
         Some(with_copy(finding.observed(path, list(source.inherited())), server).fix(fix))
     }
 
-    /// A loop that CoreDNS died of, and that the resolver files do not explain.
+    /// A loop that the resolver files do not explain.
     fn other_loop(&self, server: Server) -> Option<Finding> {
-        let logged = server.died_saying(|signal| signal == Signal::Loop)?;
-        let forwards = server
-            .container
-            .corefile
-            .get()
-            .into_iter()
-            .flat_map(|corefile| &corefile.servers)
-            .flat_map(|block| &block.forwards);
-        let to_itself = forwards.into_iter().find_map(|forward| {
-            forward.to.iter().find_map(|upstream| match *upstream {
-                Upstream::Address(address, 53) if self.leads_back(address, Some(server)) => {
-                    Some((forward.line, address))
-                }
-                _ => None,
-            })
-        });
+        let logged = server.died_saying(|signal| signal == Signal::Loop);
+        let to_itself =
+            server.container.forwards().filter(|forward| forward.zone == "." || logged.is_some()).find_map(|forward| {
+                let back = |upstream: &Upstream| match *upstream {
+                    Upstream::Address(address, 53) if self.leads_back(address, Some(server)) => Some(address),
+                    _ => None,
+                };
+                let is_certain = logged.is_some() || forward.to.iter().all(|upstream| back(upstream).is_some());
+                Some((forward.line, forward.to.iter().find_map(back).filter(|_| is_certain)?))
+            });
         let finding = |message: String| {
             Finding::new(Reason::ResolverLoop, Severity::Failing, dns_pods::subject(server.pod()), message)
         };
@@ -279,6 +314,7 @@ impl Node<'_> {
                         "name the real upstream servers, or /etc/resolv.conf, in the Corefile's forward",
                     ))
             }
+            None if logged.is_none() => return None,
             None => finding(format!("an upstream of {} sends its queries back to it", server.name()))
                 .scope(Scope::Undetermined)
                 .observed_if("the pod's nameservers", server.dns.resolv_conf.get().map(|copy| list(copy.inherited())))
@@ -287,7 +323,7 @@ impl Node<'_> {
                     "make the upstream server stop forwarding to cluster DNS, or use another upstream",
                 )),
         };
-        Some(finding.observed("log", &logged.text))
+        Some(finding.observed_if("log", logged.map(|line| &line.text)))
     }
 }
 
@@ -336,4 +372,17 @@ fn limits(path: &str, conf: &ResolvConf) -> Option<Finding> {
             .observed("the nameservers that pods get", list(conf.inherited()))
             .fix(Fix::new(Affects::Node, "put the entries that matter first, or remove the rest")),
     )
+}
+
+fn wildcard(path: &str, probe: &Probe) -> Option<Finding> {
+    let domain = &probe.question.name;
+    let has_address = matches!(probe.outcome, crate::facts::Outcome::Answered { code: 0, records: 1.. });
+    (probe.question.hop == Hop::Wildcard && has_address).then(|| {
+        let message = format!("the search domain {domain} answers for every name, so a pod that asks for an outside name can get its address");
+        Finding::new(Reason::SearchDomainWildcard, Severity::Warning, format_args!("domain/{domain}"), message)
+            .observed(path, format_args!("search {domain}"))
+            .observed(format_args!("a made-up name under {domain}"), "has an address")
+            .fix(Fix::new(Affects::Node, format!("give kubelet a resolvConf without {domain}, restart it and recreate the pods")))
+            .fix(Fix::new(Affects::Cluster, format!("remove the record *.{domain}")))
+    })
 }

@@ -91,6 +91,7 @@ pub fn healthy() -> Facts {
         sockets: Fact::Read(Vec::new()),
         port_start: Fact::Read(1024),
         network: Fact::Read(Network::default()),
+        sysctls: Fact::Read(Sysctls::default()),
         cni: Fact::Read(Cni {
             files: vec![CniFile { path: "/etc/cni/net.d/a.conf".into(), network }],
             ..Default::default()
@@ -98,7 +99,7 @@ pub fn healthy() -> Facts {
         resolver: Fact::Read(Resolver {
             path: "/etc/resolv.conf".into(),
             file: coredns().resolv_conf,
-            alternatives: Vec::new(),
+            ..Default::default()
         }),
         ..Default::default()
     }
@@ -266,4 +267,108 @@ fn the_symptom_of_an_ignored_cause_still_counts() {
     assert_verdict(&facts, Status::Failing, Some(Reason::CniAgentMissing));
     let report = diagnose(&facts, &Selection { ignore: vec![Reason::CniAgentMissing], ..Default::default() });
     assert_eq!(report.reason, Some(Reason::CniPluginMissing));
+}
+
+#[test]
+fn r33_a_full_conntrack_table_explains_the_timeouts() {
+    let mut facts = healthy();
+    for (count, status) in [(100_000, Status::Ok), (120_000, Status::Warning), (131_070, Status::Failing)] {
+        let values = [(CONNTRACK_COUNT, count), (CONNTRACK_MAX, 131_072)];
+        read(&mut facts.sysctls).now = values.map(|(key, value)| (key.to_owned(), Fact::Read(value))).into();
+        assert_verdict(&facts, status, (status != Status::Ok).then_some(Reason::ConntrackFull));
+    }
+    facts.probes = Fact::Read(vec![probe(Hop::Service, "10.96.0.10:53", crate::facts::Outcome::Timeout); 2]);
+    read(&mut facts.network).routes =
+        vec![Route { destination: "10.244.0.0/24".parse().unwrap(), gateway: None, device: Some(2), table: 254 }];
+    let report = assert_verdict(&facts, Status::Failing, Some(Reason::ConntrackFull));
+    assert_eq!(report.findings[1].caused_by.as_ref(), Some(&report.findings[0].id));
+}
+
+fn probe(hop: Hop, target: &str, outcome: crate::facts::Outcome) -> Probe {
+    let question = Question {
+        hop,
+        pod_uid: Some("uid".into()),
+        target: target.parse().unwrap(),
+        protocol: Protocol::Udp,
+        name: String::new(),
+    };
+    Probe {
+        question,
+        source: "10.244.0.2:40000".parse().ok(),
+        outcome,
+        microseconds: 0,
+        bytes: None,
+        redirected_to: None,
+    }
+}
+
+#[test]
+fn an_ipvs_service_counts_as_a_rule_and_its_absence_as_none() {
+    let mut facts = healthy();
+    let link = |index, name: &str, address: &str| Link {
+        index,
+        name: name.into(),
+        addresses: vec![address.parse().unwrap()],
+        ..Default::default()
+    };
+    *read(&mut facts.network) = Network {
+        links: vec![link(2, "cni0", "10.244.0.1/24"), link(3, "kube-ipvs0", "10.96.0.10/32")],
+        routes: vec![Route {
+            destination: "10.244.0.0/24".parse().unwrap(),
+            gateway: None,
+            device: Some(2),
+            table: 254,
+        }],
+    };
+    facts.probes = Fact::Read(vec![probe(Hop::Service, "10.96.0.10:53", crate::facts::Outcome::Refused)]);
+    facts.rules = Fact::Read(Default::default());
+    assert_verdict(&facts, Status::Failing, Some(Reason::ServiceRulesMissing));
+
+    let virtual_servers = vec![("10.96.0.10:53".parse().unwrap(), vec!["10.244.0.2:53".parse().unwrap()])];
+    let mut rules = Rules { virtual_servers, ..Default::default() };
+    facts.rules = Fact::Read(rules.clone().into());
+    assert_verdict(&facts, Status::Failing, Some(Reason::DnsServiceUnreachable));
+    let text = "*filter\n:INPUT DROP [0:0]\nCOMMIT\n".into();
+    rules.dumps.push(Dump { backend: Backend::IptablesLegacy, ipv6: false, command: "iptables".into(), text });
+    facts.rules = Fact::Read(rules.into());
+    assert_verdict(&facts, Status::Failing, Some(Reason::FirewallBlocks));
+}
+
+#[test]
+fn a_module_that_nothing_loads_at_boot_is_a_warning() {
+    let mut facts = healthy();
+    facts.proxy_process = root_process("kube-proxy");
+    read(&mut facts.sysctls).now.insert(IPV4_BRIDGE_FILTER.into(), Fact::Read(1));
+    assert_verdict(&facts, Status::Ok, None);
+    read(&mut facts.sysctls).bridge_module_is_unlisted = true;
+    assert_verdict(&facts, Status::Warning, Some(Reason::BreaksAtReboot));
+}
+
+#[test]
+fn a_round_never_sends_more_than_twelve_probes_and_takes_endpoints_in_turn() {
+    use crate::probe::plan;
+    let mut facts = healthy();
+    let endpoint = |host| Endpoint { address: ([10, 244, host, 2], 53).into(), ready: true, pod: None, node: None };
+    facts.cluster.endpoints = Fact::Read((1..=20).map(endpoint).collect());
+    read(&mut facts.kubelet).cluster_dns.value.push("10.96.0.11".parse().unwrap());
+    let pods = read(&mut facts.pods);
+    pods.extend((0..5).map(|n| Pod { uid: n.to_string(), dns_role: None, ..coredns().pod }));
+    let mut asked = std::collections::BTreeSet::new();
+    for turn in 0..21 {
+        let lost = |question| Probe { question, ..probe(Hop::Api, "0.0.0.0:1", crate::facts::Outcome::Timeout) };
+        facts.probes =
+            Fact::Read(plan::first_wave(&facts, &Selection::default(), turn).into_iter().map(lost).collect());
+        let again = plan::confirmations(&facts);
+        read(&mut facts.probes).extend(again.into_iter().map(lost));
+        assert_eq!(facts.probes.items().len() + plan::rare(&facts, &Selection::default(), turn).len(), 12);
+        asked.extend(
+            facts
+                .probes
+                .items()
+                .iter()
+                .filter(|probe| probe.question.hop == Hop::Endpoint)
+                .map(|probe| probe.question.target),
+        );
+    }
+    assert_eq!(asked.len(), 21);
 }

@@ -36,6 +36,14 @@ pub struct CniNetwork {
     pub plugins: Vec<CniPlugin>,
     /// The programs that the plugins run, named or implied.
     pub programs: Vec<String>,
+    /// Something that the runtime loads without a word, and that a plugin refuses for every pod.
+    pub flaw: Option<String>,
+}
+
+impl CniNetwork {
+    pub fn is_loopback(&self) -> bool {
+        self.plugins.iter().all(|plugin| plugin.kind == "loopback")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +56,8 @@ pub struct CniPlugin {
     pub lease_dir: Option<String>,
     /// flannel's `subnet.env`.
     pub subnet_file: Option<String>,
-    pub masquerade: Option<bool>,
+    /// Calico can be told to do without its agent's file.
+    pub state_is_optional: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,7 +91,6 @@ pub enum Binary {
 pub struct FlannelSubnet {
     pub networks: Vec<IpNet>,
     pub subnets: Vec<IpNet>,
-    pub masquerade: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,19 +3,25 @@
 mod cluster;
 mod cni;
 mod fact;
+mod kernel;
 mod kubelet;
 mod network;
 mod pods;
+mod probes;
 mod processes;
 mod resolver;
+mod rules;
 mod runtime;
 mod sockets;
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cluster::*, cni::*, fact::*, kubelet::*, network::*, pods::*, processes::*, resolver::*, runtime::*, sockets::*,
+    cluster::*, cni::*, fact::*, kernel::*, kubelet::*, network::*, pods::*, probes::*, processes::*, resolver::*,
+    rules::*, runtime::*, sockets::*,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +39,8 @@ pub struct Facts {
     pub kubelet_process: Fact<Component>,
     pub runtime_process: Fact<Component>,
     pub proxy_process: Fact<Component>,
+    /// kube-proxy is installed as a systemd unit, and not run as a pod.
+    pub proxy_unit_exists: bool,
     pub prerequisites: Fact<Prerequisites>,
     pub kubelet: Fact<Kubelet>,
     pub proxy: Fact<Proxy>,
@@ -49,7 +57,14 @@ pub struct Facts {
     pub network: Fact<Network>,
     pub cni: Fact<Cni>,
     pub resolver: Fact<Resolver>,
+    pub sysctls: Fact<Sysctls>,
     pub cluster: Cluster,
+    /// Absent when probing is switched off.
+    pub probes: Fact<Vec<Probe>>,
+    /// Read only after a failed probe.
+    pub rules: Fact<Arc<Rules>>,
+    /// Conntrack's flows to DNS pods that were gone when it was read.
+    pub stale_flows: Fact<Vec<DnsFlow>>,
 }
 
 impl Facts {
@@ -66,6 +81,7 @@ impl Facts {
             kubelet_process: error.fact(),
             runtime_process: error.fact(),
             proxy_process: error.fact(),
+            proxy_unit_exists: false,
             prerequisites: error.fact(),
             kubelet: error.fact(),
             proxy: error.fact(),
@@ -79,7 +95,11 @@ impl Facts {
             network: error.fact(),
             cni: error.fact(),
             resolver: error.fact(),
+            sysctls: error.fact(),
             cluster: Cluster::default(),
+            probes: error.fact(),
+            rules: Fact::Absent,
+            stale_flows: Fact::Absent,
         };
     }
 }

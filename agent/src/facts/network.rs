@@ -3,6 +3,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+const MAIN_TABLE: u32 = 254;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Network {
     pub links: Vec<Link>,
@@ -13,6 +15,29 @@ pub struct Network {
 impl Network {
     pub fn link(&self, name: &str) -> Option<&Link> {
         self.links.iter().find(|link| link.name == name)
+    }
+
+    pub fn is_local(&self, address: IpAddr) -> bool {
+        address.is_loopback() || self.links.iter().flat_map(|link| &link.addresses).any(|own| own.addr() == address)
+    }
+
+    /// The longest match in any table, the main one first. Policy rules are not read.
+    pub fn route_to(&self, address: IpAddr) -> Option<&Route> {
+        let matching = self.routes.iter().filter(|route| route.destination.contains(&address));
+        matching.min_by_key(|route| (std::cmp::Reverse(route.destination.prefix_len()), route.table != MAIN_TABLE))
+    }
+
+    pub fn link_to(&self, address: IpAddr) -> Option<&Link> {
+        self.link_at(self.route_to(address)?.device?)
+    }
+
+    /// The link of the default route.
+    pub fn uplink(&self, ipv6: bool) -> Option<&Link> {
+        let defaults = self
+            .routes
+            .iter()
+            .filter(|route| route.destination.prefix_len() == 0 && route.destination.addr().is_ipv6() == ipv6);
+        self.link_at(defaults.min_by_key(|route| route.table != MAIN_TABLE)?.device?)
     }
 
     pub fn link_at(&self, index: u32) -> Option<&Link> {
@@ -30,6 +55,10 @@ pub struct Link {
     pub mtu: u32,
     pub master: Option<u32>,
     pub addresses: Vec<IpNet>,
+    /// For a VXLAN link: its UDP port.
+    pub tunnel_port: Option<u16>,
+    /// For a bridge's port: whether a frame may leave by the port that it came in at.
+    pub hairpin: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

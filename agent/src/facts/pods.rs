@@ -1,9 +1,12 @@
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Corefile, Fact, ResolvConf, Socket};
+use super::{Corefile, Fact, Forward, ResolvConf, Socket, Upstream};
 
 /// A pod whose sandbox is ready.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,6 +20,8 @@ pub struct Pod {
     pub host_network: bool,
     pub addresses: Vec<IpAddr>,
     pub runtime_handler: String,
+    /// A service mesh intercepts its traffic.
+    pub meshed: bool,
     pub workload: Workload,
     pub dns_role: Option<DnsRole>,
 }
@@ -75,7 +80,11 @@ pub struct DnsServer {
     /// `None` while it runs or has yet to start.
     pub exit: Option<Exit>,
     pub launch: Fact<Launch>,
+    /// For dnsmasq and kube-dns, what their flags amount to.
     pub corefile: Fact<Corefile>,
+    /// Where it asks for Services, if it does and that can be told.
+    pub api: Option<SocketAddr>,
+    pub log_path: String,
     pub listeners: Vec<Listener>,
     /// The telling lines of this attempt's log.
     pub log: Fact<Vec<LogLine>>,
@@ -142,4 +151,24 @@ pub enum Signal {
     UpstreamTimeout,
     ConfigError,
     Fatal,
+}
+
+impl DnsServer {
+    pub fn forwards(&self) -> impl Iterator<Item = &Forward> {
+        self.corefile.get().into_iter().flat_map(|corefile| &corefile.servers).flat_map(|server| &server.forwards)
+    }
+
+    /// The ports of other servers in its own pod that it forwards to.
+    pub fn backend_ports(&self) -> impl Iterator<Item = u16> {
+        self.forwards().flat_map(|forward| &forward.to).filter_map(|upstream| match *upstream {
+            Upstream::Address(address, port) if address.is_loopback() && port != 53 => Some(port),
+            _ => None,
+        })
+    }
+
+    pub fn http_listeners(&self) -> Vec<Listener> {
+        let http =
+            self.corefile.get().into_iter().flat_map(|corefile| &corefile.servers).flat_map(|server| &server.http);
+        http.map(|http| Listener { address: http.address, port: http.port }).collect()
+    }
 }

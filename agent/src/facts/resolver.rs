@@ -10,8 +10,17 @@ pub struct Resolver {
     /// The file that kubelet hands out; empty when kubelet is told to use none.
     pub path: String,
     pub file: Fact<ResolvConf>,
+    pub changed_at: Option<jiff::Timestamp>,
     /// The node's other resolver files, by path.
     pub alternatives: Vec<(String, ResolvConf)>,
+}
+
+impl Resolver {
+    /// `/etc/resolv.conf`, whether or not it is the file that kubelet hands out.
+    pub fn hosts_own(&self) -> Option<&ResolvConf> {
+        let other = self.alternatives.iter().find(|(path, _)| path == "/etc/resolv.conf").map(|(_, conf)| conf);
+        other.or(self.file.get().filter(|_| self.path == "/etc/resolv.conf"))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +57,14 @@ pub struct Corefile {
     pub incomplete: bool,
 }
 
+impl Corefile {
+    /// The cluster domains that it serves, without the reverse zones.
+    pub fn cluster_domains(&self) -> impl Iterator<Item = &str> {
+        let zones = self.servers.iter().flat_map(|server| &server.cluster_zones).map(String::as_str);
+        zones.filter(|zone| !zone.ends_with(".arpa") && !zone.contains('/'))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServerBlock {
@@ -58,6 +75,8 @@ pub struct ServerBlock {
     pub forwards: Vec<Forward>,
     /// The zones of the `kubernetes` plugin.
     pub cluster_zones: Vec<String>,
+    /// That plugin is told where the API server is, and does not use the API service.
+    pub names_api: bool,
     /// The HTTP listeners: `health`, `ready` and `prometheus`.
     pub http: Vec<HttpListener>,
 }

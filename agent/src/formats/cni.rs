@@ -66,7 +66,7 @@ fn add_plugin(network: &mut CniNetwork, kind: &str, config: &Value) -> Result<()
             force_address: enabled("forceAddress") == Some(true),
         });
     }
-    plugin.masquerade = enabled("ipMasq");
+    plugin.state_is_optional = enabled("nodename_file_optional") == Some(true);
     if is_flannel {
         plugin.subnet_file = Some(text(config, "subnetFile").unwrap_or("/run/flannel/subnet.env").to_owned());
     }
@@ -74,7 +74,10 @@ fn add_plugin(network: &mut CniNetwork, kind: &str, config: &Value) -> Result<()
     if allocator == Some("host-local") && network.plugins.is_empty() {
         let folder = text(ipam, "dataDir").unwrap_or("/var/lib/cni/networks");
         plugin.lease_dir = Some(crate::text::absolute(folder, &network.name));
-        plugin.range_sets = range_sets(ipam)?;
+        match range_sets(ipam) {
+            Ok(sets) => plugin.range_sets = sets,
+            Err(flaw) => network.flaw = Some(flaw),
+        }
     }
     // Azure's azure-cns names a service, not a program.
     for program in [kind, worker].into_iter().chain(allocator).filter(|&name| name != "azure-cns") {
@@ -106,9 +109,12 @@ fn range(entry: &Value) -> Result<Option<AddressRange>, String> {
     let Some(subnet) = text(entry, "subnet").filter(|subnet| !subnet.to_lowercase().starts_with("usepodcidr")) else {
         return Ok(None);
     };
-    let subnet: IpNet = subnet.parse().map_err(|_| "has a \"subnet\" that is not in CIDR form")?;
+    let subnet: IpNet = subnet.parse().map_err(|_| "host-local refuses a \"subnet\" that is not in CIDR form")?;
     if subnet != subnet.trunc() {
-        return Err(format!("has the subnet {subnet}, which has host bits set; host-local wants {}", subnet.trunc()));
+        return Err(format!(
+            "host-local refuses the subnet {subnet}, which has host bits set, and wants {}",
+            subnet.trunc()
+        ));
     }
     let whole = whole_range(subnet);
     let address = |key| text(entry, key).and_then(|address| address.parse().ok());
@@ -139,7 +145,7 @@ pub fn parse_flannel_subnet(text: &str) -> FlannelSubnet {
         match key.as_str() {
             "FLANNEL_NETWORK" | "FLANNEL_IPV6_NETWORK" => flannel.networks.extend(ranges),
             "FLANNEL_SUBNET" | "FLANNEL_IPV6_SUBNET" => flannel.subnets.extend(ranges),
-            "FLANNEL_IPMASQ" => flannel.masquerade = Some(value == "true"),
+
             _ => {}
         }
     }
@@ -169,7 +175,6 @@ mod tests {
             ("a.conflist", r#"{"plugins":[{"type":"bridge"}]}"#, "no \"name\""),
             ("a.conf", r#"{"name":"a","plugins":[{"type":"bridge"}]}"#, "only a file named .conflist"),
             ("a.json", "[]", "no \"type\""),
-            ("a.conf", r#"{"type":"ptp","ipam":{"type":"host-local","subnet":"10.0.0.1/24"}}"#, "host bits"),
         ] {
             let error = parse(name, config.as_bytes()).unwrap_err();
             assert!(error.contains(cause), "{config}: {error}");

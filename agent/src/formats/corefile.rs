@@ -178,6 +178,9 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
     let mut server = ServerBlock { zones, ..ServerBlock::default() };
     for line in directives {
         let Some((directive, arguments)) = line.words.split_first() else { continue };
+        let names_api =
+            |option: &Line| option.words.first().is_some_and(|word| word == "endpoint" || word == "kubeconfig");
+        server.names_api |= directive == "kubernetes" && line.block.iter().flatten().any(names_api);
         match (directive.as_str(), arguments) {
             ("bind", _) => server.bind.extend_from_slice(arguments),
             ("forward" | "proxy", [zone, to @ ..]) => server.forwards.push(Forward {

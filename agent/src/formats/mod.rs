@@ -9,6 +9,8 @@ pub mod oci;
 pub mod pod_log;
 pub mod resolv_conf;
 pub mod runtime_config;
+pub mod server_flags;
+pub mod sysctl_d;
 pub mod unit;
 
 use serde::de::DeserializeOwned;

@@ -66,3 +66,15 @@ pub fn server_name(kind: ServerKind) -> &'static str {
         ServerKind::KubeDns => "kube-dns",
     }
 }
+
+/// A mesh answers or redirects its pods' queries itself, so they are no witnesses.
+pub const MESH_ANNOTATIONS: &[&str] = &[
+    "sidecar.istio.io/status",
+    "ambient.istio.io/redirection",
+    "linkerd.io/proxy-version",
+    "consul.hashicorp.com/connect-inject-status",
+    "kuma.io/sidecar-injected",
+];
+
+/// Runtime handlers whose pods use the host kernel's network stack, unlike Kata's and gVisor's.
+pub const PLAIN_HANDLERS: &[&str] = &["", "runc", "crun", "nvidia"];

@@ -1,14 +1,19 @@
 //! The report as Prometheus metrics. No label holds a PID or a pod's name.
 
-use std::fmt::Debug;
+use std::{fmt::Debug, sync::atomic::AtomicU64};
 
-use prometheus_client::{encoding::EncodeGaugeValue,
-    metrics::{counter::Counter, family::Family, gauge::{ConstGauge, Gauge}},
+use prometheus_client::{
+    encoding::EncodeGaugeValue,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+    },
     registry::Registry,
 };
 
 use super::http::Progress;
-use crate::report::{AGENT_VERSION, Report, Rootless, Severity, Status};
+use crate::report::{AGENT_VERSION, ProbeFacts, Report, Rootless, Severity, Status};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -96,6 +101,19 @@ pub fn render(report: &Report, progress: &Progress) -> String {
         "Whether kubelet and the runtime run without root",
         states(vec![], "state", Rootless::ALL, report.node.rootless),
     );
+
+    let probes = || report.path.iter().flat_map(|path| &path.probes);
+    let labels = |probe: &ProbeFacts| vec![("hop", probe.hop.to_string()), ("protocol", probe.protocol.to_string())];
+    let (success, latency) = (Family::<Labels, Gauge>::default(), Family::<Labels, Gauge<f64, AtomicU64>>::default());
+    for probe in probes() {
+        success
+            .get_or_create(&labels(probe))
+            .set(probes().filter(|other| labels(other) == labels(probe)).all(|other| other.ok).into());
+        let slowest = latency.get_or_create(&labels(probe));
+        slowest.set(slowest.get().max(probe.seconds));
+    }
+    metrics.0.register("probe_success", "Whether every probe of a hop in the last round succeeded", success);
+    metrics.0.register("probe_duration_seconds", "The slowest probe of a hop in the last round", latency);
 
     let seconds = |at: jiff::Timestamp| at.as_second();
     let publish = report.agent.as_ref().map(|agent| &agent.publish);

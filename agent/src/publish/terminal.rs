@@ -1,7 +1,8 @@
 //! The report for a person: the conclusion, the evidence, then what to do.
 
 use crate::{
-    report::{Check, Finding, Fix, Report, Scope, Severity, Status},
+    facts::Hop,
+    report::{Check, Finding, Fix, HopState, Path, PathHop, Report, Scope, Severity, Status},
     text::inert,
 };
 
@@ -67,6 +68,7 @@ pub fn render(report: &Report, colour: bool) -> String {
         (Style::Plain, ": "),
         (Style::Bold, &report.summary),
     ]);
+    report.path.iter().for_each(|path| write_path(&mut page, path));
     for finding in report.findings.iter().filter(|finding| report.is_root(finding)) {
         page.line(&[]);
         write_finding(&mut page, report, finding);
@@ -83,6 +85,27 @@ pub fn render(report: &Report, colour: bool) -> String {
         page.line(&[(Style::Cyan, note)]);
     }
     page.text
+}
+
+fn write_path(page: &mut Page, path: &Path) {
+    let arrow = |hop: &PathHop| match hop.state {
+        HopState::Ok => (Style::Green, " ──> "),
+        HopState::Broken => (Style::Red, " ──✗ "),
+        HopState::Unprobed => (Style::Dim, " ··· "),
+    };
+    let (trunk, branches): (Vec<&PathHop>, Vec<&PathHop>) =
+        path.hops.iter().partition(|hop| matches!(hop.hop, Hop::Service | Hop::Endpoint));
+    let mut line = vec![(Style::Plain, "  pod")];
+    line.extend(trunk.iter().flat_map(|hop| [arrow(hop), (Style::Plain, hop.label.as_str())]));
+    let indent = " ".repeat(line.iter().map(|part| part.1.chars().count()).sum());
+    page.line(&[]);
+    for hop in &branches {
+        line.extend([arrow(hop), (Style::Plain, hop.label.as_str())]);
+        page.line(&std::mem::replace(&mut line, vec![(Style::Plain, indent.as_str())]));
+    }
+    if branches.is_empty() {
+        page.line(&line);
+    }
 }
 
 fn write_finding(page: &mut Page, report: &Report, finding: &Finding) {

@@ -11,6 +11,9 @@ pub enum CheckId {
     Rootless,
     Cni,
     Resolver,
+    ClusterDns,
+    Path,
+    Network,
 }
 
 impl CheckId {
@@ -25,6 +28,9 @@ impl CheckId {
             Self::Rootless => "Do kubelet and the runtime really run without root?",
             Self::Cni => "Will the runtime's CNI set-up work?",
             Self::Resolver => "Is the resolv.conf that pods inherit usable?",
+            Self::ClusterDns => "Do kubelet, the Service and the DNS pods agree, and do the pods run?",
+            Self::Path => "Does each hop answer, asked from inside a pod?",
+            Self::Network => "What on this node stops those packets?",
         }
     }
 }
@@ -58,16 +64,13 @@ impl Reason {
     /// Whether a node that is starting passes through this state.
     pub fn is_normal_at_start(self) -> bool {
         use Reason::*;
-        matches!(
+        let cni =
+            matches!(self, CniConfigMissing | CniPluginMissing | CniAgentMissing | CniNotLoaded | PodRouteMissing);
+        let processes = matches!(
             self,
-            CniConfigMissing
-                | CniPluginMissing
-                | CniAgentMissing
-                | CniNotLoaded
-                | ResolverFileMissing
-                | ResolverEmpty
-                | RootlessMixed
-        )
+            KubeletDown | RuntimeDown | RootlessMixed | ServiceRulesMissing | DnsNoEndpoints | DnsPodCrashing
+        );
+        cni || processes || matches!(self, ResolverFileMissing | ResolverEmpty) || self.entry().check == PATH
     }
 }
 
@@ -88,8 +91,19 @@ const BIND: Option<CheckId> = Some(CheckId::Bind);
 const ROOTLESS: Option<CheckId> = Some(CheckId::Rootless);
 const CNI: Option<CheckId> = Some(CheckId::Cni);
 const RESOLVER: Option<CheckId> = Some(CheckId::Resolver);
+const CLUSTER_DNS: Option<CheckId> = Some(CheckId::ClusterDns);
+const PATH: Option<CheckId> = Some(CheckId::Path);
+const NETWORK: Option<CheckId> = Some(CheckId::Network);
 
 catalogue! {
+    RuntimeDown in CLUSTER_DNS =>
+        "The container runtime does not answer, so no pod can start here.",
+        "Nothing listens on the CRI socket that kubelet is told to use, or what listens does not serve CRI.",
+        "Start the runtime, and read its log if it stops again.";
+    KubeletDown in CLUSTER_DNS =>
+        "This host has joined a cluster and its kubelet does not run, so no pod can start here.",
+        "kubelet's credentials are on the disk, and no process qualifies as this node's kubelet.",
+        "Start kubelet, and read its log if it stops again.";
     ExecDenied in BIND =>
         "The kernel refuses to start the DNS server: its executable carries a file capability that the pod drops.",
         "The file's capabilities are compared with the container's bounding set, and the log is searched for `exec ...: operation not permitted`.",
@@ -110,6 +124,10 @@ catalogue! {
         "A host-network DNS pod wants an address and port that another process holds. A pod with its own network never collides with the host.",
         "The kernel's rules for overlapping binds are applied to the node's sockets and the pod's listeners, and the log is searched for `address already in use`.",
         "Move the holder off that address or turn its DNS listener off, or bind the pod to other addresses.";
+    HealthPortInUse in PORT53 =>
+        "A host-network DNS pod cannot have the port of its health, readiness or metrics endpoint.",
+        "The Corefile's `health`, `ready` and `prometheus` addresses are compared with the node's sockets.",
+        "Give the endpoint another port, in the Corefile and in the pod's probes, or stop the holder.";
     CniConfigMissing in CNI =>
         "The runtime's CNI folder has no configuration, so no pod can get a network.",
         "The folder that the runtime reports is searched for `.conf`, `.conflist` and `.json` files.",
@@ -170,6 +188,98 @@ catalogue! {
         "The resolver file lists more than kubelet passes on: 3 nameservers, or 32 search domains in 2,048 characters.",
         "The file's entries are counted, with the three search domains that the cluster adds.",
         "Put the entries that matter first.";
+    ClusterDnsUnset in CLUSTER_DNS =>
+        "kubelet has no `clusterDNS`, so pods get the node's nameservers and cannot resolve cluster names.",
+        "kubelet's effective settings are read.",
+        "Set `clusterDNS` to the DNS Service's address, restart kubelet and recreate the pods.";
+    ClusterDnsMismatch in CLUSTER_DNS =>
+        "kubelet gives pods another nameserver than the DNS Service's address.",
+        "The two are compared. An address that answers for cluster names, or that a node-local cache holds, is no mismatch.",
+        "Set `clusterDNS` to the Service's address, restart kubelet and recreate the pods.";
+    ClusterDomainMismatch in CLUSTER_DNS =>
+        "kubelet's `clusterDomain` is not a zone that cluster DNS serves, so short names do not resolve.",
+        "It is compared with the zones of the Corefile's `kubernetes` plugin, and a name in it is asked for.",
+        "Set `clusterDomain` to the Corefile's zone, restart kubelet and recreate the pods.";
+    ForwardingDisabled in NETWORK =>
+        "The kernel does not forward packets, so none of a pod's leaves the node.",
+        "The forwarding sysctls are read, for the node and for the links on the way, with the sysctl.d file that sets them.",
+        "Turn forwarding on, now and in that file.";
+    BridgeNetfilterDisabled in NETWORK =>
+        "Traffic between pods on one bridge skips netfilter, so a reply comes from the DNS pod's address and not the Service's, and is discarded.",
+        "A probe is answered from the wrong address, and `bridge-nf-call-iptables` is 0 or missing.",
+        "Load br_netfilter and set the sysctl, now and at boot.";
+    FirewallBlocks in NETWORK =>
+        "A rule or a policy on this node stops a packet that cluster DNS needs.",
+        "The failed probe and its reply are walked through nftables and both iptables backends. If a match cannot be judged, the finding lists candidates and its scope is `undetermined`.",
+        "Accept the pods' traffic ahead of that rule, in the tool that owns it.";
+    ServiceRulesMissing in NETWORK =>
+        "Nothing on this node translates a Service's address to an endpoint.",
+        "A probe of the address fails, and no iptables, nftables or IPVS rule takes it.",
+        "Get kube-proxy running on this node.";
+    PodRangeOverlap in NETWORK =>
+        "An upstream server's address lies inside the pods' range, so queries for it never leave the pod network.",
+        "A probe of the server fails, and its address is in the pod range without being a pod's.",
+        "Use another upstream, or move the pod range.";
+    PodRouteMissing in NETWORK =>
+        "This node has no route to a DNS pod, or back to its own pods.",
+        "A probe fails, and only the default route, or a route that discards, covers the address.",
+        "Restart the CNI's agent, or add the route.";
+    MasqueradeMissing in NETWORK =>
+        "A DNS pod's queries leave the node with the pod's own address, to which the upstream has no way back.",
+        "The upstream answers the node and not the pod, and no rule masquerades the pod's packet.",
+        "Masquerade the pod range, or correct the range that the CNI masquerades.";
+    ConntrackFull in NETWORK =>
+        "The connection tracking table is full, or nearly, and the kernel then drops new connections.",
+        "`nf_conntrack_count` is compared with `nf_conntrack_max`.",
+        "Raise the limit, also in kube-proxy's settings, and find what opens so many connections.";
+    MtuMismatch in NETWORK =>
+        "Small packets reach a DNS pod on another node, and full-sized ones are lost without a word.",
+        "A query that is padded to the pod's MTU times out twice, where a small one is answered.",
+        "Lower the MTU in the CNI's settings and recreate the pods, or raise it on the network.";
+    DnsBackendDown in CLUSTER_DNS =>
+        "A DNS pod's front server forwards cluster names to a port in the same pod, and nothing listens there.",
+        "dnsmasq's `--server` flags are compared with the sockets in the pod.",
+        "Read the backend container's log.";
+    DnsPodCrashing in CLUSTER_DNS =>
+        "A DNS pod's container keeps exiting.",
+        "The runtime gives its exit code and reason, and the end of its log is searched for lines that tell why.",
+        "Follow the cause if one is named; else mend what the line or the exit reason points at.";
+    DnsNoEndpoints in CLUSTER_DNS =>
+        "No DNS pod in the cluster is ready.",
+        "The DNS Service has no ready endpoint, and no probe of it is answered.",
+        "Scale the DNS pods up, or find out why they are not ready.";
+    ApiServiceUnreachable in PATH =>
+        "A DNS pod cannot reach the API server, and so cannot learn about Services.",
+        "A TCP connection is opened from inside the DNS pod, to the address that the pod itself uses.",
+        "Follow the cause if one is named; else check the API server and the network in between.";
+    DnsEndpointUnreachable in PATH =>
+        "A DNS pod does not answer at its own address.",
+        "The Service's endpoints are asked in turn from inside a pod, and a failure is confirmed from a second pod.",
+        "Follow the cause if one is named; else run node53 on that pod's node.";
+    DnsServiceUnreachable in PATH =>
+        "The nameserver that pods are given does not resolve a cluster name.",
+        "It is asked over UDP and TCP from inside a pod, and a failure is confirmed from a second pod.",
+        "Follow the cause if one is named; else compare with another node.";
+    UpstreamUnreachable in PATH =>
+        "A DNS pod's upstream server does not answer, so outside names do not resolve.",
+        "Each upstream is asked from inside the DNS pod. Any answer counts, also REFUSED and NXDOMAIN.",
+        "Follow the cause if one is named; else check the server and the way to it.";
+    ConntrackStale in NETWORK =>
+        "Connection tracking still sends a client's queries to a DNS pod that is gone.",
+        "The UDP flows to the DNS Service are compared with its endpoints.",
+        "Delete those entries.";
+    BreaksAtReboot in NETWORK =>
+        "It works now, and the next boot will undo a setting that pods need.",
+        "sysctl.d and modules-load.d are read as the boot would, and compared with the running kernel.",
+        "Correct the file that is named.";
+    PortCapturedByNat in PORT53 =>
+        "A hostPort or LoadBalancer rule for port 53 takes the host's queries away from its own resolver. Such a rule has no socket.",
+        "A query is sent to the host's resolver, and conntrack says which address received it.",
+        "Give the hostPort a `hostIP`, or the Service another port.";
+    SearchDomainWildcard in RESOLVER =>
+        "One of the node's search domains answers for every name, so a pod's query for an outside name can get that address instead.",
+        "A made-up name under each search domain is asked for from inside a pod.",
+        "Take the domain out of the file that kubelet hands out, or remove the wildcard record.";
     RootlessMixed in ROOTLESS =>
         "Only one of kubelet and the runtime runs without root.",
         "The user namespace and the real host UID of both processes are read.",

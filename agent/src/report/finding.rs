@@ -31,6 +31,9 @@ pub struct Finding {
     pub fixes: Vec<Fix>,
     /// The `id` of the finding that explains this one.
     pub caused_by: Option<String>,
+    /// Its own evidence shows its cause, so no other finding is taken to explain it.
+    #[serde(skip)]
+    pub stands_alone: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -112,6 +115,7 @@ impl Finding {
             evidence: Vec::new(),
             fixes: Vec::new(),
             caused_by: None,
+            stands_alone: false,
         }
     }
 

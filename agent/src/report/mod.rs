@@ -3,6 +3,7 @@
 mod catalogue;
 mod finding;
 mod node;
+mod path;
 mod verdict;
 
 use std::fmt;
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{catalogue::*, finding::*, node::*};
+pub use self::{catalogue::*, finding::*, node::*, path::*};
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const AGENT_VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -35,6 +36,9 @@ pub struct Report {
     /// Causes first, worst first.
     pub findings: Vec<Finding>,
     pub node: NodeFacts,
+    /// The way from a pod to DNS; null when no pod asked.
+    #[serde(default)]
+    pub path: Option<Path>,
     /// Only the daemon's report has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Agent>,
@@ -99,4 +103,4 @@ macro_rules! display_as_serialized {
     )*};
 }
 
-display_as_serialized!(Status, Severity, Scope, Affects, CheckId, Reason, Rootless);
+display_as_serialized!(Status, Severity, Scope, Affects, CheckId, Reason, Rootless, crate::facts::Hop);

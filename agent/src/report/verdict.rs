@@ -20,6 +20,7 @@ impl Report {
             checks: Vec::new(),
             findings: Vec::new(),
             node: NodeFacts::default(),
+            path: None,
             agent: None,
         }
     }

@@ -44,8 +44,10 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let credentials = layout::KUBECONFIGS.iter().find_map(|path| host.metadata(path).ok());
     let installed_for = credentials.as_ref().map(|meta| Owner { uid: meta.uid(), gid: meta.gid(), groups: vec![] });
 
-    let mut candidates = processes.named(&["kubelet"])?;
-    candidates.retain(|process| pod_of(&init, process).is_none() && !process.is_set_uid_program());
+    let mut candidates = processes.named(&["kubelet"], |process| {
+        let may_be_named = choice.kubelet_uid.is_none_or(|uid| [0, uid].contains(&process.owner.uid));
+        may_be_named && pod_of(&init, process).is_none() && !process.is_set_uid_program()
+    })?;
     // Who may be the kubelet: root always; a user only while no one else has a claim on this host.
     let claimant = match choice.kubelet_uid {
         Some(uid) => Some(uid),

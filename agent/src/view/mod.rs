@@ -5,6 +5,7 @@ mod locate;
 mod netns;
 mod owner;
 mod process;
+pub mod programs;
 mod resolve;
 mod root;
 
@@ -43,14 +44,15 @@ impl View {
         process.shares_network_with(self.kubelet.as_ref().unwrap_or(&self.agent))
     }
 
-    /// The processes with these names that root or the node's owner runs in the node's network.
+    /// The processes with these names in the node's network that root, the node's owner or a pod runs.
     pub fn daemons(&self, names: &[&str]) -> Result<Vec<Proc>, crate::facts::Unreadable> {
-        let mut found = self.processes.named(names)?;
-        found.retain(|process| {
-            [0, self.owner_uid].contains(&process.owner.uid)
-                && !process.is_set_uid_program()
-                && self.shares_network(process)
-        });
+        let mut found = self.processes.named(names, |process| {
+            let is_privileged = [0, self.owner_uid].contains(&process.owner.uid) && !process.is_set_uid_program();
+            // A user can make a cgroup with a pod's name, but only in their own slice.
+            let is_in_pod = self.pod_of(process).is_some()
+                && process.cgroups.systemd_path().is_none_or(|path| !path.starts_with("/user.slice/"));
+            (is_privileged || is_in_pod) && self.shares_network(process)
+        })?;
         found.sort_by_key(|process| process.start_ticks);
         Ok(found)
     }

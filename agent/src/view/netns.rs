@@ -42,9 +42,11 @@ impl Netns {
         .map_err(|error| Unreadable::new(format_args!("the network namespace {}", self.name), error))
     }
 
-    /// A number under `/proc/sys/net`, such as `ipv4/ip_forward`. Absent when this kernel has no such setting.
+    /// A numeric sysctl, such as `net.ipv4.ip_forward`. Absent when this kernel has no such setting.
     pub fn sysctl<T: std::str::FromStr + Send>(&self, name: &str) -> Fact<T> {
-        let path = format!("/proc/sys/net/{name}");
+        // In a sysctl's name, a slash stands for a dot in a link's name.
+        let parts: Vec<String> = name.split('.').map(|part| part.replace('/', ".")).collect();
+        let path = format!("/proc/sys/{}", parts.join("/"));
         let read = || match Fact::from_io(&path, fs::read_to_string(&path)) {
             Fact::Absent if fs::metadata("/proc/sys/net/ipv4").is_err() => {
                 Fact::unreadable(&path, "/proc/sys/net is hidden from the agent")

@@ -20,6 +20,7 @@ use crate::{
 
 /// The inode of the initial user namespace, the same on every kernel.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+const NAMESAKE_LIMIT: usize = 64;
 const PROC_FILE_LIMIT: u64 = 128 << 10;
 /// The kernel cuts a process's short name here.
 const SHORT_NAME_BYTES: usize = 15;
@@ -71,9 +72,18 @@ impl ProcessTable {
         self.0.iter().filter(move |(_, short)| matches(short)).map(|&(pid, _)| pid)
     }
 
-    /// The live processes with one of these names.
-    pub fn named(&self, names: &[&str]) -> Result<Vec<Proc>, Unreadable> {
-        self.pids_named(names).filter_map(|pid| Proc::open(pid).transpose()).collect()
+    /// The live processes with one of these names that `wanted` accepts. Each holds a descriptor, and any user can
+    /// start thousands, so only the first few of root's and of the other users' are kept.
+    pub fn named(&self, names: &[&str], wanted: impl Fn(&Proc) -> bool) -> Result<Vec<Proc>, Unreadable> {
+        let mut found: Vec<Proc> = Vec::new();
+        for pid in self.pids_named(names) {
+            let has_room = |process: &Proc| {
+                found.iter().filter(|kept| (kept.owner.uid == 0) == (process.owner.uid == 0)).count() < NAMESAKE_LIMIT
+            };
+            let process = Proc::open(pid)?.filter(|process| has_room(process) && wanted(process));
+            found.extend(process);
+        }
+        Ok(found)
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::{
-            fs::{MetadataExt, OpenOptionsExt},
+            fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
             net::UnixStream,
         },
     },
@@ -77,6 +77,14 @@ impl Root {
         self.metadata(path).map(|meta| Timestamp::new(meta.mtime(), meta.mtime_nsec() as i32).unwrap_or_default())
     }
 
+    /// When the file, or the link by that name, was last changed or replaced.
+    pub fn changed(&self, path: &str) -> Option<Timestamp> {
+        let link =
+            |folder: &File| fs::symlink_metadata(format!("{}/{}", path_of(folder), crate::text::file_name(path)));
+        let (link, file) = (self.with_handle(crate::text::parent(path), link).ok()?, self.metadata(path).ok()?);
+        [link, file].iter().filter_map(|meta| Timestamp::new(meta.ctime(), meta.ctime_nsec() as i32).ok()).max()
+    }
+
     /// Opens a regular file, which a bind-mounted namespace also is.
     pub fn open(&self, path: &str) -> Fact<File> {
         let file = self.with_handle(path, |handle| {
@@ -88,8 +96,15 @@ impl Root {
         Fact::from_io(path, file)
     }
 
+    /// `/dev/null`, which people name or link to for "nothing", is an empty file.
     pub fn bytes(&self, path: &str) -> Fact<Vec<u8>> {
-        self.open(path).and_then(|file| {
+        let is_null =
+            |meta: &Metadata| meta.file_type().is_char_device() && meta.rdev() == nix::sys::stat::makedev(1, 3);
+        let file = self.open(path);
+        if file.error().is_some() && self.metadata(path).get().is_some_and(is_null) {
+            return Fact::Read(Vec::new());
+        }
+        file.and_then(|file| {
             let mut bytes = Vec::new();
             match file.take(FILE_LIMIT + 1).read_to_end(&mut bytes) {
                 Ok(size) if size as u64 > FILE_LIMIT => Fact::unreadable(path, "it is larger than the limit of 1 MiB"),

@@ -24,13 +24,13 @@ const BARE_PODS: &str = "A pod that no controller owns does not come back.";
 
 pub fn check(facts: &Facts, setup: &Setup, notes: &mut Notes) -> Result<(), Unreadable> {
     notes.optional("the pods' addresses", &facts.pods);
-    bridge_mismatch(facts, setup)?.into_iter().for_each(|finding| notes.add(finding));
-    stray_pods(facts, setup).into_iter().for_each(|finding| notes.add(finding));
+    notes.add_all(bridge_mismatch(facts, setup)?);
+    notes.add_all(stray_pods(facts, setup));
     if let Some((folder, leases)) =
         setup.main_plugin().and_then(|plugin| setup.cni.leases.get_key_value(plugin.lease_dir.as_ref()?))
     {
         notes.optional("the leases left", leases);
-        exhaustion(facts, setup, folder).into_iter().for_each(|finding| notes.add(finding));
+        notes.add_all(exhaustion(facts, setup, folder));
     }
     Ok(())
 }
@@ -49,7 +49,8 @@ fn bridge_mismatch(facts: &Facts, setup: &Setup) -> Result<Option<Finding>, Unre
     let ranges = setup.range_sets().into_iter().flatten().filter(|range| range.gateway.is_ipv4());
     let wanted: Vec<IpNet> =
         ranges.filter_map(|range| IpNet::new(range.gateway, range.subnet.prefix_len()).ok()).collect();
-    if has.is_empty() || wanted.is_empty() || has.iter().any(|address| wanted.contains(address)) {
+    // The plugin stops at the first address that it sees.
+    if wanted.is_empty() || has.first().is_none_or(|address| wanted.contains(address)) {
         return Ok(None);
     }
     let message = format!(
@@ -85,7 +86,7 @@ fn is_outside(ranges: &[IpNet], address: IpAddr) -> bool {
 }
 
 /// The pod ranges that something other than the winning file vouches for, with who says so.
-fn cluster_ranges(facts: &Facts, setup: &Setup) -> Vec<(&'static str, IpNet)> {
+pub fn cluster_ranges(facts: &Facts, setup: &Setup) -> Vec<(&'static str, IpNet)> {
     let node = facts
         .cluster
         .node
@@ -107,7 +108,7 @@ fn cluster_ranges(facts: &Facts, setup: &Setup) -> Vec<(&'static str, IpNet)> {
         .flat_map(|flannel| &flannel.networks)
         .map(|&range| ("flannel's network", range));
     let mut ranges: Vec<_> = node.chain(proxy).chain(flannel).collect();
-    if ranges.is_empty() {
+    if ranges.is_empty() && setup.subnets().iter().any(|subnet| is_runtime_default(subnet.addr())) {
         let next = shadowed_by(setup.cni, setup.file).and_then(network_of).and_then(|network| network.plugins.first());
         let subnets = next.into_iter().flat_map(|plugin| plugin.range_sets.iter().flatten()).map(|range| range.subnet);
         ranges.extend(
@@ -120,16 +121,38 @@ fn cluster_ranges(facts: &Facts, setup: &Setup) -> Vec<(&'static str, IpNet)> {
 fn stray_pods(facts: &Facts, setup: &Setup) -> Option<Finding> {
     let (subnets, cluster) = (setup.subnets(), cluster_ranges(facts, setup));
     let cluster_subnets: Vec<IpNet> = cluster.iter().map(|entry| entry.1).collect();
-    let mut links = facts.network.get().into_iter().flat_map(|network| &network.links);
-    let has_default_bridge = links.any(|link| {
-        link.kind.as_deref() == Some("bridge") && link.addresses.iter().any(|own| is_runtime_default(own.addr()))
-    });
-    // Calico and its kind route each pod; none of their pods hangs on a bridge.
-    let routes_pods =
-        setup.bridge().is_none() && provider_of(setup.network).is_some_and(|provider| provider.name != "multus");
+    // Calico and its kind route each pod; none of their pods hangs on a bridge that is not their own.
+    let routing_provider =
+        provider_of(setup.network).filter(|provider| setup.bridge().is_none() && provider.name != "multus");
+    let on_foreign_bridge = |address| {
+        let bridge = facts
+            .network
+            .get()
+            .and_then(|network| network.link_to(address))
+            .filter(|link| link.kind.as_deref() == Some("bridge"));
+        let has_gateway = |link: &&crate::facts::Link| link.addresses.iter().any(|own| own.contains(&address));
+        let is_uplink = |link: &crate::facts::Link| {
+            facts
+                .network
+                .get()
+                .and_then(|network| network.uplink(false))
+                .is_some_and(|uplink| uplink.index == link.index)
+        };
+        bridge.filter(has_gateway).zip(routing_provider).is_some_and(|(link, provider)| {
+            !is_uplink(link) && !provider.links.iter().any(|own| link.name.starts_with(own))
+        })
+    };
+    let next = shadowed_by(setup.cni, setup.file).and_then(network_of).and_then(|network| network.plugins.first());
+    let shadows_real_one = next
+        .is_some_and(|plugin| plugin.range_sets.iter().flatten().all(|range| !is_runtime_default(range.subnet.addr())));
+    // A hand-made bridge may differ from the cluster's range on purpose; one that shadows another file does not.
+    let looks_left_over = |address| {
+        !subnets.is_empty() && setup.subnet_file().is_none() && (is_runtime_default(address) || shadows_real_one)
+    };
     let is_stray = |&address: &IpAddr| {
-        let on_default_bridge = is_runtime_default(address) && has_default_bridge;
-        is_outside(&subnets, address) || (on_default_bridge && (routes_pods || is_outside(&cluster_subnets, address)))
+        is_outside(&subnets, address)
+            || on_foreign_bridge(address)
+            || (looks_left_over(address) && is_outside(&cluster_subnets, address))
     };
     // A runtime handler can have a CNI folder of its own.
     let mut strays: Vec<&Pod> = networked_pods(facts)

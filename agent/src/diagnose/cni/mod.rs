@@ -5,7 +5,7 @@ mod programs;
 mod setup;
 
 pub(super) use self::{
-    addresses::usage,
+    addresses::{cluster_ranges, usage},
     setup::{Setup, setup, winner},
 };
 use super::{Notes, Outcome, Verdict, commands, is_member};
@@ -40,9 +40,19 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
         return Ok(Verdict::Verified(format!("{} is not valid", file.path)));
     };
 
+    if setup.network.is_loopback() && setup::shadowed_by(cni, file).is_none() {
+        let severity = if is_member(facts) { Severity::Failing } else { Severity::Info };
+        notes.add(config_missing(facts, cni, config, severity).observed(&file.path, "sets up only the loopback link"));
+        return Ok(Verdict::Verified(format!("no CNI configuration in {} yet", config.cni_conf_dir)));
+    }
+    if let Some(flaw) =
+        setup.network.flaw.as_deref().or(setup.network.is_loopback().then_some("it sets up only the loopback link"))
+    {
+        notes.add(config_invalid(facts, cni, file, flaw, Severity::Failing));
+    }
     programs::check(facts, &setup, notes)?;
     if notes.findings.iter().all(|finding| finding.severity != Severity::Failing) {
-        not_loaded(facts, &setup).into_iter().for_each(|finding| notes.add(finding));
+        notes.add_all(not_loaded(facts, &setup));
     }
     addresses::check(facts, &setup, notes)?;
     let in_use = usage(facts, &setup)
@@ -59,8 +69,7 @@ fn config_missing(facts: &Facts, cni: &Cni, config: &RuntimeConfig, severity: Se
     };
     let missing =
         config.default_network.as_ref().map_or("CNI configuration".to_owned(), |name| format!("CNI network {name}"));
-    let pods_here =
-        format!("kubectl get pods -A -o wide --field-selector {}", quote(format!("spec.nodeName={}", facts.node_name)));
+    let pods_here = commands::pods_on_this_node(facts);
     Finding::new(Reason::CniConfigMissing, severity, folder, format_args!("{folder} has no {missing}, {consequence}"))
         .observed(format_args!("the CNI folder, by {}", config.source), folder)
         .observed_if(
@@ -78,7 +87,7 @@ fn config_missing(facts: &Facts, cni: &Cni, config: &RuntimeConfig, severity: Se
 
 fn config_invalid(facts: &Facts, cni: &Cni, file: &CniFile, cause: &str, severity: Severity) -> Finding {
     let next = setup::shadowed_by(cni, file);
-    let message = format!("the runtime cannot load {}: {cause}", file.path);
+    let message = format!("{} gives pods no network: {cause}", file.path);
     let by_hand = Fix::new(Affects::Node, format!("correct {}, or let its CNI add-on write it again", file.path));
     Finding::new(Reason::CniConfigInvalid, severity, &file.path, message)
         .observed(&file.path, cause)

@@ -2,7 +2,11 @@
 
 use super::{Setup, set_aside, setup::shadowed_by};
 use crate::{
-    diagnose::{Notes, commands::in_node, is_member},
+    diagnose::{
+        Notes,
+        commands::{self, in_node},
+        is_member,
+    },
     facts::{Binary, Facts, Unreadable},
     known::cni::provider_of,
     report::{Affects, Finding, Fix, Reason, Severity},
@@ -10,8 +14,8 @@ use crate::{
 };
 
 pub fn check(facts: &Facts, setup: &Setup, notes: &mut Notes) -> Result<(), Unreadable> {
-    agent(facts, setup)?.into_iter().for_each(|finding| notes.add(finding));
-    plugins(facts, setup)?.into_iter().for_each(|finding| notes.add(finding));
+    notes.add_all(agent(facts, setup)?);
+    notes.add_all(plugins(facts, setup)?);
     Ok(())
 }
 
@@ -23,8 +27,7 @@ fn agent(facts: &Facts, setup: &Setup) -> Result<Option<Finding>, Unreadable> {
     let runs = setup.cni.agents.known()?.into_iter().flatten().any(|agent| provider.agents.contains(&agent.as_str()));
     let state = match (setup.subnet_file(), provider.state_file) {
         (Some(file), _) => Some((file, setup.cni.flannel.known()?.is_some_and(|flannel| !flannel.subnets.is_empty()))),
-        // Calico needs its file only where the configuration does not name the node.
-        (None, Some(file)) if !runs => {
+        (None, Some(file)) if setup.main_plugin().is_some_and(|plugin| !plugin.state_is_optional) => {
             Some((file, setup.cni.state_files.get(file).is_some_and(|state| !state.is_absent())))
         }
         _ => None,
@@ -50,8 +53,7 @@ fn agent(facts: &Facts, setup: &Setup) -> Result<Option<Finding>, Unreadable> {
             format!("{} is {name}'s, but no {name} agent runs on this node{shadows}", file_name(path)),
         ),
     };
-    let find_pod =
-        format!("kubectl get pods -A -o wide --field-selector {}", quote(format!("spec.nodeName={}", facts.node_name)));
+    let find_pod = commands::pods_on_this_node(facts);
     let left_over = shadowed.filter(|_| !runs && severity == Severity::Failing).map(|next| {
         set_aside(facts, setup.file, next)
             .risk(format_args!("Only if {name} was removed from the cluster; otherwise start its agent."))

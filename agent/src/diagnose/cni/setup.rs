@@ -47,9 +47,8 @@ pub fn winner<'a>(cni: &'a Cni, config: &RuntimeConfig) -> Option<&'a CniFile> {
 
 /// The valid file that would win without `file`.
 pub fn shadowed_by<'a>(cni: &'a Cni, file: &CniFile) -> Option<&'a CniFile> {
-    let is_loopback = |network: &CniNetwork| network.plugins.iter().all(|plugin| plugin.kind == "loopback");
     let next = cni.files.iter().skip_while(|other| other.path != file.path).nth(1);
-    next.filter(|next| network_of(next).is_some_and(|network| !is_loopback(network)))
+    next.filter(|next| network_of(next).is_some_and(|network| !network.is_loopback()))
 }
 
 impl<'a> Setup<'a> {

@@ -1,20 +1,24 @@
-//! One inspection: collect, then diagnose.
+//! One inspection: collect, probe, diagnose.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+mod collectors;
+mod probing;
+
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
+use self::probing::Probing;
 use crate::{
     cli::Inspection,
     cluster::{Api, Credentials, Reader},
     collect::{self, holders::Remembered, kubelet::Invocation},
     diagnose::{Selection, diagnose},
     facts::{Cluster, Fact, Facts, Kubelet, NodeObject, Unreadable},
-    report::Report,
+    report::{CheckId, Report},
     view::{self, Choice, Followed, LocateError, READ_DEADLINE, View, Workers},
 };
 
-/// The longest that a round can take, when every stage meets its deadline.
+/// What a round takes on a node where reads hang and every packet is dropped.
 pub const ROUND_LIMIT: Duration = Duration::from_secs(20);
 
 /// Inspects the node, once or again and again. What it keeps between rounds only saves work.
@@ -25,6 +29,7 @@ pub struct Inspector {
     holders: Remembered,
     api: Fact<Api>,
     cluster: Reader,
+    probing: Probing,
     node_name: Option<String>,
 }
 
@@ -60,6 +65,7 @@ impl Inspector {
             holders: Remembered::default(),
             api: Fact::Absent,
             cluster: Reader::default(),
+            probing: Probing::default(),
         }
     }
 
@@ -77,9 +83,29 @@ impl Inspector {
 
     /// `watched` is the Node as a running watch last saw it.
     pub async fn round(&mut self, watched: Option<NodeObject>) -> Inspected {
-        let facts = self.collect(watched).await;
+        watched.into_iter().for_each(|node| self.cluster.watched(node));
+        let located = self.locate().await;
+        let mut facts = self.collect(&located).await;
+        match &located {
+            Ok(located) => self.probe(located, &mut facts).await,
+            Err(_) if self.settings.no_probes => facts.probes = Fact::Absent,
+            Err(_) => {}
+        }
         let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
-        Inspected { report: diagnose(&facts, &self.settings.selection()), node_started_at }
+        let (selection, name, at) = (self.settings.selection(), facts.node_name.clone(), facts.collected_at);
+        // A large ruleset takes a moment, and HTTP must not wait for it.
+        let report =
+            self.workers.run_within(READ_DEADLINE * 2, "a diagnosis", move || diagnose(&facts, &selection)).await;
+        let report = report.unwrap_or_else(|error| Report::incomplete(&name, at, &error.to_string()));
+        match report
+            .findings
+            .iter()
+            .any(|finding| finding.counts() && matches!(finding.check, CheckId::ClusterDns | CheckId::Path))
+        {
+            true => self.cluster.doubt(),
+            false => self.cluster.all_is_well(),
+        }
+        Inspected { report, node_started_at }
     }
 
     /// Finds the node and its credentials, and reads nothing more.
@@ -94,8 +120,7 @@ impl Inspector {
         self.node_name.clone().unwrap_or_else(own)
     }
 
-    async fn collect(&mut self, watched: Option<NodeObject>) -> Facts {
-        let located = self.locate().await;
+    async fn collect(&mut self, located: &Result<Located, Unreadable>) -> Facts {
         let node_name = self.node_name();
         let mut facts = Facts {
             collected_at: Timestamp::now(),
@@ -103,26 +128,35 @@ impl Inspector {
                 .map(|name| name.release().to_string_lossy().into_owned())
                 .unwrap_or_default(),
             agent_is_root: nix::unistd::geteuid().is_root(),
-            node_name: node_name.clone(),
+            node_name,
             ..Facts::default()
         };
         let (workers, mut holders) = (self.workers.clone(), std::mem::take(&mut self.holders));
         let local = async {
             match &located {
-                Ok(located) => read_node(&workers, located, &mut holders, &mut facts).await,
+                Ok(located) => collectors::read_node(&workers, located, &mut holders, &mut facts).await,
                 Err(error) => facts.lose_node(error),
             }
         };
         let remote = async {
-            if self.settings.offline {
-                return Cluster::unread("the API server", "--offline is set");
+            if !self.settings.offline {
+                self.refresh_api(located.as_ref().ok()).await;
             }
-            self.refresh_api(located.as_ref().ok()).await;
-            self.cluster.read(&self.api, &node_name, watched).await
+            self.read_cluster(located.as_ref().ok()).await
         };
         let ((), cluster) = tokio::join!(local, remote);
         self.holders = holders;
         Facts { cluster, ..facts }
+    }
+
+    async fn read_cluster(&mut self, located: Option<&Located>) -> Cluster {
+        if self.settings.offline {
+            return Cluster::unread("the API server", "--offline is set");
+        }
+        let cluster_dns =
+            located.and_then(|node| node.kubelet.get()).map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
+        let node_name = self.node_name();
+        self.cluster.read(&self.api, &node_name, cluster_dns).await
     }
 
     async fn locate(&mut self) -> Result<Located, Unreadable> {
@@ -185,84 +219,4 @@ impl Inspector {
         self.api =
             self.workers.run_within(READ_DEADLINE * 2, "the credentials", load).await.unwrap_or_else(Fact::Unreadable);
     }
-}
-
-/// Runs the collectors side by side, each as soon as what it needs is known.
-async fn read_node(workers: &Workers, located: &Located, remembered: &mut Remembered, facts: &mut Facts) {
-    let view = &located.view;
-    let kubelet = located.kubelet.get().cloned().unwrap_or_else(Kubelet::with_default_folders);
-
-    let socket = located.runtime_socket.clone();
-    let runtime =
-        on(workers, view, &format!("the runtime at {socket}"), move |view| collect::runtime::collect(view, &socket));
-    let (socket, settings) = (located.runtime_socket.clone(), kubelet.clone());
-    let pods =
-        on(workers, view, "the pods and their files", move |view| collect::pods::collect(view, &socket, &settings));
-    let settings = located.kubelet.clone();
-    let resolver_path = format!("the resolver file {}", kubelet.resolv_conf.value);
-    let resolver = on(workers, view, &resolver_path, move |view| {
-        settings.map(|kubelet| collect::resolver::collect(view, &kubelet))
-    });
-    let network = on(workers, view, "links and routes", |view| {
-        (collect::network::collect(&view.netns), view.netns.sysctl(collect::sockets::PORT_START))
-    });
-    let processes = on(workers, view, "kube-proxy and the cgroups", move |view| {
-        (collect::components::proxy(view), collect::prerequisites::collect(view, kubelet.cgroup_root.as_deref()))
-    });
-    let (runtime, pods, resolver, network, processes) = tokio::join!(runtime, pods, resolver, network, processes);
-
-    facts.booted_at = view.init.started_at();
-    facts.placement = view.placement.clone();
-    facts.joined_at = located.joined_at.clone();
-    facts.kubelet = located.kubelet.clone();
-    facts.kubelet_process =
-        view.kubelet.as_ref().map_or(Fact::Absent, |kubelet| Fact::Read(collect::components::describe(view, kubelet)));
-    facts.resolver = resolver.unwrap_or_else(Fact::Unreadable);
-    (facts.runtime, facts.runtime_process, facts.runtime_config) = runtime.map_or_else(
-        |error| (error.fact(), error.fact(), error.fact()),
-        |found| (found.runtime, found.process, found.config),
-    );
-    (facts.pods, facts.dns_pods, facts.waiting_dns_pods) = pods.map_or_else(
-        |error| (error.fact(), error.fact(), Vec::new()),
-        |found| (found.pods, found.dns_pods, found.waiting_dns_pods),
-    );
-    (facts.network, facts.port_start) = network.unwrap_or_else(|error| (error.fact(), error.fact()));
-    let (proxy, prerequisites) = processes.unwrap_or_else(|error| (error.fact(), error.fact()));
-    facts.prerequisites = prerequisites;
-    facts.proxy_process = proxy.clone().map(|(process, _)| process);
-    facts.proxy = proxy.and_then(|(_, settings)| settings);
-
-    let (ports, last) = (wanted_ports(facts), remembered.clone());
-    let sockets = on(workers, view, "the sockets on port 53", move |view| {
-        collect::sockets::on_ports(&view.netns, &ports).map(|mut sockets| {
-            let holders = collect::holders::attach(view, &mut sockets, &last);
-            (sockets, holders)
-        })
-    });
-    let (config, pods) = (facts.runtime_config.clone(), facts.pods.items().to_vec());
-    let folder = format!("the CNI files of {}", config.get().map_or("the runtime", |config| &config.cni_conf_dir));
-    let cni = on(workers, view, &folder, move |view| {
-        config.and_then(|config| collect::cni::collect(view, &config, &pods).into())
-    });
-    let (sockets, cni) = tokio::join!(sockets, cni);
-    facts.cni = cni.unwrap_or_else(Fact::Unreadable);
-    facts.sockets = sockets.unwrap_or_else(Fact::Unreadable).map(|(sockets, holders)| {
-        *remembered = holders;
-        sockets
-    });
-}
-
-fn on<T: Send + 'static, F: FnOnce(&View) -> T + Send + 'static>(
-    workers: &Workers,
-    view: &Arc<View>,
-    what: &str,
-    collector: F,
-) -> impl Future<Output = Result<T, Unreadable>> + use<T, F> {
-    let (workers, view, what) = (workers.clone(), view.clone(), what.to_owned());
-    async move { workers.run_within(READ_DEADLINE, &what, move || collector(&view)).await }
-}
-
-fn wanted_ports(facts: &Facts) -> BTreeSet<u16> {
-    let servers = facts.dns_pods.items().iter().filter(|dns| dns.pod.host_network).flat_map(|dns| &dns.servers);
-    servers.flat_map(|server| &server.listeners).map(|listener| listener.port).chain([53]).collect()
 }

@@ -1,0 +1,376 @@
+//! The kernel's order of hooks, chains and jumps, for every way that the packet might go.
+
+use std::net::IpAddr;
+
+use super::{
+    Action, End, Hook, Packet, Reading, Ruleset, iptables, nft,
+    packet::Tracking,
+    ruleset::{Base, CONNTRACK_PRIORITY, Table},
+};
+use crate::facts::{Backend, Dump, Network};
+
+/// Rules read in one walk: several passes over the largest ruleset that is dumped.
+const STEP_LIMIT: usize = 2_000_000;
+const STATE_LIMIT: usize = 64;
+/// Above nftables' own limit of 16; iptables has none.
+const DEPTH_LIMIT: usize = 64;
+const HITS_KEPT: usize = 16;
+
+/// What rules can ask about the node.
+pub struct Node<'a> {
+    pub network: &'a Network,
+    /// Whether traffic that stays on one bridge passes the hooks.
+    pub filters_bridges: bool,
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn address_is(&self, address: Option<IpAddr>, kind: &str) -> Option<bool> {
+        match kind.to_ascii_lowercase().as_str() {
+            "local" => Some(self.network.is_local(address?)),
+            "unicast" => Some(!self.network.is_local(address?)),
+            "broadcast" | "multicast" | "anycast" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn link_to(&self, address: Option<IpAddr>) -> Option<&'a str> {
+        if self.network.is_local(address?) { Some("lo") } else { Some(&self.network.link_to(address?)?.name) }
+    }
+
+    fn is_bridged(&self, packet: &Packet) -> Option<bool> {
+        let (input, output) = (packet.input?, packet.output?);
+        Some(input == output && self.network.link(input).is_some_and(|link| link.kind.as_deref() == Some("bridge")))
+    }
+}
+
+/// A rule, or a chain's policy, that a packet met.
+#[derive(Clone, Debug)]
+pub struct Hit<'a> {
+    pub dump: &'a Dump,
+    pub family: &'a str,
+    pub table: &'a str,
+    pub chain: &'a str,
+    /// Counted from 1; `None` for the policy.
+    pub rule: Option<(usize, &'a str)>,
+    pub hook: Hook,
+    pub packet: Packet<'a>,
+    guessed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Verdict<'a> {
+    Accepts,
+    /// One hit for each base chain that stops it.
+    Blocks(Vec<Hit<'a>>),
+    /// With the rules that might stop it.
+    Undecidable(Vec<Hit<'a>>),
+}
+
+pub struct Walk<'a> {
+    pub verdict: Verdict<'a>,
+    /// The request after NAT, for each way that it can go.
+    pub requests: Vec<Packet<'a>>,
+    /// Rules that accept it in a filter chain, which settles that chain alone.
+    pub accepted_by: Vec<Hit<'a>>,
+    pub translated_by: Option<Hit<'a>>,
+    /// Set when the walk gave up at its limit of steps.
+    pub exhausted: bool,
+}
+
+#[derive(Clone, Copy)]
+struct State<'a> {
+    packet: Packet<'a>,
+    guessed: bool,
+}
+
+#[derive(Default)]
+struct States<'a>(Vec<State<'a>>);
+
+impl<'a> States<'a> {
+    fn add(&mut self, state: State<'a>) {
+        match self.0.iter_mut().find(|known| known.packet == state.packet) {
+            Some(known) => known.guessed &= state.guessed,
+            None => self.0.push(state),
+        }
+    }
+}
+
+/// How one request fares on its way and back.
+#[derive(Default)]
+struct Fate<'a> {
+    blocked: Vec<Hit<'a>>,
+    candidates: Vec<Hit<'a>>,
+    lost: bool,
+}
+
+struct Walker<'w, 'a> {
+    ruleset: &'w Ruleset<'a>,
+    node: &'w Node<'a>,
+    steps: usize,
+    walk: Walk<'a>,
+}
+
+/// One base chain's run.
+struct Run<'w, 'a> {
+    table: &'w Table<'a>,
+    base: Base,
+    accepted: States<'a>,
+    dropped: Vec<Hit<'a>>,
+}
+
+impl<'a> Ruleset<'a> {
+    /// Walks a connection's first packet and its reply. A local source starts at the output hook.
+    pub fn walk(&self, mut packet: Packet<'a>, node: &Node<'a>) -> Walk<'a> {
+        let walk = Walk {
+            verdict: Verdict::Accepts,
+            requests: Vec::new(),
+            accepted_by: Vec::new(),
+            translated_by: None,
+            exhausted: false,
+        };
+        let mut walker = Walker { ruleset: self, node, steps: 0, walk };
+        let from_node = packet.source.address.is_some_and(|address| node.network.is_local(address));
+        if from_node {
+            packet.output = node.link_to(packet.destination.address);
+        } else if packet.input == Some("") {
+            packet.input = node.link_to(packet.source.address);
+        }
+        let as_addressed = Packet { output: node.link_to(packet.destination.address), ..packet };
+        if !node.filters_bridges && node.is_bridged(&as_addressed) == Some(true) {
+            return Walk { requests: vec![as_addressed], ..walker.walk };
+        }
+        let mut first = Fate::default();
+        let start = vec![State { packet, guessed: false }];
+        let translated = walker.hook(if from_node { Hook::Output } else { Hook::Prerouting }, start, &mut first);
+        let fates: Vec<Fate> = translated.into_iter().map(|state| walker.deliver(state, from_node)).collect();
+
+        let later = || fates.iter().flat_map(|fate| fate.blocked.iter().cloned());
+        let candidates: Vec<Hit> = first
+            .candidates
+            .into_iter()
+            .chain(fates.iter().flat_map(|fate| fate.candidates.clone()))
+            .chain(later())
+            .collect();
+        walker.walk.verdict = if walker.walk.exhausted {
+            Verdict::Undecidable(candidates)
+        } else if !first.blocked.is_empty() {
+            Verdict::Blocks(first.blocked)
+        } else if !fates.is_empty() && fates.iter().all(|fate| !fate.blocked.is_empty()) {
+            Verdict::Blocks(later().collect())
+        } else if candidates.is_empty() && fates.iter().all(|fate| !fate.lost) {
+            Verdict::Accepts
+        } else {
+            Verdict::Undecidable(candidates)
+        };
+        walker.walk
+    }
+}
+
+impl<'w, 'a> Walker<'w, 'a> {
+    /// From the routing decision on, and back again.
+    fn deliver(&mut self, mut state: State<'a>, from_node: bool) -> Fate<'a> {
+        let mut fate = Fate::default();
+        let Some(destination) = state.packet.destination.address else {
+            self.walk.requests.push(state.packet);
+            return Fate { lost: true, ..fate };
+        };
+        let local = self.node.network.is_local(destination);
+        if from_node || !local {
+            state.packet.output = self.node.link_to(Some(destination));
+            state.packet.bridged = self.node.is_bridged(&state.packet);
+        }
+        let (request, arrived) = (state.packet, vec![state]);
+        let arrived = match (from_node, local) {
+            (true, _) => self.hook(Hook::Postrouting, arrived, &mut fate),
+            (false, true) => self.hook(Hook::Input, arrived, &mut fate),
+            (false, false) => {
+                let forwarded = self.hook(Hook::Forward, arrived, &mut fate);
+                self.hook(Hook::Postrouting, forwarded, &mut fate)
+            }
+        };
+        for state in arrived {
+            // IPVS takes a packet from the input hook and sends it on through the output hook.
+            let servers = self
+                .ruleset
+                .rules
+                .virtual_servers
+                .iter()
+                .filter(|(service, _)| End::from(*service) == request.destination);
+            let mut by_ipvs = false;
+            for server in servers.flat_map(|(_, servers)| servers.first()) {
+                by_ipvs = true;
+                let mut packet =
+                    Packet { input: Some(""), output: self.node.link_to(Some(server.ip())), ..state.packet };
+                packet.redirect_to((*server).into());
+                self.walk.requests.push(packet);
+                self.hook(Hook::Output, vec![State { packet, ..state }], &mut fate);
+            }
+            if !by_ipvs {
+                self.walk.requests.push(state.packet);
+            }
+            if request.expects_reply && !from_node && !by_ipvs && fate.blocked.is_empty() {
+                let mut back = Fate::default();
+                self.reply(state.packet, local, &mut back);
+                // The reply is sure to be stopped only if there was one way for the request to arrive.
+                let certain = !state.guessed && fate.candidates.is_empty();
+                if certain { &mut fate.blocked } else { &mut fate.candidates }.extend(back.blocked);
+                fate.candidates.extend(back.candidates);
+            }
+        }
+        fate
+    }
+
+    fn reply(&mut self, request: Packet<'a>, local: bool, fate: &mut Fate<'a>) {
+        let packet = Packet {
+            source: request.destination,
+            destination: if request.snat { End::default() } else { request.source },
+            input: if local { Some("") } else { request.output },
+            output: if local { request.input } else { Some("") },
+            is_reply: true,
+            mark: Some(0),
+            tracking: Tracking::Unseen,
+            ..request
+        };
+        // The reply to an untracked request opens a connection of its own, which is not worked out.
+        fate.lost |= request.tracking == Tracking::Untracked;
+        if fate.lost {
+            return;
+        }
+        let mut states = self.hook(
+            if local { Hook::Output } else { Hook::Prerouting },
+            vec![State { packet, guessed: false }],
+            fate,
+        );
+        states
+            .iter_mut()
+            .for_each(|state| (state.packet.destination, state.packet.output) = (request.source, request.input));
+        if !local {
+            states = self.hook(Hook::Forward, states, fate);
+        }
+        self.hook(Hook::Postrouting, states, fate);
+    }
+
+    /// Runs every base chain of a hook. After one that blocks it goes on, to find the others that would.
+    fn hook(&mut self, hook: Hook, mut states: Vec<State<'a>>, fate: &mut Fate<'a>) -> Vec<State<'a>> {
+        let ipv6 = states.first().is_some_and(|state| state.packet.ipv6);
+        let mut chains: Vec<(&'w Table<'a>, &'a str, Base)> = Vec::new();
+        for table in self.ruleset.tables.iter().filter(|table| table.sees(ipv6)) {
+            let bases = table.chains.iter().filter_map(|(name, chain)| Some((table, *name, chain.base?)));
+            chains.extend(bases.filter(|(.., base)| base.hook == hook));
+        }
+        let priority = |base: &Base| if base.is_nat { hook.nat_priority() } else { base.priority };
+        chains.sort_by_key(|(table, name, base)| (priority(base), base.priority, table.name, *name));
+        for (table, name, base) in chains {
+            self.catch_up(hook, priority(&base), &mut states);
+            let is_translated = |packet: &Packet| if hook.nat_priority() < 0 { packet.dnat } else { packet.snat };
+            let skips = |state: &State| {
+                base.is_nat
+                    && (state.packet.is_reply
+                        || state.packet.tracking == Tracking::Untracked
+                        || is_translated(&state.packet))
+            };
+            let (skipping, entering): (Vec<State>, Vec<State>) = states.iter().partition(|state| skips(state));
+            let mut run = Run { table, base, accepted: States(skipping), dropped: Vec::new() };
+            for state in self.chain(&mut run, name, entering, 0) {
+                match base.drops {
+                    true => run.dropped.push(run.hit(name, None, state)),
+                    false => run.accepted.add(state),
+                }
+            }
+            if run.accepted.0.is_empty() {
+                fate.blocked.extend(run.dropped.into_iter().min_by_key(|hit| hit.guessed));
+            } else {
+                fate.candidates.extend(run.dropped.into_iter().take(HITS_KEPT));
+                states = run.accepted.0;
+            }
+        }
+        self.catch_up(hook, i32::MAX, &mut states);
+        states
+    }
+
+    /// What the kernel itself has done to the packet by the time a chain of this priority sees it.
+    fn catch_up(&self, hook: Hook, priority: i32, states: &mut [State<'a>]) {
+        for State { packet, .. } in states {
+            if packet.tracking == Tracking::Unseen && priority > CONNTRACK_PRIORITY {
+                packet.tracking = Tracking::Tracked;
+            }
+            if hook == Hook::Postrouting && packet.is_reply && priority > hook.nat_priority() {
+                packet.source = packet.original_destination;
+            }
+        }
+    }
+
+    /// Returns the states that come back to the caller.
+    fn chain(
+        &mut self,
+        run: &mut Run<'w, 'a>,
+        name: &'a str,
+        mut states: Vec<State<'a>>,
+        depth: usize,
+    ) -> Vec<State<'a>> {
+        let table = run.table;
+        let mut returned = States::default();
+        let rules = table.chains.get(name).map(|chain| chain.rules.as_slice());
+        self.walk.exhausted |= depth > DEPTH_LIMIT || rules.is_none();
+        for (position, &rule) in (1..).zip(rules.unwrap_or_default()) {
+            self.steps += states.len();
+            self.walk.exhausted |= self.steps > STEP_LIMIT || states.len() > STATE_LIMIT;
+            if states.is_empty() || self.walk.exhausted {
+                break;
+            }
+            let mut next = States::default();
+            for state in states {
+                let mut reading = Reading::new(state.packet);
+                match table.dump.backend {
+                    Backend::Nftables => nft::read(rule, &mut reading, table, self.node),
+                    _ => iptables::read(rule, &mut reading, table, self.ruleset, self.node),
+                }
+                if reading.branches.is_empty() {
+                    next.add(state);
+                }
+                for branch in reading.branches {
+                    let after = State { packet: branch.packet, guessed: state.guessed || branch.guessed };
+                    let hit = run.hit(name, Some((position, rule)), after);
+                    match branch.action {
+                        Action::Next => next.add(after),
+                        Action::Return => returned.add(after),
+                        Action::Drop => run.dropped.push(hit),
+                        Action::Jump(target) => {
+                            self.chain(run, target, vec![after], depth + 1).into_iter().for_each(|back| next.add(back))
+                        }
+                        Action::Goto(target) => self
+                            .chain(run, target, vec![after], depth + 1)
+                            .into_iter()
+                            .for_each(|back| returned.add(back)),
+                        Action::Accept => self.accept(run, hit, after),
+                    }
+                }
+            }
+            states = next.0;
+        }
+        states.into_iter().for_each(|state| returned.add(state));
+        returned.0
+    }
+
+    fn accept(&mut self, run: &mut Run<'w, 'a>, hit: Hit<'a>, state: State<'a>) {
+        if run.base.is_nat {
+            if state.packet.dnat && !hit.guessed && run.base.hook.nat_priority() < 0 {
+                self.walk.translated_by.get_or_insert(hit);
+            }
+            // A large service's endpoints all go the same way, so a few stand for the rest.
+            if state.packet.dnat && run.accepted.0.iter().filter(|known| known.packet.dnat).count() >= STATE_LIMIT / 4 {
+                return;
+            }
+        } else if !hit.guessed && !state.packet.is_reply && self.walk.accepted_by.len() < HITS_KEPT {
+            self.walk.accepted_by.push(hit);
+        }
+        run.accepted.add(state);
+    }
+}
+
+impl<'a> Run<'_, 'a> {
+    fn hit(&self, chain: &'a str, rule: Option<(usize, &'a str)>, State { packet, guessed }: State<'a>) -> Hit<'a> {
+        let Table { dump, family, name, .. } = *self.table;
+        Hit { dump, family, table: name, chain, rule, hook: self.base.hook, packet, guessed }
+    }
+}

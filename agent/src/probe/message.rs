@@ -1,0 +1,128 @@
+//! Builds a query, and judges what comes back.
+
+use hickory_proto::{
+    op::{Edns, Message, MessageType, Query},
+    rr::{Name, RecordType, rdata::opt::EdnsOption},
+};
+
+use crate::facts::{Hop, Outcome, Question};
+
+/// A reply to a query for one address is a small fraction of this.
+pub const REPLY_LIMIT: usize = 4096;
+const EDNS_PADDING: u16 = 12;
+
+pub struct Asked {
+    message: Message,
+    is_padded: bool,
+}
+
+impl Asked {
+    pub fn new(question: &Question) -> Result<Self, String> {
+        let (name, kind) = match question.hop {
+            Hop::Upstream => (".".to_owned(), RecordType::NS),
+            Hop::Wildcard => (format!("node53-{:08x}.{}.", fastrand::u32(..), question.name), RecordType::A),
+            _ => (format!("{}.", question.name), RecordType::A),
+        };
+        let mut message = Message::query();
+        message.metadata.recursion_desired = true;
+        message
+            .add_query(Query::query(Name::from_ascii(&name).map_err(|_| format!("{name} is not a valid name"))?, kind));
+        let mut edns = Edns::new();
+        edns.set_max_payload(1232);
+        message.set_edns(edns);
+        Ok(Self { message, is_padded: false })
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.message.to_vec().unwrap_or_default()
+    }
+
+    pub fn pad_to(&mut self, size: usize) {
+        // The option's own header takes four bytes.
+        let padding = vec![0; size.saturating_sub(self.bytes().len() + 4)];
+        self.message
+            .edns
+            .iter_mut()
+            .for_each(|edns| edns.options_mut().insert(EdnsOption::Unknown(EDNS_PADDING, padding.clone())));
+        self.is_padded = true;
+    }
+
+    pub fn judge(&self, reply: &[u8]) -> Outcome {
+        let bad = |flaw: &str| Outcome::BadReply(flaw.to_owned());
+        if reply.len() > REPLY_LIMIT {
+            return bad("oversized, at more than 4096 bytes");
+        }
+        let Ok(reply) = Message::from_vec(reply) else { return bad("malformed or cut short") };
+        let code = u16::from(reply.metadata.response_code);
+        if reply.metadata.message_type != MessageType::Response {
+            bad("malformed: it is a query")
+        } else if reply.metadata.id != self.message.metadata.id {
+            bad("mismatched: it has another id")
+        // A server that refuses, or reads only the start of a padded query, may leave the question out.
+        } else if reply.queries != self.message.queries && !(reply.queries.is_empty() && (code != 0 || self.is_padded))
+        {
+            bad("mismatched: it answers another question")
+        // The root's name servers may not fit a small buffer; one address always does.
+        } else if reply.metadata.truncation
+            && self.message.queries.iter().all(|query| query.query_type == RecordType::A)
+        {
+            bad("truncated")
+        } else {
+            Outcome::Answered { code, records: reply.answers.len() }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::facts::Protocol;
+
+    fn asked() -> Asked {
+        let target = "127.0.0.1:53".parse().unwrap();
+        Asked::new(&Question {
+            hop: Hop::Service,
+            pod_uid: None,
+            target,
+            protocol: Protocol::Udp,
+            name: "a.test".into(),
+        })
+        .unwrap()
+    }
+
+    #[test]
+    fn each_flaw_of_a_reply_is_named() {
+        let asked = asked();
+        let judged = |change: fn(&mut Vec<u8>)| {
+            let mut reply = asked.bytes();
+            reply[2] |= 0x80;
+            change(&mut reply);
+            asked.judge(&reply).to_string()
+        };
+        assert_eq!(judged(|_| ()), "NOERROR");
+        assert_eq!(judged(|reply| reply[3] |= 2), "SERVFAIL");
+        assert_eq!(judged(|reply| reply[2] |= 2), "bad reply: truncated");
+        assert_eq!(judged(|reply| reply[2] &= 0x7f), "bad reply: malformed: it is a query");
+        assert_eq!(judged(|reply| reply.truncate(15)), "bad reply: malformed or cut short");
+        assert_eq!(judged(|reply| reply[0] ^= 1), "bad reply: mismatched: it has another id");
+        assert_eq!(judged(|reply| reply[13] = b'b'), "bad reply: mismatched: it answers another question");
+        assert!(judged(|reply| reply.resize(5000, 0)).contains("oversized"));
+    }
+
+    #[test]
+    fn a_padded_query_has_the_size_asked_for() {
+        let mut asked = asked();
+        asked.pad_to(1422);
+        assert_eq!(asked.bytes().len(), 1422);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(500))]
+        #[test]
+        fn noise_is_never_an_answer(noise in proptest::collection::vec(any::<u8>(), 0..80)) {
+            prop_assert!(matches!(asked().judge(&noise), Outcome::BadReply(_)));
+        }
+    }
+}

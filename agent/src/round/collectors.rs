@@ -1,0 +1,103 @@
+//! The order of the collectors, and their deadlines.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::Located;
+use crate::{
+    collect::{self, holders::Remembered},
+    facts::{Fact, Facts, Kubelet, PORT_START, Unreadable},
+    view::{READ_DEADLINE, View, Workers},
+};
+
+/// Runs the collectors side by side, each as soon as what it needs is known.
+pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Remembered, facts: &mut Facts) {
+    let view = &located.view;
+    let kubelet = located.kubelet.get().cloned().unwrap_or_else(Kubelet::with_default_folders);
+
+    let socket = located.runtime_socket.clone();
+    let runtime =
+        on(workers, view, &format!("the runtime at {socket}"), move |view| collect::runtime::collect(view, &socket));
+    let (socket, settings) = (located.runtime_socket.clone(), kubelet.clone());
+    let pods =
+        on(workers, view, "the pods and their files", move |view| collect::pods::collect(view, &socket, &settings));
+    let settings = located.kubelet.clone();
+    let resolver_path = format!("the resolver file {}", kubelet.resolv_conf.value);
+    let resolver = on(workers, view, &resolver_path, move |view| {
+        settings.map(|kubelet| collect::resolver::collect(view, &kubelet))
+    });
+    let network = on(workers, view, "links and routes", |view| {
+        (collect::network::collect(&view.netns), view.netns.sysctl(PORT_START))
+    });
+    let processes = on(workers, view, "kube-proxy and the cgroups", move |view| {
+        (
+            collect::components::proxy(view),
+            collect::components::proxy_unit_exists(view),
+            collect::prerequisites::collect(view, kubelet.cgroup_root.as_deref()),
+        )
+    });
+    let (runtime, pods, resolver, network, processes) = tokio::join!(runtime, pods, resolver, network, processes);
+
+    facts.booted_at = view.init.started_at();
+    facts.placement = view.placement.clone();
+    facts.joined_at = located.joined_at.clone();
+    facts.kubelet = located.kubelet.clone();
+    facts.kubelet_process =
+        view.kubelet.as_ref().map_or(Fact::Absent, |kubelet| Fact::Read(collect::components::describe(view, kubelet)));
+    facts.resolver = resolver.unwrap_or_else(Fact::Unreadable);
+    (facts.runtime, facts.runtime_process, facts.runtime_config) = runtime.map_or_else(
+        |error| (error.fact(), error.fact(), error.fact()),
+        |found| (found.runtime, found.process, found.config),
+    );
+    (facts.pods, facts.dns_pods, facts.waiting_dns_pods) = pods.map_or_else(
+        |error| (error.fact(), error.fact(), Vec::new()),
+        |found| (found.pods, found.dns_pods, found.waiting_dns_pods),
+    );
+    (facts.network, facts.port_start) = network.unwrap_or_else(|error| (error.fact(), error.fact()));
+    let proxy;
+    (proxy, facts.proxy_unit_exists, facts.prerequisites) =
+        processes.unwrap_or_else(|error| (error.fact(), false, error.fact()));
+    facts.proxy_process = proxy.clone().map(|(process, _)| process);
+    facts.proxy = proxy.and_then(|(_, settings)| settings);
+
+    let (ports, last) = (wanted_ports(facts), remembered.clone());
+    let sockets = on(workers, view, "the sockets on port 53", move |view| {
+        collect::sockets::on_ports(&view.netns, &ports).map(|mut sockets| {
+            let holders = collect::holders::attach(view, &mut sockets, &last);
+            (sockets, holders)
+        })
+    });
+    let (config, pods) = (facts.runtime_config.clone(), facts.pods.items().to_vec());
+    let folder = format!("the CNI files of {}", config.get().map_or("the runtime", |config| &config.cni_conf_dir));
+    let cni = on(workers, view, &folder, move |view| {
+        config.and_then(|config| collect::cni::collect(view, &config, &pods).into())
+    });
+    let network = facts.network.clone();
+    let sysctls =
+        on(workers, view, "the sysctls and their files", move |view| collect::sysctls::collect(view, network.get()));
+    let (sockets, cni, sysctls) = tokio::join!(sockets, cni, sysctls);
+    facts.sysctls = sysctls.into();
+    facts.cni = cni.unwrap_or_else(Fact::Unreadable);
+    facts.sockets = sockets.unwrap_or_else(Fact::Unreadable).map(|(sockets, holders)| {
+        *remembered = holders;
+        sockets
+    });
+}
+
+pub fn on<T: Send + 'static, F: FnOnce(&View) -> T + Send + 'static>(
+    workers: &Workers,
+    view: &Arc<View>,
+    what: &str,
+    collector: F,
+) -> impl Future<Output = Result<T, Unreadable>> + use<T, F> {
+    let (workers, view, what) = (workers.clone(), view.clone(), what.to_owned());
+    async move { workers.run_within(READ_DEADLINE, &what, move || collector(&view)).await }
+}
+
+fn wanted_ports(facts: &Facts) -> BTreeSet<u16> {
+    let servers = facts.dns_pods.items().iter().filter(|dns| dns.pod.host_network).flat_map(|dns| &dns.servers);
+    let ports = servers.flat_map(|server| {
+        let listeners = server.listeners.iter().copied().chain(server.http_listeners());
+        listeners.map(|listener| listener.port).chain(server.backend_ports())
+    });
+    ports.chain([53]).collect()
+}

@@ -1,0 +1,194 @@
+use node53_tests::{Host, Node};
+
+use crate::{bind::crashed, port53::start_node_cache};
+
+#[test]
+fn r29_r30_kubelet_disagrees_with_the_service_and_with_the_corefile() {
+    let node = Node::shared();
+    for (key, wrong, verdict, right) in [
+        ("clusterDNS", "[10.100.0.10]", "failing ClusterDnsMismatch node", "set clusterDNS to 10.96.0.10"),
+        ("clusterDomain", "corp.example", "failing ClusterDomainMismatch node", "set clusterDomain to cluster.local"),
+        ("clusterDNS", "[]", "failing ClusterDnsUnset node", "set clusterDNS to 10.96.0.10"),
+    ] {
+        node.set_kubelet(key, wrong);
+        node.apply_first_fix(&node.expect(verdict).mentions(&[right]));
+        node.expect("ok");
+    }
+}
+
+#[test]
+fn a_setting_that_kubelet_has_not_read_yet_is_only_a_warning() {
+    let node = Node::shared();
+    node.change("", "cp /opt/lab/kubelet.yaml /var/lib/kubelet/config.yaml; systemctl restart kubelet");
+    for (edit, reason) in [
+        ("s/10.96.0.10/10.100.0.10/", "ClusterDnsMismatch"),
+        ("s/cluster.local/corp/", "ClusterDomainMismatch"),
+        ("s#/run/systemd#/gone#", "ResolverFileMissing"),
+    ] {
+        node.sh(&format!("sed '{edit}' /opt/lab/kubelet.yaml >/var/lib/kubelet/config.yaml"));
+        node.check("").assert(&format!("warning {reason} node"));
+    }
+}
+
+#[test]
+fn r35_coredns_dies_of_its_corefile_and_of_its_memory_limit() {
+    let node = Node::shared();
+    node.stop_dns();
+    node.sh("corefile 's/loadbalance/nonsense/'; start_dns");
+    crashed(&node, "failing DnsPodCrashing cluster").mentions(&["Unknown directive 'nonsense'"]);
+    node.sh(r#"stop_dns; corefile 's#reload#cache 9999 {\n success 99999999\n }#'; start_dns '.containers[0].resources = {limits: {memory: "12Mi"}}'"#);
+    node.wait("dns_pod '.status.containerStatuses[0]' | grep OOMKilled");
+    node53_tests::eventually(120, || {
+        let report = node.check("");
+        report.says("failing DnsPodCrashing cluster")?;
+        report["summary"].as_str().unwrap().contains("OOMKilled").then_some(()).ok_or(report.to_string())
+    });
+}
+
+#[test]
+fn r36_coredns_is_scaled_to_zero() {
+    let node = Node::shared();
+    node.start_pod("default", "client", ".");
+    node.change("k scale deployment coredns --replicas=0", "k scale deployment coredns --replicas=1");
+    let report = node.expect("failing DnsNoEndpoints cluster");
+    node.wait("! pgrep -x coredns");
+    assert_eq!(
+        node.expect("failing DnsNoEndpoints cluster").finding("DnsServiceUnreachable")["causedBy"],
+        report["findings"][0]["id"]
+    );
+}
+
+#[test]
+fn a_dns_pod_whose_upstream_is_itself_is_the_clusters_fault() {
+    let node = Node::shared();
+    node.replace_dns(r#".dnsPolicy = "ClusterFirst""#);
+    node.apply_first_fix(&node.expect("failing ResolverLoop cluster").mentions(&["dnsPolicy"]));
+    node.expect("ok");
+    node.sh("stop_dns; corefile 's#/etc/resolv.conf#127.0.0.53#; /loop/d'; start_dns");
+    node.expect("failing ResolverLoop cluster").mentions(&["forward to 127.0.0.53"]);
+}
+
+#[test]
+fn a_host_network_pod_loses_its_health_port() {
+    let node = Node::shared();
+    node.write(
+        "/web.py",
+        "import socket, time\ns = socket.socket()\ns.bind(('0.0.0.0', 8080))\ns.listen()\ntime.sleep(1000)",
+    );
+    node.change(
+        "systemctl stop systemd-resolved; systemd-run -q --collect -u web python3 /web.py",
+        "systemctl stop web; systemctl start systemd-resolved",
+    );
+    node.replace_dns(".hostNetwork = true");
+    crashed(&node, "failing HealthPortInUse node").mentions(&["0.0.0.0:8080", "web.service"]);
+}
+
+#[test]
+fn kubelet_and_the_runtime_are_down() {
+    let node = Node::shared();
+    node.change("systemctl stop kubelet", "systemctl start containerd kubelet");
+    node.check("").assert("failing KubeletDown node");
+    node.sh("systemctl stop containerd");
+    node.apply_first_fix(&node.check("").assert("failing RuntimeDown node"));
+    node.apply_first_fix(&node.expect("failing KubeletDown node"));
+    node.expect("ok");
+}
+
+#[test]
+fn h5_a_node_cache_on_a_link_that_is_down() {
+    let node = Node::shared();
+    node.change("", "iptables -t raw -F");
+    start_node_cache(&node, "169.254.20.10 10.96.0.10");
+    node.sh("for protocol in udp tcp; do for address in 169.254.20.10 10.96.0.10; do
+        iptables -t raw -A PREROUTING -d $address -p $protocol --dport 53 -j NOTRACK
+        iptables -t raw -A OUTPUT -s $address -p $protocol --sport 53 -j NOTRACK; done; done");
+    node.set_kubelet("clusterDNS", "[169.254.20.10]");
+    node.start_pod("default", "client", ".");
+    node.wait("ip link show nodelocaldns | grep 'state DOWN'; ss -lnt | grep 169.254.20.10:53");
+    assert!(node.expect("ok")["path"]["hops"][0].to_string().contains("169.254.20.10"));
+    node.check("--no-probes").assert("ok");
+}
+
+#[test]
+fn h14_old_errors_and_a_rolling_restart_are_no_fault() {
+    let node = Node::shared();
+    node.start_pod("default", "client", ".");
+    node.change(
+        r#"k patch deployment coredns -p '{"spec": {"strategy": {"rollingUpdate": {"maxUnavailable": 0}},
+            "template": {"spec": {"terminationGracePeriodSeconds": 30}}}}'; k rollout status deployment coredns"#,
+        "stop_dns; start_dns",
+    );
+    node.wait("[ $(pgrep -cx coredns) = 1 ]");
+    node.sh(r#"for text in 'listen tcp :53: bind: permission denied' '[FATAL] plugin/loop: Loop (a -> :53) detected' \
+            'Failed to list *v1.Service: dial tcp 10.96.0.1:443: i/o timeout'; do
+        echo "$(date -u +%FT%T.%NZ) stderr F $text" >>/var/log/pods/kube-system_$(dns_pod .metadata.name)_*/coredns/0.log; done"#);
+    node.expect("ok");
+    node.check("--no-probes").assert("ok");
+    let old = node.sh("pgrep -x coredns; k rollout restart deployment coredns >/dev/null");
+    while node.try_sh(&format!("test -e /proc/{old}")).is_ok() {
+        let report = node.check("");
+        assert_ne!(report.status(), "failing", "{report}");
+    }
+    node.expect("ok");
+}
+
+/// Real dnsmasq in front. The server behind it is CoreDNS on 10053, started by a shell with kube-dns's flags.
+const KUBE_DNS: &str = r#"
+import_image dnsmasq
+mkdir -p /etc/kubedns; cp /usr/local/bin/coredns /etc/kubedns/
+printf 'corp.example:10053 {\n hosts {\n 10.96.0.1 kubernetes.default.svc.corp.example\n }\n}\n' >/etc/kubedns/Corefile
+k create -f - <<'YAML'
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: kube-dns, labels: {k8s-app: kube-dns}}
+spec:
+  selector: {matchLabels: {k8s-app: kube-dns}}
+  template:
+    metadata: {labels: {k8s-app: kube-dns}}
+    spec:
+      dnsPolicy: Default
+      terminationGracePeriodSeconds: 0
+      volumes: [{name: server, hostPath: {path: /etc/kubedns}}]
+      containers:
+      - name: kubedns
+        image: localhost/busybox:lab
+        command: [sh, -c, 'exec /server/coredns -conf /server/Corefile', kube-dns]
+        args: [--domain=corp.example., --dns-port=10053, '--kube-master-url=https://10.200.0.2:6443']
+        volumeMounts: [{name: server, mountPath: /server}]
+      - name: dnsmasq
+        image: localhost/dnsmasq:lab
+        args: [-k, --pid-file=, --user=root, --group=, --no-resolv, '--server=127.0.0.1#10053']
+YAML
+k create -f - <<'YAML'
+apiVersion: networking.k8s.io/v1
+kind: ServiceCIDR
+metadata: {name: legacy}
+spec: {cidrs: [172.17.114.0/24]}
+YAML
+k delete service kube-dns
+await 60 'the Service' k create -f /service.json
+sed -i 's/^ExecStart=.*/& --cluster_dns=172.17.114.114 --cluster-domain=corp.example/' /etc/systemd/system/kubelet.service
+systemctl daemon-reload; systemctl restart kubelet
+"#;
+
+#[test]
+fn s4_s5_legacy_kube_dns_with_and_without_its_backend() {
+    let node = Node::own("legacy", &[]);
+    node.sh(r#"stop_dns; k get service kube-dns -o json |
+        jq 'del(.metadata.resourceVersion, .spec.clusterIPs) | .spec.clusterIP = "172.17.114.114"' >/service.json"#);
+    node.sh(KUBE_DNS);
+    node.start_pod("default", "client", ".");
+    node.wait("dig +short +time=1 @172.17.114.114 kubernetes.default.svc.corp.example | grep 10.96.0.1");
+    let report = node.expect("ok");
+    assert_eq!(report.findings().len(), 0, "{report}");
+    assert!(report.port53().iter().all(|socket| socket.ends_with("systemd-resolved")));
+    let probes = report["path"]["probes"].to_string();
+    assert!(
+        probes.contains("172.17.114.114:53") && probes.contains("10.200.0.2:6443") && !probes.contains("10.96.0."),
+        "{probes}"
+    );
+
+    node.sh("rm /etc/kubedns/coredns; pkill -x coredns");
+    node.wait("! dig +short +time=1 +tries=1 @172.17.114.114 kubernetes.default.svc.corp.example | grep 10.96.0.1");
+    node.expect("failing DnsBackendDown node").mentions(&["port 10053"]);
+}

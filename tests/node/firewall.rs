@@ -1,0 +1,113 @@
+use node53_tests::{Host, Node};
+
+use crate::path::{CLIENT, in_pod};
+
+/// From a real pod: a cluster name, and an outside one that CoreDNS cannot have cached.
+pub fn wait_for_pods_to_resolve(node: &Node) {
+    let dig = format!("{} dig +short +time=1 +tries=1 @10.96.0.10", in_pod(CLIENT));
+    node.wait(&format!(
+        "{dig} kubernetes.default.svc.cluster.local | grep -x 10.96.0.1; {dig} $RANDOM.wild.test | grep -x 10.200.0.1"
+    ));
+}
+
+fn with_client(node: Node) -> Node {
+    node.start_pod("default", "client", ".");
+    node
+}
+
+#[test]
+fn s7_a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_mends_it() {
+    let node = with_client(Node::shared());
+    node.write("/etc/nftables.conf", "table ip wall {\n chain input {\n  type filter hook input priority 0;\n  iifname \"cni0\" tcp dport 6443 drop\n }\n}\n");
+    node.change("nft -f /etc/nftables.conf", "nft delete table ip wall; rm /etc/nftables.conf");
+    // CoreDNS 1.3 died this way. 1.8.4 lives on, so a shell says its last words for as long as the API is cut off.
+    node.write(
+        "/etc/old-coredns/start",
+        "nc -w 1 $KUBERNETES_SERVICE_HOST 443 </dev/null && exec /old/coredns \"$@\"\n\
+         echo '[ERROR] plugin/errors: 2 1.2. HINFO: read udp 10.244.0.2:4->10.200.0.1:53: i/o timeout'\n\
+         echo 'E1225 reflector.go:134] Failed to list *v1.Namespace: Get https://10.96.0.1:443/api: dial tcp 10.96.0.1:443: i/o timeout'\n\
+         echo 'log: exiting because of error: log: cannot create log: open /tmp/coredns.ERROR: no such file or directory'; exit 2\n",
+    );
+    node.sh("cp /usr/local/bin/coredns /etc/old-coredns/");
+    node.replace_dns(r#".volumes += [{name: "old", hostPath: {path: "/etc/old-coredns"}}] | .containers[0] |=
+        (.image = "localhost/busybox:lab" | .command = ["sh", "/old/start"] | .volumeMounts += [{name: "old", mountPath: "/old"}])"#);
+    node.wait("dns_has_exited");
+    let report =
+        node.expect("failing FirewallBlocks node").mentions(&["tcp dport 6443 drop", "ip wall", "/etc/nftables.conf"]);
+    let symptom = report.finding("ApiServiceUnreachable");
+    assert_eq!(symptom["causedBy"], report["findings"][0]["id"]);
+    assert!(symptom.to_string().contains("dial tcp 10.96.0.1:443: i/o timeout"));
+    assert!(!report.to_string().contains("/tmp/coredns"), "{report}");
+
+    node.apply_first_fix(&report);
+    wait_for_pods_to_resolve(&node);
+    node.sh("nft delete table ip wall; nft -f /etc/nftables.conf");
+    node.expect("ok");
+}
+
+#[test]
+fn r14_h8_a_catch_all_before_the_pods_accept_and_the_first_fix_mends_it() {
+    let node = with_client(Node::shared());
+    node.change("iptables-save -t filter >/filter.saved", "iptables-restore </filter.saved");
+    node.sh("iptables -P FORWARD DROP; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT; iptables-legacy -A FORWARD -j ACCEPT");
+    node.change("", "iptables-legacy -F FORWARD");
+    node.check("").assert("ok");
+    node.sh("iptables -I FORWARD $(($(iptables -S FORWARD | wc -l) - 1)) -j REJECT --reject-with icmp-host-prohibited");
+    let report = node
+        .expect("failing FirewallBlocks node")
+        .mentions(&["-A FORWARD -j REJECT --reject-with icmp-host-prohibited"]);
+    node.apply_first_fix(&report);
+    wait_for_pods_to_resolve(&node);
+    node.expect("ok");
+    node.sh("iptables -S FORWARD | grep REJECT");
+}
+
+#[test]
+fn r17_one_backend_drops_what_the_other_accepts() {
+    let node = with_client(Node::shared());
+    node.change(
+        "iptables-legacy -A FORWARD -s 10.244.0.0/16 -j ACCEPT; iptables -P FORWARD DROP",
+        "iptables-legacy -F FORWARD; iptables -P FORWARD ACCEPT",
+    );
+    node.expect("failing FirewallBlocks node").mentions(&[
+        "iptables-nft, table filter",
+        "-P FORWARD DROP",
+        "iptables-legacy, table filter",
+        "-s 10.244.0.0/16 -j ACCEPT",
+    ]);
+}
+
+#[test]
+fn a_match_that_cannot_be_judged_gives_candidates_and_a_working_probe_overrules_it() {
+    let node = with_client(Node::shared());
+    node.change(
+        "iptables -I FORWARD -m length --length 9999 -j DROP",
+        "iptables -D FORWARD -m length --length 9999 -j DROP",
+    );
+    node.check("").assert("ok");
+    node.change("iptables -I FORWARD -m ttl --ttl-gt 1 -j DROP", "iptables -D FORWARD -m ttl --ttl-gt 1 -j DROP");
+    node.expect("failing FirewallBlocks undetermined").mentions(&["candidate", "--ttl-gt 1", "--length 9999"]);
+}
+
+#[test]
+fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
+    let node = with_client(Node::own("walls", &[]));
+    node.sh("systemctl start firewalld");
+    node.wait("firewall-cmd --state");
+    let report = node.expect("failing FirewallBlocks node").mentions(&[
+        "firewalld stops pods",
+        "the API server",
+        "firewall-cmd --permanent",
+    ]);
+    node.apply_first_fix(&report);
+    wait_for_pods_to_resolve(&node);
+    node.expect("ok");
+    node.sh("systemctl stop firewalld");
+
+    node.sh("ufw allow 6443/tcp; ufw --force enable");
+    let report = node.expect("failing FirewallBlocks node").mentions(&["ufw stops pods", "-P FORWARD DROP"]);
+    assert_eq!(report.first_fix(), ["ufw route allow from 10.244.0.0/16"]);
+    node.apply_first_fix(&report);
+    wait_for_pods_to_resolve(&node);
+    node.expect("ok");
+}

@@ -1,0 +1,129 @@
+//! The hops, and the pods that are asked from.
+
+use std::time::Instant;
+
+use node53_tests::{Host, Node};
+
+/// Runs a command in the network of the pod whose process has these words in its command line.
+pub fn in_pod(process: &str) -> String {
+    format!("nsenter -n -t $(pgrep -nf '{process}')")
+}
+
+pub const CLIENT: &str = "^sleep 1000000";
+
+#[test]
+fn every_hop_is_probed_within_the_budget_and_no_rule_is_read_while_they_answer() {
+    let node = Node::shared();
+    node.start_pod("default", "client", ".");
+    let report = node.expect("ok");
+    let probes = report["path"]["probes"].as_array().unwrap();
+    let sent: Vec<String> = probes
+        .iter()
+        .map(|probe| format!("{} {} {}", probe["hop"], probe["protocol"], probe["result"]).replace('"', ""))
+        .collect();
+    for probe in [
+        "service udp NOERROR",
+        "service tcp NOERROR",
+        "endpoint udp NOERROR",
+        "endpoint tcp NOERROR",
+        "api tcp connected",
+        "upstream udp",
+    ] {
+        assert!(sent.iter().any(|sent| sent.starts_with(probe)), "{probe} is not in {sent:?}");
+    }
+    assert_eq!(probes[0]["pod"], "default/client");
+    assert!(node.sh("node53 check").contains("pod ──> 10.96.0.10 ──> coredns-"));
+    assert_eq!(node.sh("strace -fqq -e execve -e signal=none node53 check 2>&1 >/dev/null | wc -l"), "1");
+    assert_eq!(node.sh("strace -fqq -e bind,connect,sendto node53 check --no-probes --offline 2>&1 | grep -c sa_family=AF_INET || true"), "0");
+}
+
+#[test]
+fn with_every_packet_dropped_it_takes_under_five_seconds_and_twelve_probes() {
+    let node = Node::shared();
+    node.start_pod("default", "client", ".");
+    node.change(
+        r#"nft 'add table inet all; add chain inet all in { type filter hook prerouting priority 0; policy drop; }
+            add rule inet all in ip saddr 127.0.0.1 accept'"#,
+        "nft delete table inet all",
+    );
+    let started = Instant::now();
+    let report = node.check("");
+    assert!(started.elapsed().as_secs() < 5, "it took {:?}", started.elapsed());
+    assert!(report["path"]["probes"].as_array().unwrap().len() <= 12);
+    node.apply_first_fix(&report.assert("failing FirewallBlocks node").mentions(&["policy drop", "inet all"]));
+}
+
+#[test]
+fn h15_one_pods_own_policy_is_no_fault_of_the_node() {
+    let node = Node::shared();
+    node.start_pod("kube-system", "locked", ".");
+    node.sh(&format!("{} nft 'add table inet policy; add chain inet policy in {{ type filter hook input priority 0; policy drop; }}'", in_pod(CLIENT)));
+    let report = node.check("").assert("ok");
+    assert!(report.check("path")["unverified"][0].as_str().unwrap().contains("kube-system/locked"), "{report}");
+}
+
+#[test]
+fn h16_an_upstream_that_refuses_is_reachable_and_a_silent_one_is_not_blamed_on_the_node() {
+    let node = Node::shared();
+    node.change(
+        "systemd-run -q --collect -u air-gap dnsmasq -k -C /dev/null --no-resolv --bind-interfaces --listen-address=10.200.0.2 --except-interface=lo",
+        "systemctl stop air-gap",
+    );
+    node.stop_dns();
+    node.sh("corefile 's#/etc/resolv.conf#10.200.0.2#'; start_dns");
+    node.wait("dns_answers");
+    assert!(node.expect("ok")["path"]["probes"].to_string().contains("REFUSED"));
+
+    node.sh("stop_dns; corefile 's#/etc/resolv.conf#192.0.2.53#'; start_dns");
+    node.expect("failing UpstreamUnreachable undetermined").mentions(&["192.0.2.53", "from the node"]);
+    assert!(node.sh("node53 check || true").contains("──✗ upstream 192.0.2.53"));
+}
+
+#[test]
+fn a_garbled_reply_is_a_failed_probe_with_its_reason() {
+    let node = Node::shared();
+    node.write("/garble.py", "import socket\ns = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)\ns.bind(('10.200.0.2', 5353))\nwhile True:\n  query, client = s.recvfrom(999)\n  s.sendto(query[:7], client)");
+    node.change("systemd-run -q --collect -u garble python3 /garble.py", "systemctl stop garble");
+    node.stop_dns();
+    node.sh("corefile 's#/etc/resolv.conf#10.200.0.2:5353#'; start_dns");
+    node.expect("failing UpstreamUnreachable undetermined").mentions(&["bad reply: malformed"]);
+}
+
+#[test]
+fn r6_a_search_domain_with_a_wildcard() {
+    let node = Node::shared();
+    node.write("/etc/pod-resolv.conf", "nameserver 10.200.0.1\nsearch tame.test wild.test\n");
+    node.set_kubelet("resolvConf", "/etc/pod-resolv.conf");
+    node.expect("warning SearchDomainWildcard node").mentions(&["search wild.test"]);
+}
+
+#[test]
+fn r19_a_host_port_captures_the_hosts_own_queries() {
+    let node = Node::shared();
+    node.replace_dns(".containers[0].ports[0].hostPort = 53");
+    node.wait("dig +short @127.0.0.53 kubernetes.default.svc.cluster.local | grep 10.96.0.1");
+    node.expect("warning PortCapturedByNat node").mentions(&[
+        "127.0.0.53",
+        "pod kube-system/coredns-",
+        "CNI-DN-",
+        "--to-destination",
+    ]);
+}
+
+#[test]
+fn ipv6_is_probed_and_its_firewall_is_walked() {
+    let node = Node::own("dual", &[]);
+    node.sh(r#"jq '.plugins[0].ipam |= (.ranges += [[{subnet: "fd00:244::/64"}]] | .routes += [{dst: "::/0"}])' /opt/lab/10-bridge.conflist \
+            >/etc/cni/net.d/10-bridge.conflist
+        ip -6 addr add fd00:200::2/64 dev eth0 nodad; ip -6 route add default dev eth0
+        k patch service kube-dns -p '{"spec": {"ipFamilyPolicy": "RequireDualStack"}}'
+        kubelet_set clusterDNS "[10.96.0.10, \"$(k get service kube-dns -o jsonpath='{.spec.clusterIPs[1]}')\"]"
+        stop_dns; start_dns; start_pod default client; pod_ready default client"#);
+    node.wait(r#"node53 check -o json | jq -e '[.path.probes[] | select(.ok and (.target | startswith("[fd00:96:"))) | .protocol] | unique == ["tcp", "udp"]'"#);
+    node.expect("ok");
+    node.sh("ip6tables -I FORWARD -p udp --dport 53 -j DROP");
+    node.apply_first_fix(
+        &node.expect("warning FirewallBlocks node").mentions(&["ip6tables-nft -I FORWARD 1 -s fd00:244::/64"]),
+    );
+    node.expect("ok");
+}
