@@ -1,8 +1,14 @@
-//! Writes the files that are generated from the code: `cargo run --example generate`.
+//! Writes what is generated from the code. With no argument: the pages in `docs/`. With a `share` folder: the
+//! man pages and the shell completions.
 
 use std::{fmt::Write, path::Path};
 
-use node53::report::{CATALOGUE, CheckId, Report};
+use clap::CommandFactory;
+use clap_complete::Shell;
+use node53::{
+    cli::Cli,
+    report::{CATALOGUE, CheckId, Report},
+};
 
 fn reasons() -> String {
     let mut page = "# Reasons\n\n<!-- Generated from the catalogue by `cargo run --example generate`. -->\n\n\
@@ -32,8 +38,29 @@ fn files() -> Vec<(std::path::PathBuf, String)> {
     files.map(|(path, text)| (Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path), text)).into()
 }
 
+fn write_share(share: &Path) -> std::io::Result<()> {
+    let folder = |name: &str| std::fs::create_dir_all(share.join(name)).map(|()| share.join(name));
+    clap_mangen::generate_to(Cli::command(), folder("man/man1")?)?;
+    for (shell, place, name) in [
+        (Shell::Bash, "bash-completion/completions", "node53"),
+        (Shell::Fish, "fish/vendor_completions.d", "node53.fish"),
+        (Shell::Zsh, "zsh/site-functions", "_node53"),
+    ] {
+        clap_complete::generate(
+            shell,
+            &mut Cli::command(),
+            "node53",
+            &mut std::fs::File::create(folder(place)?.join(name))?,
+        );
+    }
+    Ok(())
+}
+
 fn main() -> std::io::Result<()> {
-    files().into_iter().try_for_each(|(path, text)| std::fs::write(path, text))
+    match std::env::args_os().nth(1) {
+        Some(share) => write_share(Path::new(&share)),
+        None => files().into_iter().try_for_each(|(path, text)| std::fs::write(path, text)),
+    }
 }
 
 #[test]

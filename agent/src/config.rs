@@ -72,7 +72,7 @@ fn with_default(option: Arg, settings: &Settings) -> Arg {
 }
 
 /// The options that have a variable, and so a key.
-pub fn keys() -> Vec<Arg> {
+fn keys() -> Vec<Arg> {
     let mut keys: Vec<Arg> = Vec::new();
     for option in Cli::command().get_subcommands().flat_map(|command| command.get_arguments()) {
         if option.get_env().is_some()
@@ -182,6 +182,22 @@ mod tests {
         assert!(faults[1].starts_with("FILE:3: heartbeat: \"10\" is not valid: a duration has a unit"));
         assert!(faults[2].ends_with("the nearest is PortInUse"));
         assert!(faults[3].starts_with("FILE:5: unknown key \"run\""));
+    }
+
+    #[test]
+    fn the_packaged_file_shows_every_key_of_the_daemon_with_its_default() {
+        let shown = include_str!("../../packaging/config.toml")
+            .lines()
+            .filter_map(|line| line.strip_prefix("# "))
+            .filter(|line| line.contains(" = "));
+        let settings = parse(&shown.collect::<Vec<_>>().join("\n"), "").unwrap();
+        let command = Cli::command();
+        for option in
+            command.find_subcommand("run").unwrap().get_arguments().filter(|option| option.get_id() != "config")
+        {
+            let (_, values) = settings.iter().find(|setting| Some(setting.0.as_str()) == option.get_long()).unwrap();
+            assert!(option.get_default_values().iter().all(|default| *default == *values[0]), "{option}");
+        }
     }
 
     #[test]

@@ -36,7 +36,8 @@ fn r35_coredns_dies_of_its_corefile_and_of_its_memory_limit() {
     node.stop_dns();
     node.sh("corefile 's/loadbalance/nonsense/'; start_dns");
     crashed(&node, "failing DnsPodCrashing cluster").mentions(&["Unknown directive 'nonsense'"]);
-    node.sh(r#"stop_dns; corefile 's#reload#cache 9999 {\n success 99999999\n }#'; start_dns '.containers[0].resources = {limits: {memory: "12Mi"}}'"#);
+    // The lab's CoreDNS has too little to cache, so a program that fills its memory takes its place.
+    node.sh(r#"stop_dns; corefile ''; start_dns '.containers[0] += {image: "localhost/busybox:lab", command: ["tail", "/dev/zero"], args: [], resources: {limits: {memory: "40Mi"}}}'"#);
     node.wait("dns_pod '.status.containerStatuses[0]' | grep OOMKilled");
     node53_tests::eventually(120, || {
         let report = node.check("");

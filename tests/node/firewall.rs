@@ -92,6 +92,9 @@ fn a_match_that_cannot_be_judged_gives_candidates_and_a_working_probe_overrules_
 #[test]
 fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
     let node = with_client(Node::own("walls", &[]));
+    // firewalld 1.x accepts whatever DNAT has touched, so this CoreDNS addresses the API server itself.
+    node.replace_dns(r#".containers[0].env = [{name: "KUBERNETES_SERVICE_HOST", value: "10.200.0.2"}, {name: "KUBERNETES_SERVICE_PORT", value: "6443"}]"#);
+    node.expect("ok");
     node.sh("systemctl start firewalld");
     node.wait("firewall-cmd --state");
     let report = node.expect("failing FirewallBlocks node").mentions(&[

@@ -42,22 +42,22 @@ fn with_every_packet_dropped_it_takes_under_five_seconds_and_twelve_probes() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     node.change(
-        r#"nft 'add table inet all; add chain inet all in { type filter hook prerouting priority 0; policy drop; }
-            add rule inet all in ip saddr 127.0.0.1 accept'"#,
-        "nft delete table inet all",
+        r#"nft 'add table inet walled; add chain inet walled in { type filter hook prerouting priority 0; policy drop; }
+            add rule inet walled in ip saddr 127.0.0.1 accept'"#,
+        "nft delete table inet walled",
     );
     let started = Instant::now();
     let report = node.check("");
     assert!(started.elapsed().as_secs() < 5, "it took {:?}", started.elapsed());
     assert!(report["path"]["probes"].as_array().unwrap().len() <= 12);
-    node.apply_first_fix(&report.assert("failing FirewallBlocks node").mentions(&["policy drop", "inet all"]));
+    node.apply_first_fix(&report.assert("failing FirewallBlocks node").mentions(&["policy drop", "inet walled"]));
 }
 
 #[test]
 fn h15_one_pods_own_policy_is_no_fault_of_the_node() {
     let node = Node::shared();
     node.start_pod("kube-system", "locked", ".");
-    node.sh(&format!("{} nft 'add table inet policy; add chain inet policy in {{ type filter hook input priority 0; policy drop; }}'", in_pod(CLIENT)));
+    node.sh(&format!("{} nft 'add table inet locked; add chain inet locked in {{ type filter hook input priority 0; policy drop; }}'", in_pod(CLIENT)));
     let report = node.check("").assert("ok");
     assert!(report.check("path")["unverified"][0].as_str().unwrap().contains("kube-system/locked"), "{report}");
 }

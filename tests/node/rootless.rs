@@ -1,10 +1,13 @@
-use node53_tests::{Host, Node};
+use node53_tests::Host;
+
+use crate::package;
 
 const TRUSTED: &str = "--kubelet-user kube";
 
 #[test]
 fn s10_h17_a_real_rootless_node() {
-    let node = Node::own("rootless", &["--rootless"]);
+    let node = package::with_packages("rootless", &["--rootless"]);
+    node.sh("dpkg -i /dist/*.deb");
     node.sh("in_node sh -c 'echo nameserver 10.0.2.3 >/var/lib/kubelet/resolv.conf'");
     node.sh("kubelet_set resolvConf /var/lib/kubelet/resolv.conf; stop_dns; start_dns");
     node.wait("dns_answers");
@@ -23,18 +26,22 @@ fn s10_h17_a_real_rootless_node() {
         (&"absent".into(), &"ok".into())
     );
 
-    node.start_daemon(&format!("{TRUSTED} --label-rootless --interval 500ms"));
+    package::assert_same_under_the_unit(&node, "ok");
+    node.sh("curl -s localhost:10530/v1/report | jq .agent.publish.lastError | grep 'only with --kubelet-user 1000'");
+    package::configure(&node, "kubelet-user = 'kube'\nlabel-rootless = true\ninterval = '500ms'\nfail-after = '0s'\n");
+    package::assert_same_under_the_unit(&node, "ok");
     node.wait_for_output(
         r"kubectl get nodes -o jsonpath='{..annotations.node53/rootless} {..labels.node\.kubernetes\.io/rootless}'",
         "rootless true",
     );
     assert!(node.sh("curl -s localhost:10530/v1/report | jq .agent.publish.identity").contains("uid 1000"));
 
-    node.sh("systemctl stop daemon; chown root /sys/fs/cgroup/pids/pod-cgroup.service");
+    node.sh("chown root /sys/fs/cgroup/pids/pod-cgroup.service");
     node.expect("warning RootlessPrerequisiteMissing node").mentions(&["controllers pids"]);
     node.sh("chown kube /sys/fs/cgroup/pids/pod-cgroup.service");
 
     node.sh("stop_dns; start_dns 'sc.runAsUser = 65532'");
+    package::assert_same_under_the_unit(&node, "failing BindDenied node");
     node.apply_first_fix(&crate::bind::crashed(&node, "failing BindDenied node").mentions(&["no file capability"]));
     node.wait("dns_answers");
     node.sh("stop_dns; in_node sh -c 'echo nameserver 127.0.0.1 >/var/lib/kubelet/resolv.conf'; start_dns");

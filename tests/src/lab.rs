@@ -56,6 +56,10 @@ impl Node {
         run_lab(&[&["up", &self.name], arguments].concat());
     }
 
+    pub fn reboot(&self) {
+        run_lab(&["reboot", &self.name]);
+    }
+
     pub fn copy(&self, from: &str, to: &str) {
         self.sh(&format!("rm -f {to}"));
         run_lab(&["copy", &self.name, from, to]);

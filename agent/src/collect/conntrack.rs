@@ -5,13 +5,16 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use netlink_packet_core::{DefaultNla, NLA_F_NESTED};
+use netlink_packet_core::NLA_F_NESTED;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
     conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Tuple},
 };
 
-use super::{modules, netlink};
+use super::{
+    modules,
+    netlink::{self, Scope},
+};
 use crate::{
     facts::{CONNTRACK_COUNT, DnsFlow, Fact},
     view::View,
@@ -69,7 +72,7 @@ fn ask(
     view: &View,
     ipv6: bool,
     attributes: Vec<ConntrackAttribute>,
-    dump: bool,
+    scope: Scope,
     mut on_flow: impl FnMut(DnsFlow) + Send,
 ) -> Fact<()> {
     view.netns.sysctl::<u64>(CONNTRACK_COUNT).and_then(|_| {
@@ -83,7 +86,7 @@ fn ask(
             netlink::ask(
                 &netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_NETFILTER)?,
                 request,
-                dump,
+                scope,
                 |reply| {
                     flow(reply).into_iter().for_each(&mut on_flow);
                     entries
@@ -106,7 +109,7 @@ pub fn receiver(view: &View, source: SocketAddr, target: SocketAddr) -> Option<I
     let addresses = Tuple::Ip(vec![IPTuple::SourceAddress(source.ip()), IPTuple::DestinationAddress(target.ip())]);
     let ports = Tuple::Proto([to_port_53(), vec![ProtoTuple::SourcePort(source.port())]].concat());
     let mut found = None;
-    ask(view, target.is_ipv6(), vec![ConntrackAttribute::CtaTupleOrig(vec![addresses, ports])], false, |flow| {
+    ask(view, target.is_ipv6(), vec![ConntrackAttribute::CtaTupleOrig(vec![addresses, ports])], Scope::One, |flow| {
         found = Some(flow.target)
     });
     found
@@ -115,12 +118,12 @@ pub fn receiver(view: &View, source: SocketAddr, target: SocketAddr) -> Option<I
 /// Flows to these service addresses that NAT sends elsewhere: one for each receiver.
 pub fn flows(view: &View, services: &[IpAddr]) -> Fact<Vec<DnsFlow>> {
     // CTA_FILTER, holding CTA_FILTER_ORIG_FLAGS for the protocol and the destination port.
-    let flags = [&8u16.to_ne_bytes()[..], &1u16.to_ne_bytes(), &(1u32 << 3 | 1 << 5).to_ne_bytes()].concat();
-    let filter = ConntrackAttribute::Other(DefaultNla::new(25 | NLA_F_NESTED, flags));
+    let headers = [12, 25 | NLA_F_NESTED, 8, 1].map(u16::to_ne_bytes).concat();
+    let filter = [&headers[..], &(1u32 << 3 | 1 << 5).to_ne_bytes()].concat();
     let mut flows: Vec<DnsFlow> = Vec::new();
     for ipv6 in [false, true].into_iter().filter(|&ipv6| services.iter().any(|service| service.is_ipv6() == ipv6)) {
-        let request = vec![ConntrackAttribute::CtaTupleOrig(vec![Tuple::Proto(to_port_53())]), filter.clone()];
-        let dumped = ask(view, ipv6, request, true, |flow| {
+        let request = vec![ConntrackAttribute::CtaTupleOrig(vec![Tuple::Proto(to_port_53())])];
+        let dumped = ask(view, ipv6, request, Scope::Dump(&filter), |flow| {
             let is_new = || flows.len() < FLOWS_KEPT && flows.iter().all(|known| known.target != flow.target);
             if services.contains(&flow.service) && flow.target != flow.service && is_new() {
                 flows.push(flow);

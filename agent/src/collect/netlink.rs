@@ -7,18 +7,31 @@ use netlink_packet_core::{
     NetlinkSerializable,
 };
 
+pub enum Scope<'a> {
+    One,
+    /// With encoded attributes to add, for those that the request's type cannot express.
+    Dump(&'a [u8]),
+}
+
 pub fn ask<T: NetlinkSerializable + NetlinkDeserializable>(
     socket: &netlink_sys::Socket,
     request: T,
-    dump: bool,
+    scope: Scope,
     mut on_reply: impl FnMut(T) -> io::Result<()>,
 ) -> io::Result<()> {
+    let (dump, extra) = match scope {
+        Scope::One => (false, &[][..]),
+        Scope::Dump(extra) => (true, extra),
+    };
     let mut header = NetlinkHeader::default();
     header.flags = NLM_F_REQUEST | if dump { NLM_F_DUMP } else { 0 };
     let mut message = NetlinkMessage::new(header, NetlinkPayload::InnerMessage(request));
     message.finalize();
     let mut buffer = vec![0; message.buffer_len()];
     message.serialize(&mut buffer);
+    buffer.extend(extra);
+    let length = buffer.len() as u32;
+    buffer[..4].copy_from_slice(&length.to_ne_bytes());
     socket.send_to(&buffer, &netlink_sys::SocketAddr::new(0, 0), 0)?;
     loop {
         let (datagram, _) = socket.recv_from_full()?;

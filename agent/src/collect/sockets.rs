@@ -55,7 +55,7 @@ fn dump(diag: &netlink_sys::Socket, protocol: Protocol, ipv6: bool, port: u16) -
         socket_id: SocketId { source_port: port, ..if ipv6 { SocketId::new_v6() } else { SocketId::new_v4() } },
     };
     let mut sockets = Vec::new();
-    netlink::ask(diag, SockDiagMessage::InetRequest(request), true, |reply| {
+    netlink::ask(diag, SockDiagMessage::InetRequest(request), netlink::Scope::Dump(&[]), |reply| {
         if let SockDiagMessage::InetResponse(response) = reply {
             let wanted = response.header.socket_id.source_port == port && sockets.len() <= SOCKET_LIMIT;
             sockets.extend(wanted.then(|| socket(protocol, &response)));

@@ -7,6 +7,8 @@ use crate::{
 
 /// A server that dies within this time of its start has not yet outlived its last failure.
 const SETTLING: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
+/// client-go retries, and logs again, well within this time.
+const LINE_LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_secs(120);
 
 #[derive(Clone, Copy)]
 pub struct Server<'a> {
@@ -74,6 +76,13 @@ impl<'a> Server<'a> {
 
     pub fn last_words(&self) -> &'a [LogLine] {
         self.last_attempt().map_or(&[], |(_, log)| log)
+    }
+
+    /// Its last words, and what it has logged lately.
+    pub fn current_lines(&self) -> impl Iterator<Item = &'a LogLine> + use<'a> {
+        let now = self.facts.collected_at;
+        let is_recent = move |line: &&LogLine| line.at.is_some_and(|at| now.duration_since(at) < LINE_LIFETIME);
+        self.last_words().iter().chain(self.container.log.items().iter().filter(is_recent))
     }
 
     pub fn died_saying(&self, wanted: impl Fn(Signal) -> bool) -> Option<&'a LogLine> {

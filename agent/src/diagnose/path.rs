@@ -181,7 +181,7 @@ fn finding(facts: &Facts, broken: &Broken) -> Finding {
         }
     }
     let logged = |wanted| {
-        dns_pods::servers(facts).flat_map(|server| server.container.log.items()).find(move |line| line.signal == wanted)
+        dns_pods::servers(facts).flat_map(|server| server.current_lines()).find(move |line| line.signal == wanted)
     };
     match first.question.hop {
         Hop::Api => finding.observed_if("log", logged(Signal::ApiUnreachable).map(|line| &line.text)),

@@ -85,11 +85,13 @@ fn differs(one: &Proc, other: &Proc, namespace: &str) -> bool {
     one.namespace(namespace).zip(other.namespace(namespace)).is_some_and(|(one, other)| one != other)
 }
 
-/// PID 1's root when the agent runs in a container on the host's network, else the agent's own.
+/// PID 1's root when the agent runs on the host's network, in a container or in a unit's sandbox. Else its own.
 fn host_root(init: &Proc, agent: &Proc) -> io::Result<Root> {
     let own = Root::own()?;
     let inits = init.handle("root").ok().map(Root::new);
-    Ok(inits.filter(|root| agent.shares_network_with(init) && !root.same_folder(&own)).unwrap_or(own))
+    Ok(inits
+        .filter(|root| agent.shares_network_with(init) && (agent.parent == 1 || !root.same_folder(&own)))
+        .unwrap_or(own))
 }
 
 fn choose(mut candidates: Vec<Proc>, init: &Proc, choice: &Choice) -> Result<Option<Proc>, Unreadable> {

@@ -96,7 +96,7 @@ pub fn blocks<'f, 'a>(node: &Context<'a>, failures: &[&'f Failure<'a>]) -> Optio
     let message = format!(
         "{owner} stops pods on their way to {}: {} in chain {}",
         victims(&explained),
-        clip(&quoted(first), 120),
+        clip(quoted(first).split(" # handle ").next().unwrap_or_default(), 120),
         first.chain
     );
     let mut finding = Finding::new(Reason::FirewallBlocks, worst(&explained), "firewall", message);

@@ -59,11 +59,20 @@ pub fn forwarding<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Resul
     for (ipv6, global) in
         [(false, IPV4_FORWARDING), (true, IPV6_FORWARDING)].into_iter().filter(|&(ipv6, _)| node.has_pods(ipv6))
     {
-        // What stays on the node, or on its bridge, needs no forwarding.
+        // Only what ends at the node, or crosses its bridge untranslated, needs no forwarding.
         let leaves = |failure: &&Failure| {
-            let stays = |&address: &std::net::IpAddr| {
-                node.network.is_local(address) || node.local_subnets().iter().any(|subnet| subnet.contains(&address))
+            let bridge_of = |address| {
+                node.network
+                    .link_to(address)
+                    .filter(|link| link.kind.as_deref() == Some("bridge"))
+                    .map(|link| link.index)
             };
+            let is_bridged = |address| {
+                failure.hop() == Hop::Endpoint
+                    && bridge_of(address).is_some()
+                    && bridge_of(address) == bridge_of(failure.source)
+            };
+            let stays = |&address: &std::net::IpAddr| node.network.is_local(address) || is_bridged(address);
             let destinations = failure.destinations(node);
             failure.target().is_ipv6() == ipv6
                 && (destinations.is_empty() && failure.walk.is_none() || !destinations.iter().all(stays))

@@ -1,0 +1,138 @@
+//! The packages of `scripts/package`, and the daemon under its unit.
+
+use node53_tests::{Host, Node, eventually};
+
+use crate::daemon::VERDICT;
+
+const LEFT_ON_NODE: &str =
+    "kubectl get node $HOSTNAME -o yaml | grep -c -e node53 -e NodeDNSProblem -e /rootless || true";
+const LEFT_ON_DISK: &str =
+    "find /etc /usr /var/lib /run/systemd -name '*node53*' -not -path '*/containerd/*' -not -name 'invocation:*'";
+const MAIN_PID: &str = "systemctl show -P MainPID node53";
+const QUICK: &str = "interval = '500ms'\nfail-after = '1s'\nclear-after = '1s'\nstartup-grace = '0s'\n";
+
+/// A node that has only what the package brings.
+pub fn with_packages(name: &str, arguments: &[&str]) -> Node {
+    let node = Node::own(name, arguments);
+    node.sh("rm /usr/local/bin/node53");
+    node.copy(node53_tests::repository().join("dist").to_str().unwrap(), "/dist");
+    node
+}
+
+pub fn configure(node: &Node, settings: &str) {
+    node.write("/etc/node53/config.toml", settings);
+    node.sh("systemctl restart node53");
+}
+
+fn assert_running_and_published(node: &Node) {
+    node.wait("curl -sf localhost:10530/healthz");
+    node.wait_for_output(VERDICT, "ok False");
+}
+
+/// The checks and the facts; the probes differ in their timing.
+pub fn assert_same_under_the_unit(node: &Node, verdict: &str) {
+    eventually(100, || {
+        let (inside, outside) = (node.report_of("node53 status -o json"), node.check(""));
+        outside.says(verdict)?;
+        let differs = ["checks", "node", "summary"].into_iter().find(|part| inside[part] != outside[part]);
+        differs.map_or(Ok(()), |part| Err(format!("under the unit: {}\noutside: {}", inside[part], outside[part])))
+    });
+}
+
+#[test]
+fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
+    let node = with_packages("packages", &[]);
+    let upgrade = |command: &str| {
+        let before = node.sh(&format!("echo 'label-rootless = true' >>/etc/node53/config.toml; {MAIN_PID}"));
+        node.sh(command);
+        assert_ne!(node.sh(MAIN_PID), before, "the upgrade did not restart it");
+        assert_running_and_published(&node);
+        node.wait("grep -x 'label-rootless = true' /etc/node53/config.toml; kubectl get nodes -l node.kubernetes.io/rootless=false | grep test-");
+    };
+
+    node.sh("dpkg -i /dist/*.deb");
+    assert_running_and_published(&node);
+    node.sh("systemctl is-enabled node53; kubectl-node53 --version; systemd-analyze verify --man=no node53.service");
+    let rating = node.sh("systemd-analyze security --threshold=40 node53 | tail -n 1; exit ${PIPESTATUS[0]}");
+    println!("{rating}");
+    upgrade("dpkg -i /dist/*.deb");
+    node.sh("systemctl stop node53");
+    assert_eq!(node.sh(VERDICT), "ok False", "a stop must leave the Node as it is");
+    node.sh("systemctl start node53; dpkg -P node53");
+    assert_eq!((node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)), ("0".to_owned(), String::new()));
+
+    // The lab's RPM database is empty, so it knows neither /bin/sh nor libc.
+    node.write("/etc/systemd/system-preset/00-none.preset", "disable *\n");
+    node.sh(
+        "rpm -i --nodeps /dist/*.rpm; ! systemctl is-enabled node53; rpm -e node53; rm /etc/systemd/system-preset/*",
+    );
+    node.sh("rpm -i --nodeps /dist/*.rpm; systemctl is-enabled node53; systemctl start node53");
+    assert_running_and_published(&node);
+    upgrade("rpm --reinstall --nodeps /dist/*.rpm");
+    node.sh("sed -i '$d' /etc/node53/config.toml; rpm -e node53");
+    assert_eq!((node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)), ("0".to_owned(), String::new()));
+}
+
+#[test]
+fn the_unit_sees_what_a_shell_sees_and_obeys_its_signals_and_its_watchdog() {
+    let node = with_packages("unit", &[]);
+    node.sh("dpkg -i /dist/*.deb");
+    configure(&node, QUICK);
+    assert_same_under_the_unit(&node, "ok");
+    node.sh("iptables-legacy -A FORWARD -d 10.200.0.1 -j REJECT; nft 'add table inet wall; add chain inet wall out { type filter hook forward priority 5; }
+        add rule inet wall out ip daddr 10.200.0.1 reject'");
+    assert_same_under_the_unit(&node, "failing FirewallBlocks node");
+    node.report_of("node53 status -o json").mentions(&["iptables-legacy, table filter", "table inet wall"]);
+    node.sh("iptables-legacy -F; nft delete table inet wall; stop_dns; start_dns 'sc.runAsUser = 65532'");
+    assert_same_under_the_unit(&node, "failing BindDenied node");
+
+    let pid = node.sh(MAIN_PID);
+    node.sh("echo 'skip = [\"cni\"]' >>/etc/node53/config.toml; systemctl reload node53");
+    node.wait("curl -s localhost:10530/healthz/cni | grep ^skipped");
+    node.sh("echo 'intervall = 1' >/etc/node53/config.toml; systemctl reload node53");
+    node.wait("journalctl -u node53 | grep 'keeping the old configuration.*config.toml:1'");
+    node.sh("curl -s localhost:10530/healthz/cni | grep ^skipped");
+    assert_eq!(node.sh(MAIN_PID), pid);
+
+    node.write("/etc/systemd/system/node53.service.d/quick.conf", "[Service]\nWatchdogSec=4\n");
+    node.sh("systemctl daemon-reload");
+    configure(&node, "only = ['port53']\n");
+    let pid = node.sh(MAIN_PID);
+    node.wait("curl -s localhost:10530/metrics | grep -x 'node53_rounds_total [4-9]'");
+    assert_eq!(node.sh(MAIN_PID), pid, "the rounds did not feed the watchdog");
+    node.sh(&format!("kill -STOP {pid}"));
+    node.wait("journalctl -u node53 | grep 'Watchdog timeout'");
+    node.wait(&format!("[ $({MAIN_PID}) != {pid} ]; curl -sf localhost:10530/livez"));
+    node.sh("timeout 2 systemctl stop node53; [ $(systemctl show -P Result node53) = success ]");
+}
+
+#[test]
+fn restarts_a_rolling_update_and_a_reboot_change_no_verdict() {
+    let node = with_packages("reboot", &[]);
+    node.start_pod("default", "client", ".");
+    node.sh("dpkg -i /dist/*.deb; systemctl enable -q etcd containerd kubelet kube-{apiserver,controller-manager,scheduler,proxy}");
+    // Frequent rounds see every gap, and the other timers keep their defaults.
+    configure(&node, "interval = '1s'\nstartup-grace = '0s'\n");
+    assert_running_and_published(&node);
+    let condition = r#"kubectl get node $HOSTNAME -o json | jq -c '.status.conditions[] | select(.type == "NodeDNSProblem") | [.status, .lastTransitionTime]'"#;
+    let before = node.sh(condition);
+    let assert_unmoved = || {
+        node.wait("dns_answers; curl -s localhost:10530/v1/report | jq -e '.status == \"ok\" and .findings == [] and .agent.publish.lastSuccess'");
+        assert_eq!(node.sh(condition), before);
+        assert_eq!(node.sh("kubectl get events --field-selector source=node53 -o name; journalctl -b -u node53 | grep counted || true"), "");
+    };
+
+    for unit in ["kubelet", "containerd"] {
+        node.sh(&format!("systemctl stop {unit}"));
+        node.wait(
+            "curl -s localhost:10530/v1/report | jq -e 'any(.findings[]; .pending and (.reason | endswith(\"Down\")))'",
+        );
+        node.sh(&format!("systemctl start {unit}"));
+    }
+    node.sh("k rollout restart deployment coredns; k rollout status deployment coredns");
+    assert_unmoved();
+
+    node.write("/etc/node53/config.toml", "interval = '1s'\n");
+    node.reboot();
+    assert_unmoved();
+}
