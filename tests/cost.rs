@@ -5,6 +5,7 @@ use node53_tests::{Host, Node};
 #[test]
 fn a_round_takes_under_100_ms_and_16_mib() {
     let node = Node::shared();
+    node.start_pod("default", "client", ".");
     node.expect("ok");
     let runs = node.sh("for run in {1..15}; do /usr/bin/time -f '%e %M' node53 check 2>&1 >/dev/null; done");
     let column = |index| {

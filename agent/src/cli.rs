@@ -144,13 +144,13 @@ pub struct Inspection {
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct Identity {
     /// The Node's name, which also chooses among several kubelets [default: as kubelet names it]
-    #[arg(long, env = "NODE53_NODE_NAME", value_name = "NAME")]
+    #[arg(long, env = "NODE53_NODE_NAME", value_name = "NAME", value_parser = not_empty)]
     pub node_name: Option<String>,
     /// Trust this user's kubelet: use its credentials and probe the addresses that it names
     #[arg(long, env = "NODE53_KUBELET_USER", value_name = "USER", value_parser = user)]
     pub kubelet_user: Option<u32>,
     /// Credentials to use [default: the pod's service account, else kubelet's own]
-    #[arg(long, env = "NODE53_KUBECONFIG", value_name = "FILE")]
+    #[arg(long, env = "NODE53_KUBECONFIG", value_name = "FILE", value_parser = not_empty)]
     pub kubeconfig: Option<String>,
     #[command(flatten)]
     pub config: ConfigFile,
@@ -180,6 +180,10 @@ pub enum Output {
 pub enum FailOn {
     Failing,
     Warning,
+}
+
+fn not_empty(text: &str) -> Result<String, String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it is empty".to_owned())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

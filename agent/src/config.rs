@@ -203,6 +203,7 @@ mod tests {
     #[test]
     fn other_encodings_and_huge_files_are_refused_by_cause() {
         assert!(run_with(b"\xff\xfea\0", &[]).err().unwrap().contains("UTF-16"));
+        assert!(run_with(b"node-name = ''", &[]).err().unwrap().ends_with("it is empty"));
         assert!(run_with(&[b'#'; 70_000], &[]).err().unwrap().contains("64 KiB"));
     }
 }

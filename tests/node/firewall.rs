@@ -56,6 +56,7 @@ fn r14_h8_a_catch_all_before_the_pods_accept_and_the_first_fix_mends_it() {
     let report = node
         .expect("failing FirewallBlocks node")
         .mentions(&["-A FORWARD -j REJECT --reject-with icmp-host-prohibited"]);
+    assert_eq!(report.finding("DnsServiceUnreachable")["causedBy"], report["findings"][0]["id"]);
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
     node.expect("ok");
@@ -92,11 +93,13 @@ fn a_match_that_cannot_be_judged_gives_candidates_and_a_working_probe_overrules_
 #[test]
 fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
     let node = with_client(Node::own("walls", &[]));
-    // firewalld 1.x accepts whatever DNAT has touched, so this CoreDNS addresses the API server itself.
-    node.replace_dns(r#".containers[0].env = [{name: "KUBERNETES_SERVICE_HOST", value: "10.200.0.2"}, {name: "KUBERNETES_SERVICE_PORT", value: "6443"}]"#);
-    node.expect("ok");
+    // firewalld flushes the CNI's rules when it starts and stops, so the pods come after it, as they do at boot.
     node.sh("systemctl start firewalld");
     node.wait("firewall-cmd --state");
+    // It accepts whatever DNAT has touched, so this CoreDNS addresses the API server itself.
+    node.replace_dns(r#".containers[0].env = [{name: "KUBERNETES_SERVICE_HOST", value: "10.200.0.2"}, {name: "KUBERNETES_SERVICE_PORT", value: "6443"}]"#);
+    node.sh("systemctl restart kube-proxy");
+    node.wait("pgrep -x coredns");
     let report = node.expect("failing FirewallBlocks node").mentions(&[
         "firewalld stops pods",
         "the API server",
@@ -105,7 +108,8 @@ fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
     node.expect("ok");
-    node.sh("systemctl stop firewalld");
+    node.sh("systemctl stop firewalld; systemctl restart kube-proxy; stop_dns; start_dns");
+    wait_for_pods_to_resolve(&node);
 
     node.sh("ufw allow 6443/tcp; ufw --force enable");
     let report = node.expect("failing FirewallBlocks node").mentions(&["ufw stops pods", "-P FORWARD DROP"]);
@@ -113,4 +117,53 @@ fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
     node.expect("ok");
+}
+
+#[test]
+fn a_fix_in_two_chains_is_narrow_and_leaves_a_boot_file_that_loads() {
+    let node = with_client(Node::shared());
+    let rules = "table inet wall {\n chain forward {\n  type filter hook forward priority 0;\n  ct state invalid drop\n  iifname \"cni0\" reject\n }\n \
+                 chain input {\n  type filter hook input priority 0;\n  iifname \"cni0\" tcp dport 6443 ct state new drop\n }\n}\n";
+    node.write("/etc/nftables.conf", rules);
+    node.change("nft -f /etc/nftables.conf", "nft delete table inet wall; rm /etc/nftables.conf");
+    let report = node.expect("failing FirewallBlocks node");
+    assert!(report.first_fix().iter().all(|command| command.contains("port ")), "{report}");
+    node.apply_first_fix(&report);
+    node.sh("nft delete table inet wall; nft -f /etc/nftables.conf");
+    wait_for_pods_to_resolve(&node);
+    node.expect("ok");
+}
+
+#[test]
+fn a_rule_against_one_pod_is_its_policy_and_one_against_all_but_coredns_is_the_nodes() {
+    let node = with_client(Node::shared());
+    let only = |source: &str| {
+        format!(
+            "iptables -F clients; for protocol in udp tcp; do iptables -A clients {source} -p $protocol --dport 53 -j REJECT; done"
+        )
+    };
+    node.change(
+        "iptables -N clients; iptables -I FORWARD -j clients",
+        "iptables -D FORWARD -j clients; iptables -F clients; iptables -X clients",
+    );
+    node.sh(&only("-s $(kubectl get pod client -o jsonpath={.status.podIP})"));
+    node.check("").assert("ok");
+    node.sh(&only("! -s $(dns_pod .status.podIP)"));
+    node.apply_first_fix(&node.check("").assert("failing FirewallBlocks node"));
+    wait_for_pods_to_resolve(&node);
+}
+
+#[test]
+fn an_upstream_is_probed_over_the_protocol_that_coredns_uses() {
+    let node = Node::shared();
+    node.stop_dns();
+    node.sh("corefile 's/max_concurrent 1000/force_tcp/'; start_dns");
+    node.change(
+        "iptables -N upstream; iptables -I FORWARD -o eth0 -j upstream",
+        "iptables -D FORWARD -o eth0 -j upstream; iptables -F upstream; iptables -X upstream",
+    );
+    node.sh("iptables -A upstream -p udp -j REJECT");
+    node.expect("ok");
+    node.sh("iptables -A upstream -p tcp -j REJECT");
+    node.check("").assert("failing FirewallBlocks node").mentions(&["tcp port 53"]);
 }

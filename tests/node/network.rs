@@ -154,3 +154,21 @@ fn two_faults_at_once_give_two_root_causes() {
         (report.roots() == ["BindDenied", "CniPluginMissing"]).then_some(()).ok_or(report.to_string())
     });
 }
+
+#[test]
+fn the_node_has_lost_the_route_to_its_own_pods() {
+    let node = with_client();
+    node.change("ip route delete 10.244.0.0/24", "ip link set cni0 up; ip route replace 10.244.0.0/24 dev cni0");
+    node.apply_first_fix(&node.expect("failing PodRouteMissing node"));
+    node.expect("ok");
+    node.sh("ip link set cni0 down");
+    node.apply_first_fix(&node.expect("failing PodRouteMissing node").mentions(&["cni0 is down"]));
+}
+
+#[test]
+fn a_dead_kube_proxy_leaves_rules_that_lead_to_a_pod_that_is_gone() {
+    let node = with_client();
+    node.change("systemctl stop kube-proxy; stop_dns; start_dns", "systemctl start kube-proxy");
+    node.apply_first_fix(&node.expect("failing ServiceRulesMissing node").mentions(&["where no DNS pod is any more"]));
+    wait_for_pods_to_resolve(&node);
+}

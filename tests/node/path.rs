@@ -60,6 +60,13 @@ fn h15_one_pods_own_policy_is_no_fault_of_the_node() {
     node.sh(&format!("{} nft 'add table inet locked; add chain inet locked in {{ type filter hook input priority 0; policy drop; }}'", in_pod(CLIENT)));
     let report = node.check("").assert("ok");
     assert!(report.check("path")["unverified"][0].as_str().unwrap().contains("kube-system/locked"), "{report}");
+
+    // Without hairpin mode, the DNS pod cannot be the second witness.
+    let hairpin = |state| {
+        format!("for port in /sys/class/net/cni0/brif/*; do bridge link set dev ${{port##*/}} hairpin {state}; done")
+    };
+    node.change(&format!("{} iptables -A OUTPUT -j DROP; {}", in_pod(CLIENT), hairpin("off")), &hairpin("on"));
+    node.check("").assert("ok");
 }
 
 #[test]

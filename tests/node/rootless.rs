@@ -28,7 +28,10 @@ fn s10_h17_a_real_rootless_node() {
 
     package::assert_same_under_the_unit(&node, "ok");
     node.sh("curl -s localhost:10530/v1/report | jq .agent.publish.lastError | grep 'only with --kubelet-user 1000'");
-    package::configure(&node, "kubelet-user = 'kube'\nlabel-rootless = true\ninterval = '500ms'\nfail-after = '0s'\n");
+    package::configure(
+        &node,
+        "kubelet-user = 'kube'\nlabel-rootless = true\ninterval = '500ms'\nfail-after = '0s'\nclear-after = '0s'\nstartup-grace = '0s'\n",
+    );
     package::assert_same_under_the_unit(&node, "ok");
     node.wait_for_output(
         r"kubectl get nodes -o jsonpath='{..annotations.node53/rootless} {..labels.node\.kubernetes\.io/rootless}'",
@@ -39,6 +42,9 @@ fn s10_h17_a_real_rootless_node() {
     node.sh("chown root /sys/fs/cgroup/pids/pod-cgroup.service");
     node.expect("warning RootlessPrerequisiteMissing node").mentions(&["controllers pids"]);
     node.sh("chown kube /sys/fs/cgroup/pids/pod-cgroup.service");
+
+    node.sh("systemctl stop kubelet");
+    node.apply_first_fix(&node.check("").assert("failing KubeletDown node"));
 
     node.sh("stop_dns; start_dns 'sc.runAsUser = 65532'");
     package::assert_same_under_the_unit(&node, "failing BindDenied node");

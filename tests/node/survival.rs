@@ -109,7 +109,8 @@ fn a_storm_of_processes_raises_no_finding() {
     let node = Node::shared();
     node.start_daemon("--interval 100ms --fail-after 0s --startup-grace 0s");
     node.write("/churn.py", CHURN);
-    println!("{} processes a second", node.sh("python3 -S /churn.py"));
+    // Two of them, since one alone falls short of its 1,000 a second on a busy machine.
+    println!("processes a second: {:?}", node.sh("python3 -S /churn.py & python3 -S /churn.py; wait"));
     wait_for_rounds(&node, 1);
     assert_eq!(
         node.sh("curl -s localhost:10530/v1/history | jq -c '[.[] | .status + \": \" + .summary] | unique'"),

@@ -90,6 +90,10 @@ impl<'a> Loader<'a> {
         let mut config = kube::Config::try_from(file).map_err(|error| Unreadable::new(path, error))?;
         // The operator's HTTPS_PROXY is not kubelet's.
         config.proxy_url = config.proxy_url.filter(|_| has_proxy);
+        if config.cluster_url.scheme_str() == Some("http") {
+            // Else kube-rs insists on the host's CA store, which it will not use.
+            config.root_cert.get_or_insert_default();
+        }
         Ok(Credentials { config, identity, fingerprint: self.hasher.finish() })
     }
 

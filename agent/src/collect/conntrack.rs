@@ -125,7 +125,7 @@ pub fn flows(view: &View, services: &[IpAddr]) -> Fact<Vec<DnsFlow>> {
         let request = vec![ConntrackAttribute::CtaTupleOrig(vec![Tuple::Proto(to_port_53())])];
         let dumped = ask(view, ipv6, request, Scope::Dump(&filter), |flow| {
             let is_new = || flows.len() < FLOWS_KEPT && flows.iter().all(|known| known.target != flow.target);
-            if services.contains(&flow.service) && flow.target != flow.service && is_new() {
+            if services.contains(&flow.service) && ![flow.service, flow.client].contains(&flow.target) && is_new() {
                 flows.push(flow);
             }
         });

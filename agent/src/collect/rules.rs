@@ -129,9 +129,11 @@ impl Collector<'_> {
             return self.add(Backend::Nftables, false, "nft".to_owned(), listed);
         }
         let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
-        for &(family, name) in
-            tables.iter().filter(|table| ["ip", "ip6", "inet"].contains(&table.0) && !printed.contains(table))
-        {
+        for &(family, name) in tables.iter().filter(|table| !printed.contains(table)) {
+            if !["ip", "ip6", "inet"].contains(&family) {
+                self.rules.other_tables.push(format!("{family} {name}"));
+                continue;
+            }
             // nft parses its arguments as a script.
             let text = match is_plain(name) {
                 true => self.run(Program::Nft, &["-a", "-s", "--", "list", "table", family, name]),

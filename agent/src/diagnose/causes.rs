@@ -27,6 +27,7 @@ const CUTS_PODS_OFF: &[Reason] = &[CniSubnetMismatch, PodOutsideClusterNetwork, 
 fn explanations(symptom: Reason) -> Vec<Reason> {
     match symptom {
         KubeletDown => vec![RuntimeDown],
+        ConntrackStale => vec![ServiceRulesMissing, DnsNoEndpoints, DnsPodCrashing],
         // An agent installs its provider's programs and routes, and masquerades its pods.
         CniPluginMissing => vec![CniAgentMissing],
         PodRouteMissing | MasqueradeMissing => CUTS_PODS_OFF.to_vec(),

@@ -60,7 +60,12 @@ fn stopped_components(facts: &Facts) -> Vec<Finding> {
             "kubelet",
             "kubelet does not run, so no pod can start here",
         );
-        findings.push(finding.observed("processes", "none is this node's kubelet").fix(fix));
+        let finding = finding.observed("processes", "none is this node's kubelet");
+        findings.push(
+            finding
+                .observed_if("its configuration", facts.kubelet.error().filter(|_| facts.joined_at.get().is_some()))
+                .fix(fix),
+        );
     }
     if facts.runtime.is_absent() {
         let socket =

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::dns_pods;
-use crate::facts::{DnsRole, Endpoint, Facts, Hop, Outcome, Pod, Probe, Protocol};
+use crate::facts::{DnsRole, Endpoint, Fact, Facts, Hop, Outcome, Pod, Probe, Protocol};
 
 /// Every probe of one address over one protocol.
 pub struct Target<'a> {
@@ -83,7 +83,9 @@ pub fn is_isolated(facts: &Facts, pod_uid: &str) -> bool {
             own.question.target == other.question.target && own.question.protocol == other.question.protocol
         }) && succeeded(other)
     };
-    own.iter().filter(to_service).all(|probe| probe.outcome.was_stopped()) && others.iter().any(gets_through)
+    let stopped_inside = first.is_some_and(|probe| probe.outcome == Outcome::Forbidden);
+    stopped_inside
+        || (own.iter().filter(to_service).all(|probe| probe.outcome.was_stopped()) && others.iter().any(gets_through))
 }
 
 pub fn targets(facts: &Facts) -> Vec<Target<'_>> {
@@ -151,9 +153,32 @@ pub fn service_resolves(facts: &Facts) -> Option<bool> {
     (!asked.is_empty()).then(|| asked.iter().any(|target| target.failure().is_none()))
 }
 
+/// An isolated pod's probe, if only a DNS pod got through: a DNS pod may be all that a rule lets by.
+pub fn contradicted_by_dns_pod_alone(facts: &Facts) -> Option<&Probe> {
+    let to_service = || facts.probes.items().iter().filter(|probe| probe.question.hop == Hop::Service);
+    let by_client =
+        to_service().any(|probe| succeeded(probe) && pod_of(facts, probe).is_some_and(|pod| pod.dns_role.is_none()));
+    let is_cut_off = |probe: &&Probe| {
+        probe.outcome != Outcome::Forbidden
+            && probe.question.pod_uid.as_deref().is_some_and(|uid| is_isolated(facts, uid))
+    };
+    to_service().find(is_cut_off).filter(|_| !by_client)
+}
+
+/// The same facts, without what DNS pods said as clients.
+pub fn without_dns_witnesses(facts: &Facts) -> Facts {
+    let is_dns_witness = |probe: &Probe| {
+        probe.question.hop == Hop::Service && pod_of(facts, probe).is_some_and(|pod| pod.dns_role.is_some())
+    };
+    let probes = facts.probes.items().iter().filter(|probe| !is_dns_witness(probe)).cloned().collect();
+    Facts { probes: Fact::Read(probes), ..facts.clone() }
+}
+
 /// Whether the firewall's rules could explain something.
 pub fn needs_rules(facts: &Facts) -> bool {
     let was_stopped =
         |target: &Target| target.is_on_path() && target.failure().is_some_and(|probe| probe.outcome.was_stopped());
-    targets(facts).iter().any(was_stopped) || facts.probes.items().iter().any(|probe| probe.redirected_to.is_some())
+    targets(facts).iter().any(was_stopped)
+        || contradicted_by_dns_pod_alone(facts).is_some()
+        || facts.probes.items().iter().any(|probe| probe.redirected_to.is_some())
 }

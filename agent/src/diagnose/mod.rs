@@ -97,9 +97,12 @@ fn run(id: CheckId, facts: &Facts, notes: &mut Notes) -> Outcome {
 }
 
 pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
+    let sent = facts.probes.items();
+    let corrected = network::stops_every_client(facts).then(|| hops::without_dns_witnesses(facts));
+    let facts = corrected.as_ref().unwrap_or(facts);
     let mut report = Report::incomplete(&facts.node_name, facts.collected_at, "");
     report.node = node_facts::describe(facts);
-    report.path = path::describe(facts);
+    report.path = path::describe(facts, sent);
     let mut explained = Vec::new();
     for &id in CheckId::all() {
         let mut notes = Notes::default();

@@ -28,6 +28,7 @@ pub fn describe(facts: &Facts) -> NodeFacts {
         running_in_user_namespace: (facts.cluster.node.get())
             .map(|node| node.running_in_user_namespace.map_or("absent".to_owned(), |field| field.to_string())),
         components: exists(&facts.kubelet_process)
+            .and(exists(&facts.runtime_process))
             .map(|_| processes.into_iter().filter_map(Fact::get).map(component).collect()),
         cni: cni_facts(facts),
         resolver: facts.resolver.get().map(|resolver| ResolverFacts {

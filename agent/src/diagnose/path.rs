@@ -50,8 +50,12 @@ fn broken(facts: &Facts, hop: Hop) -> Option<Broken<'_>> {
     let some_endpoint_is_dead = || {
         let endpoints: Vec<Target> =
             hops::targets(facts).into_iter().filter(|target| target.hop() == Hop::Endpoint).collect();
-        endpoints.iter().any(|target| target.failure().is_some())
-            && endpoints.iter().any(|target| target.protocol() == Protocol::Udp && target.success().is_some())
+        let answers = |target: &Target| target.protocol() == Protocol::Udp && target.success().is_some();
+        let is_dead = |target: &Target| {
+            target.failure().is_some()
+                && !endpoints.iter().any(|same| same.address() == target.address() && answers(same))
+        };
+        endpoints.iter().any(is_dead) && endpoints.iter().any(answers)
     };
     let (reason, failing) = match hop {
         // With one dead endpoint among others, a query to the Service fails by chance.
@@ -70,7 +74,7 @@ fn broken(facts: &Facts, hop: Hop) -> Option<Broken<'_>> {
             hops::service_resolves(facts) != Some(true)
                 || dns_pods::servers(facts).any(|server| !server.is_listening()),
         ),
-        _ => (Reason::UpstreamUnreachable, !udp_works),
+        _ => (Reason::UpstreamUnreachable, working.is_empty()),
     };
     Some(Broken { reason, severity: Severity::failing_if(failing), failed })
 }
@@ -223,7 +227,7 @@ fn with_offload(facts: &Facts, finding: Finding) -> Finding {
         )
 }
 
-pub(super) fn describe(facts: &Facts) -> Option<Path> {
+pub(super) fn describe(facts: &Facts, sent: &[Probe]) -> Option<Path> {
     let targets = hops::targets(facts);
     let broken: Vec<Hop> = broken_hops(facts).iter().map(|broken| broken.failed[0].hop()).collect();
     let is_down =
@@ -269,8 +273,6 @@ pub(super) fn describe(facts: &Facts) -> Option<Path> {
         result: inert(probe.outcome.to_string()),
         seconds: probe.microseconds as f64 / 1e6,
     };
-    (targets.iter().any(Target::is_on_path)).then(|| Path {
-        hops: HOPS.into_iter().filter_map(hop).collect(),
-        probes: facts.probes.items().iter().map(probe).collect(),
-    })
+    (targets.iter().any(Target::is_on_path))
+        .then(|| Path { hops: HOPS.into_iter().filter_map(hop).collect(), probes: sent.iter().map(probe).collect() })
 }

@@ -61,7 +61,7 @@ pub struct Facts {
     pub cluster: Cluster,
     /// Absent when probing is switched off.
     pub probes: Fact<Vec<Probe>>,
-    /// Read only after a failed probe.
+    /// Read only after a failed probe, and at most once a minute.
     pub rules: Fact<Arc<Rules>>,
     /// Conntrack's flows to DNS pods that were gone when it was read.
     pub stale_flows: Fact<Vec<DnsFlow>>,

@@ -65,6 +65,8 @@ pub enum Outcome {
     Timeout,
     Refused,
     Unreachable,
+    /// The pod's own firewall would not let it out.
+    Forbidden,
     /// A resolver library would discard this reply.
     WrongSource(SocketAddr),
     BadReply(String),
@@ -81,7 +83,7 @@ impl Outcome {
 
     /// A filter, a route or a full table could have done this.
     pub fn was_stopped(&self) -> bool {
-        matches!(self, Self::Timeout | Self::Refused | Self::Unreachable)
+        matches!(self, Self::Timeout | Self::Refused | Self::Unreachable | Self::Forbidden)
     }
 }
 
@@ -98,6 +100,7 @@ impl fmt::Display for Outcome {
             Self::Timeout => f.write_str("timeout"),
             Self::Refused => f.write_str("connection refused"),
             Self::Unreachable => f.write_str("no route to host"),
+            Self::Forbidden => f.write_str("stopped inside the sender"),
             Self::WrongSource(source) => write!(f, "reply from the wrong address, {source}"),
             Self::BadReply(flaw) => write!(f, "bad reply: {flaw}"),
             Self::TooLarge => f.write_str("fragmentation needed"),

@@ -86,6 +86,7 @@ pub struct Forward {
     pub line: usize,
     pub zone: String,
     pub to: Vec<Upstream>,
+    pub force_tcp: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,6 +14,8 @@ pub struct Rules {
     pub dumps: Vec<Dump>,
     /// Rules that may exist and could not be listed.
     pub unread: Vec<Unreadable>,
+    /// nftables tables of the families that the walk does not follow.
+    pub other_tables: Vec<String>,
     /// The output of `ipset save`.
     pub ipsets: String,
     /// IPVS services, each with its real servers.

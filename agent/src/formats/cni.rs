@@ -31,6 +31,11 @@ pub fn parse(file_name: &str, bytes: &[u8]) -> Result<CniNetwork, String> {
         (text(&config, "name").unwrap_or_default(), std::slice::from_ref(&config))
     };
     let mut network = CniNetwork { name: name.to_owned(), ..CniNetwork::default() };
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_allowed) {
+        network.flaw =
+            Some("libcni refuses a \"name\" that is not letters, digits, dots, dashes and underscores".to_owned());
+    }
     for (position, config) in (1..).zip(plugins) {
         let kind = text(config, "type").ok_or_else(|| format!("plugin {position} has no \"type\""))?;
         add_plugin(&mut network, kind, config).map_err(|error| format!("plugin {position} {error}"))?;
@@ -163,6 +168,14 @@ mod tests {
         assert_eq!(network.programs, ["flannel", "bridge", "host-local", "portmap"]);
         assert_eq!(network.plugins[0].lease_dir.as_deref(), Some("/var/lib/cni/networks/cbr0"));
         assert!(network.plugins[0].bridge.as_ref().unwrap().is_gateway);
+    }
+
+    #[test]
+    fn a_bad_network_name_loads_and_is_a_flaw() {
+        let flaw =
+            |name: &str| parse("a.conf", format!(r#"{{"name":"{name}","type":"ptp"}}"#).as_bytes()).unwrap().flaw;
+        assert_eq!(flaw("k8s-pod_network.1"), None);
+        assert!(["", " lab", "../lab"].into_iter().all(|name| flaw(name).is_some()));
     }
 
     #[test]

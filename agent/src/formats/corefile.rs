@@ -187,6 +187,7 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
                 line: line.number,
                 zone: zone_name(zone),
                 to: to.iter().map(|target| upstream(target)).collect(),
+                force_tcp: line.block.iter().flatten().any(|option| option.words == ["force_tcp"]),
             }),
             ("kubernetes", []) => server.cluster_zones.extend(server.zones.iter().map(|zone| zone.0.clone())),
             ("kubernetes", _) => server.cluster_zones.extend(arguments.iter().map(|zone| zone_name(zone))),
@@ -274,7 +275,7 @@ mod tests {
         assert_eq!(main.cluster_zones, ["cluster.local", "in-addr.arpa"]);
         assert_eq!(main.http[0].port, 8080);
         let to = vec![Upstream::File("/etc/resolv.conf".into())];
-        assert_eq!(main.forwards, [Forward { line: 13, zone: ".".into(), to }]);
+        assert_eq!(main.forwards, [Forward { line: 13, zone: ".".into(), to, force_tcp: false }]);
         assert_eq!(corp.zones, [("corp".into(), 5353)]);
         assert_eq!(corp.forwards[0].to, [Upstream::Address([10, 1, 1, 1].into(), 54)]);
         assert!(!corefile.incomplete);

@@ -20,9 +20,15 @@ pub fn defaults(kind: RuntimeKind) -> RuntimeConfig {
 
 pub fn parse_toml(text: &str) -> Result<Table, String> {
     let text = text.trim_start_matches('\u{feff}');
-    text.parse().map_err(|error: toml::de::Error| {
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
         format!("it is not valid TOML at line {}", super::line_at(text, error.span().map_or(0, |span| span.start)))
-    })
+    })?;
+    match table.get("version") {
+        Some(version) if !version.is_integer() => {
+            Err("its version is not a number, so the runtime refuses it".to_owned())
+        }
+        _ => Ok(table),
+    }
 }
 
 fn at<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
@@ -140,5 +146,6 @@ mod tests {
     #[test]
     fn broken_toml_is_refused_by_line() {
         assert_eq!(parse_toml("a = 1\nb = \n").unwrap_err(), "it is not valid TOML at line 2");
+        assert!(parse_toml("version = '2'").unwrap_err().contains("not a number"));
     }
 }

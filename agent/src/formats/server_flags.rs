@@ -52,13 +52,14 @@ pub fn as_corefile(kind: ServerKind, flags: &Flags) -> Corefile {
         let (address, port) = target.split_once('#').unwrap_or((target, "53"));
         let to = address.parse().ok().zip(port.parse().ok()).map(|(address, port)| Upstream::Address(address, port));
         let zone = zone_name(zones.rsplit('/').next().unwrap_or_default());
-        server.forwards.push(Forward { line: 0, zone, to: to.into_iter().collect() });
+        server.forwards.push(Forward { line: 0, zone, to: to.into_iter().collect(), force_tcp: false });
     }
     if flags.last("no-resolv").or(flags.last("R")).is_none() {
         server.forwards.push(Forward {
             line: 0,
             zone: ".".to_owned(),
             to: vec![Upstream::File("/etc/resolv.conf".to_owned())],
+            force_tcp: false,
         });
     }
     Corefile { servers: vec![server], incomplete: false }

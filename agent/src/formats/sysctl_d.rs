@@ -8,7 +8,10 @@ use crate::facts::{BootSetting, IPV4_FORWARDING};
 pub fn final_values(files: &[(String, String)], keys: &[&str]) -> BTreeMap<String, BootSetting> {
     let mut settings = BTreeMap::new();
     for (file, text) in files {
-        for (line, content) in (1..).zip(text.lines().map(str::trim)) {
+        // systemd ends a line at a lone carriage return too; an editor and sed count only line feeds.
+        let lines =
+            (1..).zip(text.lines()).flat_map(|(line, whole)| whole.split('\r').map(move |part| (line, part.trim())));
+        for (line, content) in lines {
             let Some((key, value)) = content.split_once('=').filter(|_| !content.starts_with(['#', ';'])) else {
                 continue;
             };
@@ -38,6 +41,7 @@ mod tests {
         for text in ["\r\n\t-net/ipv4/ip_forward\t= 0\r\n", "; a\nnet.ipv4.conf.all.forwarding = 0 # hardening"] {
             assert_eq!(last(text), ("b".into(), 2, 0), "{text}");
         }
+        assert_eq!(last("# a\rnet.ipv4.ip_forward=0\r"), ("b".into(), 1, 0));
         assert_eq!(last("#net.ipv4.ip_forward=0\nnet.ipv4.ip_forward_use_pmtu=0"), ("a".into(), 1, 1));
     }
 }

@@ -160,9 +160,15 @@ pub fn first_wave(facts: &Facts, selection: &Selection, turn: usize) -> Vec<Ques
         if let Some(dns) = dns_pods.first() {
             let api = dns.servers.iter().find_map(|server| server.api);
             urgent.extend(api.map(|target| question(Hop::Api, Some(&dns.pod), target, Protocol::Tcp, "api")));
+            let force_tcp = dns
+                .servers
+                .iter()
+                .flat_map(|server| server.forwards())
+                .any(|forward| forward.zone == "." && forward.force_tcp);
+            let protocol = if force_tcp { Protocol::Tcp } else { Protocol::Udp };
             let upstreams = in_turn(&upstreams(facts, dns), 3, turn);
             urgent.extend(
-                upstreams.into_iter().map(|target| question(Hop::Upstream, Some(&dns.pod), target, Protocol::Udp, ".")),
+                upstreams.into_iter().map(|target| question(Hop::Upstream, Some(&dns.pod), target, protocol, ".")),
             );
         }
     }

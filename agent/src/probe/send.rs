@@ -77,7 +77,8 @@ async fn probe(question: Question, socket: Result<io::Result<(Socket, SocketAddr
         Outcome::NotSent(Unreadable::new(format_args!("an answer from {}", question.target), cause))
     };
     let failed = |error: io::Error| match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
-        Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EPERM | Errno::EACCES | Errno::ENOPROTOOPT => Outcome::Refused,
+        Errno::EPERM => Outcome::Forbidden,
+        Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EACCES | Errno::ENOPROTOOPT => Outcome::Refused,
         Errno::ENETUNREACH
         | Errno::EHOSTUNREACH
         | Errno::EHOSTDOWN

@@ -213,8 +213,8 @@ catalogue! {
         "The failed probe and its reply are walked through nftables and both iptables backends. If a match cannot be judged, the finding lists candidates and its scope is `undetermined`.",
         "Accept the pods' traffic ahead of that rule, in the tool that owns it.";
     ServiceRulesMissing in NETWORK =>
-        "Nothing on this node translates a Service's address to an endpoint.",
-        "A probe of the address fails, and no iptables, nftables or IPVS rule takes it.",
+        "Nothing on this node translates a Service's address to a current endpoint.",
+        "A probe of the address fails, and no iptables, nftables or IPVS rule takes it, or the rules lead only to pods that are gone.",
         "Get kube-proxy running on this node.";
     PodRangeOverlap in NETWORK =>
         "An upstream server's address lies inside the pods' range, so queries for it never leave the pod network.",

@@ -120,7 +120,7 @@ impl Inspector {
         self.node_name.clone().unwrap_or_else(own)
     }
 
-    async fn collect(&mut self, located: &Result<Located, Unreadable>) -> Facts {
+    async fn collect(&mut self, located: &Result<Located, LocateError>) -> Facts {
         let node_name = self.node_name();
         let mut facts = Facts {
             collected_at: Timestamp::now(),
@@ -135,7 +135,14 @@ impl Inspector {
         let local = async {
             match &located {
                 Ok(located) => collectors::read_node(&workers, located, &mut holders, &mut facts).await,
-                Err(error) => facts.lose_node(error),
+                Err(LocateError::Unreadable(error)) => facts.lose_node(error),
+                Err(LocateError::KubeletGone { booted_at }) => {
+                    facts.lose_node(&Unreadable::new(
+                        "the node's namespaces",
+                        "the kubelet that leads into them does not run",
+                    ));
+                    (facts.kubelet_process, facts.booted_at) = (Fact::Absent, *booted_at);
+                }
             }
         };
         let remote = async {
@@ -159,18 +166,12 @@ impl Inspector {
         self.cluster.read(&self.api, &node_name, cluster_dns).await
     }
 
-    async fn locate(&mut self) -> Result<Located, Unreadable> {
+    async fn locate(&mut self) -> Result<Located, LocateError> {
         let choice =
             Choice { node_name: self.settings.node.node_name.clone(), kubelet_uid: self.settings.node.kubelet_user };
         let followed = self.followed;
         let view =
-            match self.workers.run_within(READ_DEADLINE, "/proc", move || view::locate(&choice, followed)).await? {
-                Ok(view) => Arc::new(view),
-                Err(LocateError::Unreadable(error)) => return Err(error),
-                Err(LocateError::KubeletGone) => {
-                    return Err(Unreadable::new("the node's namespaces", "the kubelet that led into them has stopped"));
-                }
-            };
+            Arc::new(self.workers.run_within(READ_DEADLINE, "/proc", move || view::locate(&choice, followed)).await??);
         if view.kubelet.is_some() {
             self.followed = Some(Followed { uid: view.owner_uid, on_host: !view.placement.own_network });
         }

@@ -25,7 +25,13 @@ pub struct Probing {
     /// With the hops and names that were asked, which are asked again at once when they change.
     rare: Option<(Instant, Vec<String>)>,
     rules: Option<(Instant, Fact<Arc<Rules>>)>,
-    flows: Option<(Instant, Fact<Vec<DnsFlow>>)>,
+    flows: Option<Flows>,
+}
+
+struct Flows {
+    at: Instant,
+    suspects: Vec<DnsFlow>,
+    stale: Fact<Vec<DnsFlow>>,
 }
 
 impl Default for Probing {
@@ -94,8 +100,7 @@ impl Inspector {
         let last = &mut self.probing.rules;
         let Some(network) = facts.network.get().filter(|_| hops::needs_rules(facts)).cloned() else {
             // They would say nothing about the next fault.
-            last.iter_mut()
-                .for_each(|(_, rules)| *rules = Fact::unreadable("the rules", "they are listed at most once a minute"));
+            last.iter_mut().for_each(|(_, rules)| *rules = Fact::Absent);
             return Fact::Absent;
         };
         if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= DUMP_SPACING) {
@@ -111,10 +116,10 @@ impl Inspector {
 
     /// A stale entry hurts only the client that keeps its port, so no probe fails: it is also looked for hourly.
     async fn stale_flows(&mut self, located: &Located, facts: &mut Facts, failed: bool) -> Fact<Vec<DnsFlow>> {
-        if let Some((at, flows)) = &self.probing.flows {
-            let spacing = if failed || !flows.items().is_empty() { DUMP_SPACING } else { RARE_SPACING };
-            if at.elapsed() < spacing {
-                return flows.clone();
+        if let Some(last) = &self.probing.flows {
+            let spacing = if failed || !last.suspects.is_empty() { DUMP_SPACING } else { RARE_SPACING };
+            if last.at.elapsed() < spacing {
+                return last.stale.clone();
             }
         }
         let services: Vec<IpAddr> = plan::cluster_dns(facts).to_vec();
@@ -125,8 +130,14 @@ impl Inspector {
             self.cluster.doubt_endpoints();
             facts.cluster = self.read_cluster(Some(located)).await;
         }
-        let stale = flows.map(|flows| flows.into_iter().filter(|flow| diagnose::is_gone(facts, flow.target)).collect());
-        self.probing.flows = Some((Instant::now(), stale.clone()));
+        let gone = flows.items().iter().filter(|flow| diagnose::is_gone(facts, flow.target));
+        let suspects: Vec<DnsFlow> = gone.cloned().collect();
+        // The entry of a finished query expires within the minute. A single check cannot wait to see.
+        let has_lasted = |flow: &&DnsFlow| {
+            self.probing.flows.as_ref().is_none_or(|last| last.suspects.iter().any(|known| known.target == flow.target))
+        };
+        let stale = flows.map(|_| suspects.iter().filter(has_lasted).cloned().collect());
+        self.probing.flows = Some(Flows { at: Instant::now(), suspects, stale: stale.clone() });
         stale
     }
 }

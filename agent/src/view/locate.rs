@@ -2,7 +2,7 @@
 
 use std::{io, os::unix::fs::MetadataExt};
 
-use super::{Netns, Owner, Proc, ProcessTable, Root, View, pod_of};
+use super::{Netns, Proc, ProcessTable, Root, View, pod_of};
 use crate::{
     facts::{Placement, Unreadable},
     formats::flags::Flags,
@@ -26,8 +26,10 @@ pub struct Followed {
 
 pub enum LocateError {
     Unreadable(Unreadable),
-    /// The node lives in the namespaces of a kubelet that has stopped.
-    KubeletGone,
+    /// The node lives in the namespaces of a kubelet that does not run.
+    KubeletGone {
+        booted_at: Option<jiff::Timestamp>,
+    },
 }
 
 impl From<Unreadable> for LocateError {
@@ -42,7 +44,7 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let (init, agent) = (open(1)?, open(std::process::id() as i32)?);
     let host = host_root(&init, &agent).map_err(|error| Unreadable::new("/", error))?;
     let credentials = layout::KUBECONFIGS.iter().find_map(|path| host.metadata(path).ok());
-    let installed_for = credentials.as_ref().map(|meta| Owner { uid: meta.uid(), gid: meta.gid(), groups: vec![] });
+    let installed_for = credentials.map(|meta| meta.uid());
 
     let mut candidates = processes.named(&["kubelet"], |process| {
         let may_be_named = choice.kubelet_uid.is_none_or(|uid| [0, uid].contains(&process.owner.uid));
@@ -52,10 +54,7 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let claimant = match choice.kubelet_uid {
         Some(uid) => Some(uid),
         None if candidates.iter().any(|process| process.owner.uid == 0) => Some(0),
-        None => followed
-            .map(|kubelet| kubelet.uid)
-            .filter(|&uid| uid == 0)
-            .or(installed_for.as_ref().map(|owner| owner.uid)),
+        None => followed.map(|kubelet| kubelet.uid).filter(|&uid| uid == 0).or(installed_for),
     };
     candidates.retain(|process| process.owner.uid == 0 || claimant.is_none_or(|uid| uid == process.owner.uid));
     let kubelet = choose(candidates, &init, choice)?;
@@ -71,8 +70,11 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
             let (root, netns) = namespaces_of(kubelet, &agent, &host)?;
             (root, netns, Some(kubelet.owner.clone()))
         }
-        None if followed.is_some_and(|kubelet| !kubelet.on_host) => return Err(LocateError::KubeletGone),
-        None => (host.clone(), Netns::own(), installed_for),
+        // A user's credentials are a rootless node's, and the host's files and sockets are not that node's.
+        None if followed.is_some_and(|kubelet| !kubelet.on_host) || installed_for.is_some_and(|uid| uid != 0) => {
+            return Err(LocateError::KubeletGone { booted_at: init.started_at() });
+        }
+        None => (host.clone(), Netns::own(), None),
     };
     let owner = owner.filter(|owner| owner.uid != 0);
     let owner_uid = owner.as_ref().map_or(0, |owner| owner.uid);

@@ -1,10 +1,11 @@
 //! The rule or policy that stops a failed probe.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::{Cause, Context, Failure, firewall_fixes, worst};
 use crate::{
-    facts::{Backend, Facts, Hop, Protocol},
+    diagnose::hops,
+    facts::{Backend, Facts, Hop, Probe, Protocol},
     firewall::{End, Hit, Hook, Packet, Verdict},
     report::{Affects, Finding, Fix, Reason, Scope, Severity},
     text::{clip, list},
@@ -156,6 +157,29 @@ pub fn candidates<'f, 'a>(node: &Context<'a>, failures: &[&'f Failure<'a>]) -> O
         finding.fix(Fix::new(Affects::Node, "run node53 check again, and see which candidate's counter rises")),
         explained,
     ))
+}
+
+/// Whether the rules that stop one pod would stop a pod at any other address too. A DNS pod's own query gets by
+/// many such rules, since kube-proxy marks and accepts what turns round.
+pub fn stops_every_client(facts: &Facts) -> bool {
+    let stops_another = |probe: &Probe| {
+        let (node, source) = (Context::new(facts).ok()?, probe.source?.ip());
+        let is_free = |address: &IpAddr| {
+            !node.network.is_local(*address) && facts.pods.items().iter().all(|pod| !pod.addresses.contains(address))
+        };
+        let subnet = node.local_subnets().into_iter().find(|subnet| subnet.contains(&source))?;
+        let other = End { address: Some(subnet.hosts().skip(1).take(1024).find(is_free)?), port: None };
+        let mut packet = Packet::new(probe.question.protocol, other, probe.question.target);
+        // A rule for one pod's own link is that pod's policy.
+        packet.input = Some(&node.network.link_to(source).filter(|link| link.kind.as_deref() == Some("bridge"))?.name);
+        let Verdict::Blocks(hits) = node.walk(packet)?.verdict else { return None };
+        Some(
+            hits.iter().any(|hit| {
+                firewall_fixes::owner(&node, hit) != firewall_fixes::Owner::NetworkPolicy && !is_proxys(hit)
+            }),
+        )
+    };
+    hops::contradicted_by_dns_pod_alone(facts).and_then(stops_another) == Some(true)
 }
 
 pub fn captured_by_nat(facts: &Facts) -> Option<Finding> {

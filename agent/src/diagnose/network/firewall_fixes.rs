@@ -1,7 +1,10 @@
 //! The narrowest rule that lets the pods through, in the terms of whatever owns the firewall.
 //! Nothing here flushes or disables anything.
 
-use std::fmt;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use ipnet::IpNet;
 
@@ -41,8 +44,8 @@ pub fn owner(node: &Context, hit: &Hit) -> Owner {
         hit.table == "filter"
             && node.ruleset.as_ref().is_some_and(|rules| rules.has_rules_in(Some(hit.dump.backend), prefix))
     };
-    // These tools end a built-in chain with a policy or a catch-all; a rule for a port there is someone else's.
-    let ends_chain = !names_a_port(hit);
+    // firewalld ends a built-in chain with a catch-all; any other rule there is someone else's.
+    let ends_chain = is_catch_all(hit);
     if POLICY_CHAINS.iter().any(|prefix| hit.chain.starts_with(prefix)) {
         Owner::NetworkPolicy
     } else if hit.table == "firewalld" || (beside("INPUT_ZONES") && ends_chain) {
@@ -52,6 +55,19 @@ pub fn owner(node: &Context, hit: &Hit) -> Owner {
     } else {
         Owner::Plain(hit.dump.backend)
     }
+}
+
+/// A policy, or a rule with no match.
+fn is_catch_all(hit: &Hit) -> bool {
+    hit.rule.is_none_or(|(_, text)| match text.strip_prefix("-A ") {
+        Some(rule) => {
+            let matches = rule.split(" -j ").next().unwrap_or(rule).split(" -m comment ").next().unwrap_or(rule);
+            !matches.contains(' ')
+        }
+        None => {
+            ["drop", "reject", "counter drop", "counter reject", "log "].iter().any(|start| text.starts_with(start))
+        }
+    })
 }
 
 fn names_a_port(hit: &Hit) -> bool {
@@ -75,18 +91,20 @@ fn openings(node: &Context, hit: &Hit) -> Vec<Opening> {
     let opening =
         Opening { pods: pod.address.map(|address| node.pod_range_of(address)), port: None, is_reply: packet.is_reply };
     let on = |protocol, port| Opening { port: Some((protocol, port)), ..opening };
-    match server.port {
-        _ if hit.hook == Hook::Forward && !names_a_port(hit) => {
-            vec![Opening { is_reply: false, ..opening }, Opening { is_reply: true, ..opening }]
-        }
+    let openings = match server.port {
+        _ if hit.hook == Hook::Forward && is_catch_all(hit) => vec![opening],
         Some(53) => vec![on(Protocol::Udp, 53), on(Protocol::Tcp, 53)],
         Some(port) => vec![on(packet.protocol, port)],
         None => vec![opening],
-    }
+    };
+    // A rule that names no port may stop the replies too.
+    let ways = if hit.hook == Hook::Forward && !names_a_port(hit) { vec![false, true] } else { vec![packet.is_reply] };
+    ways.into_iter().flat_map(|is_reply| openings.iter().map(move |&opening| Opening { is_reply, ..opening })).collect()
 }
 
 pub fn fixes(node: &Context, hits: &[Hit]) -> Vec<Fix> {
     let (mut commands, mut owners, mut is_lasting) = (Vec::<String>::new(), Vec::new(), true);
+    let mut edits: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
     // From the bottom up, so that one insertion does not move the place of the next.
     let mut hits: Vec<&Hit> = hits.iter().collect();
     hits.sort_by_key(|hit| std::cmp::Reverse(hit.rule.map_or(usize::MAX, |(position, _)| position)));
@@ -104,13 +122,23 @@ pub fn fixes(node: &Context, hits: &[Hit]) -> Vec<Fix> {
                         if backend == Backend::Nftables { nft(hit, opening) } else { iptables(hit, opening) };
                     let at_boot = at_boot(node, hit, &rule);
                     is_lasting &= at_boot.is_some();
-                    [now].into_iter().chain(at_boot).collect()
+                    if let Some((path, script)) = at_boot {
+                        edits.entry(path).or_default().insert(format!("-e {}", quote(script)));
+                    }
+                    vec![now]
                 }
             };
             for line in lines.into_iter().map(|line| in_node(node.facts, line)) {
                 commands.extend((!commands.contains(&line)).then_some(line));
             }
         }
+    }
+    // One run for each file, so that every line number is the original's.
+    for (path, scripts) in edits {
+        commands.push(in_node(
+            node.facts,
+            format!("sed -i --follow-symlinks {} {}", Vec::from_iter(scripts).join(" "), quote(path)),
+        ));
     }
     let policy = owners.contains(&Owner::NetworkPolicy).then(|| {
         Fix::new(Affects::Cluster, "allow this traffic in the NetworkPolicy that selects the pod")
@@ -188,8 +216,9 @@ fn nft(hit: &Hit, opening: Opening) -> (String, String) {
     )
 }
 
-/// Puts the rule into the file that the blocking one is loaded from, if exactly one line there is that rule.
-fn at_boot(node: &Context, hit: &Hit, rule: &str) -> Option<String> {
+/// The file that the blocking rule is loaded from, if exactly one line there is that rule, and the sed script
+/// that puts the new one before it.
+fn at_boot<'a>(node: &Context<'a>, hit: &Hit, rule: &str) -> Option<(&'a str, String)> {
     let is_nft = hit.dump.backend == Backend::Nftables;
     let wanted = match hit.rule {
         Some((_, text)) => text.rsplit_once(" # handle ").map_or(text, |(rule, _)| rule).to_owned(),
@@ -208,6 +237,6 @@ fn at_boot(node: &Context, hit: &Hit, rule: &str) -> Option<String> {
         // A policy's rule goes last in its table.
         let before =
             if hit.rule.is_some() { at } else { at + lines[at..].iter().position(|line| *line == "COMMIT")? };
-        Some(format!("sed -i --follow-symlinks {} {}", quote(format!("{}i {rule}", before + 1)), quote(path)))
+        Some((path.as_str(), format!("{}i {rule}", before + 1)))
     })
 }

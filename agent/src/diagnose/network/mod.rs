@@ -12,7 +12,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-pub use self::{conntrack::is_gone, firewall::captured_by_nat};
+pub use self::{
+    conntrack::is_gone,
+    firewall::{captured_by_nat, stops_every_client},
+};
 use super::{Notes, Outcome, Verdict, cni, hops, is_member, path};
 use crate::{
     facts::{Facts, Hop, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Network, Probe, Sysctls, Unreadable},
@@ -192,11 +195,19 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
             },
         ));
     }
-    if let Some(error) = facts.rules.known()?.and_then(|rules| rules.unread.first()) {
-        return Err(error.clone());
+    if let Some(tables) = facts.rules.get().map(|rules| &rules.other_tables).filter(|tables| !tables.is_empty()) {
+        notes.unverified(format!("the nftables tables {}, whose families are not walked", crate::text::list(tables)));
     }
-    if open.iter().flat_map(|failure| &failure.walk).any(|walk| walk.exhausted) {
-        return Err(Unreadable::new("the rules", "they are past the limit of 2,000,000 steps or 64 levels"));
+    let exhausted = open.iter().flat_map(|failure| &failure.walk).any(|walk| walk.exhausted);
+    let past_limit =
+        exhausted.then(|| Unreadable::new("the rules", "they are past the limit of 2,000,000 steps or 64 levels"));
+    let unread = facts.rules.error().or_else(|| facts.rules.get()?.unread.first()).cloned();
+    match unread.or(past_limit) {
+        Some(error) if open.iter().any(|failure| failure.severity == Severity::Failing) => return Err(error),
+        // A node that is merely degraded must not turn `unknown` for want of a tool.
+        Some(error) => notes.unverified(format!("the rules ({error})")),
+        None if facts.rules.is_absent() => notes.unverified("the rules, which are listed at most once a minute"),
+        None => {}
     }
-    Ok(Verdict::Verified("no setting or rule on this node explains the failed probes".to_owned()))
+    Ok(Verdict::Verified("nothing seen on this node explains the failed probes".to_owned()))
 }

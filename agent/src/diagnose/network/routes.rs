@@ -25,9 +25,8 @@ impl Context<'_> {
             .into_iter()
             .filter(|range| range.contains(&address))
             .max_by_key(|range| range.prefix_len());
-        range.filter(|_| {
-            !is_pod && !self.network.is_local(address) && !(by_uplink && self.provider() == Some("aws-vpc"))
-        })
+        let is_shared_by_design = by_uplink && self.provider() == Some("aws-vpc");
+        range.filter(|_| !(is_pod || self.network.is_local(address) || is_shared_by_design))
     }
 }
 
@@ -77,7 +76,9 @@ pub fn route_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
     };
     // A cloud's router knows the pod ranges, and then the default route is the right one.
     let default_route_works = hops::targets(facts).iter().any(|target| {
-        target.hop() == Hop::Endpoint && target.success().is_some() && has_no_route(&target.address().ip())
+        let address = target.address().ip();
+        let is_here = facts.pods.items().iter().any(|pod| pod.addresses.contains(&address));
+        target.hop() == Hop::Endpoint && target.success().is_some() && !is_here && has_no_route(&address)
     });
     let explained: Vec<&Failure> =
         failures.iter().copied().filter(|failure| unrouted(failure).is_some() && !default_route_works).collect();

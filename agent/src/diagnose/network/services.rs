@@ -12,13 +12,25 @@ use crate::{
 /// These can translate in eBPF or Open vSwitch, where no rule shows.
 const MAY_REPLACE_PROXY: &[&str] = &["cilium", "calico", "antrea", "ovn-kubernetes", "multus"];
 
+/// Rules that nobody has updated lead only to pods that are gone.
+fn is_outdated(node: &Context, failure: &Failure) -> bool {
+    let destinations = failure.destinations(node);
+    let has_endpoints = !hops::endpoints(node.facts).is_empty();
+    failure.hop() == Hop::Service
+        && has_endpoints
+        && !destinations.is_empty()
+        && destinations.iter().all(|&address| super::is_gone(node.facts, address))
+}
+
 pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Option<Cause<'f, 'a>> {
     let facts = node.facts;
     let (rules, ruleset, proxy) = (facts.rules.get()?, node.ruleset.as_ref()?, facts.proxy_process.known().ok()?);
     let a_service_answers = hops::targets(facts)
         .iter()
         .any(|target| matches!(target.hop(), Hop::Service | Hop::Api) && target.success().is_some());
+    let outdated = failures.iter().find(|failure| is_outdated(node, failure));
     let is_replaced = proxy.is_none()
+        && outdated.is_none()
         && (a_service_answers || node.provider().is_some_and(|provider| MAY_REPLACE_PROXY.contains(&provider)));
     let has_rules = ruleset.has_rules_in(None, "KUBE-SVC-")
         || ruleset.has_rules_in(None, "service-")
@@ -35,7 +47,7 @@ pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
             && has_rules
             && facts.cluster.endpoints.get().is_some_and(|all| all.iter().all(|one| !one.ready));
         node.is_service(failure)
-            && !failure.is_translated()
+            && (!failure.is_translated() || is_outdated(node, failure))
             && !refused
             && !in_ipvs
             && could_exist
@@ -48,9 +60,18 @@ pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
 
     let addresses = list(explained.iter().map(|failure| failure.target()));
     let state = if proxy.is_some() { "although kube-proxy runs" } else { "and kube-proxy does not run" };
-    let message = format!("no rule on this node translates the service address {addresses}, {state}");
+    let message = match outdated {
+        Some(failure) => format!(
+            "the rules for {addresses} lead to {}, where no DNS pod is any more, {state}",
+            list(failure.destinations(node))
+        ),
+        None => format!("no rule on this node translates the service address {addresses}, {state}"),
+    };
     // With rules for other Services and no word from the API server, the address itself may be wrong.
-    let may_be_wrong = has_rules && service.is_none() && explained.iter().all(|failure| failure.hop() == Hop::Service);
+    let may_be_wrong = has_rules
+        && outdated.is_none()
+        && service.is_none()
+        && explained.iter().all(|failure| failure.hop() == Hop::Service);
     let pod =
         facts.pods.items().iter().find(|pod| pod.namespace == "kube-system" && pod.name.starts_with("kube-proxy"));
     let fix = match (pod, proxy.and_then(|process| process.unit.as_ref())) {
@@ -76,7 +97,7 @@ pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
         .scope(if may_be_wrong { Scope::Undetermined } else { Scope::Node })
         .observed(
             "iptables, nftables and IPVS",
-            if has_rules { "have rules for other Services only" } else { "have no service rules" },
+            if has_rules { "have no current rule for it" } else { "have no service rules" },
         )
         .observed("process kube-proxy", proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid)))
         .fixes(may_be_wrong.then(|| {

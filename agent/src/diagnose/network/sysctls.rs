@@ -34,7 +34,7 @@ impl Context<'_> {
             Some(setting) if setting.file.starts_with("/etc/") => {
                 let edit = format!(
                     "sed -i --follow-symlinks {} {}",
-                    quote(format!("{}s/=.*/= 1/", setting.line)),
+                    quote(format!("{}s/=[[:space:]]*0/= 1/", setting.line)),
                     quote(&setting.file)
                 );
                 commands[1] = commands::in_node(self.facts, edit);
@@ -165,10 +165,11 @@ pub fn bridge_filter<'f, 'a>(node: &Context, failures: &'f [Failure<'a>]) -> Res
 pub fn at_reboot(node: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
     let bridged = node.needs_bridge_filter();
+    let uses_ipv4 = node.has_pods(false) || !node.has_pods(true);
     let needed = [
-        (IPV4_FORWARDING, node.has_pods(false) || !node.has_pods(true)),
+        (IPV4_FORWARDING, uses_ipv4),
         (IPV6_FORWARDING, node.has_pods(true)),
-        (IPV4_BRIDGE_FILTER, bridged && !node.has_pods(true) || bridged && node.has_pods(false)),
+        (IPV4_BRIDGE_FILTER, bridged && uses_ipv4),
         (IPV6_BRIDGE_FILTER, bridged && node.has_pods(true)),
     ];
     // The host's boot does not set the sysctls of a rootless node's own network.
