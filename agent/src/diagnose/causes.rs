@@ -27,6 +27,8 @@ const CUTS_PODS_OFF: &[Reason] = &[CniSubnetMismatch, PodOutsideClusterNetwork, 
 fn explanations(symptom: Reason) -> Vec<Reason> {
     match symptom {
         KubeletDown => vec![RuntimeDown],
+        // These are the work of pods.
+        CniAgentMissing | ServiceRulesMissing => vec![RuntimeDown, KubeletDown],
         ConntrackStale => vec![ServiceRulesMissing, DnsNoEndpoints, DnsPodCrashing],
         // An agent installs its provider's programs and routes, and masquerades its pods.
         CniPluginMissing => vec![CniAgentMissing],

@@ -24,6 +24,9 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
         return Ok(Verdict::Skipped("this host has joined no cluster".to_owned()));
     }
     notes.add_all(stopped_components(facts));
+    if facts.runtime.is_absent() {
+        notes.unverified("this node's DNS pods (no runtime answers)");
+    }
     for server in dns_pods::servers(facts) {
         notes.add_all(backend_down(facts, server));
         notes.add_all(crashing(facts, server));
@@ -67,7 +70,9 @@ fn stopped_components(facts: &Facts) -> Vec<Finding> {
                 .fix(fix),
         );
     }
-    if facts.runtime.is_absent() {
+    // kubelet exits without a runtime. While both run, the silent socket may just be the wrong one.
+    let both_run = facts.kubelet_process.get().is_some() && facts.runtime_process.get().is_some();
+    if facts.runtime.is_absent() && !both_run {
         let socket =
             facts.kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.as_deref()).unwrap_or("its socket");
         let message = format!("no container runtime answers at {socket}, so no pod can start here");

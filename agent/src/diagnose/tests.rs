@@ -372,3 +372,15 @@ fn a_round_never_sends_more_than_twelve_probes_and_takes_endpoints_in_turn() {
     }
     assert_eq!(asked.len(), 21);
 }
+
+#[test]
+fn a_stopped_runtime_explains_a_missing_cni_agent() {
+    let mut facts = healthy();
+    read(&mut facts.cni).files[0].network =
+        Fact::Read(formats::cni::parse("a.conf", br#"{"name":"a","type":"cilium-cni"}"#));
+    facts.runtime = Fact::Absent;
+    assert_verdict(&facts, Status::Failing, Some(Reason::CniAgentMissing));
+    facts.runtime_process = Fact::Absent;
+    let report = assert_verdict(&facts, Status::Failing, Some(Reason::RuntimeDown));
+    assert_eq!(report.findings[1].caused_by.as_ref(), Some(&report.findings[0].id));
+}

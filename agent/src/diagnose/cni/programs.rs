@@ -59,8 +59,9 @@ fn agent(facts: &Facts, setup: &Setup) -> Result<Option<Finding>, Unreadable> {
             .risk(format_args!("Only if {name} was removed from the cluster; otherwise start its agent."))
     });
     let severity = if is_member(facts) || shadowed.is_some() { severity } else { Severity::Info };
+    let finding = Finding::new(Reason::CniAgentMissing, severity, path, message);
     Ok(Some(
-        Finding::new(Reason::CniAgentMissing, severity, path, message)
+        Finding { stands_alone: shadowed.is_some(), ..finding }
             .observed("the configuration that wins", path)
             .observed(format_args!("process {}", provider.agents[0]), if runs { "runs" } else { "none" })
             .observed_if(

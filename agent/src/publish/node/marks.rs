@@ -41,14 +41,15 @@ pub fn details_on(node: &Node) -> Option<Details> {
 }
 
 impl Marks {
-    pub fn of(report: &Report, label_key: Option<&str>, now: Timestamp, heartbeat: Duration) -> Self {
+    pub fn of(report: &Report, before: &Node, label_key: Option<&str>, now: Timestamp, heartbeat: Duration) -> Self {
         let node = &report.node;
         let or_unknown = |value: Option<String>| Some(value.unwrap_or_else(|| "unknown".to_owned()));
         let holders = node
             .port53_holders()
             .map(|names| if names.is_empty() { "none".to_owned() } else { clip(&names.join(","), 256) });
         let unsupported = (node.unprivileged_port_start_supported == Some(false)).then(|| "unsupported".to_owned());
-        let details = Details::of(report, label_key.map(str::to_owned));
+        // A label that is no longer kept up is still the agent's to remove.
+        let details = Details::of(report, label_key.map(str::to_owned).or_else(|| details_on(before)?.label));
         let summary = clip(&report.summary, 512);
         let annotations = BTreeMap::from([
             ("status", Some(report.status.to_string())),
@@ -160,4 +161,61 @@ pub fn event(node_name: &str, warning: bool, reason: &str, message: &str, now: T
         "lastTimestamp": seconds(now),
         "count": 1,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnose::tests::{healthy, report_of};
+
+    fn marks(report: &Report, before: &Node, label_key: Option<&str>) -> Marks {
+        Marks::of(report, before, label_key, report.checked_at, Duration::from_secs(600))
+    }
+
+    fn written(marks: &Marks) -> Node {
+        let mut patch = marks.patch(&Node::default(), Timestamp::UNIX_EPOCH);
+        patch["metadata"]["annotations"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        serde_json::from_value(patch).unwrap()
+    }
+
+    #[test]
+    fn only_a_failure_of_this_node_makes_the_condition_true() {
+        let mut report = report_of(&healthy());
+        for (status, scope, condition) in [
+            (Status::Failing, Scope::Node, "True"),
+            (Status::Failing, Scope::Cluster, "False"),
+            (Status::Failing, Scope::Undetermined, "Unknown"),
+            (Status::Unknown, Scope::Undetermined, "Unknown"),
+            (Status::Warning, Scope::Node, "False"),
+        ] {
+            (report.status, report.scope) = (status, Some(scope));
+            assert_eq!(marks(&report, &Node::default(), None).condition, condition);
+        }
+    }
+
+    #[test]
+    fn new_wording_causes_no_write_and_a_new_fact_does() {
+        let mut report = Report { reason: Some(Reason::BindDenied), ..report_of(&healthy()) };
+        let node = written(&marks(&report, &Node::default(), None));
+        report.summary = "in other words".into();
+        assert!(marks(&report, &node, None).are_on(&node));
+        report.node.unprivileged_port_start = None;
+        assert!(!marks(&report, &node, None).are_on(&node));
+        assert_eq!(annotation(&written(&marks(&report, &node, None)), "unprivileged-port-start"), Some("unknown"));
+    }
+
+    #[test]
+    fn doubt_leaves_the_label_and_unpublish_removes_only_one_that_the_agent_wrote() {
+        let mut report = report_of(&healthy());
+        let labelled = written(&marks(&report, &Node::default(), Some("key")));
+        assert_eq!(labelled.metadata.labels["key"], "false");
+        let removes_label = |before: &Node| {
+            removal(&written(&marks(&report, before, None))).unwrap()["metadata"].get("labels").is_some()
+        };
+        assert!(removes_label(&labelled) && !removes_label(&Node::default()));
+        for state in [Rootless::Unknown, Rootless::None, Rootless::Mixed] {
+            report.node.rootless = state;
+            assert!(marks(&report, &labelled, Some("key")).label.is_none(), "{state}");
+        }
+    }
 }
