@@ -4,7 +4,10 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 
-use crate::report::{CheckId, Reason};
+use crate::{
+    facts::Distribution,
+    report::{CheckId, Reason},
+};
 
 pub const DEFAULT_CONFIG: &str = "/etc/node53/config.toml";
 const DEFAULT_ADDRESS: &str = "127.0.0.1:10530";
@@ -31,6 +34,8 @@ pub enum Command {
     Status(Status),
     /// Say what a reason means, how it is detected and how it is fixed
     Explain(Explain),
+    /// Write the collected facts as JSON, free of secrets, for `check --from`
+    Snapshot(Snapshot),
     /// Take everything that the agent wrote off its Node
     Unpublish(Unpublish),
 }
@@ -42,6 +47,9 @@ pub struct Check {
     /// Repeat until the node passes, for at most this long
     #[arg(long, env = "NODE53_WAIT", value_name = "DURATION", value_parser = duration)]
     pub wait: Option<Duration>,
+    /// Diagnose a snapshot, and not this machine; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
     #[command(flatten)]
     pub inspection: Inspection,
 }
@@ -105,6 +113,12 @@ pub struct Explain {
 }
 
 #[derive(Args)]
+pub struct Snapshot {
+    #[command(flatten)]
+    pub inspection: Inspection,
+}
+
+#[derive(Args)]
 pub struct Unpublish {
     #[command(flatten)]
     pub node: Identity,
@@ -154,6 +168,55 @@ pub struct Identity {
     pub kubeconfig: Option<String>,
     #[command(flatten)]
     pub config: ConfigFile,
+    #[command(flatten)]
+    pub overrides: Overrides,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "In place of what is discovered (paths as kubelet sees them)")]
+pub struct Overrides {
+    /// The distribution
+    #[arg(long, env = "NODE53_DISTRIBUTION", value_name = "NAME")]
+    pub distribution: Option<Distribution>,
+    /// The data folder of k3s, RKE2, k0s or MicroK8s
+    #[arg(long, env = "NODE53_DATA_DIR", value_name = "FOLDER", value_parser = full_path)]
+    pub data_dir: Option<String>,
+    /// The config file of k3s or RKE2, or the file of kubelet's arguments on MicroK8s
+    #[arg(long, env = "NODE53_DISTRIBUTION_CONFIG", value_name = "FILE", value_parser = full_path)]
+    pub distribution_config: Option<String>,
+    /// kubelet's kubeconfig
+    #[arg(long, env = "NODE53_KUBELET_KUBECONFIG", value_name = "FILE", value_parser = full_path)]
+    pub kubelet_kubeconfig: Option<String>,
+    /// kubelet's config file
+    #[arg(long, env = "NODE53_KUBELET_CONFIG", value_name = "FILE", value_parser = full_path)]
+    pub kubelet_config: Option<String>,
+    /// kubelet's folder of drop-ins
+    #[arg(long, env = "NODE53_KUBELET_CONFIG_DIR", value_name = "FOLDER", value_parser = full_path)]
+    pub kubelet_config_dir: Option<String>,
+    /// kubelet's root folder
+    #[arg(long, env = "NODE53_KUBELET_ROOT_DIR", value_name = "FOLDER", value_parser = full_path)]
+    pub kubelet_root_dir: Option<String>,
+    /// The resolver file that kubelet hands out
+    #[arg(long, env = "NODE53_RESOLV_CONF", value_name = "FILE", value_parser = full_path)]
+    pub resolv_conf: Option<String>,
+    /// The folder of the pods' logs
+    #[arg(long, env = "NODE53_POD_LOGS_DIR", value_name = "FOLDER", value_parser = full_path)]
+    pub pod_logs_dir: Option<String>,
+    /// The Corefile of the CoreDNS pods on this node
+    #[arg(long, env = "NODE53_COREFILE", value_name = "FILE", value_parser = full_path)]
+    pub corefile: Option<String>,
+    /// The runtime's CRI socket
+    #[arg(long, env = "NODE53_RUNTIME_SOCKET", value_name = "FILE", value_parser = full_path)]
+    pub runtime_socket: Option<String>,
+    /// The config file of containerd or CRI-O
+    #[arg(long, env = "NODE53_RUNTIME_CONFIG", value_name = "FILE", value_parser = full_path)]
+    pub runtime_config: Option<String>,
+    /// The folder of the CNI configurations
+    #[arg(long, env = "NODE53_CNI_CONF_DIR", value_name = "FOLDER", value_parser = full_path)]
+    pub cni_conf_dir: Option<String>,
+    /// The folders of the CNI plugins
+    #[arg(long, env = "NODE53_CNI_BIN_DIR", value_name = "FOLDER,...", value_delimiter = ',', value_parser = full_path)]
+    pub cni_bin_dir: Vec<String>,
 }
 
 #[derive(Args, Clone, Default, PartialEq)]
@@ -184,6 +247,11 @@ pub enum FailOn {
 
 fn not_empty(text: &str) -> Result<String, String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it is empty".to_owned())
+}
+
+fn full_path(text: &str) -> Result<String, String> {
+    let path = text.trim().trim_start_matches("unix://").trim_end_matches('/');
+    path.starts_with('/').then(|| path.to_owned()).ok_or_else(|| "give the whole path, from /".to_owned())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

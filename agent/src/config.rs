@@ -1,7 +1,11 @@
 //! The config file. Its keys are the options' names, and its values become their defaults, so a flag beats
 //! a variable and a variable beats the file.
 
-use std::{ffi::OsString, io::Read, path::Path};
+use std::{
+    ffi::OsString,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use clap::{Arg, CommandFactory, FromArgMatches};
 use toml::{Spanned, Value};
@@ -28,8 +32,10 @@ pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
     let matches = command.clone().try_get_matches_from(arguments).map_err(Error::Usage)?;
     let chosen = matches
         .subcommand()
-        .and_then(|(name, own)| Some((name, own.try_get_one::<std::path::PathBuf>("config").ok()?)));
-    if let Some((name, given)) = chosen {
+        .and_then(|(name, own)| Some((name, own.try_get_one::<PathBuf>("config").ok()?, own)))
+        // A snapshot gives the same report on any machine, whatever that machine's own file says.
+        .filter(|(_, given, own)| given.is_some() || !matches!(own.try_get_one::<PathBuf>("from"), Ok(Some(_))));
+    if let Some((name, given, _)) = chosen {
         let path = given.map_or(Path::new(DEFAULT_CONFIG), |path| path);
         let text = match read(path) {
             Err(error) if given.is_none() && error.kind() == std::io::ErrorKind::NotFound => String::new(),

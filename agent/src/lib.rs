@@ -12,13 +12,16 @@ mod daemon;
 mod diagnose;
 pub mod facts;
 pub mod firewall;
-mod formats;
+pub mod formats;
+pub mod fuzzing;
 mod known;
 mod logic;
 mod probe;
 mod publish;
 pub mod report;
 mod round;
+mod secrets;
+mod snapshot;
 mod text;
 mod view;
 

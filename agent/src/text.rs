@@ -76,6 +76,11 @@ pub fn nearest(word: &str, known: impl IntoIterator<Item = String>) -> String {
     known.into_iter().min_by_key(|known| strsim::damerau_levenshtein(&word, &known.to_lowercase())).unwrap_or_default()
 }
 
+/// The leading numbers of a version, in an order that compares.
+pub fn version(text: &str) -> Vec<u32> {
+    text.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
+}
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -5,7 +5,7 @@ use std::{collections::HashSet, net::IpAddr, os::unix::fs::MetadataExt};
 use crate::{
     facts::{Binary, Cni, CniFile, Fact, Lease, Pod, RuntimeConfig, Unreadable},
     formats::cni as format,
-    known::cni::{PLUGIN_FOLDERS, PROVIDERS, provider_of},
+    known::cni::{PLUGIN_FOLDERS, PROVIDERS},
     text::absolute,
     view::{Root, View},
 };
@@ -25,6 +25,7 @@ pub fn collect(view: &View, config: &RuntimeConfig, pods: &[Pod]) -> Result<Cni,
         } else if cni.files.len() < FILE_LIMIT {
             let network = match root.bytes(&path) {
                 Fact::Absent => Fact::Read(Err("it is a link to a file that does not exist".to_owned())),
+                Fact::Read(bytes) if format::is_too_deep(&bytes) => Fact::unreadable(&path, crate::formats::TOO_DEEP),
                 bytes => bytes.map(|bytes| format::parse(&name, &bytes)),
             };
             cni.files.push(CniFile { path, network });
@@ -36,7 +37,7 @@ pub fn collect(view: &View, config: &RuntimeConfig, pods: &[Pod]) -> Result<Cni,
     for program in programs.chain(config.needs_loopback_plugin.then_some("loopback")) {
         cni.binaries.entry(program.to_owned()).or_insert_with(|| find_binary(root, &config.cni_bin_dirs, program));
     }
-    for path in networks.iter().filter_map(|network| provider_of(network)?.state_file) {
+    for path in networks.iter().filter_map(|network| network.plugins.first()?.state_file.as_ref()) {
         cni.state_files.insert(path.to_owned(), root.metadata(path).map(|_| ()));
     }
     let plugins = || networks.iter().flat_map(|network| &network.plugins);

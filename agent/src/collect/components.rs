@@ -6,7 +6,7 @@ use super::parsed;
 use crate::{
     facts::{Component, Fact, Proxy, Unreadable},
     formats::{self, flags::Flags},
-    known::layout::{RUNTIMES, RuntimeLayout, UNIT_FOLDERS},
+    known::layout::{RUNTIMES, RuntimeLayout},
     view::{Proc, Root, View},
 };
 
@@ -56,7 +56,7 @@ pub fn proxy(view: &View) -> Fact<(Component, Fact<Proxy>)> {
 }
 
 pub fn proxy_unit_exists(view: &View) -> bool {
-    UNIT_FOLDERS.iter().any(|folder| view.root.exists(&format!("{folder}/kube-proxy.service")))
+    super::kubelet::unit_exists(&view.root, "kube-proxy.service")
 }
 
 fn proxy_settings(process: &Proc) -> Fact<Proxy> {

@@ -7,7 +7,9 @@ use super::{
     file_capability, parsed, pods, sockets,
 };
 use crate::{
-    facts::{Corefile, DnsPod, DnsServer, Exit, Fact, Launch, LogLine, PORT_START, Pod, ServerKind, Unreadable},
+    facts::{
+        Corefile, DnsPod, DnsServer, Exit, Fact, Launch, LogLine, PORT_START, Pod, ResolvConf, ServerKind, Unreadable,
+    },
     formats::{corefile, flags::Flags, oci, pod_log, resolv_conf, server_flags},
     known::dns::server_kind,
     text::{absolute, file_name, parent},
@@ -17,21 +19,18 @@ use crate::{
 const LOG_TAIL: u64 = 64 << 10;
 
 /// `None` when the pod stopped while it was read.
-pub async fn collect(view: &View, cri: &Cri, pod: &Pod) -> Result<Option<DnsPod>, Unreadable> {
+pub async fn collect(view: &View, cri: &Cri, pod: &Pod, corefile: Option<&str>) -> Result<Option<DnsPod>, Unreadable> {
     let Some(sandbox) = cri.sandbox(&pod.sandbox, true).await? else { return Ok(None) };
     let sandbox = cri::verbose_info(&sandbox.info);
     let mut containers = cri.containers(&pod.sandbox).await?;
     containers.sort_by_key(|container| (container.metadata.name.clone(), Reverse(container.metadata.attempt)));
 
-    let read_resolv_conf = |spec: &oci::Spec| {
-        Mounted { root: &view.root, spec }.text("/etc/resolv.conf").map(|text| resolv_conf::parse(&text))
-    };
-    let mut resolv_conf = sandbox.runtime_spec.as_ref().map_or(Fact::Absent, read_resolv_conf);
+    let mut resolv_conf = sandbox_resolv_conf(view, pod, &sandbox);
     let mut servers = Vec::new();
     let attempts_by_name: Vec<_> = containers.chunk_by(|a, b| a.metadata.name == b.metadata.name).collect();
     for attempts in &attempts_by_name {
-        if let Some((server, spec)) = server(view, cri, attempts, attempts_by_name.len() == 1).await? {
-            resolv_conf = match read_resolv_conf(&spec) {
+        if let Some((server, spec)) = server(view, cri, attempts, attempts_by_name.len() == 1, corefile).await? {
+            resolv_conf = match mounted_resolv_conf(view, &spec) {
                 Fact::Absent => resolv_conf,
                 own => own,
             };
@@ -53,12 +52,27 @@ pub async fn collect(view: &View, cri: &Cri, pod: &Pod) -> Result<Option<DnsPod>
     Ok(still_ready.then(|| DnsPod { pod: pod.clone(), port_start, sysctls, resolv_conf, sockets, servers }))
 }
 
+fn mounted_resolv_conf(view: &View, spec: &oci::Spec) -> Fact<ResolvConf> {
+    Mounted { root: &view.root, spec }.text("/etc/resolv.conf").map(|text| resolv_conf::parse(&text))
+}
+
+/// Docker gives no spec, and mounts the same file into the sandbox's own process.
+pub(super) fn sandbox_resolv_conf(view: &View, pod: &Pod, sandbox: &oci::Info) -> Fact<ResolvConf> {
+    if let Some(spec) = &sandbox.runtime_spec {
+        return mounted_resolv_conf(view, spec);
+    }
+    let Ok(Some(pause)) = pods::pause_process(view, pod) else { return Fact::Absent };
+    let root = Fact::from_io(format_args!("/proc/{}/root", pause.pid), pause.handle("root"));
+    root.and_then(|root| view.root.elsewhere(root).text("/etc/resolv.conf")).map(|text| resolv_conf::parse(&text))
+}
+
 /// `None` for a container that is no DNS server, such as a metrics sidecar.
 async fn server(
     view: &View,
     cri: &Cri,
     attempts: &[messages::Container],
     alone: bool,
+    given_corefile: Option<&str>,
 ) -> Result<Option<(DnsServer, oci::Spec)>, Unreadable> {
     let latest = &attempts[0];
     let Some(response) = cri.container(&latest.id, true).await? else { return Ok(None) };
@@ -89,7 +103,13 @@ async fn server(
     // A wrapper's flags are inside its script, and dnsmasq-nanny passes on those after `--`.
     let words = spec.process.args.iter().flat_map(|argument| argument.split_whitespace()).filter(|word| *word != "--");
     let flags = Flags::parse(&words.map(str::to_owned).collect::<Vec<_>>());
-    let corefile = read_corefile(&Mounted { root: &view.root, spec: &spec }, kind, &flags, has_spec);
+    let corefile = match given_corefile.filter(|_| kind == ServerKind::CoreDns) {
+        Some(path) => {
+            let parse = |text: &str| corefile::parse(text, server_flags::default_port(&flags), &corefile::Nowhere);
+            parsed(path, view.root.text(path), parse).required(path).into()
+        }
+        None => read_corefile(&Mounted { root: &view.root, spec: &spec }, kind, &flags, has_spec),
+    };
     let exit = exit_of(&status);
     let mut previous = None;
     if let Some(before) = attempts.get(1).filter(|_| exit.is_none())

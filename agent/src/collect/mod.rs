@@ -16,6 +16,7 @@ pub mod prerequisites;
 pub mod resolver;
 pub mod rules;
 pub mod runtime;
+mod runtime_files;
 pub mod sockets;
 pub mod sysctls;
 

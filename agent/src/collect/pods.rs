@@ -9,10 +9,10 @@ use super::{
     dns_pod, parsed,
 };
 use crate::{
-    facts::{Corefile, DnsPod, Fact, Kubelet, Pod, Unreadable, Workload},
+    facts::{Corefile, DnsPod, Fact, Kubelet, Origin, Pod, ResolvConf, Unreadable, Workload},
     formats::{corefile, oci},
     known::dns::{MESH_ANNOTATIONS, role_of},
-    view::{Netns, View},
+    view::{Netns, Proc, View},
 };
 
 const REQUESTS_AT_ONCE: usize = 8;
@@ -21,9 +21,12 @@ pub struct Findings {
     pub pods: Fact<Vec<Pod>>,
     pub dns_pods: Fact<Vec<DnsPod>>,
     pub waiting_dns_pods: Vec<Corefile>,
+    /// An ordinary pod's resolv.conf, when nothing else says what kubelet hands out.
+    pub handed_out: Option<ResolvConf>,
 }
 
-pub fn collect(view: &View, socket: &str, kubelet: &Kubelet) -> Findings {
+pub fn collect(view: &View, socket: &str, kubelet: &Kubelet, corefile: Option<&str>) -> Findings {
+    let mut handed_out = None;
     let both = cri::session(&view.root, socket, async |cri| {
         let described = stream::iter(cri.ready_sandboxes().await?).map(|sandbox| describe(cri, sandbox));
         let pods: Vec<Option<Pod>> = described.buffered(REQUESTS_AT_ONCE).try_collect().await?;
@@ -31,7 +34,16 @@ pub fn collect(view: &View, socket: &str, kubelet: &Kubelet) -> Findings {
         pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         let mut dns_pods = Vec::new();
         for pod in pods.iter().filter(|pod| pod.dns_role.is_some()) {
-            dns_pods.extend(dns_pod::collect(view, cri, pod).await?);
+            dns_pods.extend(dns_pod::collect(view, cri, pod, corefile).await?);
+        }
+        if [&kubelet.cluster_dns.origin, &kubelet.cluster_domain.origin].contains(&&Origin::Assumed) {
+            // A tenant can write anything into its own pod's copy.
+            let is_witness = |pod: &&Pod| pod.namespace == "kube-system" && !pod.host_network && pod.dns_role.is_none();
+            if let Some(pod) = pods.iter().filter(is_witness).max_by_key(|pod| pod.created_at)
+                && let Some(sandbox) = cri.sandbox(&pod.sandbox, true).await?
+            {
+                handed_out = dns_pod::sandbox_resolv_conf(view, pod, &cri::verbose_info(&sandbox.info)).ok();
+            }
         }
         Ok((pods, dns_pods))
     });
@@ -41,18 +53,19 @@ pub fn collect(view: &View, socket: &str, kubelet: &Kubelet) -> Findings {
         Fact::Unreadable(error) => (Fact::Unreadable(error.clone()), Fact::Unreadable(error)),
     };
     let waiting_dns_pods = pods.get().map_or_else(Vec::new, |pods| waiting(view, kubelet, pods));
-    Findings { pods, dns_pods, waiting_dns_pods }
+    Findings { pods, dns_pods, waiting_dns_pods, handed_out }
 }
 
 async fn describe(cri: &Cri, sandbox: messages::Sandbox) -> Result<Option<Pod>, Unreadable> {
     let Some(response) = cri.sandbox(&sandbox.id, false).await? else { return Ok(None) };
+    let host_network = cri.is_on_host_network(&response.status);
     let network = response.status.network;
     let addresses = std::iter::once(network.ip).chain(network.additional_ips.into_iter().map(|ip| ip.name));
     Ok(Some(Pod {
         workload: workload(&sandbox),
         meshed: MESH_ANNOTATIONS.iter().any(|key| sandbox.annotations.contains_key(*key)),
         dns_role: role_of(&sandbox.metadata.namespace, &sandbox.metadata.name, &sandbox.labels),
-        host_network: response.status.linux.namespaces.options.network == messages::NAMESPACE_OF_NODE,
+        host_network,
         addresses: addresses.filter_map(|address| address.parse().ok()).collect(),
         created_at: cri::timestamp(sandbox.created_at).unwrap_or_default(),
         namespace: sandbox.metadata.namespace,
@@ -139,11 +152,18 @@ pub(super) fn netns(view: &View, pod: &Pod, sandbox: &oci::Info) -> Result<Netns
     {
         return Ok(Netns::new(path.clone(), view.root.open(path).required(path)?));
     }
-    let pauses = view.processes.named(&["pause", "pod"], |process| process.cgroups.mentions(&pod.sandbox))?;
     let what = format!("the network namespace of pod {}/{}", pod.namespace, pod.name);
-    let process = pauses
-        .first()
+    let process = pause_process(view, pod)?
         .ok_or_else(|| Unreadable::new(&what, "the runtime names none, and the sandbox has no process"))?;
     let handle = process.open_file("ns/net").map_err(|error| Unreadable::new(&what, error))?;
     Ok(Netns::new(format!("/proc/{}/ns/net", process.pid), handle))
+}
+
+/// A user can make a cgroup with any name, but only in their own slice.
+pub(super) fn pause_process(view: &View, pod: &Pod) -> Result<Option<Proc>, Unreadable> {
+    let is_own = |process: &Proc| {
+        let in_user_slice = process.cgroups.systemd_path().is_some_and(|path| path.starts_with("/user.slice/"));
+        process.cgroups.mentions(&pod.sandbox) && (view.owner_uid != 0 || !in_user_slice)
+    };
+    Ok(view.processes.named(&["pause", "pod"], is_own)?.into_iter().next())
 }

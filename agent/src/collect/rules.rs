@@ -1,6 +1,7 @@
 //! The firewall's and kube-proxy's rules, in every backend that is loaded.
 
 use std::{
+    collections::HashSet,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     time::{Duration, Instant},
 };
@@ -46,14 +47,20 @@ pub fn collect(view: &View, network: &Network) -> Rules {
             .push((link.name.clone(), features.map(|list| list.contains("tx-checksum-ip-generic: on"))));
     }
     let virtual_servers = collector.proc_net("ip_vs").map(|table| parse_virtual_servers(&table));
-    Rules {
-        virtual_servers: collector.keep(virtual_servers).unwrap_or_default(),
-        boot_files: BOOT_FILES
-            .iter()
-            .filter_map(|path| Some(((*path).to_owned(), view.root.text(path).ok()?)))
-            .collect(),
-        ..collector.rules
+    let boot_file =
+        |path: &&str| Some(((*path).to_owned(), loaded_lines(&view.root.text(path).ok()?, &collector.rules)));
+    let boot_files = BOOT_FILES.iter().filter_map(boot_file).collect();
+    Rules { virtual_servers: collector.keep(virtual_servers).unwrap_or_default(), boot_files, ..collector.rules }
+}
+
+/// Empties every line that is not a loaded rule, a policy or a table's end: comments and variables are no facts.
+fn loaded_lines(file: &str, rules: &Rules) -> String {
+    let mut unloaded: HashSet<&str> = file.lines().map(|line| line.trim().trim_end_matches(';')).collect();
+    for line in rules.dumps.iter().flat_map(|dump| dump.text.lines()).filter(|line| !line.starts_with('#')) {
+        unloaded.remove(line.rsplit_once(" # handle ").map_or(line, |(rule, _)| rule).trim());
     }
+    let is_kept = |line: &str| line.starts_with(':') || !unloaded.contains(line.trim_end_matches(';'));
+    file.lines().map(str::trim).map(|line| if is_kept(line) { line } else { "" }).collect::<Vec<_>>().join("\n")
 }
 
 impl Collector<'_> {

@@ -15,6 +15,7 @@ use crate::{
 
 const SWITCHES: [&str; 4] = [IPV4_FORWARDING, IPV6_FORWARDING, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER];
 const LINK_LIMIT: usize = 16;
+const FILE_LIMIT: usize = 256;
 
 pub fn collect(view: &View, network: Option<&Network>) -> Sysctls {
     let links = network
@@ -29,7 +30,10 @@ pub fn collect(view: &View, network: Option<&Network>) -> Sysctls {
     };
     let is_unlisted =
         || boot_files(&view.host, "modules-load.d", "/etc/modules").is_ok_and(|files| !files.iter().any(loads_it));
+    let own_files = view.root.glob("/etc/sysctl.d/*").ok().unwrap_or_default();
+    let remark = |path: &String| sysctl_d::remark(path, &view.root.text(path).ok()?, &SWITCHES);
     Sysctls {
+        remarks: own_files.iter().take(FILE_LIMIT).filter_map(remark).collect(),
         now: keys.map(|key| (key.clone(), view.netns.sysctl(&key))).collect(),
         at_boot: Fact::from(boot_files(&view.root, "sysctl.d", "/etc/sysctl.conf"))
             .map(|files| sysctl_d::final_values(&files, &SWITCHES)),

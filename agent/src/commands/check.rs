@@ -1,11 +1,23 @@
-use std::time::{Duration, Instant};
+use std::{
+    fs::File,
+    path::Path,
+    time::{Duration, Instant},
+};
 
-use super::{exit_code, print_report};
-use crate::{cli::Check, round::Inspector};
+use super::{USAGE, complain, exit_code, print_report};
+use crate::{
+    cli::Check,
+    round::{Inspector, report_on},
+    snapshot::Snapshot,
+    view::Workers,
+};
 
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn run(options: Check) -> u8 {
+    if let Some(path) = &options.from {
+        return replay(path, &options).await;
+    }
     let give_up_at = Instant::now() + options.wait.unwrap_or_default();
     loop {
         // Each try starts afresh: a host that is being provisioned changes under it.
@@ -16,4 +28,23 @@ pub async fn run(options: Check) -> u8 {
         }
         tokio::time::sleep(left.min(PAUSE)).await;
     }
+}
+
+async fn replay(path: &Path, options: &Check) -> u8 {
+    let read = match path.to_str() {
+        Some("-") => Snapshot::read(std::io::stdin()),
+        _ => File::open(path).map_err(|error| error.to_string()).and_then(Snapshot::read),
+    };
+    let Snapshot { facts, mut selection, .. } = match read {
+        Ok(snapshot) => snapshot,
+        Err(cause) => {
+            complain(format_args!("{}: {cause}", path.display()));
+            return USAGE;
+        }
+    };
+    // A check that did not run has no probes, so the flags can only narrow what the snapshot holds.
+    let wanted = options.inspection.selection();
+    selection.skip.extend(crate::report::CheckId::all().iter().filter(|&&check| !wanted.includes(check)));
+    selection.ignore.extend(wanted.ignore);
+    print_report(&report_on(&Workers::default(), facts, selection).await, &options.verdict)
 }

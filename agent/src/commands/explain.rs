@@ -11,7 +11,6 @@ pub fn run(options: &Explain) -> u8 {
         (None, Format::Json) => print_json(&CATALOGUE),
         (None, Format::Text) => print(&all()),
     }
-    0
 }
 
 fn one(entry: &Entry) -> String {

@@ -3,6 +3,7 @@
 mod check;
 mod explain;
 mod run;
+mod snapshot;
 mod status;
 mod unpublish;
 
@@ -46,6 +47,7 @@ pub fn main() -> ExitCode {
             Command::Run(options) => run::run(options, arguments).await,
             Command::Status(options) => status::run(options).await,
             Command::Explain(options) => explain::run(&options),
+            Command::Snapshot(options) => snapshot::run(options).await,
             Command::Unpublish(options) => unpublish::run(options).await,
         }
     });
@@ -54,13 +56,17 @@ pub fn main() -> ExitCode {
     ExitCode::from(code)
 }
 
-/// A reader that has gone away, such as `head`, is no error.
-fn print(text: &str) {
-    let _ = std::io::stdout().write_all(text.as_bytes());
+/// Returns the exit code. A reader that has gone away, such as `head`, is no error; a full disk is.
+fn print(text: &str) -> u8 {
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => give_up(format_args!("cannot write: {error}")),
+        _ => 0,
+    }
 }
 
-fn print_json(value: &impl serde::Serialize) {
-    print(&(serde_json::to_string_pretty(value).unwrap_or_default() + "\n"));
+fn print_json(value: &impl serde::Serialize) -> u8 {
+    print(&(serde_json::to_string_pretty(value).unwrap_or_default() + "\n"))
 }
 
 fn complain(message: impl std::fmt::Display) {
@@ -87,11 +93,11 @@ fn exit_code(status: Status, fail_on: FailOn) -> u8 {
 }
 
 fn print_report(report: &Report, options: &VerdictOutput) -> u8 {
-    match options.output {
+    let written = match options.output {
         Output::Text => print(&terminal::render(report, use_colour())),
         Output::Json => print_json(report),
         // 80 bytes with the newline.
         Output::Line => print(&(crate::text::clip(&terminal::one_line(report), 79) + "\n")),
-    }
-    exit_code(report.status, options.fail_on)
+    };
+    written.max(exit_code(report.status, options.fail_on))
 }

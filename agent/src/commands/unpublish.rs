@@ -18,7 +18,6 @@ pub async fn run(options: Unpublish) -> u8 {
     match removed {
         Ok(true) => print(&format!("removed node53's marks from Node {}\n", inert(&name))),
         Ok(false) => print(&format!("Node {} has nothing of node53's\n", inert(&name))),
-        Err(error) => return give_up(format_args!("cannot change Node {name}: {error}")),
+        Err(error) => give_up(format_args!("cannot change Node {name}: {error}")),
     }
-    0
 }

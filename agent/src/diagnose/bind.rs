@@ -1,11 +1,10 @@
 //! May a DNS pod bind its port here?
 
-use serde_json::json;
-
 use super::{
     Notes, Outcome, Verdict,
+    bind_fixes::{add_capabilities, denial_fixes, upgrade_fix},
     bind_rules::{Privilege, effective_after_exec},
-    commands::{self, patch_pod_spec},
+    commands,
     dns_pods::{self, Server},
     holders,
 };
@@ -13,7 +12,7 @@ use crate::{
     facts::{Fact, Facts, FileCapability, Launch, PORT_START, RuntimeKind, Signal, Unreadable},
     formats::oci::{NET_BIND_SERVICE, capability_names},
     report::{Affects, Finding, Fix, Reason, Scope, Severity},
-    text::list,
+    text::{list, version},
 };
 
 /// Fixed, on a kernel without the sysctl.
@@ -193,99 +192,6 @@ fn why(facts: &Facts, server: Server, launch: &Launch) -> &'static str {
     }
 }
 
-fn container_patch(server: Server, security_context: serde_json::Value) -> Option<String> {
-    patch_pod_spec(
-        server.pod(),
-        json!({"containers": [{"name": server.container.container, "securityContext": security_context}]}),
-    )
-}
-
-/// The list replaces the pod's, so it repeats what a pod that drops everything has added.
-fn add_capabilities(server: Server, needed: u64) -> Fix {
-    let kept = server.container.launch.get().map_or(0, |launch| launch.bounding);
-    Fix::new(Affects::Cluster, format!("add {} to the container's capabilities", list(capability_names(needed))))
-        .run_all(container_patch(server, json!({"capabilities": {"add": capability_names(kept | needed)}})))
-}
-
-fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
-    let launch = server.container.launch.get();
-    let has_sysctl = !facts.port_start.is_absent();
-    let mut fixes = Vec::new();
-    if has_sysctl && server.pod().host_network {
-        fixes.push(
-            Fix::new(Affects::Node, format!("let every user bind ports from {port} up on this node"))
-                .run_all(commands::set_sysctl(facts, PORT_START, port))
-                .run_all(if server.is_listening() { Vec::new() } else { commands::recreate(facts, [server.pod()]) })
-                .risk(format_args!("Any local user can then take a free port between {port} and 1023.")),
-        );
-    } else if has_sysctl {
-        // The list replaces the pod's. ping_group_range is the runtime's own addition.
-        let kept = server
-            .dns
-            .sysctls
-            .iter()
-            .filter(|(name, _)| ![PORT_START, "net.ipv4.ping_group_range"].contains(&name.as_str()));
-        let mut sysctls: Vec<_> = kept.map(|(name, value)| json!({"name": name, "value": value})).collect();
-        sysctls.push(json!({"name": PORT_START, "value": port.to_string()}));
-        fixes.push(
-            Fix::new(
-                Affects::Cluster,
-                format!("let this pod bind low ports: set {PORT_START}={port} in its securityContext"),
-            )
-            .run_all(patch_pod_spec(server.pod(), json!({"securityContext": {"sysctls": sysctls}}))),
-        );
-        fixes.extend(runtime_default_fix(facts));
-    } else {
-        fixes.push(upgrade_fix(facts));
-    }
-    if launch.is_some_and(|launch| launch.uid == 0 && launch.bounding & NET_BIND_SERVICE == 0) {
-        fixes.push(add_capabilities(server, NET_BIND_SERVICE));
-    }
-    if let Some(launch) = launch.filter(|launch| launch.uid != 0 && launch.file_capability.is_absent()) {
-        let summary = format!(
-            "use an image whose {} has cap_net_bind_service=+ep, and keep NET_BIND_SERVICE added",
-            launch.executable
-        );
-        fixes.push(Fix::new(Affects::Cluster, summary));
-    }
-    if launch.is_none_or(|launch| launch.uid != 0) {
-        let kept = launch.map_or(0, |launch| launch.bounding);
-        let as_root = json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": capability_names(kept | NET_BIND_SERVICE)}});
-        fixes.push(
-            Fix::new(Affects::Cluster, "as a last resort, run it as root (runAsUser: 0)")
-                .run_all(container_patch(server, as_root))
-                .risk("A flaw in the DNS server then gives root in its container, on every node."),
-        );
-    }
-    fixes
-}
-
-fn runtime_default_fix(facts: &Facts) -> Option<Fix> {
-    let setting = match facts.runtime_config.get().filter(|config| config.opens_low_ports != Some(true))?.kind {
-        RuntimeKind::Containerd => {
-            "set enable_unprivileged_ports = true in the CRI table of containerd's config.toml".to_owned()
-        }
-        RuntimeKind::CriO => format!("add \"{PORT_START}=0\" to CRI-O's default_sysctls"),
-        RuntimeKind::Docker => return None,
-    };
-    Some(Fix::new(
-        Affects::Node,
-        format!("do so for every new pod here: {setting}, restart the runtime and recreate the pod"),
-    ))
-}
-
-fn upgrade_fix(facts: &Facts) -> Fix {
-    let is_docker = facts.runtime_config.get().is_some_and(|config| config.kind == RuntimeKind::Docker);
-    Fix::new(
-        Affects::Node,
-        if is_docker {
-            "upgrade Docker to 24.0.6 or later, or use containerd, or move to an OS with Linux 4.11 or later"
-        } else {
-            "move to an OS with Linux 4.11 or later"
-        },
-    )
-}
-
 fn exec_denied(server: Server) -> Finding {
     let launch = server.container.launch.get();
     let dropped = launch.and_then(|launch| Some(launch.file_capability.get()?.permitted & !launch.bounding));
@@ -336,8 +242,7 @@ fn old_kernel(facts: &Facts) -> Option<Finding> {
 }
 
 fn empties_capabilities(docker_version: &str) -> bool {
-    let numbers: Vec<u32> = docker_version.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect();
-    match numbers[..] {
+    match version(docker_version)[..] {
         [23, 0, patch, ..] => patch < 7,
         [24, 0, patch, ..] => patch < 6,
         [major, ..] => major < 23,

@@ -5,13 +5,15 @@ use std::net::IpAddr;
 use jiff::SignedDuration;
 
 use super::{
-    Notes, Outcome, Verdict,
-    commands::{self, KubeletSetting},
+    Notes, Outcome, Verdict, commands,
     dns_pods::{self, Server},
     hops, is_member,
+    kubelet_setting::KubeletSetting,
 };
 use crate::{
-    facts::{DnsRole, DnsService, Exit, Facts, Hop, Kubelet, Outcome as Answer, Protocol, Signal},
+    facts::{
+        Distribution, DnsRole, DnsService, Exit, Facts, Hop, Kubelet, Origin, Outcome as Answer, Protocol, Signal,
+    },
     formats::corefile::zone_name,
     report::{Affects, Finding, Fix, Reason, Scope, Severity},
     text::{list, quote},
@@ -38,7 +40,13 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
         return Ok(Verdict::Skipped("kubelet has no configuration".to_owned()));
     };
     notes.add_all(address_mismatch(facts, kubelet, service));
-    notes.add_all(domain_mismatch(facts, kubelet));
+    if [&kubelet.cluster_dns.origin, &kubelet.cluster_domain.origin].contains(&&Origin::Assumed) {
+        notes.unverified(
+            "kubelet's clusterDNS and clusterDomain (this version keeps them in memory; the usual ones are assumed)",
+        );
+    } else {
+        notes.add_all(domain_mismatch(facts, kubelet));
+    }
     facts.runtime.known()?;
     let here = facts.dns_pods.known()?.map_or(0, Vec::len);
     let ready = endpoints.map_or(String::new(), |endpoints| {
@@ -56,14 +64,19 @@ fn stopped_components(facts: &Facts) -> Vec<Finding> {
     if facts.kubelet_process.is_absent() {
         let fix = Fix::new(Affects::Node, "start it, and read its log")
             .run(commands::restart_kubelet(facts))
-            .run(commands::journal(facts, "kubelet"));
+            .run(commands::journal(facts, &commands::kubelet_unit(facts)));
         let finding = Finding::new(
             Reason::KubeletDown,
             Severity::Failing,
             "kubelet",
             "kubelet does not run, so no pod can start here",
         );
-        let finding = finding.observed("processes", "none is this node's kubelet");
+        let remarks = facts.kubelet.get().into_iter().flat_map(|kubelet| &kubelet.remarks);
+        let finding = remarks
+            .filter(|remark| remark.text.contains("refuses"))
+            .fold(finding.observed("processes", "none is this node's kubelet"), |finding, remark| {
+                finding.observed(remark.place(), &remark.text)
+            });
         findings.push(
             finding
                 .observed_if("its configuration", facts.kubelet.error().filter(|_| facts.joined_at.get().is_some()))
@@ -72,7 +85,11 @@ fn stopped_components(facts: &Facts) -> Vec<Finding> {
     }
     // kubelet exits without a runtime. While both run, the silent socket may just be the wrong one.
     let both_run = facts.kubelet_process.get().is_some() && facts.runtime_process.get().is_some();
-    if facts.runtime.is_absent() && !both_run {
+    let has_shim = facts.runtime_config.get().is_some_and(|config| config.shim_is_kubelet)
+        && facts.runtime_process.get().is_some();
+    let has_own_runtime = facts.distribution().layout().runtime.as_ref().is_some_and(|runtime| runtime.unit.is_none());
+    let stopped_with_kubelet = facts.kubelet_process.is_absent() && (has_shim || has_own_runtime);
+    if facts.runtime.is_absent() && !both_run && !stopped_with_kubelet {
         let socket =
             facts.kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.as_deref()).unwrap_or("its socket");
         let message = format!("no container runtime answers at {socket}, so no pod can start here");
@@ -217,15 +234,21 @@ fn address_mismatch(facts: &Facts, kubelet: &Kubelet, service: Option<&DnsServic
     });
     let Some(&address) = given.first() else {
         let message = "kubelet has no clusterDNS, so pods get the node's nameservers and cannot resolve cluster names";
-        let fix = Fix::new(
-            Affects::Node,
-            format!("set clusterDNS to {}", right.map_or("the DNS Service's address".to_owned(), IpAddr::to_string)),
-        );
-        let is_listed = !matches!(setting.origin, crate::facts::Origin::Flag(_));
-        let commands = right.filter(|_| is_listed).and_then(|right| setting.change(facts, &format!("[\"{right}\"]")));
-        let finding = Finding::new(Reason::ClusterDnsUnset, unless_unapplied(kubelet), "kubelet", message)
-            .observed(setting.place(), "empty");
-        return Some(finding.fix(fix.run_all(commands.unwrap_or_default()).risk(OLD_PODS)));
+        let fixes = match right {
+            _ if facts.distribution() == Distribution::Microk8s => {
+                vec![
+                    Fix::new(Affects::Cluster, "turn MicroK8s's DNS add-on on")
+                        .run("microk8s enable dns")
+                        .risk(OLD_PODS),
+                ]
+            }
+            Some(right) => {
+                setting.fixes(facts, &format!("set clusterDNS to {right}"), &right.to_string(), &[], Some(OLD_PODS))
+            }
+            None => vec![Fix::new(Affects::Node, "set clusterDNS to the DNS Service's address").risk(OLD_PODS)],
+        };
+        let finding = Finding::new(Reason::ClusterDnsUnset, unless_unapplied(kubelet), "kubelet", message);
+        return Some(finding.observed(setting.place(facts), "empty").fixes(fixes));
     };
     let (service, right) = (service?, right?);
     let answer = answer_from(facts, address);
@@ -244,8 +267,7 @@ fn address_mismatch(facts: &Facts, kubelet: &Kubelet, service: Option<&DnsServic
     }
     let message = format!("kubelet gives pods the nameserver {address}, but the DNS Service is at {right}");
     let severity = Severity::failing_if(answer.is_some());
-    let fix = Fix::new(Affects::Node, format!("set clusterDNS to {right}"))
-        .run_all(setting.change(facts, &right.to_string()).unwrap_or_default());
+    let fixes = setting.fixes(facts, &format!("set clusterDNS to {right}"), &right.to_string(), &[], Some(OLD_PODS));
     let is_link_local = matches!(address, IpAddr::V4(address) if address.is_link_local());
     let cache = is_link_local.then(|| {
         Fix::new(Affects::Node, "if that address is NodeLocal DNSCache's, get its pod running here")
@@ -253,11 +275,11 @@ fn address_mismatch(facts: &Facts, kubelet: &Kubelet, service: Option<&DnsServic
     });
     Some(
         Finding::new(Reason::ClusterDnsMismatch, severity, "kubelet", message)
-            .observed(setting.place(), list(given))
+            .observed(setting.place(facts), list(given))
             .observed(format_args!("the Service {}/{}", service.namespace, service.name), list(&service.addresses))
             .observed_if(format_args!("a query to {address}"), answer)
             .fixes(cache)
-            .fix(fix.risk(OLD_PODS)),
+            .fixes(fixes),
     )
 }
 
@@ -296,20 +318,24 @@ fn domain_mismatch(facts: &Facts, kubelet: &Kubelet) -> Option<Finding> {
         old: &configured.value,
     };
     let is_plain = |zone: &&&str| zone.chars().all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-');
-    let fix = match zones.first().filter(is_plain) {
-        Some(zone) => Fix::new(Affects::Node, format!("set clusterDomain to {zone}"))
-            .run_all(setting.change(facts, zone).unwrap_or_default()),
-        None => Fix::new(Affects::Node, "set clusterDomain to the zone of the Corefile's kubernetes plugin"),
+    let fixes = match zones.first().filter(is_plain) {
+        Some(zone) => setting.fixes(facts, &format!("set clusterDomain to {zone}"), zone, &[], Some(OLD_PODS)),
+        None => {
+            vec![
+                Fix::new(Affects::Node, "set clusterDomain to the zone of the Corefile's kubernetes plugin")
+                    .risk(OLD_PODS),
+            ]
+        }
     };
     let severity = if configured.value.is_empty() { Severity::Warning } else { unless_unapplied(kubelet) };
     Some(
         Finding::new(Reason::ClusterDomainMismatch, severity, "kubelet", message)
-            .observed(setting.place(), &configured.value)
+            .observed(setting.place(facts), &configured.value)
             .observed_if("the Corefile's zones", (!zones.is_empty()).then(|| list(&zones)))
             .observed_if(
                 format_args!("kubernetes.default.svc.{domain}"),
                 answer.filter(|_| !configured.value.is_empty()),
             )
-            .fix(fix.risk(OLD_PODS)),
+            .fixes(fixes),
     )
 }

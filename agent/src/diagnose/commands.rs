@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    facts::{Component, Fact, Facts, Origin, Pod, RuntimeKind, Unit, Workload},
+    facts::{Distribution, Facts, Pod, RuntimeKind, Unit, Workload},
+    report::Finding,
     text::{parent, quote},
 };
 
@@ -13,49 +14,95 @@ pub fn in_node(facts: &Facts, command: impl AsRef<str>) -> String {
     let Some(pid) = placement.enter_through else { return command.to_owned() };
     let user = if placement.own_user_namespace { " -U" } else { "" };
     let pids = if placement.own_pid_namespace { " -p" } else { "" };
-    match command.contains(['>', '&', '|']) {
+    match command.contains(['>', '&', '|', '*', '$']) {
         true => format!("nsenter -t {pid}{user} -m -n{pids} sh -c {}", quote(command)),
         false => format!("nsenter -t {pid}{user} -m -n{pids} {command}"),
     }
 }
 
+/// A node in a container has a systemd of its own. Rootless k3s has only a PID namespace.
+pub fn has_own_systemd(facts: &Facts) -> bool {
+    let placement = &facts.placement;
+    placement.own_pid_namespace && placement.enter_through.is_some() && facts.distribution() != Distribution::K3s
+}
+
 pub fn systemctl(facts: &Facts, verb: &str, unit: &Unit) -> String {
     let name = quote(unit.name.strip_suffix(".service").unwrap_or(&unit.name));
+    with_manager(facts, unit, &format!("{verb} {name}"))
+}
+
+/// A `systemctl` command for the service manager that has this unit.
+pub fn with_manager(facts: &Facts, unit: &Unit, arguments: &str) -> String {
     match unit.user {
-        // A node in a container has a systemd of its own.
-        _ if facts.placement.own_pid_namespace && facts.placement.enter_through.is_some() => {
-            in_node(facts, format!("systemctl {verb} {name}"))
-        }
-        Some(uid) => format!("systemctl --user -M {uid}@ {verb} {name}"),
-        None => format!("systemctl {verb} {name}"),
+        _ if has_own_systemd(facts) => in_node(facts, format!("systemctl {arguments}")),
+        Some(uid) => format!("systemctl --user -M {uid}@ {arguments}"),
+        None => format!("systemctl {arguments}"),
     }
 }
 
-fn restart(facts: &Facts, process: &Fact<Component>, usual_unit: &str) -> String {
-    let unit = process.get().and_then(|process| process.unit.clone());
-    systemctl(facts, "restart", &unit.unwrap_or(Unit { name: usual_unit.to_owned(), user: None }))
+pub fn system_unit(name: &str) -> Unit {
+    Unit { name: name.to_owned(), user: None }
 }
 
 /// The end of a unit's log.
-pub fn journal(facts: &Facts, unit: &str) -> String {
-    let command = format!("journalctl -n 30 --no-pager -u {}", quote(unit));
-    if facts.placement.own_pid_namespace { in_node(facts, command) } else { command }
+pub fn journal(facts: &Facts, unit: &Unit) -> String {
+    let name = quote(unit.name.strip_suffix(".service").unwrap_or(&unit.name));
+    match unit.user {
+        _ if has_own_systemd(facts) => in_node(facts, format!("journalctl -n 30 --no-pager -u {name}")),
+        Some(uid) => format!("journalctl -n 30 --no-pager _UID={uid} _SYSTEMD_USER_UNIT={}", quote(&unit.name)),
+        None => format!("journalctl -n 30 --no-pager -u {name}"),
+    }
+}
+
+/// Some distributions bring their own, and install no `kubectl`.
+pub fn use_own_kubectl(facts: &Facts, finding: &mut Finding) {
+    for command in finding.fixes.iter_mut().flat_map(|fix| &mut fix.commands) {
+        if let Some(arguments) = command.strip_prefix("kubectl ") {
+            *command = format!("{} {arguments}", facts.distribution().layout().kubectl);
+        }
+    }
+}
+
+/// `minikube start` with this cluster's profile, which a node is named after unless it is the host itself.
+pub fn minikube_start(facts: &Facts, flag: &str) -> String {
+    let (first, number) = facts.node_name.rsplit_once("-m").unwrap_or_default();
+    let profile = if number.parse::<u8>().is_ok() { first } else { &facts.node_name };
+    match profile == "minikube" || facts.placement.enter_through.is_none() {
+        true => format!("minikube start {}", quote(flag)),
+        false => format!("minikube start -p {} {}", quote(profile), quote(flag)),
+    }
 }
 
 pub fn pods_on_this_node(facts: &Facts) -> String {
     format!("kubectl get pods -A -o wide --field-selector {}", quote(format!("spec.nodeName={}", facts.node_name)))
 }
 
-pub fn restart_kubelet(facts: &Facts) -> String {
-    restart(facts, &facts.kubelet_process, "kubelet")
+pub fn kubelet_unit(facts: &Facts) -> Unit {
+    let known = facts.installation.get().map(|installation| &installation.unit).filter(|unit| !unit.name.is_empty());
+    known.cloned().unwrap_or_else(|| system_unit("kubelet"))
 }
 
+pub fn restart_kubelet(facts: &Facts) -> String {
+    systemctl(facts, "restart", &kubelet_unit(facts))
+}
+
+/// Restarts what serves the CRI and reads the CNI files.
 pub fn restart_runtime(facts: &Facts) -> String {
-    match facts.runtime_config.get().map(|config| config.kind).unwrap_or_default() {
-        RuntimeKind::Containerd => restart(facts, &facts.runtime_process, "containerd"),
-        RuntimeKind::CriO => restart(facts, &facts.runtime_process, "crio"),
-        RuntimeKind::Docker => restart(facts, &Fact::Absent, "cri-docker"),
-    }
+    let config = facts.runtime_config.get();
+    let endpoint = facts.kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.as_deref());
+    let own = facts.distribution().layout().runtime.as_ref();
+    let own =
+        own.filter(|own| endpoint.is_none_or(|socket| socket.starts_with("/run/k3s/") || socket.ends_with(own.socket)));
+    let running = facts.runtime_process.get().and_then(|process| process.unit.clone());
+    let unit = match (config.map(|config| config.kind).unwrap_or_default(), own) {
+        (RuntimeKind::Docker, _) if facts.runtime_process.is_absent() => system_unit("docker"),
+        (_, Some(own)) => own.unit.map_or_else(|| kubelet_unit(facts), system_unit),
+        (RuntimeKind::Docker, _) if config.is_some_and(|config| config.shim_is_kubelet) => kubelet_unit(facts),
+        (RuntimeKind::Docker, _) => system_unit("cri-docker"),
+        (RuntimeKind::Containerd, _) => running.unwrap_or_else(|| system_unit("containerd")),
+        (RuntimeKind::CriO, _) => running.unwrap_or_else(|| system_unit("crio")),
+    };
+    systemctl(facts, "restart", &unit)
 }
 
 /// One command for each namespace.
@@ -69,7 +116,11 @@ pub fn recreate<'a>(facts: &Facts, pods: impl IntoIterator<Item = &'a Pod>) -> V
         format!("kubectl -n {} delete pod {}", quote(&pods[0].namespace), names.join(" "))
     };
     // Deleting a static pod's mirror leaves the pod running.
-    let remove = fixed.iter().map(|pod| in_node(facts, format!("crictl rmp -f {}", quote(&pod.sandbox))));
+    let socket = facts
+        .runtime
+        .get()
+        .map_or(String::new(), |runtime| format!(" -r {}", quote(format!("unix://{}", runtime.socket))));
+    let remove = fixed.iter().map(|pod| in_node(facts, format!("crictl{socket} rmp -f {}", quote(&pod.sandbox))));
     managed.chunk_by(|a, b| a.namespace == b.namespace).map(delete).chain(remove).collect()
 }
 
@@ -111,58 +162,4 @@ pub fn substitute(file: &str, lines: &str, old: &str, new: &str) -> String {
     };
     let script = format!("{lines}s#{}#{}#", escape(old, r"\.*[]^$#"), escape(new, r"\&#"));
     format!("sed -i --follow-symlinks {} {}", quote(script), quote(file))
-}
-
-/// A text setting of kubelet's, by both of its names.
-pub struct KubeletSetting<'a> {
-    pub key: &'a str,
-    pub flag: &'a str,
-    pub origin: &'a Origin,
-    pub old: &'a str,
-}
-
-impl KubeletSetting<'_> {
-    pub fn place(&self) -> String {
-        match self.origin {
-            Origin::Default => format!("{} (kubelet's default)", self.key),
-            Origin::File(file) => format!("{} in {file}", self.key),
-            Origin::Flag(Some(file)) => format!("--{} in {file}", self.flag),
-            Origin::Flag(None) => format!("kubelet's --{}", self.flag),
-        }
-    }
-
-    /// Changes it where it is set and restarts kubelet. `None` when no simple edit is sure to work.
-    pub fn change(&self, facts: &Facts, new: &str) -> Option<Vec<String>> {
-        let edits = match self.origin {
-            Origin::File(file) if !file.ends_with(".json") && self.old.is_empty() => {
-                vec![format!(
-                    "sed -i --follow-symlinks {} {}",
-                    quote(format!("s#^{0}:.*#{0}: {new}#", self.key)),
-                    quote(file)
-                )]
-            }
-            _ if self.old.is_empty() && *self.origin != Origin::Default => return None,
-            // A list's items stand on the lines after their key.
-            Origin::File(file) => vec![substitute(file, &format!("/{}/,+3", self.key), self.old, new)],
-            Origin::Flag(Some(file)) => {
-                let lines = format!("/--{}/", self.flag.replace('-', "[-_]"));
-                vec![substitute(file, &lines, self.old, new)]
-            }
-            Origin::Flag(None) => return None,
-            Origin::Default => {
-                let file = facts.kubelet.get()?.config_file.as_ref().filter(|file| !file.ends_with(".json"))?;
-                vec![format!("printf '\\n%s\\n' {} >> {}", quote(format!("{}: {new}", self.key)), quote(file))]
-            }
-        };
-        let mut commands: Vec<String> = edits.into_iter().map(|edit| in_node(facts, edit)).collect();
-        if matches!(self.origin, Origin::Flag(Some(file)) if file.contains("/systemd/")) {
-            commands.push(if facts.placement.own_pid_namespace {
-                in_node(facts, "systemctl daemon-reload")
-            } else {
-                "systemctl daemon-reload".to_owned()
-            });
-        }
-        commands.push(restart_kubelet(facts));
-        Some(commands)
-    }
 }

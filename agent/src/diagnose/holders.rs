@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::commands::{in_node, systemctl, write_file};
+use super::commands::{in_node, system_unit, systemctl, write_file};
 use crate::{
     facts::{Facts, Holder, Socket, Unit},
     known::layout::RESOLVED_UPSTREAMS,
@@ -163,7 +163,7 @@ fn resolved_fix(facts: &Facts) -> Fix {
     let hosts_own = facts.resolver.get().and_then(|resolver| resolver.hosts_own());
     let names_the_stub = hosts_own.is_none_or(|conf| conf.inherited().iter().any(IpAddr::is_loopback));
     fix.run_all(names_the_stub.then(|| in_node(facts, format!("ln -sfb {RESOLVED_UPSTREAMS} /etc/resolv.conf"))))
-        .run(systemctl(facts, "restart", &Unit { name: "systemd-resolved".to_owned(), user: None }))
+        .run(systemctl(facts, "restart", &system_unit("systemd-resolved")))
 }
 
 fn dnsmasq_fix(facts: &Facts, holder: &Holder, unit: &Unit, socket: &Socket, wanted: &[IpAddr]) -> Option<Fix> {

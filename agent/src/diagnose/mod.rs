@@ -1,6 +1,7 @@
 //! From facts to a report. Pure: no I/O and no clock, so the same facts give the same report anywhere.
 
 mod bind;
+mod bind_fixes;
 pub mod bind_rules;
 mod causes;
 mod cluster_dns;
@@ -9,10 +10,12 @@ mod commands;
 mod dns_pods;
 mod holders;
 pub mod hops;
+mod kubelet_setting;
 mod network;
 mod node_facts;
 mod path;
 mod port53;
+mod remarks;
 mod resolver;
 mod rootless;
 #[cfg(test)]
@@ -26,7 +29,7 @@ use crate::{
 };
 
 /// Which checks run, and which reasons stay out of the verdict.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Selection {
     pub only: Vec<CheckId>,
     pub skip: Vec<CheckId>,
@@ -107,7 +110,9 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
     for &id in CheckId::all() {
         let mut notes = Notes::default();
         let outcome = if selection.includes(id) {
-            run(id, facts, &mut notes)
+            let outcome = run(id, facts, &mut notes);
+            notes.add_all(remarks::findings(id, facts));
+            outcome
         } else {
             Ok(Verdict::Skipped("switched off".to_owned()))
         };
@@ -128,6 +133,7 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
         explained.extend(notes.explains);
     }
     for finding in &mut report.findings {
+        commands::use_own_kubectl(facts, finding);
         finding.ignored = selection.ignore.contains(&finding.reason);
         if !is_member(facts) {
             finding.severity = finding.severity.min(Severity::Warning);

@@ -16,6 +16,7 @@ pub fn describe(facts: &Facts) -> NodeFacts {
     let processes = [&facts.kubelet_process, &facts.runtime_process, &facts.proxy_process];
     NodeFacts {
         member: exists(&facts.joined_at),
+        distribution: facts.installation.get().map(|installation| installation.distribution),
         kernel: Some(inert(&facts.kernel)).filter(|release| !release.is_empty()),
         runtime: facts.runtime.get().map(|runtime| inert(format!("{} {}", runtime.name, runtime.version))),
         port53: facts

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::{
-    Notes, Outcome, Verdict, cni,
-    commands::{self, KubeletSetting},
+    Notes, Outcome, Verdict, cni, commands,
     dns_pods::{self, Server, forwards_to_resolv_conf},
+    kubelet_setting::KubeletSetting,
 };
 use crate::{
     facts::{
@@ -188,7 +188,7 @@ impl Node<'_> {
             (in_force && !self.facts.dns_pods.items().is_empty()) || !self.facts.waiting_dns_pods.is_empty();
         let message = if in_force || has_dns_pod { message } else { format!("{message} once it restarts") };
         Finding::new(reason, Severity::failing_if(has_dns_pod), self.subject(), message)
-            .observed(self.setting().place(), &self.resolver.path)
+            .observed(self.setting().place(self.facts), &self.resolver.path)
             .fixes(self.repoint(&[]))
     }
 
@@ -206,7 +206,7 @@ impl Node<'_> {
             self.subject(),
             format_args!("{path} {flaw}: {victim}"),
         )
-        .observed(self.setting().place(), if self.resolver.path.is_empty() { "\"\"" } else { path });
+        .observed(self.setting().place(self.facts), if self.resolver.path.is_empty() { "\"\"" } else { path });
         for server in conf.nameservers.iter().take(ResolvConf::MAX_NAMESERVERS).filter(|server| server.line > 0) {
             let value = server
                 .address
@@ -214,10 +214,7 @@ impl Node<'_> {
             finding = finding.observed(format_args!("{path}:{}", server.line), value);
         }
         for line in conf.ignored_lines.iter().take(3) {
-            finding = finding.observed(
-                format_args!("{path}:{line}"),
-                "kubelet ignores this line: it has a byte order mark, capitals or another encoding",
-            );
+            finding = finding.observed(format_args!("{path}:{line}"), super::remarks::IGNORED_NAMESERVER);
         }
         if defect == Defect::WrongFamily {
             finding = finding.observed_if("a pod address", self.pod_addresses().first());
@@ -236,18 +233,18 @@ impl Node<'_> {
             .alternatives
             .iter()
             .find(|(_, conf)| conf.refused_line.is_none() && self.defect(conf, None).is_none());
-        let switch = usable.map(|(path, conf)| {
-            let fix = Fix::new(
-                Affects::Node,
-                format!("point kubelet's resolvConf at {path}, which lists {}", list(conf.inherited())),
-            );
-            match self.setting().change(self.facts, path) {
-                Some(commands) => fix.run_all(commands).run_all(recreate),
-                None => fix,
-            }
-        });
-        let by_hand = "list upstream servers that pods can reach in a file, name it in kubelet's resolvConf, restart kubelet and recreate the DNS pods";
-        vec![switch.unwrap_or_else(|| Fix::new(Affects::Node, by_hand))]
+        let Some((path, conf)) = usable else {
+            let summary =
+                "list upstream servers that pods can reach in /etc/pods-resolv.conf, and point kubelet at that file";
+            // Pasted before that file is written, the commands would leave kubelet with none.
+            let fixes = self.setting().fixes(self.facts, summary, "/etc/pods-resolv.conf", &[], None);
+            let in_words = |fix: Fix| {
+                Fix::new(fix.affects, format_args!("{}; then restart kubelet and recreate the DNS pods", fix.summary))
+            };
+            return fixes.into_iter().take(1).map(in_words).collect();
+        };
+        let summary = format!("point kubelet's resolvConf at {path}, which lists {}", list(conf.inherited()));
+        self.setting().fixes(self.facts, &summary, path, &recreate, None)
     }
 
     fn stale(&self, server: Server, source: &ResolvConf) -> Option<Finding> {

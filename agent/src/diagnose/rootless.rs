@@ -198,11 +198,9 @@ fn missing_prerequisites(facts: &Facts, kubelet: &Component, host: &Prerequisite
     }
 
     let is_needed = |module: &str| match module {
-        "br_netfilter" => {
-            facts.proxy_process.get().is_some() && cni::setup(facts).is_some_and(|setup| setup.bridge().is_some())
-        }
+        "br_netfilter" => facts.runs_kube_proxy() && cni::setup(facts).is_some_and(|setup| setup.bridge().is_some()),
         "overlay" => facts.runtime.get().is_some_and(|runtime| runtime.snapshotter.as_deref() == Some("overlayfs")),
-        _ => facts.proxy_process.get().is_some(),
+        _ => facts.runs_kube_proxy(),
     };
     for (module, state) in host.modules.iter().filter(|(module, _)| is_needed(module)) {
         notes.optional(&format!("the module {module}"), state);

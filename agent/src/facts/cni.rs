@@ -56,8 +56,8 @@ pub struct CniPlugin {
     pub lease_dir: Option<String>,
     /// flannel's `subnet.env`.
     pub subnet_file: Option<String>,
-    /// Calico can be told to do without its agent's file.
-    pub state_is_optional: bool,
+    /// A file that its agent writes, and without which it refuses every pod.
+    pub state_file: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

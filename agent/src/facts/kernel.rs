@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Fact;
+use super::{Fact, Remark};
 
 pub const PORT_START: &str = "net.ipv4.ip_unprivileged_port_start";
 pub const IPV4_FORWARDING: &str = "net.ipv4.ip_forward";
@@ -20,6 +20,7 @@ pub struct Sysctls {
     pub at_boot: Fact<BTreeMap<String, BootSetting>>,
     /// br_netfilter is a module, it is loaded, and no file loads it at boot.
     pub bridge_module_is_unlisted: bool,
+    pub remarks: Vec<Remark>,
 }
 
 impl Sysctls {

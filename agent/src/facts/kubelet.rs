@@ -3,13 +3,15 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::Remark;
+
 /// kubelet's effective settings: defaults, then its config file, its drop-ins and its flags.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Kubelet {
     /// False on a host where kubelet neither runs nor has a configuration.
     pub configured: bool,
-    pub config_file: Option<String>,
+    pub new_settings_go: Option<Addition>,
     /// A config file that changed after the running kubelet read it.
     pub changed_since_start: Option<String>,
     pub resolv_conf: Setting<String>,
@@ -19,6 +21,16 @@ pub struct Kubelet {
     pub cgroup_root: Option<String>,
     pub root_dir: String,
     pub pod_logs_dir: String,
+    pub remarks: Vec<Remark>,
+}
+
+/// Where a setting that no file has yet can be added without parsing anything.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Addition {
+    YamlFile(String),
+    DropInFolder(String),
+    ArgumentsFile(String),
 }
 
 impl Kubelet {
@@ -41,6 +53,12 @@ pub enum Origin {
     File(String),
     /// With the unit or environment file that holds the flag, if one does.
     Flag(Option<String>),
+    /// k3s or RKE2 passes it on, from this file of its own or by its own choice.
+    Launcher(Option<String>),
+    /// The usual value: k3s before 1.32 keeps what its server told it in memory alone.
+    Assumed,
+    /// node53's own configuration says so.
+    Override,
 }
 
 /// kube-proxy's settings.

@@ -1,8 +1,12 @@
 //! What was seen on the node, or why it could not be. Plain data: no I/O and no judgement.
+//!
+//! These types are also the snapshot format. A new field needs `#[serde(default)]`; any other change needs a new
+//! format version and a migration in `snapshot.rs`.
 
 mod cluster;
 mod cni;
 mod fact;
+mod installation;
 mod kernel;
 mod kubelet;
 mod network;
@@ -20,8 +24,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cluster::*, cni::*, fact::*, kernel::*, kubelet::*, network::*, pods::*, probes::*, processes::*, resolver::*,
-    rules::*, runtime::*, sockets::*,
+    cluster::*, cni::*, fact::*, installation::*, kernel::*, kubelet::*, network::*, pods::*, probes::*, processes::*,
+    resolver::*, rules::*, runtime::*, sockets::*,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +38,7 @@ pub struct Facts {
     /// When the node's init process started.
     pub booted_at: Option<Timestamp>,
     pub placement: Placement,
+    pub installation: Fact<Installation>,
     /// When kubelet got its credentials; absent on a host that has joined no cluster.
     pub joined_at: Fact<Timestamp>,
     pub kubelet_process: Fact<Component>,
@@ -68,6 +73,15 @@ pub struct Facts {
 }
 
 impl Facts {
+    pub fn runs_kube_proxy(&self) -> bool {
+        self.proxy_process.get().is_some()
+            || (self.distribution().is_one_process() && self.kubelet_process.get().is_some())
+    }
+
+    pub fn distribution(&self) -> Distribution {
+        self.installation.get().map(|installation| installation.distribution).unwrap_or_default()
+    }
+
     /// Records that the node itself is out of sight, so that nothing about it passes for absent.
     pub fn lose_node(&mut self, error: &Unreadable) {
         *self = Self {
@@ -77,6 +91,7 @@ impl Facts {
             agent_is_root: self.agent_is_root,
             booted_at: None,
             placement: Placement::default(),
+            installation: error.fact(),
             joined_at: error.fact(),
             kubelet_process: error.fact(),
             runtime_process: error.fact(),

@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use super::Remark;
+
 /// What the runtime says over its CRI socket. Absent when nothing listens there.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,4 +38,11 @@ pub struct RuntimeConfig {
     pub needs_loopback_plugin: bool,
     /// Whether new pods get `ip_unprivileged_port_start=0`; `None` when that depends on the version.
     pub opens_low_ports: Option<bool>,
+    /// The main config file, whether or not it exists.
+    pub file: Option<String>,
+    /// With Docker: kubelet itself is the CRI shim, as before Kubernetes 1.24.
+    pub shim_is_kubelet: bool,
+    /// With Docker: what gives pods their network when CNI files do not.
+    pub instead_of_cni: Option<String>,
+    pub remarks: Vec<Remark>,
 }

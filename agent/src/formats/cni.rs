@@ -11,6 +11,21 @@ pub fn is_config_name(name: &str) -> bool {
     [".conf", ".conflist", ".json"].iter().any(|extension| name.ends_with(extension))
 }
 
+/// libcni would read deeper, so such a file is out of sight and not invalid.
+pub fn is_too_deep(bytes: &[u8]) -> bool {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    match serde_json::from_slice(bytes) {
+        Ok(value) => depth(&value) > super::MAX_DEPTH,
+        Err(error) => error.to_string().starts_with("recursion limit"),
+    }
+}
+
 /// The error says why libcni refuses the file.
 pub fn parse(file_name: &str, bytes: &[u8]) -> Result<CniNetwork, String> {
     if bytes.starts_with(b"\xef\xbb\xbf") || bytes.starts_with(b"\xff\xfe") {
@@ -71,7 +86,9 @@ fn add_plugin(network: &mut CniNetwork, kind: &str, config: &Value) -> Result<()
             force_address: enabled("forceAddress") == Some(true),
         });
     }
-    plugin.state_is_optional = enabled("nodename_file_optional") == Some(true);
+    if kind == "calico" && enabled("nodename_file_optional") != Some(true) {
+        plugin.state_file = Some(text(config, "nodename_file").unwrap_or("/var/lib/calico/nodename").to_owned());
+    }
     if is_flannel {
         plugin.subnet_file = Some(text(config, "subnetFile").unwrap_or("/run/flannel/subnet.env").to_owned());
     }
@@ -150,7 +167,6 @@ pub fn parse_flannel_subnet(text: &str) -> FlannelSubnet {
         match key.as_str() {
             "FLANNEL_NETWORK" | "FLANNEL_IPV6_NETWORK" => flannel.networks.extend(ranges),
             "FLANNEL_SUBNET" | "FLANNEL_IPV6_SUBNET" => flannel.subnets.extend(ranges),
-
             _ => {}
         }
     }

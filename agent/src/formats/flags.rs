@@ -1,6 +1,6 @@
 //! Command lines of Go programs: `--a=b`, `--a b`, `-a b`, and `_` for `-`.
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Flags(Vec<(String, String)>);
 
 impl Flags {
@@ -9,12 +9,34 @@ impl Flags {
         let mut rest = arguments.iter().take_while(|argument| *argument != "--").peekable();
         while let Some(argument) = rest.next() {
             let Some(flag) = argument.strip_prefix("--").or_else(|| argument.strip_prefix('-')) else { continue };
-            let (name, value) = flag
-                .split_once('=')
-                .unwrap_or_else(|| (flag, rest.next_if(|next| !next.starts_with('-')).map_or("true", String::as_str)));
+            // A flag that passes others on takes one that starts with a dash.
+            let is_value = |next: &&String| !next.starts_with('-') || flag.ends_with("-arg");
+            let (name, value) =
+                flag.split_once('=').unwrap_or_else(|| (flag, rest.next_if(is_value).map_or("true", String::as_str)));
             flags.push((name.replace('_', "-"), value.to_owned()));
         }
         Self(flags)
+    }
+
+    /// MicroK8s's file of arguments: quotes are dropped, and spaces separate.
+    pub fn from_snap_file(text: &str, data_dir: &str) -> Self {
+        let lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+        let mut words = lines.collect::<Vec<_>>().join(" ").replace(['"', '\''], "");
+        for (name, value) in
+            [("SNAP_DATA", data_dir), ("SNAP_COMMON", "/var/snap/microk8s/common"), ("SNAP", "/snap/microk8s/current")]
+        {
+            words = words.replace(&format!("${{{name}}}"), value).replace(&format!("${name}/"), &format!("{value}/"));
+        }
+        Self::parse(&words.split(' ').filter(|word| !word.is_empty()).map(str::to_owned).collect::<Vec<_>>())
+    }
+
+    /// As if the flag came last.
+    pub fn push(&mut self, name: &str, value: &str) {
+        self.0.push((name.to_owned(), value.to_owned()));
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {

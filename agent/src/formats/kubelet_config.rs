@@ -4,13 +4,14 @@ use serde_json::Value;
 
 use super::flags::Flags;
 use crate::{
-    facts::{Kubelet, Origin, Setting},
+    facts::{Kubelet, Origin, Remark, Setting},
     text::{absolute, parent},
 };
 
 pub struct Sources<'a> {
     /// The config file, then each drop-in, with their paths.
     pub files: &'a [(String, Value)],
+    pub main_file: Option<&'a str>,
     pub flags: &'a Flags,
     pub working_folder: &'a str,
     /// Finds the unit or environment file that holds a flag.
@@ -35,7 +36,11 @@ impl Sources<'_> {
         let Some(Setting { value, origin }) = self.text(flag, key) else {
             return Setting { value: default.to_owned(), origin: Origin::Default };
         };
-        let folder = if let Origin::File(file) = &origin { parent(file) } else { self.working_folder };
+        // kubelet resolves a relative path against its main file, and not against a drop-in.
+        let folder = match &origin {
+            Origin::File(file) if Some(file.as_str()) == self.main_file => parent(file),
+            _ => self.working_folder,
+        };
         Setting { value: absolute(folder, &value), origin }
     }
 
@@ -82,6 +87,52 @@ pub fn parse(text: &str) -> Result<Value, String> {
     }
 }
 
+const KEYS: [&str; 5] = ["resolvConf", "clusterDNS", "clusterDomain", "containerRuntimeEndpoint", "podLogsDir"];
+
+/// What kubelet would pass over or refuse in a file that parses.
+pub fn remarks(path: &str, text: &str, config: &Value) -> Vec<Remark> {
+    let at = |key: &str, remark: String| Remark::new(path, super::lines_with(text, key).first().copied(), remark);
+    let plain = |key: &str| key.replace(['-', '_'], "").to_lowercase();
+    let mut remarks = Vec::new();
+    for (key, wanted) in [("kind", "KubeletConfiguration"), ("apiVersion", "kubelet.config.k8s.io/v1beta1")] {
+        if remarks.is_empty() && config[key] != wanted {
+            remarks.push(at(key, format!("kubelet refuses to start with a file whose {key} is not {wanted}")));
+        }
+    }
+    let first_document = &text[..super::end_of_first_document(text).unwrap_or(text.len())];
+    for key in KEYS {
+        let is_misspelt =
+            |other: &&String| *other != key && strsim::damerau_levenshtein(&plain(other), &plain(key)) < 2;
+        let others = config.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|other| other.len() < 32);
+        remarks.extend(
+            others.filter(is_misspelt).map(|other| at(other, format!("kubelet ignores {other}; it knows {key}"))),
+        );
+        let (lines, in_first) = (super::lines_with(text, key), super::lines_with(first_document, key).len());
+        let remark = match config.get(key) {
+            _ if lines.len() > in_first => Some((lines[in_first], "after the file's first document")),
+            None => lines.first().map(|&line| (line, "under another key")),
+            Some(_) => {
+                lines.first().filter(|_| lines.len() > 1).map(|&line| (line, "here: a later line sets it again"))
+            }
+        };
+        remarks.extend(
+            remark.map(|(line, place)| Remark::new(path, Some(line), format!("kubelet ignores {key} {place}"))),
+        );
+    }
+    let is_no_address = |item: &Value| item.as_str().is_none_or(|text| text.parse::<std::net::IpAddr>().is_err());
+    if config["clusterDNS"].as_array().is_some_and(|items| items.iter().any(is_no_address)) {
+        remarks.push(at("clusterDNS", "kubelet ignores an item of clusterDNS that is no IP address".to_owned()));
+    }
+    remarks
+}
+
+/// Whether a `key: value` line at the end would count: not in JSON, in an indented file or after a first document.
+pub fn takes_another_line(text: &str) -> bool {
+    let text = text.trim_start_matches('\u{feff}');
+    let is_flush = text.lines().any(|line| line.starts_with("kind:"));
+    is_flush && super::end_of_first_document(text).is_none() && !text.contains("\n...")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -89,14 +140,21 @@ mod tests {
     fn settings(files: &[&str], arguments: &[&str]) -> Kubelet {
         let files: Vec<_> = (0..).zip(files).map(|(n, text)| (format!("/k/{n}"), parse(text).unwrap())).collect();
         let flags = Flags::parse(&arguments.iter().map(|word| word.to_string()).collect::<Vec<_>>());
-        Sources { files: &files, flags: &flags, working_folder: "/", file_with_flag: &|_| None }.settings()
+        Sources {
+            files: &files,
+            main_file: Some("/k/0"),
+            flags: &flags,
+            working_folder: "/",
+            file_with_flag: &|_| None,
+        }
+        .settings()
     }
 
     #[test]
     fn flags_beat_drop_ins_and_drop_ins_beat_the_file() {
         let file = "\u{feff}---\r\nresolvConf: /a\r\nclusterDNS:\r\n- 10.0.0.1\r\nclusterDomain: a # b\r\n---\r\nx: 1";
         let kubelet = settings(&[file, r#"{"resolvConf":"b.conf"}"#], &["--cluster_dns", "10.0.0.2"]);
-        assert_eq!(kubelet.resolv_conf.value, "/k/b.conf");
+        assert_eq!(kubelet.resolv_conf.value, "/b.conf");
         assert_eq!(kubelet.resolv_conf.origin, Origin::File("/k/1".into()));
         assert_eq!(kubelet.cluster_dns.value, [std::net::IpAddr::from([10, 0, 0, 2])]);
         assert_eq!(kubelet.cluster_domain.value, "a");
@@ -106,6 +164,15 @@ mod tests {
     fn an_empty_resolv_conf_is_not_the_default() {
         assert_eq!(settings(&["resolvConf: \"\""], &[]).resolv_conf.value, "");
         assert_eq!(settings(&["resolvConf:"], &[]).resolv_conf.value, "/etc/resolv.conf");
+    }
+
+    #[test]
+    fn what_kubelet_passes_over_is_named_by_line() {
+        let text = "kind: KubeletConfiguration\napiVersion: kubelet.config.k8s.io/v1beta1\nclusterDns: [10.0.0.1]\n\
+                    logging:\n  resolvConf: /a\nclusterDomain: a\nclusterDomain: b\n# podLogsDir: /x\n---\npodLogsDir: /y";
+        let lines: Vec<_> = remarks("k", text, &parse(text).unwrap()).iter().map(Remark::place).collect();
+        assert_eq!(lines, ["k:5", "k:3", "k:6", "k:10"]);
+        assert!(!takes_another_line(text) && !takes_another_line(r#"{"kind": "a"}"#));
     }
 
     #[test]

@@ -7,6 +7,7 @@ pub mod flags;
 pub mod kubelet_config;
 pub mod oci;
 pub mod pod_log;
+pub mod rancher_config;
 pub mod resolv_conf;
 pub mod runtime_config;
 pub mod server_flags;
@@ -15,21 +16,47 @@ pub mod unit;
 
 use serde::de::DeserializeOwned;
 
+/// For YAML, JSON and TOML.
+pub const MAX_DEPTH: usize = 64;
+pub const TOO_DEEP: &str = "it is nested deeper than the limit of 64 levels";
+
 /// Reads YAML, and so JSON. The error names the place and quotes nothing: the file may hold keys.
 pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let mut options = serde_saphyr::Options::default();
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     let text = text.trim_start_matches('\u{feff}');
     // Kubernetes reads the first document and ignores the rest.
-    let end = text.match_indices("\n---").map(|(at, _)| at).find(|&at| {
-        text[..at].lines().any(|line| !line.trim().is_empty() && !line.starts_with(['#', '%']) && line.trim() != "---")
-    });
+    let end = end_of_first_document(text);
     serde_saphyr::from_str_with_options(&text[..end.unwrap_or(text.len())], options).map_err(|error| {
+        if let serde_saphyr::Error::Budget { breach, .. } = error.without_snippet() {
+            let is_depth = matches!(breach, serde_saphyr::budget::BudgetBreach::Depth { .. });
+            return if is_depth { TOO_DEEP } else { "it is past the limit on YAML's nodes or aliases" }.to_owned();
+        }
         match error.location() {
             Some(place) => format!("it is not valid YAML at line {}, column {}", place.line(), place.column()),
             None => "it is not valid YAML".to_owned(),
         }
     })
+}
+
+/// `None` when no second document follows.
+pub fn end_of_first_document(text: &str) -> Option<usize> {
+    let is_preamble = |line: &&str| matches!(line.trim(), "" | "---") || line.trim_start().starts_with(['#', '%']);
+    let start: usize = text.split_inclusive('\n').take_while(is_preamble).map(str::len).sum();
+    text[start..].find("\n---").map(|at| start + at)
+}
+
+/// The lines on which a key of YAML, JSON or TOML stands.
+pub fn lines_with(text: &str, key: &str) -> Vec<usize> {
+    let is_word = |c: char| c.is_alphanumeric() || "_-".contains(c);
+    let has_key = |line: &str| {
+        line.match_indices(key).any(|(at, _)| {
+            let after = line[at + key.len()..].trim_start_matches(['"', '\'', ' ', '\t']);
+            !line[..at].ends_with(is_word) && after.starts_with([':', '=', ']', '.'])
+        })
+    };
+    let code = text.lines().map(|line| line.split('#').next().unwrap_or(line));
+    (1..).zip(code).filter(|(_, line)| has_key(line)).map(|(number, _)| number).collect()
 }
 
 /// `KEY=value` lines, as in systemd's environment files and flannel's `subnet.env`.
@@ -54,4 +81,8 @@ pub fn passwd_entries(text: &str) -> impl Iterator<Item = (&str, u32)> {
         let mut fields = line.split(':');
         Some((fields.next()?, fields.nth(1)?.parse().ok()?))
     })
+}
+
+pub fn home_of(passwd: &str, uid: u32) -> Option<&str> {
+    passwd.lines().find(|line| passwd_entries(line).any(|entry| entry.1 == uid))?.split(':').nth(5)
 }

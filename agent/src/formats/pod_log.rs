@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::{
     facts::{LogLine, Signal},
+    secrets::redact,
     text::clip,
 };
 
@@ -20,7 +21,7 @@ pub fn telling_lines(log: &str) -> Vec<LogLine> {
         }
         if let Some((signal, text)) = classify(message.trim()) {
             lines.retain(|line| std::mem::discriminant(&line.signal) != std::mem::discriminant(&signal));
-            lines.push(LogLine { at, signal, text: clip(text, LINE_BYTES) });
+            lines.push(LogLine { at, signal, text: clip(&redact(text), LINE_BYTES) });
         }
         message.clear();
     }
@@ -54,21 +55,21 @@ fn classify(message: &str) -> Option<(Signal, &str)> {
         let text = from("listen ").filter(|text| text.contains("bind: ")).unwrap_or(message);
         let lower = message.to_lowercase();
         if lower.contains("permission denied") {
-            return Some((Signal::BindDenied { port }, text));
+            return Some((Signal::BindDenied { port }, through(text, "ermission denied")));
         }
         if lower.contains("address already in use") || lower.contains("address in use") {
-            return Some((Signal::AddressInUse { port }, text));
+            return Some((Signal::AddressInUse { port }, through(text, "in use")));
         }
     }
     let has = |texts: &[&str]| texts.iter().any(|text| message.contains(text));
     if has(&["exec /", "exec user process caused"]) && has(&["operation not permitted"]) {
-        Some((Signal::ExecDenied, message))
+        Some((Signal::ExecDenied, through(from("exec ")?, "not permitted")))
     } else if has(&["plugin/loop: Loop", "plugin/loop: Forwarding loop", "plugin/loop: Seen"]) {
-        Some((Signal::Loop, from("plugin/loop")?.split(", see ").next()?))
+        Some((Signal::Loop, through(from("plugin/loop")?.split(", see ").next()?, "detected")))
     } else if has(&["no nameservers found", "no valid upstream addresses found"]) {
-        Some((Signal::NoNameservers, message))
+        Some((Signal::NoNameservers, through(from("plugin/").or(from("no "))?, " found")))
     } else if has(&["dial tcp"]) && has(&["ailed to list", "ailed to watch"]) {
-        Some((Signal::ApiUnreachable, from("dial tcp")?.split('"').next()?))
+        Some((Signal::ApiUnreachable, through(from("dial tcp")?.split('"').next()?, "timeout")))
     } else if has(&["unsynced Kubernetes API", "Still waiting on: \"kubernetes\"", "Plugins not ready: \"kubernetes\""])
     {
         Some((Signal::ApiUnreachable, from("plugin/").unwrap_or(message)))
@@ -79,6 +80,10 @@ fn classify(message: &str) -> Option<(Signal, &str)> {
     } else {
         None
     }
+}
+
+fn through<'a>(text: &'a str, end: &str) -> &'a str {
+    text.find(end).map_or(text, |at| &text[..at + end.len()])
 }
 
 /// The port in Go's `listen tcp :53: bind: ...` or dnsmasq's `failed to create listening socket for port 53`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::facts::{BootSetting, IPV4_FORWARDING};
+use crate::facts::{BootSetting, IPV4_FORWARDING, Remark};
 
 /// The value that each of `keys` ends up with. `files` are in the order in which they are applied.
 pub fn final_values(files: &[(String, String)], keys: &[&str]) -> BTreeMap<String, BootSetting> {
@@ -25,6 +25,19 @@ pub fn final_values(files: &[(String, String)], keys: &[&str]) -> BTreeMap<Strin
         }
     }
     settings
+}
+
+/// The first line that sets one of `keys` to a person, and not to systemd-sysctl.
+pub fn remark(file: &str, text: &str, keys: &[&str]) -> Option<Remark> {
+    let first_setting = |text: &str| {
+        final_values(&[(String::new(), text.to_owned())], keys).into_values().map(|setting| setting.line).min()
+    };
+    let line = first_setting(text.trim_start_matches('\u{feff}'))?;
+    if !file.ends_with(".conf") {
+        return Some(Remark::new(file, Some(line), "the boot ignores a file whose name does not end in .conf"));
+    }
+    (first_setting(text) != Some(line))
+        .then(|| Remark::new(file, Some(line), "the boot ignores a line that starts with a byte order mark"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The command line that systemd would start for a service.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Service {
@@ -12,10 +12,13 @@ pub struct Service {
 impl Service {
     /// Applies the unit file, or one more drop-in. An empty value resets its list.
     pub fn apply(&mut self, text: &str) {
-        let joined = text.replace("\r\n", "\n").replace("\\\n", " ");
+        // A comment may stand among continued lines.
+        let lines =
+            text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+        let joined = lines.collect::<Vec<_>>().join("\n").replace("\\\n", " ");
         for (key, value) in joined.lines().filter_map(|line| line.split_once('=')) {
             match (key.trim(), value.trim()) {
-                ("ExecStart", command) => self.command = command.to_owned(),
+                ("ExecStart", command) => self.command = command.trim_end_matches('\\').to_owned(),
                 ("Environment", "") => self.environment.clear(),
                 ("Environment", pairs) => {
                     let pairs = shlex::split(pairs).unwrap_or_default();
@@ -30,9 +33,12 @@ impl Service {
     }
 
     /// `file_texts` are the environment files, whose values win.
-    pub fn arguments(&self, file_texts: &[&str]) -> Vec<String> {
+    pub fn variables(&self, file_texts: &[&str]) -> BTreeMap<String, String> {
         let from_files = file_texts.iter().flat_map(|text| super::assignments(text));
-        let variables: HashMap<_, _> = self.environment.iter().cloned().chain(from_files).collect();
+        self.environment.iter().cloned().chain(from_files).collect()
+    }
+
+    pub fn arguments(&self, variables: &BTreeMap<String, String>) -> Vec<String> {
         let value = |name: &str| variables.get(name).map_or("", String::as_str);
         let expand = |word: String| match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
             Some(name) => shlex::split(value(name)).unwrap_or_default(),
@@ -64,7 +70,7 @@ mod tests {
         );
         assert_eq!(service.environment_files, ["/flags.env"]);
         assert_eq!(
-            service.arguments(&["B=\"--resolv-conf=/r\"\nC=/data"]),
+            service.arguments(&service.variables(&["B=\"--resolv-conf=/r\"\nC=/data"])),
             ["/usr/bin/kubelet", "--config=/c", "--v", "2", "--resolv-conf=/r", "--root-dir=/data/k"]
         );
     }

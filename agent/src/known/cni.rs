@@ -8,8 +8,6 @@ pub struct Provider {
     pub plugins: &'static [&'static str],
     /// Its node agent's process names.
     pub agents: &'static [&'static str],
-    /// A file that the agent writes and the plugin needs.
-    pub state_file: Option<&'static str>,
     /// Prefixes of the links that it makes once for the node.
     pub links: &'static [&'static str],
 }
@@ -20,15 +18,12 @@ const fn provider(
     agents: &'static [&'static str],
     links: &'static [&'static str],
 ) -> Provider {
-    Provider { name, plugins, agents, state_file: None, links }
+    Provider { name, plugins, agents, links }
 }
 
 pub const PROVIDERS: &[Provider] = &[
     provider("flannel", &["flannel"], &["flanneld", "k3s-server", "k3s-agent", "k3s"], &["flannel"]),
-    Provider {
-        state_file: Some("/var/lib/calico/nodename"),
-        ..provider("calico", &["calico"], &["calico-node", "calico", "calico-felix"], &["tunl", "vxlan.calico"])
-    },
+    provider("calico", &["calico"], &["calico-node", "calico", "calico-felix"], &["tunl", "vxlan.calico"]),
     provider("cilium", &["cilium-cni"], &["cilium-agent"], &["cilium_"]),
     provider("weave", &["weave-net"], &["weaver"], &["weave", "datapath"]),
     provider("aws-vpc", &["aws-cni"], &["aws-k8s-agent"], &[]),

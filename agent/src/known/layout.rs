@@ -2,10 +2,6 @@
 
 use crate::facts::RuntimeKind;
 
-/// kubelet's credentials. OpenShift keeps a config file under kubeadm's name, so its path comes first.
-pub const KUBECONFIGS: &[&str] = &["/var/lib/kubelet/kubeconfig", "/etc/kubernetes/kubelet.conf"];
-pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-
 /// In falling priority.
 pub const UNIT_FOLDERS: &[&str] = &[
     "/etc/systemd/system",
@@ -16,6 +12,7 @@ pub const UNIT_FOLDERS: &[&str] = &[
 ];
 
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+pub const DOCKERSHIM_SOCKET: &str = "/var/run/dockershim.sock";
 
 pub struct RuntimeLayout {
     pub kind: RuntimeKind,

@@ -74,6 +74,15 @@ pub fn render(report: &Report, colour: bool) -> String {
         write_finding(&mut page, report, finding);
     }
     page.line(&[]);
+    let node = &report.node;
+    if let Some(distribution) = node.distribution.filter(|_| node.member == Some(true)) {
+        let kernel = node.kernel.as_ref().map(|release| format!("Linux {release}"));
+        let parts: Vec<&str> = [Some(distribution.layout().title), node.runtime.as_deref(), kernel.as_deref()]
+            .into_iter()
+            .flatten()
+            .collect();
+        page.line(&[(Style::Dim, &format!("  {}", parts.join(", ")))]);
+    }
     report.checks.iter().for_each(|check| write_check(&mut page, report, check));
     let publishing = report.agent.as_ref().and_then(|agent| agent.publish.last_error.as_ref());
     let notes = [

@@ -296,6 +296,10 @@ catalogue! {
         "A rootless node lacks something that only the host's root can give: cgroup delegation, subordinate IDs or a kernel module.",
         "The owner's cgroup, the size of the UID map, and what each module provides are read.",
         "Set it up on the host, and restart the rootless node.";
+    ConfigIgnored in None =>
+        "kubelet, the runtime or the boot passes over, or refuses, part of its configuration. By itself it changes no status.",
+        "Each file is read as its program reads it. The finding names the file and the line.",
+        "Correct the name, the key or the encoding, or remove what was not meant to count.";
     InspectionIncomplete in None =>
         "A check applies and could not reach a verdict.",
         "A file, socket or process that the check needs was unreadable, malformed or too slow. The summary names it.",

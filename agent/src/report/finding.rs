@@ -173,6 +173,10 @@ impl Fix {
     }
 
     pub fn risk(self, risk: impl Display) -> Self {
-        Self { risk: Some(inert(risk.to_string())), ..self }
+        self.risk_if(Some(risk))
+    }
+
+    pub fn risk_if(self, risk: Option<impl Display>) -> Self {
+        Self { risk: risk.map(|risk| inert(risk.to_string())), ..self }
     }
 }

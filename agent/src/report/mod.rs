@@ -103,4 +103,14 @@ macro_rules! display_as_serialized {
     )*};
 }
 
-display_as_serialized!(Status, Severity, Scope, Affects, CheckId, Reason, Rootless, crate::facts::Hop);
+display_as_serialized!(
+    Status,
+    Severity,
+    Scope,
+    Affects,
+    CheckId,
+    Reason,
+    Rootless,
+    crate::facts::Hop,
+    crate::facts::Distribution
+);

@@ -5,13 +5,14 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::facts::Protocol;
+use crate::facts::{Distribution, Protocol};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeFacts {
     /// Whether the host has joined a cluster.
     pub member: Option<bool>,
+    pub distribution: Option<Distribution>,
     pub kernel: Option<String>,
     /// The runtime's name and version.
     pub runtime: Option<String>,

@@ -14,12 +14,14 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
     let view = &located.view;
     let kubelet = located.kubelet.get().cloned().unwrap_or_else(Kubelet::with_default_folders);
 
-    let socket = located.runtime_socket.clone();
-    let runtime =
-        on(workers, view, &format!("the runtime at {socket}"), move |view| collect::runtime::collect(view, &socket));
-    let (socket, settings) = (located.runtime_socket.clone(), kubelet.clone());
-    let pods =
-        on(workers, view, "the pods and their files", move |view| collect::pods::collect(view, &socket, &settings));
+    let place = located.runtime.clone();
+    let runtime = on(workers, view, &format!("the runtime at {}", place.socket), move |view| {
+        collect::runtime::collect(view, &place)
+    });
+    let (place, settings) = (located.runtime.clone(), kubelet.clone());
+    let pods = on(workers, view, "the pods and their files", move |view| {
+        collect::pods::collect(view, &place.socket, &settings, place.overrides.corefile.as_deref())
+    });
     let settings = located.kubelet.clone();
     let resolver_path = format!("the resolver file {}", kubelet.resolv_conf.value);
     let resolver = on(workers, view, &resolver_path, move |view| {
@@ -39,6 +41,7 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
 
     facts.booted_at = view.init.started_at();
     facts.placement = view.placement.clone();
+    facts.installation = Fact::Read(located.runtime.installation.clone());
     facts.joined_at = located.joined_at.clone();
     facts.kubelet = located.kubelet.clone();
     facts.kubelet_process =
@@ -48,6 +51,9 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
         |error| (error.fact(), error.fact(), error.fact()),
         |found| (found.runtime, found.process, found.config),
     );
+    if let Some(copy) = pods.as_ref().ok().and_then(|found| found.handed_out.as_ref()) {
+        super::assumptions::replace_by_pod(facts, copy);
+    }
     (facts.pods, facts.dns_pods, facts.waiting_dns_pods) = pods.map_or_else(
         |error| (error.fact(), error.fact(), Vec::new()),
         |found| (found.pods, found.dns_pods, found.waiting_dns_pods),

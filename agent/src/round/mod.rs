@@ -1,5 +1,6 @@
 //! One inspection: collect, probe, diagnose.
 
+mod assumptions;
 mod collectors;
 mod probing;
 
@@ -11,7 +12,7 @@ use self::probing::Probing;
 use crate::{
     cli::Inspection,
     cluster::{Api, Credentials, Reader},
-    collect::{self, holders::Remembered, kubelet::Invocation},
+    collect::{self, holders::Remembered, kubelet::Invocation, runtime::Whereabouts},
     diagnose::{Selection, diagnose},
     facts::{Cluster, Fact, Facts, Kubelet, NodeObject, Unreadable},
     report::{CheckId, Report},
@@ -52,7 +53,14 @@ struct Located {
     kubeconfig: Option<String>,
     kubelet: Fact<Kubelet>,
     joined_at: Fact<Timestamp>,
-    runtime_socket: String,
+    runtime: Whereabouts,
+}
+
+/// On a thread of its own: a large ruleset takes a moment, and HTTP must not wait for it.
+pub async fn report_on(workers: &Workers, facts: Facts, selection: Selection) -> Report {
+    let (name, at) = (facts.node_name.clone(), facts.collected_at);
+    let report = workers.run_within(READ_DEADLINE * 2, "a diagnosis", move || diagnose(&facts, &selection)).await;
+    report.unwrap_or_else(|error| Report::incomplete(&name, at, &error.to_string()))
 }
 
 impl Inspector {
@@ -84,19 +92,9 @@ impl Inspector {
     /// `watched` is the Node as a running watch last saw it.
     pub async fn round(&mut self, watched: Option<NodeObject>) -> Inspected {
         watched.into_iter().for_each(|node| self.cluster.watched(node));
-        let located = self.locate().await;
-        let mut facts = self.collect(&located).await;
-        match &located {
-            Ok(located) => self.probe(located, &mut facts).await,
-            Err(_) if self.settings.no_probes => facts.probes = Fact::Absent,
-            Err(_) => {}
-        }
+        let facts = self.facts().await;
         let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
-        let (selection, name, at) = (self.settings.selection(), facts.node_name.clone(), facts.collected_at);
-        // A large ruleset takes a moment, and HTTP must not wait for it.
-        let report =
-            self.workers.run_within(READ_DEADLINE * 2, "a diagnosis", move || diagnose(&facts, &selection)).await;
-        let report = report.unwrap_or_else(|error| Report::incomplete(&name, at, &error.to_string()));
+        let report = report_on(&self.workers, facts, self.settings.selection()).await;
         match report
             .findings
             .iter()
@@ -106,6 +104,17 @@ impl Inspector {
             false => self.cluster.all_is_well(),
         }
         Inspected { report, node_started_at }
+    }
+
+    pub async fn facts(&mut self) -> Facts {
+        let located = self.locate().await;
+        let mut facts = self.collect(&located).await;
+        match &located {
+            Ok(located) => self.probe(located, &mut facts).await,
+            Err(_) if self.settings.no_probes => facts.probes = Fact::Absent,
+            Err(_) => {}
+        }
+        facts
     }
 
     /// Finds the node and its credentials, and reads nothing more.
@@ -153,7 +162,9 @@ impl Inspector {
         };
         let ((), cluster) = tokio::join!(local, remote);
         self.holders = holders;
-        Facts { cluster, ..facts }
+        facts.cluster = cluster;
+        assumptions::replace_by_cluster(&mut facts);
+        facts
     }
 
     async fn read_cluster(&mut self, located: Option<&Located>) -> Cluster {
@@ -175,16 +186,22 @@ impl Inspector {
         if view.kubelet.is_some() {
             self.followed = Some(Followed { uid: view.owner_uid, on_host: !view.placement.own_network });
         }
-        let inner = view.clone();
+        let (inner, overrides) = (view.clone(), self.settings.node.overrides.clone());
         let located = self.workers.run_within(READ_DEADLINE, "kubelet's configuration", move || {
-            let invocation = Invocation::read(&inner)?;
-            let kubelet = Fact::from(invocation.settings(&inner));
-            let endpoint = kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.as_deref());
+            let invocation = Invocation::read(&inner, &overrides)?;
+            let kubelet = Fact::from(invocation.settings(&inner, &overrides));
+            let endpoint = kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.clone());
+            let runtime = Whereabouts {
+                socket: collect::runtime::socket(&inner, endpoint.or_else(|| invocation.implied_socket()).as_deref()),
+                installation: invocation.installation.clone(),
+                kubelet_flags: invocation.flags().clone(),
+                overrides,
+            };
             Ok(Located {
                 node_name: invocation.node_name(&inner),
                 kubeconfig: invocation.kubeconfig(&inner),
                 joined_at: invocation.joined_at(&inner),
-                runtime_socket: collect::runtime::socket(&inner, endpoint),
+                runtime,
                 kubelet,
                 view: inner,
             })
@@ -194,7 +211,10 @@ impl Inspector {
             kubeconfig: None,
             kubelet: Fact::Unreadable(error.clone()),
             joined_at: Fact::Unreadable(error),
-            runtime_socket: crate::known::layout::CONTAINERD_SOCKET.to_owned(),
+            runtime: Whereabouts {
+                socket: crate::known::layout::CONTAINERD_SOCKET.to_owned(),
+                ..Whereabouts::default()
+            },
             view,
         });
         self.node_name = self.settings.node.node_name.clone().or(Some(located.node_name.clone()));

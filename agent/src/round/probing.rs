@@ -157,7 +157,7 @@ async fn send(workers: &Workers, located: &Located, questions: Vec<Question>, fa
         return;
     }
     let (pods, view, socket) =
-        (pods_asking(facts, questions.iter()), located.view.clone(), located.runtime_socket.clone());
+        (pods_asking(facts, questions.iter()), located.view.clone(), located.runtime.socket.clone());
     let wave = workers.run_within(probe::DEADLINE + READ_DEADLINE, "the probes' answers", move || {
         run_wave(&view, &socket, &pods, questions)
     });
@@ -189,7 +189,7 @@ fn run_wave(view: &View, socket: &str, pods: &[Pod], questions: Vec<Question>) -
 /// A pod that was deleted meanwhile lost its link, and its failures say nothing.
 async fn forget_stopped_pods(workers: &Workers, located: &Located, facts: &mut Facts) {
     let pods = pods_asking(facts, facts.probes.items().iter().map(|probe| &probe.question));
-    let socket = located.runtime_socket.clone();
+    let socket = located.runtime.socket.clone();
     let running = on(workers, &located.view, "the pods that probed", move |view| {
         collect::pods::networks(view, &socket, &pods).map(|networks| networks.into_keys().collect::<Vec<_>>())
     });

@@ -6,7 +6,7 @@ use super::{Netns, Proc, ProcessTable, Root, View, pod_of};
 use crate::{
     facts::{Placement, Unreadable},
     formats::flags::Flags,
-    known::layout,
+    known::distributions::{KUBELET_NAMES, LAYOUTS},
     text::list,
 };
 
@@ -43,12 +43,12 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let open = |pid| Proc::open(pid)?.ok_or_else(|| Unreadable::new(format_args!("/proc/{pid}"), "it does not exist"));
     let (init, agent) = (open(1)?, open(std::process::id() as i32)?);
     let host = host_root(&init, &agent).map_err(|error| Unreadable::new("/", error))?;
-    let credentials = layout::KUBECONFIGS.iter().find_map(|path| host.metadata(path).ok());
+    let credentials = LAYOUTS.iter().find_map(|layout| host.metadata(&layout.usual_kubeconfig()).ok());
     let installed_for = credentials.map(|meta| meta.uid());
 
-    let mut candidates = processes.named(&["kubelet"], |process| {
+    let mut candidates = processes.named(KUBELET_NAMES, |process| {
         let may_be_named = choice.kubelet_uid.is_none_or(|uid| [0, uid].contains(&process.owner.uid));
-        may_be_named && pod_of(&init, process).is_none() && !process.is_set_uid_program()
+        may_be_named && pod_of(&init, process).is_none() && !process.is_set_uid_program() && runs_kubelet(process)
     })?;
     // Who may be the kubelet: root always; a user only while no one else has a claim on this host.
     let claimant = match choice.kubelet_uid {
@@ -63,10 +63,10 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let (root, netns, owner) = match &kubelet {
         Some(kubelet) => {
             placement.own_network = !kubelet.shares_network_with(&init);
-            placement.own_pid_namespace = kubelet.in_own_pid_namespace;
+            placement.own_pid_namespace = kubelet.in_own_pid_namespace || differs(kubelet, &init, "pid");
             placement.own_user_namespace = differs(kubelet, &init, "user");
             let apart = placement.own_network || differs(kubelet, &init, "mnt");
-            placement.enter_through = apart.then_some(kubelet.pid);
+            placement.enter_through = apart.then(|| eldest_beside(kubelet));
             let (root, netns) = namespaces_of(kubelet, &agent, &host)?;
             (root, netns, Some(kubelet.owner.clone()))
         }
@@ -81,6 +81,27 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     placement.untrusted_owner =
         Some(owner_uid).filter(|&uid| uid != 0 && Some(uid) != choice.kubelet_uid && uid != agent.owner.uid);
     Ok(View { root: root.with_rights_of(owner), netns, host, processes, init, agent, kubelet, owner_uid, placement })
+}
+
+/// `k3s` is also kubectl and crictl, and rootless k3s leaves a parent outside its namespaces.
+fn runs_kubelet(process: &Proc) -> bool {
+    let is_outer_parent = || process.owner.uid != 0 && process.in_user_namespace() != Some(true);
+    match process.short_name.as_str() {
+        "k3s" => process.words().iter().any(|word| word == "server" || word == "agent") && !is_outer_parent(),
+        "k3s-server" | "k3s-agent" => !is_outer_parent(),
+        _ => true,
+    }
+}
+
+/// A container's init outlives a restart of its kubelet, so a fix enters the node through it.
+fn eldest_beside(kubelet: &Proc) -> i32 {
+    let is_beside = |parent: &Proc| {
+        let shares = |kind| parent.namespace(kind).is_some() && parent.namespace(kind) == kubelet.namespace(kind);
+        parent.owner.uid == kubelet.owner.uid && ["mnt", "net", "user", "pid"].into_iter().all(shares)
+    };
+    let parent = |pid| Proc::open(pid).ok()?.filter(is_beside);
+    let ancestors = std::iter::successors(parent(kubelet.parent), |child| parent(child.parent));
+    ancestors.take(16).last().map_or(kubelet.pid, |eldest| eldest.pid)
 }
 
 fn differs(one: &Proc, other: &Proc, namespace: &str) -> bool {
@@ -98,7 +119,9 @@ fn host_root(init: &Proc, agent: &Proc) -> io::Result<Root> {
 
 fn choose(mut candidates: Vec<Proc>, init: &Proc, choice: &Choice) -> Result<Option<Proc>, Unreadable> {
     // `kubelet --version`, and a child between fork and exec, are younger than the real one.
-    candidates.sort_by_key(|process| (process.owner.uid != 0, process.start_ticks, process.pid));
+    candidates.sort_by_key(|process| {
+        (process.owner.uid != 0, process.short_name != "kubelet", process.start_ticks, process.pid)
+    });
     let mut nodes: Vec<Proc> = Vec::new();
     for process in candidates {
         if !nodes.iter().any(|older| older.shares_network_with(&process)) {

@@ -172,6 +172,16 @@ impl Proc {
         Ok(self.text("cmdline")?.split_terminator('\0').map(str::to_owned).collect())
     }
 
+    /// The command line of a program that has overwritten it with one string.
+    pub fn words(&self) -> Vec<String> {
+        let line = self.text("cmdline").unwrap_or_default();
+        line.split(['\0', ' ']).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+    }
+
+    pub fn program(&self) -> Option<String> {
+        Some(self.process.exe().ok()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+    }
+
     pub fn working_folder(&self) -> String {
         self.process.cwd().map_or_else(|_| "/".to_owned(), |path| path.to_string_lossy().into_owned())
     }
@@ -181,11 +191,9 @@ impl Proc {
         if self.short_name.len() < SHORT_NAME_BYTES {
             return self.short_name.clone();
         }
-        let program = self.process.exe().ok().map(|path| path.to_string_lossy().into_owned());
-        let program = program.iter().map(|path| path.trim_end_matches(" (deleted)"));
-        let arguments = self.arguments().unwrap_or_default();
+        let (program, arguments) = (self.program(), self.arguments().unwrap_or_default());
         // A script's name is its interpreter's first argument.
-        let mut names = program.chain(arguments.iter().take(2).map(String::as_str)).map(file_name);
+        let mut names = program.iter().chain(arguments.iter().take(2)).map(|path| file_name(path));
         let name = names.find(|name| name.starts_with(&self.short_name)).unwrap_or(&self.short_name);
         crate::text::clip(name.split(' ').next().filter(|word| word.len() >= SHORT_NAME_BYTES).unwrap_or(name), 64)
     }

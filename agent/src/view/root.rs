@@ -51,7 +51,12 @@ impl Root {
     /// A folder as a root of its own: links inside it cannot lead out.
     pub fn beneath(&self, path: &str) -> Fact<Self> {
         let folder = self.with_handle(path, |handle| handle.try_clone());
-        Fact::from_io(path, folder).map(|folder| Self::new(folder).with_rights_of(self.owner.clone()))
+        Fact::from_io(path, folder).map(|folder| self.elsewhere(folder))
+    }
+
+    /// Another root, read with the same rights.
+    pub fn elsewhere(&self, folder: File) -> Self {
+        Self::new(folder).with_rights_of(self.owner.clone())
     }
 
     pub fn same_folder(&self, other: &Self) -> bool {
@@ -77,11 +82,19 @@ impl Root {
         self.metadata(path).map(|meta| Timestamp::new(meta.mtime(), meta.mtime_nsec() as i32).unwrap_or_default())
     }
 
-    /// When the file, or the link by that name, was last changed or replaced.
-    pub fn changed(&self, path: &str) -> Option<Timestamp> {
+    fn link_metadata(&self, path: &str) -> Option<Metadata> {
         let link =
             |folder: &File| fs::symlink_metadata(format!("{}/{}", path_of(folder), crate::text::file_name(path)));
-        let (link, file) = (self.with_handle(crate::text::parent(path), link).ok()?, self.metadata(path).ok()?);
+        self.with_handle(crate::text::parent(path), link).ok()
+    }
+
+    pub fn is_link(&self, path: &str) -> bool {
+        self.link_metadata(path).is_some_and(|meta| meta.is_symlink())
+    }
+
+    /// When the file, or the link by that name, was last changed or replaced.
+    pub fn changed(&self, path: &str) -> Option<Timestamp> {
+        let (link, file) = (self.link_metadata(path)?, self.metadata(path).ok()?);
         [link, file].iter().filter_map(|meta| Timestamp::new(meta.ctime(), meta.ctime_nsec() as i32).ok()).max()
     }
 

@@ -54,7 +54,7 @@ impl Cri {
         let (sender, connection) = handshake.map_err(|error| Unreadable::new(socket, error))?;
         tokio::spawn(connection);
         let mut cri = Self { socket: socket.to_owned(), peer, version: Version::default(), sender, package: "" };
-        for package in ["runtime.v1", "runtime.v1alpha2"] {
+        for package in ["runtime.v1", "runtime.v1alpha2", "runtime"] {
             cri.package = package;
             match cri.send(&format!("/{package}.RuntimeService/Version"), ()).await {
                 Ok(version) => return Ok(Some(Self { version, ..cri })),
@@ -97,6 +97,11 @@ impl Cri {
             }
             Err(status) => Err(self.failed(method, &status)),
         }
+    }
+
+    /// Before Kubernetes 1.10, the field was a boolean.
+    pub fn is_on_host_network(&self, sandbox: &SandboxStatus) -> bool {
+        sandbox.linux.namespaces.options.network == if self.package == "runtime" { 1 } else { NAMESPACE_OF_NODE }
     }
 
     pub async fn status(&self) -> Result<StatusResponse, Unreadable> {

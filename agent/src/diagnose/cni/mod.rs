@@ -10,7 +10,7 @@ pub(super) use self::{
 };
 use super::{Notes, Outcome, Verdict, commands, is_member};
 use crate::{
-    facts::{Cni, CniFile, Facts, RuntimeConfig, Unreadable},
+    facts::{Cni, CniFile, Distribution, Facts, RuntimeConfig, Unreadable},
     known::cni::name_of,
     report::{Affects, Finding, Fix, Reason, Severity},
     text::{file_name, list, quote},
@@ -19,6 +19,9 @@ use crate::{
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
     let never_read = || Unreadable::new("the CNI files", "they were not collected");
     let config = facts.runtime_config.known()?.ok_or_else(never_read)?;
+    if let Some(other) = &config.instead_of_cni {
+        return Ok(Verdict::Skipped(format!("pods get their network from {other}, and not from CNI files")));
+    }
     let cni = facts.cni.known()?.ok_or_else(never_read)?;
     let runtime = notes.optional("whether the runtime has loaded it", &facts.runtime);
     if facts.runtime.is_absent() && is_member(facts) {
@@ -69,20 +72,40 @@ fn config_missing(facts: &Facts, cni: &Cni, config: &RuntimeConfig, severity: Se
     };
     let missing =
         config.default_network.as_ref().map_or("CNI configuration".to_owned(), |name| format!("CNI network {name}"));
-    let pods_here = commands::pods_on_this_node(facts);
     Finding::new(Reason::CniConfigMissing, severity, folder, format_args!("{folder} has no {missing}, {consequence}"))
         .observed(format_args!("the CNI folder, by {}", config.source), folder)
         .observed_if(
             "passed over, as not .conf, .conflist or .json",
             (!cni.other_files.is_empty()).then(|| list(&cni.other_files)),
         )
-        .fix(
-            Fix::new(
-                Affects::Cluster,
-                "install a CNI add-on; if the cluster has one, see why its pod has not started on this node",
-            )
-            .run(pods_here),
-        )
+        .fix(installation_fix(facts, folder))
+}
+
+fn installation_fix(facts: &Facts, folder: &str) -> Fix {
+    let installation = facts.installation.get().cloned().unwrap_or_default();
+    let launcher_file = installation.launcher_file.as_deref().unwrap_or_default();
+    let summary = match (installation.distribution, installation.distribution.layout().cni_source) {
+        (Distribution::K3s, _) if folder.ends_with("/agent/etc/cni/net.d") => {
+            let summary = format!(
+                "restart k3s, which writes flannel's configuration unless {launcher_file} has flannel-backend: none"
+            );
+            return Fix::new(Affects::Node, summary).run(commands::restart_kubelet(facts));
+        }
+        (Distribution::K3s, _) => format!(
+            "k3s runs without its flannel: install a CNI add-on, or take flannel-backend: none out of the servers' {launcher_file} and restart k3s"
+        ),
+        (Distribution::Minikube, _) => {
+            let summary = "let minikube install a CNI, as the user who started it";
+            return Fix::new(Affects::Cluster, summary).run(commands::minikube_start(facts, "--cni=bridge"));
+        }
+        (_, Some(source)) => {
+            format!("see why it was not written on this node; it comes from {}", installation.expand(source))
+        }
+        (_, None) => {
+            "install a CNI add-on; if the cluster has one, see why its pod has not started on this node".to_owned()
+        }
+    };
+    Fix::new(Affects::Cluster, summary).run(commands::pods_on_this_node(facts))
 }
 
 fn config_invalid(facts: &Facts, cni: &Cni, file: &CniFile, cause: &str, severity: Severity) -> Finding {

@@ -7,7 +7,7 @@ use crate::{
         commands::{self, in_node},
         is_member,
     },
-    facts::{Binary, Facts, Unreadable},
+    facts::{Binary, Distribution, Facts, Unreadable},
     known::cni::provider_of,
     report::{Affects, Finding, Fix, Reason, Severity},
     text::{absolute, file_name, list, quote},
@@ -25,11 +25,9 @@ fn agent(facts: &Facts, setup: &Setup) -> Result<Option<Finding>, Unreadable> {
     };
     let (name, path) = (provider.name, &setup.file.path);
     let runs = setup.cni.agents.known()?.into_iter().flatten().any(|agent| provider.agents.contains(&agent.as_str()));
-    let state = match (setup.subnet_file(), provider.state_file) {
+    let state = match (setup.subnet_file(), setup.main_plugin().and_then(|plugin| plugin.state_file.as_deref())) {
         (Some(file), _) => Some((file, setup.cni.flannel.known()?.is_some_and(|flannel| !flannel.subnets.is_empty()))),
-        (None, Some(file)) if setup.main_plugin().is_some_and(|plugin| !plugin.state_is_optional) => {
-            Some((file, setup.cni.state_files.get(file).is_some_and(|state| !state.is_absent())))
-        }
+        (None, Some(file)) => Some((file, setup.cni.state_files.get(file).is_some_and(|state| !state.is_absent()))),
         _ => None,
     };
     let has_state = state.is_none_or(|(_, exists)| exists);
@@ -53,7 +51,17 @@ fn agent(facts: &Facts, setup: &Setup) -> Result<Option<Finding>, Unreadable> {
             format!("{} is {name}'s, but no {name} agent runs on this node{shadows}", file_name(path)),
         ),
     };
-    let find_pod = commands::pods_on_this_node(facts);
+    let is_built_in = name == "flannel" && facts.distribution() == Distribution::K3s && path.contains("/agent/etc/");
+    let start_agent = match is_built_in {
+        true => Fix::new(Affects::Node, "restart k3s, which has flannel built in, and read its log")
+            .run(commands::restart_kubelet(facts))
+            .run(commands::journal(facts, &commands::kubelet_unit(facts))),
+        false => Fix::new(
+            Affects::Node,
+            format!("find {name}'s pod on this node and read its log; if there is none, install {name}"),
+        )
+        .run(commands::pods_on_this_node(facts)),
+    };
     let left_over = shadowed.filter(|_| !runs && severity == Severity::Failing).map(|next| {
         set_aside(facts, setup.file, next)
             .risk(format_args!("Only if {name} was removed from the cluster; otherwise start its agent."))
@@ -70,13 +78,7 @@ fn agent(facts: &Facts, setup: &Setup) -> Result<Option<Finding>, Unreadable> {
             )
             .observed_if("shadowed", shadowed.map(|next| &next.path))
             .fixes(left_over)
-            .fix(
-                Fix::new(
-                    Affects::Node,
-                    format!("find {name}'s pod on this node and read its log; if there is none, install {name}"),
-                )
-                .run(find_pod),
-            ),
+            .fix(start_agent),
     ))
 }
 

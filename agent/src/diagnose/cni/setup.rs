@@ -26,6 +26,9 @@ pub fn network_of(file: &CniFile) -> Option<&CniNetwork> {
 
 /// containerd takes the first file, good or bad. The others take the first that they can use.
 pub fn winner<'a>(cni: &'a Cni, config: &RuntimeConfig) -> Option<&'a CniFile> {
+    if config.instead_of_cni.is_some() {
+        return None;
+    }
     if config.kind == RuntimeKind::Containerd {
         return cni.files.first();
     }

@@ -59,7 +59,12 @@ pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
     }
 
     let addresses = list(explained.iter().map(|failure| failure.target()));
-    let state = if proxy.is_some() { "although kube-proxy runs" } else { "and kube-proxy does not run" };
+    let is_built_in = proxy.is_none() && facts.distribution().is_one_process();
+    let state = match proxy {
+        Some(_) => "although kube-proxy runs",
+        None if is_built_in => "which the built-in kube-proxy should do",
+        None => "and kube-proxy does not run",
+    };
     let message = match outdated {
         Some(failure) => format!(
             "the rules for {addresses} lead to {}, where no DNS pod is any more, {state}",
@@ -86,10 +91,15 @@ pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
             .run_all(commands::recreate(facts, [pod])),
         (None, Some(unit)) => Fix::new(Affects::Node, "restart kube-proxy, and read its log")
             .run(commands::systemctl(facts, "restart", unit))
-            .run(commands::journal(facts, &unit.name)),
+            .run(commands::journal(facts, unit)),
+        (None, None) if is_built_in => {
+            Fix::new(Affects::Node, "restart the service that has kube-proxy built in, and read its log")
+                .run(commands::restart_kubelet(facts))
+                .run(commands::journal(facts, &commands::kubelet_unit(facts)))
+        }
         (None, None) if facts.proxy_unit_exists => Fix::new(Affects::Node, "start kube-proxy, and read its log")
-            .run("systemctl restart kube-proxy")
-            .run(commands::journal(facts, "kube-proxy")),
+            .run(commands::systemctl(facts, "restart", &commands::system_unit("kube-proxy")))
+            .run(commands::journal(facts, &commands::system_unit("kube-proxy"))),
         (None, None) => Fix::new(Affects::Node, "see why kube-proxy's pod does not run on this node")
             .run(commands::pods_on_this_node(facts)),
     };
@@ -99,7 +109,10 @@ pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
             "iptables, nftables and IPVS",
             if has_rules { "have no current rule for it" } else { "have no service rules" },
         )
-        .observed("process kube-proxy", proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid)))
+        .observed_if(
+            "process kube-proxy",
+            (!is_built_in).then(|| proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid))),
+        )
         .fixes(may_be_wrong.then(|| {
             Fix::new(Affects::Node, "compare kubelet's clusterDNS with the DNS Service")
                 .run("kubectl -n kube-system get services -l k8s-app=kube-dns")

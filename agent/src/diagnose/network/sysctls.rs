@@ -19,7 +19,7 @@ impl Context<'_> {
 
     /// Service addresses depend on bridge netfilter only where kube-proxy meets a bridge.
     fn needs_bridge_filter(&self) -> bool {
-        self.facts.proxy_process.get().is_some() && cni::setup(self.facts).is_some_and(|setup| setup.bridge().is_some())
+        self.facts.runs_kube_proxy() && cni::setup(self.facts).is_some_and(|setup| setup.bridge().is_some())
     }
 
     fn turned_off_at_boot(&self, key: &str) -> Option<&BootSetting> {
@@ -173,7 +173,7 @@ pub fn at_reboot(node: &Context) -> Vec<Finding> {
         (IPV6_BRIDGE_FILTER, bridged && node.has_pods(true)),
     ];
     // The host's boot does not set the sysctls of a rootless node's own network.
-    let boots_itself = !node.facts.placement.own_network || node.facts.placement.own_pid_namespace;
+    let boots_itself = !node.facts.placement.own_network || commands::has_own_systemd(node.facts);
     for (key, _) in
         needed.into_iter().filter(|&(key, needed)| needed && boots_itself && node.sysctls.get(key).get() == Some(&1))
     {
@@ -186,9 +186,14 @@ pub fn at_reboot(node: &Context) -> Vec<Finding> {
                 .fix(Fix::new(Affects::Node, "keep it on at boot").run_all(node.turn_on(key).split_off(1))),
         );
     }
-    // Docker loads the module itself.
-    let has_docker = node.network.link("docker0").is_some();
-    if bridged && node.sysctls.bridge_module_is_unlisted && !has_docker {
+    // Docker loads the module itself, and so do the distributions that bring their own runtime.
+    let is_loaded_at_start =
+        node.network.link("docker0").is_some() || node.facts.distribution().layout().runtime.is_some();
+    if bridged
+        && node.sysctls.bridge_module_is_unlisted
+        && !is_loaded_at_start
+        && !node.facts.placement.own_pid_namespace
+    {
         let message = "br_netfilter is loaded now, and no file loads it at the next boot";
         let finding = Finding::new(Reason::BreaksAtReboot, Severity::Warning, "module/br_netfilter", message)
             .observed("modules-load.d", "does not list it");

@@ -68,6 +68,7 @@ fn settings(report: &Report) -> BTreeMap<String, String> {
     let cni = node.cni.as_ref();
     let nameservers = node.resolver.as_ref().and_then(|resolver| resolver.nameservers.as_ref());
     let settings = [
+        ("distribution", node.distribution.map(|distribution| distribution.to_string())),
         ("kernel", node.kernel.clone()),
         ("runtime", node.runtime.clone()),
         ("portStart", node.unprivileged_port_start.map(|start| start.to_string())),

@@ -1,0 +1,115 @@
+//! Changes one of kubelet's settings, in the terms of the distribution that owns it.
+
+use super::commands::{self, in_node, substitute, write_file};
+use crate::{
+    facts::{Addition, Distribution, Facts, Origin},
+    report::{Affects, Fix},
+    text::{absolute, parent, quote},
+};
+
+/// A text setting of kubelet's, by both of its names.
+pub struct KubeletSetting<'a> {
+    pub key: &'a str,
+    pub flag: &'a str,
+    pub origin: &'a Origin,
+    pub old: &'a str,
+}
+
+impl KubeletSetting<'_> {
+    pub fn place(&self, facts: &Facts) -> String {
+        let title = facts.distribution().layout().title;
+        match self.origin {
+            Origin::Default => format!("{} (kubelet's default)", self.key),
+            Origin::File(file) => format!("{} in {file}", self.key),
+            Origin::Flag(Some(file)) => format!("--{} in {file}", self.flag),
+            Origin::Flag(None) => format!("kubelet's --{}", self.flag),
+            Origin::Launcher(Some(file)) => format!("{} in {file}", self.flag),
+            Origin::Launcher(None) => format!("{}, as {title} set it", self.key),
+            Origin::Assumed => format!("{} ({title}'s usual value)", self.key),
+            Origin::Override => format!("{} in node53's configuration", self.flag),
+        }
+    }
+
+    /// `then` follows kubelet's restart. A fix has no commands when no simple edit is sure to work.
+    pub fn fixes(&self, facts: &Facts, summary: &str, new: &str, then: &[String], risk: Option<&str>) -> Vec<Fix> {
+        let distribution = facts.distribution();
+        let fix = |summary: String, commands: Option<Vec<String>>, lasting: Option<&str>| {
+            let fix =
+                Fix::new(Affects::Node, summary).run_all(commands.iter().flat_map(|first| first.iter().chain(then)));
+            let risks: Vec<&str> = risk.into_iter().chain(lasting).collect();
+            if risks.is_empty() { fix } else { fix.risk(risks.join(" ")) }
+        };
+        let launcher_file = facts.installation.get().and_then(|installation| installation.launcher_file.as_deref());
+        let how = match (distribution, self.origin, launcher_file) {
+            (Distribution::K0s, Origin::File(_) | Origin::Default, _) => {
+                let flag = format!("--kubelet-extra-args=--{}={new}", self.flag);
+                let unit = commands::kubelet_unit(facts);
+                let steps = vec![commands::systemctl(facts, "edit --full", &unit), commands::restart_kubelet(facts)];
+                return vec![fix(format!("{summary}: add {flag} to ExecStart of {}", unit.name), Some(steps), None)];
+            }
+            (_, Origin::Launcher(Some(file)), _) => format!("{summary}: change {} in {file}", self.flag),
+            (_, Origin::Launcher(None) | Origin::Assumed, Some(file)) if self.flag == "resolv-conf" => {
+                format!("{summary}: set {} in {file}", self.flag)
+            }
+            (_, Origin::Launcher(None) | Origin::Assumed, Some(file)) => {
+                format!(
+                    "{summary}: set {} in {file} on the servers, and restart them and then this node's service",
+                    self.flag
+                )
+            }
+            _ => summary.to_owned(),
+        };
+        let by_minikube = (distribution == Distribution::Minikube).then(|| {
+            let start = commands::minikube_start(facts, &format!("--extra-config=kubelet.{}={new}", self.flag));
+            fix(
+                format!("{summary}, with minikube's --extra-config, as the user who started it"),
+                Some(vec![start]),
+                None,
+            )
+        });
+        by_minikube.into_iter().chain([fix(how, self.edit(facts, new), distribution.layout().lasting_change)]).collect()
+    }
+
+    fn edit(&self, facts: &Facts, new: &str) -> Option<Vec<String>> {
+        let value = if self.key == "clusterDNS" { format!("[\"{new}\"]") } else { new.to_owned() };
+        let line = format!("{}: {value}", self.key);
+        let append = |file: &str, line: &str| format!("printf '\\n%s\\n' {} >> {}", quote(line), quote(file));
+        let any_spelling = self.flag.replace('-', "[-_]");
+        let edit = match self.origin {
+            Origin::Launcher(None) if self.flag == "resolv-conf" => {
+                let file = facts.installation.get()?.launcher_file.as_ref()?;
+                format!("mkdir -p {} && {}", quote(parent(file)), append(file, &format!("{}: {new}", self.flag)))
+            }
+            Origin::Flag(None) | Origin::Launcher(None) | Origin::Assumed | Origin::Override => return None,
+            Origin::Default => match facts.kubelet.get()?.new_settings_go.as_ref()? {
+                Addition::YamlFile(file) => append(file, &line),
+                Addition::ArgumentsFile(file) => append(file, &format!("--{}={new}", self.flag)),
+                Addition::DropInFolder(folder) => write_file(
+                    &absolute(folder, &format!("99-{}.conf", self.flag)),
+                    &["apiVersion: kubelet.config.k8s.io/v1beta1", "kind: KubeletConfiguration", &line],
+                ),
+            },
+            Origin::File(file) if self.old.is_empty() => {
+                let script = format!(
+                    r#"s#({}"?[[:space:]]*:)[[:space:]]*(""|''|\[[[:space:]]*\])#\1 {}#"#,
+                    self.key,
+                    if value == new { format!("\"{new}\"") } else { value }
+                );
+                format!("sed -E -i --follow-symlinks {} {}", quote(script), quote(file))
+            }
+            _ if self.old.is_empty() => return None,
+            // A value can stand on the lines after its key or flag.
+            Origin::File(file) => substitute(file, &format!("/{}/,+3", self.key), self.old, new),
+            Origin::Flag(Some(file)) => substitute(file, &format!("/--{any_spelling}/,+1"), self.old, new),
+            Origin::Launcher(Some(file)) => substitute(file, &format!("/{any_spelling}/I,+1"), self.old, new),
+        };
+        let is_unit = matches!(self.origin, Origin::Flag(Some(file)) | Origin::Launcher(Some(file)) if file.contains("/systemd/"));
+        let reload = is_unit.then(|| commands::with_manager(facts, &commands::kubelet_unit(facts), "daemon-reload"));
+        Some(
+            [Some(in_node(facts, edit)), reload, Some(commands::restart_kubelet(facts))]
+                .into_iter()
+                .flatten()
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,69 @@
+//! Takes what could be a credential out of another program's message, before it becomes a fact.
+
+const MARK: &str = "[redacted]";
+const NAMES: &[&str] = &["token", "passw", "secret", "credential", "bearer", "basic", "authorization", "key"];
+
+/// Long enough to be a key, and with the mixture of letters and digits that no word has.
+fn looks_random(word: &str) -> bool {
+    let is_random = |run: &str| {
+        let changes = run.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
+        run.len() >= 16 && changes.count() >= 3
+    };
+    word.split(|c: char| !c.is_ascii_alphanumeric() && c != '+').any(is_random)
+}
+
+fn names_a_secret(word: &str) -> bool {
+    let word = word.to_lowercase();
+    NAMES.iter().any(|name| word.contains(name))
+}
+
+fn redact_word(word: &str) -> String {
+    if let Some((scheme, rest)) = word.split_once("://") {
+        let host = rest.rsplit('@').next().unwrap_or(rest).split(['/', '?']).next().unwrap_or_default();
+        let is_whole = host.len() == rest.len();
+        return format!(
+            "{}://{host}{}",
+            redact_word(scheme),
+            if is_whole { String::new() } else { format!("/{MARK}") }
+        );
+    }
+    match word.split_once('=') {
+        Some((name, _)) => format!("{}={MARK}", redact_word(name)),
+        None if looks_random(word) => MARK.to_owned(),
+        None => word.to_owned(),
+    }
+}
+
+/// Keeps a URL's host alone, no assigned value, no random word, and nothing from a word that names a secret on.
+pub fn redact(message: &str) -> String {
+    let mut words = Vec::new();
+    for word in message.split(' ') {
+        if names_a_secret(word.split(['=', '?', '@']).next().unwrap_or(word)) && !word.contains("://") {
+            words.push(MARK.to_owned());
+            break;
+        }
+        words.push(redact_word(word));
+    }
+    words.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_go_and_the_cause_stays() {
+        for (message, kept) in [
+            (
+                "plugin/etcd: dial https://root:hunter2@10.0.0.1:2379/v3?x=1 failed",
+                "plugin/etcd: dial https://10.0.0.1:2379/[redacted] failed",
+            ),
+            ("[FATAL] login with Password: hunter2 and more", "[FATAL] login with [redacted]"),
+            ("bad option pw=hunter2", "bad option pw=[redacted]"),
+            ("refused 'a8F3k2Lq9Zx7Wm1Pv5Rt'", "refused [redacted]"),
+            ("/etc/coredns/Corefile:4 - Error during parsing: Unknown directive 'forwrd'", ""),
+        ] {
+            assert_eq!(redact(message), if kept.is_empty() { message } else { kept });
+        }
+    }
+}
