@@ -15,8 +15,8 @@ impl Host for Dist {
 }
 
 #[test]
-fn all_three_hold_the_same_parts_and_have_checksums() {
-    assert_eq!(Dist.sh("sha256sum -c SHA256SUMS | wc -l"), "3");
+fn the_packages_hold_the_same_parts_and_have_checksums() {
+    assert_eq!(Dist.sh("sha256sum -c SHA256SUMS | wc -l"), "4");
     for listing in ["dpkg-deb -c *.deb", "rpm -qlvp *.rpm", "tar -tvf *.tar.gz"] {
         let files = Dist.sh(listing);
         for part in [

@@ -36,6 +36,10 @@ pub enum Command {
     Explain(Explain),
     /// Write the collected facts as JSON, free of secrets, for `check --from`
     Snapshot(Snapshot),
+    /// Show every node's verdict, read from the annotations
+    Fleet(Fleet),
+    /// Show which nodes are rootless; for one node, what a taint would affect
+    Rootless(Rootless),
     /// Take everything that the agent wrote off its Node
     Unpublish(Unpublish),
 }
@@ -116,6 +120,52 @@ pub struct Explain {
 pub struct Snapshot {
     #[command(flatten)]
     pub inspection: Inspection,
+}
+
+#[derive(Args)]
+pub struct Fleet {
+    /// List every cause and every node
+    #[arg(long)]
+    pub all: bool,
+    /// Keep the view up to date; with -o json, one line for each change
+    #[arg(short, long)]
+    pub watch: bool,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: FleetOutput,
+    /// The mildest status that exits with 1
+    #[arg(long, value_name = "STATUS", default_value = "failing")]
+    pub fail_on: FailOn,
+    #[command(flatten)]
+    pub kubectl: Kubectl,
+}
+
+#[derive(Args)]
+pub struct Rootless {
+    /// With none, every node gets a row
+    #[arg(value_parser = node_name, conflicts_with = "selector")]
+    pub node: Option<String>,
+    /// The key of the label and of the taint
+    #[arg(long, value_name = "KEY", default_value = ROOTLESS_LABEL, value_parser = label_key)]
+    pub rootless_label: String,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    #[command(flatten)]
+    pub kubectl: Kubectl,
+}
+
+#[derive(Args)]
+pub struct Kubectl {
+    /// Only the nodes that this label selector matches
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub selector: Option<String>,
+    /// The kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
 }
 
 #[derive(Args)]
@@ -240,6 +290,13 @@ pub enum Output {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum FleetOutput {
+    Text,
+    Json,
+    Html,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum FailOn {
     Failing,
     Warning,
@@ -247,6 +304,11 @@ pub enum FailOn {
 
 fn not_empty(text: &str) -> Result<String, String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it is empty".to_owned())
+}
+
+fn node_name(text: &str) -> Result<String, String> {
+    let name = text.trim().trim_start_matches("node/");
+    crate::cluster::Node::path(name).map(|_| name.to_owned()).ok_or_else(|| "no Node can have that name".to_owned())
 }
 
 fn full_path(text: &str) -> Result<String, String> {
@@ -270,7 +332,11 @@ fn period(text: &str) -> Result<Duration, String> {
 fn address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim_start_matches("http://").trim_end_matches('/').replace("localhost:", "127.0.0.1:");
     let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text };
-    text.parse().map_err(|_| format!("an address is an IP address and a port, as in {DEFAULT_ADDRESS}"))
+    // A pod's spec must bracket the node's address without knowing its family.
+    let bare = || text.replace(['[', ']'], "").parse().map(SocketAddr::V4);
+    text.parse()
+        .or_else(|_| bare())
+        .map_err(|_| format!("an address is an IP address and a port, as in {DEFAULT_ADDRESS}"))
 }
 
 fn user(text: &str) -> Result<u32, String> {

@@ -70,6 +70,18 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// "1 node", "5,000 nodes".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn thousands(number: usize) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", thousands(number / 1000), number % 1000),
+    }
+}
+
 /// The known word that a misspelt one is closest to.
 pub fn nearest(word: &str, known: impl IntoIterator<Item = String>) -> String {
     let word = word.to_lowercase();

@@ -107,7 +107,7 @@ fn h5_a_node_cache_on_a_link_that_is_down() {
     node.start_pod("default", "client", ".");
     node.wait("ip link show nodelocaldns | grep 'state DOWN'; ss -lnt | grep 169.254.20.10:53");
     assert!(node.expect("ok")["path"]["hops"][0].to_string().contains("169.254.20.10"));
-    node.check("--no-probes").assert("ok");
+    node.expect_with("--no-probes", "ok");
 }
 
 #[test]
@@ -119,10 +119,10 @@ fn h14_old_errors_and_a_rolling_restart_are_no_fault() {
             "template": {"spec": {"terminationGracePeriodSeconds": 30}}}}'; k rollout status deployment coredns"#,
         "stop_dns; start_dns",
     );
-    node.wait("[ $(pgrep -cx coredns) = 1 ]");
+    node.wait("[ $(pgrep -cx coredns) = 1 ] && [ $(k get pods -l k8s-app=kube-dns -o name | wc -l) = 1 ]");
     node.sh(r#"for text in 'listen tcp :53: bind: permission denied' '[FATAL] plugin/loop: Loop (a -> :53) detected' \
             'Failed to list *v1.Service: dial tcp 10.96.0.1:443: i/o timeout'; do
-        echo "$(date -u +%FT%T.%NZ) stderr F $text" >>/var/log/pods/kube-system_$(dns_pod .metadata.name)_*/coredns/0.log; done"#);
+        echo "$(date -u +%FT%T.%NZ) stderr F $text" | tee -a /var/log/pods/kube-system_coredns-*/coredns/0.log; done"#);
     node.expect("ok");
     node.check("--no-probes").assert("ok");
     let old = node.sh("pgrep -x coredns; k rollout restart deployment coredns >/dev/null");

@@ -149,7 +149,7 @@ fn h10_only_the_first_config_counts_and_a_bad_first_one_has_no_fallback() {
     ] {
         add_config(&node, name, content);
     }
-    assert_eq!(node.expect("ok").findings().len(), 0);
+    assert!(node.expect("ok").findings().iter().all(|finding| finding["reason"] == "ConfigIgnored"));
     node.sh(r"rm /etc/cni/net.d/.10*; printf '\xef\xbb\xbf' | cat - /opt/lab/10-bridge.conflist >/etc/cni/net.d/05-saved.conflist");
     assert_eq!(
         node.expect("failing CniConfigInvalid node").mentions(&["byte order mark"])["node"]["cni"]["loaded"],

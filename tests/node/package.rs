@@ -9,13 +9,13 @@ const LEFT_ON_NODE: &str =
 const LEFT_ON_DISK: &str =
     "find /etc /usr /var/lib /run/systemd -name '*node53*' -not -path '*/containerd/*' -not -name 'invocation:*'";
 const MAIN_PID: &str = "systemctl show -P MainPID node53";
-const QUICK: &str = "interval = '500ms'\nfail-after = '1s'\nclear-after = '1s'\nstartup-grace = '0s'\n";
+pub const QUICK: &str = "interval = '500ms'\nfail-after = '1s'\nclear-after = '1s'\nstartup-grace = '0s'\n";
 
 /// A node that has only what the package brings.
 pub fn with_packages(name: &str, arguments: &[&str]) -> Node {
     let node = Node::own(name, arguments);
     node.sh("rm /usr/local/bin/node53");
-    node.copy(node53_tests::repository().join("dist").to_str().unwrap(), "/dist");
+    node.copy_in("dist", "/dist");
     node
 }
 

@@ -41,6 +41,15 @@ fn r22_r23_across_routes_and_across_vxlan() {
         .apply_first_fix(&second.expect("failing FirewallBlocks node").mentions(&["udp port 8472 from another node"]));
     second.expect("ok");
 
+    [&first, &second].iter().for_each(|node| node.start_daemon(crate::daemon::QUICK));
+    first.wait("node53 fleet | grep '2 nodes  ✓ 2 ok'");
+    second.sh("mv /etc/cni/net.d/10-bridge.conflist /");
+    first.wait("! node53 fleet >/screen; grep \"CniConfigMissing  1 node, the node's fault: test-second\" /screen");
+    first.sh("grep '1 failing  ✓ 1 ok' /screen");
+    second.sh("mv /10-bridge.conflist /etc/cni/net.d; systemctl stop daemon");
+    first.sh("systemctl stop daemon");
+    second.expect("ok");
+
     // What the other node drops leaves nothing to see on this one.
     first.sh("iptables -I FORWARD -i flannel.1 -j DROP");
     second.expect("failing DnsEndpointUnreachable undetermined");

@@ -65,6 +65,12 @@ impl Node {
         run_lab(&["copy", &self.name, from, to]);
     }
 
+    /// Copies a file or folder of the repository.
+    pub fn copy_in(&self, from: &str, to: &str) {
+        self.sh(&format!("rm -rf {to}"));
+        run_lab(&["copy", &self.name, repository().join(from).to_str().unwrap(), to]);
+    }
+
     /// Runs a script now, and its opposite when the test ends.
     #[track_caller]
     pub fn change(&self, script: &str, undo: &str) {

@@ -1,6 +1,7 @@
 //! What the test suites share: a shell in a sandbox or a lab node, and assertions on a report.
 
 pub mod binds;
+mod browser;
 mod lab;
 pub mod random_rules;
 mod report;
@@ -12,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::{lab::Node, report::Report, sandbox::Sandbox, shell::Host};
+pub use self::{browser::Browser, lab::Node, report::Report, sandbox::Sandbox, shell::Host};
 
 pub fn repository() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
@@ -35,4 +36,14 @@ pub fn eventually<T>(seconds: u64, mut attempt: impl FnMut() -> Result<T, String
             Err(_) => std::thread::sleep(Duration::from_millis(250)),
         }
     }
+}
+
+/// A program that `scripts/tools` has installed, or now does.
+pub fn tool(name: &str) -> String {
+    static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let output = std::process::Command::new(repository().join("scripts/tools")).arg(name).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let own = format!("{}/{name}", String::from_utf8_lossy(&output.stdout).trim());
+    if std::fs::exists(&own).unwrap() { own } else { format!("/usr/bin/{name}") }
 }

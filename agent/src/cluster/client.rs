@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use http::{Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -14,6 +14,9 @@ use crate::{facts::Unreadable, text::clip};
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Above etcd's limit for one object.
 const OBJECT_LIMIT: usize = 4 << 20;
+
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+const PAGE_LIMIT: usize = 12 << 20;
 
 #[derive(Clone)]
 pub struct Api {
@@ -59,7 +62,12 @@ impl Api {
         let Credentials { mut config, identity, fingerprint } = credentials;
         // The caller backs off; retries down here would hide 429s from it.
         config.default_retry = false;
-        config.connect_timeout = Some(DEADLINE);
+        if config.cluster_url.scheme_str() == Some("http") {
+            // Else kube-rs insists on the host's CA store, which it will not use.
+            config.root_cert.get_or_insert_default();
+        }
+        // Each request has a deadline of its own, with a clearer message.
+        config.connect_timeout = Some(DEADLINE * 2);
         config.headers.push((
             header::USER_AGENT,
             header::HeaderValue::from_static(concat!("node53/", env!("CARGO_PKG_VERSION"))),
@@ -103,6 +111,11 @@ impl Api {
         self.call(Method::GET, path, None).await
     }
 
+    /// For a page of a list, which may be large and slow.
+    pub async fn get_page<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        within(PAGE_DEADLINE, async { read_json(self.send(Method::GET, path, None).await?, PAGE_LIMIT).await }).await
+    }
+
     pub async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &Value) -> Result<T, ApiError> {
         self.call(Method::PATCH, path, Some(patch)).await
     }
@@ -139,8 +152,14 @@ async fn within<T>(deadline: Duration, request: impl Future<Output = Result<T, A
 }
 
 async fn read_json<T: DeserializeOwned>(response: Response<Body>, limit: usize) -> Result<T, ApiError> {
-    let body =
-        Limited::new(response.into_body(), limit).collect().await.map_err(|error| ApiError::from_cause(&*error))?;
-    serde_json::from_slice(&body.to_bytes())
+    let (mut body, mut bytes) = (response.into_body(), Vec::new());
+    while let Some(frame) = body.frame().await {
+        bytes.extend_from_slice(&frame.map_err(|error| ApiError::from_cause(&error))?.into_data().unwrap_or_default());
+        if bytes.len() > limit {
+            let error = ApiError::new(format_args!("the reply is larger than the limit of {} MiB", limit >> 20));
+            return Err(ApiError { status: Some(StatusCode::PAYLOAD_TOO_LARGE), ..error });
+        }
+    }
+    serde_json::from_slice(&bytes)
         .map_err(|error| ApiError::new(format_args!("the reply is not the expected JSON: {error}")))
 }

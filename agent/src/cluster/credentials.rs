@@ -36,10 +36,7 @@ impl Credentials {
             return Loader::new(&own, &path, true).load(format!("the kubeconfig {path}")).into();
         }
         if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && own.exists(SERVICE_ACCOUNT_TOKEN) {
-            let config = kube::Config::incluster().map_err(|error| Unreadable::new("the pod's service account", error));
-            return config
-                .map(|config| Self { config, identity: "the pod's service account".to_owned(), fingerprint: 0 })
-                .into();
+            return Self::of_the_pod(view, kubelets).into();
         }
         let Some((view, path)) = view.zip(kubelets).filter(|(view, path)| !view.root.metadata(path).is_absent()) else {
             return Fact::Absent;
@@ -56,6 +53,25 @@ impl Credentials {
         let may_run_plugin = view.owner_uid == 0 && view.root.same_folder(&own);
         Loader::new(&view.root, path, may_run_plugin).load(identity).into()
     }
+
+    /// At the address that kubelet uses: the Service's own needs the rules that may be what is broken.
+    fn of_the_pod(view: Option<&View>, kubelets: Option<&str>) -> Result<Self, Unreadable> {
+        let identity = "the pod's service account".to_owned();
+        let mut config = kube::Config::incluster().map_err(|error| Unreadable::new(&identity, error))?;
+        let kubelets_cluster = || {
+            let view = view.filter(|view| view.placement.untrusted_owner.is_none())?;
+            let file = Loader::new(&view.root, kubelets?, false).current_context().ok()?;
+            let cluster = file.clusters.into_iter().next()?.cluster?;
+            let url: http::Uri = cluster.server?.parse().ok()?;
+            (url.scheme_str() == Some("https")).then_some((url, cluster.tls_server_name))
+        };
+        if let Some(found) = kubelets_cluster() {
+            (config.cluster_url, config.tls_server_name) = found;
+        }
+        let mut hasher = DefaultHasher::new();
+        (&config.cluster_url, &config.root_cert).hash(&mut hasher);
+        Ok(Self { config, identity, fingerprint: hasher.finish() })
+    }
 }
 
 struct Loader<'a> {
@@ -70,7 +86,8 @@ impl<'a> Loader<'a> {
         Self { root, path, may_run_plugin, hasher: DefaultHasher::new() }
     }
 
-    fn load(mut self, identity: String) -> Result<Credentials, Unreadable> {
+    /// The file, less every other context's cluster and user.
+    fn current_context(&mut self) -> Result<Kubeconfig, Unreadable> {
         let path = self.path;
         let text = String::from_utf8_lossy(&self.read(path)?).into_owned();
         let mut file: Kubeconfig = formats::yaml(&text).map_err(|cause| Unreadable::new(path, cause))?;
@@ -79,6 +96,11 @@ impl<'a> Loader<'a> {
         let context = context.ok_or_else(|| Unreadable::new(path, "it has no current context"))?;
         file.clusters.retain(|cluster| cluster.name == context.cluster);
         file.auth_infos.retain(|user| Some(&user.name) == context.user.as_ref());
+        Ok(file)
+    }
+
+    fn load(mut self, identity: String) -> Result<Credentials, Unreadable> {
+        let (path, mut file) = (self.path, self.current_context()?);
         let mut has_proxy = false;
         for cluster in file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
             self.inline(&mut cluster.certificate_authority, &mut cluster.certificate_authority_data)?;
@@ -90,10 +112,6 @@ impl<'a> Loader<'a> {
         let mut config = kube::Config::try_from(file).map_err(|error| Unreadable::new(path, error))?;
         // The operator's HTTPS_PROXY is not kubelet's.
         config.proxy_url = config.proxy_url.filter(|_| has_proxy);
-        if config.cluster_url.scheme_str() == Some("http") {
-            // Else kube-rs insists on the host's CA store, which it will not use.
-            config.root_cert.get_or_insert_default();
-        }
         Ok(Credentials { config, identity, fingerprint: self.hasher.finish() })
     }
 

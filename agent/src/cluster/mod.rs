@@ -9,6 +9,6 @@ mod reader;
 pub use self::{
     client::{Api, ApiError},
     credentials::Credentials,
-    node::Node,
+    node::{ANNOTATION_PREFIX, Node, Taint},
     reader::Reader,
 };

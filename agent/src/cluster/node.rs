@@ -1,4 +1,4 @@
-//! The parts of a Node object that the agent reads.
+//! The parts of a Node object that are read.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::facts::NodeObject;
+
+pub const ANNOTATION_PREFIX: &str = "node53/";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -30,6 +32,15 @@ pub struct Metadata {
 pub struct Spec {
     #[serde(rename = "podCIDRs")]
     pub pod_ranges: Vec<String>,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -61,6 +72,15 @@ impl Node {
         let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
         valid.then(|| format!("/api/v1/nodes/{name}"))
+    }
+
+    /// One of the agent's, by its name without the prefix.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.get(&format!("{ANNOTATION_PREFIX}{key}")).map(String::as_str)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind)
     }
 
     pub fn facts(&self) -> NodeObject {

@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fs, io,
     os::unix::fs::{DirEntryExt, MetadataExt},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use crate::{
@@ -180,9 +180,14 @@ fn children(pid: i32) -> Vec<i32> {
     pids_in(format!("/proc/{pid}/task/{pid}/children"))
 }
 
+/// The host's: a container's own shows only the container.
+fn cgroup_mount() -> &'static Path {
+    Some(Path::new("/proc/1/root/sys/fs/cgroup")).filter(|path| path.exists()).unwrap_or(Path::new("/sys/fs/cgroup"))
+}
+
 /// The processes of each cgroup. A cgroup's id is its folder's inode in the unified hierarchy.
 fn cgroup_members(mut ids: BTreeSet<u64>) -> Vec<Vec<i32>> {
-    let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
+    let mounts = ["", "unified"].map(|hierarchy| cgroup_mount().join(hierarchy));
     let mut folders: std::collections::VecDeque<_> =
         mounts.into_iter().filter(|mount| mount.join("cgroup.controllers").exists()).collect();
     let mut members = Vec::new();
@@ -225,7 +230,7 @@ fn describe(view: &View, process: &Proc) -> Holder {
 fn is_first_in_cgroup(process: &Proc) -> bool {
     let Some(path) = process.cgroups.systemd_path() else { return false };
     let hierarchy = if process.cgroups.path("name=systemd").is_some() { "/systemd" } else { "" };
-    let members = pids_in(format!("/sys/fs/cgroup{hierarchy}{path}/cgroup.procs"));
+    let members = pids_in(cgroup_mount().join(format!(".{hierarchy}{path}/cgroup.procs")));
     let is_elder = |other: Proc| other.start_ticks < process.start_ticks && other.short_name != process.short_name;
     (1..=SERVICE_SIZE).contains(&members.len())
         && !members.into_iter().filter_map(|pid| Proc::open(pid).ok()?).any(is_elder)

@@ -1,5 +1,6 @@
 //! All reading of the node. Each collector takes the view and returns facts.
 
+pub mod backends;
 pub mod cni;
 pub mod components;
 pub mod conntrack;

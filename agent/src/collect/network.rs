@@ -48,7 +48,7 @@ async fn read() -> Result<Network, Box<dyn std::error::Error>> {
     Ok(Network { links, routes })
 }
 
-fn link(message: LinkMessage) -> Link {
+pub fn link(message: LinkMessage) -> Link {
     let mut link =
         Link { index: message.header.index, up: message.header.flags.contains(LinkFlags::Up), ..Link::default() };
     for attribute in message.attributes {
@@ -79,7 +79,7 @@ fn add_detail(link: &mut Link, detail: &LinkInfo) {
     }
 }
 
-fn address(message: &AddressMessage) -> Option<IpNet> {
+pub fn address(message: &AddressMessage) -> Option<IpNet> {
     let mut own = None;
     for attribute in &message.attributes {
         match attribute {
@@ -100,7 +100,7 @@ fn ip(address: &RouteAddress) -> Option<IpAddr> {
     }
 }
 
-fn route(message: &RouteMessage) -> Option<Route> {
+pub fn route(message: &RouteMessage) -> Option<Route> {
     let header = &message.header;
     let delivers = match header.kind {
         RouteType::Unicast => true,

@@ -25,10 +25,11 @@ pub struct Findings {
     pub handed_out: Option<ResolvConf>,
 }
 
-pub fn collect(view: &View, socket: &str, kubelet: &Kubelet, corefile: Option<&str>) -> Findings {
+/// `known` are the last round's pods. A ready sandbox keeps its addresses, so the runtime is not asked again.
+pub fn collect(view: &View, socket: &str, kubelet: &Kubelet, corefile: Option<&str>, known: &[Pod]) -> Findings {
     let mut handed_out = None;
     let both = cri::session(&view.root, socket, async |cri| {
-        let described = stream::iter(cri.ready_sandboxes().await?).map(|sandbox| describe(cri, sandbox));
+        let described = stream::iter(cri.ready_sandboxes().await?).map(|sandbox| describe(cri, sandbox, known));
         let pods: Vec<Option<Pod>> = described.buffered(REQUESTS_AT_ONCE).try_collect().await?;
         let mut pods: Vec<Pod> = pods.into_iter().flatten().collect();
         pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
@@ -56,7 +57,12 @@ pub fn collect(view: &View, socket: &str, kubelet: &Kubelet, corefile: Option<&s
     Findings { pods, dns_pods, waiting_dns_pods, handed_out }
 }
 
-async fn describe(cri: &Cri, sandbox: messages::Sandbox) -> Result<Option<Pod>, Unreadable> {
+async fn describe(cri: &Cri, sandbox: messages::Sandbox, known: &[Pod]) -> Result<Option<Pod>, Unreadable> {
+    if let Some(pod) =
+        known.iter().find(|pod| pod.sandbox == sandbox.id && (pod.host_network || !pod.addresses.is_empty()))
+    {
+        return Ok(Some(pod.clone()));
+    }
     let Some(response) = cri.sandbox(&sandbox.id, false).await? else { return Ok(None) };
     let host_network = cri.is_on_host_network(&response.status);
     let network = response.status.network;

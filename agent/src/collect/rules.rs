@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(6);
-const IPTABLES_TABLES: &[&str] = &["filter", "nat", "mangle", "raw", "security"];
+pub const IPTABLES_TABLES: &[&str] = &["filter", "nat", "mangle", "raw", "security"];
 const BOOT_FILES: &[&str] = &[
     "/etc/iptables/rules.v4",
     "/etc/iptables/rules.v6",

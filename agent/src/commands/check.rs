@@ -21,7 +21,7 @@ pub async fn run(options: Check) -> u8 {
     let give_up_at = Instant::now() + options.wait.unwrap_or_default();
     loop {
         // Each try starts afresh: a host that is being provisioned changes under it.
-        let report = Inspector::new(options.inspection.clone()).round(None).await.report;
+        let report = Inspector::new(options.inspection.clone()).round().await.report;
         let left = give_up_at.saturating_duration_since(Instant::now());
         if left.is_zero() || exit_code(report.status, options.verdict.fail_on) == 0 {
             return print_report(&report, &options.verdict);

@@ -2,13 +2,17 @@
 
 mod check;
 mod explain;
+mod fleet;
+mod rootless;
 mod run;
 mod snapshot;
 mod status;
 mod unpublish;
 
 use std::{
+    ffi::OsString,
     io::{IsTerminal, Write},
+    path::Path,
     process::ExitCode,
 };
 
@@ -25,7 +29,7 @@ const UNKNOWN: u8 = 2;
 const USAGE: u8 = 64;
 
 pub fn main() -> ExitCode {
-    let arguments: Vec<_> = std::env::args_os().collect();
+    let arguments = with_default_command(std::env::args_os().collect());
     let command = match config::load(&arguments) {
         Ok(cli) => cli.command,
         Err(config::Error::Usage(error)) => {
@@ -37,6 +41,7 @@ pub fn main() -> ExitCode {
             return ExitCode::from(USAGE);
         }
     };
+    crate::view::join_host_cgroups();
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return ExitCode::from(give_up(format_args!("cannot start: {error}"))),
@@ -48,12 +53,31 @@ pub fn main() -> ExitCode {
             Command::Status(options) => status::run(options).await,
             Command::Explain(options) => explain::run(&options),
             Command::Snapshot(options) => snapshot::run(options).await,
+            Command::Fleet(options) => fleet::run(options).await,
+            Command::Rootless(options) => rootless::run(options).await,
             Command::Unpublish(options) => unpublish::run(options).await,
         }
     });
     // A read that hangs must not hold the exit up.
     runtime.shutdown_background();
     ExitCode::from(code)
+}
+
+/// `kubectl node53` alone is `node53 fleet`.
+fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let is_plugin = arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-node53"));
+    let is_fleet_option = |word: &str| word.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&word);
+    if is_plugin && arguments.get(1).is_none_or(|word| is_fleet_option(&word.to_string_lossy())) {
+        // kubectl's own options may stand before the subcommand, as in `kubectl node53 --context x rootless`.
+        let takes_value =
+            |word: &OsString| ["--context", "--kubeconfig", "-l", "--selector", "-o"].iter().any(|flag| word == flag);
+        let is_command = |at: &usize| {
+            ["fleet", "rootless"].iter().any(|name| arguments[*at] == *name) && !takes_value(&arguments[at - 1])
+        };
+        let command = (1..arguments.len()).find(is_command).map_or("fleet".into(), |at| arguments.remove(at));
+        arguments.insert(1, command);
+    }
+    arguments
 }
 
 /// Returns the exit code. A reader that has gone away, such as `head`, is no error; a full disk is.

@@ -2,6 +2,7 @@
 
 mod debounce;
 mod history;
+mod triggers;
 
 use std::{
     net::SocketAddr,
@@ -21,6 +22,7 @@ use tokio::{
 use self::{
     debounce::{Change, Debouncer, Timers},
     history::History,
+    triggers::Triggers,
 };
 use crate::{
     cli::Run,
@@ -31,13 +33,18 @@ use crate::{
         terminal,
     },
     report::{AGENT_VERSION, Agent, Finding, Publish, Report, Status},
-    round::{Inspector, ROUND_LIMIT},
+    round::{Inspected, Inspector, ROUND_LIMIT, report_on},
     text::inert,
+    view::Workers,
 };
+
+/// When probes take longer, what a change has shown without them is served meanwhile.
+const PREVIEW_AFTER: Duration = Duration::from_millis(150);
 
 struct Daemon {
     options: Run,
     inspector: Inspector,
+    triggers: Triggers,
     debouncer: Debouncer,
     history: History,
     history_json: Bytes,
@@ -97,6 +104,7 @@ impl Daemon {
         Ok(Self {
             options,
             inspector,
+            triggers: Triggers::default(),
             debouncer: Debouncer::default(),
             history_json: history.json(),
             history,
@@ -113,27 +121,51 @@ impl Daemon {
     async fn keep_inspecting(mut self, mut hangup: Signal, reload: impl Fn() -> Result<Run, String>) {
         // The watchdog is fed by rounds alone, so a long interval is cut to what it allows.
         let longest = sd_notify::watchdog_enabled().map_or(Duration::MAX, |limit| limit / 2);
+        let mut is_triggered = false;
         loop {
             let began = Instant::now();
-            self.round(began).await;
+            let inspected = self.inspect(is_triggered).await;
+            self.conclude(inspected, began);
             let next = tokio::time::sleep_until((began + self.options.interval.min(longest)).into());
             tokio::pin!(next);
-            loop {
+            is_triggered = loop {
                 tokio::select! {
-                    () = &mut next => break,
-                    _ = hangup.recv() => break self.reload(reload()),
+                    () = &mut next => break false,
+                    () = self.triggers.next() => break true,
+                    _ = hangup.recv() => {
+                        self.reload(reload());
+                        break false;
+                    }
                     Ok(()) = self.publishing.changed() => {
                         let report = Report::clone(&self.served.borrow().report);
                         self.serve(report);
                     }
                 }
-            }
+            };
         }
     }
 
-    async fn round(&mut self, began: Instant) {
-        let watched = self.node.borrow().as_ref().map(Node::facts);
-        let inspected = self.inspector.round(watched).await;
+    async fn inspect(&mut self, is_triggered: bool) -> Inspected {
+        self.node.borrow().iter().for_each(|node| self.inspector.watched(node.facts()));
+        let collected = self.inspector.begin().await;
+        self.triggers.watch(collected.view(), &collected.facts).await;
+        let early = is_triggered.then(|| (collected.facts.clone(), self.options.inspection.selection()));
+        let preview = async {
+            if let Some((facts, selection)) = early {
+                tokio::time::sleep(PREVIEW_AFTER).await;
+                let found = report_on(&Workers::default(), facts, selection).await.findings;
+                let report = Arc::new(with_pending(&self.served.borrow().report, found));
+                self.served.send_replace(Served::new(report, self.progress, self.history_json.clone(), self.stale_at));
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            inspected = self.inspector.finish(collected) => inspected,
+            never = preview => never,
+        }
+    }
+
+    fn conclude(&mut self, inspected: Inspected, began: Instant) {
         let (mut report, options) = (inspected.report, &self.options);
         let age =
             inspected.node_started_at.and_then(|at| Duration::try_from(report.checked_at.duration_since(at)).ok());
@@ -195,6 +227,18 @@ impl Daemon {
         self.options = options;
         tracing::info!("reloaded the configuration");
     }
+}
+
+/// The same verdict, with the findings that it lacks as pending ones.
+fn with_pending(report: &Report, found: Vec<Finding>) -> Report {
+    let is_new =
+        |finding: &Finding| finding.counts() && report.findings.iter().all(|known| known.reason != finding.reason);
+    let pending = found.into_iter().filter(is_new).map(|finding| Finding {
+        pending: true,
+        since: Some(Timestamp::now()),
+        ..finding
+    });
+    Report { findings: report.findings.iter().cloned().chain(pending).collect(), ..report.clone() }
 }
 
 fn log_change(change: Change, finding: &Finding) {

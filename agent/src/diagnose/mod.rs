@@ -104,6 +104,7 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
     let corrected = network::stops_every_client(facts).then(|| hops::without_dns_witnesses(facts));
     let facts = corrected.as_ref().unwrap_or(facts);
     let mut report = Report::incomplete(&facts.node_name, facts.collected_at, "");
+    report.booted_at = facts.booted_at.and_then(|at| jiff::Timestamp::from_second(at.as_second()).ok());
     report.node = node_facts::describe(facts);
     report.path = path::describe(facts, sent);
     let mut explained = Vec::new();

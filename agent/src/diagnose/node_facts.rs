@@ -31,6 +31,7 @@ pub fn describe(facts: &Facts) -> NodeFacts {
         components: exists(&facts.kubelet_process)
             .and(exists(&facts.runtime_process))
             .map(|_| processes.into_iter().filter_map(Fact::get).map(component).collect()),
+        firewall_backends: facts.firewall_backends.get().map(|all| all.iter().map(ToString::to_string).collect()),
         cni: cni_facts(facts),
         resolver: facts.resolver.get().map(|resolver| ResolverFacts {
             path: inert(&resolver.path),

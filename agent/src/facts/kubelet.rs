@@ -11,6 +11,8 @@ use super::Remark;
 pub struct Kubelet {
     /// False on a host where kubelet neither runs nor has a configuration.
     pub configured: bool,
+    /// The files and folders that its settings came from.
+    pub sources: Vec<String>,
     pub new_settings_go: Option<Addition>,
     /// A config file that changed after the running kubelet read it.
     pub changed_since_start: Option<String>,

@@ -66,6 +66,9 @@ pub struct Facts {
     pub cluster: Cluster,
     /// Absent when probing is switched off.
     pub probes: Fact<Vec<Probe>>,
+    /// Those that have tables.
+    #[serde(default)]
+    pub firewall_backends: Fact<Vec<Backend>>,
     /// Read only after a failed probe, and at most once a minute.
     pub rules: Fact<Arc<Rules>>,
     /// Conntrack's flows to DNS pods that were gone when it was read.
@@ -113,6 +116,7 @@ impl Facts {
             sysctls: error.fact(),
             cluster: Cluster::default(),
             probes: error.fact(),
+            firewall_backends: error.fact(),
             rules: Fact::Absent,
             stale_flows: Fact::Absent,
         };

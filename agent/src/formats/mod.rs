@@ -33,6 +33,7 @@ pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
             return if is_depth { TOO_DEEP } else { "it is past the limit on YAML's nodes or aliases" }.to_owned();
         }
         match error.location() {
+            _ if error.without_snippet().to_string().contains("recursion limit") => TOO_DEEP.to_owned(),
             Some(place) => format!("it is not valid YAML at line {}, column {}", place.line(), place.column()),
             None => "it is not valid YAML".to_owned(),
         }

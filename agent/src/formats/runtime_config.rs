@@ -98,7 +98,8 @@ pub fn containerd_remarks(files: &[File]) -> Vec<Remark> {
     let has_cni = |file: &File, name| at(&file.table, &["plugins", name, "cni"]).is_some();
     for (file, name) in cri_tables(files) {
         for other in CRI_TABLES.into_iter().filter(|&other| other != name && has_cni(file, other)) {
-            let line = super::lines_with(&file.text, other).first().copied();
+            let key = if other == "cri" { "plugins.cri" } else { other };
+            let line = super::lines_with(&file.text, key).first().copied();
             let text =
                 format!("containerd ignores the CNI settings under {other}: this config version has them under {name}");
             remarks.push(Remark::new(&file.path, line, text));

@@ -15,7 +15,7 @@ use prometheus_client::{
 use super::http::Progress;
 use crate::report::{AGENT_VERSION, ProbeFacts, Report, Rootless, Severity, Status};
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -137,6 +137,6 @@ pub fn render(report: &Report, progress: &Progress) -> String {
     );
 
     let mut text = String::new();
-    let _ = prometheus_client::encoding::text::encode(&mut text, &metrics.0);
+    let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, &metrics.0);
     text
 }

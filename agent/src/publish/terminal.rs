@@ -2,49 +2,10 @@
 
 use crate::{
     facts::Hop,
+    page::{Page, Style, mark},
     report::{Check, Finding, Fix, HopState, Path, PathHop, Report, Scope, Severity, Status},
     text::inert,
 };
-
-#[derive(Clone, Copy)]
-enum Style {
-    Plain,
-    Bold = 1,
-    Dim = 2,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Cyan = 36,
-}
-
-struct Page {
-    text: String,
-    colour: bool,
-}
-
-impl Page {
-    /// `status` prints what a socket sent, so nothing is trusted to be inert already.
-    fn line(&mut self, parts: &[(Style, &str)]) {
-        for &(style, part) in parts {
-            match style {
-                _ if !self.colour => self.text += &inert(part),
-                Style::Plain => self.text += &inert(part),
-                _ => self.text += &format!("\x1b[{}m{}\x1b[0m", style as u8, inert(part)),
-            }
-        }
-        self.text.push('\n');
-    }
-}
-
-fn mark(status: Status) -> (Style, &'static str) {
-    match status {
-        Status::Ok => (Style::Green, "✓ "),
-        Status::Warning => (Style::Yellow, "! "),
-        Status::Failing => (Style::Red, "✗ "),
-        Status::Unknown => (Style::Yellow, "? "),
-        Status::Skipped => (Style::Dim, "- "),
-    }
-}
 
 /// Status, reason and summary.
 pub fn one_line(report: &Report) -> String {
@@ -53,7 +14,7 @@ pub fn one_line(report: &Report) -> String {
 }
 
 pub fn render(report: &Report, colour: bool) -> String {
-    let mut page = Page { text: String::new(), colour };
+    let mut page = Page::new(colour);
     let verdict = match (report.status, report.scope) {
         (Status::Failing, Some(Scope::Cluster)) => "cluster DNS is failing, and not through this node",
         (Status::Failing, _) => "cluster DNS is failing",

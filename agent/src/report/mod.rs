@@ -25,6 +25,9 @@ pub struct Report {
     pub agent_version: String,
     pub node_name: String,
     pub checked_at: Timestamp,
+    /// When the node's init process started, to the second.
+    #[serde(default)]
+    pub booted_at: Option<Timestamp>,
     pub status: Status,
     /// The root cause's reason; null for `ok`, and `InspectionIncomplete` for `unknown`.
     pub reason: Option<Reason>,

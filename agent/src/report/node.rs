@@ -27,6 +27,8 @@ pub struct NodeFacts {
     pub cni: Option<CniFacts>,
     pub resolver: Option<ResolverFacts>,
     pub dns_pods: Option<Vec<DnsPodFacts>>,
+    /// Those that have tables: `iptables-legacy`, `iptables-nft`, `nftables`.
+    pub firewall_backends: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -12,6 +12,7 @@ impl Report {
             agent_version: AGENT_VERSION.to_owned(),
             node_name: crate::text::inert(node_name),
             checked_at,
+            booted_at: None,
             status: Status::Unknown,
             reason: Some(Reason::InspectionIncomplete),
             scope: Some(Scope::Undetermined),

@@ -4,10 +4,17 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::Located;
 use crate::{
-    collect::{self, holders::Remembered},
-    facts::{Fact, Facts, Kubelet, PORT_START, Unreadable},
+    collect::{self, holders},
+    facts::{Fact, Facts, Kubelet, PORT_START, Pod, Unreadable},
     view::{READ_DEADLINE, View, Workers},
 };
+
+/// What the last round found. It only saves work.
+#[derive(Default)]
+pub struct Remembered {
+    holders: holders::Remembered,
+    pods: Vec<Pod>,
+}
 
 /// Runs the collectors side by side, each as soon as what it needs is known.
 pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Remembered, facts: &mut Facts) {
@@ -18,9 +25,9 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
     let runtime = on(workers, view, &format!("the runtime at {}", place.socket), move |view| {
         collect::runtime::collect(view, &place)
     });
-    let (place, settings) = (located.runtime.clone(), kubelet.clone());
+    let (place, settings, known) = (located.runtime.clone(), kubelet.clone(), std::mem::take(&mut remembered.pods));
     let pods = on(workers, view, "the pods and their files", move |view| {
-        collect::pods::collect(view, &place.socket, &settings, place.overrides.corefile.as_deref())
+        collect::pods::collect(view, &place.socket, &settings, place.overrides.corefile.as_deref(), &known)
     });
     let settings = located.kubelet.clone();
     let resolver_path = format!("the resolver file {}", kubelet.resolv_conf.value);
@@ -28,7 +35,7 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
         settings.map(|kubelet| collect::resolver::collect(view, &kubelet))
     });
     let network = on(workers, view, "links and routes", |view| {
-        (collect::network::collect(&view.netns), view.netns.sysctl(PORT_START))
+        (collect::network::collect(&view.netns), view.netns.sysctl(PORT_START), collect::backends::collect(view))
     });
     let processes = on(workers, view, "kube-proxy and the cgroups", move |view| {
         (
@@ -58,14 +65,16 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
         |error| (error.fact(), error.fact(), Vec::new()),
         |found| (found.pods, found.dns_pods, found.waiting_dns_pods),
     );
-    (facts.network, facts.port_start) = network.unwrap_or_else(|error| (error.fact(), error.fact()));
+    (facts.network, facts.port_start, facts.firewall_backends) =
+        network.unwrap_or_else(|error| (error.fact(), error.fact(), error.fact()));
     let proxy;
     (proxy, facts.proxy_unit_exists, facts.prerequisites) =
         processes.unwrap_or_else(|error| (error.fact(), false, error.fact()));
     facts.proxy_process = proxy.clone().map(|(process, _)| process);
     facts.proxy = proxy.and_then(|(_, settings)| settings);
 
-    let (ports, last) = (wanted_ports(facts), remembered.clone());
+    let (ports, last) = (wanted_ports(facts), remembered.holders.clone());
+    remembered.pods = facts.pods.items().to_vec();
     let sockets = on(workers, view, "the sockets on port 53", move |view| {
         collect::sockets::on_ports(&view.netns, &ports).map(|mut sockets| {
             let holders = collect::holders::attach(view, &mut sockets, &last);
@@ -84,7 +93,7 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
     facts.sysctls = sysctls.into();
     facts.cni = cni.unwrap_or_else(Fact::Unreadable);
     facts.sockets = sockets.unwrap_or_else(Fact::Unreadable).map(|(sockets, holders)| {
-        *remembered = holders;
+        remembered.holders = holders;
         sockets
     });
 }

@@ -8,11 +8,11 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use self::probing::Probing;
+use self::{collectors::Remembered, probing::Probing};
 use crate::{
     cli::Inspection,
     cluster::{Api, Credentials, Reader},
-    collect::{self, holders::Remembered, kubelet::Invocation, runtime::Whereabouts},
+    collect::{self, kubelet::Invocation, runtime::Whereabouts},
     diagnose::{Selection, diagnose},
     facts::{Cluster, Fact, Facts, Kubelet, NodeObject, Unreadable},
     report::{CheckId, Report},
@@ -27,11 +27,22 @@ pub struct Inspector {
     settings: Inspection,
     workers: Workers,
     followed: Option<Followed>,
-    holders: Remembered,
+    remembered: Remembered,
     api: Fact<Api>,
     cluster: Reader,
     probing: Probing,
     node_name: Option<String>,
+}
+
+pub struct Collected {
+    located: Option<Located>,
+    pub facts: Facts,
+}
+
+impl Collected {
+    pub fn view(&self) -> Option<&Arc<View>> {
+        self.located.as_ref().map(|located| &located.view)
+    }
 }
 
 pub struct Inspected {
@@ -70,7 +81,7 @@ impl Inspector {
             settings,
             workers: Workers::default(),
             followed: None,
-            holders: Remembered::default(),
+            remembered: Remembered::default(),
             api: Fact::Absent,
             cluster: Reader::default(),
             probing: Probing::default(),
@@ -89,30 +100,44 @@ impl Inspector {
         self.settings = settings;
     }
 
-    /// `watched` is the Node as a running watch last saw it.
-    pub async fn round(&mut self, watched: Option<NodeObject>) -> Inspected {
-        watched.into_iter().for_each(|node| self.cluster.watched(node));
-        let facts = self.facts().await;
+    /// Takes the Node from a running watch.
+    pub fn watched(&mut self, node: NodeObject) {
+        self.cluster.watched(node);
+    }
+
+    pub async fn round(&mut self) -> Inspected {
+        let collected = self.begin().await;
+        self.finish(collected).await
+    }
+
+    pub async fn facts(&mut self) -> Facts {
+        let collected = self.begin().await;
+        self.add_probes(collected).await
+    }
+
+    /// The half of a round that sends no probe, and so waits for none.
+    pub async fn begin(&mut self) -> Collected {
+        let located = self.locate().await;
+        Collected { facts: self.collect(&located).await, located: located.ok() }
+    }
+
+    pub async fn finish(&mut self, collected: Collected) -> Inspected {
+        let facts = self.add_probes(collected).await;
         let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
         let report = report_on(&self.workers, facts, self.settings.selection()).await;
-        match report
-            .findings
-            .iter()
-            .any(|finding| finding.counts() && matches!(finding.check, CheckId::ClusterDns | CheckId::Path))
-        {
+        let is_about_dns = |check| matches!(check, CheckId::ClusterDns | CheckId::Path);
+        match report.findings.iter().any(|finding| finding.counts() && is_about_dns(finding.check)) {
             true => self.cluster.doubt(),
             false => self.cluster.all_is_well(),
         }
         Inspected { report, node_started_at }
     }
 
-    pub async fn facts(&mut self) -> Facts {
-        let located = self.locate().await;
-        let mut facts = self.collect(&located).await;
+    async fn add_probes(&mut self, Collected { located, mut facts }: Collected) -> Facts {
         match &located {
-            Ok(located) => self.probe(located, &mut facts).await,
-            Err(_) if self.settings.no_probes => facts.probes = Fact::Absent,
-            Err(_) => {}
+            Some(located) => self.probe(located, &mut facts).await,
+            None if self.settings.no_probes => facts.probes = Fact::Absent,
+            None => {}
         }
         facts
     }
@@ -140,10 +165,10 @@ impl Inspector {
             node_name,
             ..Facts::default()
         };
-        let (workers, mut holders) = (self.workers.clone(), std::mem::take(&mut self.holders));
+        let (workers, mut remembered) = (self.workers.clone(), std::mem::take(&mut self.remembered));
         let local = async {
             match &located {
-                Ok(located) => collectors::read_node(&workers, located, &mut holders, &mut facts).await,
+                Ok(located) => collectors::read_node(&workers, located, &mut remembered, &mut facts).await,
                 Err(LocateError::Unreadable(error)) => facts.lose_node(error),
                 Err(LocateError::KubeletGone { booted_at }) => {
                     facts.lose_node(&Unreadable::new(
@@ -161,7 +186,7 @@ impl Inspector {
             self.read_cluster(located.as_ref().ok()).await
         };
         let ((), cluster) = tokio::join!(local, remote);
-        self.holders = holders;
+        self.remembered = remembered;
         facts.cluster = cluster;
         assumptions::replace_by_cluster(&mut facts);
         facts

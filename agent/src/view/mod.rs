@@ -73,3 +73,15 @@ pub fn hostname_of(process: &Proc) -> Option<String> {
     };
     std::thread::Builder::new().spawn(inside).ok()?.join().ok()?
 }
+
+/// A container sees cgroups relative to its own, which hides the units and pods that other processes belong to.
+/// Threads started afterwards see them as PID 1 does. Without the privilege, nothing changes.
+pub fn join_host_cgroups() {
+    use std::os::unix::fs::MetadataExt;
+    let inode = |pid: &str| std::fs::metadata(format!("/proc/{pid}/ns/cgroup")).ok().map(|meta| meta.ino());
+    if inode("1") != inode("self")
+        && let Ok(namespace) = std::fs::File::open("/proc/1/ns/cgroup")
+    {
+        let _ = nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWCGROUP);
+    }
+}

@@ -30,6 +30,11 @@ impl Netns {
         Self { name, handle: (!is_own).then(|| Arc::new(handle)) }
     }
 
+    /// `None` for the agent's own.
+    pub fn inode(&self) -> Option<u64> {
+        Some(self.handle.as_ref()?.metadata().ok()?.ino())
+    }
+
     /// Runs `work` on a thread that ends with it, so that no thread is left inside.
     /// Sockets that it opens stay in the namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Unreadable> {

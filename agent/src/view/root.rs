@@ -65,7 +65,7 @@ impl Root {
     }
 
     /// The handle is `O_PATH`: getting it opens no device and waits for no FIFO.
-    fn with_handle<T>(&self, path: &str, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+    pub fn with_handle<T>(&self, path: &str, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
         let _rights = self.owner.as_ref().map(Owner::assume).transpose()?;
         work(&File::from(resolve_in_root(&self.folder, path)?))
     }

@@ -138,7 +138,9 @@ impl Invocation {
     pub fn implied_socket(&self) -> Option<String> {
         let has_shim = match self.flags.last("container-runtime") {
             Some(runtime) => runtime == "docker",
-            None => ["network-plugin", "docker-endpoint"].iter().any(|flag| self.flags.last(flag).is_some()),
+            None => {
+                ["network-plugin", "docker-endpoint", "api-servers"].iter().any(|flag| self.flags.last(flag).is_some())
+            }
         };
         let named =
             self.flags.last("container-runtime-endpoint").map(|endpoint| endpoint.trim_start_matches("unix://"));
@@ -159,7 +161,10 @@ impl Invocation {
         };
         let main = self.path("config").or_else(|| usual(layout.kubelet_configs));
         let folder = self.path("config-dir").or_else(|| usual(layout.kubelet_config_dir.as_slice()));
-        let config = ConfigFiles::read(&view.root, main, folder, runs)?;
+        let config = ConfigFiles::read(&view.root, main.clone(), folder.clone(), runs)?;
+        let launchers = self.launcher.iter().flat_map(|launcher| launcher.files.iter().cloned());
+        let read: Vec<String> =
+            [main, folder, self.arguments_file.clone()].into_iter().flatten().chain(launchers).collect();
         let file_with_flag =
             |flag: &str| self.arguments_file.clone().or_else(|| self.unit.file_with(&format!("--{flag}")));
         let sources = kubelet_config::Sources {
@@ -175,6 +180,7 @@ impl Invocation {
             changed_since_start: self.changed_since_start(view, &config),
             new_settings_go: config.addition.clone().or(self.arguments_file.clone().map(Addition::ArgumentsFile)),
             remarks: config.remarks.clone(),
+            sources: read,
             ..sources.settings()
         };
         self.launcher.iter().for_each(|launcher| launcher.trace(view, &self.installation, &mut kubelet));

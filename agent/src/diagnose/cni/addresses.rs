@@ -122,8 +122,10 @@ fn stray_pods(facts: &Facts, setup: &Setup) -> Option<Finding> {
     let (subnets, cluster) = (setup.subnets(), cluster_ranges(facts, setup));
     let cluster_subnets: Vec<IpNet> = cluster.iter().map(|entry| entry.1).collect();
     // Calico and its kind route each pod; none of their pods hangs on a bridge that is not their own.
-    let routing_provider =
-        provider_of(setup.network).filter(|provider| setup.bridge().is_none() && provider.name != "multus");
+    // Where their agent does not run, it may be their file that is left over, and not the pod.
+    let runs = |agents: &[&str]| setup.cni.agents.items().iter().any(|name| agents.contains(&name.as_str()));
+    let routing_provider = provider_of(setup.network)
+        .filter(|provider| setup.bridge().is_none() && provider.name != "multus" && runs(provider.agents));
     let on_foreign_bridge = |address| {
         let bridge = facts
             .network

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    report::{Report, Scope, Severity},
+    facts::Hop,
+    report::{HopState, Report, Scope, Severity},
     text::clip,
 };
 
 pub const SIZE_LIMIT: usize = 4096;
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Details {
     pub v: u32,
     #[serde(default)]
@@ -22,6 +25,11 @@ pub struct Details {
     /// The key of the label that the agent keeps, so that `unpublish` removes no one else's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booted_at: Option<Timestamp>,
+    /// Whether cluster DNS answered a query from inside a pod; absent when no pod asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dns_answers: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,7 +43,15 @@ pub struct Found {
 
 impl Details {
     pub fn of(report: &Report, label: Option<String>) -> Self {
-        let mut details = Self { v: VERSION, findings: Vec::new(), settings: settings(report), label };
+        let service = report.path.iter().flat_map(|path| &path.hops).find(|hop| hop.hop == Hop::Service);
+        let mut details = Self {
+            v: VERSION,
+            findings: Vec::new(),
+            settings: settings(report),
+            label,
+            booted_at: report.booted_at,
+            dns_answers: service.filter(|hop| hop.state != HopState::Unprobed).map(|hop| hop.state == HopState::Ok),
+        };
         for finding in report.findings.iter().filter(|finding| finding.counts()) {
             let found = Found {
                 reason: finding.reason.to_string(),
@@ -76,6 +92,12 @@ fn settings(report: &Report) -> BTreeMap<String, String> {
         (
             "nameservers",
             nameservers.map(|servers| servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")),
+        ),
+        (
+            "firewall",
+            node.firewall_backends
+                .as_ref()
+                .map(|names| if names.is_empty() { "none".to_owned() } else { names.join(",") }),
         ),
         ("cni", cni.and_then(|cni| cni.provider.clone())),
         ("mtu", cni.and_then(|cni| cni.links.as_ref()?.iter().map(|link| link.mtu).min()).map(|mtu| mtu.to_string())),

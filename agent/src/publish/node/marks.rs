@@ -7,12 +7,11 @@ use serde_json::{Value, json};
 
 use super::details::Details;
 use crate::{
-    cluster::Node,
+    cluster::{ANNOTATION_PREFIX as PREFIX, Node},
     report::{AGENT_VERSION, Reason, Report, Rootless, Scope, Status},
     text::clip,
 };
 
-const PREFIX: &str = "node53/";
 const CONDITION: &str = "NodeDNSProblem";
 /// Written with every patch; a change of their values alone causes none.
 const CARRIED: [&str; 4] = ["summary", "details", "checked-at", "expires-at"];
@@ -32,12 +31,8 @@ fn seconds(at: Timestamp) -> String {
     format!("{at:.0}")
 }
 
-pub fn annotation<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
-    node.metadata.annotations.get(&format!("{PREFIX}{key}")).map(String::as_str)
-}
-
 pub fn details_on(node: &Node) -> Option<Details> {
-    serde_json::from_str(annotation(node, "details")?).ok()
+    serde_json::from_str(node.annotation("details")?).ok()
 }
 
 impl Marks {
@@ -95,8 +90,8 @@ impl Marks {
     /// Whether the Node says the same, wording and times aside.
     pub fn are_on(&self, node: &Node) -> bool {
         let annotations = self.annotations.iter().all(|(key, wanted)| match CARRIED.contains(key) {
-            true => annotation(node, key).is_some() == wanted.is_some(),
-            false => annotation(node, key) == wanted.as_deref(),
+            true => node.annotation(key).is_some() == wanted.is_some(),
+            false => node.annotation(key) == wanted.as_deref(),
         });
         // A setting that is out of sight for a moment, such as a restarting runtime's version, has not changed.
         let details = details_on(node).is_some_and(|there| {
@@ -201,7 +196,7 @@ mod tests {
         assert!(marks(&report, &node, None).are_on(&node));
         report.node.unprivileged_port_start = None;
         assert!(!marks(&report, &node, None).are_on(&node));
-        assert_eq!(annotation(&written(&marks(&report, &node, None)), "unprivileged-port-start"), Some("unknown"));
+        assert_eq!(written(&marks(&report, &node, None)).annotation("unprivileged-port-start"), Some("unknown"));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The verdict on the Node object: annotations, a condition, Events and an optional label.
 
-mod details;
+pub mod details;
 mod limits;
 mod marks;
 mod publisher;

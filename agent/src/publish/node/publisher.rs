@@ -145,7 +145,7 @@ impl Publisher {
         };
         let marks = Marks::of(&round.report, &node, round.label_key.as_deref(), Timestamp::now(), round.heartbeat);
         let heartbeat_due = self.heartbeat_at.is_some_and(|at| at <= now);
-        let holds_back = round.settling && marks::annotation(&node, "status").is_some();
+        let holds_back = round.settling && node.annotation("status").is_some();
         let is_current = self.heartbeat_at.is_some() && marks.are_on(&node) && self.state.borrow().last_error.is_none();
         if !heartbeat_due && (holds_back || is_current) {
             return Ok(self.heartbeat_at);

@@ -1,0 +1,79 @@
+use std::{
+    io::{IsTerminal, Write},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{USAGE, complain, exit_code, give_up, print, print_json, use_colour};
+use crate::{
+    cli::{Fleet, FleetOutput},
+    fleet::{Connection, Overview, Roster, Screen, html, screen},
+};
+
+const REDRAW: Duration = Duration::from_secs(1);
+
+pub async fn run(options: Fleet) -> u8 {
+    if options.watch && options.output == FleetOutput::Html {
+        complain("--watch goes with -o text or -o json");
+        return USAGE;
+    }
+    let outcome = async {
+        let connection = Connection::open(&options.kubectl)?;
+        let roster = Roster::list(&connection).await?;
+        if options.watch {
+            watch(&connection, &roster, &options).await
+        } else {
+            Ok(show(&connection, &roster, &options))
+        }
+    };
+    outcome.await.unwrap_or_else(give_up)
+}
+
+fn screen_for(options: &Fleet) -> Screen {
+    let size = terminal_size::terminal_size_of(std::io::stdout()).map(|(width, height)| (width.0, height.0));
+    let (width, height) = size.unwrap_or((120, 40));
+    Screen { width: width.max(60).into(), height: height.max(20).into(), colour: use_colour(), all: options.all }
+}
+
+fn show(connection: &Connection, roster: &Roster, options: &Fleet) -> u8 {
+    let members = roster.members(Timestamp::now());
+    let overview = Overview::of(&connection.context, &members);
+    let written = match options.output {
+        FleetOutput::Text => print(&screen::render(&overview, &screen_for(options))),
+        FleetOutput::Json => print_json(&overview),
+        FleetOutput::Html => print(&html::render(&overview, Timestamp::now())),
+    };
+    written.max(exit_code(overview.status, options.fail_on))
+}
+
+/// Ends when the reader goes away, or the server refuses.
+async fn watch(connection: &Connection, roster: &Roster, options: &Fleet) -> Result<u8, String> {
+    let redraw = async {
+        let mut shown = String::new();
+        loop {
+            let members = roster.members(Timestamp::now());
+            let overview = Overview::of(&connection.context, &members);
+            let view = match options.output {
+                FleetOutput::Json => serde_json::to_string(&overview).unwrap_or_default() + "\n",
+                _ => screen::render(&overview, &screen_for(options)),
+            };
+            let mut stdout = std::io::stdout();
+            let lead = match options.output {
+                FleetOutput::Text if stdout.is_terminal() => "\x1b[H\x1b[2J",
+                FleetOutput::Text if !shown.is_empty() => "\n",
+                _ => "",
+            };
+            if view != shown && write!(stdout, "{lead}{view}").and_then(|()| stdout.flush()).is_err() {
+                return exit_code(overview.status, options.fail_on);
+            }
+            shown = view;
+            drop(members);
+            tokio::time::sleep(REDRAW).await;
+        }
+    };
+    tokio::select! {
+        code = redraw => Ok(code),
+        refusal = roster.follow(connection, complain) => Err(refusal),
+    }
+}

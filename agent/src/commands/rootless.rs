@@ -1,0 +1,24 @@
+use super::{give_up, print, print_json, use_colour};
+use crate::{
+    cli::{Format, Rootless},
+    fleet::{
+        Connection,
+        rollout::{self, Stock, Survey},
+    },
+};
+
+pub async fn run(options: Rootless) -> u8 {
+    report(&options).await.unwrap_or_else(give_up)
+}
+
+async fn report(options: &Rootless) -> Result<u8, String> {
+    let (connection, key) = (Connection::open(&options.kubectl)?, &options.rootless_label);
+    Ok(match (&options.node, options.output) {
+        (None, Format::Text) => print(&rollout::render_survey(&Survey::read(&connection, key).await?, use_colour())),
+        (None, Format::Json) => print_json(&Survey::read(&connection, key).await?),
+        (Some(name), Format::Text) => {
+            print(&rollout::render_stock(&Stock::read(&connection, name, key).await?, use_colour()))
+        }
+        (Some(name), Format::Json) => print_json(&Stock::read(&connection, name, key).await?),
+    })
+}

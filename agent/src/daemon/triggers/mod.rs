@@ -1,0 +1,74 @@
+//! Starts a round early when a file, link or route changes. Where the kernel refuses a watch, the interval remains.
+
+mod files;
+mod links;
+
+use std::{
+    os::fd::AsRawFd,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::io::{Interest, unix::AsyncFd};
+
+use self::{files::FileWatch, links::LinkWatch};
+use crate::{
+    facts::Facts,
+    view::{READ_DEADLINE, View, Workers},
+};
+
+/// An edit is several events, and so is a link going down.
+const SETTLE: Duration = Duration::from_millis(100);
+/// After a burst of early rounds, there is at most one in each spacing.
+const BURST: u32 = 10;
+const SPACING: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Triggers {
+    workers: Workers,
+    files: Option<FileWatch>,
+    links: Option<LinkWatch>,
+    due: Option<Instant>,
+    /// When the rounds so far would have ended, had they kept to the spacing.
+    spent_until: Option<Instant>,
+}
+
+impl Triggers {
+    /// Follows what this round has read.
+    pub async fn watch(&mut self, view: Option<&Arc<View>>, facts: &Facts) {
+        self.due = None;
+        let Some(view) = view else {
+            // A socket would keep the network of a node that is gone alive.
+            return (self.files, self.links) = (None, None);
+        };
+        self.links = LinkWatch::follow(self.links.take(), &view.netns, facts.network.get());
+        self.files = self.files.take().or_else(FileWatch::new);
+        if let Some(files) = &mut self.files {
+            files.follow(&self.workers, READ_DEADLINE / 4, view.clone(), files::paths(facts)).await;
+        }
+    }
+
+    /// Returns when a round is due. A change that it has seen is not lost if it is cancelled.
+    pub async fn next(&mut self) {
+        loop {
+            let due = self.due;
+            let files = async { Some(self.files.as_ref()?.changed().await) };
+            let links = async { Some(self.links.as_ref()?.changed().await) };
+            tokio::select! {
+                biased;
+                () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => break,
+                Some(()) = files => {}
+                Some(()) = links => {}
+                else => std::future::pending().await,
+            }
+            let allowed = self.spent_until.and_then(|until| until.checked_sub(SPACING * (BURST - 1)));
+            self.due = due.or(allowed.max(Some(Instant::now() + SETTLE)));
+        }
+        self.spent_until = self.spent_until.max(Some(Instant::now())).map(|until| until + SPACING);
+    }
+}
+
+#[expect(deprecated, reason = "its successor is unsafe, for a type that may change its descriptor; ours own theirs")]
+fn readable<T: AsRawFd>(source: T) -> Option<AsyncFd<T>> {
+    AsyncFd::with_interest(source, Interest::READABLE).ok()
+}

@@ -1,0 +1,176 @@
+//! The API server as kubectl would reach it, and lists in pages.
+
+use std::{
+    io::{IsTerminal, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use http::StatusCode;
+use kube::config::Kubeconfig;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::{
+    cli::Kubectl,
+    cluster::{Api, ApiError, Credentials},
+    text::{quote, thousands},
+};
+
+const PAGE_SIZE: usize = 500;
+const RETRIES: u32 = 5;
+
+pub struct Connection {
+    pub api: Api,
+    pub context: String,
+    /// `kubectl`, with the options that lead to this cluster.
+    pub kubectl: String,
+    selector: String,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: PageMetadata,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    r#continue: String,
+    remaining_item_count: usize,
+}
+
+impl Connection {
+    pub fn open(options: &Kubectl) -> Result<Self, String> {
+        let (config, context) = match merged_kubeconfig(options)? {
+            Some(mut file) => {
+                let chosen = options.context.clone().or(file.current_context.take()).filter(|name| !name.is_empty());
+                let context = chosen.ok_or("the kubeconfig has no current context; name one with --context")?;
+                if file.contexts.iter().all(|known| known.name != context) {
+                    return Err(format!("the kubeconfig has no context \"{context}\""));
+                }
+                file.current_context = Some(context.clone());
+                (kube::Config::try_from(file).map_err(|error| format!("context {context}: {error}"))?, context)
+            }
+            None => {
+                let none = |_| "there is no kubeconfig: give --kubeconfig, or set KUBECONFIG as for kubectl";
+                (kube::Config::incluster().map_err(none)?, "this cluster".to_owned())
+            }
+        };
+        let credentials = Credentials { config, identity: format!("the credentials of {context}"), fingerprint: 0 };
+        let given = [
+            options.kubeconfig.as_ref().map(|path| format!(" --kubeconfig {}", quote(path.to_string_lossy()))),
+            options.context.as_ref().map(|name| format!(" --context {}", quote(name))),
+        ];
+        Ok(Self {
+            api: Api::new(credentials).map_err(|error| error.to_string())?,
+            context,
+            kubectl: given.into_iter().flatten().fold("kubectl".to_owned(), |command, option| command + &option),
+            selector: options.selector.clone().unwrap_or_default(),
+        })
+    }
+
+    pub fn nodes_path(&self) -> String {
+        format!("/api/v1/nodes?labelSelector={}", encode(&self.selector))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, resource: &str, path: &str) -> Result<T, String> {
+        self.api.get(path).await.map_err(|error| self.failure("get", resource, &error))
+    }
+
+    /// Holds one page at a time. `path` has a query already. Returns the version from which a watch goes on.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        resource: &str,
+        path: &str,
+        mut on_item: impl FnMut(T),
+    ) -> Result<String, String> {
+        let mut progress = Progress::default();
+        let (mut size, mut token, mut seen, mut retries) = (PAGE_SIZE, String::new(), 0, 0..RETRIES);
+        loop {
+            match self.api.get_page::<Page<T>>(&format!("{path}&limit={size}&continue={}", encode(&token))).await {
+                Ok(Page { metadata, items }) => {
+                    seen += items.as_ref().map_or(0, Vec::len);
+                    items.into_iter().flatten().for_each(&mut on_item);
+                    if metadata.r#continue.is_empty() {
+                        return Ok(metadata.resource_version);
+                    }
+                    progress.show(resource, seen, metadata.remaining_item_count);
+                    (size, token) = ((size * 2).min(PAGE_SIZE), metadata.r#continue);
+                }
+                // Any node can make its own object large.
+                Err(error) if error.status == Some(StatusCode::PAYLOAD_TOO_LARGE) && size > 1 => {
+                    size = size.div_ceil(8)
+                }
+                Err(error) if error.status == Some(StatusCode::TOO_MANY_REQUESTS) && retries.next().is_some() => {
+                    let pause = error.retry_after.unwrap_or(Duration::from_secs(1));
+                    tokio::time::sleep(pause.min(Duration::from_secs(10))).await;
+                }
+                Err(error) => return Err(self.failure("list", resource, &error)),
+            }
+        }
+    }
+
+    pub fn failure(&self, verb: &str, resource: &str, error: &ApiError) -> String {
+        match error.status {
+            Some(StatusCode::FORBIDDEN) => {
+                format!("no permission to {verb} {resource} in {}: {}", self.context, error.message)
+            }
+            _ => format!("cannot {verb} {resource} in {}: {error}", self.context),
+        }
+    }
+}
+
+/// `--kubeconfig`, else the files of `$KUBECONFIG` that exist, else `~/.kube/config`.
+fn merged_kubeconfig(options: &Kubectl) -> Result<Option<Kubeconfig>, String> {
+    let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let found: Vec<PathBuf> = match listed {
+        Some(list) => std::env::split_paths(&list).collect(),
+        None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+    };
+    let existing = || found.into_iter().filter(|path| path.exists()).collect();
+    let mut merged: Option<Kubeconfig> = None;
+    for path in options.kubeconfig.clone().map_or_else(existing, |path| vec![path]) {
+        let fault = |cause: &dyn std::fmt::Display| format!("cannot read the kubeconfig {}: {cause}", path.display());
+        // The library's own account of a syntax error quotes the line, which may hold a key.
+        let own_account = || match std::fs::read(&path) {
+            Ok(bytes) => crate::formats::yaml::<Kubeconfig>(&String::from_utf8_lossy(&bytes)).err(),
+            Err(error) => Some(error.to_string()),
+        };
+        let file = Kubeconfig::read_from(&path)
+            .map_err(|_| fault(&own_account().unwrap_or_else(|| "it is not a valid kubeconfig".to_owned())))?;
+        merged = Some(match merged {
+            Some(earlier) => earlier.merge(file).map_err(|error| fault(&error))?,
+            None => file,
+        });
+    }
+    Ok(merged)
+}
+
+pub fn encode(text: &str) -> String {
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+/// One line on a terminal, wiped when the list ends.
+#[derive(Default)]
+struct Progress {
+    is_shown: bool,
+}
+
+impl Progress {
+    fn show(&mut self, resource: &str, seen: usize, remaining: usize) {
+        if std::io::stderr().is_terminal() {
+            let total = if remaining > 0 { format!(" of {}", thousands(seen + remaining)) } else { String::new() };
+            self.is_shown = write!(std::io::stderr(), "\rreading {resource}: {}{total}", thousands(seen)).is_ok();
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.is_shown {
+            let _ = write!(std::io::stderr(), "\r\x1b[K");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The fleet's counts, and its nodes grouped by root cause. Pure.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use serde::Serialize;
+
+use super::{
+    SCHEMA_VERSION,
+    contrast::{self, Oddity},
+    member::{Agent, Member},
+};
+use crate::report::{CATALOGUE, Scope, Status};
+
+/// What `fleet -o json` gives.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview<'a> {
+    schema_version: u32,
+    pub context: &'a str,
+    /// The worst of any node; `unknown` when there is no node.
+    pub status: Status,
+    pub counts: Counts,
+    /// Worst first, then largest first.
+    pub groups: Vec<Group<'a>>,
+    pub odd_ones_out: Vec<Oddity<'a>>,
+    pub nodes: &'a [Member],
+}
+
+#[derive(Serialize)]
+pub struct Counts {
+    pub total: usize,
+    pub ok: usize,
+    pub warning: usize,
+    pub failing: usize,
+    /// Includes the three below.
+    pub unknown: usize,
+    pub stale: usize,
+    pub unreadable: usize,
+    pub missing: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group<'a> {
+    pub status: Status,
+    pub agent: Agent,
+    pub reason: &'a str,
+    pub scope: Option<Scope>,
+    /// That of the first node.
+    pub summary: &'a str,
+    pub fix: &'static str,
+    pub not_ready: usize,
+    pub nodes: Vec<&'a str>,
+    #[serde(skip)]
+    pub members: Vec<&'a Member>,
+}
+
+impl<'a> Overview<'a> {
+    pub fn of(context: &'a str, nodes: &'a [Member]) -> Self {
+        let mut by_cause: BTreeMap<_, Vec<&Member>> = BTreeMap::new();
+        for (member, cause) in nodes.iter().filter_map(|member| Some((member, member.cause()?))) {
+            by_cause.entry((member.status, member.agent, cause, member.scope)).or_default().push(member);
+        }
+        let group = |((status, agent, reason, scope), members): (_, Vec<&'a Member>)| Group {
+            status,
+            agent,
+            reason,
+            scope,
+            summary: members[0].summary.as_deref().unwrap_or_default(),
+            fix: fix_for(agent, reason),
+            not_ready: members.iter().filter(|member| !member.ready).count(),
+            nodes: members.iter().map(|member| member.name.as_str()).collect(),
+            members,
+        };
+        let mut groups: Vec<Group> = by_cause.into_iter().map(group).collect();
+        groups.sort_by_key(|group| Reverse((group.status, group.nodes.len())));
+        let with_status = |status| nodes.iter().filter(|member| member.status == status).count();
+        let with_agent = |agent| nodes.iter().filter(|member| member.agent == agent).count();
+        Self {
+            schema_version: SCHEMA_VERSION,
+            context,
+            status: nodes.iter().map(|member| member.status).max().unwrap_or_default(),
+            counts: Counts {
+                total: nodes.len(),
+                ok: with_status(Status::Ok),
+                warning: with_status(Status::Warning),
+                failing: with_status(Status::Failing),
+                unknown: with_status(Status::Unknown),
+                stale: with_agent(Agent::Stale),
+                unreadable: with_agent(Agent::Unreadable),
+                missing: with_agent(Agent::Missing),
+            },
+            odd_ones_out: contrast::oddities(&groups, nodes),
+            groups,
+            nodes,
+        }
+    }
+}
+
+impl Counts {
+    pub fn by_status(&self) -> [(Status, usize); 4] {
+        [
+            (Status::Failing, self.failing),
+            (Status::Unknown, self.unknown),
+            (Status::Warning, self.warning),
+            (Status::Ok, self.ok),
+        ]
+    }
+}
+
+impl Group<'_> {
+    /// Whether it is the node or the cluster, in words.
+    pub fn remark(&self) -> Option<String> {
+        match (self.agent, self.scope.filter(|_| self.status != Status::Unknown)) {
+            (_, Some(Scope::Node)) => Some("the node's fault".to_owned()),
+            (_, Some(Scope::Cluster)) => Some("the cluster's fault".to_owned()),
+            (_, Some(Scope::Undetermined)) => Some("node or cluster".to_owned()),
+            (Agent::Stale | Agent::Missing, _) if self.not_ready > 0 => Some(format!("{} not Ready", self.not_ready)),
+            _ => None,
+        }
+    }
+}
+
+fn fix_for(agent: Agent, reason: &str) -> &'static str {
+    match agent {
+        Agent::Reporting => CATALOGUE
+            .iter()
+            .find(|entry| entry.reason.to_string() == reason)
+            .map_or("A newer agent knows this reason: run `node53 status` on the node.", |entry| entry.fix),
+        Agent::Stale => "If the node is up, `node53 status` there says why the agent does not publish.",
+        Agent::Unreadable => "Restart the agent, which writes them anew, or use a node53 as new as the agent.",
+        Agent::Missing => "Install the package or the chart. If it runs, `node53 status` says why it does not publish.",
+    }
+}

@@ -1,0 +1,118 @@
+//! The fleet on one screen.
+
+use super::{
+    member::Agent,
+    overview::{Group, Overview},
+};
+use crate::{
+    page::{Page, Style, mark},
+    text::{count, list, thousands},
+};
+
+pub struct Screen {
+    pub width: usize,
+    pub height: usize,
+    pub colour: bool,
+    /// Leave nothing out, however long it gets.
+    pub all: bool,
+}
+
+pub fn render(overview: &Overview, screen: &Screen) -> String {
+    if screen.all {
+        let mut page = summarise(overview, Page::new(screen.colour), usize::MAX, usize::MAX);
+        write_nodes(&mut page, overview);
+        return page.text;
+    }
+    let with = |groups| summarise(overview, Page::of_width(screen.colour, screen.width), groups, screen.height / 8);
+    let most = overview.groups.len().min(screen.height);
+    (2..=most).rev().map(with).find(|page| page.height() < screen.height).unwrap_or_else(|| with(1)).text
+}
+
+/// Only the first `groups` causes and `oddities` settings are spelled out.
+fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize) -> Page {
+    let present = overview.counts.by_status().into_iter().filter(|&(_, nodes)| nodes > 0);
+    let counts: Vec<_> =
+        present.map(|(status, nodes)| (mark(status), format!("{} {status}  ", thousands(nodes)))).collect();
+    let title = format!("{}: {}  ", overview.context, count(overview.counts.total, "node"));
+    let mut headline = vec![(Style::Bold, title.as_str())];
+    headline.extend(counts.iter().flat_map(|(mark, text)| [*mark, (Style::Plain, text.as_str())]));
+    headline.last_mut().into_iter().for_each(|part| part.1 = part.1.trim_end());
+    page.line(&headline);
+
+    let (causes, silent): (Vec<&Group>, Vec<&Group>) =
+        overview.groups.iter().partition(|group| group.agent == Agent::Reporting);
+    let (shown, rest) = causes.split_at(groups.min(causes.len()));
+    for group in shown {
+        page.line(&[]);
+        write_heading(&mut page, group);
+        write_example(&mut page, group);
+        page.paragraph((Style::Cyan, "    fix: "), group.fix);
+    }
+    if !rest.is_empty() {
+        let nodes = count(rest.iter().map(|group| group.nodes.len()).sum(), "node");
+        let (lead, reasons) = (count(rest.len(), "more cause"), list(rest.iter().map(|group| group.reason)));
+        page.line(&[]);
+        page.line(&[(Style::Dim, &format!("  {lead} on {nodes}, which --all shows: {reasons}"))]);
+    }
+    if !silent.is_empty() {
+        page.line(&[]);
+    }
+    for group in silent {
+        write_heading(&mut page, group);
+        match group.agent {
+            Agent::Unreadable => write_example(&mut page, group),
+            _ => page.line(&[(Style::Cyan, "    fix: "), (Style::Plain, group.fix)]),
+        }
+    }
+    if !overview.odd_ones_out.is_empty() {
+        page.line(&[]);
+        page.line(&[(Style::Bold, "Odd ones out")]);
+    }
+    for oddity in overview.odd_ones_out.iter().take(oddities) {
+        page.line(&[(Style::Plain, &format!("    {oddity}"))]);
+    }
+    if !causes.is_empty() {
+        page.line(&[]);
+        page.line(&[(Style::Dim, "On a node, `node53 status` gives the evidence and the commands.")]);
+    }
+    page
+}
+
+fn write_heading(page: &mut Page, group: &Group) {
+    let remark = group.remark().map_or(String::new(), |remark| format!(", {remark}"));
+    let nodes = format!(
+        "  {}{remark}: {}",
+        count(group.nodes.len(), "node"),
+        list(
+            group
+                .nodes
+                .iter()
+                .take(3)
+                .map(ToString::to_string)
+                .chain((group.nodes.len() > 3).then(|| format!("{} more", thousands(group.nodes.len() - 3))),)
+        )
+    );
+    page.line(&[mark(group.status), (Style::Bold, group.reason), (Style::Plain, &nodes)]);
+}
+
+fn write_example(page: &mut Page, group: &Group) {
+    if !group.summary.is_empty() {
+        page.line(&[(Style::Dim, &format!("    {}: ", group.nodes[0])), (Style::Plain, group.summary)]);
+    }
+}
+
+fn write_nodes(page: &mut Page, overview: &Overview) {
+    let mut rows = vec![(Style::Bold, ["NODE", "STATUS", "REASON", "SCOPE", "SUMMARY"].map(str::to_owned))];
+    rows.extend(overview.nodes.iter().map(|member| {
+        let cells = [
+            member.name.clone(),
+            member.status.to_string(),
+            member.cause().unwrap_or("-").to_owned(),
+            member.scope.map_or("-".to_owned(), |scope| scope.to_string()),
+            member.summary.clone().unwrap_or_default(),
+        ];
+        (if member.cause().is_some() { mark(member.status).0 } else { Style::Plain }, cells)
+    }));
+    page.line(&[]);
+    page.table("", &rows);
+}

@@ -1,0 +1,32 @@
+image:
+  # The name in the archive of scripts/package. Set it to where you push the image.
+  repository: localhost/node53
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Any key of node53's config file, as in: {interval: 30s, ignore: [SearchDomainWildcard]}
+settings: {}
+
+# On the node's loopback. The package's unit takes the same port, so run one of the two.
+port: 10530
+
+metrics:
+  # Serves /metrics and /livez on the node's address.
+  enabled: false
+  port: 10531
+
+rootlessLabel:
+  # Keeps the label up to date, and lets the agent change it.
+  enabled: false
+  key: node.kubernetes.io/rootless
+
+resources:
+  requests: {cpu: 5m, memory: 24Mi}
+  # For nft and iptables-save on a large ruleset.
+  limits: {memory: 256Mi}
+nodeSelector:
+  kubernetes.io/os: linux
+priorityClassName: system-node-critical
+podAnnotations: {}

@@ -1,0 +1,87 @@
+//! The Helm chart, with the image of `scripts/package`.
+
+use node53_tests::{Host, Node, eventually, tool};
+
+use crate::{
+    daemon::VERDICT,
+    package::{configure, with_packages},
+};
+
+const INSTALL: &str = "helm install node53 /chart -n node53 --create-namespace --set port=10540,metrics.enabled=true,rootlessLabel.enabled=true \
+    --set settings.interval=500ms,settings.fail-after=1s,settings.clear-after=1s,settings.startup-grace=0s,'settings.ignore={ConntrackFull,ConntrackStale}'";
+const BREAK_SERVICES: &str = "systemctl stop kube-proxy; kube-proxy --cleanup &>/dev/null; conntrack -F";
+const AS_AGENT: &str = r#"token=$(cat /var/lib/kubelet/pods/$(kubectl -n node53 get pods --field-selector spec.nodeName=$HOSTNAME -o jsonpath='{.items[0].metadata.uid}')/volumes/*projected/*/token)
+    agent() { curl -s --cacert /etc/kubernetes/pki/ca.crt -H "Authorization: Bearer $token" -H "Content-Type: application/${4:-strategic-merge-patch+json}" \
+        -X $1 -d "$3" "https://$NODE_IP:6443/api/v1/$2" | jq -r '.message // "accepted"'; }"#;
+
+fn assert_same_as_the_unit(node: &Node, verdict: &str) {
+    eventually(150, || {
+        let (pod, unit) = (
+            node.report_of("node53 status -o json --address 127.0.0.1:10540"),
+            node.report_of("node53 status -o json"),
+        );
+        unit.says(verdict)?;
+        pod.says(verdict)?;
+        let differs = ["summary", "node"].into_iter().find(|part| pod[part] != unit[part]);
+        differs.map_or(Ok(()), |part| Err(format!("the pod: {}\nthe unit: {}", pod[part], unit[part])))?;
+        (pod.first_fix() == unit.first_fix()).then_some(()).ok_or(format!("{pod}\n{unit}"))
+    });
+}
+
+#[test]
+fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_keys() {
+    let node = with_packages("chart", &[]);
+    node.copy(&tool("helm"), "/usr/local/bin/helm");
+    node.copy_in("packaging/chart/node53", "/chart");
+    node.sh("ctr -n k8s.io images import /dist/*.oci.tar; helm lint --strict /chart");
+    node.sh(&format!("stop_dns; mv /etc/cni/net.d/10-bridge.conflist /; {BREAK_SERVICES}; {INSTALL}"));
+    node.wait_for_output(VERDICT, "failing CniConfigMissing True");
+    node.sh("curl -sf $NODE_IP:10531/metrics | grep 'node53_publish_failing 0'; kubectl get nodes -l node.kubernetes.io/rootless=false | grep test-");
+    node.wait("kubectl get events --field-selector source=node53 | grep CniConfigMissing");
+    assert_confined(&node);
+
+    node.sh("dpkg -i /dist/*.deb");
+    configure(&node, &format!("{}ignore = ['ConntrackFull', 'ConntrackStale']", crate::package::QUICK));
+    node.sh("systemctl start kube-proxy; start_dns");
+    assert_same_as_the_unit(&node, "failing CniConfigMissing node");
+    node.sh("mv /10-bridge.conflist /etc/cni/net.d");
+    node.wait("dns_answers");
+    assert_same_as_the_unit(&node, "ok");
+
+    node.sh("stop_dns; start_dns 'sc.runAsUser = 65532'");
+    assert_same_as_the_unit(&node, "failing BindDenied node");
+    node.sh("stop_dns; start_dns");
+    node.wait("dns_answers");
+    node.start_pod("default", "client", ".");
+    // Each daemon lists the rules at most once a minute.
+    node.sh(&format!("{BREAK_SERVICES}; systemctl restart node53; kubectl -n node53 delete pods --all; kubectl -n node53 rollout status daemonset node53"));
+    node.wait("curl -sf localhost:10540/livez");
+    assert_same_as_the_unit(&node, "failing ServiceRulesMissing node");
+    node.wait_for_output(VERDICT, "failing ServiceRulesMissing True");
+}
+
+fn assert_confined(node: &Node) {
+    node.sh(r#"echo '{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}}' | kubectl create -f -"#);
+    let (own, ours) = ("nodes/$HOSTNAME/status", r#"{"metadata": {"annotations": {"node53/extra": "1"}}}"#);
+    for (path, patch, answer) in [
+        ("nodes/other/status", ours, "only to its own Node"),
+        (own, ours, "accepted"),
+        ("nodes/$HOSTNAME", ours, "cannot patch resource \"nodes\""),
+        (own, r#"{"metadata": {"annotations": {"theirs": "1"}}}"#, "Node's annotations"),
+        (own, r#"{"metadata": {"labels": {"kubernetes.io/os": null}}}"#, "Node's labels"),
+        (own, r#"{"metadata": {"finalizers": ["example.org/hold"]}}"#, "Node's metadata"),
+        (own, r#"{"status": {"capacity": {"pods": "1"}}}"#, "Node's status"),
+        (own, r#"{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}"#, "only its own condition"),
+    ] {
+        let reply = node.sh(&format!("{AS_AGENT}; agent PATCH {path} '{patch}'"));
+        assert!(reply.contains(answer), "{patch}: {reply}");
+    }
+    let event = r#"{"metadata": {"name": "forged"}, "involvedObject": {"kind": "Node", "name": "other"}}"#;
+    assert!(
+        node.sh(&format!("{AS_AGENT}; agent POST namespaces/default/events '{event}' json"))
+            .contains("only to its own Node")
+    );
+    node.sh(
+        "kubectl delete node other; kubectl -n node53 delete pods --force --field-selector spec.nodeName!=$HOSTNAME",
+    );
+}
