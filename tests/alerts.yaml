@@ -2,64 +2,68 @@
 rule_files: [alerts.yaml]
 tests:
   - name: CoreDNS is down, and the nodes notice one after the other
+    interval: 1m
     input_series:
-      - {series: 'node53_status{instance="a", status="failing"}', values: 1x10}
+      - {series: 'node53_status{instance="a", status="failing"}', values: 1+0x10}
       - series: 'node53_finding{instance="a", root="true", severity="failing", scope="undetermined", reason="DnsServiceUnreachable"}'
-        values: 1x10
-      - {series: 'node53_status{instance="b", status="failing"}', values: 0x1 1x8}
+        values: 1+0x10
+      - {series: 'node53_status{instance="b", status="failing"}', values: 0+0x1 1+0x8}
       - series: 'node53_finding{instance="b", root="true", severity="failing", scope="cluster", reason="DnsNoEndpoints"}'
-        values: _ _ 1x8
-      - {series: 'node53_status{instance="c", status="failing"}', values: 0x1 1x8}
+        values: _ _ 1+0x8
+      - {series: 'node53_status{instance="c", status="failing"}', values: 0+0x1 1+0x8}
       - series: 'node53_finding{instance="c", root="true", severity="failing", scope="cluster", reason="DnsPodCrashing"}'
-        values: _ _ 1x8
+        values: _ _ 1+0x8
     promql_expr_test:
       - expr: sum by (alertname) (max_over_time(ALERTS{alertstate="firing"}[10m]))
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="Node53ClusterDNSFailing"}', value: 1}
   - name: one bad change reaches every node, and each blames itself
+    interval: 1m
     input_series:
-      - {series: 'node53_status{instance="a", status="failing"}', values: 1x10}
+      - {series: 'node53_status{instance="a", status="failing"}', values: 1+0x10}
       - series: 'node53_finding{instance="a", root="true", severity="failing", scope="node", reason="FirewallBlocks"}'
-        values: 1x10
-      - {series: 'node53_status{instance="b", status="failing"}', values: 0x1 1x8}
+        values: 1+0x10
+      - {series: 'node53_status{instance="b", status="failing"}', values: 0+0x1 1+0x8}
       - series: 'node53_finding{instance="b", root="true", severity="failing", scope="node", reason="FirewallBlocks"}'
-        values: _ _ 1x8
-      - {series: 'node53_status{instance="c", status="failing"}', values: 0x1 1x8}
+        values: _ _ 1+0x8
+      - {series: 'node53_status{instance="c", status="failing"}', values: 0+0x1 1+0x8}
       - series: 'node53_finding{instance="c", root="true", severity="failing", scope="node", reason="ForwardingDisabled"}'
-        values: _ _ 1x8
+        values: _ _ 1+0x8
     promql_expr_test:
       - expr: sum by (alertname) (max_over_time(ALERTS{alertstate="firing"}[10m]))
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="Node53ClusterDNSFailing"}', value: 1}
   - name: one node is broken
+    interval: 1m
     input_series:
-      - {series: 'node53_status{instance="a", status="failing"}', values: 1x10}
+      - {series: 'node53_status{instance="a", status="failing"}', values: 1+0x10}
       - series: 'node53_finding{instance="a", root="true", severity="failing", scope="node", reason="ResolverLoop"}'
-        values: 1x10
-      - {series: 'node53_status{instance="b", status="failing"}', values: 0x10}
-      - {series: 'node53_status{instance="c", status="failing"}', values: 0x10}
+        values: 1+0x10
+      - {series: 'node53_status{instance="b", status="failing"}', values: 0+0x10}
+      - {series: 'node53_status{instance="c", status="failing"}', values: 0+0x10}
     promql_expr_test:
       - expr: sum by (alertname) (max_over_time(ALERTS{alertstate="firing"}[10m]))
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="Node53NodeDNSFailing"}', value: 1}
   - name: a fault of the cluster that few nodes feel does not hide one node's own
+    interval: 1m
     input_series:
-      - {series: 'node53_status{instance="a", status="failing"}', values: 1x10}
+      - {series: 'node53_status{instance="a", status="failing"}', values: 1+0x10}
       - series: 'node53_finding{instance="a", root="true", severity="failing", scope="node", reason="ResolverLoop"}'
-        values: 1x10
-      - {series: 'node53_status{instance="b", status="failing"}', values: 1x10}
+        values: 1+0x10
+      - {series: 'node53_status{instance="b", status="failing"}', values: 1+0x10}
       - series: 'node53_finding{instance="b", root="true", severity="failing", scope="cluster", reason="DnsPodCrashing"}'
-        values: 1x10
-      - {series: 'node53_status{instance="c", status="failing"}', values: 0x10}
-      - {series: 'node53_status{instance="d", status="failing"}', values: 0x10}
-      - {series: 'node53_status{instance="e", status="failing"}', values: 0x10}
-      - {series: 'node53_status{instance="f", status="failing"}', values: 0x10}
-      - {series: 'node53_status{instance="g", status="failing"}', values: 0x10}
-      - {series: 'node53_status{instance="h", status="failing"}', values: 0x10}
-      - {series: 'node53_status{instance="i", status="failing"}', values: 0x10}
+        values: 1+0x10
+      - {series: 'node53_status{instance="c", status="failing"}', values: 0+0x10}
+      - {series: 'node53_status{instance="d", status="failing"}', values: 0+0x10}
+      - {series: 'node53_status{instance="e", status="failing"}', values: 0+0x10}
+      - {series: 'node53_status{instance="f", status="failing"}', values: 0+0x10}
+      - {series: 'node53_status{instance="g", status="failing"}', values: 0+0x10}
+      - {series: 'node53_status{instance="h", status="failing"}', values: 0+0x10}
+      - {series: 'node53_status{instance="i", status="failing"}', values: 0+0x10}
     promql_expr_test:
       - expr: sum by (alertname) (max_over_time(ALERTS{alertstate="firing"}[10m]))
         eval_time: 10m

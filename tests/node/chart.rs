@@ -44,7 +44,7 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
     configure(&node, &format!("{}ignore = ['ConntrackFull', 'ConntrackStale']", crate::package::QUICK));
     node.sh("systemctl start kube-proxy; start_dns");
     assert_same_as_the_unit(&node, "failing CniConfigMissing node");
-    node.sh("mv /10-bridge.conflist /etc/cni/net.d");
+    node.sh("cp /10-bridge.conflist /etc/cni/net.d");
     node.wait("dns_answers");
     assert_same_as_the_unit(&node, "ok");
 

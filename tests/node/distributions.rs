@@ -35,7 +35,7 @@ fn assert_s1_is_mended(node: &Node, hint: &str) {
 fn assert_s6_names(node: &Node, folder: &str, hint: &str) {
     node.sh(&format!("mv {folder}/10-bridge.conflist /"));
     node.expect("failing CniConfigMissing node").mentions(&[folder, hint]);
-    node.sh(&format!("mv /10-bridge.conflist {folder}"));
+    node.sh(&format!("cp /10-bridge.conflist {folder}"));
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn annotations(number: usize) -> Value {
         600 => json!({"details": "{\"v\":7}"}),
         601 => json!({"status": MARKUP}),
         // Together they are more than one page may hold.
-        700..800 if number.is_multiple_of(2) => return json!({"node53/summary": "x".repeat(250_000)}),
+        700..750 => return json!({"node53/summary": "x".repeat(250_000)}),
         _ => json!({}),
     };
     let settings = match number {
@@ -58,7 +58,7 @@ fn create_nodes(node: &Node) {
         std::fs::write(folder.path().join(number.to_string()), object.to_string()).unwrap();
     }
     node.copy(folder.path().to_str().unwrap(), "/nodes");
-    node.sh(r#"systemd-run -q -u proxy kubectl proxy; await 30 'the proxy' curl -sf localhost:8001/version
+    node.sh(r#"systemd-run -q -u proxy -E HOME=/root kubectl proxy; await 30 'the proxy' curl -sf localhost:8001/version
         for file in /nodes/*; do printf 'next\nurl=localhost:8001/api/v1/nodes\njson=@%s\nfail\noutput=/dev/null\n' $file; done |
             curl -sS --parallel --parallel-max 8 -K -"#);
 }

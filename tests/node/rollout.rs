@@ -78,7 +78,7 @@ fn it_takes_stock_of_a_node_and_changes_nothing() {
     let text = node.sh("node53 rootless other");
     println!("{table}\n\n{text}");
     assert_eq!(
-        node.sh(&format!("kubectl get node other -o json | jq '.spec.taints | any(.key == \"{KEY}\")'")),
+        node.sh(&format!("kubectl get node other -o json | jq '.spec.taints // [] | any(.key == \"{KEY}\")'")),
         "false"
     );
     node.sh("node53 rootless other | tail -n 2 | sh -e");

@@ -46,7 +46,7 @@ fn r22_r23_across_routes_and_across_vxlan() {
     second.sh("mv /etc/cni/net.d/10-bridge.conflist /");
     first.wait("! node53 fleet >/screen; grep \"CniConfigMissing  1 node, the node's fault: test-second\" /screen");
     first.sh("grep '1 failing  ✓ 1 ok' /screen");
-    second.sh("mv /10-bridge.conflist /etc/cni/net.d; systemctl stop daemon");
+    second.sh("cp /10-bridge.conflist /etc/cni/net.d; systemctl stop daemon");
     first.sh("systemctl stop daemon");
     second.expect("ok");
 

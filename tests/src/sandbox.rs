@@ -10,6 +10,8 @@ const HELPERS: &str = r#"
 set -eu
 spawn() { setsid "$@" </dev/null >>/run/spawned.log 2>&1 & }
 as_user() { setpriv --reuid 1000 --regid 1000 --clear-groups "$@"; }
+# jq 1.6 takes empty input for success, even with -e.
+jq() { if [[ $1 == -e* ]]; then (set -o pipefail; command jq "$@" | grep .); else command jq "$@"; fi; }
 # impostor NAME: a program of that name that takes any arguments and sleeps.
 impostor() { printf '#!/bin/sh\nsleep 1000000\n' >"/usr/local/bin/$1"; chmod +x "/usr/local/bin/$1"; }
 "#;

@@ -37,11 +37,11 @@ impl Sources<'_> {
             return Setting { value: default.to_owned(), origin: Origin::Default };
         };
         // kubelet resolves a relative path against its main file, and not against a drop-in.
-        let folder = match &origin {
-            Origin::File(file) if Some(file.as_str()) == self.main_file => parent(file),
-            _ => self.working_folder,
+        let value = match &origin {
+            Origin::File(file) if Some(file.as_str()) == self.main_file => join_as_text(parent(file), &value),
+            _ => absolute(self.working_folder, &value),
         };
-        Setting { value: absolute(folder, &value), origin }
+        Setting { value, origin }
     }
 
     fn cluster_dns(&self) -> Setting<Vec<std::net::IpAddr>> {
@@ -69,6 +69,15 @@ impl Sources<'_> {
             pod_logs_dir: plain("", "podLogsDir").unwrap_or(defaults.pod_logs_dir),
             ..Kubelet::default()
         }
+    }
+}
+
+/// As Go joins paths: `..` drops the name before it, even if that is a link.
+fn join_as_text(folder: &str, path: &str) -> String {
+    match (path.strip_prefix("../"), path.strip_prefix("./")) {
+        (Some(rest), _) => join_as_text(parent(folder), rest),
+        (_, Some(rest)) => join_as_text(folder, rest),
+        _ => absolute(folder, path),
     }
 }
 

@@ -11,6 +11,10 @@ function add(parent, tag, text = "", className = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
 }
 
+function addFix(parent, fix) {
+  fix.split("`").forEach((part, index) => add(parent, index % 2 ? "code" : "span", part));
+}
+
 const groupOf = new Map(fleet.groups.flatMap((group) => group.nodes.map((name) => [name, group])));
 
 function showDetails(node) {
@@ -32,7 +36,8 @@ function showDetails(node) {
   byId("fields").replaceChildren();
   for (const [name, value] of fields.filter((field) => field[1])) {
     add(byId("fields"), "dt", name);
-    add(byId("fields"), "dd", value);
+    if (value === group?.fix) addFix(add(byId("fields"), "dd"), value);
+    else add(byId("fields"), "dd", value);
   }
   byId("details").showModal();
 }
@@ -82,7 +87,7 @@ fleet.groups.forEach((group, index) => {
   addToggle(card, group.status, group.reason, (node) => groupOf.get(node.name) === group);
   add(card, "span", [nodes(group.nodes.length), wording.remarks[index]].filter(Boolean).join(", "));
   add(card, "p", `${group.nodes[0]}: ${group.summary}`, "quiet");
-  add(card, "p", `Fix: ${group.fix}`);
+  addFix(add(card, "p", "Fix: "), group.fix);
 });
 if (!fleet.groups.length) add(byId("causes"), "p", tiles.length ? "None: every node is ok." : "No node matches.");
 wording.oddities.forEach((oddity) => add(byId("oddities"), "article", oddity));
