@@ -27,6 +27,9 @@ fn redact_word(word: &str) -> String {
             if is_whole { String::new() } else { format!("/{MARK}") }
         );
     }
+    if let Some((_, host)) = word.rsplit_once('@').filter(|(login, _)| login.contains(':')) {
+        return format!("{MARK}@{}", redact_word(host));
+    }
     match word.split_once('=') {
         Some((name, _)) => format!("{}={MARK}", redact_word(name)),
         None if looks_random(word) => MARK.to_owned(),
@@ -59,6 +62,7 @@ mod tests {
                 "plugin/etcd: dial https://10.0.0.1:2379/[redacted] failed",
             ),
             ("[FATAL] login with Password: hunter2 and more", "[FATAL] login with [redacted]"),
+            ("dial root:hunter2@tcp(db:3306)/dns", "dial [redacted]@tcp(db:3306)/dns"),
             ("bad option pw=hunter2", "bad option pw=[redacted]"),
             ("refused 'a8F3k2Lq9Zx7Wm1Pv5Rt'", "refused [redacted]"),
             ("/etc/coredns/Corefile:4 - Error during parsing: Unknown directive 'forwrd'", ""),

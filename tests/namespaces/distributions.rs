@@ -66,6 +66,30 @@ fn h11_k3s_has_no_kubelet_process_and_nothing_in_the_usual_folders() {
 }
 
 #[test]
+fn a_file_that_k3s_copies_for_kubelet_beats_k3ss_own_setting() {
+    let own_file = r#"RESOLV=/etc/resolv.conf yaml_config /etc/own.yaml
+        put /etc/rancher/k3s/config.yaml.d/a.yaml 'kubelet-arg: [config=/etc/own.yaml]'
+        install -D /etc/own.yaml /var/lib/rancher/k3s/agent/etc/kubelet.conf.d/10-cli-config.conf; k3s_server"#;
+    let report = host_with(UPSTREAMS, own_file).check(FLAGS).assert("warning ResolverLoop node");
+    assert!(
+        report.first_fix()[0].ends_with(" /etc/own.yaml") && report.first_fix()[1] == "systemctl restart k3s",
+        "{report}"
+    );
+}
+
+#[test]
+fn an_old_file_moved_into_place_is_not_yet_in_force() {
+    let host =
+        host_with(UPSTREAMS, "RESOLV=/etc/resolv.conf yaml_config /old.yaml; touch -d 2020-01-01 /old.yaml; kubeadm");
+    let changed = format!("node53 snapshot {FLAGS} | jq -r .facts.kubelet.read.changedSinceStart");
+    assert_eq!(host.sh(&changed), "null");
+    host.wait_for_output(
+        &format!("cp -p /old.yaml /new; mv /new /var/lib/kubelet/config.yaml; {changed}"),
+        "/var/lib/kubelet/config.yaml",
+    );
+}
+
+#[test]
 fn h11_rke2_k0s_and_microk8s() {
     assert_known("rke2", "rke2", "/etc/cni/net.d", &["/etc/rancher/rke2/config.yaml", "systemctl restart rke2-agent"]);
     assert_known("k0s", "k0s", "/etc/cni/net.d", &["--kubelet-extra-args", "k0sworker"]);

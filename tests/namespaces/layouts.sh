@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash disable=SC2016,SC1003
 # Each distribution's files and processes. RESOLV is the resolver file that its kubelet is told to hand out.
 BRIDGE='{"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "bridge", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}}]}'
 HEADER=$'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration'

@@ -8,7 +8,7 @@ use crate::{
 };
 
 const INSTALL: &str = "helm install node53 /chart -n node53 --create-namespace --set port=10540,metrics.enabled=true,rootlessLabel.enabled=true \
-    --set settings.interval=500ms,settings.fail-after=1s,settings.clear-after=1s,settings.startup-grace=0s,'settings.ignore={ConntrackFull,ConntrackStale}'";
+    --set settings.interval=500ms,settings.fail-after=1s,settings.clear-after=1s,settings.startup-grace=0s,'settings.ignore={ConntrackFull,ConntrackStale}' --set-json 'settings.skip=[]'";
 const BREAK_SERVICES: &str = "systemctl stop kube-proxy; kube-proxy --cleanup &>/dev/null; conntrack -F";
 const AS_AGENT: &str = r#"token=$(cat /var/lib/kubelet/pods/$(kubectl -n node53 get pods --field-selector spec.nodeName=$HOSTNAME -o jsonpath='{.items[0].metadata.uid}')/volumes/*projected/*/token)
     agent() { curl -s --cacert /etc/kubernetes/pki/ca.crt -H "Authorization: Bearer $token" -H "Content-Type: application/${4:-strategic-merge-patch+json}" \

@@ -124,6 +124,9 @@ fn assert_follows_kubectl(node: &Node) {
         kubectl config set-credentials nobody --token $(kubectl create token default)
         kubectl config set-context limited --cluster kubernetes --user nobody");
     assert!(node.sh("kubectl node53 -l pool=p9").contains("100 nodes"));
+    node.sh(r#"echo 'current-context: ""' >/empty; KUBECONFIG=/empty:/other HTTPS_PROXY=http://127.0.0.1:9 NO_PROXY="<local>,$NODE_IP," node53 fleet -l pool=p9
+        echo '{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: "127.0.0.1:8001"}}]}' >/bare
+        HTTPS_PROXY=http://127.0.0.1:9 node53 fleet --kubeconfig /bare -l pool=p9"#);
     let refusal = node.try_sh("KUBECONFIG=/none:/other kubectl node53 --context limited").unwrap_err();
     assert!(refusal.contains("no permission to list nodes") && refusal.contains("status: 2"), "{refusal}");
     assert!(fleet(node, "--context lost", 2).contains("has no context \"lost\""));

@@ -62,6 +62,12 @@ impl Api {
         let Credentials { mut config, identity, fingerprint } = credentials;
         // The caller backs off; retries down here would hide 429s from it.
         config.default_retry = false;
+        if config.cluster_url.scheme().is_none() {
+            // As client-go takes `host:port`.
+            let has_tls = config.root_cert.is_some() || config.accept_invalid_certs;
+            let url = format!("{}://{}", if has_tls { "https" } else { "http" }, config.cluster_url).parse();
+            config.cluster_url = url.map_err(|_| Unreadable::new(&identity, "its server is not a URL"))?;
+        }
         if config.cluster_url.scheme_str() == Some("http") {
             // Else kube-rs insists on the host's CA store, which it will not use.
             config.root_cert.get_or_insert_default();

@@ -9,6 +9,6 @@ mod reader;
 pub use self::{
     client::{Api, ApiError},
     credentials::Credentials,
-    node::{ANNOTATION_PREFIX, Node, Taint},
+    node::{ANNOTATION_PREFIX, Node, Taint, time_if_valid},
     reader::Reader,
 };

@@ -56,6 +56,7 @@ pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     pub status: String,
+    #[serde(deserialize_with = "time_if_valid")]
     pub last_transition_time: Option<Timestamp>,
 }
 
@@ -64,6 +65,11 @@ pub struct Condition {
 pub struct NodeInfo {
     pub kubelet_version: String,
     pub running_in_user_namespace: Option<bool>,
+}
+
+/// A node writes its own times, and the server accepts some that `Timestamp` cannot hold.
+pub fn time_if_valid<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(input)?.and_then(|text| text.parse().ok()))
 }
 
 impl Node {
@@ -95,6 +101,12 @@ impl Node {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_out_of_range_does_not_spoil_the_node() {
+        let json = r#"{"status": {"conditions": [{"type": "Ready", "lastTransitionTime": "9999-12-31T23:59:59Z"}]}}"#;
+        assert_eq!(serde_json::from_str::<Node>(json).unwrap().condition("Ready").unwrap().last_transition_time, None);
+    }
 
     #[test]
     fn the_user_namespace_field_is_spelled_as_kubernetes_spells_it() {

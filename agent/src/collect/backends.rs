@@ -14,16 +14,14 @@ use super::{
 };
 use crate::{
     facts::{Backend, Fact},
-    view::View,
+    view::{View, net_folder},
 };
 
 pub fn collect(view: &View) -> Fact<Vec<Backend>> {
     let has_nftables = modules::is_safe_to_query(view, "nf_tables");
     let read = || {
-        let has_legacy = |file: &str| {
-            std::fs::read(format!("/proc/self/task/{}/net/{file}", nix::unistd::gettid()))
-                .is_ok_and(|names| !names.is_empty())
-        };
+        let has_legacy =
+            |file: &str| std::fs::read(format!("{}/{file}", net_folder())).is_ok_and(|names| !names.is_empty());
         let mut backends = if has_nftables { in_nftables()? } else { Vec::new() };
         backends.extend(
             (has_legacy("ip_tables_names") || has_legacy("ip6_tables_names")).then_some(Backend::IptablesLegacy),

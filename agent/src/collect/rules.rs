@@ -9,7 +9,7 @@ use std::{
 use super::modules;
 use crate::{
     facts::{Backend, Dump, Fact, Network, Rules, Unreadable},
-    view::{View, programs::Program},
+    view::{View, net_folder, programs::Program},
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(6);
@@ -69,7 +69,7 @@ impl Collector<'_> {
     }
 
     fn proc_net(&self, name: &str) -> Fact<String> {
-        let read = || std::fs::read_to_string(format!("/proc/self/task/{}/net/{name}", nix::unistd::gettid()));
+        let read = || std::fs::read_to_string(format!("{}/{name}", net_folder()));
         self.view
             .netns
             .enter(read)

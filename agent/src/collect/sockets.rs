@@ -13,7 +13,7 @@ use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use super::netlink;
 use crate::{
     facts::{Fact, Protocol, Socket, Unreadable},
-    view::Netns,
+    view::{Netns, net_folder},
 };
 
 const INET_DIAG_CGROUP_ID: u16 = 21;
@@ -24,9 +24,13 @@ pub fn on_ports(netns: &Netns, ports: &BTreeSet<u16>) -> Fact<Vec<Socket>> {
     let list = || {
         let diag = netlink_sys::Socket::new(NETLINK_SOCK_DIAG).ok();
         let mut sockets = Vec::new();
-        for (protocol, ipv6) in
-            [(Protocol::Udp, false), (Protocol::Tcp, false), (Protocol::Udp, true), (Protocol::Tcp, true)]
-        {
+        // A dump walks every socket of the protocol, even for a family that has none.
+        let ipv6_counts = std::fs::read_to_string(format!("{}/sockstat6", net_folder())).unwrap_or_default();
+        let kinds = [(Protocol::Udp, false), (Protocol::Tcp, false), (Protocol::Udp, true), (Protocol::Tcp, true)];
+        for (protocol, ipv6) in kinds {
+            if ipv6 && ipv6_counts.to_lowercase().contains(&format!("{protocol}6: inuse 0\n")) {
+                continue;
+            }
             let dumps =
                 |diag| ports.iter().map(|&port| dump(diag, protocol, ipv6, port).ok()).collect::<Option<Vec<_>>>();
             match diag.as_ref().and_then(dumps) {
@@ -95,8 +99,7 @@ fn socket(protocol: Protocol, response: &InetResponse) -> Socket {
 /// The slow way, which lists every socket of the calling thread's namespace.
 fn from_proc(protocol: Protocol, ipv6: bool, ports: &BTreeSet<u16>) -> Result<Vec<Socket>, Unreadable> {
     use procfs::{FromReadSI, ProcError, net};
-    let folder = format!("/proc/self/task/{}/net", nix::unistd::gettid());
-    let path = format!("{folder}/{protocol}{}", if ipv6 { "6" } else { "" });
+    let path = format!("{}/{protocol}{}", net_folder(), if ipv6 { "6" } else { "" });
     let system = procfs::current_system_info();
     let entries: Result<Vec<(SocketAddr, u32, u64)>, ProcError> = match protocol {
         Protocol::Udp => net::UdpNetEntries::from_file(&path, system)

@@ -49,26 +49,28 @@ fn show(connection: &Connection, roster: &Roster, options: &Fleet) -> u8 {
 
 /// Ends when the reader goes away, or the server refuses.
 async fn watch(connection: &Connection, roster: &Roster, options: &Fleet) -> Result<u8, String> {
+    let current = || {
+        let members = roster.members(Timestamp::now());
+        let overview = Overview::of(&connection.context, &members);
+        let view = match options.output {
+            FleetOutput::Json => serde_json::to_string(&overview).unwrap_or_default() + "\n",
+            _ => screen::render(&overview, &screen_for(options)),
+        };
+        (view, overview.status)
+    };
     let redraw = async {
-        let mut shown = String::new();
+        let (mut shown, mut stdout) = (String::new(), std::io::stdout());
         loop {
-            let members = roster.members(Timestamp::now());
-            let overview = Overview::of(&connection.context, &members);
-            let view = match options.output {
-                FleetOutput::Json => serde_json::to_string(&overview).unwrap_or_default() + "\n",
-                _ => screen::render(&overview, &screen_for(options)),
-            };
-            let mut stdout = std::io::stdout();
+            let (view, status) = current();
             let lead = match options.output {
                 FleetOutput::Text if stdout.is_terminal() => "\x1b[H\x1b[2J",
                 FleetOutput::Text if !shown.is_empty() => "\n",
                 _ => "",
             };
             if view != shown && write!(stdout, "{lead}{view}").and_then(|()| stdout.flush()).is_err() {
-                return exit_code(overview.status, options.fail_on);
+                return exit_code(status, options.fail_on);
             }
             shown = view;
-            drop(members);
             tokio::time::sleep(REDRAW).await;
         }
     };

@@ -1,6 +1,7 @@
 //! A file for each subcommand. They only wire the rest together.
 
 mod check;
+mod environment;
 mod explain;
 mod fleet;
 mod rootless;
@@ -10,9 +11,7 @@ mod status;
 mod unpublish;
 
 use std::{
-    ffi::OsString,
     io::{IsTerminal, Write},
-    path::Path,
     process::ExitCode,
 };
 
@@ -29,7 +28,8 @@ const UNKNOWN: u8 = 2;
 const USAGE: u8 = 64;
 
 pub fn main() -> ExitCode {
-    let arguments = with_default_command(std::env::args_os().collect());
+    let arguments = environment::with_default_command(std::env::args_os().collect());
+    environment::tidy_no_proxy(&arguments);
     let command = match config::load(&arguments) {
         Ok(cli) => cli.command,
         Err(config::Error::Usage(error)) => {
@@ -61,23 +61,6 @@ pub fn main() -> ExitCode {
     // A read that hangs must not hold the exit up.
     runtime.shutdown_background();
     ExitCode::from(code)
-}
-
-/// `kubectl node53` alone is `node53 fleet`.
-fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    let is_plugin = arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-node53"));
-    let is_fleet_option = |word: &str| word.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&word);
-    if is_plugin && arguments.get(1).is_none_or(|word| is_fleet_option(&word.to_string_lossy())) {
-        // kubectl's own options may stand before the subcommand, as in `kubectl node53 --context x rootless`.
-        let takes_value =
-            |word: &OsString| ["--context", "--kubeconfig", "-l", "--selector", "-o"].iter().any(|flag| word == flag);
-        let is_command = |at: &usize| {
-            ["fleet", "rootless"].iter().any(|name| arguments[*at] == *name) && !takes_value(&arguments[at - 1])
-        };
-        let command = (1..arguments.len()).find(is_command).map_or("fleet".into(), |at| arguments.remove(at));
-        arguments.insert(1, command);
-    }
-    arguments
 }
 
 /// Returns the exit code. A reader that has gone away, such as `head`, is no error; a full disk is.

@@ -33,13 +33,9 @@ use crate::{
         terminal,
     },
     report::{AGENT_VERSION, Agent, Finding, Publish, Report, Status},
-    round::{Inspected, Inspector, ROUND_LIMIT, report_on},
+    round::{Inspected, Inspector, Pace, ROUND_LIMIT},
     text::inert,
-    view::Workers,
 };
-
-/// When probes take longer, what a change has shown without them is served meanwhile.
-const PREVIEW_AFTER: Duration = Duration::from_millis(150);
 
 struct Daemon {
     options: Run,
@@ -121,20 +117,20 @@ impl Daemon {
     async fn keep_inspecting(mut self, mut hangup: Signal, reload: impl Fn() -> Result<Run, String>) {
         // The watchdog is fed by rounds alone, so a long interval is cut to what it allows.
         let longest = sd_notify::watchdog_enabled().map_or(Duration::MAX, |limit| limit / 2);
-        let mut is_triggered = false;
+        let mut pace = Pace::Full;
         loop {
             let began = Instant::now();
-            let inspected = self.inspect(is_triggered).await;
+            let inspected = self.inspect(pace).await;
             self.conclude(inspected, began);
             let next = tokio::time::sleep_until((began + self.options.interval.min(longest)).into());
             tokio::pin!(next);
-            is_triggered = loop {
+            pace = loop {
                 tokio::select! {
-                    () = &mut next => break false,
-                    () = self.triggers.next() => break true,
+                    () = &mut next => break Pace::Full,
+                    () = self.triggers.next() => break Pace::Hurried,
                     _ = hangup.recv() => {
                         self.reload(reload());
-                        break false;
+                        break Pace::Full;
                     }
                     Ok(()) = self.publishing.changed() => {
                         let report = Report::clone(&self.served.borrow().report);
@@ -145,23 +141,19 @@ impl Daemon {
         }
     }
 
-    async fn inspect(&mut self, is_triggered: bool) -> Inspected {
-        self.node.borrow().iter().for_each(|node| self.inspector.watched(node.facts()));
-        let collected = self.inspector.begin().await;
-        self.triggers.watch(collected.view(), &collected.facts).await;
-        let early = is_triggered.then(|| (collected.facts.clone(), self.options.inspection.selection()));
-        let preview = async {
-            if let Some((facts, selection)) = early {
-                tokio::time::sleep(PREVIEW_AFTER).await;
-                let found = report_on(&Workers::default(), facts, selection).await.findings;
-                let report = Arc::new(with_pending(&self.served.borrow().report, found));
-                self.served.send_replace(Served::new(report, self.progress, self.history_json.clone(), self.stale_at));
+    async fn inspect(&mut self, mut pace: Pace) -> Inspected {
+        loop {
+            self.node.borrow().iter().for_each(|node| self.inspector.watched(node.facts()));
+            let collected = self.inspector.begin().await;
+            self.triggers.watch(collected.view(), &collected.facts).await;
+            let inspected = self.inspector.finish(collected, pace).await;
+            if !inspected.was_cut_short {
+                return inspected;
             }
-            std::future::pending().await
-        };
-        tokio::select! {
-            inspected = self.inspector.finish(collected) => inspected,
-            never = preview => never,
+            // Shown while a full round decides, and neither logged nor counted.
+            let preview = with_pending(&self.served.borrow().report, inspected.report.findings);
+            self.serve(preview);
+            pace = Pace::Full;
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     io::{IsTerminal, Write},
+    net::IpAddr,
     path::PathBuf,
     time::Duration,
 };
@@ -51,7 +52,7 @@ impl Connection {
                     return Err(format!("the kubeconfig has no context \"{context}\""));
                 }
                 file.current_context = Some(context.clone());
-                (kube::Config::try_from(file).map_err(|error| format!("context {context}: {error}"))?, context)
+                (config_of(file).map_err(|error| format!("context {context}: {error}"))?, context)
             }
             None => {
                 let none = |_| "there is no kubeconfig: give --kubeconfig, or set KUBECONFIG as for kubectl";
@@ -122,6 +123,17 @@ impl Connection {
     }
 }
 
+/// As in kubectl, the environment's proxy is not for a server on loopback.
+fn config_of(file: Kubeconfig) -> Result<kube::Config, kube::config::KubeconfigError> {
+    let named: Vec<http::Uri> =
+        file.clusters.iter().filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()).collect();
+    let mut config = kube::Config::try_from(file)?;
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    config.proxy_url.take_if(|proxy| is_loopback && !named.contains(proxy));
+    Ok(config)
+}
+
 /// `--kubeconfig`, else the files of `$KUBECONFIG` that exist, else `~/.kube/config`.
 fn merged_kubeconfig(options: &Kubectl) -> Result<Option<Kubeconfig>, String> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
@@ -138,8 +150,9 @@ fn merged_kubeconfig(options: &Kubectl) -> Result<Option<Kubeconfig>, String> {
             Ok(bytes) => crate::formats::yaml::<Kubeconfig>(&String::from_utf8_lossy(&bytes)).err(),
             Err(error) => Some(error.to_string()),
         };
-        let file = Kubeconfig::read_from(&path)
+        let mut file = Kubeconfig::read_from(&path)
             .map_err(|_| fault(&own_account().unwrap_or_else(|| "it is not a valid kubeconfig".to_owned())))?;
+        file.current_context.take_if(|name| name.is_empty());
         merged = Some(match merged {
             Some(earlier) => earlier.merge(file).map_err(|error| fault(&error))?,
             None => file,

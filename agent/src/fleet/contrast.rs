@@ -38,10 +38,12 @@ fn tally<'a>(members: impl Iterator<Item = &'a Member>) -> Tally<'a> {
 
 /// Shared means by at least nine in ten, and not shared by at most one in ten.
 pub fn oddities<'a>(groups: &[Group<'a>], nodes: &'a [Member]) -> Vec<Oddity<'a>> {
-    let baseline = tally(nodes.iter().filter(|member| member.status.is_healthy()));
     let mut found: Vec<Oddity> = Vec::new();
     for group in groups.iter().filter(|group| group.status == Status::Failing) {
         let failing = group.members.len();
+        // The same fault is only a warning where no DNS pod runs.
+        let baseline =
+            tally(nodes.iter().filter(|member| member.status.is_healthy() && member.cause() != Some(group.reason)));
         for (setting, values) in tally(group.members.iter().copied()) {
             let shared = values.into_iter().find(|&(_, with)| with * 10 >= failing * 9);
             let Some(((value, failing_with), others)) = shared.zip(baseline.get(setting)) else { continue };

@@ -22,6 +22,8 @@ pub enum Agent {
     Stale,
     Unreadable,
     Missing,
+    /// The node does not run Linux.
+    Unsupported,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -85,6 +87,10 @@ impl Member {
             ..Self::default()
         };
         if !node.metadata.annotations.keys().any(|key| key.starts_with(ANNOTATION_PREFIX)) {
+            if node.metadata.labels.get("kubernetes.io/os").is_some_and(|os| os != "linux") {
+                let summary = Some("node53 runs only on Linux".to_owned());
+                return Self { agent: Agent::Unsupported, status: Status::Skipped, summary, ..silent };
+            }
             return Self { agent: Agent::Missing, summary: Some("no agent has written to it".to_owned()), ..silent };
         }
         silent.clone().with_verdict(node).unwrap_or_else(|cause| Self {
@@ -141,6 +147,7 @@ impl Member {
     pub fn cause(&self) -> Option<&str> {
         match self.agent {
             Agent::Reporting => self.reason.as_deref(),
+            Agent::Unsupported => None,
             Agent::Stale => Some("AgentStale"),
             Agent::Unreadable => Some("AnnotationsUnreadable"),
             Agent::Missing => Some("AgentMissing"),

@@ -32,6 +32,7 @@ pub struct Counts {
     pub ok: usize,
     pub warning: usize,
     pub failing: usize,
+    pub skipped: usize,
     /// Includes the three below.
     pub unknown: usize,
     pub stale: usize,
@@ -85,6 +86,7 @@ impl<'a> Overview<'a> {
                 ok: with_status(Status::Ok),
                 warning: with_status(Status::Warning),
                 failing: with_status(Status::Failing),
+                skipped: with_status(Status::Skipped),
                 unknown: with_status(Status::Unknown),
                 stale: with_agent(Agent::Stale),
                 unreadable: with_agent(Agent::Unreadable),
@@ -98,12 +100,13 @@ impl<'a> Overview<'a> {
 }
 
 impl Counts {
-    pub fn by_status(&self) -> [(Status, usize); 4] {
+    pub fn by_status(&self) -> [(Status, usize); 5] {
         [
             (Status::Failing, self.failing),
             (Status::Unknown, self.unknown),
             (Status::Warning, self.warning),
             (Status::Ok, self.ok),
+            (Status::Skipped, self.skipped),
         ]
     }
 }
@@ -129,6 +132,8 @@ fn fix_for(agent: Agent, reason: &str) -> &'static str {
             .map_or("A newer agent knows this reason: run `node53 status` on the node.", |entry| entry.fix),
         Agent::Stale => "If the node is up, `node53 status` there says why the agent does not publish.",
         Agent::Unreadable => "Restart the agent, which writes them anew, or use a node53 as new as the agent.",
-        Agent::Missing => "Install the package or the chart. If it runs, `node53 status` says why it does not publish.",
+        Agent::Missing | Agent::Unsupported => {
+            "Install the package or the chart. If it runs, `node53 status` says why it does not publish."
+        }
     }
 }

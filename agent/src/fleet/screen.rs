@@ -23,9 +23,10 @@ pub fn render(overview: &Overview, screen: &Screen) -> String {
         write_nodes(&mut page, overview);
         return page.text;
     }
-    let with = |groups| summarise(overview, Page::of_width(screen.colour, screen.width), groups, screen.height / 8);
-    let most = overview.groups.len().min(screen.height);
-    (2..=most).rev().map(with).find(|page| page.height() < screen.height).unwrap_or_else(|| with(1)).text
+    let with = |(groups, oddities)| summarise(overview, Page::of_width(screen.colour, screen.width), groups, oddities);
+    let (most, few) = (overview.groups.len().min(screen.height), screen.height / 12);
+    let sizes = std::iter::once((most, usize::MAX)).chain((2..=most).rev().map(|groups| (groups, few)));
+    sizes.map(with).find(|page| page.height() < screen.height).unwrap_or_else(|| with((1, few))).text
 }
 
 /// Only the first `groups` causes and `oddities` settings are spelled out.
@@ -70,6 +71,10 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
     }
     for oddity in overview.odd_ones_out.iter().take(oddities) {
         page.line(&[(Style::Plain, &format!("    {oddity}"))]);
+    }
+    if let Some(rest) = overview.odd_ones_out.get(oddities..).filter(|rest| !rest.is_empty()) {
+        let settings = list(rest.iter().map(|oddity| oddity.setting));
+        page.line(&[(Style::Dim, &format!("    {} more, which --all shows: {settings}", rest.len()))]);
     }
     if !causes.is_empty() {
         page.line(&[]);

@@ -69,6 +69,22 @@ fn only_a_setting_that_sets_the_failing_nodes_apart_is_odd() {
 }
 
 #[test]
+fn a_node_with_the_same_fault_as_a_warning_is_no_witness_for_the_healthy() {
+    let mut nodes = ["ok", "failing", "warned"]
+        .map(|name| with_settings(name, (name != "ok").then_some("ResolverLoop"), &(name == "ok").to_string()));
+    nodes[2].status = Status::Warning;
+    assert_eq!(Overview::of("c", &nodes).odd_ones_out[0].setting, "kernel");
+}
+
+#[test]
+fn a_windows_node_is_skipped() {
+    let windows = serde_json::from_value(json!({"metadata": {"labels": {"kubernetes.io/os": "windows"}}})).unwrap();
+    let nodes = [member("a", &[]), Member::of(&windows)];
+    let overview = Overview::of("c", &nodes);
+    assert_eq!((overview.status, overview.counts.skipped, overview.groups.len()), (Status::Ok, 1, 0));
+}
+
+#[test]
 fn every_reason_at_once_still_fits_one_screen() {
     let failing =
         |n: usize| with_settings(&format!("bad-{n}"), Some(&CATALOGUE[n % CATALOGUE.len()].reason.to_string()), "3.10");

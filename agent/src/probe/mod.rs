@@ -4,4 +4,4 @@ mod message;
 pub mod plan;
 mod send;
 
-pub use self::send::{DEADLINE, send};
+pub use self::send::send;

@@ -21,8 +21,6 @@ use crate::{
     view::{Netns, block_on},
 };
 
-pub const DEADLINE: Duration = Duration::from_secs(1);
-
 enum Socket {
     /// With the largest payload that fits one packet.
     Udp(UdpSocket, u32),
@@ -30,13 +28,15 @@ enum Socket {
 }
 
 /// Each question with the network to ask it in.
-pub fn send(questions: Vec<(Question, Result<Netns, Unreadable>)>) -> io::Result<Vec<Probe>> {
+pub fn send(questions: Vec<(Question, Result<Netns, Unreadable>)>, deadline: Duration) -> io::Result<Vec<Probe>> {
     let opened = questions.into_iter().map(|(question, netns)| {
         let socket = netns.and_then(|netns| netns.enter(|| open(&question)));
         (question, socket)
     });
     let opened: Vec<_> = opened.collect();
-    block_on(futures_util::future::join_all(opened.into_iter().map(|(question, socket)| probe(question, socket))))
+    block_on(futures_util::future::join_all(
+        opened.into_iter().map(|(question, socket)| probe(question, socket, deadline)),
+    ))
 }
 
 /// The socket stays in the network that it is made in. It is bound early, so that its port is known.
@@ -71,7 +71,11 @@ fn open(question: &Question) -> io::Result<(Socket, SocketAddr)> {
     Ok((Socket::Udp(socket, payload), source))
 }
 
-async fn probe(question: Question, socket: Result<io::Result<(Socket, SocketAddr)>, Unreadable>) -> Probe {
+async fn probe(
+    question: Question,
+    socket: Result<io::Result<(Socket, SocketAddr)>, Unreadable>,
+    deadline: Duration,
+) -> Probe {
     let started = Instant::now();
     let not_sent = |cause: &dyn std::fmt::Display| {
         Outcome::NotSent(Unreadable::new(format_args!("an answer from {}", question.target), cause))
@@ -103,7 +107,7 @@ async fn probe(question: Question, socket: Result<io::Result<(Socket, SocketAddr
                 bytes = Some(payload + if own.is_ipv4() { 28 } else { 48 });
             }
             let asked = (question.hop != Hop::Api).then_some(asked);
-            let answer = tokio::time::timeout(DEADLINE, exchange(socket, question.target, asked)).await;
+            let answer = tokio::time::timeout(deadline, exchange(socket, question.target, asked)).await;
             answer.map_or(Outcome::Timeout, |result| result.unwrap_or_else(failed))
         }
     };

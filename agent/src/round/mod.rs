@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
+pub use self::probing::Pace;
 use self::{collectors::Remembered, probing::Probing};
 use crate::{
     cli::Inspection,
@@ -49,6 +50,7 @@ pub struct Inspected {
     pub report: Report,
     /// The node's boot or its join, whichever came last.
     pub node_started_at: Option<Timestamp>,
+    pub was_cut_short: bool,
 }
 
 impl Inspection {
@@ -107,12 +109,12 @@ impl Inspector {
 
     pub async fn round(&mut self) -> Inspected {
         let collected = self.begin().await;
-        self.finish(collected).await
+        self.finish(collected, Pace::Full).await
     }
 
     pub async fn facts(&mut self) -> Facts {
         let collected = self.begin().await;
-        self.add_probes(collected).await
+        self.add_probes(collected, Pace::Full).await
     }
 
     /// The half of a round that sends no probe, and so waits for none.
@@ -121,8 +123,9 @@ impl Inspector {
         Collected { facts: self.collect(&located).await, located: located.ok() }
     }
 
-    pub async fn finish(&mut self, collected: Collected) -> Inspected {
-        let facts = self.add_probes(collected).await;
+    pub async fn finish(&mut self, collected: Collected, pace: Pace) -> Inspected {
+        let facts = self.add_probes(collected, pace).await;
+        let was_cut_short = pace.has_cut_short(&facts);
         let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
         let report = report_on(&self.workers, facts, self.settings.selection()).await;
         let is_about_dns = |check| matches!(check, CheckId::ClusterDns | CheckId::Path);
@@ -130,12 +133,12 @@ impl Inspector {
             true => self.cluster.doubt(),
             false => self.cluster.all_is_well(),
         }
-        Inspected { report, node_started_at }
+        Inspected { report, node_started_at, was_cut_short }
     }
 
-    async fn add_probes(&mut self, Collected { located, mut facts }: Collected) -> Facts {
+    async fn add_probes(&mut self, Collected { located, mut facts }: Collected, pace: Pace) -> Facts {
         match &located {
-            Some(located) => self.probe(located, &mut facts).await,
+            Some(located) => self.probe(located, &mut facts, pace).await,
             None if self.settings.no_probes => facts.probes = Fact::Absent,
             None => {}
         }

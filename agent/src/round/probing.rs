@@ -19,6 +19,24 @@ use crate::{
 const DUMP_SPACING: Duration = Duration::from_secs(60);
 const RARE_SPACING: Duration = Duration::from_secs(3600);
 
+/// How long each wave waits for its answers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    Full,
+    /// For a first look after a change. Its timeouts prove nothing.
+    Hurried,
+}
+
+impl Pace {
+    fn deadline(self) -> Duration {
+        Duration::from_millis(if self == Self::Full { 1000 } else { 200 })
+    }
+
+    pub(super) fn has_cut_short(self, facts: &Facts) -> bool {
+        self == Self::Hurried && facts.probes.items().iter().any(|probe| probe.outcome == Outcome::Timeout)
+    }
+}
+
 /// What keeps costly work rare from one round to the next.
 pub struct Probing {
     turn: usize,
@@ -42,25 +60,28 @@ impl Default for Probing {
 }
 
 impl Inspector {
-    pub(super) async fn probe(&mut self, located: &Located, facts: &mut Facts) {
+    /// A pace other than `Full` leaves the rare probes out once one has timed out: its round will be repeated.
+    pub(super) async fn probe(&mut self, located: &Located, facts: &mut Facts, pace: Pace) {
         if self.settings.no_probes || facts.placement.untrusted_owner.is_some() {
             return;
         }
         let (selection, workers) = (self.settings.selection(), self.workers.clone());
         self.probing.turn += 1;
         facts.probes = Fact::Read(Vec::new());
-        send(&workers, located, plan::first_wave(facts, &selection, self.probing.turn), facts).await;
+        send(&workers, located, plan::first_wave(facts, &selection, self.probing.turn), facts, pace).await;
 
         let confirmations = plan::confirmations(facts);
         let failed = !confirmations.is_empty();
         if failed {
             self.cluster.doubt();
             let (cluster, ()) =
-                tokio::join!(self.read_cluster(Some(located)), send(&workers, located, confirmations, facts));
+                tokio::join!(self.read_cluster(Some(located)), send(&workers, located, confirmations, facts, pace));
             facts.cluster = cluster;
             forget_stopped_pods(&workers, located, facts).await;
         }
-        self.send_rare(located, facts).await;
+        if !pace.has_cut_short(facts) {
+            self.send_rare(located, facts, pace).await;
+        }
         if selection.includes(CheckId::Network) || selection.includes(CheckId::Port53) {
             facts.rules = self.rules(located, facts).await;
         }
@@ -69,7 +90,7 @@ impl Inspector {
         }
     }
 
-    async fn send_rare(&mut self, located: &Located, facts: &mut Facts) {
+    async fn send_rare(&mut self, located: &Located, facts: &mut Facts, pace: Pace) {
         let questions = plan::rare(facts, &self.settings.selection(), self.probing.turn);
         let mut asked: Vec<String> = questions.iter().map(|question| question.name.clone()).collect();
         asked.sort();
@@ -80,7 +101,7 @@ impl Inspector {
         if questions.is_empty() || self.probing.rare.as_ref().is_some_and(is_fresh) {
             return;
         }
-        send(&self.workers, located, questions, facts).await;
+        send(&self.workers, located, questions, facts, pace).await;
         // One that shows a fault is repeated in every round, so that its repair shows at once.
         let shows_fault = |probe: &Probe| match probe.question.hop {
             Hop::LargePacket => probe.outcome == Outcome::Timeout,
@@ -152,14 +173,14 @@ fn pods_asking<'a>(facts: &Facts, questions: impl Iterator<Item = &'a Question> 
         .collect()
 }
 
-async fn send(workers: &Workers, located: &Located, questions: Vec<Question>, facts: &mut Facts) {
+async fn send(workers: &Workers, located: &Located, questions: Vec<Question>, facts: &mut Facts, pace: Pace) {
     if questions.is_empty() || facts.probes.get().is_none() {
         return;
     }
     let (pods, view, socket) =
         (pods_asking(facts, questions.iter()), located.view.clone(), located.runtime.socket.clone());
-    let wave = workers.run_within(probe::DEADLINE + READ_DEADLINE, "the probes' answers", move || {
-        run_wave(&view, &socket, &pods, questions)
+    let wave = workers.run_within(pace.deadline() + READ_DEADLINE, "the probes' answers", move || {
+        run_wave(&view, &socket, &pods, questions, pace)
     });
     match (wave.await.flatten(), &mut facts.probes) {
         (Ok(more), Fact::Read(probes)) => probes.extend(more),
@@ -167,7 +188,13 @@ async fn send(workers: &Workers, located: &Located, questions: Vec<Question>, fa
     }
 }
 
-fn run_wave(view: &View, socket: &str, pods: &[Pod], questions: Vec<Question>) -> Result<Vec<Probe>, Unreadable> {
+fn run_wave(
+    view: &View,
+    socket: &str,
+    pods: &[Pod],
+    questions: Vec<Question>,
+    pace: Pace,
+) -> Result<Vec<Probe>, Unreadable> {
     let networks = if pods.is_empty() {
         Default::default()
     } else {
@@ -177,7 +204,8 @@ fn run_wave(view: &View, socket: &str, pods: &[Pod], questions: Vec<Question>) -
         let network = question.pod_uid.as_ref().map_or(Some(Ok(view.netns.clone())), |uid| networks.get(uid).cloned());
         Some((question, network?))
     });
-    let mut probes = probe::send(placed.collect()).map_err(|error| Unreadable::new("the probes' answers", error))?;
+    let mut probes = probe::send(placed.collect(), pace.deadline())
+        .map_err(|error| Unreadable::new("the probes' answers", error))?;
     for probe in probes.iter_mut().filter(|probe| probe.question.hop == Hop::HostResolver) {
         let target = probe.question.target;
         let receiver = probe.source.and_then(|source| collect::conntrack::receiver(view, source, target));

@@ -12,7 +12,7 @@ mod root;
 pub use self::{
     deadline::{READ_DEADLINE, Workers, block_on},
     locate::{Choice, Followed, LocateError, locate},
-    netns::Netns,
+    netns::{Netns, net_folder},
     owner::Owner,
     process::{Proc, ProcessTable, has_exited},
     root::Root,

@@ -63,3 +63,8 @@ impl Netns {
         self.enter(read).unwrap_or_else(Fact::Unreadable)
     }
 }
+
+/// `/proc/net` of the calling thread's namespace. `/proc/thread-self` needs Linux 3.17.
+pub fn net_folder() -> String {
+    format!("/proc/self/task/{}/net", nix::unistd::gettid())
+}

@@ -2,14 +2,14 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File, Metadata},
+    fs::{File, Metadata},
     io::{self, Read},
     os::unix::fs::MetadataExt,
 };
 
 use jiff::{SignedDuration, Timestamp};
 use procfs::{ProcError, process::Process};
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags, RawDir};
 
 use super::Owner;
 use crate::{
@@ -33,12 +33,17 @@ impl ProcessTable {
     pub fn scan() -> Result<Self, Unreadable> {
         let failed = |error| Unreadable::new("/proc", error);
         let mut table = Vec::new();
-        let mut name = [0; 64];
-        for entry in fs::read_dir("/proc").map_err(failed)? {
-            let Some(pid) = entry.map_err(failed)?.file_name().to_str().and_then(|pid| pid.parse().ok()) else {
-                continue;
-            };
-            match File::open(format!("/proc/{pid}/comm")).and_then(|mut file| file.read(&mut name)) {
+        let folder = File::open("/proc").map_err(failed)?;
+        let (mut entries, mut path, mut name) = (Vec::with_capacity(32 << 10), Vec::new(), [0; 64]);
+        let mut entries = RawDir::new(&folder, entries.spare_capacity_mut());
+        while let Some(entry) = entries.next() {
+            let entry = entry.map_err(|errno| failed(errno.into()))?;
+            let Some(pid) = entry.file_name().to_str().ok().and_then(|pid| pid.parse().ok()) else { continue };
+            path.clear();
+            path.extend_from_slice(entry.file_name().to_bytes());
+            path.extend_from_slice(b"/comm");
+            let file = rustix::fs::openat(&folder, path.as_slice(), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+            match file.and_then(|file| rustix::io::read(file, &mut name)).map_err(io::Error::from) {
                 Ok(size) => table.push((pid, String::from_utf8_lossy(&name[..size.saturating_sub(1)]).into())),
                 Err(error) if has_exited(&error) => {}
                 Err(error) => return Err(Unreadable::new(format_args!("/proc/{pid}/comm"), error)),

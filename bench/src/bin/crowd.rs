@@ -19,8 +19,8 @@ fn open_socket(index: usize) -> nix::Result<OwnedFd> {
     let kind = if index.is_multiple_of(2) { SockType::Stream } else { SockType::Datagram };
     let socket = socket(AddressFamily::Inet, kind, SockFlag::empty(), None)?;
     if index < BOUND {
-        // Chosen by the kernel, from a range that 20,000 processes can exhaust.
-        if bind(socket.as_raw_fd(), &SockaddrIn::new(0, 0, 0, 0, 0)).is_ok() && kind == SockType::Stream {
+        bind(socket.as_raw_fd(), &SockaddrIn::new(0, 0, 0, 0, 0))?;
+        if kind == SockType::Stream {
             listen(&socket, Backlog::new(1)?)?;
         }
     }

@@ -199,6 +199,6 @@ impl Invocation {
         let kubelets = config.files.iter().map(|(path, _)| path).filter(|path| !rancher::is_generated(path));
         let launchers = self.launcher.iter().flat_map(|launcher| &launcher.files);
         let mut paths = kubelets.chain(launchers).chain(&self.arguments_file);
-        paths.find(|path| view.root.modified(path).ok().is_some_and(|at| at > read_by)).cloned()
+        paths.find(|path| view.root.changed(path).is_some_and(|at| at > read_by)).cloned()
     }
 }

@@ -103,6 +103,15 @@ impl Launcher {
         self.trace_one("cluster-domain", &mut kubelet.cluster_domain, |values| values.concat(), usual);
     }
 
+    /// The file of the user's that a drop-in is a copy of.
+    fn original_of(&self, copy: &str) -> Option<String> {
+        let named = |wanted: &str| Some(self.settings.kubelet_flags().rfind(|(flag, ..)| flag == wanted)?.1);
+        match copy.split_once("/20-cli-config-dir/") {
+            Some((_, name)) => Some(absolute(named("config-dir")?, name)),
+            None => named("config").map(str::to_owned),
+        }
+    }
+
     fn trace_one<T>(
         &self,
         key: &str,
@@ -118,6 +127,9 @@ impl Launcher {
                 *setting = Setting { value: parse(value.split(',').collect()), origin: Origin::Launcher(file.clone()) }
             }
             (.., Origin::File(path)) if !is_generated(path) => {}
+            (.., Origin::File(path)) if !path.ends_with("-defaults.conf") => {
+                setting.origin = self.original_of(path).map_or(Origin::Launcher(None), Origin::File);
+            }
             (_, Some((_, file)), _) => {
                 *setting =
                     Setting { value: parse(self.settings.list(key).collect()), origin: Origin::Launcher(file.clone()) }

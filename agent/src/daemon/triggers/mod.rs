@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::OptionFuture;
 use tokio::io::{Interest, unix::AsyncFd};
 
 use self::{files::FileWatch, links::LinkWatch};
@@ -52,8 +53,8 @@ impl Triggers {
     pub async fn next(&mut self) {
         loop {
             let due = self.due;
-            let files = async { Some(self.files.as_ref()?.changed().await) };
-            let links = async { Some(self.links.as_ref()?.changed().await) };
+            let files = OptionFuture::from(self.files.as_ref().map(FileWatch::changed));
+            let links = OptionFuture::from(self.links.as_ref().map(LinkWatch::changed));
             tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => break,

@@ -1,7 +1,7 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const [fleet, wording] = JSON.parse(byId("data").textContent);
-const SIGNS = { failing: "✗", unknown: "?", warning: "!", ok: "✓" };
+const SIGNS = { failing: "✗", unknown: "?", warning: "!", ok: "✓", skipped: "-" };
 // Above this many tiles, healthy nodes show only their sign.
 const NAMED_TILES = 150;
 const number = (value) => value.toLocaleString("en");
@@ -79,7 +79,7 @@ function addToggle(parent, status, text, accepts) {
 
 document.title = byId("title").textContent = `Cluster DNS in ${fleet.context}`;
 byId("taken-at").textContent = `node53 fleet, ${wording.takenAt}`;
-for (const status of Object.keys(SIGNS)) {
+for (const status of Object.keys(SIGNS).filter((status) => fleet.counts[status])) {
   addToggle(byId("counts"), status, `${number(fleet.counts[status])} ${status}`, (node) => node.status === status);
 }
 fleet.groups.forEach((group, index) => {

@@ -49,6 +49,7 @@ pub struct PodSpec {
     /// Each has its name, and one more key that names its kind.
     pub volumes: Vec<Value>,
     pub host_users: Option<bool>,
+    pub host_network: bool,
     pub node_name: String,
     pub node_selector: BTreeMap<String, String>,
     pub affinity: Value,
@@ -100,8 +101,10 @@ pub struct ContainerStatus {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerState {
+    #[serde(deserialize_with = "crate::cluster::time_if_valid")]
     pub started_at: Option<Timestamp>,
     pub reason: Option<String>,
+    pub exit_code: i32,
 }
 
 impl Pod {

@@ -36,7 +36,7 @@ fn write_standings(page: &mut Page, indent: &str, nodes: &[Standing]) {
             Agent::Reporting => node.rootless.to_string(),
             Agent::Stale => "unknown (stale)".to_owned(),
             Agent::Unreadable => "unknown (unreadable)".to_owned(),
-            Agent::Missing => "unknown (no agent)".to_owned(),
+            Agent::Missing | Agent::Unsupported => "unknown (no agent)".to_owned(),
         };
         let (style, sign) = if node.disagreements.is_empty() { (Style::Plain, "") } else { mark(Status::Warning) };
         let cells = [

@@ -44,8 +44,10 @@ spec:
             {{- if has ($key | replace "_" "-") (list "listen" "metrics-listen" "label-rootless" "rootless-label") }}
             {{- fail (printf "settings.%s has a value of its own: see port, metrics and rootlessLabel" $key) }}
             {{- end }}
+            {{- with join "," $value }}
             - name: NODE53_{{ $key | upper | replace "-" "_" }}
-              value: {{ join "," $value | quote }}
+              value: {{ quote . }}
+            {{- end }}
             {{- end }}
             {{- if .Values.metrics.enabled }}
             - name: HOST_IP

@@ -16,6 +16,9 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # Where OpenShift has cluster DNS.
   - {apiGroups: [""], resources: [services, endpoints], resourceNames: [dns-default], verbs: [get]}
+  {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

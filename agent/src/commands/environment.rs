@@ -1,0 +1,59 @@
+//! What the program's name and its environment change before the command line is read.
+
+use std::{ffi::OsString, os::unix::process::CommandExt, path::Path, process::Command};
+
+/// `kubectl node53` alone is `node53 fleet`.
+pub fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let is_plugin = arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-node53"));
+    let is_fleet_option = |word: &str| word.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&word);
+    if is_plugin && arguments.get(1).is_none_or(|word| is_fleet_option(&word.to_string_lossy())) {
+        // kubectl's own options may stand before the subcommand, as in `kubectl node53 --context x rootless`.
+        let takes_value =
+            |word: &OsString| ["--context", "--kubeconfig", "-l", "--selector", "-o"].iter().any(|flag| word == flag);
+        let is_command = |at: &usize| {
+            ["fleet", "rootless"].iter().any(|name| arguments[*at] == *name) && !takes_value(&arguments[at - 1])
+        };
+        let command = (1..arguments.len()).find(is_command).map_or("fleet".into(), |at| arguments.remove(at));
+        arguments.insert(1, command);
+    }
+    arguments
+}
+
+/// Go passes over an empty or odd entry of `NO_PROXY`, and kube-rs refuses the whole list. Only `unsafe` could change
+/// the variable in place, so the program starts again without such entries.
+pub fn tidy_no_proxy(arguments: &[OsString]) {
+    let is_valid =
+        |entry: &&str| !entry.is_empty() && entry.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:/*[]".contains(c));
+    let tidied = |name| {
+        let list = std::env::var(name).ok()?;
+        let valid = list.split(',').map(str::trim).filter(is_valid).collect::<Vec<_>>().join(",");
+        (valid != list).then_some((name, valid))
+    };
+    let changes: Vec<_> = ["NO_PROXY", "no_proxy"].into_iter().filter_map(tidied).collect();
+    if let (false, Ok(program), Some((name, rest))) =
+        (changes.is_empty(), std::env::current_exe(), arguments.split_first())
+    {
+        let _ = Command::new(program).arg0(name).args(rest).envs(changes).exec();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kubectl_plugin_is_fleet_unless_told_otherwise() {
+        for (typed, meant) in [
+            ("/usr/bin/kubectl-node53", "/usr/bin/kubectl-node53 fleet"),
+            ("kubectl-node53 -l rootless", "kubectl-node53 fleet -l rootless"),
+            ("kubectl-node53 --context a rootless b", "kubectl-node53 rootless --context a b"),
+            ("kubectl-node53 --help", "kubectl-node53 --help"),
+            ("node53", "node53"),
+        ] {
+            assert_eq!(
+                with_default_command(typed.split(' ').map(Into::into).collect()),
+                meant.split(' ').collect::<Vec<_>>()
+            );
+        }
+    }
+}
