@@ -78,13 +78,22 @@ fn a_file_that_k3s_copies_for_kubelet_beats_k3ss_own_setting() {
 }
 
 #[test]
+fn the_fix_of_a_relative_resolver_path_changes_the_file() {
+    let host = host_with("../../../etc/resolv.conf", "kubeadm");
+    host.sh(host.check(FLAGS).assert("warning ResolverLoop node").first_fix()[0]);
+    host.sh(&format!("grep -x 'resolvConf: {UPSTREAMS}' /var/lib/kubelet/config.yaml"));
+}
+
+#[test]
 fn an_old_file_moved_into_place_is_not_yet_in_force() {
-    let host =
-        host_with(UPSTREAMS, "RESOLV=/etc/resolv.conf yaml_config /old.yaml; touch -d 2020-01-01 /old.yaml; kubeadm");
+    let host = host_with(
+        UPSTREAMS,
+        "RESOLV=/etc/resolv.conf yaml_config /etc/old.yaml; touch -d 2020-01-01 /etc/old.yaml; kubeadm",
+    );
     let changed = format!("node53 snapshot {FLAGS} | jq -r .facts.kubelet.read.changedSinceStart");
     assert_eq!(host.sh(&changed), "null");
     host.wait_for_output(
-        &format!("cp -p /old.yaml /new; mv /new /var/lib/kubelet/config.yaml; {changed}"),
+        &format!("cp -p /etc/old.yaml /new; mv /new /var/lib/kubelet/config.yaml; {changed}"),
         "/var/lib/kubelet/config.yaml",
     );
 }

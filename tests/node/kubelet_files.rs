@@ -26,7 +26,7 @@ fn kubelet_and_node53_agree_on_its_settings() {
         ),
         (
             r"sed -i 's#^resolvConf.*#resolvConf: ../relative.conf#' $C; printf 'clusterDomain: twice.test\n---\nclusterDNS: [10.0.0.1]\n' >>$C",
-            "config.yaml:26",
+            "config.yaml:27",
         ),
         (
             r#"flags="--config-dir $D"; drop_in 10.conf 'clusterDNS: [10.0.0.1]'; drop_in 9.conf 'clusterDNS: [10.0.0.9]'

@@ -112,8 +112,10 @@ fn a_storm_of_processes_raises_no_finding() {
     // Two of them, since one alone falls short of its 1,000 a second on a busy machine.
     println!("processes a second: {:?}", node.sh("python3 -S /churn.py & python3 -S /churn.py; wait"));
     wait_for_rounds(&node, 1);
+    // The storm can starve the runtime past its deadline, and to say so is no false finding.
+    let verdicts = r#"[.[] | .status + ": " + .summary | select(test("^unknown: .*no answer within") | not)] | unique"#;
     assert_eq!(
-        node.sh("curl -s localhost:10530/v1/history | jq -c '[.[] | .status + \": \" + .summary] | unique'"),
+        node.sh(&format!("curl -s localhost:10530/v1/history | jq -c '{verdicts}'")),
         r#"["ok: nothing here breaks cluster DNS"]"#
     );
 }

@@ -1,9 +1,9 @@
 //! A file for each subcommand. They only wire the rest together.
 
 mod check;
-mod environment;
 mod explain;
 mod fleet;
+mod plugin;
 mod rootless;
 mod run;
 mod snapshot;
@@ -28,8 +28,7 @@ const UNKNOWN: u8 = 2;
 const USAGE: u8 = 64;
 
 pub fn main() -> ExitCode {
-    let arguments = environment::with_default_command(std::env::args_os().collect());
-    environment::tidy_no_proxy(&arguments);
+    let arguments = plugin::with_default_command(std::env::args_os().collect());
     let command = match config::load(&arguments) {
         Ok(cli) => cli.command,
         Err(config::Error::Usage(error)) => {

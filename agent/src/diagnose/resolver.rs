@@ -97,7 +97,8 @@ impl Node<'_> {
 
     fn setting(&self) -> KubeletSetting<'_> {
         let setting = &self.kubelet.resolv_conf;
-        KubeletSetting { key: "resolvConf", flag: "resolv-conf", origin: &setting.origin, old: &setting.value }
+        let old = self.kubelet.relative_resolv_conf.as_ref().unwrap_or(&setting.value);
+        KubeletSetting { key: "resolvConf", flag: "resolv-conf", origin: &setting.origin, old }
     }
 
     /// Whether a query to `address` comes back to the server, or to an ordinary DNS pod if none is given.

@@ -17,6 +17,9 @@ pub struct Kubelet {
     /// A config file that changed after the running kubelet read it.
     pub changed_since_start: Option<String>,
     pub resolv_conf: Setting<String>,
+    /// As its file or flag spells it, where that is a relative path.
+    #[serde(default)]
+    pub relative_resolv_conf: Option<String>,
     pub cluster_dns: Setting<Vec<IpAddr>>,
     pub cluster_domain: Setting<String>,
     pub runtime_endpoint: Option<String>,

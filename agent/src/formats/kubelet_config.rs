@@ -60,6 +60,7 @@ impl Sources<'_> {
         let defaults = Kubelet::with_default_folders();
         Kubelet {
             resolv_conf: self.path("resolv-conf", "resolvConf", "/etc/resolv.conf"),
+            relative_resolv_conf: plain("resolv-conf", "resolvConf").filter(|path| !path.starts_with('/')),
             cluster_dns: self.cluster_dns(),
             cluster_domain: self.text("cluster-domain", "clusterDomain").unwrap_or_default(),
             runtime_endpoint: plain("container-runtime-endpoint", "containerRuntimeEndpoint")
@@ -112,7 +113,11 @@ pub fn remarks(path: &str, text: &str, config: &Value) -> Vec<Remark> {
     for key in KEYS {
         let is_misspelt =
             |other: &&String| *other != key && strsim::damerau_levenshtein(&plain(other), &plain(key)) < 2;
-        let others = config.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|other| other.len() < 32);
+        let others = config
+            .as_object()
+            .into_iter()
+            .flat_map(|fields| fields.keys())
+            .filter(|other| other.len().abs_diff(key.len()) < 4);
         remarks.extend(
             others.filter(is_misspelt).map(|other| at(other, format!("kubelet ignores {other}; it knows {key}"))),
         );

@@ -28,12 +28,17 @@ enum Socket {
 }
 
 /// Each question with the network to ask it in.
-pub fn send(questions: Vec<(Question, Result<Netns, Unreadable>)>, deadline: Duration) -> io::Result<Vec<Probe>> {
-    let opened = questions.into_iter().map(|(question, netns)| {
-        let socket = netns.and_then(|netns| netns.enter(|| open(&question)));
-        (question, socket)
-    });
-    let opened: Vec<_> = opened.collect();
+pub fn send(questions: &[(Question, Result<Netns, Unreadable>)], deadline: Duration) -> io::Result<Vec<Probe>> {
+    let mut opened = Vec::new();
+    // Entering a network costs a thread, so neighbours that share one enter it together.
+    for batch in questions.chunk_by(|one, next| one.0.pod_uid == next.0.pod_uid) {
+        let open_all = || batch.iter().map(|(question, _)| open(question)).collect::<Vec<_>>();
+        let asked = batch.iter().map(|(question, _)| question.clone());
+        match batch[0].1.clone().and_then(|netns| netns.enter(open_all)) {
+            Ok(sockets) => opened.extend(asked.zip(sockets.into_iter().map(Ok))),
+            Err(error) => opened.extend(asked.map(|question| (question, Err(error.clone())))),
+        }
+    }
     block_on(futures_util::future::join_all(
         opened.into_iter().map(|(question, socket)| probe(question, socket, deadline)),
     ))

@@ -204,7 +204,7 @@ fn run_wave(
         let network = question.pod_uid.as_ref().map_or(Some(Ok(view.netns.clone())), |uid| networks.get(uid).cloned());
         Some((question, network?))
     });
-    let mut probes = probe::send(placed.collect(), pace.deadline())
+    let mut probes = probe::send(&placed.collect::<Vec<_>>(), pace.deadline())
         .map_err(|error| Unreadable::new("the probes' answers", error))?;
     for probe in probes.iter_mut().filter(|probe| probe.question.hop == Hop::HostResolver) {
         let target = probe.question.target;

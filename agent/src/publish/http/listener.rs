@@ -7,7 +7,7 @@ use http::{HeaderValue, StatusCode, header};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{net::TcpListener, task::JoinHandle};
-use tower::ServiceExt;
+use tower::Service;
 
 use super::routes::names_loopback;
 
@@ -35,11 +35,12 @@ pub async fn serve(listener: TcpListener, routes: Router) {
         let Ok((stream, _)) = accepted else { continue };
         let routes = routes.clone();
         let service = service_fn(move |request: http::Request<_>| {
-            let routes = routes.clone();
+            let is_allowed = !loopback_only || names_loopback(request.headers());
+            let answer = is_allowed.then(|| routes.clone().call(request));
             async move {
-                let mut response = match loopback_only && !names_loopback(request.headers()) {
-                    true => (StatusCode::FORBIDDEN, "the Host header must name a loopback address\n").into_response(),
-                    false => routes.oneshot(request).await?,
+                let mut response = match answer {
+                    Some(answer) => answer.await?,
+                    None => (StatusCode::FORBIDDEN, "the Host header must name a loopback address\n").into_response(),
                 };
                 response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
                 Ok::<_, Infallible>(response)

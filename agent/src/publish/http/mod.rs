@@ -31,6 +31,7 @@ pub struct Served {
     /// When three rounds will have been missed.
     stale_at: Instant,
     json: OnceLock<(Bytes, String)>,
+    line: OnceLock<Bytes>,
     metrics: OnceLock<Bytes>,
 }
 
@@ -38,7 +39,15 @@ pub type Latest = tokio::sync::watch::Receiver<Arc<Served>>;
 
 impl Served {
     pub fn new(report: Arc<Report>, progress: Progress, history: Bytes, stale_at: Instant) -> Arc<Self> {
-        Arc::new(Self { report, progress, history, stale_at, json: OnceLock::new(), metrics: OnceLock::new() })
+        Arc::new(Self {
+            report,
+            progress,
+            history,
+            stale_at,
+            json: OnceLock::new(),
+            line: OnceLock::new(),
+            metrics: OnceLock::new(),
+        })
     }
 
     fn is_stale(&self) -> bool {
@@ -68,6 +77,10 @@ impl Served {
             json.hash(&mut hasher);
             (json.into(), format!("\"{:016x}\"", hasher.finish()))
         })
+    }
+
+    fn line(&self) -> Bytes {
+        self.line.get_or_init(|| (super::terminal::one_line(&self.report) + "\n").into()).clone()
     }
 
     fn metrics(&self) -> Bytes {

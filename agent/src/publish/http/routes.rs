@@ -6,7 +6,8 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use hyper::body::Bytes;
 
 use super::{Latest, Served};
 use crate::{
@@ -26,14 +27,18 @@ pub fn all_routes(latest: Latest) -> Router {
 }
 
 pub fn metrics_routes(latest: Latest) -> Router {
-    let metrics = async |State(latest): State<Latest>| {
-        ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], current(&latest).metrics())
-    };
+    let metrics = async |State(latest): State<Latest>| typed(metrics::CONTENT_TYPE, current(&latest).metrics());
     Router::new().route("/metrics", get(metrics)).route("/livez", get(live)).with_state(latest)
 }
 
 fn current(latest: &Latest) -> Arc<Served> {
     latest.borrow().clone().or_unknown()
+}
+
+fn typed(content_type: &'static str, body: Bytes) -> Response {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }
 
 fn code(status: Status) -> StatusCode {
@@ -47,13 +52,14 @@ async fn live(State(latest): State<Latest>) -> (StatusCode, &'static str) {
     }
 }
 
-async fn health(State(latest): State<Latest>, RawQuery(query): RawQuery) -> (StatusCode, String) {
+async fn health(State(latest): State<Latest>, RawQuery(query): RawQuery) -> impl IntoResponse {
     let served = current(&latest);
-    let mut body = terminal::one_line(&served.report) + "\n";
+    let mut body = served.line();
     if query.is_some_and(|query| query.split('&').any(|pair| pair.split('=').next() == Some("verbose"))) {
-        body.extend(served.report.checks.iter().map(|check| format!("{} {}", check.id, check_line(&served, check))));
+        let checks = served.report.checks.iter().map(|check| format!("{} {}", check.id, check_line(&served, check)));
+        body = [&body, checks.collect::<String>().as_bytes()].concat().into();
     }
-    (code(served.report.status), body)
+    (code(served.report.status), typed("text/plain; charset=utf-8", body))
 }
 
 fn check_line(served: &Served, check: &Check) -> String {
@@ -92,12 +98,15 @@ async fn report(State(latest): State<Latest>, headers: HeaderMap) -> Response {
 }
 
 async fn history(State(latest): State<Latest>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/json")], latest.borrow().history.clone())
+    typed("application/json", latest.borrow().history.clone())
 }
 
 /// A web page can point a name of its own at 127.0.0.1, but it cannot forge this header.
 pub fn names_loopback(headers: &HeaderMap) -> bool {
     headers.get_all(header::HOST).iter().all(|host| {
+        if host.as_bytes().strip_prefix(b"127.0.0.1:").is_some_and(|port| port.iter().all(u8::is_ascii_digit)) {
+            return true;
+        }
         let Ok(authority) = http::uri::Authority::try_from(host.as_bytes()) else { return false };
         let name = authority.host().trim_matches(['[', ']']);
         let is_loopback = name.eq_ignore_ascii_case("localhost")

@@ -1,6 +1,6 @@
-//! What the program's name and its environment change before the command line is read.
+//! The program under the name `kubectl-node53`.
 
-use std::{ffi::OsString, os::unix::process::CommandExt, path::Path, process::Command};
+use std::{ffi::OsString, path::Path};
 
 /// `kubectl node53` alone is `node53 fleet`.
 pub fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
@@ -17,24 +17,6 @@ pub fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
         arguments.insert(1, command);
     }
     arguments
-}
-
-/// Go passes over an empty or odd entry of `NO_PROXY`, and kube-rs refuses the whole list. Only `unsafe` could change
-/// the variable in place, so the program starts again without such entries.
-pub fn tidy_no_proxy(arguments: &[OsString]) {
-    let is_valid =
-        |entry: &&str| !entry.is_empty() && entry.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:/*[]".contains(c));
-    let tidied = |name| {
-        let list = std::env::var(name).ok()?;
-        let valid = list.split(',').map(str::trim).filter(is_valid).collect::<Vec<_>>().join(",");
-        (valid != list).then_some((name, valid))
-    };
-    let changes: Vec<_> = ["NO_PROXY", "no_proxy"].into_iter().filter_map(tidied).collect();
-    if let (false, Ok(program), Some((name, rest))) =
-        (changes.is_empty(), std::env::current_exe(), arguments.split_first())
-    {
-        let _ = Command::new(program).arg0(name).args(rest).envs(changes).exec();
-    }
 }
 
 #[cfg(test)]
