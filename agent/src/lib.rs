@@ -17,6 +17,7 @@ pub mod formats;
 pub mod fuzzing;
 mod known;
 mod logic;
+mod own_process;
 mod page;
 mod probe;
 mod publish;

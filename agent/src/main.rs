@@ -1,6 +1,3 @@
-mod startup;
-
 fn main() -> std::process::ExitCode {
-    startup::prepare();
     node53::main()
 }

@@ -7,7 +7,7 @@ use std::{
 use crate::{Host, agent_binary, repository};
 
 /// Booted once and shared: a test leaves its node as healthy as it found it.
-const SHARED: [&str; 3] = ["test-a", "test-b", "test-c"];
+const SHARED: [&str; 4] = ["test-a", "test-b", "test-c", "test-d"];
 static FREE: Mutex<Option<Vec<&str>>> = Mutex::new(None);
 static RETURNED: Condvar = Condvar::new();
 

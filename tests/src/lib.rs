@@ -28,12 +28,16 @@ pub fn agent_binary() -> PathBuf {
 /// Repeats `attempt` until it succeeds. Its last error is the failure's message.
 #[track_caller]
 pub fn eventually<T>(seconds: u64, mut attempt: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(seconds);
+    let began = Instant::now();
+    let deadline = began + Duration::from_secs(seconds);
     loop {
         match attempt() {
             Ok(value) => return value,
             Err(error) if Instant::now() > deadline => panic!("waited {seconds} s in vain: {error}"),
-            Err(_) => std::thread::sleep(Duration::from_millis(250)),
+            // A long wait polls rarely, and leaves the cores to what it waits for.
+            Err(_) => {
+                std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(150), Duration::from_secs(1)))
+            }
         }
     }
 }

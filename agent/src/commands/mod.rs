@@ -28,6 +28,7 @@ const UNKNOWN: u8 = 2;
 const USAGE: u8 = 64;
 
 pub fn main() -> ExitCode {
+    crate::own_process::prepare();
     let arguments = plugin::with_default_command(std::env::args_os().collect());
     let command = match config::load(&arguments) {
         Ok(cli) => cli.command,

@@ -27,6 +27,7 @@ use self::{
 use crate::{
     cli::Run,
     cluster::Node,
+    own_process,
     publish::{
         http::{self, Progress, Served},
         node::{Publisher, Round},
@@ -122,6 +123,11 @@ impl Daemon {
             let began = Instant::now();
             let inspected = self.inspect(pace).await;
             self.conclude(inspected, began);
+            own_process::trim_heap();
+            // By the second round, the first write to the Node is done too.
+            if self.progress.rounds <= 2 {
+                own_process::forget_start_up_pages();
+            }
             let next = tokio::time::sleep_until((began + self.options.interval.min(longest)).into());
             tokio::pin!(next);
             pace = loop {
