@@ -2,7 +2,7 @@
 
 use node53_tests::{Host, Node};
 
-const REAL: &str = "kubectl get --raw /api/v1/nodes/$HOSTNAME/proxy/configz | jq -ec '.kubeletconfig | [.resolvConf, .clusterDNS, .clusterDomain]'";
+const REAL: &str = "kubectl get --raw /api/v1/nodes/$HOSTNAME/proxy/configz | jq -ec '.kubeletconfig | [.resolvConf, .clusterDNS, .clusterDomain // \"\"]'";
 const OURS: &str = "node53 snapshot --no-probes --offline | jq -c '.facts.kubelet.read | [.resolvConf, .clusterDns, .clusterDomain] | map(.value)'";
 const SET_UP: &str = r#"
 C=/var/lib/kubelet/config.yaml D=/etc/kubelet.d flags=
