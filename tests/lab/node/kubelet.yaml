@@ -21,4 +21,5 @@ evictionHard:
   memory.available: 50Mi
 failSwapOn: false
 imageGCHighThresholdPercent: 100
+nodeStatusUpdateFrequency: 2s
 oomScoreAdj: 0
