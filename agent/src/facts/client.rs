@@ -1,0 +1,127 @@
+//! What `why` reads about its pod. None of it goes into a snapshot.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Pod, Protocol};
+use crate::stub::Library;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// The pod as the runtime has it.
+#[derive(Clone, Default)]
+pub struct Client {
+    pub pod: Pod,
+    pub resolv_conf: String,
+    pub hosts: String,
+    /// `LOCALDOMAIN` and `RES_OPTIONS`, as lines of resolv.conf. Only glibc reads them.
+    pub glibc_overrides: String,
+    /// What its processes run, with the library of each where that shows.
+    pub programs: Vec<(String, Option<Library>)>,
+}
+
+/// A pod as the API server has it.
+#[derive(Clone, Default)]
+pub struct PodSpec {
+    pub namespace: String,
+    pub name: String,
+    pub labels: Labels,
+    pub node_name: String,
+    pub phase: String,
+    pub host_network: bool,
+    pub addresses: Vec<IpAddr>,
+    pub dns_policy: String,
+    /// From its `dnsConfig`.
+    pub nameservers: Vec<IpAddr>,
+    pub named_ports: Vec<(String, Protocol, u16)>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    pub is_headless: bool,
+    pub external_name: Option<String>,
+    pub selector: Labels,
+}
+
+/// A Service's endpoints, each by its host name, or else its pod's.
+#[derive(Clone, Default)]
+pub struct Members {
+    pub ready: Vec<String>,
+    pub unready: Vec<String>,
+}
+
+/// The NetworkPolicies on both ends of a pod's queries, and what they select by.
+#[derive(Clone, Default)]
+pub struct Policies {
+    pub policies: Vec<NetworkPolicy>,
+    pub namespace_labels: BTreeMap<String, Labels>,
+    pub dns_pods: Vec<PodSpec>,
+}
+
+#[derive(Clone, Default)]
+pub struct NetworkPolicy {
+    pub namespace: String,
+    pub name: String,
+    pub spec: PolicySpec,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PolicySpec {
+    pub pod_selector: LabelSelector,
+    pub policy_types: Vec<String>,
+    pub ingress: Vec<NetworkRule>,
+    pub egress: Vec<NetworkRule>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct NetworkRule {
+    #[serde(alias = "from", alias = "to")]
+    pub peers: Vec<PolicyPeer>,
+    pub ports: Vec<PolicyPort>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PolicyPeer {
+    pub pod_selector: Option<LabelSelector>,
+    pub namespace_selector: Option<LabelSelector>,
+    pub ip_block: Option<IpBlock>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct IpBlock {
+    pub cidr: IpNet,
+    #[serde(default)]
+    pub except: Vec<IpNet>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PolicyPort {
+    pub protocol: Option<String>,
+    /// A number, a name or null.
+    pub port: Value,
+    pub end_port: Option<u64>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LabelSelector {
+    pub match_labels: Labels,
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: String,
+    pub values: Vec<String>,
+}

@@ -1,0 +1,107 @@
+//! Where a lost probe's packets were seen.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::Fact;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Trace {
+    /// In the order in which they happened.
+    pub sightings: Vec<Sighting>,
+    /// Absent on a kernel that gives no reasons.
+    pub drops: Fact<Vec<KernelDrop>>,
+    /// The kernel's counters of dropped packets that rose meanwhile. Other traffic moves them too.
+    pub counters: Vec<Counter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sighting {
+    /// The pod whose network the link is in; `None` for the node's.
+    pub pod_uid: Option<String>,
+    pub link: u32,
+    pub outgoing: bool,
+    pub packet: Headers,
+}
+
+/// What one of a probe's packets said of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Headers {
+    pub role: Role,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    /// 0 where it is not known.
+    #[serde(default)]
+    pub ttl: u8,
+    pub tunnel: Option<Outer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Query,
+    Reply,
+    /// An ICMP error or a TCP reset, from this address.
+    Refusal(IpAddr),
+}
+
+/// The tunnel's packet around it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outer {
+    pub carrier: Carrier,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Carrier {
+    /// VXLAN or Geneve, to this port.
+    Udp(u16),
+    IpInIp,
+    Gre,
+}
+
+impl fmt::Display for Carrier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Udp(port) => write!(f, "UDP {port}"),
+            Self::IpInIp => f.write_str("IP-in-IP"),
+            Self::Gre => f.write_str("GRE"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KernelDrop {
+    /// The kernel's name for it, such as `NETFILTER_DROP`.
+    pub reason: String,
+    pub pod_uid: Option<String>,
+    pub link: Option<u32>,
+    pub mark: u32,
+    pub packet: Headers,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counter {
+    pub pod_uid: Option<String>,
+    pub kind: CounterKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CounterKind {
+    /// By the name that `nstat` shows.
+    Protocol(String),
+    /// What the tc filters of this link dropped.
+    Filters(u32),
+    /// What its queue dropped.
+    Queue(u32),
+}

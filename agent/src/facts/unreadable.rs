@@ -1,0 +1,67 @@
+//! Why something could not be read: a kind for code to match on, and words for a person.
+
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreadable {
+    /// A path, a socket or a request.
+    pub what: String,
+    pub cause: String,
+    pub kind: ErrorKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ErrorKind {
+    PermissionDenied,
+    TimedOut,
+    /// A server that is down, or cut off.
+    Unreachable,
+    NotCollected,
+    Other,
+}
+
+/// An error that may know its kind.
+pub trait Cause: fmt::Display {
+    fn error_kind(&self) -> ErrorKind {
+        ErrorKind::Other
+    }
+}
+
+impl Cause for str {}
+impl Cause for String {}
+impl Cause for fmt::Arguments<'_> {}
+
+impl<T: Cause + ?Sized> Cause for &T {
+    fn error_kind(&self) -> ErrorKind {
+        T::error_kind(self)
+    }
+}
+
+impl Cause for io::Error {
+    fn error_kind(&self) -> ErrorKind {
+        match self.kind() {
+            io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
+            io::ErrorKind::TimedOut => ErrorKind::TimedOut,
+            _ => ErrorKind::Other,
+        }
+    }
+}
+
+impl Unreadable {
+    pub fn new(what: impl fmt::Display, cause: impl Cause) -> Self {
+        Self::of_kind(cause.error_kind(), what, cause)
+    }
+
+    pub fn of_kind(kind: ErrorKind, what: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self { what: what.to_string(), cause: cause.to_string(), kind }
+    }
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot read {}: {}", self.what, self.cause)
+    }
+}
