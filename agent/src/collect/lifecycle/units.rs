@@ -1,0 +1,78 @@
+//! kube-proxy and the CNI's agent where they are systemd units, and kubelet and the runtime while they are down.
+
+use jiff::Timestamp;
+
+use super::{cni_agents, halted};
+use crate::{
+    collect::{journal, kubelet::unit_exists},
+    facts::{ComponentKind, Fact, Lifecycle, Program, Run, RunAs, Unit},
+    formats::{
+        journal::{UnitRun, runs},
+        log_errors::{self, Reading},
+    },
+    known::components::AGENT_UNITS,
+    view::{Proc, View},
+};
+
+/// A program that is given a bad flag prints all the good ones.
+const LINES: usize = 400;
+
+/// A unit that has no process.
+pub type Installed = (ComponentKind, Unit);
+
+pub fn collect(view: &View, mut down: Vec<Installed>) -> Vec<Lifecycle> {
+    let proxies = view.daemons(&["kube-proxy"]).unwrap_or_default();
+    let mut lifecycles = Vec::new();
+    let kinds = [
+        (ComponentKind::KubeProxy, proxies, &["kube-proxy.service"][..]),
+        (ComponentKind::CniAgent, cni_agents(view), AGENT_UNITS),
+    ];
+    for (kind, processes, names) in kinds {
+        match processes.first() {
+            Some(process) => {
+                lifecycles.extend(own_unit(view, process).map(|unit| read(view, kind, unit, Some(process))))
+            }
+            None => {
+                let installed = names.iter().find(|name| unit_exists(&view.root, name));
+                down.extend(installed.map(|name| (kind, Unit { name: (*name).to_owned(), user: None })));
+            }
+        }
+    }
+    lifecycles.extend(down.into_iter().map(|(kind, unit)| read(view, kind, unit, None)));
+    lifecycles
+}
+
+fn own_unit(view: &View, process: &Proc) -> Option<Unit> {
+    let is_shared =
+        |unit: &Unit| view.kubelet.as_ref().is_some_and(|kubelet| kubelet.cgroups.unit().as_ref() == Some(unit));
+    process
+        .cgroups
+        .unit()
+        .filter(|unit| unit.name.ends_with(".service") && view.pod_of(process).is_none() && !is_shared(unit))
+}
+
+fn read(view: &View, kind: ComponentKind, unit: Unit, process: Option<&Proc>) -> Lifecycle {
+    let mut program = Program {
+        name: unit.name.trim_end_matches(".service").to_owned(),
+        halted: process.and_then(|process| halted::among(view, std::slice::from_ref(process))),
+        ..Program::default()
+    };
+    match journal::of_unit(view, &unit, LINES).map(runs) {
+        Fact::Read(mut runs) => {
+            program.restarts = runs.iter().rev().skip(1).take_while(|run| run.failure.is_some()).count() as u32;
+            let (latest, previous) = (runs.pop().unwrap_or_default(), runs.pop());
+            program.previous = previous.filter(|run| run.failure.is_some() && !latest.was_stopped).map(run_of);
+            // What a program said before it was told to stop is no error of its own.
+            program.latest = run_of(if latest.was_stopped { UnitRun::default() } else { latest });
+        }
+        other => program.latest.log = other.map(|_| Default::default()),
+    }
+    program.latest.started_at = process.and_then(Proc::started_at).or(program.latest.started_at);
+    Lifecycle { programs: vec![program], ..Lifecycle::new(kind, RunAs::Unit(unit)) }
+}
+
+fn run_of(run: UnitRun) -> Run {
+    let reading = Reading { now: run.failure.is_none().then(Timestamp::now), has_names: false };
+    let log = Fact::Read(log_errors::reduce(&run.messages, reading));
+    Run { started_at: run.started_at, exit: run.failure, log, ..Run::default() }
+}
