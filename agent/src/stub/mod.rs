@@ -1,0 +1,200 @@
+//! What a pod's resolver library does with a name. Pure: the servers' replies go in, and its queries come out.
+
+mod config;
+mod exchange;
+mod glibc;
+mod go;
+mod hosts;
+mod musl;
+
+use std::{fmt, net::IpAddr, time::Duration};
+
+use serde::Serialize;
+
+use self::exchange::Session;
+pub use self::{
+    config::Config,
+    exchange::{Query, RecordKind, Reply, Transcript},
+    hosts::HostsEntry,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Library {
+    Glibc,
+    Musl,
+    /// It does not repeat a truncated query over TCP.
+    #[serde(rename = "musl-before-1.2.4")]
+    OldMusl,
+    Go,
+}
+
+impl Library {
+    pub fn is_musl(self) -> bool {
+        matches!(self, Self::Musl | Self::OldMusl)
+    }
+}
+
+impl fmt::Display for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Glibc => "glibc",
+            Self::Musl => "musl",
+            Self::OldMusl => "musl before 1.2.4",
+            Self::Go => "Go's resolver",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Resolution {
+    /// With the name that had them, after the search list.
+    Found {
+        name: String,
+        addresses: Vec<IpAddr>,
+    },
+    InHostsFile(HostsEntry),
+    /// `EAI_NONAME` or `EAI_NODATA`
+    NotFound,
+    /// `EAI_AGAIN`
+    TryAgain,
+}
+
+impl Resolution {
+    pub fn addresses(&self) -> &[IpAddr] {
+        match self {
+            Self::Found { addresses, .. } | Self::InHostsFile(HostsEntry { addresses, .. }) => addresses,
+            Self::NotFound | Self::TryAgain => &[],
+        }
+    }
+}
+
+/// One library's lookup of one name, for both address families.
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    pub library: Library,
+    pub config: Config,
+    pub resolution: Resolution,
+    pub sent: Vec<(Query, Reply)>,
+    /// With the library's own timeouts.
+    pub duration: Duration,
+}
+
+impl Lookup {
+    pub fn resolves(&self) -> bool {
+        !self.resolution.addresses().is_empty()
+    }
+
+    pub fn found_as(&self) -> Option<&str> {
+        match &self.resolution {
+            Resolution::Found { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
+    /// In the order in which they were first asked.
+    pub fn names_asked(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = Vec::new();
+        for (query, _) in &self.sent {
+            if !names.contains(&query.name.as_str()) {
+                names.push(&query.name);
+            }
+        }
+        names
+    }
+
+    pub fn replies_for(&self, name: &str) -> impl Iterator<Item = &(Query, Reply)> {
+        self.sent.iter().filter(move |(query, _)| query.name == name)
+    }
+}
+
+/// The queries whose replies a lookup has to have before it can go on.
+pub type Pending = Vec<Query>;
+
+/// A library, with the pod's files as it reads them.
+#[derive(Clone)]
+pub struct Stub {
+    pub library: Library,
+    pub config: Config,
+    name: String,
+    hosts_entry: Option<HostsEntry>,
+}
+
+impl Stub {
+    pub fn new(library: Library, resolv_conf: &str, hosts: &str, name: &str) -> Self {
+        let config = Config::parse(library, resolv_conf);
+        Self { library, config, name: name.to_owned(), hosts_entry: hosts::find(library, hosts, name) }
+    }
+
+    pub fn look_up(&self, transcript: &Transcript) -> Result<Lookup, Pending> {
+        let mut session = Session::new(self.library, &self.config, transcript);
+        let resolution = match (&self.hosts_entry, self.library) {
+            (Some(entry), _) => Resolution::InHostsFile(entry.clone()),
+            (None, Library::Glibc) => glibc::look_up(&mut session, &self.name)?,
+            (None, Library::Musl | Library::OldMusl) => musl::look_up(&mut session, &self.name)?,
+            (None, Library::Go) => go::look_up(&mut session, &self.name)?,
+        };
+        let Session { sent, elapsed, .. } = session;
+        Ok(Lookup { library: self.library, config: self.config.clone(), resolution, sent, duration: elapsed })
+    }
+
+    /// Every first query that it could come to, likeliest first.
+    pub fn possible_queries(&self) -> Vec<Query> {
+        let transcript = Transcript::default();
+        let session = Session::new(self.library, &self.config, &transcript);
+        let bare = self.name.trim_end_matches('.');
+        let domains = self.config.search.iter().filter(|_| bare == self.name);
+        let names = [bare.to_owned()].into_iter().chain(domains.map(|domain| under(bare, domain)));
+        let mut queries = Vec::new();
+        for name in names.filter(|name| can_be_sent(name)) {
+            for &server in &self.config.nameservers {
+                queries.extend(session.queries(&name, server, self.config.protocol));
+            }
+        }
+        queries
+    }
+}
+
+fn under(name: &str, domain: &str) -> String {
+    let joined = format!("{name}.{domain}");
+    joined.strip_suffix('.').unwrap_or(&joined).to_owned()
+}
+
+fn can_be_sent(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(|label| (1..=63).contains(&label.len()))
+}
+
+fn dots(name: &str) -> usize {
+    name.matches('.').count()
+}
+
+fn found<'r>(name: &str, replies: impl IntoIterator<Item = &'r Reply>) -> Option<Resolution> {
+    let addresses: Vec<IpAddr> = replies.into_iter().flat_map(|reply| reply.addresses.iter().copied()).collect();
+    (!addresses.is_empty()).then(|| Resolution::Found { name: name.to_owned(), addresses })
+}
+
+/// A name that a program could pass to its resolver. The error says why not.
+pub fn host_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let bare = name.strip_suffix('.').unwrap_or(name);
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let flaw = if name.parse::<IpAddr>().is_ok() {
+        "it is an address, and needs no lookup"
+    } else if name.contains([':', '/', '@']) {
+        "give the host alone, without a scheme, a port or a path"
+    } else if !name.is_ascii() {
+        "write an international name in its xn-- form"
+    } else if !name.chars().all(is_allowed) {
+        "it may hold only letters, digits, dots, hyphens and underscores"
+    } else if !can_be_sent(bare) {
+        "it may have 253 characters, with 1 to 63 between its dots"
+    } else if name.starts_with('-') || bare.chars().all(|c| c.is_ascii_digit() || c == '.') {
+        "it may not start with a hyphen, or be all digits"
+    } else {
+        return Ok(name.to_owned());
+    };
+    Err(format!("that is no DNS name: {flaw}"))
+}
+
+#[cfg(test)]
+mod tests;
