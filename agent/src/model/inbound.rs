@@ -1,0 +1,112 @@
+//! Whether other nodes' queries can get in to a DNS pod here. No probe from this node takes that way.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+
+use super::{Model, Node, firewall::Firewall, is_policy_chain};
+use crate::{
+    facts::{DnsRole, Hop, Peer, Protocol, Route},
+    firewall::{End, Hit, Hook, Layer, Packet, Side, Verdict},
+};
+
+/// A firewall treats the other nodes alike, so a few stand for all.
+const PEERS_WALKED: usize = 3;
+const CLIENT_PORT: u16 = 49_152;
+
+pub struct ShutOut<'a> {
+    pub hits: Vec<Hit<'a>>,
+    /// False if some other node's queries get in, or some of its pods' may.
+    pub is_total: bool,
+}
+
+impl Node<'_> {
+    fn dns_pod_here(&self) -> Option<SocketAddr> {
+        let serves = |address: IpAddr| {
+            let mut servers = self.servers().filter(|server| server.pod().dns_role == Some(DnsRole::Cluster));
+            servers.any(|server| !server.pod().host_network && server.pod().addresses.contains(&address))
+        };
+        self.endpoints.iter().map(|endpoint| endpoint.address).find(|address| serves(address.ip()))
+    }
+
+    /// A few routes to other nodes' pods, each with its gateway if that lies inside a tunnel.
+    pub fn peers_to_let_in(&self) -> Vec<(Peer, Option<IpAddr>)> {
+        let Some((own, network)) = self.dns_pod_here().map(|own| own.ip()).zip(self.facts.network.get()) else {
+            return Vec::new();
+        };
+        // Where the cluster's range is not known, the usual size of one.
+        let around = IpNet::new(own, if own.is_ipv4() { 16 } else { 48 }).map(|range| range.trunc());
+        let ranges: Vec<IpNet> = self.pod_ranges().into_iter().chain(around).collect();
+        let leads_to_peer = |route: &&Route| {
+            let is_pods = ranges.iter().any(|range| range.contains(&own) && range.contains(&route.destination));
+            is_pods && route.is_main() && route.gateway.is_some() && !route.destination.contains(&own)
+        };
+        let peer = |route: &Route| {
+            let link = network.link_at(route.device?)?;
+            Some((
+                Peer { pod_range: route.destination, link: link.index, remote: None },
+                link.tunnel_port.and(route.gateway),
+            ))
+        };
+        let routes = network.routes.iter().filter(leads_to_peer).filter(|_| !self.data_plane.bypasses_forwarding);
+        routes.filter_map(peer).take(PEERS_WALKED).collect()
+    }
+}
+
+impl<'a> Model<'a> {
+    /// The node's own rules that are sure to stop those queries, or their replies.
+    pub fn shut_out(&self) -> Option<ShutOut<'a>> {
+        let (firewall, server) = (self.firewall.as_ref()?, self.dns_pod_here()?);
+        // A policy that picks out the DNS pod is the cluster's, and the other nodes' probes meet it.
+        let is_nodes = |hit: &Hit<'a>| {
+            !is_policy_chain(hit)
+                && (!hit.packet.expects_reply || firewall.selector(hit, Side::Server, server.ip()).is_none())
+        };
+        let of_peer = |peer: &Peer, client: Option<IpAddr>| {
+            let mut verdicts = self.through_tunnel(firewall, peer).unwrap_or_default();
+            verdicts.extend(query(firewall, peer, client, server).unwrap_or_default());
+            let blocks = verdicts
+                .into_iter()
+                .filter_map(|verdict| if let Verdict::Blocks(hits) = verdict { Some(hits) } else { None });
+            blocks.flatten().filter(is_nodes).collect::<Vec<_>>()
+        };
+        let peers = self.facts.peers.items();
+        // The first address of a range is the bridge's.
+        let by_peer: Vec<Vec<Hit>> = peers.iter().map(|peer| of_peer(peer, peer.pod_range.hosts().nth(2))).collect();
+        // Rules may admit pods one by one, and which pods that node has is not known here.
+        let is_total =
+            by_peer.iter().all(|hits| !hits.is_empty()) && peers.iter().all(|peer| !of_peer(peer, None).is_empty());
+        Some(ShutOut { hits: by_peer.concat(), is_total }).filter(|shut| !shut.hits.is_empty())
+    }
+
+    /// For the tunnel's packets each way, unless an answer has just come through it.
+    fn through_tunnel(&self, firewall: &Firewall<'a>, peer: &Peer) -> Option<Vec<Verdict<'a>>> {
+        let mut answering = self.path.on(Hop::Endpoint).filter(|target| target.best_answered().is_some());
+        if answering.any(|target| self.link_to(target.address.ip()).is_some_and(|link| link.index == peer.link)) {
+            return None;
+        }
+        let (remote, port) = (peer.remote?, firewall.network.link_at(peer.link)?.tunnel_port?);
+        let uplink = self.link_to(remote)?;
+        let own = uplink.addresses.iter().map(IpNet::addr).find(|own| own.is_ipv4() == remote.is_ipv4())?;
+        let packet = |from, to| Packet::of_tunnel(End { address: Some(from), port: None }, SocketAddr::new(to, port));
+        let mut verdicts = coming_in(firewall, packet(remote, own), &uplink.name);
+        verdicts.push(firewall.walk(packet(own, remote)).verdict);
+        Some(verdicts)
+    }
+}
+
+fn query<'a>(
+    firewall: &Firewall<'a>,
+    peer: &Peer,
+    client: Option<IpAddr>,
+    server: SocketAddr,
+) -> Option<Vec<Verdict<'a>>> {
+    let packet = Packet::new(Protocol::Udp, End { address: client, port: Some(CLIENT_PORT) }, server);
+    Some(coming_in(firewall, packet, &firewall.network.link_at(peer.link)?.name))
+}
+
+fn coming_in<'a>(firewall: &Firewall<'a>, mut packet: Packet<'a>, link: &'a str) -> Vec<Verdict<'a>> {
+    packet.input = Some(link);
+    let at_link = firewall.ruleset.at_link(Layer::Device(link), Hook::Ingress, packet, &firewall.node(packet.ipv6));
+    vec![at_link, firewall.walk(packet).verdict]
+}

@@ -1,0 +1,120 @@
+//! Where the node sends a pod's packet, and whether it forwards it.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Node, Setup};
+use crate::{
+    facts::{IPV4_FORWARDING, IPV6_FORWARDING, Link, PodLink, Sysctls},
+    known::{
+        components::{is_system_namespace, provider_of_pod},
+        data_planes::{DataPlane, PodRoutes},
+    },
+};
+
+impl<'a> Node<'a> {
+    pub fn link_to(&self, address: IpAddr) -> Option<&'a Link> {
+        self.facts.network.get()?.link_to(address)
+    }
+
+    pub fn is_local(&self, address: IpAddr) -> bool {
+        self.facts.network.get().is_some_and(|network| network.is_local(address))
+    }
+
+    /// The link that holds the address, in a pod that asks or answers.
+    pub fn pod_link(&self, address: IpAddr) -> Option<&'a PodLink> {
+        // A pod can give its link any address, so the runtime says whose it is.
+        let pod = self.networked_pods().find(|pod| pod.addresses.contains(&address))?;
+        self.facts.datapath.get()?.pod(&pod.uid)?.links.iter().find(|link| link.addresses.contains(&address))
+    }
+
+    /// The node's end of that link.
+    pub fn link_of_pod(&self, address: IpAddr) -> Option<u32> {
+        self.pod_link(address)?.peer
+    }
+
+    pub fn is_pods_link(&self, index: u32) -> bool {
+        let pods = self.facts.datapath.get().into_iter().flat_map(|datapath| &datapath.pods);
+        pods.flat_map(|pod| &pod.links).any(|link| link.peer == Some(index))
+    }
+
+    pub fn local_subnets(&self) -> Vec<IpNet> {
+        self.cni.as_ref().map(Setup::subnets).unwrap_or_default()
+    }
+
+    /// Every range that is known to hold pods.
+    pub fn pod_ranges(&self) -> Vec<IpNet> {
+        let cluster = self.cni.iter().flat_map(|setup| setup.cluster_ranges(self.facts));
+        cluster.map(|(_, range)| range).chain(self.local_subnets()).collect()
+    }
+
+    /// The widest of them that holds the address: pods on other nodes need the same fix.
+    pub fn pod_range_of(&self, address: IpAddr) -> IpNet {
+        let holding = self.pod_ranges().into_iter().filter(|range| range.contains(&address));
+        let of_peer =
+            || self.facts.peers.items().iter().map(|peer| peer.pod_range).find(|range| range.contains(&address));
+        holding.min_by_key(IpNet::prefix_len).or_else(of_peer).unwrap_or_else(|| address.into())
+    }
+
+    /// A VPC CNI gives pods addresses that the network itself routes.
+    pub fn is_in_uplink_subnet(&self, address: IpAddr) -> bool {
+        let uplink = self.facts.network.get().and_then(|network| network.uplink(address.is_ipv6()));
+        uplink.is_some_and(|link| link.addresses.iter().any(|own| own.contains(&address)))
+    }
+
+    /// Whether only the default route, or one that discards, covers a pod's address.
+    pub fn lacks_route_to(&self, address: IpAddr) -> bool {
+        let Some(network) = self.facts.network.get() else { return false };
+        let route = network.route_to(address);
+        let delivers = route.is_some_and(|route| route.device.is_some() && route.destination.prefix_len() > 0);
+        !delivers && !network.is_local(address) && !self.is_in_uplink_subnet(address)
+    }
+
+    /// What shows that this node is meant to hold a route to another node's pod. Without any sign, the network may
+    /// be the one that routes pods.
+    pub fn sign_of_own_route(&self, address: IpAddr) -> Option<String> {
+        let network = self.facts.network.get()?;
+        match network.route_to(address) {
+            None => return Some("there is no default route either".to_owned()),
+            Some(route) if route.device.is_none() => return Some(format!("{} discards packets", route.destination)),
+            Some(_) => {}
+        }
+        let mut agents = self.facts.pods.items().iter().filter(|pod| is_system_namespace(&pod.namespace));
+        let routes_pods = |name: &str| DataPlane::of_provider(name).pod_routes == PodRoutes::Agent;
+        let has_agent = self.data_plane.pod_routes == PodRoutes::Either
+            && agents.any(|pod| provider_of_pod(&pod.name).is_some_and(routes_pods));
+        if self.data_plane.pod_routes == PodRoutes::Agent || has_agent {
+            return Some("the CNI's agent routes each node's pods".to_owned());
+        }
+        if let Some(tunnel) = network.links.iter().find(|link| link.tunnel_port.is_some()) {
+            return Some(format!("{} is a tunnel to the other nodes", tunnel.name));
+        }
+        let (cluster, own) = (self.pod_range_of(address), self.local_subnets());
+        let mut to_pods =
+            network.routes.iter().filter(|route| route.gateway.is_some() && cluster.contains(&route.destination));
+        let sibling = to_pods.find(|route| !own.iter().any(|own| own.contains(&route.destination)))?;
+        Some(format!("another node's pods, {}, have a route", sibling.destination))
+    }
+
+    /// The sysctl that keeps the node from forwarding what comes in from this address, if one does.
+    /// IPv4 goes by the switch of that link, which `ip_forward` only sets.
+    pub fn forwarding_off_for(&self, address: IpAddr) -> Option<String> {
+        let sysctls = self.facts.sysctls.get()?;
+        let global = if address.is_ipv6() { IPV6_FORWARDING } else { IPV4_FORWARDING };
+        let global = (sysctls.get(global).get() == Some(&0)).then(|| global.to_owned());
+        let Some(link) = self.link_to(address).filter(|_| address.is_ipv4()) else { return global };
+        let key = Sysctls::link_forwarding(&link.name);
+        match sysctls.get(&key).get() {
+            Some(0) => global.or(Some(key)),
+            Some(_) => None,
+            None => global,
+        }
+    }
+
+    pub fn share_a_bridge(&self, one: IpAddr, other: IpAddr) -> bool {
+        self.link_to(one)
+            .zip(self.link_to(other))
+            .is_some_and(|(one, other)| one.is_bridge() && one.index == other.index)
+    }
+}
