@@ -1,0 +1,42 @@
+//! A process that is stopped, frozen or stuck in the kernel.
+
+use super::{Account, name, restart};
+use crate::{
+    facts::{Halt, Halted, Lifecycle, Program},
+    model::Model,
+    report::{Affects, Fix, Scope},
+    text::quote,
+};
+
+/// The process's number and its cgroup's path are the host's, so the commands enter no namespace.
+pub fn word(
+    model: &Model,
+    lifecycle: &Lifecycle,
+    program: &Program,
+    Halted { process, pid, state }: &Halted,
+) -> Account {
+    let (what, seen, fix) = match state {
+        Halt::Stopped => {
+            let fix = Fix::new(Affects::Pod, "let it go on").run(format!("kill -CONT {pid}"));
+            ("is stopped by a signal", "state T (stopped)".to_owned(), fix)
+        }
+        Halt::Traced => {
+            let fix = Fix::new(Affects::Pod, "end the debugger that holds it")
+                .run(format!("grep TracerPid /proc/{pid}/status"));
+            ("is stopped by a debugger", "state t (tracing stop)".to_owned(), fix)
+        }
+        Halt::Frozen(file) => {
+            let thawed = if file.ends_with("freezer.state") { "THAWED" } else { "0" };
+            let fix = Fix::new(Affects::Pod, "thaw its cgroup").run(format!("echo {thawed} > {}", quote(file)));
+            ("is frozen", format!("frozen by {file}"), fix)
+        }
+        Halt::Blocked(function) => {
+            let fix = Fix::new(Affects::Node, "repair the disk or the mount that it waits for")
+                .run(format!("cat /proc/{pid}/stack"));
+            ("is stuck on I/O", format!("state D (uninterruptible sleep), in {function}"), fix)
+        }
+    };
+    Account::new(Scope::Node, format!("{} {what}", name(model, lifecycle, &program.name)))
+        .observed(format_args!("{process} (pid {pid}), of {}", program.name), seen)
+        .fixes([fix, restart(model, lifecycle)])
+}

@@ -1,0 +1,61 @@
+//! Fixes for a tc filter, an XDP program and a queue.
+
+use super::Wording;
+use crate::{
+    diagnose::{commands::in_node, trace_words},
+    facts::TcFilter,
+    model::{Model, trace::Obstacle},
+    report::{Affects, Evidence, Fix},
+    text::{list, quote},
+};
+
+pub fn word(model: &Model, obstacle: &Obstacle) -> Option<Wording> {
+    let (link, look, removal) = match obstacle {
+        Obstacle::Filters(link, filters) => {
+            let (name, first) = (quote(&link.name), filters.first()?);
+            let removal = first
+                .priority
+                .filter(|_| filters.len() == 1)
+                .map(|own| format!("tc filter delete dev {name} {} pref {own}", hook(first)));
+            let look = if first.priority.is_some() {
+                format!("tc -s filter show dev {name} {}", hook(first))
+            } else {
+                format!("bpftool net show dev {name}")
+            };
+            (link, look, removal)
+        }
+        Obstacle::Xdp(link, _) => (link, format!("ip -d link show dev {}", quote(&link.name)), None),
+        Obstacle::Queue(link, _) => {
+            let name = quote(&link.name);
+            (link, format!("tc -s qdisc show dev {name}"), Some(format!("tc qdisc delete dev {name} root")))
+        }
+        _ => return None,
+    };
+    // A data plane's own programs carry all of its pods' traffic.
+    let remove = removal.filter(|_| obstacle.is_nodes_doing(model)).map(|command| {
+        Fix::new(Affects::Node, "remove it")
+            .run(in_node(model.facts, command))
+            .risk("Whatever else it was put there to do ends too.")
+    });
+    let look =
+        Fix::new(Affects::Node, "see what it is, and change it where it is set up").run(in_node(model.facts, look));
+    Some((format!("link/{}", link.name), Vec::new(), remove.into_iter().chain([look]).collect()))
+}
+
+fn hook(filter: &TcFilter) -> String {
+    match filter.parent {
+        Some(handle) => format!("parent {handle:x}:"),
+        None if filter.ingress => "ingress".to_owned(),
+        None => "egress".to_owned(),
+    }
+}
+
+/// The programs on a link, which node53 cannot judge.
+pub fn programs_on(model: &Model, link: u32) -> Option<Evidence> {
+    let state = model.facts.datapath.get()?.link(link)?;
+    let xdp = state.xdp_program.iter().map(|name| format!("XDP {name}"));
+    let names: Vec<String> =
+        xdp.chain(state.filters.iter().map(|filter| format!("tc {}", trace_words::of_filter(filter)))).collect();
+    let name = trace_words::link_name(model, None, link);
+    (!names.is_empty()).then(|| Evidence::observed(format_args!("programs on {name}"), list(names)))
+}
