@@ -1,0 +1,22 @@
+//! The nodes that share a cause.
+
+use serde::Serialize;
+
+use super::member::{Agent, Member};
+use crate::report::{Scope, Status};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group<'a> {
+    pub status: Status,
+    pub agent: Agent,
+    pub reason: &'a str,
+    pub scope: Option<Scope>,
+    /// That of the first node.
+    pub summary: &'a str,
+    pub fix: &'static str,
+    pub not_ready: usize,
+    pub nodes: Vec<&'a str>,
+    #[serde(skip)]
+    pub members: Vec<&'a Member>,
+}
