@@ -13,7 +13,7 @@ use toml::{Spanned, Value};
 use crate::{
     cli::{Cli, DEFAULT_CONFIG},
     formats::line_at,
-    text::{inert, nearest},
+    text::{escaped, nearest},
 };
 
 const SIZE_LIMIT: u64 = 64 << 10;
@@ -93,7 +93,7 @@ fn keys() -> Vec<Arg> {
 
 fn parse(text: &str, path: &str) -> Result<Settings, String> {
     let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
-        format!("{path}:{}: {}", line_at(text, error.span().map_or(0, |span| span.start)), inert(error.message()))
+        format!("{path}:{}: {}", line_at(text, error.span().map_or(0, |span| span.start)), escaped(error.message()))
     })?;
     let mut entries: Vec<_> = table.into_iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
@@ -110,7 +110,7 @@ fn parse(text: &str, path: &str) -> Result<Settings, String> {
         };
         match values {
             Ok(values) => settings.push((key, values)),
-            Err(fault) => faults.push(format!("{path}:{}: {}", line_at(text, written.span().start), inert(fault))),
+            Err(fault) => faults.push(format!("{path}:{}: {}", line_at(text, written.span().start), escaped(fault))),
         }
     }
     if faults.is_empty() { Ok(settings) } else { Err(faults.join("\n")) }

@@ -2,9 +2,15 @@
 //! None may panic or hang, whatever it is given.
 
 use crate::{
+    capture::{
+        Tokens,
+        drops::{KernelLayout, btf::Btf},
+        packet,
+    },
     facts::{Backend, Dump, IPV4_FORWARDING, Network, Protocol, Rules, ServerKind},
     firewall::{End, Node, Packet, Ruleset},
     formats::{self, corefile::Nowhere, flags::Flags, runtime_config::File, *},
+    stub::{Library, Stub, Transcript},
 };
 
 pub struct Parser {
@@ -30,6 +36,19 @@ fn walk(backend: Backend, text: &str) -> String {
     let source = End::from(std::net::SocketAddr::from(([10, 244, 0, 9], 40_000)));
     let packet = Packet::new(Protocol::Udp, source, ([10, 96, 0, 10], 53).into());
     shown(Ruleset::index(&rules).walk(packet, &Node { network: &network, filters_bridges: true }).exhausted)
+}
+
+const TOKEN: u16 = 0x9a63;
+
+/// The readers of bytes that are no text: a captured packet, a DNS reply, a program, and the kernel's description of its types.
+pub fn read_bytes(bytes: &[u8]) {
+    if let Some(found) = packet::dissect(bytes, Tokens::around(TOKEN), &packet::with_usual_ports(&[])) {
+        assert!(bytes.windows(2).any(|pair| pair == found.token.to_be_bytes()), "{found:?} has a token from nowhere");
+        found.may_ask_about("kubernetes.default");
+    }
+    crate::read_reply(bytes);
+    elf::linkage(|offset, size| bytes.iter().skip(offset as usize).take(size).copied().collect());
+    Btf::parse(bytes).as_ref().and_then(KernelLayout::of);
 }
 
 pub const PARSERS: &[Parser] = &[
@@ -113,9 +132,34 @@ pub const PARSERS: &[Parser] = &[
     },
     Parser {
         name: "pod log",
-        parse: |text| shown(pod_log::telling_lines(text)),
+        parse: |text| shown(pod_log::matching_lines(text)),
         sample: "2026-01-01T00:00:00Z stderr P listen tcp :53: bi\n2026-01-01T00:00:00Z stderr F nd: permission denied\n\
                  {\"log\":\"[FATAL] plugin/loop: Loop (a) detected, see https://a?b=c\\n\"}\n",
+    },
+    Parser {
+        name: "any log",
+        parse: |text| {
+            let messages = pod_log::messages(text);
+            let errors = log_errors::reduce(&messages, log_errors::Reading { now: None, has_names: true });
+            shown((errors, kubelet_log::sync_errors(&messages)))
+        },
+        sample: "2026-01-01T00:00:00Z stderr F E0101 1 a.go:1] \"Error syncing pod\" err=\"failed to \\\"StartContainer\\\" \
+                 for \\\"a\\\" with B: \\\"c\\\"\" pod=\"d/e\" podUID=f\n\
+                 2026-01-01T00:00:01Z stderr F a: b is forbidden: User \"c\" cannot list resource \"d\" in API group \"\"\n",
+    },
+    Parser {
+        name: "journal",
+        parse: |text| shown((journal::runs(journal::entries(text)), audit::denial(text, None))),
+        sample: "{\"MESSAGE\":\"Main process exited, code=killed, status=9/KILL\",\"__REALTIME_TIMESTAMP\":\"1\",\
+                 \"_COMM\":\"systemd\",\"UNIT\":\"a\"}\naudit(9.1:2): avc:  denied  { read } comm=\"a\" scontext=b\n",
+    },
+    Parser {
+        name: "a pod's resolv.conf and hosts",
+        parse: |text| {
+            let look_up = |library| Stub::new(library, text, text, "db").look_up(&Transcript::default());
+            shown([Library::Glibc, Library::Musl, Library::OldMusl, Library::Go].map(look_up))
+        },
+        sample: "nameserver 10.0.0.1\nsearch a.example . b\noptions ndots:5 timeout:1 attempts:2 use-vc\n10.0.0.2 web # db\n",
     },
     Parser {
         name: "iptables-save",

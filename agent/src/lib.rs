@@ -3,6 +3,8 @@
 #![doc(hidden)]
 
 mod backoff;
+mod bpf;
+mod capture;
 pub mod cli;
 mod cluster;
 mod collect;
@@ -12,23 +14,30 @@ mod daemon;
 mod diagnose;
 pub mod facts;
 pub mod firewall;
+#[cfg(test)]
+mod fixtures;
 mod fleet;
 pub mod formats;
 pub mod fuzzing;
 mod known;
 mod logic;
+mod model;
 mod own_process;
 mod page;
 mod probe;
 mod publish;
+mod rate_limit;
 pub mod report;
+mod reporting;
 mod round;
 mod secrets;
+mod settings;
 mod snapshot;
+pub mod stub;
 mod text;
 mod view;
 
-pub use self::{commands::main, diagnose::bind_rules};
+pub use self::{commands::main, model::bind_rules, probe::lookup::read_reply};
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Text for a terminal: styled lines and tables, in which nothing from outside can act.
 
-use crate::{report::Status, text::inert};
+use crate::{report::Status, text::escaped};
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -36,7 +36,7 @@ impl Page {
     pub fn line(&mut self, parts: &[(Style, &str)]) {
         let mut room = self.width;
         for &(style, part) in parts {
-            let mut part = inert(part);
+            let mut part = escaped(part);
             let length = part.chars().count();
             if length > room {
                 part = part.chars().take(room.saturating_sub(1)).chain((room > 0).then_some('…')).collect();
@@ -68,11 +68,11 @@ impl Page {
     }
 
     pub fn table<const N: usize>(&mut self, indent: &str, rows: &[(Style, [String; N])]) {
-        let width_of = |column: usize| rows.iter().map(|row| inert(&row.1[column]).chars().count()).max();
+        let width_of = |column: usize| rows.iter().map(|row| escaped(&row.1[column]).chars().count()).max();
         let widths: [usize; N] = std::array::from_fn(|column| width_of(column).unwrap_or_default());
         for (style, cells) in rows {
             let cells: String =
-                cells.iter().zip(widths).map(|(cell, width)| format!("{:width$}  ", inert(cell))).collect();
+                cells.iter().zip(widths).map(|(cell, width)| format!("{:width$}  ", escaped(cell))).collect();
             self.line(&[(Style::Plain, indent), (*style, cells.trim_end())]);
         }
     }

@@ -17,6 +17,12 @@ fn names_a_secret(word: &str) -> bool {
     NAMES.iter().any(|name| word.contains(name))
 }
 
+/// The path of a token or a key is no secret, and nor is the kernel's word on it.
+fn is_file_error(path: &str, rest: &str) -> bool {
+    path.starts_with('/')
+        && ["no such file", "permission denied", "is a directory"].iter().any(|cause| rest.starts_with(cause))
+}
+
 fn redact_word(word: &str) -> String {
     if let Some((scheme, rest)) = word.split_once("://") {
         let host = rest.rsplit('@').next().unwrap_or(rest).split(['/', '?']).next().unwrap_or_default();
@@ -39,15 +45,42 @@ fn redact_word(word: &str) -> String {
 
 /// Keeps a URL's host alone, no assigned value, no random word, and nothing from a word that names a secret on.
 pub fn redact(message: &str) -> String {
-    let mut words = Vec::new();
+    let (mut words, mut rest) = (Vec::new(), message);
     for word in message.split(' ') {
-        if names_a_secret(word.split(['=', '?', '@']).next().unwrap_or(word)) && !word.contains("://") {
+        rest = rest.get(word.len() + 1..).unwrap_or_default();
+        let name = word.split(['=', '?', '@']).next().unwrap_or(word);
+        if names_a_secret(name) && !word.contains("://") && !is_file_error(word, rest) {
             words.push(MARK.to_owned());
             break;
         }
         words.push(redact_word(word));
     }
     words.join(" ")
+}
+
+/// For the messages of kubelet, the runtime and the API server, which name Secrets and keys and never print them.
+pub fn redact_values(message: &str) -> String {
+    let is_digest = |word: &str| word.contains("@sha256:") && !word.contains("://");
+    let words =
+        message.split_whitespace().map(|word| if is_digest(word) { word.to_owned() } else { redact_word(word) });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// Takes out whatever has the form of a DNS name, since a pod may have looked it up.
+pub fn redact_names(message: &str) -> String {
+    let is_name = |word: &str| {
+        let Some((_, last)) = word.trim_end_matches('.').rsplit_once('.') else { return false };
+        let is_code = ["go", "conf", "crt"].contains(&last) || word.ends_with(".k8s.io") || word.starts_with("v1.");
+        last.chars().any(|c| c.is_alphabetic()) && !is_code
+    };
+    let is_part = |c: char| c.is_alphanumeric() || "._-\\".contains(c);
+    let mut redacted = String::new();
+    for piece in message.split_inclusive(|c| !is_part(c)) {
+        let word = piece.trim_end_matches(|c| !is_part(c));
+        redacted += if is_name(word) { "[name]" } else { word };
+        redacted += &piece[word.len()..];
+    }
+    redacted
 }
 
 #[cfg(test)]
@@ -65,9 +98,17 @@ mod tests {
             ("dial root:hunter2@tcp(db:3306)/dns", "dial [redacted]@tcp(db:3306)/dns"),
             ("bad option pw=hunter2", "bad option pw=[redacted]"),
             ("refused 'a8F3k2Lq9Zx7Wm1Pv5Rt'", "refused [redacted]"),
+            ("open /var/run/secrets/kubernetes.io/serviceaccount/token: no such file or directory", ""),
+            ("/etc/secret: hunter2", "[redacted]"),
             ("/etc/coredns/Corefile:4 - Error during parsing: Unknown directive 'forwrd'", ""),
         ] {
             assert_eq!(redact(message), if kept.is_empty() { message } else { kept });
         }
+    }
+
+    #[test]
+    fn names_go_and_addresses_stay() {
+        let line = "lookup payroll.corp.example. on 10.0.0.1:53 for *v1.Service (reflector.go:12): _a._tcp.b";
+        assert_eq!(redact_names(line), "lookup [name] on 10.0.0.1:53 for *v1.Service (reflector.go:12): [name]");
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps text from outside inert: in a terminal, a log line and a shell command.
+//! Escapes text from outside: for a terminal, a log line and a shell command.
 
 use std::fmt::{Display, Write};
 
@@ -9,7 +9,7 @@ fn is_active(c: char) -> bool {
 }
 
 /// Spells out every character that a terminal would act on. The result is one line.
-pub fn inert(text: impl AsRef<str>) -> String {
+pub fn escaped(text: impl AsRef<str>) -> String {
     let mut out = String::new();
     for c in text.as_ref().chars() {
         if is_active(c) {
@@ -38,7 +38,7 @@ pub fn quote(text: impl AsRef<str>) -> String {
     if !text.chars().any(is_active) {
         return format!("'{}'", text.replace('\'', r"'\''"));
     }
-    // Quotes are spelled in octal too, so that a shell without $'...' still sees one inert word.
+    // Quotes are spelled in octal too, so that a shell without $'...' still sees one word.
     let mut word = String::from("$'");
     for byte in text.bytes() {
         if byte.is_ascii_graphic() && !b"'\\".contains(&byte) {
@@ -93,6 +93,12 @@ pub fn version(text: &str) -> Vec<u32> {
     text.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
 }
 
+/// Whether a DNS name is the zone's own or lies below it. Neither has a final dot, but for the root.
+pub fn is_in_zone(name: &str, zone: &str) -> bool {
+    let (name, zone) = (name.to_lowercase(), zone.to_lowercase());
+    zone == "." || name.strip_suffix(&zone).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
@@ -121,7 +127,7 @@ mod tests {
 
     #[test]
     fn escape_sequences_and_newlines_become_visible() {
-        assert_eq!(inert("a\x1b[2J\nb\u{202e}é"), r"a\u{1b}[2J\nb\u{202e}é");
+        assert_eq!(escaped("a\x1b[2J\nb\u{202e}é"), r"a\u{1b}[2J\nb\u{202e}é");
     }
 
     #[test]
@@ -140,7 +146,7 @@ mod tests {
         #[test]
         fn a_real_shell_reads_a_quoted_word_back(text in "[ -~\n\t\x1b\u{202e}é]{0,24}") {
             let word = quote(&text);
-            prop_assert_eq!(inert(&word), word.clone());
+            prop_assert_eq!(escaped(&word), word.clone());
             let shell = std::process::Command::new("bash").arg("-c").arg(format!("printf %s {word}")).output()?;
             prop_assert_eq!(shell.stdout, text.into_bytes());
         }

@@ -4,7 +4,7 @@ use std::{
     sync::{Condvar, Mutex},
 };
 
-use crate::{Host, agent_binary, repository};
+use crate::{Host, Report, agent_binary, repository};
 
 /// Booted once and shared: a test leaves its node as healthy as it found it.
 const SHARED: [&str; 4] = ["test-a", "test-b", "test-c", "test-d"];
@@ -54,6 +54,9 @@ impl Node {
     fn boot(&self, arguments: &[&str]) {
         run_lab(&["down", &self.name]);
         run_lab(&[&["up", &self.name], arguments].concat());
+        if !arguments.contains(&"--join") && !arguments.contains(&"--bare") {
+            self.wait("is_healthy");
+        }
     }
 
     pub fn reboot(&self) {
@@ -108,6 +111,12 @@ impl Node {
         self.change(&format!("start_pod {namespace} {name} '{filter}'; pod_ready {namespace} {name}"), "stop_pods");
     }
 
+    #[track_caller]
+    pub fn with_client(self) -> Self {
+        self.start_pod("default", "client", ".");
+        self
+    }
+
     /// Starts `node53 run` as a plain service, and waits for its first round.
     #[track_caller]
     pub fn start_daemon(&self, flags: &str) {
@@ -123,8 +132,21 @@ impl Node {
         let mut steps = self.undo.take();
         steps.dedup();
         steps.iter().rev().for_each(|step| drop(self.sh(step)));
-        self.wait("dns_answers");
-        self.expect("ok");
+        self.wait("is_healthy");
+        self.check("").assert("ok");
+    }
+
+    /// Waits until kubelet, the API server and dig say that DNS works, and then expects `ok`.
+    #[track_caller]
+    pub fn expect_healthy(&self) -> Report {
+        self.wait("is_healthy");
+        self.expect("ok")
+    }
+
+    /// Runs a script in the network of the node's router.
+    #[track_caller]
+    pub fn on_router(&self, script: &str) {
+        run_lab(&["router", &self.name, script]);
     }
 }
 

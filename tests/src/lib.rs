@@ -2,6 +2,7 @@
 
 pub mod binds;
 mod browser;
+pub mod cluster;
 mod lab;
 pub mod random_rules;
 mod report;
@@ -13,7 +14,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::{browser::Browser, lab::Node, report::Report, sandbox::Sandbox, shell::Host};
+pub use self::{
+    browser::Browser,
+    lab::Node,
+    report::{REMARKS, Report},
+    sandbox::Sandbox,
+    shell::Host,
+};
 
 pub fn repository() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
@@ -23,6 +30,11 @@ pub fn repository() -> PathBuf {
 pub fn agent_binary() -> PathBuf {
     let beside = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("node53");
     std::env::var_os("AGENT_BINARY").map_or_else(beside, PathBuf::from)
+}
+
+/// A number from the environment, with which a seeded test draws more, or others.
+pub fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 /// Repeats `attempt` until it succeeds. Its last error is the failure's message.
@@ -40,6 +52,13 @@ pub fn eventually<T>(seconds: u64, mut attempt: impl FnMut() -> Result<T, String
             }
         }
     }
+}
+
+/// Builds `tests/lab/resolve.c` with a compiler and its arguments.
+pub fn build_resolver(compiler: &[&str], program: &std::path::Path) {
+    let mut command = std::process::Command::new(compiler[0]);
+    command.args(&compiler[1..]).arg("-o").arg(program).arg(repository().join("tests/lab/resolve.c"));
+    assert!(command.status().unwrap().success(), "{command:?}");
 }
 
 /// A program that `scripts/tools` has installed, or now does.

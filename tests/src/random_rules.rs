@@ -34,6 +34,7 @@ const COMMON: &[(&str, &str)] = &[
     ("-m comment --comment \"a -j DROP\"", "counter"),
     ("-m pkttype --pkt-type multicast", "meta pkttype multicast"),
     ("-f", "ip6 saddr fd00::/8"),
+    ("-m addrtype ! --src-type LOCAL", "fib saddr type != local"),
     ("-i pod0", "iifname \"pod0\""),
     ("! -i pod+", "iifname != \"pod*\""),
     ("-o out0", "oifname { \"out0\", \"eth9\" }"),

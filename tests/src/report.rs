@@ -2,6 +2,9 @@ use std::{fmt, ops::Deref};
 
 use serde_json::Value;
 
+/// Prints the daemon's findings, as `Report::remarks` chooses them.
+pub const REMARKS: &str = r#"curl -s localhost:10530/v1/report | jq '.findings | map(select(.reason != "AirGapped"))'"#;
+
 /// A report as a script would read it: by the names in its JSON.
 pub struct Report(Value);
 
@@ -37,6 +40,15 @@ impl Report {
 
     pub fn findings(&self) -> &[Value] {
         self["findings"].as_array().unwrap()
+    }
+
+    /// Its findings, but for the one that every lab node has: the router knows no public name.
+    pub fn remarks(&self) -> impl Iterator<Item = &Value> {
+        self.findings().iter().filter(|finding| finding["reason"] != "AirGapped")
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.remarks().next().is_none()
     }
 
     /// The reasons of the findings that matter and that nothing explains.

@@ -1,4 +1,7 @@
-use std::process::{Command, Output, Stdio};
+use std::{
+    path::Path,
+    process::{Command, Output, Stdio},
+};
 
 use crate::{Report, eventually};
 
@@ -63,7 +66,17 @@ pub trait Host {
         self.report_of(&format!("node53 check -o json {flags}"))
     }
 
-    /// Waits for a verdict such as `failing BindDenied node`, or `ok`.
+    /// Runs `node53 why`, and asserts its verdict and that it took less than 6 s.
+    #[track_caller]
+    fn why(&self, arguments: &str, verdict: &str) -> Report {
+        let began = std::time::Instant::now();
+        let answer = self.report_of(&format!("node53 why -o json {arguments}"));
+        assert!(began.elapsed().as_secs() < 6, "it took {:?}: {answer}", began.elapsed());
+        answer.assert(verdict)
+    }
+
+    /// Asserts a verdict such as `failing BindDenied node`, or `ok`, three times in a row. It does not wait: first
+    /// wait for the node's state, by a signal that does not come from node53.
     #[track_caller]
     fn expect(&self, verdict: &str) -> Report {
         self.expect_with("", verdict)
@@ -71,10 +84,30 @@ pub trait Host {
 
     #[track_caller]
     fn expect_with(&self, flags: &str, verdict: &str) -> Report {
-        eventually(120, || {
-            let report = self.check(flags);
-            report.says(verdict).map(|()| report)
-        })
+        self.expect_times(3, flags, verdict)
+    }
+
+    #[track_caller]
+    fn expect_times(&self, times: usize, flags: &str, verdict: &str) -> Report {
+        for _ in 1..times {
+            self.check(flags).assert(verdict);
+        }
+        self.record(flags, verdict);
+        self.check(flags).assert(verdict)
+    }
+
+    fn record(&self, flags: &str, verdict: &str) {
+        self.keep(&format!("node53 snapshot {flags}"), verdict);
+    }
+
+    /// Keeps the snapshot that a command prints in the folder that `LAB_SNAPSHOTS` names, for `scripts/add-golden`.
+    fn keep(&self, command: &str, verdict: &str) {
+        let Some(folder) = std::env::var_os("LAB_SNAPSHOTS") else { return };
+        let test = std::thread::current().name().unwrap_or_default().replace("::", "-");
+        let paths =
+            (1..).map(|number| Path::new(&folder).join(format!("{test}.{number}.{}.json", verdict.replace(' ', "-"))));
+        let path = paths.into_iter().find(|path| !path.exists()).unwrap();
+        std::fs::write(path, self.output(command).stdout).unwrap();
     }
 
     /// Runs the headline's first fix, exactly as printed.

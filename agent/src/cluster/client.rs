@@ -9,12 +9,16 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Credentials;
-use crate::{facts::Unreadable, text::clip};
+use crate::{
+    facts::{Cause, ErrorKind, Fact, Unreadable},
+    text::clip,
+};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Above etcd's limit for one object.
 const OBJECT_LIMIT: usize = 4 << 20;
 
+const EVIDENCE_DEADLINE: Duration = Duration::from_secs(1);
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const PAGE_LIMIT: usize = 12 << 20;
 
@@ -30,20 +34,42 @@ pub struct ApiError {
     pub status: Option<StatusCode>,
     pub retry_after: Option<Duration>,
     pub message: String,
+    /// Nothing took the connection, or answered on it.
+    is_silence: bool,
 }
 
 impl ApiError {
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { status: None, retry_after: None, message: clip(&message.to_string(), 300) }
+        Self { status: None, retry_after: None, message: clip(&message.to_string(), 300), is_silence: false }
+    }
+
+    pub fn silence(message: impl fmt::Display) -> Self {
+        Self { is_silence: true, ..Self::new(message) }
     }
 
     /// The innermost cause: the outer ones only say which library failed.
     fn from_cause(error: &(dyn std::error::Error + 'static)) -> Self {
-        Self::new(std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error))
+        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        let is_silence = cause.downcast_ref::<std::io::Error>().is_some_and(|error| {
+            use std::io::ErrorKind::*;
+            matches!(
+                error.kind(),
+                ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable | TimedOut | UnexpectedEof
+            )
+        });
+        Self { is_silence, ..Self::new(cause) }
     }
 
     pub fn is_not_found(&self) -> bool {
         self.status == Some(StatusCode::NOT_FOUND)
+    }
+}
+
+impl Cause for ApiError {
+    fn error_kind(&self) -> ErrorKind {
+        // A load balancer speaks for a server that is down.
+        let is_down = self.is_silence || self.status.is_some_and(|status| status.is_server_error());
+        if is_down { ErrorKind::Unreachable } else { ErrorKind::Other }
     }
 }
 
@@ -117,6 +143,25 @@ impl Api {
         self.call(Method::GET, path, None).await
     }
 
+    /// For evidence that a diagnosis can do without.
+    pub async fn fact<T: DeserializeOwned>(&self, what: &str, path: &str) -> Fact<T> {
+        let read = async { read_json(self.send(Method::GET, path, None).await?, PAGE_LIMIT).await };
+        match within(EVIDENCE_DEADLINE, read).await {
+            Ok(value) => Fact::Read(value),
+            Err(error) if error.is_not_found() => Fact::Absent,
+            Err(error) => Fact::unreadable(format_args!("{what} from the API server"), error),
+        }
+    }
+
+    /// The items of a list, likewise.
+    pub async fn items<T: DeserializeOwned>(&self, what: &str, path: &str) -> Fact<Vec<T>> {
+        #[derive(serde::Deserialize)]
+        struct List<T> {
+            items: Option<Vec<T>>,
+        }
+        self.fact::<List<T>>(what, path).await.map(|list| list.items.unwrap_or_default())
+    }
+
     /// For a page of a list, which may be large and slow.
     pub async fn get_page<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
         within(PAGE_DEADLINE, async { read_json(self.send(Method::GET, path, None).await?, PAGE_LIMIT).await }).await
@@ -153,7 +198,7 @@ impl Api {
 }
 
 async fn within<T>(deadline: Duration, request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    let silent = |_| Err(ApiError::new(format_args!("no answer within {}", humantime::format_duration(deadline))));
+    let silent = |_| Err(ApiError::silence(format_args!("no answer within {}", humantime::format_duration(deadline))));
     tokio::time::timeout(deadline, request).await.unwrap_or_else(silent)
 }
 

@@ -57,7 +57,7 @@ impl Credentials {
     /// At the address that kubelet uses: the Service's own needs the rules that may be what is broken.
     fn of_the_pod(view: Option<&View>, kubelets: Option<&str>) -> Result<Self, Unreadable> {
         let identity = "the pod's service account".to_owned();
-        let mut config = kube::Config::incluster().map_err(|error| Unreadable::new(&identity, error))?;
+        let mut config = kube::Config::incluster().map_err(|error| Unreadable::new(&identity, error.to_string()))?;
         let kubelets_cluster = || {
             let view = view.filter(|view| view.placement.untrusted_owner.is_none())?;
             let file = Loader::new(&view.root, kubelets?, false).current_context().ok()?;
@@ -109,7 +109,7 @@ impl<'a> Loader<'a> {
         for user in file.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
             self.prepare_user(user)?;
         }
-        let mut config = kube::Config::try_from(file).map_err(|error| Unreadable::new(path, error))?;
+        let mut config = kube::Config::try_from(file).map_err(|error| Unreadable::new(path, error.to_string()))?;
         // The operator's HTTPS_PROXY is not kubelet's.
         config.proxy_url = config.proxy_url.filter(|_| has_proxy);
         Ok(Credentials { config, identity, fingerprint: self.hasher.finish() })

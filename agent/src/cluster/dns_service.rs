@@ -5,11 +5,13 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Api, ApiError, node::Metadata};
 use crate::{
-    facts::{Corefile, DnsService, Endpoint},
+    facts::{self, Corefile, DnsService, Endpoint, Fact, Protocol, ServicePort},
     formats::corefile,
 };
 
@@ -25,23 +27,27 @@ struct Services {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Service {
-    metadata: Metadata,
+    metadata: Managed,
     spec: ServiceSpec,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct ServiceSpec {
     #[serde(rename = "clusterIP")]
     address: String,
     #[serde(rename = "clusterIPs")]
     addresses: Vec<String>,
     ports: Vec<Port>,
+    selector: BTreeMap<String, String>,
+    internal_traffic_policy: String,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Port {
+    name: String,
+    target_port: Value,
     port: u16,
     protocol: String,
 }
@@ -49,7 +55,27 @@ struct Port {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Endpoints {
+    metadata: Managed,
     subsets: Vec<Subset>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Managed {
+    name: String,
+    creation_timestamp: Option<Timestamp>,
+    managed_fields: Vec<Write>,
+}
+
+impl Managed {
+    fn written_at(&self) -> Option<Timestamp> {
+        self.managed_fields.iter().filter_map(|write| write.time).max()
+    }
+}
+
+#[derive(Deserialize)]
+struct Write {
+    time: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,6 +97,7 @@ struct Address {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ConfigMap {
+    metadata: Managed,
     data: BTreeMap<String, String>,
 }
 
@@ -78,13 +105,6 @@ struct ConfigMap {
 pub async fn service(api: &Api, cluster_dns: &[IpAddr]) -> Result<DnsService, ApiError> {
     let labelled: Services =
         api.get("/api/v1/namespaces/kube-system/services?labelSelector=k8s-app%3Dkube-dns&resourceVersion=0").await?;
-    let describe = |namespace: &str, service: Service| {
-        let listed =
-            if service.spec.addresses.is_empty() { vec![service.spec.address] } else { service.spec.addresses };
-        let addresses: Vec<IpAddr> = listed.iter().filter_map(|address| address.parse().ok()).collect();
-        let serves_dns = !addresses.is_empty() && service.spec.ports.iter().any(|port| port.port == 53);
-        serves_dns.then(|| DnsService { namespace: namespace.to_owned(), name: service.metadata.name, addresses })
-    };
     let rank = |service: &DnsService| {
         (
             !service.addresses.iter().any(|own| cluster_dns.contains(own)),
@@ -92,21 +112,53 @@ pub async fn service(api: &Api, cluster_dns: &[IpAddr]) -> Result<DnsService, Ap
             service.name != "kube-dns",
         )
     };
-    if let Some(best) =
-        labelled.items.into_iter().filter_map(|service| describe("kube-system", service)).min_by_key(rank)
-    {
-        return Ok(best);
-    }
-    let by_name = match api.get("/api/v1/namespaces/kube-system/services/kube-dns").await {
-        Err(error) if error.is_not_found() => {
-            describe("openshift-dns", api.get("/api/v1/namespaces/openshift-dns/services/dns-default").await?)
-        }
-        other => describe("kube-system", other?),
+    let serves_dns = |service: &Service| service.spec.ports.iter().any(|port| port.port == 53);
+    let labelled = labelled.items.into_iter().filter(serves_dns).map(|service| describe("kube-system", service));
+    let best = labelled.filter(|service| !service.addresses.is_empty()).min_by_key(rank);
+    // NodeLocal DNSCache's second Service must not stand in for a broken first one.
+    let fallback = match best {
+        Some(best) if !best.name.ends_with("-upstream") => return Ok(best),
+        other => other,
     };
-    by_name.ok_or_else(|| ApiError::new("the Service has no address on port 53"))
+    let by_name = match api.get("/api/v1/namespaces/kube-system/services/kube-dns").await {
+        Err(error) if error.is_not_found() => api
+            .get("/api/v1/namespaces/openshift-dns/services/dns-default")
+            .await
+            .map(|service| describe("openshift-dns", service)),
+        other => other.map(|service| describe("kube-system", service)),
+    };
+    by_name.or_else(|error| fallback.ok_or(error))
 }
 
-pub async fn endpoints(api: &Api, service: &DnsService) -> Result<Vec<Endpoint>, ApiError> {
+fn describe(namespace: &str, Service { metadata, spec }: Service) -> DnsService {
+    let listed = if spec.addresses.is_empty() { vec![spec.address] } else { spec.addresses };
+    let port = |port: Port| {
+        let protocol = match port.protocol.as_str() {
+            "UDP" => Protocol::Udp,
+            "TCP" | "" => Protocol::Tcp,
+            _ => return None,
+        };
+        let target = match port.target_port {
+            Value::String(name) => name,
+            number => number.as_u64().unwrap_or(port.port.into()).to_string(),
+        };
+        Some(ServicePort { name: port.name, protocol, port: port.port, target })
+    };
+    DnsService {
+        namespace: namespace.to_owned(),
+        name: metadata.name,
+        addresses: listed.iter().filter_map(|address| address.parse().ok()).collect(),
+        spec: Fact::Read(facts::ServiceSpec {
+            created_at: metadata.creation_timestamp,
+            selector: spec.selector,
+            ports: spec.ports.into_iter().filter_map(port).collect(),
+            is_node_local: spec.internal_traffic_policy == "Local",
+        }),
+    }
+}
+
+/// With when they were last written.
+pub async fn endpoints(api: &Api, service: &DnsService) -> Result<(Vec<Endpoint>, Option<Timestamp>), ApiError> {
     let object: Endpoints =
         api.get(&format!("/api/v1/namespaces/{}/endpoints/{}", service.namespace, service.name)).await?;
     let mut endpoints = Vec::new();
@@ -124,10 +176,13 @@ pub async fn endpoints(api: &Api, service: &DnsService) -> Result<Vec<Endpoint>,
         }
     }
     endpoints.truncate(ENDPOINT_LIMIT);
-    Ok(endpoints)
+    Ok((endpoints, object.metadata.written_at()))
 }
 
-pub async fn corefile(api: &Api) -> Result<Corefile, ApiError> {
-    let map: ConfigMap = api.get("/api/v1/namespaces/kube-system/configmaps/coredns").await?;
-    corefile::parse(map.data.get("Corefile").map_or("", String::as_str), 53, &corefile::Nowhere).map_err(ApiError::new)
+/// With when it was last edited.
+pub async fn corefile(api: &Api) -> Result<(Corefile, Option<Timestamp>), ApiError> {
+    let ConfigMap { metadata, data } = api.get("/api/v1/namespaces/kube-system/configmaps/coredns").await?;
+    let edited_at = metadata.written_at().filter(|&at| Some(at) > metadata.creation_timestamp);
+    let parsed = corefile::parse(data.get("Corefile").map_or("", String::as_str), 53, &corefile::Nowhere);
+    Ok((parsed.map_err(ApiError::new)?, edited_at))
 }

@@ -1,10 +1,14 @@
 //! The API server: whose credentials to use, and the few requests that the agent makes.
 
 mod client;
+pub mod client_pod;
 mod credentials;
-mod dns_service;
+pub mod dns_service;
 mod node;
+pub mod pods;
+pub mod policies;
 mod reader;
+pub mod services;
 
 pub use self::{
     client::{Api, ApiError},

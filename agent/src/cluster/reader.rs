@@ -1,14 +1,17 @@
 //! The cluster's facts, read rarely: every node's agent shares one API server.
 
 use std::{
+    collections::BTreeMap,
     net::IpAddr,
     time::{Duration, Instant},
 };
 
-use super::{Api, ApiError, Node, dns_service};
+use jiff::Timestamp;
+
+use super::{Api, ApiError, Node, dns_service, pods};
 use crate::{
     backoff::{Backoff, jittered},
-    facts::{Cluster, Corefile, DnsService, Endpoint, Fact, NodeObject},
+    facts::{Cluster, Corefile, DnsService, Endpoint, ErrorKind, Fact, Lifecycle, NodeObject, Unreadable},
 };
 
 const MAX_AGE: Duration = Duration::from_secs(600);
@@ -18,10 +21,17 @@ const DEADLINE: Duration = Duration::from_millis(1500);
 pub struct Reader {
     node: Cached<NodeObject>,
     service: Cached<DnsService>,
-    endpoints: Cached<Vec<Endpoint>>,
-    corefile: Cached<Corefile>,
-    doubts: Backoff,
-    next_doubt: Option<Instant>,
+    /// With when they last changed.
+    endpoints: Cached<(Vec<Endpoint>, Option<Timestamp>)>,
+    corefile: Cached<(Corefile, Option<Timestamp>)>,
+    /// By namespace, while a pod there looks unwell.
+    pods: BTreeMap<String, Cached<Vec<Lifecycle>>>,
+    /// What looked unwell when they were last asked for.
+    pods_asked_for: String,
+    invalidations: Backoff,
+    next_invalidation: Option<Instant>,
+    /// An invalidation that waits for its back-off.
+    is_doubted: bool,
 }
 
 impl Default for Reader {
@@ -31,59 +41,103 @@ impl Default for Reader {
             service: Cached::default(),
             endpoints: Cached::default(),
             corefile: Cached::default(),
-            // When cluster DNS is down, every node doubts at once, and for as long as it lasts.
-            doubts: Backoff::new(Duration::from_secs(4), Duration::from_secs(120)),
-            next_doubt: None,
+            pods: BTreeMap::new(),
+            pods_asked_for: String::new(),
+            // When cluster DNS is down, every node asks again at once, and for as long as it lasts.
+            invalidations: Backoff::new(Duration::from_secs(4), Duration::from_secs(120)),
+            next_invalidation: None,
+            is_doubted: false,
         }
     }
 }
 
 impl Reader {
     /// Takes the Node from a running watch, which saves asking for it.
-    pub fn watched(&mut self, node: NodeObject) {
-        self.node.store("", Ok(node));
+    pub fn watched(&mut self, node: NodeObject, now: Instant) {
+        self.node.store("", Ok(node), now);
     }
 
-    /// Something looks wrong, and a stale copy may be why: the next `read` asks again.
-    pub fn doubt(&mut self) {
-        let now = Instant::now();
-        if self.next_doubt.is_none_or(|at| at <= now) {
-            self.next_doubt = Some(now + self.doubts.next(None));
+    /// Something looks wrong, and a stale copy may be why: a `read` asks again as soon as the back-off allows.
+    pub fn invalidate(&mut self) {
+        self.is_doubted = true;
+    }
+
+    fn expire_if_doubted(&mut self, now: Instant) {
+        if self.is_doubted && self.next_invalidation.is_none_or(|at| at <= now) {
+            (self.is_doubted, self.next_invalidation) = (false, Some(now + self.invalidations.next(None)));
             self.service.expire();
             self.endpoints.expire();
+            if self.corefile.fact.get().is_some() {
+                self.corefile.expire();
+            }
+            self.pods.values_mut().for_each(Cached::expire);
         }
     }
 
-    pub fn doubt_endpoints(&mut self) {
+    pub fn invalidate_endpoints(&mut self) {
         self.endpoints.expire();
     }
 
-    pub fn all_is_well(&mut self) {
-        self.doubts.reset();
+    pub fn reset_backoff(&mut self) {
+        self.invalidations.reset();
     }
 
-    pub async fn read(&mut self, api: &Fact<Api>, node_name: &str, cluster_dns: &[IpAddr]) -> Cluster {
+    pub async fn read(&mut self, api: &Fact<Api>, node_name: &str, cluster_dns: &[IpAddr], now: Instant) -> Cluster {
         let api = match api {
             Fact::Read(api) => api,
-            Fact::Absent => return Cluster::unread("the API server", "this host has no credentials for one"),
-            Fact::Unreadable(error) => return Cluster::unread(&error.what, &error.cause),
+            Fact::Absent | Fact::NotCollected => {
+                return Cluster::unread(&Unreadable::new("the API server", "this host has no credentials for one"));
+            }
+            Fact::Unreadable(error) => return Cluster::unread(error),
         };
         // One after the other, so that they share a connection.
-        let deadline = Instant::now() + DEADLINE;
+        self.expire_if_doubted(now);
         let node = async {
             let path = Node::path(node_name).ok_or_else(|| ApiError::new("that is not a valid node name"))?;
             Ok(api.get::<Node>(&path).await?.facts())
         };
-        let node = self.node.get(&format!("Node {node_name}"), deadline, node).await;
-        let dns_service = self.service.get("the DNS Service", deadline, dns_service::service(api, cluster_dns)).await;
+        let node = self.node.get(&format!("Node {node_name}"), now, node).await;
+        let dns_service = self.service.get("the DNS Service", now, dns_service::service(api, cluster_dns)).await;
         let endpoints = match &dns_service {
             Fact::Read(service) => {
-                self.endpoints.get("the DNS Service's endpoints", deadline, dns_service::endpoints(api, service)).await
+                self.endpoints.get("the DNS Service's endpoints", now, dns_service::endpoints(api, service)).await
             }
-            other => other.clone().map(|_| Vec::new()),
+            other => other.clone().map(|_| Default::default()),
         };
-        let corefile = self.corefile.get("the Corefile", deadline, dns_service::corefile(api)).await;
-        Cluster { node, dns_service, endpoints, corefile }
+        let corefile = self.corefile.get("the Corefile", now, dns_service::corefile(api)).await;
+        let endpoints_changed_at = endpoints.as_ref().and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read));
+        Cluster {
+            node,
+            dns_service,
+            endpoints: endpoints.map(|(endpoints, _)| endpoints),
+            endpoints_changed_at,
+            corefile_edited_at: corefile.as_ref().and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read)),
+            corefile: corefile.map(|(corefile, _)| corefile),
+        }
+    }
+
+    /// This node's pods in each namespace. They are read again when `state`, what the node shows of them, changes.
+    pub async fn pods(
+        &mut self,
+        api: &Api,
+        node_name: &str,
+        (namespaces, state): (Vec<String>, String),
+        now: Instant,
+    ) -> BTreeMap<String, Fact<Vec<Lifecycle>>> {
+        if std::mem::replace(&mut self.pods_asked_for, state) != self.pods_asked_for {
+            self.pods.values_mut().for_each(Cached::expire);
+        }
+        // Asking a silent API server once more would only add to the wait.
+        if let Some(silence) = self.node.fact.error().filter(|error| error.kind == ErrorKind::Unreachable) {
+            return namespaces.into_iter().map(|namespace| (namespace, Fact::Unreadable(silence.clone()))).collect();
+        }
+        let mut read = BTreeMap::new();
+        for namespace in namespaces {
+            let cached = self.pods.entry(namespace.clone()).or_default();
+            let pods = cached.get("the pods' status", now, pods::on_node(api, &namespace, node_name)).await;
+            read.insert(namespace, pods);
+        }
+        read
     }
 }
 
@@ -95,30 +149,29 @@ struct Cached<T> {
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {
-        Self { fact: Fact::Absent, due: None, backoff: Backoff::new(Duration::from_secs(10), MAX_AGE) }
+        Self { fact: Fact::NotCollected, due: None, backoff: Backoff::new(Duration::from_secs(10), MAX_AGE) }
     }
 }
 
 impl<T: Clone> Cached<T> {
+    fn is_due(&self, now: Instant) -> bool {
+        self.due.is_none_or(|due| due <= now)
+    }
+
     /// A failed request keeps its back-off.
     fn expire(&mut self) {
         self.due = self.due.filter(|_| self.fact.error().is_some());
     }
 
-    async fn get(
-        &mut self,
-        what: &str,
-        deadline: Instant,
-        request: impl Future<Output = Result<T, ApiError>>,
-    ) -> Fact<T> {
-        if self.due.is_none_or(|due| due <= Instant::now()) {
-            let answer = tokio::time::timeout_at(deadline.into(), request).await;
-            self.store(what, answer.unwrap_or_else(|_| Err(ApiError::new("no answer within 1.5 s"))));
+    async fn get(&mut self, what: &str, now: Instant, request: impl Future<Output = Result<T, ApiError>>) -> Fact<T> {
+        if self.is_due(now) {
+            let answer = tokio::time::timeout_at((now + DEADLINE).into(), request).await;
+            self.store(what, answer.unwrap_or_else(|_| Err(ApiError::silence("no answer within 1.5 s"))), now);
         }
         self.fact.clone()
     }
 
-    fn store(&mut self, what: &str, result: Result<T, ApiError>) {
+    fn store(&mut self, what: &str, result: Result<T, ApiError>, now: Instant) {
         let wait = match &result {
             // kubelet may not read the Corefile of a pod that runs elsewhere, and that will stay so.
             Err(error) if error.status == Some(http::StatusCode::FORBIDDEN) => jittered(MAX_AGE),
@@ -128,11 +181,35 @@ impl<T: Clone> Cached<T> {
                 jittered(MAX_AGE)
             }
         };
-        self.due = Some(Instant::now() + wait);
+        self.due = Some(now + wait);
         self.fact = match result {
             Ok(value) => Fact::Read(value),
             Err(error) if error.is_not_found() => Fact::Absent,
             Err(error) => Fact::unreadable(format_args!("{what} from the API server"), error),
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How often the DNS Service is read in an hour of rounds, ten seconds apart.
+    fn reads_in_an_hour(is_doubted: bool, result: impl Fn() -> Result<DnsService, ApiError>) -> usize {
+        let (mut reader, start) = (Reader::default(), Instant::now());
+        let reads = |now: &Instant| {
+            reader.is_doubted |= is_doubted;
+            reader.expire_if_doubted(*now);
+            let is_due = reader.service.is_due(*now);
+            is_due.then(|| reader.service.store("", result(), *now)).is_some()
+        };
+        (0..360).map(|round| start + Duration::from_secs(round * 10)).filter(reads).count()
+    }
+
+    #[test]
+    fn a_healthy_node_reads_rarely_and_a_broken_one_backs_off() {
+        assert_eq!(reads_in_an_hour(false, || Ok(DnsService::default())), 6);
+        assert!((30..=66).contains(&reads_in_an_hour(true, || Ok(DnsService::default()))));
+        assert!(reads_in_an_hour(true, || Err(ApiError::new("down"))) <= 18);
     }
 }

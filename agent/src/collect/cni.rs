@@ -15,8 +15,8 @@ const FILE_LIMIT: usize = 64;
 const LEASE_READS: usize = 1024;
 
 pub fn collect(view: &View, config: &RuntimeConfig, pods: &[Pod]) -> Result<Cni, Unreadable> {
-    let root = &view.root;
-    let mut cni = Cni::default();
+    let root = view.runtime_root();
+    let mut cni = Cni { flannel: Fact::Absent, ..Cni::default() };
     for name in root.list(&config.cni_conf_dir).into_known()?.unwrap_or_default() {
         let path = absolute(&config.cni_conf_dir, &name);
         let is_folder = || root.metadata(&path).get().is_some_and(|meta| meta.is_dir());
@@ -59,12 +59,12 @@ fn find_binary(root: &Root, folders: &[String], program: &str) -> Binary {
         match root.metadata(&path) {
             Fact::Read(meta) if !meta.is_file() => {}
             Fact::Read(meta) if meta.mode() & 0o111 == 0 => {
-                return Binary::Unusable(path, "is not executable".to_owned());
+                return Binary::NotExecutable(path);
             }
-            Fact::Read(meta) if meta.len() == 0 => return Binary::Unusable(path, "is empty".to_owned()),
+            Fact::Read(meta) if meta.len() == 0 => return Binary::Empty(path),
             Fact::Read(_) => return Binary::Runnable(path),
             Fact::Unreadable(error) => return Binary::Unreadable(error),
-            Fact::Absent => {}
+            Fact::Absent | Fact::NotCollected => {}
         }
     }
     let has_it = |folder: &&&str| root.metadata(&absolute(folder, program)).get().is_some_and(|meta| meta.is_file());

@@ -1,14 +1,11 @@
 //! Where connection tracking sends DNS queries.
 
-use std::{
-    io,
-    net::{IpAddr, SocketAddr},
-};
+use std::{io, net::IpAddr};
 
 use netlink_packet_core::NLA_F_NESTED;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
-    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Tuple},
+    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Status, Tuple},
 };
 
 use super::{
@@ -16,8 +13,8 @@ use super::{
     netlink::{self, Scope},
 };
 use crate::{
-    facts::{CONNTRACK_COUNT, DnsFlow, Fact},
-    view::View,
+    facts::{CONNTRACK_COUNT, DnsFlow, Fact, Probe, Tracked},
+    view::{Netns, View},
 };
 
 /// Before Linux 5.8 the kernel does not filter, and sends the whole table.
@@ -30,6 +27,7 @@ struct Direction {
     destination: Option<IpAddr>,
     is_udp: bool,
     port: u16,
+    source_port: Option<u16>,
 }
 
 fn direction(tuples: &[Tuple]) -> Direction {
@@ -44,6 +42,7 @@ fn direction(tuples: &[Tuple]) -> Direction {
             Tuple::Proto(parts) => parts.iter().for_each(|part| match part {
                 ProtoTuple::Protocol(protocol) => direction.is_udp = *protocol == Protocol::Udp,
                 ProtoTuple::DestinationPort(port) => direction.port = *port,
+                ProtoTuple::SourcePort(port) => direction.source_port = Some(*port),
                 _ => {}
             }),
             _ => {}
@@ -52,86 +51,131 @@ fn direction(tuples: &[Tuple]) -> Direction {
     direction
 }
 
-fn flow(message: NetfilterMessage) -> Option<DnsFlow> {
+struct Entry {
+    original: Direction,
+    reply: Direction,
+    replied: bool,
+    timeout: Option<u32>,
+}
+
+fn entry(message: NetfilterMessage) -> Option<Entry> {
     let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = message.inner else { return None };
-    let (mut original, mut reply) = Default::default();
+    let mut entry =
+        Entry { original: Direction::default(), reply: Direction::default(), replied: false, timeout: None };
     for attribute in &attributes {
         match attribute {
-            ConntrackAttribute::CtaTupleOrig(tuples) => original = direction(tuples),
-            ConntrackAttribute::CtaTupleReply(tuples) => reply = direction(tuples),
+            ConntrackAttribute::CtaTupleOrig(tuples) => entry.original = direction(tuples),
+            ConntrackAttribute::CtaTupleReply(tuples) => entry.reply = direction(tuples),
+            ConntrackAttribute::CtaStatus(status) => entry.replied = status.contains(Status::SeenReply),
+            ConntrackAttribute::CtaTimeout(seconds) => entry.timeout = Some(*seconds),
             _ => {}
         }
     }
-    let (original, reply): (Direction, Direction) = (original, reply);
-    let flow = DnsFlow { client: original.source?, service: original.destination?, target: reply.source? };
+    Some(entry)
+}
+
+fn dns_flow(Entry { original, reply, timeout, .. }: Entry) -> Option<DnsFlow> {
+    let flow = DnsFlow {
+        client: original.source?,
+        service: original.destination?,
+        target: reply.source?,
+        timeout,
+        seen_before: None,
+    };
     (original.is_udp && original.port == 53).then_some(flow)
 }
 
 /// Absent where nothing tracks connections.
-fn ask(
+fn with_socket<T: Send>(
     view: &View,
-    ipv6: bool,
-    attributes: Vec<ConntrackAttribute>,
-    scope: Scope,
-    mut on_flow: impl FnMut(DnsFlow) + Send,
-) -> Fact<()> {
-    view.netns.sysctl::<u64>(CONNTRACK_COUNT).and_then(|_| {
+    netns: &Netns,
+    talk: impl FnOnce(&netlink_sys::Socket) -> io::Result<T> + Send,
+) -> Fact<T> {
+    netns.sysctl::<u64>(CONNTRACK_COUNT).and_then(|_| {
         if !modules::is_safe_to_query(view, "nf_conntrack_netlink") {
             return Fact::unreadable("conntrack", "the module nf_conntrack_netlink is not loaded");
         }
-        let family = if ipv6 { NetfilterProtoFamily::IPv6 } else { NetfilterProtoFamily::IPv4 };
-        let request = NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), ConntrackMessage::Get(attributes));
-        let mut entries = 0..ENTRY_LIMIT;
-        let talk = || {
-            netlink::ask(
-                &netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_NETFILTER)?,
-                request,
-                scope,
-                |reply| {
-                    flow(reply).into_iter().for_each(&mut on_flow);
-                    entries
-                        .next()
-                        .map(drop)
-                        .ok_or_else(|| io::Error::other(format!("it has more than the limit of {ENTRY_LIMIT} entries")))
-                },
-            )
-        };
-        view.netns.enter(talk).map_or_else(Fact::Unreadable, |result| Fact::from_io("conntrack", result))
+        let inside = || talk(&netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_NETFILTER)?);
+        netns.enter(inside).map_or_else(Fact::Unreadable, |result| Fact::from_io("conntrack", result))
     })
 }
 
-fn to_port_53() -> Vec<ProtoTuple> {
-    vec![ProtoTuple::Protocol(Protocol::Udp), ProtoTuple::DestinationPort(53)]
+fn request(ipv6: bool, tuple: Vec<Tuple>) -> NetfilterMessage {
+    let family = if ipv6 { NetfilterProtoFamily::IPv6 } else { NetfilterProtoFamily::IPv4 };
+    NetfilterMessage::new(
+        NetfilterHeader::new(family, 0, 0),
+        ConntrackMessage::Get(vec![ConntrackAttribute::CtaTupleOrig(tuple)]),
+    )
 }
 
-/// The address that really got a UDP query. It asks for one entry, not for the table.
-pub fn receiver(view: &View, source: SocketAddr, target: SocketAddr) -> Option<IpAddr> {
-    let addresses = Tuple::Ip(vec![IPTuple::SourceAddress(source.ip()), IPTuple::DestinationAddress(target.ip())]);
-    let ports = Tuple::Proto([to_port_53(), vec![ProtoTuple::SourcePort(source.port())]].concat());
-    let mut found = None;
-    ask(view, target.is_ipv6(), vec![ConntrackAttribute::CtaTupleOrig(vec![addresses, ports])], Scope::One, |flow| {
-        found = Some(flow.target)
-    });
-    found
+/// Each probe's entry in this network. It asks for those entries, not for the table.
+pub fn entries(view: &View, netns: &Netns, probes: &[&mut Probe]) -> Vec<Fact<Tracked>> {
+    let look_up = |socket: &netlink_sys::Socket, probe: &Probe| {
+        let (Some(source), target) = (probe.source, probe.question.target) else { return Fact::NotCollected };
+        let protocol =
+            if probe.question.protocol == crate::facts::Protocol::Udp { Protocol::Udp } else { Protocol::Tcp };
+        let addresses = vec![IPTuple::SourceAddress(source.ip()), IPTuple::DestinationAddress(target.ip())];
+        let ports = vec![
+            ProtoTuple::Protocol(protocol),
+            ProtoTuple::SourcePort(source.port()),
+            ProtoTuple::DestinationPort(target.port()),
+        ];
+        let mut found = None;
+        let asked = netlink::ask(
+            socket,
+            request(target.is_ipv6(), vec![Tuple::Ip(addresses), Tuple::Proto(ports)]),
+            Scope::One,
+            |reply| {
+                found = entry(reply).and_then(|entry| {
+                    Some(Tracked {
+                        receiver: entry.reply.source?,
+                        receiver_port: entry.reply.source_port,
+                        replied: entry.replied,
+                    })
+                });
+                Ok(())
+            },
+        );
+        Fact::from_io("conntrack", asked).and_then(|()| found.map_or(Fact::NotCollected, Fact::Read))
+    };
+    match with_socket(view, netns, |socket| Ok(probes.iter().map(|probe| look_up(socket, probe)).collect())) {
+        Fact::Read(entries) => entries,
+        Fact::Unreadable(error) => vec![error.fact(); probes.len()],
+        _ => vec![Fact::NotCollected; probes.len()],
+    }
 }
 
-/// Flows to these service addresses that NAT sends elsewhere: one for each receiver.
+/// Flows to these service addresses that NAT sends elsewhere: for each receiver, the one that will last longest.
 pub fn flows(view: &View, services: &[IpAddr]) -> Fact<Vec<DnsFlow>> {
     // CTA_FILTER, holding CTA_FILTER_ORIG_FLAGS for the protocol and the destination port.
     let headers = [12, 25 | NLA_F_NESTED, 8, 1].map(u16::to_ne_bytes).concat();
     let filter = [&headers[..], &(1u32 << 3 | 1 << 5).to_ne_bytes()].concat();
-    let mut flows: Vec<DnsFlow> = Vec::new();
-    for ipv6 in [false, true].into_iter().filter(|&ipv6| services.iter().any(|service| service.is_ipv6() == ipv6)) {
-        let request = vec![ConntrackAttribute::CtaTupleOrig(vec![Tuple::Proto(to_port_53())])];
-        let dumped = ask(view, ipv6, request, Scope::Dump(&filter), |flow| {
-            let is_new = || flows.len() < FLOWS_KEPT && flows.iter().all(|known| known.target != flow.target);
-            if services.contains(&flow.service) && ![flow.service, flow.client].contains(&flow.target) && is_new() {
-                flows.push(flow);
-            }
-        });
-        if dumped.get().is_none() {
-            return dumped.map(|()| flows);
+    let is_translated =
+        |flow: &DnsFlow| services.contains(&flow.service) && ![flow.service, flow.client].contains(&flow.target);
+    with_socket(view, &view.netns, |socket| {
+        let (mut flows, mut budget) = (Vec::new(), 0..ENTRY_LIMIT);
+        for ipv6 in [false, true].into_iter().filter(|&ipv6| services.iter().any(|service| service.is_ipv6() == ipv6)) {
+            let to_port_53 = Tuple::Proto(vec![ProtoTuple::Protocol(Protocol::Udp), ProtoTuple::DestinationPort(53)]);
+            netlink::ask(socket, request(ipv6, vec![to_port_53]), Scope::Dump(&filter), |reply| {
+                entry(reply)
+                    .and_then(dns_flow)
+                    .filter(is_translated)
+                    .into_iter()
+                    .for_each(|flow| keep(&mut flows, flow));
+                budget
+                    .next()
+                    .map(drop)
+                    .ok_or_else(|| io::Error::other(format!("it has more than the limit of {ENTRY_LIMIT} entries")))
+            })?;
         }
+        Ok(flows)
+    })
+}
+
+fn keep(flows: &mut Vec<DnsFlow>, flow: DnsFlow) {
+    match flows.iter().position(|known| known.target == flow.target) {
+        Some(at) if flows[at].timeout < flow.timeout => flows[at] = flow,
+        None if flows.len() < FLOWS_KEPT => flows.push(flow),
+        _ => {}
     }
-    Fact::Read(flows)
 }

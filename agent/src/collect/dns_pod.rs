@@ -4,7 +4,9 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
     cri::{self, Cri, messages},
-    file_capability, parsed, pods, sockets,
+    file_capability, parsed,
+    sandbox::{netns, pause_process},
+    sockets,
 };
 use crate::{
     facts::{
@@ -16,7 +18,7 @@ use crate::{
     view::{Root, View},
 };
 
-const LOG_TAIL: u64 = 64 << 10;
+pub(super) const LOG_TAIL: u64 = 64 << 10;
 
 /// `None` when the pod stopped while it was read.
 pub async fn collect(view: &View, cri: &Cri, pod: &Pod, corefile: Option<&str>) -> Result<Option<DnsPod>, Unreadable> {
@@ -42,7 +44,7 @@ pub async fn collect(view: &View, cri: &Cri, pod: &Pod, corefile: Option<&str>) 
         .iter()
         .flat_map(|server| server.listeners.iter().map(|listener| listener.port).chain(server.backend_ports()))
         .collect();
-    let (port_start, sockets) = match pods::netns(view, pod, &sandbox) {
+    let (port_start, sockets) = match netns(view, pod, &sandbox) {
         Ok(netns) if pod.host_network => (netns.sysctl(PORT_START), Fact::Absent),
         Ok(netns) => (netns.sysctl(PORT_START), sockets::on_ports(&netns, &ports)),
         Err(error) => (Fact::Unreadable(error.clone()), Fact::Unreadable(error)),
@@ -53,17 +55,21 @@ pub async fn collect(view: &View, cri: &Cri, pod: &Pod, corefile: Option<&str>) 
 }
 
 fn mounted_resolv_conf(view: &View, spec: &oci::Spec) -> Fact<ResolvConf> {
-    Mounted { root: &view.root, spec }.text("/etc/resolv.conf").map(|text| resolv_conf::parse(&text))
+    Mounted { root: view.runtime_root(), spec }.text("/etc/resolv.conf").map(|text| resolv_conf::parse(&text))
+}
+
+pub(super) fn sandbox_resolv_conf(view: &View, pod: &Pod, sandbox: &oci::Info) -> Fact<ResolvConf> {
+    sandbox_resolver_text(view, pod, sandbox).map(|text| resolv_conf::parse(&text))
 }
 
 /// Docker gives no spec, and mounts the same file into the sandbox's own process.
-pub(super) fn sandbox_resolv_conf(view: &View, pod: &Pod, sandbox: &oci::Info) -> Fact<ResolvConf> {
+pub(super) fn sandbox_resolver_text(view: &View, pod: &Pod, sandbox: &oci::Info) -> Fact<String> {
     if let Some(spec) = &sandbox.runtime_spec {
-        return mounted_resolv_conf(view, spec);
+        return Mounted { root: view.runtime_root(), spec }.text("/etc/resolv.conf");
     }
-    let Ok(Some(pause)) = pods::pause_process(view, pod) else { return Fact::Absent };
+    let Ok(Some(pause)) = pause_process(view, pod) else { return Fact::Absent };
     let root = Fact::from_io(format_args!("/proc/{}/root", pause.pid), pause.handle("root"));
-    root.and_then(|root| view.root.elsewhere(root).text("/etc/resolv.conf")).map(|text| resolv_conf::parse(&text))
+    root.and_then(|root| view.runtime_root().elsewhere(root).text("/etc/resolv.conf"))
 }
 
 /// `None` for a container that is no DNS server, such as a metrics sidecar.
@@ -108,7 +114,7 @@ async fn server(
             let parse = |text: &str| corefile::parse(text, server_flags::default_port(&flags), &corefile::Nowhere);
             parsed(path, view.root.text(path), parse).required(path).into()
         }
-        None => read_corefile(&Mounted { root: &view.root, spec: &spec }, kind, &flags, has_spec),
+        None => read_corefile(&Mounted { root: view.runtime_root(), spec: &spec }, kind, &flags, has_spec),
     };
     let exit = exit_of(&status);
     let mut previous = None;
@@ -123,6 +129,7 @@ async fn server(
         attempt: latest.metadata.attempt,
         started_at: cri::timestamp(status.started_at),
         listeners: server_flags::listeners(kind, &flags, corefile.get()),
+        cache_upstream: server_flags::cache_upstream(&flags, &spec, corefile.get()),
         api: server_flags::api_address(kind, &flags, &spec, corefile.get()),
         log_path: status.log_path.clone(),
         log: log_of(view, &status),
@@ -136,7 +143,7 @@ async fn server(
 }
 
 /// cri-dockerd gives no OCI spec, but its mounts are in the plain status.
-fn spec_from_mounts(status: &messages::ContainerStatus) -> oci::Spec {
+pub(super) fn spec_from_mounts(status: &messages::ContainerStatus) -> oci::Spec {
     let mount = |mount: &messages::ContainerMount| oci::Mount {
         destination: mount.container_path.clone(),
         source: mount.host_path.clone(),
@@ -144,7 +151,7 @@ fn spec_from_mounts(status: &messages::ContainerStatus) -> oci::Spec {
     oci::Spec { mounts: status.mounts.iter().map(mount).collect(), ..oci::Spec::default() }
 }
 
-fn exit_of(status: &messages::ContainerStatus) -> Option<Exit> {
+pub(super) fn exit_of(status: &messages::ContainerStatus) -> Option<Exit> {
     (status.state == messages::CONTAINER_EXITED).then(|| Exit {
         code: status.exit_code,
         reason: status.reason.clone(),
@@ -153,7 +160,7 @@ fn exit_of(status: &messages::ContainerStatus) -> Option<Exit> {
 }
 
 fn log_of(view: &View, status: &messages::ContainerStatus) -> Fact<Vec<LogLine>> {
-    view.root.tail(&status.log_path, LOG_TAIL).map(|log| pod_log::telling_lines(&log))
+    view.runtime_root().tail(&status.log_path, LOG_TAIL).map(|log| pod_log::matching_lines(&log))
 }
 
 fn read_corefile(files: &Mounted, kind: ServerKind, flags: &Flags, flags_known: bool) -> Fact<Corefile> {
@@ -177,13 +184,13 @@ fn read_corefile(files: &Mounted, kind: ServerKind, flags: &Flags, flags_known: 
 }
 
 /// A container's volumes, read from the node. A link in a volume cannot lead out of it.
-struct Mounted<'a> {
-    root: &'a Root,
-    spec: &'a oci::Spec,
+pub(super) struct Mounted<'a> {
+    pub root: &'a Root,
+    pub spec: &'a oci::Spec,
 }
 
 impl Mounted<'_> {
-    fn text(&self, path: &str) -> Fact<String> {
+    pub fn text(&self, path: &str) -> Fact<String> {
         match self.spec.mount_of(path) {
             Some((source, "")) => self.root.text(source),
             Some((source, below)) => self.root.beneath(source).and_then(|volume| volume.text(below)),

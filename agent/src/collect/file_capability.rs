@@ -13,19 +13,22 @@ use crate::{
 pub async fn collect(view: &View, cri: &Cri, id: &str, info: &oci::Info, spec: &oci::Spec) -> Fact<FileCapability> {
     let program = spec.process.args.first().map_or("", String::as_str);
     let what = format!("{program} in container {}", crate::text::clip(id, 15));
-    let layers =
-        if info.snapshot_key.is_empty() { Ok(storage_layers(&view.root, spec)) } else { cri.layers(info).await };
+    let layers = if info.snapshot_key.is_empty() {
+        Ok(storage_layers(view.runtime_root(), spec))
+    } else {
+        cri.layers(info).await
+    };
     let file = layers.and_then(|layers| {
         let layers: Vec<Root> =
-            layers.iter().map(|path| view.root.beneath(path).required(path)).collect::<Result<_, _>>()?;
+            layers.iter().map(|path| view.runtime_root().beneath(path).required(path)).collect::<Result<_, _>>()?;
         let open = |path: &String| match spec.mount_of(path) {
-            Some((source, "")) => view.root.open(source),
-            Some((source, below)) => view.root.beneath(source).and_then(|volume| volume.open(below)),
-            None => layers.iter().map(|layer| layer.open(path)).find(|file| !file.is_absent()).unwrap_or_default(),
+            Some((source, "")) => view.runtime_root().open(source),
+            Some((source, below)) => view.runtime_root().beneath(source).and_then(|volume| volume.open(below)),
+            None => layers.iter().map(|layer| layer.open(path)).find(|file| !file.is_absent()).unwrap_or(Fact::Absent),
         };
         let found = candidates(program, spec).iter().map(open).find(|file| !file.is_absent());
         found
-            .unwrap_or_default()
+            .unwrap_or(Fact::Absent)
             .into_known()?
             .ok_or_else(|| Unreadable::new(&what, "it is in none of the image's layers"))
     });
@@ -34,7 +37,7 @@ pub async fn collect(view: &View, cri: &Cri, id: &str, info: &oci::Info, spec: &
         match rustix::fs::fgetxattr(&file, "security.capability", &mut attribute[..]) {
             Ok(size) => oci::parse_file_capability(&attribute[..size], view.owner_uid).map_or(Fact::Absent, Fact::Read),
             Err(Errno::NODATA | Errno::NOTSUP) => Fact::Absent,
-            Err(error) => Fact::unreadable(format_args!("the file capability of {what}"), error),
+            Err(error) => Fact::unreadable(format_args!("the file capability of {what}"), std::io::Error::from(error)),
         }
     })
 }

@@ -121,10 +121,10 @@ impl Search<'_> {
                 continue;
             }
             let Ok(Some(process)) = Proc::open(pid) else { continue };
-            let namesakes: Vec<i32> = self.view.processes.pids_named(&[&process.short_name]).collect();
-            for namesake in namesakes {
-                asked.insert((namesake, descriptor));
-                self.one_descriptor(namesake, descriptor);
+            let same_name: Vec<i32> = self.view.processes.pids_named(&[&process.short_name]).collect();
+            for other in same_name {
+                asked.insert((other, descriptor));
+                self.one_descriptor(other, descriptor);
             }
             let family = children(pid);
             match family.len() {

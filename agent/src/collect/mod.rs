@@ -1,24 +1,36 @@
 //! All reading of the node. Each collector takes the view and returns facts.
 
 pub mod backends;
+pub mod client;
 pub mod cni;
 pub mod components;
 pub mod conntrack;
 mod cri;
+pub mod datapath;
 mod dns_pod;
 mod file_capability;
 pub mod holders;
+mod journal;
 pub mod kubelet;
+mod libraries;
+pub mod lifecycle;
+pub mod load;
 mod modules;
 mod netlink;
 pub mod network;
+mod pod_resolvers;
 pub mod pods;
 pub mod prerequisites;
+mod reachable_chains;
 pub mod resolver;
+pub mod rule_counters;
 pub mod rules;
 pub mod runtime;
 mod runtime_files;
+pub mod runtime_location;
+pub mod sandbox;
 pub mod sockets;
+pub mod sync_errors;
 pub mod sysctls;
 
 use crate::facts::Fact;

@@ -20,7 +20,7 @@ use crate::{
 const ROUTE_LIMIT: usize = 50_000;
 
 pub fn collect(netns: &Netns) -> Fact<Network> {
-    let failed = |error: &dyn std::fmt::Display| Unreadable::new("links and routes over rtnetlink", error);
+    let failed = |error: &dyn std::fmt::Display| Unreadable::new("links and routes over rtnetlink", error.to_string());
     netns
         .enter(|| view::block_on(read()).map_err(|error| failed(&error))?.map_err(|error| failed(&error)))
         .flatten()
@@ -92,7 +92,7 @@ pub fn address(message: &AddressMessage) -> Option<IpNet> {
     IpNet::new(own?, message.header.prefix_len).ok()
 }
 
-fn ip(address: &RouteAddress) -> Option<IpAddr> {
+pub fn ip(address: &RouteAddress) -> Option<IpAddr> {
     match address {
         RouteAddress::Inet(address) => Some((*address).into()),
         RouteAddress::Inet6(address) => Some((*address).into()),
@@ -124,5 +124,6 @@ pub fn route(message: &RouteMessage) -> Option<Route> {
         }
     }
     let destination = IpNet::new(destination, header.destination_prefix_length).ok()?;
-    Some(Route { destination, gateway, device: delivers.then_some(device), table })
+    let discards_as = (!delivers).then(|| format!("{:?}", header.kind).to_lowercase());
+    Some(Route { destination, gateway, device: delivers.then_some(device), table, discards_as })
 }

@@ -6,13 +6,17 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
     cri::{self, Cri, messages},
-    dns_pod, parsed,
+    dns_pod, parsed, pod_resolvers,
+    sandbox::netns,
 };
 use crate::{
-    facts::{Corefile, DnsPod, Fact, Kubelet, Origin, Pod, ResolvConf, Unreadable, Workload},
-    formats::{corefile, oci},
-    known::dns::{MESH_ANNOTATIONS, role_of},
-    view::{Netns, Proc, View},
+    facts::{Corefile, DnsPod, Fact, Kubelet, Origin, PendingPod, Pod, ResolvConf, Unreadable},
+    formats::corefile,
+    known::{
+        components::workload_of,
+        dns::{MESH_ANNOTATIONS, role_of},
+    },
+    view::{Netns, View},
 };
 
 const REQUESTS_AT_ONCE: usize = 8;
@@ -21,6 +25,7 @@ pub struct Findings {
     pub pods: Fact<Vec<Pod>>,
     pub dns_pods: Fact<Vec<DnsPod>>,
     pub waiting_dns_pods: Vec<Corefile>,
+    pub pending_pods: Vec<PendingPod>,
     /// An ordinary pod's resolv.conf, when nothing else says what kubelet hands out.
     pub handed_out: Option<ResolvConf>,
 }
@@ -33,14 +38,16 @@ pub fn collect(view: &View, socket: &str, kubelet: &Kubelet, corefile: Option<&s
         let pods: Vec<Option<Pod>> = described.buffered(REQUESTS_AT_ONCE).try_collect().await?;
         let mut pods: Vec<Pod> = pods.into_iter().flatten().collect();
         pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        let is_new = |pod: &&mut Pod| pod.dns_role.is_none() && known.iter().all(|own| own.sandbox != pod.sandbox);
+        pod_resolvers::read(view, cri, pods.iter_mut().filter(is_new).collect()).await?;
         let mut dns_pods = Vec::new();
         for pod in pods.iter().filter(|pod| pod.dns_role.is_some()) {
             dns_pods.extend(dns_pod::collect(view, cri, pod, corefile).await?);
         }
         if [&kubelet.cluster_dns.origin, &kubelet.cluster_domain.origin].contains(&&Origin::Assumed) {
             // A tenant can write anything into its own pod's copy.
-            let is_witness = |pod: &&Pod| pod.namespace == "kube-system" && !pod.host_network && pod.dns_role.is_none();
-            if let Some(pod) = pods.iter().filter(is_witness).max_by_key(|pod| pod.created_at)
+            let is_trusted = |pod: &&Pod| pod.namespace == "kube-system" && !pod.host_network && pod.dns_role.is_none();
+            if let Some(pod) = pods.iter().filter(is_trusted).max_by_key(|pod| pod.created_at)
                 && let Some(sandbox) = cri.sandbox(&pod.sandbox, true).await?
             {
                 handed_out = dns_pod::sandbox_resolv_conf(view, pod, &cri::verbose_info(&sandbox.info)).ok();
@@ -50,14 +57,15 @@ pub fn collect(view: &View, socket: &str, kubelet: &Kubelet, corefile: Option<&s
     });
     let (pods, dns_pods) = match both {
         Fact::Read((pods, dns_pods)) => (Fact::Read(pods), Fact::Read(dns_pods)),
-        Fact::Absent => (Fact::Absent, without_runtime(view, socket, kubelet)),
+        Fact::Absent | Fact::NotCollected => (Fact::Absent, without_runtime(view, socket, kubelet)),
         Fact::Unreadable(error) => (Fact::Unreadable(error.clone()), Fact::Unreadable(error)),
     };
-    let waiting_dns_pods = pods.get().map_or_else(Vec::new, |pods| waiting(view, kubelet, pods));
-    Findings { pods, dns_pods, waiting_dns_pods, handed_out }
+    let pending_pods = pods.get().map_or_else(Vec::new, |pods| pending(view, kubelet, pods));
+    let waiting_dns_pods = waiting(view, kubelet, &pending_pods);
+    Findings { pods, dns_pods, waiting_dns_pods, pending_pods, handed_out }
 }
 
-async fn describe(cri: &Cri, sandbox: messages::Sandbox, known: &[Pod]) -> Result<Option<Pod>, Unreadable> {
+pub(super) async fn describe(cri: &Cri, sandbox: messages::Sandbox, known: &[Pod]) -> Result<Option<Pod>, Unreadable> {
     if let Some(pod) =
         known.iter().find(|pod| pod.sandbox == sandbox.id && (pod.host_network || !pod.addresses.is_empty()))
     {
@@ -68,9 +76,10 @@ async fn describe(cri: &Cri, sandbox: messages::Sandbox, known: &[Pod]) -> Resul
     let network = response.status.network;
     let addresses = std::iter::once(network.ip).chain(network.additional_ips.into_iter().map(|ip| ip.name));
     Ok(Some(Pod {
-        workload: workload(&sandbox),
+        workload: workload_of(&sandbox.metadata.name, &sandbox.labels, &sandbox.annotations),
         meshed: MESH_ANNOTATIONS.iter().any(|key| sandbox.annotations.contains_key(*key)),
         dns_role: role_of(&sandbox.metadata.namespace, &sandbox.metadata.name, &sandbox.labels),
+        resolver: None,
         host_network,
         addresses: addresses.filter_map(|address| address.parse().ok()).collect(),
         created_at: cri::timestamp(sandbox.created_at).unwrap_or_default(),
@@ -80,23 +89,6 @@ async fn describe(cri: &Cri, sandbox: messages::Sandbox, known: &[Pod]) -> Resul
         sandbox: sandbox.id,
         runtime_handler: sandbox.runtime_handler,
     }))
-}
-
-/// Controllers leave their mark in a pod's labels and name.
-fn workload(sandbox: &messages::Sandbox) -> Workload {
-    let name = &sandbox.metadata.name;
-    let deployment = sandbox.labels.get("pod-template-hash").and_then(|hash| name.rsplit_once(&format!("-{hash}-")));
-    if let Some((deployment, _)) = deployment {
-        Workload::Deployment(deployment.to_owned())
-    } else if let Some((set, _)) =
-        name.rsplit_once('-').filter(|_| sandbox.labels.contains_key("pod-template-generation"))
-    {
-        Workload::DaemonSet(set.to_owned())
-    } else if sandbox.annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file") {
-        Workload::Static
-    } else {
-        Workload::Other
-    }
 }
 
 /// Containers outlive their runtime. Their log folders show whether a DNS pod could be among them.
@@ -115,11 +107,25 @@ fn without_runtime(view: &View, socket: &str, kubelet: &Kubelet) -> Fact<Vec<Dns
     })
 }
 
+/// kubelet makes a pod's folder first. It takes a finished pod's volumes away, and leaves the folder.
+fn pending(view: &View, kubelet: &Kubelet, running: &[Pod]) -> Vec<PendingPod> {
+    let folder = format!("{}/pods", kubelet.root_dir);
+    let uids = view.root.list(&folder).ok().unwrap_or_default().into_iter();
+    let describe = |uid: String| {
+        let has_run = view.root.exists(&format!("{folder}/{uid}/containers"));
+        let has_volumes =
+            || !view.root.list(&format!("{folder}/{uid}/volumes/kubernetes.io~projected")).items().is_empty();
+        let since = view.root.modified(&format!("{folder}/{uid}")).ok().filter(|_| !has_run || has_volumes())?;
+        Some(PendingPod { uid, since })
+    };
+    uids.filter(|uid| running.iter().all(|pod| pod.uid != *uid)).filter_map(describe).collect()
+}
+
 /// kubelet mounts a pod's volumes before it makes the sandbox, so a Corefile shows a DNS pod that is stuck.
-fn waiting(view: &View, kubelet: &Kubelet, running: &[Pod]) -> Vec<Corefile> {
+fn waiting(view: &View, kubelet: &Kubelet, pending: &[PendingPod]) -> Vec<Corefile> {
     let folder = format!("{}/pods", kubelet.root_dir);
     let mut corefiles = Vec::new();
-    for uid in view.root.list(&folder).items().iter().filter(|uid| running.iter().all(|pod| pod.uid != **uid)) {
+    for PendingPod { uid, .. } in pending {
         // A pod that has had a container is on its way out, or a finished job.
         if view.root.exists(&format!("{folder}/{uid}/containers")) {
             continue;
@@ -145,31 +151,4 @@ pub fn networks(view: &View, socket: &str, pods: &[Pod]) -> Fact<BTreeMap<String
         }
         Ok(networks)
     })
-}
-
-/// A pod's network: the namespace that the runtime pinned, else its sandbox process's.
-pub(super) fn netns(view: &View, pod: &Pod, sandbox: &oci::Info) -> Result<Netns, Unreadable> {
-    if pod.host_network {
-        return Ok(view.netns.clone());
-    }
-    let namespace = sandbox.runtime_spec.as_ref().and_then(|spec| spec.namespace("network"));
-    if let Some(path) =
-        namespace.map(|namespace| &namespace.path).filter(|path| !path.is_empty() && !path.starts_with("/proc/"))
-    {
-        return Ok(Netns::new(path.clone(), view.root.open(path).required(path)?));
-    }
-    let what = format!("the network namespace of pod {}/{}", pod.namespace, pod.name);
-    let process = pause_process(view, pod)?
-        .ok_or_else(|| Unreadable::new(&what, "the runtime names none, and the sandbox has no process"))?;
-    let handle = process.open_file("ns/net").map_err(|error| Unreadable::new(&what, error))?;
-    Ok(Netns::new(format!("/proc/{}/ns/net", process.pid), handle))
-}
-
-/// A user can make a cgroup with any name, but only in their own slice.
-pub(super) fn pause_process(view: &View, pod: &Pod) -> Result<Option<Proc>, Unreadable> {
-    let is_own = |process: &Proc| {
-        let in_user_slice = process.cgroups.systemd_path().is_some_and(|path| path.starts_with("/user.slice/"));
-        process.cgroups.mentions(&pod.sandbox) && (view.owner_uid != 0 || !in_user_slice)
-    };
-    Ok(view.processes.named(&["pause", "pod"], is_own)?.into_iter().next())
 }

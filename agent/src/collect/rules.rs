@@ -6,14 +6,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::modules;
+use super::{
+    backends::{NftTable, nft_tables},
+    modules, reachable_chains,
+};
 use crate::{
     facts::{Backend, Dump, Fact, Network, Rules, Unreadable},
-    view::{View, net_folder, programs::Program},
+    view::{Netns, View, net_folder, programs::Program},
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(6);
 pub const IPTABLES_TABLES: &[&str] = &["filter", "nat", "mangle", "raw", "security"];
+/// Chains that `iptables-save` lists within what a healthy check may take.
+const SMALL_TABLE: u32 = 200;
+/// Chains from which `iptables-save` is too slow and too large: 10,000 Services take it 4.5 s and 100 MB.
+const LARGE_TABLE: u32 = 2_000;
+/// nft fetches a whole table to list any part of it, and for 10,000 Services that outgrows the unit's memory.
+const HUGE_TABLE: u32 = 16_000;
 const BOOT_FILES: &[&str] = &[
     "/etc/iptables/rules.v4",
     "/etc/iptables/rules.v6",
@@ -23,14 +32,25 @@ const BOOT_FILES: &[&str] = &[
     "/etc/sysconfig/nftables.conf",
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Whole,
+    /// Less the Services' rules, where they are many and can be left out.
+    Filters,
+}
+
 struct Collector<'a> {
-    view: &'a View,
+    depth: Depth,
+    netns: &'a Netns,
+    /// The addresses that probes were sent to.
+    targets: &'a [IpAddr],
     deadline: Instant,
     rules: Rules,
 }
 
-pub fn collect(view: &View, network: &Network) -> Rules {
-    let mut collector = Collector { view, deadline: Instant::now() + DEADLINE, rules: Rules::default() };
+pub fn collect(view: &View, netns: &Netns, network: &Network, targets: &[IpAddr], depth: Depth) -> Rules {
+    let mut collector =
+        Collector { depth, netns, targets, deadline: Instant::now() + DEADLINE, rules: Rules::default() };
     collector.legacy();
     if modules::is_safe_to_query(view, "nf_tables") {
         collector.nftables();
@@ -39,7 +59,10 @@ pub fn collect(view: &View, network: &Network) -> Rules {
         // Without it, each rule that uses a set is undecidable by itself.
         collector.rules.ipsets = collector.run(Program::Ipset, &["save"]).ok().unwrap_or_default();
     }
-    for link in network.links.iter().filter(|link| link.tunnel_port.is_some() && !link.name.starts_with('-')).take(2) {
+    let tunnels = if depth == Depth::Whole { 2 } else { 0 };
+    for link in
+        network.links.iter().filter(|link| link.tunnel_port.is_some() && !link.name.starts_with('-')).take(tunnels)
+    {
         let features = collector.run(Program::Ethtool, &["-k", &link.name]);
         collector
             .rules
@@ -48,7 +71,7 @@ pub fn collect(view: &View, network: &Network) -> Rules {
     }
     let virtual_servers = collector.proc_net("ip_vs").map(|table| parse_virtual_servers(&table));
     let boot_file =
-        |path: &&str| Some(((*path).to_owned(), loaded_lines(&view.root.text(path).ok()?, &collector.rules)));
+        |path: &&str| Some(((*path).to_owned(), loaded_lines(&view.boot_root().text(path).ok()?, &collector.rules)));
     let boot_files = BOOT_FILES.iter().filter_map(boot_file).collect();
     Rules { virtual_servers: collector.keep(virtual_servers).unwrap_or_default(), boot_files, ..collector.rules }
 }
@@ -65,13 +88,12 @@ fn loaded_lines(file: &str, rules: &Rules) -> String {
 
 impl Collector<'_> {
     fn run(&self, program: Program, arguments: &[&str]) -> Fact<String> {
-        program.run(&self.view.netns, arguments, self.deadline)
+        program.run(self.netns, arguments, self.deadline)
     }
 
     fn proc_net(&self, name: &str) -> Fact<String> {
         let read = || std::fs::read_to_string(format!("{}/{name}", net_folder()));
-        self.view
-            .netns
+        self.netns
             .enter(read)
             .map_or_else(Fact::Unreadable, |text| Fact::from_io(format_args!("/proc/net/{name}"), text))
     }
@@ -110,44 +132,66 @@ impl Collector<'_> {
 
     /// iptables-nft's tables are nftables tables whose matches only it can print. nft lists the rest.
     fn nftables(&mut self) {
-        let listed = self.run(Program::Nft, &["list", "tables"]);
-        let tables: Vec<(&str, &str)> = listed
-            .get()
-            .into_iter()
-            .flat_map(|list| list.lines())
-            .filter_map(|line| line.strip_prefix("table ")?.split_once(' '))
-            .collect();
-        let mut printed = Vec::new();
+        let listed = self
+            .netns
+            .enter(nft_tables)
+            .map_or_else(Fact::Unreadable, |tables| Fact::from_io("the nftables tables", tables));
+        let mut tables = self.keep(listed).unwrap_or_default();
+        let holds_services =
+            |table: &NftTable| table.name == "kube-proxy" || (table.name == "nat" && table.objects > SMALL_TABLE);
+        let skips_services = self.depth == Depth::Filters && tables.iter().any(holds_services);
+        tables.retain(|table| !(skips_services && holds_services(table)));
+        // If time runs out, it is on the table that is least likely to hold a firewall.
+        tables.sort_by_key(|table| table.objects > LARGE_TABLE);
         for (ipv6, tool, family) in [(false, "iptables", "ip"), (true, "ip6tables", "ip6")] {
-            if listed.get().is_some()
-                && !tables.iter().any(|table| table.0 == family && IPTABLES_TABLES.contains(&table.1))
-            {
-                continue;
-            }
-            let text = self.run(Program::IptablesNft, &[&format!("{tool}-save")]);
+            let is_own = |table: &NftTable| table.family == family && table.backend() == Backend::IptablesNft;
+            let own: Vec<&NftTable> = tables.iter().filter(|table| is_own(table)).collect();
+            let text = match own.iter().map(|table| table.objects).max() {
+                None => continue,
+                Some(..=LARGE_TABLE) if !skips_services => self.run(Program::IptablesNft, &[&format!("{tool}-save")]),
+                Some(_) => self.table_by_table(tool, &own),
+            };
             // It leaves out a table of its name that nft made, and nft then prints that one.
             let has = |name: &str| text.get().is_some_and(|text| text.contains(&format!("\n*{name}\n")));
-            printed.extend(IPTABLES_TABLES.iter().filter(|name| has(name)).map(|name| (family, *name)));
-            if text.get().is_some() || (listed.get().is_none() && !text.is_absent()) {
+            tables.retain(|table| !(is_own(table) && has(&table.name)));
+            if text.get().is_some() {
                 self.add(Backend::IptablesNft, ipv6, format!("{tool}-nft"), text);
             }
         }
-        if listed.get().is_none() {
-            return self.add(Backend::Nftables, false, "nft".to_owned(), listed);
+        tables.iter().for_each(|table| self.native(table));
+    }
+
+    fn native(&mut self, &NftTable { family, ref name, objects }: &NftTable) {
+        let is_huge_proxy = name == "kube-proxy" && objects > HUGE_TABLE;
+        if !["ip", "ip6", "inet", "bridge", "netdev"].contains(&family) || is_huge_proxy {
+            return self.rules.other_tables.push(format!("{family} {name}"));
         }
-        let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
-        for &(family, name) in tables.iter().filter(|table| !printed.contains(table)) {
-            if !["ip", "ip6", "inet"].contains(&family) {
-                self.rules.other_tables.push(format!("{family} {name}"));
-                continue;
-            }
-            // nft parses its arguments as a script.
-            let text = match is_plain(name) {
-                true => self.run(Program::Nft, &["-a", "-s", "--", "list", "table", family, name]),
-                false => Fact::unreadable(format_args!("the nftables table {name}"), "its name is not a plain word"),
+        // nft parses its arguments as a script.
+        let text = match name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c)) {
+            true => self.run(Program::Nft, &["-a", "-s", "--", "list", "table", family, name]),
+            false => Fact::unreadable(format_args!("the nftables table {name}"), "its name is not a plain word"),
+        };
+        self.add(Backend::Nftables, false, "nft".to_owned(), text);
+    }
+
+    /// What `iptables-save` would print, less the chains of Services that no probe was sent to.
+    fn table_by_table(&self, tool: &str, tables: &[&NftTable]) -> Fact<String> {
+        let mut saved = "# Listed table by table\n".to_owned();
+        for table in tables {
+            let list = |chain: Option<&str>| {
+                let arguments: Vec<&str> = [tool, "-t", &table.name, "-S"].into_iter().chain(chain).collect();
+                self.run(Program::IptablesNft, &arguments)
             };
-            self.add(Backend::Nftables, false, "nft".to_owned(), text);
+            let listing = match table.name == "nat" && table.objects > LARGE_TABLE {
+                true => reachable_chains::list(|chain| list(Some(chain)), self.targets),
+                false => list(None),
+            };
+            match listing {
+                Fact::Read(listing) => saved += &reachable_chains::as_saved(&table.name, &listing),
+                other => return other,
+            }
         }
+        Fact::Read(saved)
     }
 }
 

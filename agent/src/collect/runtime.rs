@@ -1,24 +1,13 @@
 //! The container runtime: what it says of itself, and failing that, what its files say.
 
-use super::{components, cri, runtime_files};
+use super::{components, cri, runtime_files, runtime_location::RuntimeLocation};
 use crate::{
-    cli::Overrides,
-    facts::{Component, Fact, Installation, Runtime, RuntimeConfig, RuntimeKind, Unreadable},
-    formats::{flags::Flags, runtime_config as format},
-    known::layout::{CONTAINERD_SOCKET, DOCKERSHIM_SOCKET, RUNTIMES, RuntimeLayout},
+    facts::{Component, Fact, Runtime, RuntimeConfig, RuntimeKind, Unreadable},
+    formats::runtime_config as format,
+    known::layout::{RUNTIMES, RuntimeLayout},
     secrets::redact,
     view::{Proc, View},
 };
-
-/// What is known of the runtime before it is asked.
-#[derive(Clone, Default)]
-pub struct Whereabouts {
-    pub socket: String,
-    pub installation: Installation,
-    /// The built-in dockershim takes its settings from these.
-    pub kubelet_flags: Flags,
-    pub overrides: Overrides,
-}
 
 pub struct Findings {
     pub runtime: Fact<Runtime>,
@@ -26,14 +15,7 @@ pub struct Findings {
     pub config: Fact<RuntimeConfig>,
 }
 
-/// The socket that kubelet is told to use, else a well-known one that exists.
-pub fn socket(view: &View, endpoint: Option<&str>) -> String {
-    let known = std::iter::once(DOCKERSHIM_SOCKET).chain(RUNTIMES.iter().map(|layout| layout.socket));
-    let existing = || known.into_iter().find(|socket| view.root.exists(socket));
-    endpoint.or_else(existing).unwrap_or(CONTAINERD_SOCKET).to_owned()
-}
-
-pub fn collect(view: &View, place: &Whereabouts) -> Findings {
+pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
     let socket = place.socket.as_str();
     let (mut peer, mut told) = (None, None);
     let runtime = cri::session(&view.root, socket, async |cri| {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::runtime::Whereabouts;
+use super::runtime_location::RuntimeLocation;
 use crate::{
     facts::{Remark, RuntimeConfig, RuntimeKind, Unreadable},
     formats::{
@@ -18,7 +18,7 @@ const MAX_FILES: usize = 256;
 /// `told` is what the runtime said over its socket, which beats any reading of its files.
 pub fn collect(
     view: &View,
-    place: &Whereabouts,
+    place: &RuntimeLocation,
     kind: RuntimeKind,
     process: Option<&Proc>,
     told: Option<RuntimeConfig>,
@@ -46,7 +46,7 @@ fn flags_of(process: Option<&Proc>) -> Flags {
 
 fn from_files(
     view: &View,
-    place: &Whereabouts,
+    place: &RuntimeLocation,
     kind: RuntimeKind,
     process: Option<&Proc>,
 ) -> Result<RuntimeConfig, Unreadable> {
@@ -60,18 +60,18 @@ fn from_files(
         RuntimeKind::Containerd => {
             let own = layout.runtime.as_ref().filter(|runtime| runtime.socket == place.socket);
             let path = main(own.map_or("/etc/containerd/config.toml", |runtime| runtime.config));
-            let files = with_imports(&view.root, &path)?;
+            let files = with_imports(view.runtime_root(), &path)?;
             let remarks = format::containerd_remarks(&files);
             (RuntimeConfig { file: Some(path), remarks, ..format::from_containerd_files(&files) }, files)
         }
         RuntimeKind::CriO => {
             let path = main("/etc/crio/crio.conf");
             let folder = flags.last("config-dir").unwrap_or("/etc/crio/crio.conf.d");
-            let drop_ins = view.root.glob(&absolute(folder, "*")).into_known()?.unwrap_or_default();
-            let is_file = |path: &&String| view.root.metadata(path).get().is_none_or(|meta| !meta.is_dir());
+            let drop_ins = view.runtime_root().glob(&absolute(folder, "*")).into_known()?.unwrap_or_default();
+            let is_file = |path: &&String| view.runtime_root().metadata(path).get().is_none_or(|meta| !meta.is_dir());
             let paths = std::iter::once(&path).chain(drop_ins.iter().filter(is_file)).take(MAX_FILES);
             let files: Vec<File> =
-                paths.filter_map(|path| read(&view.root, path).transpose()).collect::<Result<_, _>>()?;
+                paths.filter_map(|path| read(view.runtime_root(), path).transpose()).collect::<Result<_, _>>()?;
             (RuntimeConfig { file: Some(path), ..format::from_crio_files(&files, &flags) }, files)
         }
         RuntimeKind::Docker if file_name(&place.socket) == "dockershim.sock" => {
@@ -87,10 +87,9 @@ fn from_files(
         None if (&config.cni_conf_dir, &config.cni_bin_dirs) == (&defaults.cni_conf_dir, &defaults.cni_bin_dirs) => {
             // k3s leaves the runtime's own folders in place when its flannel is off.
             let own_folder = layout.cni_conf_dir.map(|folder| installation.expand(folder));
-            if own_folder
-                .as_ref()
-                .is_none_or(|folder| view.root.exists(folder) || !view.root.exists(&defaults.cni_conf_dir))
-            {
+            if own_folder.as_ref().is_none_or(|folder| {
+                view.runtime_root().exists(folder) || !view.runtime_root().exists(&defaults.cni_conf_dir)
+            }) {
                 config.cni_conf_dir = own_folder.unwrap_or(defaults.cni_conf_dir);
                 let folders: Vec<_> = layout.cni_bin_dirs.iter().map(|folder| installation.expand(folder)).collect();
                 config.cni_bin_dirs = if folders.is_empty() { defaults.cni_bin_dirs } else { folders };

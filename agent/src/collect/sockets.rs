@@ -112,8 +112,9 @@ fn from_proc(protocol: Protocol, ipv6: bool, ports: &BTreeSet<u16>) -> Result<Ve
     let entries = match entries {
         // IPv6 is off.
         Err(ProcError::NotFound(_)) if ipv6 => Vec::new(),
-        other => other
-            .map_err(|error| Unreadable::new(format_args!("/proc/net/{}", crate::text::file_name(&path)), error))?,
+        other => other.map_err(|error| {
+            Unreadable::new(format_args!("/proc/net/{}", crate::text::file_name(&path)), error.to_string())
+        })?,
     };
     let socket = |(address, uid, inode): (SocketAddr, u32, u64)| Socket {
         protocol,

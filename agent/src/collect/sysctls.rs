@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::modules;
 use crate::{
     facts::{
-        CONNTRACK_COUNT, CONNTRACK_MAX, Fact, IPV4_BRIDGE_FILTER, IPV4_FORWARDING, IPV6_BRIDGE_FILTER, IPV6_FORWARDING,
-        Network, Sysctls, Unreadable,
+        BootSetting, CONNTRACK_COUNT, CONNTRACK_MAX, Fact, IPV4_BRIDGE_FILTER, IPV4_FORWARDING, IPV6_BRIDGE_FILTER,
+        IPV6_FORWARDING, Network, Sysctls, Unreadable,
     },
     formats::sysctl_d,
     text::file_name,
@@ -30,15 +30,24 @@ pub fn collect(view: &View, network: Option<&Network>) -> Sysctls {
     };
     let is_unlisted =
         || boot_files(&view.host, "modules-load.d", "/etc/modules").is_ok_and(|files| !files.iter().any(loads_it));
-    let own_files = view.root.glob("/etc/sysctl.d/*").ok().unwrap_or_default();
-    let remark = |path: &String| sysctl_d::remark(path, &view.root.text(path).ok()?, &SWITCHES);
+    let own_files = view.boot_root().glob("/etc/sysctl.d/*").ok().unwrap_or_default();
+    let remark = |path: &String| sysctl_d::remark(path, &view.boot_root().text(path).ok()?, &SWITCHES);
     Sysctls {
         remarks: own_files.iter().take(FILE_LIMIT).filter_map(remark).collect(),
         now: keys.map(|key| (key.clone(), view.netns.sysctl(&key))).collect(),
-        at_boot: Fact::from(boot_files(&view.root, "sysctl.d", "/etc/sysctl.conf"))
+        at_boot: Fact::from(boot_files(view.boot_root(), "sysctl.d", "/etc/sysctl.conf"))
             .map(|files| sysctl_d::final_values(&files, &SWITCHES)),
         bridge_module_is_unlisted: modules::is_loaded_module("br_netfilter") && is_unlisted(),
     }
+}
+
+/// By each of these links' names, `default` and `*`.
+pub fn rp_filter_at_boot(view: &View, names: &[&str]) -> BTreeMap<String, BootSetting> {
+    let names = [names, &["default", "*"]].concat();
+    let keys: Vec<String> = names.iter().map(|name| format!("net.ipv4.conf.{name}.rp_filter")).collect();
+    let files = boot_files(view.boot_root(), "sysctl.d", "/etc/sysctl.conf").unwrap_or_default();
+    let mut set = sysctl_d::final_values(&files, &keys.iter().map(String::as_str).collect::<Vec<_>>());
+    names.iter().zip(&keys).filter_map(|(name, key)| Some(((*name).to_owned(), set.remove(key)?))).collect()
 }
 
 /// By name, with `/etc` overriding `/usr`. `/run` is empty at boot. Distributions link the old single file into
@@ -52,7 +61,7 @@ fn boot_files(root: &Root, folder: &str, single_file: &str) -> Result<Vec<(Strin
     }
     let mut files = Vec::new();
     for (name, path) in paths {
-        // A link to /dev/null masks a file, and a hidden file is passed over.
+        // A link to /dev/null masks a file, and a hidden file is ignored.
         if !name.starts_with('.') && root.metadata(&path).into_known()?.is_some_and(|meta| meta.is_file()) {
             files.extend(root.text(&path).into_known()?.map(|text| (path, text)));
         }

@@ -4,10 +4,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{USAGE, complain, exit_code, print_report};
+use super::{USAGE, complain, exit_code, logging, print_report};
 use crate::{
-    cli::Check,
-    round::{Inspector, report_on},
+    cli::{Check, Format},
+    reporting::report_on,
+    round::Inspector,
+    settings::Settings,
     snapshot::Snapshot,
     view::Workers,
 };
@@ -15,13 +17,16 @@ use crate::{
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn run(options: Check) -> u8 {
+    logging::start(Format::Text, options.logging.log_level);
     if let Some(path) = &options.from {
         return replay(path, &options).await;
     }
+    let settings = Settings::from(options.inspection);
     let give_up_at = Instant::now() + options.wait.unwrap_or_default();
     loop {
         // Each try starts afresh: a host that is being provisioned changes under it.
-        let report = Inspector::new(options.inspection.clone()).round().await.report;
+        let facts = Inspector::new(settings.clone()).facts().await;
+        let report = report_on(&Workers::default(), facts, settings.selection.clone()).await;
         let left = give_up_at.saturating_duration_since(Instant::now());
         if left.is_zero() || exit_code(report.status, options.verdict.fail_on) == 0 {
             return print_report(&report, &options.verdict);
@@ -43,7 +48,7 @@ async fn replay(path: &Path, options: &Check) -> u8 {
         }
     };
     // A check that did not run has no probes, so the flags can only narrow what the snapshot holds.
-    let wanted = options.inspection.selection();
+    let wanted = Settings::from(options.inspection.clone()).selection;
     selection.skip.extend(crate::report::CheckId::all().iter().filter(|&&check| !wanted.includes(check)));
     selection.ignore.extend(wanted.ignore);
     print_report(&report_on(&Workers::default(), facts, selection).await, &options.verdict)

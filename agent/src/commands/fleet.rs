@@ -1,6 +1,6 @@
 use std::{
     io::{IsTerminal, Write},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use super::{USAGE, complain, exit_code, give_up, print, print_json, use_colour};
 use crate::{
     cli::{Fleet, FleetOutput},
-    fleet::{Connection, Overview, Roster, Screen, html, screen},
+    fleet::{Connection, Overview, Roster, Screen, html, obstacles, screen},
 };
 
 const REDRAW: Duration = Duration::from_secs(1);
+const WORKLOAD_LIFETIME: Duration = Duration::from_secs(10);
 
 pub async fn run(options: Fleet) -> u8 {
     if options.watch && options.output == FleetOutput::Html {
@@ -19,12 +20,12 @@ pub async fn run(options: Fleet) -> u8 {
         return USAGE;
     }
     let outcome = async {
-        let connection = Connection::open(&options.kubectl)?;
+        let connection = Connection::open(&(&options.kubectl).into())?;
         let roster = Roster::list(&connection).await?;
         if options.watch {
             watch(&connection, &roster, &options).await
         } else {
-            Ok(show(&connection, &roster, &options))
+            Ok(show(&connection, &roster, &options).await)
         }
     };
     outcome.await.unwrap_or_else(give_up)
@@ -36,9 +37,11 @@ fn screen_for(options: &Fleet) -> Screen {
     Screen { width: width.max(60).into(), height: height.max(20).into(), colour: use_colour(), all: options.all }
 }
 
-fn show(connection: &Connection, roster: &Roster, options: &Fleet) -> u8 {
+async fn show(connection: &Connection, roster: &Roster, options: &Fleet) -> u8 {
+    let dns_workload = obstacles(connection, roster).await;
     let members = roster.members(Timestamp::now());
-    let overview = Overview::of(&connection.context, &members);
+    let mut overview = Overview::of(&connection.context, &members);
+    overview.dns_workload = dns_workload;
     let written = match options.output {
         FleetOutput::Text => print(&screen::render(&overview, &screen_for(options))),
         FleetOutput::Json => print_json(&overview),
@@ -49,9 +52,14 @@ fn show(connection: &Connection, roster: &Roster, options: &Fleet) -> u8 {
 
 /// Ends when the reader goes away, or the server refuses.
 async fn watch(connection: &Connection, roster: &Roster, options: &Fleet) -> Result<u8, String> {
-    let current = || {
+    let (mut dns_workload, mut read_at) = (Vec::new(), None::<Instant>);
+    let mut current = async || {
+        if read_at.is_none_or(|at| at.elapsed() >= WORKLOAD_LIFETIME) {
+            (dns_workload, read_at) = (obstacles(connection, roster).await, Some(Instant::now()));
+        }
         let members = roster.members(Timestamp::now());
-        let overview = Overview::of(&connection.context, &members);
+        let mut overview = Overview::of(&connection.context, &members);
+        overview.dns_workload = dns_workload.clone();
         let view = match options.output {
             FleetOutput::Json => serde_json::to_string(&overview).unwrap_or_default() + "\n",
             _ => screen::render(&overview, &screen_for(options)),
@@ -61,7 +69,7 @@ async fn watch(connection: &Connection, roster: &Roster, options: &Fleet) -> Res
     let redraw = async {
         let (mut shown, mut stdout) = (String::new(), std::io::stdout());
         loop {
-            let (view, status) = current();
+            let (view, status) = current().await;
             let lead = match options.output {
                 FleetOutput::Text if stdout.is_terminal() => "\x1b[H\x1b[2J",
                 FleetOutput::Text if !shown.is_empty() => "\n",

@@ -3,12 +3,14 @@
 mod check;
 mod explain;
 mod fleet;
+mod logging;
 mod plugin;
 mod rootless;
 mod run;
 mod snapshot;
 mod status;
 mod unpublish;
+mod why;
 
 use std::{
     io::{IsTerminal, Write},
@@ -16,11 +18,12 @@ use std::{
 };
 
 use crate::{
+    capture::drops::{HELPER_ARGUMENT, KernelLayout},
     cli::{Command, FailOn, Output, VerdictOutput},
     config,
     publish::terminal,
     report::{Report, Status},
-    text::inert,
+    text::escaped,
 };
 
 const FAILING: u8 = 1;
@@ -30,6 +33,9 @@ const USAGE: u8 = 64;
 pub fn main() -> ExitCode {
     crate::own_process::prepare();
     let arguments = plugin::with_default_command(std::env::args_os().collect());
+    if arguments.last().is_some_and(|last| last == HELPER_ARGUMENT) {
+        return ExitCode::from(print_json(&KernelLayout::read()));
+    }
     let command = match config::load(&arguments) {
         Ok(cli) => cli.command,
         Err(config::Error::Usage(error)) => {
@@ -49,6 +55,7 @@ pub fn main() -> ExitCode {
     let code = runtime.block_on(async {
         match command {
             Command::Check(options) => check::run(options).await,
+            Command::Why(options) => why::run(options).await,
             Command::Run(options) => run::run(options, arguments).await,
             Command::Status(options) => status::run(options).await,
             Command::Explain(options) => explain::run(&options),
@@ -77,7 +84,7 @@ fn print_json(value: &impl serde::Serialize) -> u8 {
 }
 
 fn complain(message: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "node53: {}", inert(message.to_string()));
+    let _ = writeln!(std::io::stderr(), "node53: {}", escaped(message.to_string()));
 }
 
 fn give_up(message: impl std::fmt::Display) -> u8 {

@@ -12,7 +12,7 @@ pub async fn run(options: Rootless) -> u8 {
 }
 
 async fn report(options: &Rootless) -> Result<u8, String> {
-    let (connection, key) = (Connection::open(&options.kubectl)?, &options.rootless_label);
+    let (connection, key) = (Connection::open(&(&options.kubectl).into())?, &options.rootless_label);
     Ok(match (&options.node, options.output) {
         (None, Format::Text) => print(&rollout::render_survey(&Survey::read(&connection, key).await?, use_colour())),
         (None, Format::Json) => print_json(&Survey::read(&connection, key).await?),

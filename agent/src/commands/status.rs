@@ -8,7 +8,11 @@ use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 
 use super::{give_up, print_report};
-use crate::{cli::Status, report::Report};
+use crate::{
+    cli::Status,
+    publish::http::{Holder, holder_of},
+    report::Report,
+};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const REPORT_LIMIT: usize = 8 << 20;
@@ -25,7 +29,14 @@ pub async fn run(options: Status) -> u8 {
 }
 
 async fn fetch(address: SocketAddr) -> Result<Report, Box<dyn std::error::Error + Send + Sync>> {
+    let holder = holder_of(address);
+    if let Holder::Stranger { uid } = holder {
+        return Err(format!("uid {uid} holds that port, and only root's report or your own is believed").into());
+    }
     let stream = tokio::net::TcpStream::connect(address).await?;
+    if holder_of(address) != holder {
+        return Err("the port changed hands meanwhile".into());
+    }
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     let request = http::Request::get("/v1/report").header(http::header::HOST, address.to_string());

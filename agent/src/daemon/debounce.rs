@@ -2,10 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
-use crate::{
-    diagnose::Selection,
-    report::{CheckId, Finding, Report, Severity, Status},
-};
+use crate::report::{CheckId, Finding, Report, Selection, Severity, Status};
 
 /// Rounds start a little late or early; one that is due at 20 s counts as 20 s.
 const SLACK: Duration = Duration::from_millis(50);
@@ -28,7 +25,8 @@ pub enum Change {
 /// A finding at one severity: a turn for the worse waits its time like a new finding.
 struct Tracked {
     finding: Finding,
-    first_seen: Duration,
+    /// The time up to each round that saw it again. A round that did not adds nothing.
+    seen_for: Duration,
     last_seen: Duration,
 }
 
@@ -39,6 +37,9 @@ pub struct Debouncer {
     checks: HashMap<CheckId, ((Status, String), Option<Duration>)>,
     /// The checks that are `unknown` in this round, and still show their last state.
     held: Vec<CheckId>,
+    last_round: Duration,
+    /// Some round has had no failure pending.
+    has_settled: bool,
 }
 
 impl Debouncer {
@@ -63,23 +64,41 @@ impl Debouncer {
                 .iter()
                 .position(|known| is_same(&finding, &known.finding))
                 .map(|at| self.tracked.remove(at));
-            let first_seen = known.as_ref().map_or(now, |known| known.first_seen);
+            let seen_for =
+                known.as_ref().map_or(Duration::ZERO, |known| known.seen_for + now.saturating_sub(self.last_round));
             let was_pending = known.as_ref().map(|known| known.finding.pending);
             let in_grace = timers.node_is_starting && finding.reason.is_normal_at_start();
-            let too_young = elapsed(first_seen) < timers.fail_after || in_grace;
+            let too_young = seen_for + SLACK < timers.fail_after || in_grace;
             finding.pending = was_pending != Some(false) && too_young && finding.severity != Severity::Info;
             finding.since = known.and_then(|known| known.finding.since).or(Some(report.checked_at));
             if was_pending != Some(finding.pending) {
                 changes.push((if finding.pending { Change::Pending } else { Change::Counted }, finding.clone()));
             }
-            self.tracked.push(Tracked { finding, first_seen, last_seen: now });
+            self.tracked.push(Tracked { finding, seen_for, last_seen: now });
         }
 
         report.findings = self.tracked.iter().map(|known| known.finding.clone()).collect();
         report.findings.sort_by_key(|finding| (finding.id.clone(), !finding.counts(), Reverse(finding.severity)));
         report.findings.dedup_by(|later, first| later.id == first.id);
+        self.withhold_ok(report, timers);
+        self.last_round = now;
         report.conclude();
         changes
+    }
+
+    /// A pending failure leaves the last verdict standing. After a start there is none, and `ok` has not been earned.
+    fn withhold_ok(&mut self, report: &mut Report, timers: Timers) {
+        let is_in_doubt =
+            |finding: &&Finding| finding.pending && !finding.ignored && finding.severity == Severity::Failing;
+        let Some(doubt) = report.findings.iter().filter(is_in_doubt).min_by_key(|finding| finding.caused_by.is_some())
+        else {
+            self.has_settled = true;
+            return;
+        };
+        let check = report.checks.iter_mut().find(|check| check.id == doubt.check);
+        if let Some(check) = check.filter(|_| !self.has_settled || timers.node_is_starting) {
+            check.apart_from_findings = (Status::Unknown, format!("not yet confirmed: {}", doubt.message));
+        }
     }
 
     /// A check that loses sight of something, as while the runtime restarts, keeps its last state for a while.
@@ -115,8 +134,9 @@ impl Debouncer {
 mod tests {
     use super::*;
     use crate::{
-        diagnose::tests::{healthy, read, report_of},
+        diagnose::tests::report_of,
         facts::{Fact, Facts},
+        fixtures::{healthy, read},
         report::Reason,
     };
 
@@ -156,17 +176,29 @@ mod tests {
 
     #[test]
     fn a_fault_that_goes_out_of_sight_is_never_ok() {
-        assert_eq!(statuses("xxx????", no_cni, TIMERS), "ppfffuu");
+        assert_eq!(statuses(".xxx????", no_cni, TIMERS), "oppfffuu");
     }
 
     #[test]
     fn a_blip_never_counts() {
-        assert_eq!(statuses("xx..x..", no_cni, TIMERS), "pppoppo");
+        assert_eq!(statuses(".xx..x..", no_cni, TIMERS), "opppoppo");
+        assert_eq!(statuses(".x.x..", no_cni, TIMERS), "oppppo");
     }
 
     #[test]
-    fn a_starting_node_stays_pending() {
-        assert_eq!(statuses("xxxx", no_cni, Timers { node_is_starting: true, ..TIMERS }), "pppp");
+    fn a_fault_in_every_other_round_counts_in_the_end() {
+        assert_eq!(statuses(".x.x.x.x", no_cni, TIMERS), "oppppfff");
+    }
+
+    #[test]
+    fn a_daemon_that_starts_beside_a_fault_never_says_ok() {
+        assert_eq!(statuses("xxx", no_cni, TIMERS), "uuf");
+        assert_eq!(statuses("x..x", no_cni, TIMERS), "uuop");
+    }
+
+    #[test]
+    fn a_starting_node_is_neither_blamed_nor_called_ok() {
+        assert_eq!(statuses(".xxxx", no_cni, Timers { node_is_starting: true, ..TIMERS }), "ouuuu");
     }
 
     #[test]

@@ -5,7 +5,6 @@ mod history;
 mod triggers;
 
 use std::{
-    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,7 +13,6 @@ use hyper::body::Bytes;
 use jiff::Timestamp;
 use sd_notify::NotifyState;
 use tokio::{
-    net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
     sync::watch,
 };
@@ -25,21 +23,31 @@ use self::{
     triggers::Triggers,
 };
 use crate::{
-    cli::Run,
     cluster::Node,
     own_process,
     publish::{
-        http::{self, Progress, Served},
+        http::{self, Served},
+        metrics::Progress,
         node::{Publisher, Round},
         terminal,
     },
-    report::{AGENT_VERSION, Agent, Finding, Publish, Report, Status},
-    round::{Inspected, Inspector, Pace, ROUND_LIMIT},
-    text::inert,
+    report::{Agent, CheckId, Finding, Publish, Report, Status},
+    reporting::report_on,
+    round::{Inspector, Pace, ROUND_LIMIT},
+    settings::DaemonSettings,
+    text::escaped,
+    view::Workers,
 };
 
+struct Inspected {
+    report: Report,
+    /// The node's boot or its join, whichever came last.
+    node_started_at: Option<Timestamp>,
+}
+
 struct Daemon {
-    options: Run,
+    workers: Workers,
+    options: DaemonSettings,
     inspector: Inspector,
     triggers: Triggers,
     debouncer: Debouncer,
@@ -55,7 +63,7 @@ struct Daemon {
 }
 
 /// Returns at SIGTERM or SIGINT, or when it cannot start.
-pub async fn run(options: Run, reload: impl Fn() -> Result<Run, String>) -> Result<(), String> {
+pub async fn run(options: DaemonSettings, reload: impl Fn() -> Result<DaemonSettings, String>) -> Result<(), String> {
     let handle = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
     let (mut terminate, mut interrupt) = (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?);
     let hangup = handle(SignalKind::hangup())?;
@@ -73,15 +81,9 @@ fn notify(states: &[NotifyState]) {
     let _ = sd_notify::notify(states);
 }
 
-async fn listen(address: SocketAddr) -> Result<TcpListener, String> {
-    let listener = TcpListener::bind(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))?;
-    tracing::info!(version = AGENT_VERSION, address = %listener.local_addr().unwrap_or(address), "listening");
-    Ok(listener)
-}
-
 impl Daemon {
-    async fn start(options: Run) -> Result<Self, String> {
-        let inspector = Inspector::new(options.inspection.clone());
+    async fn start(options: DaemonSettings) -> Result<Self, String> {
+        let inspector = Inspector::new(options.round.clone());
         let mut first =
             Report::incomplete(&inspector.node_name(), Timestamp::now(), "the first round has not finished");
         first.agent = Some(Agent::default());
@@ -89,9 +91,9 @@ impl Daemon {
         let stale_at = started + options.interval * 3 + ROUND_LIMIT;
         let (served, latest) =
             watch::channel(Served::new(Arc::new(first), Progress::default(), history.json(), stale_at));
-        tokio::spawn(http::serve(listen(options.listen).await?, http::all_routes(latest.clone())));
+        http::start(options.listen, http::all_routes(latest.clone())).await?;
         if let Some(address) = options.metrics_listen {
-            tokio::spawn(http::serve(listen(address).await?, http::metrics_routes(latest)));
+            http::start(address, http::metrics_routes(latest)).await?;
         }
         let (to_publish, rounds) = watch::channel(None);
         let (state, publishing) = watch::channel(Publish::default());
@@ -99,6 +101,7 @@ impl Daemon {
         tokio::spawn(Publisher::new(node_sender, state).run(rounds));
         notify(&[NotifyState::Ready]);
         Ok(Self {
+            workers: Workers::default(),
             options,
             inspector,
             triggers: Triggers::default(),
@@ -115,7 +118,7 @@ impl Daemon {
         })
     }
 
-    async fn keep_inspecting(mut self, mut hangup: Signal, reload: impl Fn() -> Result<Run, String>) {
+    async fn keep_inspecting(mut self, mut hangup: Signal, reload: impl Fn() -> Result<DaemonSettings, String>) {
         // The watchdog is fed by rounds alone, so a long interval is cut to what it allows.
         let longest = sd_notify::watchdog_enabled().map_or(Duration::MAX, |limit| limit / 2);
         let mut pace = Pace::Full;
@@ -124,10 +127,6 @@ impl Daemon {
             let inspected = self.inspect(pace).await;
             self.conclude(inspected, began);
             own_process::trim_heap();
-            // By the second round, the first write to the Node is done too.
-            if self.progress.rounds <= 2 {
-                own_process::forget_start_up_pages();
-            }
             let next = tokio::time::sleep_until((began + self.options.interval.min(longest)).into());
             tokio::pin!(next);
             pace = loop {
@@ -152,12 +151,21 @@ impl Daemon {
             self.node.borrow().iter().for_each(|node| self.inspector.watched(node.facts()));
             let collected = self.inspector.begin().await;
             self.triggers.watch(collected.view(), &collected.facts).await;
-            let inspected = self.inspector.finish(collected, pace).await;
-            if !inspected.was_cut_short {
-                return inspected;
+            let facts = self.inspector.finish(collected, pace).await;
+            let was_cut_short = pace.has_cut_short(&facts);
+            let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
+            let report = report_on(&self.workers, facts, self.options.round.selection.clone()).await;
+            if !was_cut_short {
+                let mut counted = report.findings.iter().filter(|finding| finding.counts());
+                self.inspector.distrust_cluster_cache(
+                    counted.any(|finding| matches!(finding.check, CheckId::ClusterDns | CheckId::Path)),
+                );
+                let mut counted = report.findings.iter().filter(|finding| finding.counts());
+                self.inspector.keep_examining(counted.any(|finding| finding.reason.depends_on_lifecycles()));
+                return Inspected { report, node_started_at };
             }
             // Shown while a full round decides, and neither logged nor counted.
-            let preview = with_pending(&self.served.borrow().report, inspected.report.findings);
+            let preview = with_pending(&self.served.borrow().report, report.findings);
             self.serve(preview);
             pace = Pace::Full;
         }
@@ -192,13 +200,15 @@ impl Daemon {
         self.progress = Progress { rounds: self.progress.rounds + 1, last_round: began.elapsed() };
         self.stale_at = began + options.interval * 3 + ROUND_LIMIT;
         notify(&[NotifyState::Watchdog, NotifyState::Status(&terminal::one_line(&report))]);
+        let repeats_summary = before.summary == report.summary;
         let report = self.serve(report);
-        self.to_publish.send_replace((!self.options.inspection.offline).then(|| Round {
+        self.to_publish.send_replace((!self.options.round.offline).then(|| Round {
             report,
             api: self.inspector.api().clone(),
             settling,
+            repeats_summary,
             heartbeat: self.options.heartbeat,
-            label_key: self.options.label_rootless.then(|| self.options.rootless_label.clone()),
+            label_key: self.options.label_key.clone(),
         }));
     }
 
@@ -209,18 +219,18 @@ impl Daemon {
         report
     }
 
-    fn reload(&mut self, loaded: Result<Run, String>) {
+    fn reload(&mut self, loaded: Result<DaemonSettings, String>) {
         let options = match loaded {
             Ok(options) => options,
-            Err(faults) => return tracing::error!(error = %inert(faults), "keeping the old configuration"),
+            Err(faults) => return tracing::error!(error = %escaped(faults), "keeping the old configuration"),
         };
-        let fixed = |options: &Run| (options.listen, options.metrics_listen, options.log_format);
+        let fixed = |options: &DaemonSettings| (options.listen, options.metrics_listen);
         if fixed(&options) != fixed(&self.options) {
-            tracing::warn!("listen, metrics-listen and log-format change only at a restart");
+            tracing::warn!("listen and metrics-listen change only at a restart");
         }
-        if options.inspection != self.options.inspection {
-            self.debouncer.reselect(&options.inspection.selection());
-            self.inspector.reconfigure(options.inspection.clone());
+        if options.round != self.options.round {
+            self.debouncer.reselect(&options.round.selection);
+            self.inspector.reconfigure(options.round.clone());
         }
         self.options = options;
         tracing::info!("reloaded the configuration");

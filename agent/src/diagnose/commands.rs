@@ -3,21 +3,48 @@
 use serde_json::{Value, json};
 
 use crate::{
-    facts::{Distribution, Facts, Pod, RuntimeKind, Unit, Workload},
+    facts::{Distribution, DnsRole, Facts, Mounts, Pod, RuntimeKind, Unit, Workload},
+    known::{distributions::RKE2_KUBECTL, dns::OPENSHIFT_NAMESPACE},
     report::Finding,
     text::{parent, quote},
 };
 
 /// Runs a command where kubelet runs. Entering the user namespace too keeps root from running the owner's files.
 pub fn in_node(facts: &Facts, command: impl AsRef<str>) -> String {
-    let (command, placement) = (command.as_ref(), &facts.placement);
-    let Some(pid) = placement.enter_through else { return command.to_owned() };
+    let command = command.as_ref();
+    facts.placement.enter_through.map_or_else(|| command.to_owned(), |pid| enter(facts, pid, command))
+}
+
+fn enter(facts: &Facts, pid: i32, command: &str) -> String {
+    let placement = &facts.placement;
     let user = if placement.own_user_namespace { " -U" } else { "" };
     let pids = if placement.own_pid_namespace { " -p" } else { "" };
     match command.contains(['>', '&', '|', '*', '$']) {
         true => format!("nsenter -t {pid}{user} -m -n{pids} sh -c {}", quote(command)),
         false => format!("nsenter -t {pid}{user} -m -n{pids} {command}"),
     }
+}
+
+/// Runs a command on the runtime's files, which kubelet's mount namespace may lack.
+pub fn in_runtime(facts: &Facts, command: impl AsRef<str>) -> String {
+    match facts.placement.runtime_mounts {
+        Some(Mounts::Host) => command.as_ref().to_owned(),
+        Some(Mounts::Of(pid)) => enter(facts, pid, command.as_ref()),
+        None => in_node(facts, command),
+    }
+}
+
+/// Runs a command on the files that the boot reads. A rootless node sees the host's, and has no right to change them.
+pub fn on_system_files(facts: &Facts, command: impl AsRef<str>) -> String {
+    match !facts.placement.own_network || (facts.placement.own_user_namespace && !has_own_systemd(facts)) {
+        true => command.as_ref().to_owned(),
+        false => in_node(facts, command),
+    }
+}
+
+/// The host's boot does not set the sysctls of a rootless node's own network.
+pub fn reads_sysctl_files(facts: &Facts) -> bool {
+    !facts.placement.own_network || has_own_systemd(facts)
 }
 
 /// A node in a container has a systemd of its own. Rootless k3s has only a PID namespace.
@@ -55,10 +82,18 @@ pub fn journal(facts: &Facts, unit: &Unit) -> String {
 }
 
 /// Some distributions bring their own, and install no `kubectl`.
+pub fn kubectl(facts: &Facts) -> &'static str {
+    match facts.distribution() {
+        // RKE2 puts it on no PATH, and only a server has credentials for it.
+        Distribution::Rke2 if kubelet_unit(facts).name.starts_with("rke2-server") => RKE2_KUBECTL,
+        other => other.layout().kubectl,
+    }
+}
+
 pub fn use_own_kubectl(facts: &Facts, finding: &mut Finding) {
     for command in finding.fixes.iter_mut().flat_map(|fix| &mut fix.commands) {
         if let Some(arguments) = command.strip_prefix("kubectl ") {
-            *command = format!("{} {arguments}", facts.distribution().layout().kubectl);
+            *command = format!("{} {arguments}", kubectl(facts));
         }
     }
 }
@@ -135,6 +170,19 @@ pub fn patch_pod_spec(pod: &Pod, spec: Value) -> Option<String> {
     Some(format!("kubectl -n {} patch {kind} {} -p {}", quote(&pod.namespace), quote(name), quote(patch.to_string())))
 }
 
+/// Every distribution names the Corefile's ConfigMap after the workload, but for OpenShift's operator, which owns it.
+pub fn edit_corefile(pod: &Pod) -> String {
+    let name = match &pod.workload {
+        _ if pod.namespace == OPENSHIFT_NAMESPACE => {
+            return "kubectl edit dns.operator.openshift.io default".to_owned();
+        }
+        Workload::Deployment(name) | Workload::DaemonSet(name) if name != "kube-dns" => name,
+        _ if pod.dns_role == Some(DnsRole::NodeCache) => "node-local-dns",
+        _ => "coredns",
+    };
+    format!("kubectl -n {} edit configmap {}", quote(&pod.namespace), quote(name))
+}
+
 /// Writes a file of a few lines, and its folder.
 pub fn write_file(path: &str, lines: &[&str]) -> String {
     let lines: Vec<String> = lines.iter().map(quote).collect();
@@ -147,8 +195,12 @@ pub fn set_sysctl_on_host(key: &str, value: impl std::fmt::Display) -> Vec<Strin
     vec![format!("sysctl -w {}", quote(format!("{key}={value}"))), write_file(&file, &[&format!("{key} = {value}")])]
 }
 
+/// The second command is left out where no boot would read its file.
 pub fn set_sysctl(facts: &Facts, key: &str, value: impl std::fmt::Display) -> Vec<String> {
-    set_sysctl_on_host(key, value).into_iter().map(|command| in_node(facts, command)).collect()
+    let mut commands = set_sysctl_on_host(key, value).into_iter();
+    let now = commands.next().map(|command| in_node(facts, command));
+    let at_boot = commands.next().filter(|_| reads_sysctl_files(facts)).map(|command| on_system_files(facts, command));
+    now.into_iter().chain(at_boot).collect()
 }
 
 pub fn load_module(module: &str) -> Vec<String> {

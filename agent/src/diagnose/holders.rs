@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::commands::{in_node, system_unit, systemctl, write_file};
+use super::commands::{in_node, on_system_files, system_unit, systemctl, write_file};
 use crate::{
     facts::{Facts, Holder, Socket, Unit},
     known::layout::RESOLVED_UPSTREAMS,
@@ -76,7 +76,7 @@ pub fn overview<'a>(sockets: impl IntoIterator<Item = &'a Socket>) -> String {
 }
 
 /// "pid 412, systemd-resolved.service"
-pub fn whereabouts(facts: &Facts, holder: &Holder) -> String {
+pub fn location(facts: &Facts, holder: &Holder) -> String {
     let place =
         pod_name(facts, holder).map(|pod| format!("pod {pod}")).or(holder.unit.as_ref().map(|unit| unit.name.clone()));
     place.map_or_else(|| format!("pid {}", holder.pid), |place| format!("pid {}, {place}", holder.pid))
@@ -110,7 +110,9 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
                 "let NetworkManager write the upstream servers to resolv.conf, without dnsmasq",
             );
             return vec![
-                fix.run(setting).run("systemctl reload NetworkManager").risk("Split DNS for VPNs stops working."),
+                fix.run(on_system_files(facts, setting))
+                    .run(systemctl(facts, "reload", &system_unit("NetworkManager")))
+                    .risk("Split DNS for VPNs stops working."),
             ];
         }
         HolderKind::LibvirtDnsmasq => {
@@ -122,7 +124,8 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
                 Affects::Node,
                 format!("add <dns enable='no'/> to libvirt's network {network}, and restart it"),
             );
-            let steps = ["net-edit", "net-destroy", "net-start"].map(|verb| format!("virsh {verb} {}", quote(network)));
+            let steps = ["net-edit", "net-destroy", "net-start"]
+                .map(|verb| in_node(facts, format!("virsh {verb} {}", quote(network))));
             return vec![
                 fix.run_all(steps).risk("Its guests lose their network for a moment, and need another DNS server."),
             ];
@@ -159,11 +162,13 @@ fn resolved_fix(facts: &Facts) -> Fix {
         Affects::Node,
         "turn systemd-resolved's stub listener off; the host then asks its upstream servers directly",
     )
-    .run(in_node(facts, write_file("/etc/systemd/resolved.conf.d/zz-no-stub.conf", &settings)));
+    .run(on_system_files(facts, write_file("/etc/systemd/resolved.conf.d/zz-no-stub.conf", &settings)));
     let hosts_own = facts.resolver.get().and_then(|resolver| resolver.hosts_own());
     let names_the_stub = hosts_own.is_none_or(|conf| conf.inherited().iter().any(IpAddr::is_loopback));
-    fix.run_all(names_the_stub.then(|| in_node(facts, format!("ln -sfb {RESOLVED_UPSTREAMS} /etc/resolv.conf"))))
-        .run(systemctl(facts, "restart", &system_unit("systemd-resolved")))
+    fix.run_all(
+        names_the_stub.then(|| on_system_files(facts, format!("ln -sfb {RESOLVED_UPSTREAMS} /etc/resolv.conf"))),
+    )
+    .run(systemctl(facts, "restart", &system_unit("systemd-resolved")))
 }
 
 fn dnsmasq_fix(facts: &Facts, holder: &Holder, unit: &Unit, socket: &Socket, wanted: &[IpAddr]) -> Option<Fix> {

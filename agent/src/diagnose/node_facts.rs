@@ -1,24 +1,26 @@
 //! The report's `node`: the plain facts, with null for whatever could not be read.
 
-use super::{bind, cni, dns_pods, holders, rootless};
+use super::{bind, cni, holders, rootless};
 use crate::{
     facts::{Component, DnsPod, Fact, Facts, Socket},
     formats::oci::capability_names,
     known::cni::{name_of, provider_of},
+    model::{Model, Server, winner},
     report::{
         CapabilityFacts, CniFacts, ComponentFacts, DnsContainerFacts, DnsPodFacts, HolderFacts, LinkFacts, NodeFacts,
         Port53Socket, ResolverFacts,
     },
-    text::inert,
+    text::escaped,
 };
 
-pub fn describe(facts: &Facts) -> NodeFacts {
+pub fn describe(model: &Model) -> NodeFacts {
+    let facts = model.facts;
     let processes = [&facts.kubelet_process, &facts.runtime_process, &facts.proxy_process];
     NodeFacts {
         member: exists(&facts.joined_at),
         distribution: facts.installation.get().map(|installation| installation.distribution),
-        kernel: Some(inert(&facts.kernel)).filter(|release| !release.is_empty()),
-        runtime: facts.runtime.get().map(|runtime| inert(format!("{} {}", runtime.name, runtime.version))),
+        kernel: Some(escaped(&facts.kernel)).filter(|release| !release.is_empty()),
+        runtime: facts.runtime.get().map(|runtime| escaped(format!("{} {}", runtime.name, runtime.version))),
         port53: facts
             .sockets
             .get()
@@ -32,13 +34,17 @@ pub fn describe(facts: &Facts) -> NodeFacts {
             .and(exists(&facts.runtime_process))
             .map(|_| processes.into_iter().filter_map(Fact::get).map(component).collect()),
         firewall_backends: facts.firewall_backends.get().map(|all| all.iter().map(ToString::to_string).collect()),
-        cni: cni_facts(facts),
+        cni: cni_facts(model),
         resolver: facts.resolver.get().map(|resolver| ResolverFacts {
-            path: inert(&resolver.path),
+            path: escaped(&resolver.path),
             nameservers: resolver.file.get().map(|conf| conf.inherited()),
         }),
+        serves_dns: facts
+            .dns_pods
+            .get()
+            .map(|_| model.endpoints.iter().any(|own| own.node.as_ref() == Some(&facts.node_name))),
         dns_pods: exists(&facts.dns_pods)
-            .map(|_| facts.dns_pods.items().iter().map(|dns| dns_pod(facts, dns)).collect()),
+            .map(|_| facts.dns_pods.items().iter().map(|dns| dns_pod(model, dns)).collect()),
     }
 }
 
@@ -50,15 +56,15 @@ fn socket(facts: &Facts, socket: &Socket) -> Port53Socket {
     let link = facts.network.get().zip(socket.device).and_then(|(network, index)| network.link_at(index));
     let holder = |holder: &crate::facts::Holder| HolderFacts {
         pid: holder.pid,
-        process: inert(&holder.name),
-        unit: holder.unit.as_ref().map(|unit| inert(&unit.name)),
-        pod: holders::pod_name(facts, holder).map(inert),
+        process: escaped(&holder.name),
+        unit: holder.unit.as_ref().map(|unit| escaped(&unit.name)),
+        pod: holders::pod_name(facts, holder).map(escaped),
         kind: holders::kind(holder),
     };
     Port53Socket {
         protocol: socket.protocol,
         address: socket.address,
-        device: link.map(|link| inert(&link.name)),
+        device: link.map(|link| escaped(&link.name)),
         uid: socket.uid,
         holders: exists(&socket.holders).map(|_| socket.holders.items().iter().map(holder).collect()),
     }
@@ -66,7 +72,7 @@ fn socket(facts: &Facts, socket: &Socket) -> Port53Socket {
 
 fn component(process: &Component) -> ComponentFacts {
     ComponentFacts {
-        name: inert(&process.name),
+        name: escaped(&process.name),
         pid: process.pid,
         user_namespace: process.user_namespace,
         host_uid: process.host_uid,
@@ -74,17 +80,18 @@ fn component(process: &Component) -> ComponentFacts {
     }
 }
 
-fn cni_facts(facts: &Facts) -> Option<CniFacts> {
+fn cni_facts(model: &Model) -> Option<CniFacts> {
+    let facts = model.facts;
     let (files, config) = (facts.cni.get()?, facts.runtime_config.get()?);
-    let winner = cni::winner(files, config);
+    let winner = winner(files, config);
     let mut described = CniFacts {
-        config_file: winner.map(|file| inert(&file.path)),
-        config_dir: inert(&config.cni_conf_dir),
-        bin_dirs: config.cni_bin_dirs.iter().map(inert).collect(),
+        config_file: winner.map(|file| escaped(&file.path)),
+        config_dir: escaped(&config.cni_conf_dir),
+        bin_dirs: config.cni_bin_dirs.iter().map(escaped).collect(),
         loaded: facts.runtime.get().map(|runtime| runtime.network_not_ready.is_none()),
         ..CniFacts::default()
     };
-    let Some(setup) = cni::setup(facts) else {
+    let Some(setup) = &model.cni else {
         return winner.is_none_or(|file| file.network.error().is_none()).then_some(described);
     };
     let prefixes = provider_of(setup.network).map_or(&[][..], |provider| provider.links);
@@ -94,7 +101,7 @@ fn cni_facts(facts: &Facts) -> Option<CniFacts> {
     };
     described.links = facts.network.get().map(|network| {
         let link = |link: &crate::facts::Link| LinkFacts {
-            name: inert(&link.name),
+            name: escaped(&link.name),
             up: link.up,
             mtu: link.mtu,
             addresses: link.addresses.iter().map(ToString::to_string).collect(),
@@ -102,23 +109,23 @@ fn cni_facts(facts: &Facts) -> Option<CniFacts> {
         };
         network.links.iter().filter(|link| is_own(&link.name)).map(link).collect()
     });
-    let usage = cni::usage(facts, &setup);
+    let usage = cni::usage(facts, setup);
     Some(CniFacts {
-        network: Some(inert(&setup.network.name)),
-        plugins: setup.network.plugins.iter().map(|plugin| inert(&plugin.kind)).collect(),
-        provider: Some(inert(name_of(setup.network))),
+        network: Some(escaped(&setup.network.name)),
+        plugins: setup.network.plugins.iter().map(|plugin| escaped(&plugin.kind)).collect(),
+        provider: Some(escaped(name_of(setup.network))),
         addresses_in_use: usage.as_ref().map(|usage| usage.leased),
         addresses_total: usage.map(|usage| usage.total),
         ..described
     })
 }
 
-fn dns_pod(facts: &Facts, dns: &DnsPod) -> DnsPodFacts {
-    let container = |server: dns_pods::Server| {
+fn dns_pod(model: &Model, dns: &DnsPod) -> DnsPodFacts {
+    let container = |server: Server| {
         let launch = server.container.launch.get();
         let file = launch.and_then(|launch| launch.file_capability.known().ok());
         DnsContainerFacts {
-            name: inert(&server.container.container),
+            name: escaped(&server.container.container),
             running: server.container.exit.is_none() && server.container.started_at.is_some(),
             restarts: server.container.attempt,
             uid: launch.map(|launch| launch.uid),
@@ -130,14 +137,14 @@ fn dns_pod(facts: &Facts, dns: &DnsPod) -> DnsPodFacts {
                 ambient: capability_names(launch.ambient),
             }),
             file_capabilities: file.map(|file| capability_names(file.map_or(0, |file| file.permitted))),
-            may_bind: bind::may_bind(facts, server),
+            may_bind: bind::may_bind(model.facts, server),
         }
     };
     DnsPodFacts {
-        pod: inert(format!("{}/{}", dns.pod.namespace, dns.pod.name)),
+        pod: escaped(format!("{}/{}", dns.pod.namespace, dns.pod.name)),
         host_network: dns.pod.host_network,
         addresses: dns.pod.addresses.clone(),
         unprivileged_port_start: dns.port_start.get().copied(),
-        containers: dns_pods::servers(facts).filter(|server| server.pod().uid == dns.pod.uid).map(container).collect(),
+        containers: model.servers().filter(|server| server.pod().uid == dns.pod.uid).map(container).collect(),
     }
 }

@@ -1,8 +1,8 @@
-//! What a program passes over in its own configuration. A person who wrote it there believes that it counts.
+//! What a program ignores in its own configuration. A person who wrote it there believes that it counts.
 
 use crate::{
     facts::{Facts, Remark},
-    report::{CheckId, Finding, Reason, Severity},
+    report::{CheckId, Claim, Finding, Reason, Severity},
     text::absolute,
 };
 
@@ -13,8 +13,8 @@ pub const IGNORED_NAMESERVER: &str =
 pub fn findings(check: CheckId, facts: &Facts) -> Vec<Finding> {
     let finding = |remark: Remark| {
         let message = format!("{}: {}", remark.place(), remark.text);
-        let finding = Finding::new(Reason::ConfigIgnored, Severity::Info, remark.place(), message);
-        Finding { check, ..finding.observed(remark.place(), &remark.text) }
+        let finding = Claim::new(Reason::ConfigIgnored, Severity::Info, remark.place(), message);
+        Finding { check, ..finding.on_node(remark.place(), &remark.text) }
     };
     of(check, facts).unwrap_or_default().into_iter().take(SHOWN).map(finding).collect()
 }

@@ -3,115 +3,13 @@
 use super::*;
 use crate::{
     facts::*,
-    formats::{self, corefile::Nowhere, oci::NET_BIND_SERVICE},
+    fixtures::*,
+    formats,
     report::{Rootless, Scope},
 };
 
-const BRIDGE: &str =
-    r#"{"name":"pods","type":"bridge","isGateway":true,"ipam":{"type":"host-local","subnet":"10.244.0.0/24"}}"#;
-
-pub fn socket(protocol: Protocol, address: &str, holder: Option<Holder>) -> Socket {
-    let holders = holder.map_or(Fact::Absent, |holder| Fact::Read(vec![holder]));
-    Socket {
-        protocol,
-        address: address.parse().unwrap(),
-        port: 53,
-        v6_only: Some(false),
-        device: Some(0),
-        uid: 0,
-        inode: 1,
-        cgroup_id: None,
-        holders,
-    }
-}
-
-fn root_process(name: &str) -> Fact<Component> {
-    Fact::Read(Component {
-        name: name.into(),
-        pid: 7,
-        user_namespace: Some(false),
-        uid_map: vec![IdRange::IDENTITY],
-        ..Default::default()
-    })
-}
-
-fn coredns() -> DnsPod {
-    let launch = Launch {
-        executable: "/coredns".into(),
-        bounding: NET_BIND_SERVICE,
-        permitted: NET_BIND_SERVICE,
-        no_new_privs: true,
-        ..Default::default()
-    };
-    let corefile = ".:53 {\n kubernetes cluster.local\n forward . /etc/resolv.conf\n}";
-    DnsPod {
-        pod: Pod {
-            namespace: "kube-system".into(),
-            name: "coredns-1".into(),
-            uid: "uid".into(),
-            addresses: vec!["10.244.0.2".parse().unwrap()],
-            workload: Workload::Deployment("coredns".into()),
-            dns_role: Some(DnsRole::Cluster),
-            ..Default::default()
-        },
-        port_start: Fact::Read(1024),
-        resolv_conf: Fact::Read(formats::resolv_conf::parse("nameserver 192.0.2.53")),
-        sockets: Fact::Read(vec![socket(Protocol::Tcp, "::", None)]),
-        servers: vec![DnsServer {
-            container: "coredns".into(),
-            started_at: Some(jiff::Timestamp::UNIX_EPOCH),
-            launch: Fact::Read(launch),
-            corefile: Fact::Read(formats::corefile::parse(corefile, 53, &Nowhere).unwrap()),
-            listeners: vec![Listener { address: None, port: 53 }],
-            ..Default::default()
-        }],
-        ..Default::default()
-    }
-}
-
-pub fn healthy() -> Facts {
-    let network = Fact::Read(formats::cni::parse("a.conf", BRIDGE.as_bytes()));
-    Facts {
-        collected_at: "2026-01-01T00:00:00Z".parse().unwrap(),
-        node_name: "worker".into(),
-        agent_is_root: true,
-        joined_at: Fact::Read(Default::default()),
-        kubelet_process: root_process("kubelet"),
-        runtime_process: root_process("containerd"),
-        kubelet: Fact::Read(Kubelet {
-            configured: true,
-            cluster_dns: Setting { value: vec!["10.96.0.10".parse().unwrap()], origin: Origin::Default },
-            cluster_domain: Setting { value: "cluster.local".into(), origin: Origin::Default },
-            ..Default::default()
-        }),
-        runtime: Fact::Read(Runtime { name: "containerd".into(), ..Default::default() }),
-        runtime_config: Fact::Read(formats::runtime_config::defaults(RuntimeKind::Containerd)),
-        pods: Fact::Read(vec![coredns().pod]),
-        dns_pods: Fact::Read(vec![coredns()]),
-        sockets: Fact::Read(Vec::new()),
-        port_start: Fact::Read(1024),
-        network: Fact::Read(Network::default()),
-        sysctls: Fact::Read(Sysctls::default()),
-        cni: Fact::Read(Cni {
-            files: vec![CniFile { path: "/etc/cni/net.d/a.conf".into(), network }],
-            ..Default::default()
-        }),
-        resolver: Fact::Read(Resolver {
-            path: "/etc/resolv.conf".into(),
-            file: coredns().resolv_conf,
-            ..Default::default()
-        }),
-        ..Default::default()
-    }
-}
-
 pub fn report_of(facts: &Facts) -> Report {
     diagnose(facts, &Selection::default())
-}
-
-pub fn read<T>(fact: &mut Fact<T>) -> &mut T {
-    let Fact::Read(value) = fact else { panic!("the fact was not read") };
-    value
 }
 
 #[track_caller]
@@ -274,12 +172,17 @@ fn r33_a_full_conntrack_table_explains_the_timeouts() {
     let mut facts = healthy();
     for (count, status) in [(100_000, Status::Ok), (120_000, Status::Warning), (131_070, Status::Failing)] {
         let values = [(CONNTRACK_COUNT, count), (CONNTRACK_MAX, 131_072)];
-        read(&mut facts.sysctls).now = values.map(|(key, value)| (key.to_owned(), Fact::Read(value))).into();
+        read(&mut facts.sysctls).now.extend(values.map(|(key, value)| (key.to_owned(), Fact::Read(value))));
         assert_verdict(&facts, status, (status != Status::Ok).then_some(Reason::ConntrackFull));
     }
     facts.probes = Fact::Read(vec![probe(Hop::Service, "10.96.0.10:53", crate::facts::Outcome::Timeout); 2]);
-    read(&mut facts.network).routes =
-        vec![Route { destination: "10.244.0.0/24".parse().unwrap(), gateway: None, device: Some(2), table: 254 }];
+    read(&mut facts.network).routes = vec![Route {
+        discards_as: None,
+        destination: "10.244.0.0/24".parse().unwrap(),
+        gateway: None,
+        device: Some(2),
+        table: 254,
+    }];
     let report = assert_verdict(&facts, Status::Failing, Some(Reason::ConntrackFull));
     assert_eq!(report.findings[1].caused_by.as_ref(), Some(&report.findings[0].id));
 }
@@ -291,15 +194,9 @@ fn probe(hop: Hop, target: &str, outcome: crate::facts::Outcome) -> Probe {
         target: target.parse().unwrap(),
         protocol: Protocol::Udp,
         name: String::new(),
+        wants_ipv6: false,
     };
-    Probe {
-        question,
-        source: "10.244.0.2:40000".parse().ok(),
-        outcome,
-        microseconds: 0,
-        bytes: None,
-        redirected_to: None,
-    }
+    Probe { source: "10.244.0.2:40000".parse().ok(), ..Probe::new(question, outcome) }
 }
 
 #[test]
@@ -314,6 +211,7 @@ fn an_ipvs_service_counts_as_a_rule_and_its_absence_as_none() {
     *read(&mut facts.network) = Network {
         links: vec![link(2, "cni0", "10.244.0.1/24"), link(3, "kube-ipvs0", "10.96.0.10/32")],
         routes: vec![Route {
+            discards_as: None,
             destination: "10.244.0.0/24".parse().unwrap(),
             gateway: None,
             device: Some(2),
@@ -345,35 +243,6 @@ fn a_module_that_nothing_loads_at_boot_is_a_warning() {
 }
 
 #[test]
-fn a_round_never_sends_more_than_twelve_probes_and_takes_endpoints_in_turn() {
-    use crate::probe::plan;
-    let mut facts = healthy();
-    let endpoint = |host| Endpoint { address: ([10, 244, host, 2], 53).into(), ready: true, pod: None, node: None };
-    facts.cluster.endpoints = Fact::Read((1..=20).map(endpoint).collect());
-    read(&mut facts.kubelet).cluster_dns.value.push("10.96.0.11".parse().unwrap());
-    let pods = read(&mut facts.pods);
-    pods.extend((0..5).map(|n| Pod { uid: n.to_string(), dns_role: None, ..coredns().pod }));
-    let mut asked = std::collections::BTreeSet::new();
-    for turn in 0..21 {
-        let lost = |question| Probe { question, ..probe(Hop::Api, "0.0.0.0:1", crate::facts::Outcome::Timeout) };
-        facts.probes =
-            Fact::Read(plan::first_wave(&facts, &Selection::default(), turn).into_iter().map(lost).collect());
-        let again = plan::confirmations(&facts);
-        read(&mut facts.probes).extend(again.into_iter().map(lost));
-        assert_eq!(facts.probes.items().len() + plan::rare(&facts, &Selection::default(), turn).len(), 12);
-        asked.extend(
-            facts
-                .probes
-                .items()
-                .iter()
-                .filter(|probe| probe.question.hop == Hop::Endpoint)
-                .map(|probe| probe.question.target),
-        );
-    }
-    assert_eq!(asked.len(), 21);
-}
-
-#[test]
 fn a_stopped_runtime_explains_a_missing_cni_agent() {
     let mut facts = healthy();
     read(&mut facts.cni).files[0].network =
@@ -383,4 +252,25 @@ fn a_stopped_runtime_explains_a_missing_cni_agent() {
     facts.runtime_process = Fact::Absent;
     let report = assert_verdict(&facts, Status::Failing, Some(Reason::RuntimeDown));
     assert_eq!(report.findings[1].caused_by.as_ref(), Some(&report.findings[0].id));
+}
+
+#[test]
+fn a_flow_to_a_pod_that_is_gone_is_stale_only_while_another_could_take_it() {
+    let mut facts = healthy();
+    let address = |text: &str| text.parse().unwrap();
+    let (client, service, target) = (address("10.244.0.9"), address("10.96.0.10"), address("10.244.0.250"));
+    facts.dns_flows = Fact::Read(vec![DnsFlow { client, service, target, timeout: Some(100), seen_before: None }]);
+    let is_stale = |facts: &Facts| report_of(facts).findings.iter().any(|found| found.reason == Reason::ConntrackStale);
+    facts.cluster.endpoints = Fact::Read(Vec::new());
+    assert!(is_stale(&facts));
+    crash(&mut facts, Signal::Fatal);
+    assert!(!is_stale(&facts));
+}
+
+#[test]
+fn the_runtimes_word_for_a_pod_out_of_memory_is_quoted() {
+    let mut facts = healthy();
+    crash(&mut facts, Signal::Fatal).exit = Some(Exit { code: 137, reason: "OOMKilled".into(), at: None });
+    let report = assert_verdict(&facts, Status::Failing, Some(Reason::DnsPodCrashing));
+    assert!(report.findings[0].evidence.iter().any(|evidence| evidence.value.contains("OOMKilled")));
 }

@@ -1,9 +1,13 @@
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use ipnet::IpNet;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Corefile, Fact, Unreadable};
+use super::{Corefile, Fact, Protocol, Unreadable};
 
 /// What the API server said.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -12,15 +16,39 @@ pub struct Cluster {
     pub node: Fact<NodeObject>,
     pub dns_service: Fact<DnsService>,
     pub endpoints: Fact<Vec<Endpoint>>,
+    pub endpoints_changed_at: Fact<Timestamp>,
     /// From its ConfigMap, which kubelet may read only where a DNS pod runs.
     pub corefile: Fact<Corefile>,
+    /// Absent while the ConfigMap is as it was made.
+    pub corefile_edited_at: Fact<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DnsService {
     pub namespace: String,
     pub name: String,
+    /// Empty for a headless Service.
     pub addresses: Vec<IpAddr>,
+    pub spec: Fact<ServiceSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceSpec {
+    pub created_at: Option<Timestamp>,
+    pub selector: BTreeMap<String, String>,
+    pub ports: Vec<ServicePort>,
+    /// Its `internalTrafficPolicy` is `Local`.
+    pub is_node_local: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServicePort {
+    pub name: String,
+    pub protocol: Protocol,
+    pub port: u16,
+    /// A number, or the name of a container's port.
+    pub target: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,8 +68,14 @@ pub struct NodeObject {
 }
 
 impl Cluster {
-    pub fn unread(what: &str, cause: &str) -> Self {
-        let error = Unreadable::new(what, cause);
-        Self { node: error.fact(), dns_service: error.fact(), endpoints: error.fact(), corefile: error.fact() }
+    pub fn unread(error: &Unreadable) -> Self {
+        Self {
+            node: error.fact(),
+            dns_service: error.fact(),
+            endpoints: error.fact(),
+            endpoints_changed_at: error.fact(),
+            corefile: error.fact(),
+            corefile_edited_at: error.fact(),
+        }
     }
 }

@@ -36,7 +36,7 @@ pub struct CniNetwork {
     pub plugins: Vec<CniPlugin>,
     /// The programs that the plugins run, named or implied.
     pub programs: Vec<String>,
-    /// Something that the runtime loads without a word, and that a plugin refuses for every pod.
+    /// Something that the runtime loads with no error, and that a plugin refuses for every pod.
     pub flaw: Option<String>,
 }
 
@@ -80,8 +80,8 @@ pub struct AddressRange {
 #[serde(rename_all = "camelCase")]
 pub enum Binary {
     Runnable(String),
-    /// The path, and what is wrong with the file.
-    Unusable(String, String),
+    NotExecutable(String),
+    Empty(String),
     /// With another folder that has it.
     Missing(Option<String>),
     Unreadable(super::Unreadable),

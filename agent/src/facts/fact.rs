@@ -1,43 +1,50 @@
-//! The three things that can come of looking: a value, its absence, or the reason why nobody knows.
+//! What can come of looking: a value, its absence, the reason why nobody knows, or no look at all.
 
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Cause, ErrorKind, Unreadable};
+
+/// Read through an `Option`, so that a field which a snapshot lacks is `NotCollected`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", from = "Option<Stored<T>>")]
 pub enum Fact<T> {
     Read(T),
-    #[default]
     Absent,
     Unreadable(Unreadable),
+    #[default]
+    NotCollected,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unreadable {
-    /// A path, a socket or a request.
-    pub what: String,
-    pub cause: String,
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Stored<T> {
+    Read(T),
+    Absent,
+    Unreadable(Unreadable),
+    NotCollected,
+}
+
+impl<T> From<Option<Stored<T>>> for Fact<T> {
+    fn from(stored: Option<Stored<T>>) -> Self {
+        match stored {
+            Some(Stored::Read(value)) => Self::Read(value),
+            Some(Stored::Absent) => Self::Absent,
+            Some(Stored::Unreadable(error)) => Self::Unreadable(error),
+            Some(Stored::NotCollected) | None => Self::NotCollected,
+        }
+    }
 }
 
 impl Unreadable {
-    pub fn new(what: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self { what: what.to_string(), cause: cause.to_string() }
-    }
-
     pub fn fact<T>(&self) -> Fact<T> {
         Fact::Unreadable(self.clone())
     }
 }
 
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot read {}: {}", self.what, self.cause)
-    }
-}
-
 impl<T> Fact<T> {
-    pub fn unreadable(what: impl fmt::Display, cause: impl fmt::Display) -> Self {
+    pub fn unreadable(what: impl fmt::Display, cause: impl Cause) -> Self {
         Self::Unreadable(Unreadable::new(what, cause))
     }
 
@@ -77,9 +84,22 @@ impl<T> Fact<T> {
         matches!(self, Self::Absent)
     }
 
-    /// For `?`: passes the unreadable case on and leaves the other two.
+    pub fn is_collected(&self) -> bool {
+        !matches!(self, Self::NotCollected)
+    }
+
+    /// For `?`: passes both ways of not knowing on, and leaves a value or its absence.
     pub fn known(&self) -> Result<Option<&T>, Unreadable> {
-        self.error().map_or(Ok(self.get()), |error| Err(error.clone()))
+        self.as_ref().into_known()
+    }
+
+    pub fn as_ref(&self) -> Fact<&T> {
+        match self {
+            Self::Read(value) => Fact::Read(value),
+            Self::Absent => Fact::Absent,
+            Self::Unreadable(error) => error.fact(),
+            Self::NotCollected => Fact::NotCollected,
+        }
     }
 
     pub fn into_known(self) -> Result<Option<T>, Unreadable> {
@@ -87,6 +107,11 @@ impl<T> Fact<T> {
             Self::Read(value) => Ok(Some(value)),
             Self::Absent => Ok(None),
             Self::Unreadable(error) => Err(error),
+            Self::NotCollected => Err(Unreadable::of_kind(
+                ErrorKind::NotCollected,
+                "a fact that this check needs",
+                "it was not collected",
+            )),
         }
     }
 
@@ -104,6 +129,7 @@ impl<T> Fact<T> {
             Self::Read(value) => next(value),
             Self::Absent => Fact::Absent,
             Self::Unreadable(error) => Fact::Unreadable(error),
+            Self::NotCollected => Fact::NotCollected,
         }
     }
 }

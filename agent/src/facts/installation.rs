@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Unit;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Distribution {
     Kubeadm,
@@ -22,6 +22,24 @@ pub enum Distribution {
     Other,
 }
 
+impl Distribution {
+    pub const ALL: [Self; 13] = [
+        Self::Kubeadm,
+        Self::K3s,
+        Self::Rke2,
+        Self::K0s,
+        Self::Microk8s,
+        Self::Minikube,
+        Self::Kind,
+        Self::Usernetes,
+        Self::Eks,
+        Self::Aks,
+        Self::Gke,
+        Self::Openshift,
+        Self::Other,
+    ];
+}
+
 /// Who set this node up, and so whose files and commands a fix names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,18 +53,20 @@ pub struct Installation {
     pub launcher_file: Option<String>,
 }
 
-/// Part of a file that the program which reads it passes over or refuses.
+/// Part of a file that the program which reads it ignores or refuses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Remark {
     pub file: String,
     /// `None` when it is about the whole file.
     pub line: Option<usize>,
     pub text: String,
+    /// The program does not start with this file.
+    pub is_fatal: bool,
 }
 
 impl Remark {
     pub fn new(file: &str, line: Option<usize>, text: impl ToString) -> Self {
-        Self { file: file.to_owned(), line, text: text.to_string() }
+        Self { file: file.to_owned(), line, text: text.to_string(), is_fatal: false }
     }
 
     pub fn place(&self) -> String {

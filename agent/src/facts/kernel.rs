@@ -25,7 +25,7 @@ pub struct Sysctls {
 
 impl Sysctls {
     pub fn get(&self, key: &str) -> &Fact<u64> {
-        self.now.get(key).unwrap_or(&Fact::Absent)
+        self.now.get(key).unwrap_or(&Fact::NotCollected)
     }
 
     pub fn link_forwarding(link: &str) -> String {

@@ -1,14 +1,17 @@
 //! What was seen on the node, or why it could not be. Plain data: no I/O and no judgement.
 //!
-//! These types are also the snapshot format. A new field needs `#[serde(default)]`; any other change needs a new
-//! format version and a migration in `snapshot.rs`.
+//! These types are also the snapshot format. A new `Fact` field reads as not collected from an old snapshot, and any
+//! other new field needs `#[serde(default)]`. Any other change needs a new version and a migration in `snapshot/`.
 
+pub mod client;
 mod cluster;
 mod cni;
+mod datapath;
 mod fact;
 mod installation;
 mod kernel;
 mod kubelet;
+mod lifecycle;
 mod network;
 mod pods;
 mod probes;
@@ -17,15 +20,17 @@ mod resolver;
 mod rules;
 mod runtime;
 mod sockets;
+mod trace;
+mod unreadable;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cluster::*, cni::*, fact::*, installation::*, kernel::*, kubelet::*, network::*, pods::*, probes::*, processes::*,
-    resolver::*, rules::*, runtime::*, sockets::*,
+    cluster::*, cni::*, datapath::*, fact::*, installation::*, kernel::*, kubelet::*, lifecycle::*, network::*,
+    pods::*, probes::*, processes::*, resolver::*, rules::*, runtime::*, sockets::*, trace::*, unreadable::*,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,6 +60,16 @@ pub struct Facts {
     pub dns_pods: Fact<Vec<DnsPod>>,
     /// Corefiles of DNS pods that kubelet has accepted and that have no sandbox yet.
     pub waiting_dns_pods: Vec<Corefile>,
+    #[serde(default)]
+    pub pending_pods: Vec<PendingPod>,
+    /// The daemon reads these on a sign of trouble, and else rarely.
+    pub lifecycles: Fact<Vec<Lifecycle>>,
+    /// From kubelet's log, while a pod is pending.
+    pub sync_errors: Fact<Vec<SyncError>>,
+    /// While sandboxes fail: a copy of runc or crun on the runtime's path that cannot be executed.
+    pub unrunnable_runc: Fact<String>,
+    /// The resolv.conf of an ordinary pod in kube-system, where kubelet's own settings cannot be read.
+    pub system_pod_resolv_conf: Fact<ResolvConf>,
     /// Port 53, and the other ports that host-network DNS pods want.
     pub sockets: Fact<Vec<Socket>>,
     /// `net.ipv4.ip_unprivileged_port_start` in the node's network; absent before Linux 4.11.
@@ -64,15 +79,27 @@ pub struct Facts {
     pub resolver: Fact<Resolver>,
     pub sysctls: Fact<Sysctls>,
     pub cluster: Cluster,
-    /// Absent when probing is switched off.
+    /// Not collected when probing is switched off.
     pub probes: Fact<Vec<Probe>>,
-    /// Those that have tables.
+    /// The setting of that name.
     #[serde(default)]
+    pub probe_names: Vec<String>,
+    /// By UID, for pods whose resolv.conf looks out of date.
+    #[serde(default)]
+    pub dns_policies: BTreeMap<String, Fact<String>>,
+    /// Those that have tables.
     pub firewall_backends: Fact<Vec<Backend>>,
-    /// Read only after a failed probe, and at most once a minute.
+    /// What the daemon did not ask, because of how it went before.
+    #[serde(default)]
+    pub left_out: Vec<LeftOut>,
+    /// Read only after a failed probe.
+    pub datapath: Fact<Datapath>,
+    /// A few of the other nodes, where a DNS pod runs here.
+    pub peers: Fact<Vec<Peer>>,
+    /// Read after a failed probe, or for the other nodes' way to a DNS pod, and rarely.
     pub rules: Fact<Arc<Rules>>,
-    /// Conntrack's flows to DNS pods that were gone when it was read.
-    pub stale_flows: Fact<Vec<DnsFlow>>,
+    /// Conntrack's flows to a DNS Service, less those whose receiver was an endpoint when they were read.
+    pub dns_flows: Fact<Vec<DnsFlow>>,
 }
 
 impl Facts {
@@ -83,6 +110,16 @@ impl Facts {
 
     pub fn distribution(&self) -> Distribution {
         self.installation.get().map(|installation| installation.distribution).unwrap_or_default()
+    }
+
+    pub fn pod(&self, uid: &str) -> Option<&Pod> {
+        let dns_pods = self.dns_pods.items().iter().map(|dns| &dns.pod);
+        self.pods.items().iter().chain(dns_pods).find(|pod| pod.uid == uid)
+    }
+
+    /// `None` for the node itself.
+    pub fn sender_of(&self, probe: &Probe) -> Option<&Pod> {
+        self.pod(probe.question.pod_uid.as_ref()?)
     }
 
     /// Records that the node itself is out of sight, so that nothing about it passes for absent.
@@ -108,6 +145,11 @@ impl Facts {
             pods: error.fact(),
             dns_pods: error.fact(),
             waiting_dns_pods: Vec::new(),
+            pending_pods: Vec::new(),
+            lifecycles: Fact::NotCollected,
+            sync_errors: Fact::NotCollected,
+            unrunnable_runc: Fact::NotCollected,
+            system_pod_resolv_conf: error.fact(),
             sockets: error.fact(),
             port_start: error.fact(),
             network: error.fact(),
@@ -116,9 +158,14 @@ impl Facts {
             sysctls: error.fact(),
             cluster: Cluster::default(),
             probes: error.fact(),
+            probe_names: std::mem::take(&mut self.probe_names),
+            dns_policies: BTreeMap::new(),
             firewall_backends: error.fact(),
-            rules: Fact::Absent,
-            stale_flows: Fact::Absent,
+            datapath: Fact::NotCollected,
+            peers: Fact::NotCollected,
+            rules: Fact::NotCollected,
+            dns_flows: Fact::NotCollected,
+            left_out: Vec::new(),
         };
     }
 }
@@ -134,4 +181,13 @@ pub struct Placement {
     pub own_network: bool,
     /// The non-root user who runs the node, unless `--kubelet-user` vouches for them.
     pub untrusted_owner: Option<u32>,
+    /// The runtime's mount namespace, where it is not kubelet's.
+    pub runtime_mounts: Option<Mounts>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mounts {
+    Host,
+    Of(i32),
 }

@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-const MAIN_TABLE: u32 = 254;
+pub const MAIN_TABLE: u32 = 254;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Network {
@@ -25,6 +25,12 @@ impl Network {
     pub fn route_to(&self, address: IpAddr) -> Option<&Route> {
         let matching = self.routes.iter().filter(|route| route.destination.contains(&address));
         matching.min_by_key(|route| (std::cmp::Reverse(route.destination.prefix_len()), route.table != MAIN_TABLE))
+    }
+
+    /// The longest match in one table. The kernel lists the lowest metric first.
+    pub fn route_in(&self, table: u32, address: IpAddr) -> Option<&Route> {
+        let matching = self.routes.iter().filter(|route| route.table == table && route.destination.contains(&address));
+        matching.min_by_key(|route| std::cmp::Reverse(route.destination.prefix_len()))
     }
 
     pub fn link_to(&self, address: IpAddr) -> Option<&Link> {
@@ -61,6 +67,21 @@ pub struct Link {
     pub hairpin: Option<bool>,
 }
 
+impl Link {
+    pub fn is_bridge(&self) -> bool {
+        self.kind.as_deref() == Some("bridge")
+    }
+
+    /// One end of a pair, as pods have.
+    pub fn is_pair(&self) -> bool {
+        matches!(self.kind.as_deref(), Some("veth" | "netkit"))
+    }
+
+    pub fn has_routable_address(&self) -> bool {
+        self.addresses.iter().any(|own| !matches!(own.addr(), IpAddr::V6(own) if own.is_unicast_link_local()))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Route {
     pub destination: IpNet,
@@ -68,4 +89,23 @@ pub struct Route {
     /// `None` for a route that discards packets.
     pub device: Option<u32>,
     pub table: u32,
+    /// For a route that discards: `blackhole`, `unreachable` or `prohibit`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub discards_as: Option<String>,
+}
+
+impl Route {
+    pub fn is_main(&self) -> bool {
+        self.table == MAIN_TABLE
+    }
+}
+
+/// Another node, as its pods' queries arrive here.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Peer {
+    pub pod_range: IpNet,
+    pub link: u32,
+    /// The far end of the tunnel, if the link is one.
+    pub remote: Option<IpAddr>,
 }

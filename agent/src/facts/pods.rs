@@ -6,7 +6,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Corefile, Fact, Forward, ResolvConf, Socket, Upstream};
+use super::{Corefile, Fact, Forward, PodResolver, ResolvConf, Socket, Upstream};
 
 /// A pod whose sandbox is ready.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,6 +24,19 @@ pub struct Pod {
     pub meshed: bool,
     pub workload: Workload,
     pub dns_role: Option<DnsRole>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolver: Option<PodResolver>,
+}
+
+impl Pod {
+    /// `NAMESPACE/NAME`
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn has_family(&self, address: IpAddr) -> bool {
+        self.host_network || self.addresses.iter().any(|own| own.is_ipv4() == address.is_ipv4())
+    }
 }
 
 /// What has to be edited to change a pod.
@@ -84,12 +97,23 @@ pub struct DnsServer {
     pub corefile: Fact<Corefile>,
     /// Where it asks for Services, if it does and that can be told.
     pub api: Option<SocketAddr>,
+    /// For NodeLocal DNSCache: where it forwards cluster names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_upstream: Option<CacheUpstream>,
     pub log_path: String,
     pub listeners: Vec<Listener>,
-    /// The telling lines of this attempt's log.
+    /// The matching lines of this attempt's log.
     pub log: Fact<Vec<LogLine>>,
     /// How the attempt before ended, while this one runs.
     pub previous: Option<(Exit, Vec<LogLine>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CacheUpstream {
+    pub address: SocketAddr,
+    pub protocol: super::Protocol,
+    /// The Service that had this address when the pod started.
+    pub service: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

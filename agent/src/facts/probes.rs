@@ -6,13 +6,21 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Protocol, Unreadable};
+use super::{Fact, Pod, Protocol, Trace, Unreadable};
+
+pub const NOERROR: u16 = 0;
+pub const SERVFAIL: u16 = 2;
+pub const NXDOMAIN: u16 = 3;
+pub const NOTIMP: u16 = 4;
+pub const REFUSED: u16 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Hop {
     /// From a pod to kubelet's `clusterDNS`.
     Service,
+    /// From NodeLocal DNSCache to the address that it forwards cluster names to.
+    Cache,
     /// From a pod to a DNS pod's own address.
     Endpoint,
     /// From a DNS pod to the API service.
@@ -25,6 +33,14 @@ pub enum Hop {
     LargePacket,
     /// A made-up name under a search domain.
     Wildcard,
+    /// From the node to a pod that is not ready, as kubelet probes it.
+    Health,
+    /// From a pod to cluster DNS, for a name from the node's or the cluster's configuration.
+    Lookup,
+    /// For the same name, straight to an upstream or to one of the node's nameservers.
+    Forwarder,
+    /// From the pod that `why` is about to one of its own nameservers.
+    Nameserver,
 }
 
 /// One query or connection to make.
@@ -36,8 +52,24 @@ pub struct Question {
     pub pod_uid: Option<String>,
     pub target: SocketAddr,
     pub protocol: Protocol,
-    /// The name to ask for; for a wildcard, the search domain.
+    /// The name to ask for; for a wildcard, the search domain; for a health check, the HTTP path if it has one.
     pub name: String,
+    /// It asks for AAAA, and not for A.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_ipv6: bool,
+}
+
+impl Question {
+    pub fn new(hop: Hop, pod: Option<&Pod>, target: SocketAddr, protocol: Protocol, name: &str) -> Self {
+        Self {
+            hop,
+            pod_uid: pod.map(|pod| pod.uid.clone()),
+            target,
+            protocol,
+            name: name.to_owned(),
+            wants_ipv6: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,8 +81,84 @@ pub struct Probe {
     pub microseconds: u64,
     /// The size of the packet, where that is the point.
     pub bytes: Option<u32>,
-    /// Where conntrack says that NAT sent it, for the host's resolver.
+    /// Where NAT in the sender's own network sent it.
     pub redirected_to: Option<IpAddr>,
+    /// It was sent because an earlier one was lost.
+    #[serde(default)]
+    pub confirms: bool,
+    /// An earlier round sent it.
+    #[serde(default)]
+    pub carried_over: bool,
+    /// Its entry in the node's conntrack.
+    pub tracked: Fact<Tracked>,
+    pub sender: Fact<Sender>,
+    /// Only a lost probe of the second wave has one.
+    pub trace: Fact<Trace>,
+}
+
+impl Probe {
+    pub fn new(question: Question, outcome: Outcome) -> Self {
+        Self {
+            question,
+            source: None,
+            outcome,
+            microseconds: 0,
+            bytes: None,
+            redirected_to: None,
+            confirms: false,
+            carried_over: false,
+            tracked: Fact::NotCollected,
+            sender: Fact::NotCollected,
+            trace: Fact::NotCollected,
+        }
+    }
+
+    /// Whether something inside the sending pod took the query.
+    pub fn was_intercepted(&self) -> bool {
+        self.question.pod_uid.is_some()
+            && (self.redirected_to.is_some() || self.sender.get().is_some_and(|sender| sender.has_dns_proxy))
+    }
+
+    /// Whether nothing came back, but for the server giving up on a query that never reached it. CoreDNS waits 2 s.
+    pub fn went_unanswered(&self) -> bool {
+        self.outcome == Outcome::Timeout || (!self.outcome.arrived() && self.microseconds > 1_500_000)
+    }
+
+    /// Whether the sender has a route to the target, and an address to use on it.
+    pub fn had_a_route(&self) -> bool {
+        self.source.is_some_and(|source| match source.ip() {
+            IpAddr::V4(address) => !address.is_unspecified(),
+            IpAddr::V6(address) => !address.is_unspecified() && !address.is_unicast_link_local(),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tracked {
+    /// The destination after NAT.
+    pub receiver: IpAddr,
+    pub receiver_port: Option<u16>,
+    pub replied: bool,
+}
+
+/// What a pod's own network holds.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sender {
+    pub has_firewall: bool,
+    pub has_dns_proxy: bool,
+}
+
+/// A kind of query that a pod is no longer asked to send, and how its last one ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeftOut {
+    pub namespace: String,
+    pub pod: String,
+    pub question: Question,
+    /// `None` if something inside the pod took the query.
+    pub outcome: Option<Outcome>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +170,11 @@ pub enum Outcome {
         records: usize,
     },
     Connected,
+    /// With the start of the body.
+    Http {
+        status: u16,
+        body: String,
+    },
     Timeout,
     Refused,
     Unreachable,
@@ -78,7 +191,7 @@ pub enum Outcome {
 impl Outcome {
     /// Packets went there and came back.
     pub fn arrived(&self) -> bool {
-        matches!(self, Self::Answered { .. } | Self::Connected)
+        matches!(self, Self::Answered { .. } | Self::Connected | Self::Http { .. })
     }
 
     /// A filter, a route or a full table could have done this.
@@ -97,6 +210,8 @@ impl fmt::Display for Outcome {
                 }
             }
             Self::Connected => f.write_str("connected"),
+            Self::Http { status, body } if body.is_empty() => write!(f, "HTTP {status}"),
+            Self::Http { status, body } => write!(f, "HTTP {status}, \"{body}\""),
             Self::Timeout => f.write_str("timeout"),
             Self::Refused => f.write_str("connection refused"),
             Self::Unreachable => f.write_str("no route to host"),

@@ -50,6 +50,16 @@ impl ResolvConf {
     }
 }
 
+/// A pod's resolv.conf that has the form that kubelet gives it for cluster DNS, and that the pod has not changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodResolver {
+    pub nameserver: IpAddr,
+    pub cluster_domain: String,
+    /// The length of its `search` line.
+    pub search_bytes: usize,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Corefile {
     pub servers: Vec<ServerBlock>,
@@ -81,12 +91,18 @@ pub struct ServerBlock {
     pub http: Vec<HttpListener>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Forward {
     pub line: usize,
     pub zone: String,
     pub to: Vec<Upstream>,
     pub force_tcp: bool,
+    /// It asks its upstreams in order, and not at random.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sequential: bool,
+    /// The zones below its own that it leaves alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub except: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fact, Unreadable};
+use super::{Fact, Question, Unreadable};
 
 /// The node's packet filters, as their own tools print them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct Rules {
     pub dumps: Vec<Dump>,
     /// Rules that may exist and could not be listed.
     pub unread: Vec<Unreadable>,
-    /// nftables tables of the families that the walk does not follow.
+    /// nftables tables that were not listed: ARP's, or kube-proxy's when it is huge.
     pub other_tables: Vec<String>,
     /// The output of `ipset save`.
     pub ipsets: String,
@@ -24,6 +24,36 @@ pub struct Rules {
     pub boot_files: Vec<(String, String)>,
     /// For each VXLAN link: whether it offloads checksums.
     pub checksum_offload: Vec<(String, Fact<bool>)>,
+    /// Rules that might stop a probe, each with the packets that it counted while the probe was sent again.
+    #[serde(default)]
+    pub counted: Vec<(RulePlace, u64)>,
+    /// That probe.
+    #[serde(default)]
+    pub counted_for: Option<Question>,
+    /// What was being lost when the rules were listed. A later loss may be the work of a later rule.
+    #[serde(default)]
+    pub listed_for: Vec<Question>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RulePlace {
+    pub backend: Backend,
+    pub family: String,
+    pub table: String,
+    pub chain: String,
+    /// Counted from 1; `None` for the policy.
+    pub position: Option<usize>,
+}
+
+impl Rules {
+    /// Whether a rule that stops this probe has to be among them.
+    pub fn are_complete_for(&self, question: &Question) -> bool {
+        self.unread.is_empty() && self.listed_for.contains(question)
+    }
+
+    pub fn lacks_proxy_table(&self) -> bool {
+        self.other_tables.iter().any(|table| table.ends_with(" kube-proxy"))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,4 +90,9 @@ pub struct DnsFlow {
     pub client: IpAddr,
     pub service: IpAddr,
     pub target: IpAddr,
+    /// Seconds until the entry expires.
+    pub timeout: Option<u32>,
+    /// Whether the listing before this one, a minute or more ago, had such a flow. `None` for the first listing.
+    #[serde(rename = "seenBefore")]
+    pub seen_before: Option<bool>,
 }

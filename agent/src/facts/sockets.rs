@@ -12,6 +12,12 @@ pub enum Protocol {
     Tcp,
 }
 
+impl Protocol {
+    pub fn number(self) -> u8 {
+        if self == Self::Tcp { 6 } else { 17 }
+    }
+}
+
 impl fmt::Display for Protocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

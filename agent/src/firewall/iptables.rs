@@ -27,6 +27,8 @@ const HARMLESS: &[&str] = &[
     "CONNSECMARK",
 ];
 
+const RPFILTER_FLAGS: &[&str] = &["--loose", "--validmark", "--accept-local", "--invert"];
+
 pub fn read<'a>(rule: &'a str, reading: &mut Reading<'a>, table: &Table<'a>, ruleset: &Ruleset, node: &Node) {
     let mut words = words::split(rule).skip(2).peekable();
     let mut module = "";
@@ -47,6 +49,11 @@ pub fn read<'a>(rule: &'a str, reading: &mut Reading<'a>, table: &Table<'a>, rul
         let first = next_value().unwrap_or_default();
         let second = if option == "--comment" { "" } else { next_value().unwrap_or_default() };
         let matched = match option {
+            "-m" if first == "rpfilter" => {
+                let flags: Vec<&str> =
+                    std::iter::from_fn(|| words.next_if(|word| RPFILTER_FLAGS.contains(word))).collect();
+                negated(node.has_reverse_path(&reading.packet, flags.contains(&"--loose")), flags.contains(&"--invert"))
+            }
             "-m" => {
                 module = first;
                 if is_understood(module) { Some(true) } else { None }

@@ -13,8 +13,8 @@ mod walk;
 mod words;
 
 pub use self::{
-    packet::{End, Packet},
-    ruleset::{Hook, Ruleset},
+    packet::{End, Packet, Side},
+    ruleset::{Hook, Layer, Ruleset},
     walk::{Hit, Node, Verdict, Walk},
 };
 

@@ -23,6 +23,13 @@ pub enum Tracking {
     Tracked,
 }
 
+/// An end of a connection, whichever way a packet goes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Client,
+    Server,
+}
+
 /// The first packet of a connection, or the first reply to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Packet<'a> {
@@ -62,6 +69,27 @@ impl Packet<'_> {
             tracking: Tracking::Unseen,
             bridged: Some(false),
         }
+    }
+
+    pub fn of_tunnel(source: End, destination: SocketAddr) -> Self {
+        Self { expects_reply: false, ..Self::new(Protocol::Udp, source, destination) }
+    }
+
+    pub fn end(&self, side: Side) -> End {
+        if (side == Side::Client) != self.is_reply { self.source } else { self.destination }
+    }
+
+    /// The same packet with another address on one side, and with `own_link`, another link of a like name.
+    pub fn with_stranger(mut self, side: Side, stranger: IpAddr, own_link: bool) -> Self {
+        let (end, link) = match (side == Side::Client) != self.is_reply {
+            true => (&mut self.source, &mut self.input),
+            false => (&mut self.destination, &mut self.output),
+        };
+        end.address = end.address.and(Some(stranger));
+        if own_link {
+            *link = link.map(|name| &name[..name.floor_char_boundary(name.len().saturating_sub(1))]);
+        }
+        self
     }
 
     /// `name` is a conntrack state in either tool's spelling.

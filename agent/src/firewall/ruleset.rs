@@ -12,13 +12,33 @@ pub enum Hook {
     Forward,
     Output,
     Postrouting,
+    /// One link's, before the others and after them.
+    Ingress,
+    Egress,
+}
+
+/// Which tables a hook belongs to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layer<'a> {
+    Ip,
+    Bridge,
+    /// The chains on the link of this name.
+    Device(&'a str),
 }
 
 pub const CONNTRACK_PRIORITY: i32 = -200;
 
 impl Hook {
     fn named(name: &str) -> Option<Self> {
-        let all = [Self::Prerouting, Self::Input, Self::Forward, Self::Output, Self::Postrouting];
+        let all = [
+            Self::Prerouting,
+            Self::Input,
+            Self::Forward,
+            Self::Output,
+            Self::Postrouting,
+            Self::Ingress,
+            Self::Egress,
+        ];
         all.into_iter().find(|hook| format!("{hook:?}").eq_ignore_ascii_case(name))
     }
 
@@ -39,7 +59,16 @@ pub(super) struct Base {
 #[derive(Default)]
 pub(super) struct Chain<'a> {
     pub base: Option<Base>,
+    /// For a chain on links: their names, as nft lists them.
+    devices: &'a str,
     pub rules: Vec<&'a str>,
+}
+
+impl Chain<'_> {
+    pub fn is_on(&self, link: &str) -> bool {
+        let mut names = self.devices.split([' ', ',', '{', '}', '=']).filter(|name| !name.is_empty());
+        names.any(|name| words::is_link(Some(link), name, '*') == Some(true))
+    }
 }
 
 pub(super) struct Table<'a> {
@@ -63,8 +92,12 @@ impl<'a> Table<'a> {
         Self { dump, family, name, chains: HashMap::new(), sets: HashMap::new() }
     }
 
-    pub fn sees(&self, ipv6: bool) -> bool {
-        self.family == "inet" || self.family == if ipv6 { "ip6" } else { "ip" }
+    pub fn sees(&self, layer: Layer, ipv6: bool) -> bool {
+        match layer {
+            Layer::Ip => self.family == "inet" || self.family == if ipv6 { "ip6" } else { "ip" },
+            Layer::Bridge => self.family == "bridge",
+            Layer::Device(_) => ["netdev", "inet"].contains(&self.family),
+        }
     }
 }
 
@@ -146,7 +179,13 @@ fn nft_tables(dump: &Dump) -> Vec<Table<'_>> {
                 table.chains.insert(second, Chain::default());
             }
             (1, ..) => object = (first, second),
-            (2, "chain", "type") => table.chains.entry(object.1).or_default().base = nft_base(line),
+            (2, "chain", "type") => {
+                let chain = table.chains.entry(object.1).or_default();
+                let devices = line.split_once(" devices ").or_else(|| line.split_once(" device "));
+                chain.devices =
+                    devices.and_then(|(_, rest)| rest.rsplit_once(" priority ")).map_or("", |(names, _)| names);
+                chain.base = nft_base(line);
+            }
             (2, "chain", "" | "comment" | "}") => {}
             (2, "chain", _) => table.chains.entry(object.1).or_default().rules.push(line),
             (2, "set" | "map", "type" | "typeof") => drop(table.sets.insert(object.1, "")),
@@ -172,7 +211,7 @@ fn nft_base(line: &str) -> Option<Base> {
         "dstnat" => Some(-100),
         "filter" => Some(0),
         "security" => Some(50),
-        "srcnat" => Some(100),
+        "srcnat" | "out" => Some(100),
         number => number.parse::<i32>().ok(),
     };
     let priority = match after("priority ")?.split(' ').collect::<Vec<_>>()[..] {

@@ -10,8 +10,13 @@ fn network() -> Network {
         addresses: vec![address.parse().unwrap()],
         ..Link::default()
     };
-    let route =
-        |to: &str, device| Route { destination: to.parse().unwrap(), gateway: None, device: Some(device), table: 254 };
+    let route = |to: &str, device| Route {
+        discards_as: None,
+        destination: to.parse().unwrap(),
+        gateway: None,
+        device: Some(device),
+        table: 254,
+    };
     Network {
         links: vec![link(2, "eth0", "192.0.2.2/24"), link(3, "cni0", "10.244.0.1/24")],
         routes: vec![route("0.0.0.0/0", 2), route("10.244.0.0/24", 3)],
@@ -109,4 +114,60 @@ fn a_ruleset_that_would_take_for_ever_is_given_up() {
     let mut text = "*filter\n:FORWARD ACCEPT [0:0]\n:c30 - [0:0]\n-A FORWARD -j c0\n".to_owned();
     text.extend((0..30).map(|n| format!("-A c{n} -j c{}\n", n + 1).repeat(2)));
     assert_eq!(walk(&rules(Backend::IptablesLegacy, &text)).0, "exhausted");
+}
+
+#[test]
+fn a_reverse_path_match_is_judged_by_the_routes() {
+    let network = network();
+    let blocks = |backend, text: &str, input| {
+        let rules = rules(backend, text);
+        let source = End::from("10.244.0.9:40000".parse::<std::net::SocketAddr>().unwrap());
+        let packet =
+            Packet { input: Some(input), ..Packet::new(Protocol::Udp, source, "192.0.2.53:53".parse().unwrap()) };
+        match Ruleset::index(&rules).walk(packet, &Node { network: &network, filters_bridges: true }).verdict {
+            Verdict::Undecidable(_) => panic!("{text} is undecidable"),
+            verdict => matches!(verdict, Verdict::Blocks(_)),
+        }
+    };
+    let raw = |rule| format!("*raw\n:PREROUTING ACCEPT [0:0]\n-A PREROUTING -m rpfilter {rule} -j DROP\nCOMMIT\n");
+    let nft = |rule| {
+        format!(
+            "table inet t {{\n\tchain p {{\n\t\ttype filter hook prerouting priority raw;\n\t\t{rule} drop\n\t}}\n}}\n"
+        )
+    };
+    for (backend, text, is_strict) in [
+        (Backend::IptablesNft, raw("--validmark --invert"), true),
+        (Backend::IptablesNft, raw("--loose --invert"), false),
+        (Backend::Nftables, nft("fib saddr . mark . iif oif missing"), true),
+        (Backend::Nftables, nft("fib saddr . iif oif 0"), true),
+        (Backend::Nftables, nft("fib saddr oif missing"), false),
+    ] {
+        assert_eq!((blocks(backend, &text, "cni0"), blocks(backend, &text, "eth0")), (false, is_strict), "{text}");
+    }
+}
+
+#[test]
+fn a_drop_is_traced_to_the_rule_that_picks_out_the_client() {
+    let network = network();
+    let selector = |lines: &str| {
+        let rules = rules(
+            Backend::IptablesNft,
+            &format!("*filter\n:FORWARD ACCEPT [0:0]\n:deny - [0:0]\n{lines}\n-A deny -j DROP\nCOMMIT\n"),
+        );
+        let (ruleset, node) = (Ruleset::index(&rules), Node { network: &network, filters_bridges: true });
+        let source = End::from("10.244.0.9:40000".parse::<std::net::SocketAddr>().unwrap());
+        let walk = ruleset.walk(Packet::new(Protocol::Udp, source, "10.244.1.2:53".parse().unwrap()), &node);
+        let Verdict::Blocks(hits) = walk.verdict else { panic!("{lines} does not block") };
+        ruleset.selector(&hits[0], Side::Client, "10.244.0.8".parse().unwrap(), false, &node).map(str::to_owned)
+    };
+    for rule in ["-A FORWARD -s 10.244.0.9/32 -j deny", "-A FORWARD -d 10.244.0.9/32 -j DROP"] {
+        assert_eq!(selector(rule).as_deref(), Some(rule));
+    }
+    for rule in [
+        "-A FORWARD -s 10.244.0.0/24 -j deny",
+        "-A FORWARD -d 10.244.1.2/32 -j deny",
+        "-A FORWARD ! -s 10.244.0.2/32 -j DROP",
+    ] {
+        assert_eq!(selector(rule), None, "{rule}");
+    }
 }

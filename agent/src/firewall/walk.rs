@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 
 use super::{
-    Action, End, Hook, Packet, Reading, Ruleset, iptables, nft,
+    Action, End, Hook, Layer, Packet, Reading, Ruleset, Side, iptables, nft,
     packet::Tracking,
     ruleset::{Base, CONNTRACK_PRIORITY, Table},
 };
-use crate::facts::{Backend, Dump, Network};
+use crate::facts::{Backend, Dump, Network, RulePlace};
 
-/// Rules read in one walk: several passes over the largest ruleset that is dumped.
+/// Rules read in one walk: several ignores the largest ruleset that is dumped.
 const STEP_LIMIT: usize = 2_000_000;
 const STATE_LIMIT: usize = 64;
 /// Above nftables' own limit of 16; iptables has none.
@@ -37,6 +37,24 @@ impl<'a> Node<'a> {
         if self.network.is_local(address?) { Some("lo") } else { Some(&self.network.link_to(address?)?.name) }
     }
 
+    /// Whether a reply to the packet would leave by the link that it came in at; with `loose`, by any link.
+    pub(super) fn has_reverse_path(&self, packet: &Packet, loose: bool) -> Option<bool> {
+        let input = packet.input.filter(|name| !name.is_empty())?;
+        let Some(source) = packet.source.address else {
+            // Another node's packet, which the default route answers.
+            return (self.network.uplink(packet.ipv6)?.name == input).then_some(true);
+        };
+        let back = self.link_to(Some(source));
+        // Policy rules are not read, so a second table that leads elsewhere leaves it open.
+        let device = self.network.route_to(source).and_then(|route| route.device);
+        let mut others =
+            self.network.routes.iter().filter(|route| !route.is_main() && route.destination.contains(&source));
+        if others.any(|route| route.device != device && route.destination.prefix_len() > 0) {
+            return None;
+        }
+        Some(if loose { back.is_some() } else { back == Some(input) })
+    }
+
     fn is_bridged(&self, packet: &Packet) -> Option<bool> {
         let (input, output) = (packet.input?, packet.output?);
         Some(input == output && self.network.link(input).is_some_and(|link| link.kind.as_deref() == Some("bridge")))
@@ -55,6 +73,40 @@ pub struct Hit<'a> {
     pub hook: Hook,
     pub packet: Packet<'a>,
     guessed: bool,
+    /// For a rule that drops: the jumps that led to it, each with the packet as it was there.
+    jumps: Vec<(&'a str, Packet<'a>)>,
+}
+
+impl Hit<'_> {
+    pub fn place(&self) -> String {
+        let family = if self.dump.backend == Backend::Nftables { format!("{} ", self.family) } else { String::new() };
+        let position = self.rule.map_or(String::new(), |(position, _)| format!(", rule {position}"));
+        format!("{}, table {family}{}, chain {}{position}", self.dump.backend, self.table, self.chain)
+    }
+
+    pub fn rule_place(&self) -> RulePlace {
+        let [family, table, chain] = [self.family, self.table, self.chain].map(str::to_owned);
+        RulePlace {
+            backend: self.dump.backend,
+            family,
+            table,
+            chain,
+            position: self.rule.map(|(position, _)| position),
+        }
+    }
+
+    /// Whether it is on a link or a bridge, where conntrack has no say and ARP passes too.
+    pub fn is_link_layer(&self) -> bool {
+        self.family == "bridge" || matches!(self.hook, Hook::Ingress | Hook::Egress)
+    }
+
+    pub fn quoted(&self) -> String {
+        match self.rule {
+            Some((_, text)) => crate::text::clip(text, 300),
+            None if self.dump.backend == Backend::Nftables => "policy drop".to_owned(),
+            None => format!("-P {} DROP", self.chain),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +127,8 @@ pub struct Walk<'a> {
     pub translated_by: Option<Hit<'a>>,
     /// Set when the walk gave up at its limit of steps.
     pub exhausted: bool,
+    /// How many rules it read.
+    pub steps: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -106,7 +160,7 @@ struct Fate<'a> {
 struct Walker<'w, 'a> {
     ruleset: &'w Ruleset<'a>,
     node: &'w Node<'a>,
-    steps: usize,
+    layer: Layer<'a>,
     walk: Walk<'a>,
 }
 
@@ -116,19 +170,61 @@ struct Run<'w, 'a> {
     base: Base,
     accepted: States<'a>,
     dropped: Vec<Hit<'a>>,
+    jumps: Vec<(&'a str, Packet<'a>)>,
 }
 
 impl<'a> Ruleset<'a> {
+    fn read(&self, table: &Table<'a>, rule: &'a str, packet: Packet<'a>, node: &Node<'a>) -> Reading<'a> {
+        let mut reading = Reading::new(packet);
+        match table.dump.backend {
+            Backend::Nftables => nft::read(rule, &mut reading, table, node),
+            _ => iptables::read(rule, &mut reading, table, self, node),
+        }
+        reading
+    }
+
+    /// The rule on the way to a drop that picks out one end of the connection: a `stranger` there would not match it.
+    /// `own_link` says that the link on that side belongs to that end alone.
+    pub fn selector(
+        &self,
+        hit: &Hit<'a>,
+        side: Side,
+        stranger: IpAddr,
+        own_link: bool,
+        node: &Node<'a>,
+    ) -> Option<&'a str> {
+        let table = self.tables.iter().find(|table| {
+            std::ptr::eq(table.dump, hit.dump) && (table.family, table.name) == (hit.family, hit.table)
+        })?;
+        let actions = |rule, packet| -> Vec<Action> {
+            let branches = self.read(table, rule, packet, node).branches;
+            branches.iter().map(|branch| branch.action).filter(|action| *action != Action::Next).collect()
+        };
+        let mut trail = hit.jumps.iter().copied().chain(hit.rule.map(|(_, rule)| (rule, hit.packet)));
+        let (rule, _) = trail.find(|&(rule, packet)| {
+            actions(rule, packet) != actions(rule, packet.with_stranger(side, stranger, own_link))
+        })?;
+        Some(rule)
+    }
+
+    /// Runs one hook of a link or a bridge.
+    pub fn at_link(&self, layer: Layer<'a>, hook: Hook, mut packet: Packet<'a>, node: &Node<'a>) -> Verdict<'a> {
+        if !matches!(hook, Hook::Ingress | Hook::Prerouting) {
+            packet.tracking = Tracking::Tracked;
+        }
+        let (mut walker, mut fate) = (Walker::new(self, node, layer), Fate::default());
+        walker.hook(hook, vec![State { packet, guessed: false }], &mut fate);
+        match (fate.blocked.is_empty(), fate.candidates.is_empty()) {
+            _ if walker.walk.exhausted => Verdict::Undecidable(fate.candidates),
+            (false, _) => Verdict::Blocks(fate.blocked),
+            (true, false) => Verdict::Undecidable(fate.candidates),
+            (true, true) => Verdict::Accepts,
+        }
+    }
+
     /// Walks a connection's first packet and its reply. A local source starts at the output hook.
     pub fn walk(&self, mut packet: Packet<'a>, node: &Node<'a>) -> Walk<'a> {
-        let walk = Walk {
-            verdict: Verdict::Accepts,
-            requests: Vec::new(),
-            accepted_by: Vec::new(),
-            translated_by: None,
-            exhausted: false,
-        };
-        let mut walker = Walker { ruleset: self, node, steps: 0, walk };
+        let mut walker = Walker::new(self, node, Layer::Ip);
         let from_node = packet.source.address.is_some_and(|address| node.network.is_local(address));
         if from_node {
             packet.output = node.link_to(packet.destination.address);
@@ -167,6 +263,18 @@ impl<'a> Ruleset<'a> {
 }
 
 impl<'w, 'a> Walker<'w, 'a> {
+    fn new(ruleset: &'w Ruleset<'a>, node: &'w Node<'a>, layer: Layer<'a>) -> Self {
+        let walk = Walk {
+            verdict: Verdict::Accepts,
+            requests: Vec::new(),
+            accepted_by: Vec::new(),
+            translated_by: None,
+            exhausted: false,
+            steps: 0,
+        };
+        Self { ruleset, node, layer, walk }
+    }
+
     /// From the routing decision on, and back again.
     fn deliver(&mut self, mut state: State<'a>, from_node: bool) -> Fate<'a> {
         let mut fate = Fate::default();
@@ -208,9 +316,9 @@ impl<'w, 'a> Walker<'w, 'a> {
             if !by_ipvs {
                 self.walk.requests.push(state.packet);
             }
-            if request.expects_reply && !from_node && !by_ipvs && fate.blocked.is_empty() {
+            if request.expects_reply && !(from_node && local) && !by_ipvs && fate.blocked.is_empty() {
                 let mut back = Fate::default();
-                self.reply(state.packet, local, &mut back);
+                self.reply(state.packet, local, from_node, &mut back);
                 // The reply is sure to be stopped only if there was one way for the request to arrive.
                 let certain = !state.guessed && fate.candidates.is_empty();
                 if certain { &mut fate.blocked } else { &mut fate.candidates }.extend(back.blocked);
@@ -220,7 +328,7 @@ impl<'w, 'a> Walker<'w, 'a> {
         fate
     }
 
-    fn reply(&mut self, request: Packet<'a>, local: bool, fate: &mut Fate<'a>) {
+    fn reply(&mut self, request: Packet<'a>, local: bool, to_node: bool, fate: &mut Fate<'a>) {
         let packet = Packet {
             source: request.destination,
             destination: if request.snat { End::default() } else { request.source },
@@ -244,6 +352,10 @@ impl<'w, 'a> Walker<'w, 'a> {
         states
             .iter_mut()
             .for_each(|state| (state.packet.destination, state.packet.output) = (request.source, request.input));
+        if to_node {
+            self.hook(Hook::Input, states, fate);
+            return;
+        }
         if !local {
             states = self.hook(Hook::Forward, states, fate);
         }
@@ -254,8 +366,12 @@ impl<'w, 'a> Walker<'w, 'a> {
     fn hook(&mut self, hook: Hook, mut states: Vec<State<'a>>, fate: &mut Fate<'a>) -> Vec<State<'a>> {
         let ipv6 = states.first().is_some_and(|state| state.packet.ipv6);
         let mut chains: Vec<(&'w Table<'a>, &'a str, Base)> = Vec::new();
-        for table in self.ruleset.tables.iter().filter(|table| table.sees(ipv6)) {
-            let bases = table.chains.iter().filter_map(|(name, chain)| Some((table, *name, chain.base?)));
+        for table in self.ruleset.tables.iter().filter(|table| table.sees(self.layer, ipv6)) {
+            let here = table.chains.iter().filter(|(_, chain)| match self.layer {
+                Layer::Device(link) => chain.is_on(link),
+                _ => true,
+            });
+            let bases = here.filter_map(|(name, chain)| Some((table, *name, chain.base?)));
             chains.extend(bases.filter(|(.., base)| base.hook == hook));
         }
         let priority = |base: &Base| if base.is_nat { hook.nat_priority() } else { base.priority };
@@ -270,7 +386,7 @@ impl<'w, 'a> Walker<'w, 'a> {
                         || is_translated(&state.packet))
             };
             let (skipping, entering): (Vec<State>, Vec<State>) = states.iter().partition(|state| skips(state));
-            let mut run = Run { table, base, accepted: States(skipping), dropped: Vec::new() };
+            let mut run = Run { table, base, accepted: States(skipping), dropped: Vec::new(), jumps: Vec::new() };
             for state in self.chain(&mut run, name, entering, 0) {
                 match base.drops {
                     true => run.dropped.push(run.hit(name, None, state)),
@@ -290,7 +406,7 @@ impl<'w, 'a> Walker<'w, 'a> {
 
     /// What the kernel itself has done to the packet by the time a chain of this priority sees it.
     fn catch_up(&self, hook: Hook, priority: i32, states: &mut [State<'a>]) {
-        for State { packet, .. } in states {
+        for State { packet, .. } in states.iter_mut().filter(|_| self.layer == Layer::Ip) {
             if packet.tracking == Tracking::Unseen && priority > CONNTRACK_PRIORITY {
                 packet.tracking = Tracking::Tracked;
             }
@@ -313,18 +429,14 @@ impl<'w, 'a> Walker<'w, 'a> {
         let rules = table.chains.get(name).map(|chain| chain.rules.as_slice());
         self.walk.exhausted |= depth > DEPTH_LIMIT || rules.is_none();
         for (position, &rule) in (1..).zip(rules.unwrap_or_default()) {
-            self.steps += states.len();
-            self.walk.exhausted |= self.steps > STEP_LIMIT || states.len() > STATE_LIMIT;
+            self.walk.steps += states.len();
+            self.walk.exhausted |= self.walk.steps > STEP_LIMIT || states.len() > STATE_LIMIT;
             if states.is_empty() || self.walk.exhausted {
                 break;
             }
             let mut next = States::default();
             for state in states {
-                let mut reading = Reading::new(state.packet);
-                match table.dump.backend {
-                    Backend::Nftables => nft::read(rule, &mut reading, table, self.node),
-                    _ => iptables::read(rule, &mut reading, table, self.ruleset, self.node),
-                }
+                let reading = self.ruleset.read(table, rule, state.packet, self.node);
                 if reading.branches.is_empty() {
                     next.add(state);
                 }
@@ -334,14 +446,15 @@ impl<'w, 'a> Walker<'w, 'a> {
                     match branch.action {
                         Action::Next => next.add(after),
                         Action::Return => returned.add(after),
-                        Action::Drop => run.dropped.push(hit),
-                        Action::Jump(target) => {
-                            self.chain(run, target, vec![after], depth + 1).into_iter().for_each(|back| next.add(back))
+                        Action::Drop => run.dropped.push(Hit { jumps: run.jumps.clone(), ..hit }),
+                        Action::Jump(target) | Action::Goto(target) => {
+                            run.jumps.push((rule, state.packet));
+                            let back_to = if branch.action == Action::Jump(target) { &mut next } else { &mut returned };
+                            self.chain(run, target, vec![after], depth + 1)
+                                .into_iter()
+                                .for_each(|back| back_to.add(back));
+                            run.jumps.pop();
                         }
-                        Action::Goto(target) => self
-                            .chain(run, target, vec![after], depth + 1)
-                            .into_iter()
-                            .for_each(|back| returned.add(back)),
                         Action::Accept => self.accept(run, hit, after),
                     }
                 }
@@ -371,6 +484,6 @@ impl<'w, 'a> Walker<'w, 'a> {
 impl<'a> Run<'_, 'a> {
     fn hit(&self, chain: &'a str, rule: Option<(usize, &'a str)>, State { packet, guessed }: State<'a>) -> Hit<'a> {
         let Table { dump, family, name, .. } = *self.table;
-        Hit { dump, family, table: name, chain, rule, hook: self.base.hook, packet, guessed }
+        Hit { dump, family, table: name, chain, rule, hook: self.base.hook, packet, guessed, jumps: Vec::new() }
     }
 }

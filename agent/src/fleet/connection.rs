@@ -12,8 +12,8 @@ use kube::config::Kubeconfig;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
-    cli::Kubectl,
     cluster::{Api, ApiError, Credentials},
+    settings::ClusterAccess,
     text::{quote, thousands},
 };
 
@@ -43,7 +43,7 @@ struct PageMetadata {
 }
 
 impl Connection {
-    pub fn open(options: &Kubectl) -> Result<Self, String> {
+    pub fn open(options: &ClusterAccess) -> Result<Self, String> {
         let (config, context) = match merged_kubeconfig(options)? {
             Some(mut file) => {
                 let chosen = options.context.clone().or(file.current_context.take()).filter(|name| !name.is_empty());
@@ -135,7 +135,7 @@ fn config_of(file: Kubeconfig) -> Result<kube::Config, kube::config::KubeconfigE
 }
 
 /// `--kubeconfig`, else the files of `$KUBECONFIG` that exist, else `~/.kube/config`.
-fn merged_kubeconfig(options: &Kubectl) -> Result<Option<Kubeconfig>, String> {
+fn merged_kubeconfig(options: &ClusterAccess) -> Result<Option<Kubeconfig>, String> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let found: Vec<PathBuf> = match listed {
         Some(list) => std::env::split_paths(&list).collect(),

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
-use super::{member::Member, overview::Group};
+use super::{group::Group, member::Member};
 use crate::{
     report::Status,
     text::{count, thousands},

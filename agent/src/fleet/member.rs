@@ -9,7 +9,7 @@ use crate::{
     cluster::{ANNOTATION_PREFIX, Node},
     publish::node::details::{self, Details},
     report::{Rootless, Scope, Status},
-    text::{clip, inert},
+    text::{clip, escaped},
 };
 
 const SETTINGS_KEPT: usize = 24;
@@ -48,10 +48,14 @@ pub struct Member {
     pub booted_at: Option<Timestamp>,
     #[serde(skip)]
     pub dns_answers: Option<bool>,
+    #[serde(skip)]
+    pub serves_dns: bool,
+    #[serde(skip)]
+    pub unreached_nodes: Option<Vec<String>>,
 }
 
 fn shown(text: &str, bytes: usize) -> String {
-    clip(&inert(clip(text, bytes)), bytes)
+    clip(&escaped(clip(text, bytes)), bytes)
 }
 
 fn parsed<T: DeserializeOwned>(node: &Node, key: &str) -> Result<Option<T>, String> {
@@ -81,7 +85,7 @@ fn details_on(node: &Node) -> Result<Details, String> {
 impl Member {
     pub fn of(node: &Node) -> Self {
         let silent = Self {
-            name: inert(&node.metadata.name),
+            name: escaped(&node.metadata.name),
             ready: node.condition("Ready").is_some_and(|ready| ready.status == "True"),
             agent_version: node.annotation("version").map(|version| shown(version, 64)),
             ..Self::default()
@@ -128,6 +132,10 @@ impl Member {
             settings: settings.collect(),
             booted_at: details.booted_at,
             dns_answers: details.dns_answers,
+            serves_dns: details.serves_dns,
+            unreached_nodes: details
+                .unreached_nodes
+                .map(|nodes| nodes.iter().take(details::UNREACHED_KEPT).map(|node| shown(node, 253)).collect()),
             ..self
         })
     }

@@ -2,15 +2,24 @@
 
 mod connection;
 mod contrast;
+mod dns_workload;
+mod group;
 pub mod html;
 mod member;
 mod overview;
+mod reach;
 pub mod rollout;
 mod roster;
 pub mod screen;
 #[cfg(test)]
 mod tests;
 
-pub use self::{connection::Connection, overview::Overview, roster::Roster, screen::Screen};
+pub use self::{
+    connection::Connection,
+    dns_workload::{Obstacle, obstacles},
+    overview::Overview,
+    roster::Roster,
+    screen::Screen,
+};
 
 const SCHEMA_VERSION: u32 = 1;

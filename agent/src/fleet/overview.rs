@@ -5,9 +5,11 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use serde::Serialize;
 
 use super::{
-    SCHEMA_VERSION,
+    Obstacle, SCHEMA_VERSION,
     contrast::{self, Oddity},
+    group::Group,
     member::{Agent, Member},
+    reach::{self, Unreached},
 };
 use crate::report::{CATALOGUE, Scope, Status};
 
@@ -23,6 +25,9 @@ pub struct Overview<'a> {
     /// Worst first, then largest first.
     pub groups: Vec<Group<'a>>,
     pub odd_ones_out: Vec<Oddity<'a>>,
+    pub unreached: Vec<Unreached<'a>>,
+    /// What keeps DNS pods from getting to any node.
+    pub dns_workload: Vec<Obstacle>,
     pub nodes: &'a [Member],
 }
 
@@ -38,22 +43,6 @@ pub struct Counts {
     pub stale: usize,
     pub unreadable: usize,
     pub missing: usize,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Group<'a> {
-    pub status: Status,
-    pub agent: Agent,
-    pub reason: &'a str,
-    pub scope: Option<Scope>,
-    /// That of the first node.
-    pub summary: &'a str,
-    pub fix: &'static str,
-    pub not_ready: usize,
-    pub nodes: Vec<&'a str>,
-    #[serde(skip)]
-    pub members: Vec<&'a Member>,
 }
 
 impl<'a> Overview<'a> {
@@ -93,6 +82,8 @@ impl<'a> Overview<'a> {
                 missing: with_agent(Agent::Missing),
             },
             odd_ones_out: contrast::oddities(&groups, nodes),
+            unreached: reach::unreached(nodes),
+            dns_workload: Vec::new(),
             groups,
             nodes,
         }

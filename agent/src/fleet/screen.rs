@@ -1,13 +1,12 @@
 //! The fleet on one screen.
 
-use super::{
-    member::Agent,
-    overview::{Group, Overview},
-};
+use super::{group::Group, member::Agent, overview::Overview};
 use crate::{
     page::{Page, Style, mark},
     text::{count, list, thousands},
 };
+
+const UNREACHED_SHOWN: usize = 2;
 
 pub struct Screen {
     pub width: usize,
@@ -39,6 +38,17 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
     headline.extend(counts.iter().flat_map(|(mark, text)| [*mark, (Style::Plain, text.as_str())]));
     headline.last_mut().into_iter().for_each(|part| part.1 = part.1.trim_end());
     page.line(&headline);
+
+    if !overview.unreached.is_empty() || !overview.dns_workload.is_empty() {
+        page.line(&[]);
+    }
+    for obstacle in &overview.dns_workload {
+        page.paragraph((Style::Plain, "  "), &obstacle.message);
+        obstacle.command.iter().for_each(|command| page.line(&[(Style::Cyan, "    fix: "), (Style::Plain, command)]));
+    }
+    for unreached in overview.unreached.iter().take(if groups == usize::MAX { groups } else { UNREACHED_SHOWN }) {
+        page.paragraph((Style::Plain, "  "), &unreached.to_string());
+    }
 
     let (causes, silent): (Vec<&Group>, Vec<&Group>) =
         overview.groups.iter().partition(|group| group.agent == Agent::Reporting);
@@ -102,7 +112,8 @@ fn write_heading(page: &mut Page, group: &Group) {
 
 fn write_example(page: &mut Page, group: &Group) {
     if !group.summary.is_empty() {
-        page.line(&[(Style::Dim, &format!("    {}: ", group.nodes[0])), (Style::Plain, group.summary)]);
+        // Wrapped, since a summary often ends with the rule or the file.
+        page.paragraph((Style::Dim, &format!("    {}: ", group.nodes[0])), group.summary);
     }
 }
 

@@ -69,7 +69,7 @@ fn only_a_setting_that_sets_the_failing_nodes_apart_is_odd() {
 }
 
 #[test]
-fn a_node_with_the_same_fault_as_a_warning_is_no_witness_for_the_healthy() {
+fn a_node_with_the_same_fault_as_a_warning_is_not_counted_as_healthy() {
     let mut nodes = ["ok", "failing", "warned"]
         .map(|name| with_settings(name, (name != "ok").then_some("ResolverLoop"), &(name == "ok").to_string()));
     nodes[2].status = Status::Warning;
@@ -123,4 +123,25 @@ proptest! {
         let tags = |page: String| page.matches('<').count();
         prop_assert_eq!(tags(html::render(&overview, Timestamp::MIN)), tags(html::render(&Overview::of("c", &[]), Timestamp::MIN)));
     }
+}
+
+#[test]
+fn the_two_ends_are_joined_as_far_as_every_agent_tells() {
+    let node = |name: &str, reason: Option<&str>, details: serde_json::Value| {
+        let (details, verdict) =
+            (details.to_string(), reason.map(|reason| [("status", "warning"), ("reason", reason)]));
+        member(name, &[&[("details", details.as_str())][..], verdict.as_ref().map_or(&[], |verdict| verdict)].concat())
+    };
+    let misses = |number| {
+        node(&format!("n{number}"), Some("DnsEndpointUnreachable"), json!({"v": 1, "unreachedNodes": ["worker-3"]}))
+    };
+    let mut nodes: Vec<Member> = (0..12).map(misses).collect();
+    nodes.extend(
+        ["worker-3", "worker-4"].map(|name| node(name, None, json!({"v": 1, "servesDns": true, "unreachedNodes": []}))),
+    );
+    let sentence = |nodes: &[Member]| Overview::of("test", nodes).unreached[0].to_string();
+    assert_eq!(sentence(&nodes), "12 nodes cannot reach the DNS pod on worker-3, and all reach worker-4");
+    assert!(screen::render(&Overview::of("test", &nodes), &TERMINAL).contains("12 nodes cannot reach"));
+    nodes.push(node("older", Some("DnsEndpointUnreachable"), json!({"v": 1})));
+    assert_eq!(sentence(&nodes), "12 nodes cannot reach the DNS pod on worker-3");
 }

@@ -183,12 +183,7 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
         server.names_api |= directive == "kubernetes" && line.block.iter().flatten().any(names_api);
         match (directive.as_str(), arguments) {
             ("bind", _) => server.bind.extend_from_slice(arguments),
-            ("forward" | "proxy", [zone, to @ ..]) => server.forwards.push(Forward {
-                line: line.number,
-                zone: zone_name(zone),
-                to: to.iter().map(|target| upstream(target)).collect(),
-                force_tcp: line.block.iter().flatten().any(|option| option.words == ["force_tcp"]),
-            }),
+            ("forward" | "proxy", [zone, to @ ..]) => server.forwards.push(forward(line, zone, to)),
             ("kubernetes", []) => server.cluster_zones.extend(server.zones.iter().map(|zone| zone.0.clone())),
             ("kubernetes", _) => server.cluster_zones.extend(arguments.iter().map(|zone| zone_name(zone))),
             ("health", _) => server.http.extend(http_listener(directive, arguments, ":8080")),
@@ -198,6 +193,19 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
         }
     }
     server
+}
+
+fn forward(line: &Line, zone: &str, to: &[String]) -> Forward {
+    let options = || line.block.iter().flatten().map(|option| option.words.as_slice());
+    let excepted = options().filter(|words| words.first().is_some_and(|word| word == "except"));
+    Forward {
+        line: line.number,
+        zone: zone_name(zone),
+        to: to.iter().map(|target| upstream(target)).collect(),
+        force_tcp: options().any(|words| words == ["force_tcp"]),
+        sequential: options().any(|words| words == ["policy", "sequential"]),
+        except: excepted.flat_map(|words| &words[1..]).map(|zone| zone_name(zone)).collect(),
+    }
 }
 
 /// Lower case and without the final dot; the root stays `.`.
@@ -275,7 +283,7 @@ mod tests {
         assert_eq!(main.cluster_zones, ["cluster.local", "in-addr.arpa"]);
         assert_eq!(main.http[0].port, 8080);
         let to = vec![Upstream::File("/etc/resolv.conf".into())];
-        assert_eq!(main.forwards, [Forward { line: 13, zone: ".".into(), to, force_tcp: false }]);
+        assert_eq!(main.forwards, [Forward { line: 13, zone: ".".into(), to, ..Forward::default() }]);
         assert_eq!(corp.zones, [("corp".into(), 5353)]);
         assert_eq!(corp.forwards[0].to, [Upstream::Address([10, 1, 1, 1].into(), 54)]);
         assert!(!corefile.incomplete);

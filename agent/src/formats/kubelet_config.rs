@@ -99,14 +99,15 @@ pub fn parse(text: &str) -> Result<Value, String> {
 
 const KEYS: [&str; 5] = ["resolvConf", "clusterDNS", "clusterDomain", "containerRuntimeEndpoint", "podLogsDir"];
 
-/// What kubelet would pass over or refuse in a file that parses.
+/// What kubelet would ignore or refuse in a file that parses.
 pub fn remarks(path: &str, text: &str, config: &Value) -> Vec<Remark> {
     let at = |key: &str, remark: String| Remark::new(path, super::lines_with(text, key).first().copied(), remark);
     let plain = |key: &str| key.replace(['-', '_'], "").to_lowercase();
     let mut remarks = Vec::new();
     for (key, wanted) in [("kind", "KubeletConfiguration"), ("apiVersion", "kubelet.config.k8s.io/v1beta1")] {
         if remarks.is_empty() && config[key] != wanted {
-            remarks.push(at(key, format!("kubelet refuses to start with a file whose {key} is not {wanted}")));
+            let remark = at(key, format!("kubelet refuses to start with a file whose {key} is not {wanted}"));
+            remarks.push(Remark { is_fatal: true, ..remark });
         }
     }
     let first_document = &text[..super::end_of_first_document(text).unwrap_or(text.len())];

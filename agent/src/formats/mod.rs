@@ -1,10 +1,16 @@
 //! Pure parsers. Each reads its format as the program that owns the format does.
 
+pub mod audit;
 pub mod cgroup;
 pub mod cni;
 pub mod corefile;
+pub mod elf;
 pub mod flags;
+pub mod journal;
+pub mod klog;
 pub mod kubelet_config;
+pub mod kubelet_log;
+pub mod log_errors;
 pub mod oci;
 pub mod pod_log;
 pub mod rancher_config;

@@ -13,6 +13,28 @@ pub struct Info {
     pub snapshotter: String,
     pub snapshot_key: String,
     pub runtime_spec: Option<Spec>,
+    /// What kubelet asked containerd for.
+    pub config: Request,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    linux: serde_json::Value,
+}
+
+impl Info {
+    /// `None` for a container that seccomp does not filter.
+    pub fn seccomp_profile(&self) -> Option<String> {
+        self.runtime_spec.as_ref()?.linux.seccomp.as_ref()?;
+        let context = &self.config.linux["security_context"];
+        let path = context["seccomp"]["localhost_ref"].as_str().or(context["seccomp_profile_path"].as_str());
+        let file = path.map(|path| path.trim_start_matches("localhost/")).filter(|path| path.starts_with('/'));
+        Some(
+            file.unwrap_or(if context.is_object() { "RuntimeDefault" } else { "of the pod's securityContext" })
+                .to_owned(),
+        )
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -33,6 +55,8 @@ pub struct Process {
     pub cwd: String,
     pub capabilities: BTreeMap<String, Option<Vec<String>>>,
     pub no_new_privileges: bool,
+    pub apparmor_profile: String,
+    pub selinux_label: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,6 +83,8 @@ pub struct Mount {
 pub struct Linux {
     pub namespaces: Vec<Namespace>,
     pub sysctl: BTreeMap<String, String>,
+    pub resources: serde_json::Value,
+    seccomp: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,4 +1,4 @@
-//! Picks the telling lines out of a DNS server's log. Nothing else of the log is kept.
+//! A container's log file, and the lines in a DNS server's that are known by their text.
 
 use jiff::Timestamp;
 
@@ -8,22 +8,35 @@ use crate::{
     text::clip,
 };
 
-const LINE_BYTES: usize = 240;
+pub const LINE_BYTES: usize = 240;
+
+/// One line of any log.
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub at: Option<Timestamp>,
+    pub text: String,
+}
+
+/// The log's messages, with their fragments joined.
+pub fn messages(log: &str) -> Vec<Message> {
+    let (mut messages, mut text) = (Vec::new(), String::new());
+    for (at, fragment, complete) in log.lines().filter_map(entry) {
+        text.push_str(&fragment);
+        if complete {
+            messages.push(Message { at, text: std::mem::take(&mut text).trim_end().to_owned() });
+        }
+    }
+    messages
+}
 
 /// The last line of each kind, oldest first.
-pub fn telling_lines(log: &str) -> Vec<LogLine> {
+pub fn matching_lines(log: &str) -> Vec<LogLine> {
     let mut lines: Vec<LogLine> = Vec::new();
-    let mut message = String::new();
-    for (at, text, complete) in log.lines().filter_map(entry) {
-        message.push_str(&text);
-        if !complete {
-            continue;
-        }
-        if let Some((signal, text)) = classify(message.trim()) {
+    for message in messages(log) {
+        if let Some((signal, text)) = classify(message.text.trim()) {
             lines.retain(|line| std::mem::discriminant(&line.signal) != std::mem::discriminant(&signal));
-            lines.push(LogLine { at, signal, text: clip(&redact(text), LINE_BYTES) });
+            lines.push(LogLine { at: message.at, signal, text: clip(&redact(text), LINE_BYTES) });
         }
-        message.clear();
     }
     lines
 }
@@ -38,6 +51,14 @@ fn entry(line: &str) -> Option<(Option<Timestamp>, String, bool)> {
     let mut parts = line.splitn(4, ' ');
     let (time, _stream, tag) = (parts.next()?, parts.next()?, parts.next()?);
     Some((time.parse().ok(), parts.next().unwrap_or_default().to_owned(), tag != "P"))
+}
+
+/// Of a failed bind, the kernel's words alone: the rest of the line adds nothing, and could hold anything.
+pub fn without_surroundings(message: &str) -> &str {
+    match classify(message) {
+        Some((Signal::BindDenied { .. } | Signal::AddressInUse { .. }, known)) => known,
+        _ => message,
+    }
 }
 
 /// The kind of a message, and the part of it that may be shown: queried names and URLs are left out.
@@ -101,7 +122,7 @@ mod tests {
 
     fn signals(messages: &[&str]) -> Vec<(Signal, String)> {
         let log: String = messages.iter().map(|text| format!("2026-01-01T00:00:00.5Z stderr F {text}\n")).collect();
-        telling_lines(&log).into_iter().map(|line| (line.signal, line.text)).collect()
+        matching_lines(&log).into_iter().map(|line| (line.signal, line.text)).collect()
     }
 
     #[test]
@@ -130,7 +151,7 @@ mod tests {
             "2026-01-01T00:00:00Z stderr P listen tcp :53: bi\n2026-01-01T00:00:00Z stderr F nd: permission denied\n";
         let docker =
             r#"{"log":"listen tcp :53: bind: permission denied\n","stream":"stderr","time":"2026-01-01T00:00:00Z"}"#;
-        assert_eq!(telling_lines(cri).len(), 1);
-        assert_eq!(telling_lines(cri), telling_lines(docker));
+        assert_eq!(matching_lines(cri).len(), 1);
+        assert_eq!(matching_lines(cri), matching_lines(docker));
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::{corefile::zone_name, flags::Flags, oci::Spec};
-use crate::facts::{Corefile, Forward, Listener, ServerBlock, ServerKind, Upstream};
+use crate::facts::{CacheUpstream, Corefile, Forward, Listener, Protocol, ServerBlock, ServerKind, Upstream};
 
 pub fn default_port(flags: &Flags) -> u16 {
     ["dns.port", "dns-port", "port", "p"].iter().find_map(|flag| flags.last(flag)?.parse().ok()).unwrap_or(53)
@@ -52,20 +52,41 @@ pub fn as_corefile(kind: ServerKind, flags: &Flags) -> Corefile {
         let (address, port) = target.split_once('#').unwrap_or((target, "53"));
         let to = address.parse().ok().zip(port.parse().ok()).map(|(address, port)| Upstream::Address(address, port));
         let zone = zone_name(zones.rsplit('/').next().unwrap_or_default());
-        server.forwards.push(Forward { line: 0, zone, to: to.into_iter().collect(), force_tcp: false });
+        server.forwards.push(Forward { zone, to: to.into_iter().collect(), ..Forward::default() });
     }
     if flags.last("no-resolv").or(flags.last("R")).is_none() {
         server.forwards.push(Forward {
-            line: 0,
             zone: ".".to_owned(),
             to: vec![Upstream::File("/etc/resolv.conf".to_owned())],
-            force_tcp: false,
+            ..Forward::default()
         });
     }
     Corefile { servers: vec![server], incomplete: false }
 }
 
 /// `--kube-master-url`, else the API service that kubelet put in the environment.
+/// A cache's Corefile sends the cluster's domain and the reverse zones to one address. node-cache fills that in at start, from
+/// the variable that kubelet sets for the Service in `-upstreamsvc`.
+pub fn cache_upstream(flags: &Flags, spec: &Spec, corefile: Option<&Corefile>) -> Option<CacheUpstream> {
+    let serves = |wanted: fn(&str) -> bool| {
+        corefile?.servers.iter().find(|block| block.zones.iter().any(|(zone, _)| wanted(zone)))
+    };
+    let block = serves(|zone| zone == "cluster.local").or_else(|| serves(|zone| zone == "in-addr.arpa"))?;
+    let forward = block.forwards.first().filter(|_| block.cluster_zones.is_empty())?;
+    let address = match forward.to.first()? {
+        &Upstream::Address(address, port) => SocketAddr::new(address, port),
+        Upstream::File(_) => return None,
+        Upstream::Other => {
+            let service = flags.last("upstreamsvc").unwrap_or("kube-dns").replace('-', "_").to_uppercase();
+            SocketAddr::new(spec.variable(&format!("{service}_SERVICE_HOST"))?.parse().ok()?, 53)
+        }
+    };
+    let suffix = format!("_SERVICE_HOST={}", address.ip());
+    let service = spec.process.env.iter().find_map(|pair| pair.strip_suffix(&suffix)).filter(|name| name.len() <= 63);
+    let protocol = if forward.force_tcp { Protocol::Tcp } else { Protocol::Udp };
+    Some(CacheUpstream { address, protocol, service: service.map(|name| name.replace('_', "-").to_lowercase()) })
+}
+
 pub fn api_address(kind: ServerKind, flags: &Flags, spec: &Spec, corefile: Option<&Corefile>) -> Option<SocketAddr> {
     if let Some(url) = flags.last("kube-master-url") {
         let url: http::Uri = url.parse().ok()?;
@@ -80,4 +101,25 @@ pub fn api_address(kind: ServerKind, flags: &Flags, spec: &Spec, corefile: Optio
         spec.variable("KUBERNETES_SERVICE_HOST")?.parse().ok()?,
         spec.variable("KUBERNETES_SERVICE_PORT")?.parse().ok()?,
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::corefile;
+
+    #[test]
+    fn the_caches_placeholder_is_the_service_that_its_flag_names() {
+        let template = "cluster.local:53 {\n forward . __PILLAR__CLUSTER__DNS__ {\n force_tcp\n }\n}";
+        let corefile = corefile::parse(template, 53, &corefile::Nowhere).unwrap();
+        let mut spec = Spec::default();
+        spec.process.env =
+            ["KUBE_DNS_SERVICE_HOST=10.96.0.10", "KUBE_DNS_UPSTREAM_SERVICE_HOST=10.96.7.7"].map(str::to_owned).into();
+        let flags = Flags::parse(&["-upstreamsvc".to_owned(), "kube-dns-upstream".to_owned()]);
+        let (address, service) = ("10.96.7.7:53".parse().unwrap(), Some("kube-dns-upstream".to_owned()));
+        assert_eq!(
+            cache_upstream(&flags, &spec, Some(&corefile)),
+            Some(CacheUpstream { address, protocol: Protocol::Tcp, service })
+        );
+    }
 }

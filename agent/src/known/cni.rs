@@ -61,3 +61,15 @@ pub const PLUGIN_FOLDERS: &[&str] = &[
 
 /// The subnets of the bridges that containerd, Podman and CRI-O ship for use without a cluster.
 pub const RUNTIME_DEFAULT_SUBNETS: &[&str] = &["10.88.0.0/16", "10.85.0.0/16"];
+
+/// The API groups that hold other kinds of network policy than Kubernetes's own.
+pub const POLICY_GROUPS: &[&str] = &[
+    "cilium.io",
+    "crd.projectcalico.org",
+    "projectcalico.org",
+    "crd.antrea.io",
+    "k8s.ovn.org",
+    "kubeovn.io",
+    "networking.k8s.aws",
+    "policy.networking.k8s.io",
+];

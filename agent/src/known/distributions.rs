@@ -77,6 +77,8 @@ const RANCHER: Layout = Layout {
 
 /// The first that fits is taken. OpenShift keeps a config file under the name of kubeadm's kubeconfig, and the
 /// node images of minikube and Usernetes are built on kind's.
+pub const RKE2_KUBECTL: &str = "/var/lib/rancher/rke2/bin/kubectl --kubeconfig /etc/rancher/rke2/rke2.yaml";
+
 pub const LAYOUTS: &[Layout] = &[
     Layout {
         distribution: Distribution::K3s,

@@ -28,10 +28,20 @@ pub const SERVER_NAMES: &[&str] = &[
 ];
 
 /// Any tenant can label a pod `kube-dns`, so only these namespaces count.
-const NAMESPACES: &[&str] = &["kube-system", "openshift-dns"];
+pub const SYSTEM_NAMESPACES: &[&str] = &["kube-system", OPENSHIFT_NAMESPACE];
+pub const OPENSHIFT_NAMESPACE: &str = "openshift-dns";
+
+/// The label of the DNS pods in this namespace.
+pub fn pod_selector(namespace: &str) -> &'static str {
+    if namespace == OPENSHIFT_NAMESPACE {
+        "dns.operator.openshift.io/daemonset-dns=default"
+    } else {
+        "k8s-app=kube-dns"
+    }
+}
 
 pub fn role_of(namespace: &str, name: &str, labels: &BTreeMap<String, String>) -> Option<DnsRole> {
-    if !NAMESPACES.contains(&namespace) || name.contains("autoscaler") {
+    if !SYSTEM_NAMESPACES.contains(&namespace) || name.contains("autoscaler") {
         return None;
     }
     let named = |apps: &[&str]| match labels.get("k8s-app") {
@@ -67,7 +77,7 @@ pub fn server_name(kind: ServerKind) -> &'static str {
     }
 }
 
-/// A mesh answers or redirects its pods' queries itself, so they are no witnesses.
+/// A mesh answers or redirects its pods' queries itself, so they are never source pods.
 pub const MESH_ANNOTATIONS: &[&str] = &[
     "sidecar.istio.io/status",
     "ambient.istio.io/redirection",
@@ -75,6 +85,9 @@ pub const MESH_ANNOTATIONS: &[&str] = &[
     "consul.hashicorp.com/connect-inject-status",
     "kuma.io/sidecar-injected",
 ];
+
+/// Where Istio answers a pod's queries, inside the pod.
+pub const MESH_DNS_PORT: u16 = 15053;
 
 /// Runtime handlers whose pods use the host kernel's network stack, unlike Kata's and gVisor's.
 pub const PLAIN_HANDLERS: &[&str] = &["", "runc", "crun", "nvidia"];

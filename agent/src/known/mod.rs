@@ -1,6 +1,10 @@
 //! Data tables: what other software calls its files and processes.
 
 pub mod cni;
+pub mod components;
+pub mod data_planes;
 pub mod distributions;
 pub mod dns;
+pub mod drops;
+pub mod kubelet_errors;
 pub mod layout;

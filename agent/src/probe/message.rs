@@ -14,13 +14,17 @@ const EDNS_PADDING: u16 = 12;
 pub struct Asked {
     message: Message,
     is_padded: bool,
+    /// The name is not ours, and may have a CNAME or many addresses.
+    is_foreign: bool,
 }
 
 impl Asked {
     pub fn new(question: &Question) -> Result<Self, String> {
         let (name, kind) = match question.hop {
-            Hop::Upstream => (".".to_owned(), RecordType::NS),
+            _ if question.name == "." => (".".to_owned(), RecordType::NS),
+            Hop::Health => (".".to_owned(), RecordType::A),
             Hop::Wildcard => (format!("node53-{:08x}.{}.", fastrand::u32(..), question.name), RecordType::A),
+            _ if question.wants_ipv6 => (format!("{}.", question.name), RecordType::AAAA),
             _ => (format!("{}.", question.name), RecordType::A),
         };
         let mut message = Message::query();
@@ -30,7 +34,12 @@ impl Asked {
         let mut edns = Edns::new();
         edns.set_max_payload(1232);
         message.set_edns(edns);
-        Ok(Self { message, is_padded: false })
+        Ok(Self { message, is_padded: false, is_foreign: matches!(question.hop, Hop::Lookup | Hop::Forwarder) })
+    }
+
+    pub fn with_id(mut self, id: Option<u16>) -> Self {
+        self.message.metadata.id = id.unwrap_or(self.message.metadata.id);
+        self
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -45,6 +54,11 @@ impl Asked {
             .iter_mut()
             .for_each(|edns| edns.options_mut().insert(EdnsOption::Unknown(EDNS_PADDING, padding.clone())));
         self.is_padded = true;
+    }
+
+    /// Whether these bytes answer this query, and are not some other packet that reached the same port.
+    pub fn is_answered_by(&self, reply: &[u8]) -> bool {
+        !matches!(self.judge(reply), Outcome::BadReply(_))
     }
 
     pub fn judge(&self, reply: &[u8]) -> Outcome {
@@ -62,6 +76,9 @@ impl Asked {
         } else if reply.queries != self.message.queries && !(reply.queries.is_empty() && (code != 0 || self.is_padded))
         {
             bad("mismatched: it answers another question")
+        } else if self.is_foreign {
+            let wanted = reply.answers.iter().filter(|record| record.record_type() != RecordType::CNAME);
+            Outcome::Answered { code, records: wanted.count().max(reply.metadata.truncation.into()) }
         // The root's name servers may not fit a small buffer; one address always does.
         } else if reply.metadata.truncation
             && self.message.queries.iter().all(|query| query.query_type == RecordType::A)
@@ -83,6 +100,7 @@ mod tests {
     fn asked() -> Asked {
         let target = "127.0.0.1:53".parse().unwrap();
         Asked::new(&Question {
+            wants_ipv6: false,
             hop: Hop::Service,
             pod_uid: None,
             target,

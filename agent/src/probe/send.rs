@@ -8,44 +8,88 @@ use std::{
 
 use nix::{
     errno::Errno,
-    sys::socket::{setsockopt, sockopt},
+    sys::socket::{getsockopt, setsockopt, sockopt},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpSocket,
+    net::{TcpSocket, TcpStream},
 };
 
-use super::message::{Asked, REPLY_LIMIT};
+use super::{
+    http,
+    message::{Asked, REPLY_LIMIT},
+    sequence,
+};
 use crate::{
-    facts::{Hop, Outcome, Probe, Protocol, Question, Unreadable},
+    capture::Tokens,
+    facts::{Cause, Fact, Hop, Outcome, Probe, Protocol, Question, Trace, Unreadable},
     view::{Netns, block_on},
 };
 
 enum Socket {
-    /// With the largest payload that fits one packet.
-    Udp(UdpSocket, u32),
+    Udp(UdpSocket),
     Tcp(TcpSocket),
 }
 
-/// Each question with the network to ask it in.
-pub fn send(questions: &[(Question, Result<Netns, Unreadable>)], deadline: Duration) -> io::Result<Vec<Probe>> {
+struct Opened {
+    socket: Socket,
+    source: SocketAddr,
+    /// Of the way to the target, as far as the sender knows it.
+    mtu: u32,
+}
+
+/// A question, the network to ask it in, and how long to wait.
+pub struct Order {
+    pub question: Question,
+    pub netns: Result<Netns, Unreadable>,
+    pub deadline: Duration,
+    /// For a probe that is watched. One that carries it comes back with an empty trace.
+    pub token: Option<u16>,
+}
+
+type Opening = Result<io::Result<Opened>, Unreadable>;
+
+/// Even in a pod that has a third of its ports in use, four draws seldom all fail.
+const REDRAWS: usize = 3;
+
+/// The probes come back in the order of the orders. `are_tracked` says which would join a flow that conntrack has.
+pub fn send(orders: &[Order], are_tracked: impl Fn(&mut [Probe]) -> Vec<bool>) -> io::Result<Vec<Probe>> {
     let mut opened = Vec::new();
     // Entering a network costs a thread, so neighbours that share one enter it together.
-    for batch in questions.chunk_by(|one, next| one.0.pod_uid == next.0.pod_uid) {
-        let open_all = || batch.iter().map(|(question, _)| open(question)).collect::<Vec<_>>();
-        let asked = batch.iter().map(|(question, _)| question.clone());
-        match batch[0].1.clone().and_then(|netns| netns.enter(open_all)) {
-            Ok(sockets) => opened.extend(asked.zip(sockets.into_iter().map(Ok))),
-            Err(error) => opened.extend(asked.map(|question| (question, Err(error.clone())))),
+    for batch in orders.chunk_by(|one, next| one.question.pod_uid == next.question.pod_uid) {
+        let open_all = || batch.iter().map(|order| open(&order.question)).collect::<Vec<_>>();
+        match batch[0].netns.clone().and_then(|netns| netns.enter(open_all)) {
+            Ok(sockets) => opened.extend(sockets.into_iter().map(Ok)),
+            Err(error) => opened.extend(batch.iter().map(|_| Err(error.clone()))),
         }
     }
-    block_on(futures_util::future::join_all(
-        opened.into_iter().map(|(question, socket)| probe(question, socket, deadline)),
-    ))
+    avoid_old_flows(orders, &mut opened, are_tracked);
+    block_on(futures_util::future::join_all(orders.iter().zip(opened).map(|(order, opened)| probe(order, opened))))
+}
+
+/// A query from the port of an earlier one is part of its flow: it skips NAT, and the rules for new connections.
+fn avoid_old_flows(orders: &[Order], opened: &mut [Opening], are_tracked: impl Fn(&mut [Probe]) -> Vec<bool>) {
+    let mut suspects: Vec<usize> =
+        (0..orders.len()).filter(|&at| orders[at].question.protocol == Protocol::Udp).collect();
+    for _ in 0..REDRAWS {
+        let source = |at: usize| Some(opened[at].as_ref().ok()?.as_ref().ok()?.source);
+        suspects.retain(|&at| source(at).is_some());
+        if suspects.is_empty() {
+            return;
+        }
+        let unsent =
+            |&at: &usize| Probe { source: source(at), ..Probe::new(orders[at].question.clone(), Outcome::Timeout) };
+        let mut is_tracked = are_tracked(&mut suspects.iter().map(unsent).collect::<Vec<_>>()).into_iter();
+        suspects.retain(|_| is_tracked.next() == Some(true));
+        for &at in &suspects {
+            let Order { netns, question, .. } = &orders[at];
+            opened[at] = netns.clone().and_then(|netns| netns.enter(|| open(question)));
+        }
+    }
 }
 
 /// The socket stays in the network that it is made in. It is bound early, so that its port is known.
-fn open(question: &Question) -> io::Result<(Socket, SocketAddr)> {
+fn open(question: &Question) -> io::Result<Opened> {
     let is_ipv4 = question.target.is_ipv4();
     let finder = UdpSocket::bind(if is_ipv4 {
         SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0))
@@ -54,38 +98,31 @@ fn open(question: &Question) -> io::Result<(Socket, SocketAddr)> {
     })?;
     finder.connect(question.target)?;
     let own = SocketAddr::new(finder.local_addr()?.ip(), 0);
+    let mtu = if is_ipv4 { rustix::net::sockopt::ip_mtu(&finder) } else { rustix::net::sockopt::ipv6_mtu(&finder) }?;
     if question.protocol == Protocol::Tcp {
         let socket = if is_ipv4 { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         // A closing connection would keep the pod's network alive, and a conntrack entry for minutes.
         setsockopt(&socket, sockopt::Linger, &nix::libc::linger { l_onoff: 1, l_linger: 0 })?;
         socket.bind(own)?;
-        let source = socket.local_addr()?;
-        return Ok((Socket::Tcp(socket), source));
+        return Ok(Opened { source: socket.local_addr()?, socket: Socket::Tcp(socket), mtu });
     }
     // Unconnected, to see a reply from the wrong address; so it has to ask for ICMP errors.
     let socket = UdpSocket::bind(own)?;
     socket.set_nonblocking(true)?;
-    let payload = if is_ipv4 {
-        setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?;
-        rustix::net::sockopt::ip_mtu(&finder)?.saturating_sub(28)
+    if is_ipv4 {
+        setsockopt(&socket, sockopt::Ipv4RecvErr, &true)
     } else {
-        setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?;
-        rustix::net::sockopt::ipv6_mtu(&finder)?.saturating_sub(48)
-    };
-    let source = socket.local_addr()?;
-    Ok((Socket::Udp(socket, payload), source))
+        setsockopt(&socket, sockopt::Ipv6RecvErr, &true)
+    }?;
+    Ok(Opened { source: socket.local_addr()?, socket: Socket::Udp(socket), mtu })
 }
 
-async fn probe(
-    question: Question,
-    socket: Result<io::Result<(Socket, SocketAddr)>, Unreadable>,
-    deadline: Duration,
-) -> Probe {
-    let started = Instant::now();
-    let not_sent = |cause: &dyn std::fmt::Display| {
-        Outcome::NotSent(Unreadable::new(format_args!("an answer from {}", question.target), cause))
-    };
-    let failed = |error: io::Error| match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
+fn not_sent(target: SocketAddr, cause: &dyn Cause) -> Outcome {
+    Outcome::NotSent(Unreadable::new(format_args!("an answer from {target}"), cause))
+}
+
+pub(super) fn outcome_of(error: io::Error, target: SocketAddr) -> Outcome {
+    match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
         Errno::EPERM => Outcome::Forbidden,
         Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EACCES | Errno::ENOPROTOOPT => Outcome::Refused,
         Errno::ENETUNREACH
@@ -98,52 +135,85 @@ async fn probe(
         _ if error.kind() == io::ErrorKind::UnexpectedEof => {
             Outcome::BadReply("the connection closed before the reply was complete".to_owned())
         }
-        _ => not_sent(&error),
-    };
-    let (mut source, mut bytes) = (None, None);
-    let outcome = match (socket, Asked::new(&question)) {
-        (Err(error), _) => Outcome::NotSent(error),
-        (Ok(Err(error)), _) => failed(error),
-        (_, Err(cause)) => not_sent(&cause),
-        (Ok(Ok((socket, own))), Ok(mut asked)) => {
-            source = Some(own);
-            if let (Socket::Udp(_, payload), Hop::LargePacket) = (&socket, question.hop) {
-                asked.pad_to(*payload as usize);
-                bytes = Some(payload + if own.is_ipv4() { 28 } else { 48 });
-            }
-            let asked = (question.hop != Hop::Api).then_some(asked);
-            let answer = tokio::time::timeout(deadline, exchange(socket, question.target, asked)).await;
-            answer.map_or(Outcome::Timeout, |result| result.unwrap_or_else(failed))
-        }
-    };
-    Probe { question, source, outcome, microseconds: started.elapsed().as_micros() as u64, bytes, redirected_to: None }
+        _ => not_sent(target, &error),
+    }
 }
 
-/// With nothing to ask, it only connects.
-async fn exchange(socket: Socket, target: SocketAddr, asked: Option<Asked>) -> io::Result<Outcome> {
-    let mut reply = vec![0; REPLY_LIMIT + 1];
-    let query = asked.as_ref().map(Asked::bytes).unwrap_or_default();
-    let size = match socket {
-        Socket::Udp(socket, _) => {
-            let socket = tokio::net::UdpSocket::from_std(socket)?;
-            socket.send_to(&query, target).await?;
-            let (size, from) = socket.recv_from(&mut reply).await?;
-            if (from.ip(), from.port()) != (target.ip(), target.port()) {
-                return Ok(Outcome::WrongSource(from));
-            }
-            size
+async fn probe(Order { question, deadline, token, .. }: &Order, socket: Opening) -> Probe {
+    let started = Instant::now();
+    let failed = |error| outcome_of(error, question.target);
+    let (mut source, mut bytes) = (None, None);
+    let trace = match (token, &socket) {
+        (None, _) | (_, Err(_)) => Fact::NotCollected,
+        (Some(token), Ok(Ok(Opened { socket: Socket::Tcp(socket), .. }))) => {
+            let started = sequence::start_at(socket, Tokens::first_sequence_number(*token));
+            started.map_or_else(
+                |error| Fact::unreadable("a TCP probe's packets", error),
+                |()| Fact::Read(Trace::default()),
+            )
         }
-        Socket::Tcp(socket) => {
-            let mut stream = socket.connect(target).await?;
-            if asked.is_none() {
-                return Ok(Outcome::Connected);
-            }
-            stream.write_all(&[&(query.len() as u16).to_be_bytes()[..], &query].concat()).await?;
-            match usize::from(stream.read_u16().await?) {
-                size @ ..=REPLY_LIMIT => stream.read_exact(&mut reply[..size]).await?,
-                _ => reply.len(),
-            }
+        _ => Fact::Read(Trace::default()),
+    };
+    let outcome = match (socket, Asked::new(question).map(|asked| asked.with_id(*token))) {
+        (Err(error), _) => Outcome::NotSent(error),
+        (Ok(Err(error)), _) => failed(error),
+        (_, Err(cause)) => not_sent(question.target, &cause),
+        (Ok(Ok(opened)), Ok(asked)) => {
+            source = Some(opened.source);
+            let exchange = async {
+                match opened.socket {
+                    Socket::Udp(socket) => over_udp(socket, question.target, &asked).await,
+                    Socket::Tcp(socket) => {
+                        let stream = socket.connect(question.target).await?;
+                        // Set only now: a handshake that is lost says nothing about sizes.
+                        bytes = (question.hop == Hop::LargePacket).then_some(opened.mtu);
+                        over_tcp(stream, question, asked).await
+                    }
+                }
+            };
+            tokio::time::timeout(*deadline, exchange)
+                .await
+                .map_or(Outcome::Timeout, |result| result.unwrap_or_else(failed))
         }
     };
-    Ok(asked.map_or(Outcome::Connected, |asked| asked.judge(&reply[..size])))
+    Probe {
+        source,
+        bytes,
+        trace,
+        microseconds: started.elapsed().as_micros() as u64,
+        ..Probe::new(question.clone(), outcome)
+    }
+}
+
+async fn over_udp(socket: UdpSocket, target: SocketAddr, asked: &Asked) -> io::Result<Outcome> {
+    let socket = tokio::net::UdpSocket::from_std(socket)?;
+    socket.send_to(&asked.bytes(), target).await?;
+    let mut reply = vec![0; REPLY_LIMIT + 1];
+    loop {
+        let (size, from) = socket.recv_from(&mut reply).await?;
+        if (from.ip(), from.port()) == (target.ip(), target.port()) {
+            return Ok(asked.judge(&reply[..size]));
+        } else if asked.is_answered_by(&reply[..size]) {
+            return Ok(Outcome::WrongSource(from));
+        }
+        // A pod can flood its own ports, and the deadline has to get its turn.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn over_tcp(mut stream: TcpStream, question: &Question, mut asked: Asked) -> io::Result<Outcome> {
+    match question.hop {
+        Hop::Health if !question.name.is_empty() => return Ok(http::get(stream, question.target, &question.name).await),
+        Hop::Api | Hop::Health => return Ok(Outcome::Connected),
+        // Exactly one full segment, with its length prefix: a longer write could cross a link unsegmented.
+        Hop::LargePacket => asked.pad_to((getsockopt(&stream, sockopt::TcpMaxSeg)? as usize).saturating_sub(2)),
+        _ => {}
+    }
+    let query = asked.bytes();
+    stream.write_all(&[&(query.len() as u16).to_be_bytes()[..], &query].concat()).await?;
+    let mut reply = vec![0; usize::from(stream.read_u16().await?).min(REPLY_LIMIT + 1)];
+    if reply.len() <= REPLY_LIMIT {
+        stream.read_exact(&mut reply).await?;
+    }
+    Ok(asked.judge(&reply))
 }

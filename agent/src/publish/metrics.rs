@@ -1,6 +1,6 @@
 //! The report as Prometheus metrics. No label holds a PID or a pod's name.
 
-use std::{fmt::Debug, sync::atomic::AtomicU64};
+use std::{fmt::Debug, sync::atomic::AtomicU64, time::Duration};
 
 use prometheus_client::{
     encoding::EncodeGaugeValue,
@@ -12,10 +12,15 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::http::Progress;
 use crate::report::{AGENT_VERSION, ProbeFacts, Report, Rootless, Severity, Status};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub rounds: u64,
+    pub last_round: Duration,
+}
 
 type Labels = Vec<(&'static str, String)>;
 

@@ -1,6 +1,6 @@
 //! The report's ways out: the terminal, HTTP, metrics and the Node object.
 
 pub mod http;
-mod metrics;
+pub mod metrics;
 pub mod node;
 pub mod terminal;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum CheckId {
     Port53,
@@ -14,11 +14,22 @@ pub enum CheckId {
     ClusterDns,
     Path,
     Network,
+    Lookup,
 }
 
 impl CheckId {
     pub fn all() -> &'static [Self] {
-        <Self as clap::ValueEnum>::value_variants()
+        &[
+            Self::Port53,
+            Self::Bind,
+            Self::Rootless,
+            Self::Cni,
+            Self::Resolver,
+            Self::ClusterDns,
+            Self::Path,
+            Self::Network,
+            Self::Lookup,
+        ]
     }
 
     pub fn question(self) -> &'static str {
@@ -31,6 +42,7 @@ impl CheckId {
             Self::ClusterDns => "Do kubelet, the Service and the DNS pods agree, and do the pods run?",
             Self::Path => "Does each hop answer, asked from inside a pod?",
             Self::Network => "What on this node stops those packets?",
+            Self::Lookup => "Do outside names resolve for pods, and do the pods' resolver files still fit?",
         }
     }
 }
@@ -64,13 +76,48 @@ impl Reason {
     /// Whether a node that is starting passes through this state.
     pub fn is_normal_at_start(self) -> bool {
         use Reason::*;
-        let cni =
-            matches!(self, CniConfigMissing | CniPluginMissing | CniAgentMissing | CniNotLoaded | PodRouteMissing);
+        let cni = matches!(
+            self,
+            CniConfigMissing
+                | CniPluginMissing
+                | CniAgentMissing
+                | CniNotLoaded
+                | PodRouteMissing
+                | LinkDown
+                | NeighborEntryWrong
+                | PacketDropped
+        );
         let processes = matches!(
             self,
-            KubeletDown | RuntimeDown | RootlessMixed | ServiceRulesMissing | DnsNoEndpoints | DnsPodCrashing
+            KubeletDown
+                | RuntimeDown
+                | RootlessMixed
+                | NodeLocalDnsDown
+                | ServiceRulesMissing
+                | DnsNoEndpoints
+                | DnsPodCrashing
+                | DnsPodNotStarting
+                | DnsPodNotReady
+                | PodSandboxFailed
+                | ApiAccessDenied
+                | KubeProxyFailing
+                | CniAgentFailing
         );
-        cni || processes || matches!(self, ResolverFileMissing | ResolverEmpty) || self.entry().check == PATH
+        cni || processes
+            || matches!(self, ResolverFileMissing | ResolverEmpty)
+            || [PATH, LOOKUP].contains(&self.entry().check)
+    }
+
+    /// Whether it is about one pod and one name, so that only `why` reports it.
+    pub fn is_only_of_why(self) -> bool {
+        (Reason::NetworkPolicyDenies..=Reason::HostsFileEntry).contains(&self)
+    }
+
+    /// Whether the state of a pod or a unit can be its evidence, beyond what a failed probe has read anyway.
+    pub fn depends_on_lifecycles(self) -> bool {
+        use Reason::*;
+        self.entry().check == CLUSTER_DNS
+            || matches!(self, CniAgentMissing | CniConfigMissing | CniPluginMissing | FirewallBlocks)
     }
 }
 
@@ -94,6 +141,7 @@ const RESOLVER: Option<CheckId> = Some(CheckId::Resolver);
 const CLUSTER_DNS: Option<CheckId> = Some(CheckId::ClusterDns);
 const PATH: Option<CheckId> = Some(CheckId::Path);
 const NETWORK: Option<CheckId> = Some(CheckId::Network);
+const LOOKUP: Option<CheckId> = Some(CheckId::Lookup);
 
 catalogue! {
     RuntimeDown in CLUSTER_DNS =>
@@ -136,6 +184,10 @@ catalogue! {
         "The CNI configuration that wins cannot be loaded. containerd does not go on to the next file.",
         "The files are read in the runtime's order, by libcni's rules.",
         "Correct the file, or move it away if a good one follows it.";
+    CniConfigShadowed in CNI =>
+        "A stray CNI file, such as the runtime's stock bridge, sorts before the one that this node uses. New pods get the wrong network, or none.",
+        "The winning file's subnet lies outside the cluster's ranges, and a later file is in use: its agent runs, or pods have its addresses.",
+        "Move the stray file away. Running pods and the bridge stay as they are.";
     CniAgentMissing in CNI =>
         "The CNI configuration that wins belongs to a provider whose agent does not run here, or has not written its state.",
         "The first plugin names the provider. Its process is looked for in the node's network, and its state file on the disk.",
@@ -192,6 +244,10 @@ catalogue! {
         "kubelet has no `clusterDNS`, so pods get the node's nameservers and cannot resolve cluster names.",
         "kubelet's effective settings are read.",
         "Set `clusterDNS` to the DNS Service's address, restart kubelet and recreate the pods.";
+    NodeLocalDnsDown in CLUSTER_DNS =>
+        "NodeLocal DNSCache does not run on this node, and pods' queries still end at its address.",
+        "The cache's link holds the pods' nameserver address, or its pod is set up for it. No socket listens there, and no query is answered.",
+        "Recreate the cache's pod, or remove the link and the NOTRACK rules that it left.";
     ClusterDnsMismatch in CLUSTER_DNS =>
         "kubelet gives pods another nameserver than the DNS Service's address.",
         "The two are compared. An address that answers for cluster names, or that a node-local cache holds, is no mismatch.",
@@ -212,6 +268,26 @@ catalogue! {
         "A rule or a policy on this node stops a packet that cluster DNS needs.",
         "The failed probe and its reply are walked through nftables and both iptables backends. If a match cannot be judged, the finding lists candidates and its scope is `undetermined`.",
         "Accept the pods' traffic ahead of that rule, in the tool that owns it.";
+    LinkDown in NETWORK =>
+        "A link on the way from a pod to DNS is down, or a bridge's port does not forward.",
+        "A probe is lost, and the link or port that it has to cross is down, without carrier, blocked, locked or isolated.",
+        "Set the link up, or let the port forward.";
+    RouteDrops in NETWORK =>
+        "An ip rule or a route discards pods' packets, or sends them astray. VPN clients make such rules.",
+        "A probe is lost, and the kernel's own route lookup for its source, link and mark fails or leads elsewhere.",
+        "Send the pods' traffic to the main table ahead of that rule, or delete the route.";
+    ReversePathFilterDrops in NETWORK =>
+        "rp_filter drops pods' packets, since they come in on one link and the route back leads to another.",
+        "A probe is lost, the kernel's route lookup refuses it, and the route to its source leaves by another link.",
+        "Make rp_filter loose, or turn it off for links that have no address.";
+    NeighborEntryWrong in NETWORK =>
+        "An ARP or fdb entry sends pods' packets to the wrong place, or a VXLAN link lacks its entry for another node.",
+        "A probe is lost, and the entry for its next hop is missing, or differs from the pod's own MAC address or port.",
+        "Delete the entry, or restart the CNI's agent.";
+    TrafficControlDrops in NETWORK =>
+        "A tc filter, a qdisc or an XDP program on a link stops pods' packets.",
+        "A probe is lost next to that link, and the kernel's drop reason or the link's counters point at it.",
+        "Remove it, or change it where it is set up.";
     ServiceRulesMissing in NETWORK =>
         "Nothing on this node translates a Service's address to a current endpoint.",
         "A probe of the address fails, and no iptables, nftables or IPVS rule takes it, or the rules lead only to pods that are gone.",
@@ -233,37 +309,125 @@ catalogue! {
         "`nf_conntrack_count` is compared with `nf_conntrack_max`.",
         "Raise the limit, also in kube-proxy's settings, and find what opens so many connections.";
     MtuMismatch in NETWORK =>
-        "Small packets reach a DNS pod on another node, and full-sized ones are lost without a word.",
+        "Small packets reach a DNS pod on another node, and full-sized ones vanish with no ICMP error: a path-MTU black hole.",
         "A query that is padded to the pod's MTU times out twice, where a small one is answered.",
         "Lower the MTU in the CNI's settings and recreate the pods, or raise it on the network.";
+    PacketDropped in NETWORK =>
+        "Pods' packets die on this node, of something that no other reason names.",
+        "A lost probe is watched on every link. The finding has the last one that saw it, and the kernel's drop reason.",
+        "Look at that stretch of the way.";
+    DnsEndpointStale in NETWORK =>
+        "A DNS pod on another node is dead, and stays an endpoint because the control plane is down too.",
+        "The API server does not answer, and nor does an address that the Service's rules send queries to.",
+        "Bring the control plane back.";
     DnsBackendDown in CLUSTER_DNS =>
         "A DNS pod's front server forwards cluster names to a port in the same pod, and nothing listens there.",
         "dnsmasq's `--server` flags are compared with the sockets in the pod.",
         "Read the backend container's log.";
+    PodSandboxFailed in CLUSTER_DNS =>
+        "The runtime cannot make sandboxes, so pods stay in ContainerCreating with `FailedCreatePodSandBox`.",
+        "kubelet's log has the error, and no pod has started since. It is `failing` if runc cannot run, the pause image cannot be had, or a system pod and another namespace's both fail. An error that a pod's own settings can cause does not count.",
+        "Repair what the error names. kubelet retries by itself.";
+    DnsPodNotStarting in CLUSTER_DNS =>
+        "A DNS pod on this node has not got as far as its containers: `FailedMount`, `FailedCreatePodSandBox`, `CreateContainerConfigError`, or kubelet has rejected it.",
+        "The error comes from the pod's status and from kubelet's log. The volumes that it declares are compared with those on the disk.",
+        "Create what the pod names, or take back the last change to its spec.";
+    DnsImagePullFailed in CLUSTER_DNS =>
+        "A DNS pod on this node cannot get its image: `ErrImagePull`, `ImagePullBackOff`, `InvalidImageName` or `ErrImageNeverPull`.",
+        "The image and the runtime's error come from the pod's status and from kubelet's log.",
+        "Correct the image's name, or let the node reach the registry.";
+    DnsPodHung in CLUSTER_DNS =>
+        "A process in a DNS pod on this node is stopped, frozen or stuck on I/O.",
+        "Its state and its cgroups' freezers are read, and must stay as they are for several looks.",
+        "Let the process go on, thaw its cgroup, or repair the disk.";
+    ApiAccessDenied in CLUSTER_DNS =>
+        "The API server refuses a DNS pod or kube-proxy, or they refuse its certificate: `is forbidden`, `Unauthorized` or `x509`.",
+        "The program's log has the refusal, and it keeps repeating.",
+        "Grant the resource that is refused, renew the credentials or the certificate, or set the clock.";
     DnsPodCrashing in CLUSTER_DNS =>
-        "A DNS pod's container keeps exiting.",
-        "The runtime gives its exit code and reason, and the end of its log is searched for lines that tell why.",
-        "Follow the cause if one is named; else mend what the line or the exit reason points at.";
+        "A container of a DNS pod keeps exiting: `CrashLoopBackOff`.",
+        "The runtime gives its exit code and reason, its log gives its last error, and the audit log what seccomp, AppArmor or SELinux refused it. Its liveness probe is repeated, or compared with the Corefile.",
+        "Follow the cause if one is named; else fix what the line or the exit reason points at.";
+    DnsPodNotReady in CLUSTER_DNS =>
+        "A DNS pod on this node runs, and is not ready: `Readiness probe failed`.",
+        "kubelet's probe is repeated from the node. A closed port is compared with the Corefile, and a lost probe is followed through the rules.",
+        "Make the probe and the Corefile agree, or follow what the server says that it waits for.";
+    DnsServiceMisconfigured in CLUSTER_DNS =>
+        "The DNS Service is missing, or does not lead to the DNS pods.",
+        "No probe of it is answered. Its address, ports, selector and traffic policy are compared with the labels and the listeners of a DNS pod on this node.",
+        "Correct the Service.";
+    ClusterZoneNotServed in CLUSTER_DNS =>
+        "The Corefile hands the cluster's names to no `kubernetes` plugin.",
+        "A cluster name gets an error, and the server block that CoreDNS picks for it lacks the plugin, or no block fits.",
+        "Put the plugin back in the block for `.`.";
+    KubeProxyFailing in CLUSTER_DNS =>
+        "kube-proxy does not work on this node, so its rules will go stale.",
+        "Its pod or its unit is followed as a DNS pod is. Once a probe fails for it, its error is part of `ServiceRulesMissing`.",
+        "Fix what its error names.";
+    CniAgentFailing in CLUSTER_DNS =>
+        "The CNI's agent does not work on this node, so its routes and rules will go stale.",
+        "Its pod or its unit is followed as a DNS pod is. Once something is missing for it, its error is part of that finding.",
+        "Fix what its error names.";
     DnsNoEndpoints in CLUSTER_DNS =>
         "No DNS pod in the cluster is ready.",
-        "The DNS Service has no ready endpoint, and no probe of it is answered.",
-        "Scale the DNS pods up, or find out why they are not ready.";
+        "The DNS Service has no ready endpoint, and no probe of it is answered. `fleet` adds what the Deployment and the scheduler say.",
+        "Follow what the DNS pods' own nodes report, or what the Deployment and the scheduler say.";
     ApiServiceUnreachable in PATH =>
         "A DNS pod cannot reach the API server, and so cannot learn about Services.",
         "A TCP connection is opened from inside the DNS pod, to the address that the pod itself uses.",
         "Follow the cause if one is named; else check the API server and the network in between.";
     DnsEndpointUnreachable in PATH =>
         "A DNS pod does not answer at its own address.",
-        "The Service's endpoints are asked in turn from inside a pod, and a failure is confirmed from a second pod.",
+        "The Service's endpoints are asked in turn from inside a pod, and a loss is repeated, and compared with other pods and the node.",
         "Follow the cause if one is named; else run node53 on that pod's node.";
+    CacheUpstreamUnreachable in PATH =>
+        "NodeLocal DNSCache gets no answer from the address that it forwards cluster names to.",
+        "That address is asked from the cache's network, over the protocol that its Corefile sets.",
+        "Follow the cause if one is named; else check the Service kube-dns-upstream.";
     DnsServiceUnreachable in PATH =>
         "The nameserver that pods are given does not resolve a cluster name.",
         "It is asked over UDP and TCP from inside a pod, and a failure is confirmed from a second pod.",
         "Follow the cause if one is named; else compare with another node.";
+    PodDnsBlocked in PATH =>
+        "Pods of one namespace cannot reach cluster DNS because of their own NetworkPolicy or rules. It is only `info`: the node is not at fault.",
+        "A rule that stops their queries picks out those pods, or other pods get answers from the same address.",
+        "If the pods need DNS, allow egress to port 53 in their NetworkPolicy.";
     UpstreamUnreachable in PATH =>
         "A DNS pod's upstream server does not answer, so outside names do not resolve.",
         "Each upstream is asked from inside the DNS pod. Any answer counts, also REFUSED and NXDOMAIN.",
         "Follow the cause if one is named; else check the server and the way to it.";
+    CorefileForwardMissing in LOOKUP =>
+        "The Corefile has no `forward` for outside names, while the node has a nameserver that answers.",
+        "Cluster DNS gives an error for the root zone, and no `forward` of the Corefile takes it.",
+        "Add `forward . /etc/resolv.conf` to the Corefile.";
+    OutsideNamesFail in LOOKUP =>
+        "Cluster DNS, or one of its upstreams, answers SERVFAIL or nothing for names outside the cluster.",
+        "The root zone and the node's search domains are asked for through cluster DNS, and then of each upstream.",
+        "Repair the upstream that is named, or forward to another.";
+    ForwardedZoneFails in LOOKUP =>
+        "A server that the Corefile forwards one zone to is silent, fails or refuses.",
+        "The zone's own name is asked for through cluster DNS, and of each of its servers from inside the DNS pod.",
+        "Repair that server, or take it out of the `forward`.";
+    UpstreamsDisagree in LOOKUP =>
+        "Only some of the upstreams know a name. A host asks its nameservers in order and CoreDNS at random, so pods resolve it only at times.",
+        "Each upstream is asked for the root zone, the search domains and `probe-names`.",
+        "Set `policy sequential`, or give the zone a block of its own.";
+    NameResolvesOnNodeOnly in LOOKUP =>
+        "The node resolves a name that pods do not.",
+        "A name that cluster DNS denies is asked of the node's own nameservers.",
+        "Forward its zone to the node's nameserver, or let the upstream answer the pods' addresses.";
+    ProbeNameFails in LOOKUP =>
+        "A name of the setting `probe-names` does not resolve for pods.",
+        "It is asked for from inside a pod, for A and AAAA, and under the search domains that all pods share.",
+        "Follow the cause if one is named; else create the record, or correct the setting.";
+    PodResolverStale in LOOKUP =>
+        "Running pods still have a nameserver or cluster domain from before kubelet's settings changed, and it no longer works.",
+        "Each pod's resolv.conf is compared with kubelet's settings. One that differs, and that the pod did not choose, is tried.",
+        "Recreate those pods.";
+    SearchListBreaksMusl in LOOKUP =>
+        "The node's search domains keep programs that use musl, as in Alpine images, from resolving names.",
+        "A made-up name under a search domain gets NOERROR without a record, or an error, where musl stops. Or the `search` line is longer than the 255 bytes that musl reads.",
+        "Take the domain out of the file that kubelet hands out, and recreate the pods.";
     ConntrackStale in NETWORK =>
         "Connection tracking still sends a client's queries to a DNS pod that is gone.",
         "The UDP flows to the DNS Service are compared with its endpoints.",
@@ -296,12 +460,60 @@ catalogue! {
         "A rootless node lacks something that only the host's root can give: cgroup delegation, subordinate IDs or a kernel module.",
         "The owner's cgroup, the size of the UID map, and what each module provides are read.",
         "Set it up on the host, and restart the rootless node.";
+    AirGapped in LOOKUP =>
+        "Public names do not resolve, and nothing suggests that they should. It is only `info`.",
+        "Cluster DNS answers REFUSED or NXDOMAIN for the root zone, and the node's own nameservers do not know it either.",
+        "Nothing, if the cluster is meant to be cut off. `probe-names` sets the names that must resolve.";
+    NetworkPolicyDenies in LOOKUP =>
+        "A NetworkPolicy denies the pod's queries, as they leave it or as they reach a DNS pod.",
+        "`why --kubeconfig` evaluates the policies of both namespaces.",
+        "Add the rule that is printed.";
+    PodDnsSettings in LOOKUP =>
+        "The pod's `dnsPolicy` or `dnsConfig` gives it a resolver that cannot resolve the name.",
+        "`why` compares the pod's resolv.conf and spec with what the name needs.",
+        "Change the setting that is named.";
+    NameserverUnreachable in LOOKUP =>
+        "The pod gets no answer from one of its nameservers.",
+        "`why` repeats the query from inside the pod, and watches where it ends.",
+        "Follow the cause if one is named; else look at the place where the query was last seen.";
+    ServiceNotFound in LOOKUP =>
+        "No Service has that name, as the pod asks for it.",
+        "`why` compares the name with the cluster's Services.",
+        "Use the name that is printed, or create the Service.";
+    HeadlessServiceEmpty in LOOKUP =>
+        "A headless Service has a record only for each ready endpoint, and none fits the name.",
+        "`why` reads the Service's endpoints.",
+        "Get a pod ready, correct the selector, or set `publishNotReadyAddresses`.";
+    ExternalNameDangling in LOOKUP =>
+        "An ExternalName Service points at a name that does not resolve.",
+        "`why` reads the Service, and asks for its target.",
+        "Correct `externalName`.";
+    ResolverLibraryFails in LOOKUP =>
+        "The pod's resolver library does not get a name that another library would.",
+        "`why` repeats a failed lookup as the other libraries do it.",
+        "Use the full name, or change the setting that is named.";
+    NameNotFound in LOOKUP =>
+        "The name does not exist, as far as any server that was asked knows.",
+        "`why` asks cluster DNS, its upstreams and the node's nameservers.",
+        "Correct the name, or create the record.";
+    LookupSlow in LOOKUP =>
+        "The name resolves, after a second or more.",
+        "`why` adds up the replies' times and the timeouts that the pod's library would wait out.",
+        "Follow the cause if one is named; else repair or remove the server that is slow.";
+    LookupWastesQueries in LOOKUP =>
+        "The name resolves, after six or more queries for names under the search domains.",
+        "`why` counts the queries of the pod's library.",
+        "End the name with a dot, or lower `ndots`.";
+    HostsFileEntry in LOOKUP =>
+        "The pod's hosts file has the name, so DNS is never asked. It is only `info`.",
+        "`why` reads the pod's /etc/hosts.",
+        "If the address is wrong, correct or remove the `hostAliases` entry.";
     ConfigIgnored in None =>
-        "kubelet, the runtime or the boot passes over, or refuses, part of its configuration. By itself it changes no status.",
+        "kubelet, the runtime or the boot ignores or refuses part of its configuration. By itself it changes no status.",
         "Each file is read as its program reads it. The finding names the file and the line.",
         "Correct the name, the key or the encoding, or remove what was not meant to count.";
     InspectionIncomplete in None =>
         "A check applies and could not reach a verdict.",
         "A file, socket or process that the check needs was unreadable, malformed or too slow. The summary names it.",
-        "Run as root, or mend what the summary names.";
+        "Run as root, or fix what the summary names.";
 }

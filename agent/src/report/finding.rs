@@ -1,4 +1,4 @@
-//! A finding. Its builders make all text inert, so that no output has to trust it.
+//! A finding. Its builders make all text escaped, so that no output has to trust it.
 
 use std::fmt::Display;
 
@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CheckId, Reason, Status};
-use crate::text::inert;
+use crate::text::escaped;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -98,33 +98,64 @@ pub enum Affects {
     Cluster,
 }
 
-impl Finding {
+impl Evidence {
+    pub fn observed(source: impl Display, value: impl Display) -> Self {
+        Self { source: escaped(source.to_string()), value: escaped(value.to_string()), basis: Basis::Observed }
+    }
+
+    pub fn inferred(source: impl Display, value: impl Display) -> Self {
+        Self { basis: Basis::Inferred, ..Self::observed(source, value) }
+    }
+}
+
+/// A finding that has yet to say where its cause lies. Scope `node` gets nodes drained, so it takes evidence.
+#[must_use]
+pub struct Claim(Finding);
+
+impl Claim {
     pub fn new(reason: Reason, severity: Severity, subject: impl Display, message: impl Display) -> Self {
-        let subject = inert(subject.to_string());
-        Self {
+        let subject = escaped(subject.to_string());
+        Self(Finding {
             id: format!("{reason}:{subject}"),
             check: reason.entry().check.unwrap_or(CheckId::Port53),
             reason,
             severity,
-            scope: Scope::Node,
+            scope: Scope::Undetermined,
             pending: false,
             ignored: false,
             since: None,
             subject,
-            message: inert(message.to_string()),
+            message: escaped(message.to_string()),
             evidence: Vec::new(),
             fixes: Vec::new(),
             caused_by: None,
             stands_alone: false,
-        }
+        })
     }
 
-    pub fn scope(self, scope: Scope) -> Self {
-        Self { scope, ..self }
+    /// With what was seen on this node, and would not be on a healthy one.
+    pub fn on_node(self, source: impl Display, value: impl Display) -> Finding {
+        self.on_node_given([Evidence::observed(source, value)])
     }
 
+    /// With no evidence at all, the scope is `undetermined`.
+    pub fn on_node_given(self, evidence: impl IntoIterator<Item = Evidence>) -> Finding {
+        let finding = self.0.with_evidence(evidence);
+        Finding { scope: if finding.evidence.is_empty() { Scope::Undetermined } else { Scope::Node }, ..finding }
+    }
+
+    pub fn in_cluster(self) -> Finding {
+        Finding { scope: Scope::Cluster, ..self.0 }
+    }
+
+    pub fn undetermined(self) -> Finding {
+        self.0
+    }
+}
+
+impl Finding {
     pub fn observed(self, source: impl Display, value: impl Display) -> Self {
-        self.with_evidence(source, value, Basis::Observed)
+        self.with_evidence([Evidence::observed(source, value)])
     }
 
     pub fn observed_if(self, source: impl Display, value: Option<impl Display>) -> Self {
@@ -135,11 +166,11 @@ impl Finding {
     }
 
     pub fn inferred(self, source: impl Display, value: impl Display) -> Self {
-        self.with_evidence(source, value, Basis::Inferred)
+        self.with_evidence([Evidence::inferred(source, value)])
     }
 
-    fn with_evidence(mut self, source: impl Display, value: impl Display, basis: Basis) -> Self {
-        self.evidence.push(Evidence { source: inert(source.to_string()), value: inert(value.to_string()), basis });
+    pub fn with_evidence(mut self, evidence: impl IntoIterator<Item = Evidence>) -> Self {
+        self.evidence.extend(evidence);
         self
     }
 
@@ -159,7 +190,7 @@ impl Finding {
 
 impl Fix {
     pub fn new(affects: Affects, summary: impl Display) -> Self {
-        Self { summary: inert(summary.to_string()), commands: Vec::new(), affects, risk: None }
+        Self { summary: escaped(summary.to_string()), commands: Vec::new(), affects, risk: None }
     }
 
     /// Every word from outside must have gone through `text::quote`.
@@ -168,7 +199,7 @@ impl Fix {
     }
 
     pub fn run_all(mut self, commands: impl IntoIterator<Item = impl Display>) -> Self {
-        self.commands.extend(commands.into_iter().map(|command| inert(command.to_string())));
+        self.commands.extend(commands.into_iter().map(|command| escaped(command.to_string())));
         self
     }
 
@@ -177,6 +208,6 @@ impl Fix {
     }
 
     pub fn risk_if(self, risk: Option<impl Display>) -> Self {
-        Self { risk: risk.map(|risk| inert(risk.to_string())), ..self }
+        Self { risk: risk.map(|risk| escaped(risk.to_string())), ..self }
     }
 }

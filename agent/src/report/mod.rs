@@ -1,9 +1,11 @@
 //! The public document. Its names are a promise: add freely, rename and remove nothing.
 
+mod answer;
 mod catalogue;
 mod finding;
 mod node;
 mod path;
+mod selection;
 mod verdict;
 
 use std::fmt;
@@ -12,7 +14,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{catalogue::*, finding::*, node::*, path::*};
+pub use self::{answer::*, catalogue::*, finding::*, node::*, path::*, selection::Selection};
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const AGENT_VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -45,6 +47,9 @@ pub struct Report {
     /// Only the daemon's report has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Agent>,
+    /// What the summary of a healthy node goes on to say.
+    #[serde(skip)]
+    pub tested: &'static str,
 }
 
 /// In rising priority: the node's status is the highest that any check has.
@@ -114,6 +119,8 @@ display_as_serialized!(
     CheckId,
     Reason,
     Rootless,
+    PacketKind,
+    Direction,
     crate::facts::Hop,
     crate::facts::Distribution
 );

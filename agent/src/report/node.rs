@@ -27,6 +27,9 @@ pub struct NodeFacts {
     pub cni: Option<CniFacts>,
     pub resolver: Option<ResolverFacts>,
     pub dns_pods: Option<Vec<DnsPodFacts>>,
+    /// Whether an endpoint of the DNS Service is here.
+    #[serde(default)]
+    pub serves_dns: Option<bool>,
     /// Those that have tables: `iptables-legacy`, `iptables-nft`, `nftables`.
     pub firewall_backends: Option<Vec<String>>,
 }

@@ -10,7 +10,7 @@ impl Report {
         Self {
             schema_version: SCHEMA_VERSION,
             agent_version: AGENT_VERSION.to_owned(),
-            node_name: crate::text::inert(node_name),
+            node_name: crate::text::escaped(node_name),
             checked_at,
             booted_at: None,
             status: Status::Unknown,
@@ -23,6 +23,7 @@ impl Report {
             node: NodeFacts::default(),
             path: None,
             agent: None,
+            tested: "",
         }
     }
 
@@ -59,7 +60,7 @@ impl Report {
             _ if self.node.member == Some(false) => {
                 (None, None, "nothing here would break cluster DNS once this host joins".to_owned())
             }
-            _ => (None, None, "nothing here breaks cluster DNS".to_owned()),
+            _ => (None, None, format!("nothing here breaks cluster DNS{}", self.tested)),
         };
     }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::Located;
 use crate::{
     collect::{self, holders},
-    facts::{Fact, Facts, Kubelet, PORT_START, Pod, Unreadable},
+    facts::{Fact, Facts, Kubelet, PORT_START, Placement, Pod, Unreadable},
     view::{READ_DEADLINE, View, Workers},
 };
 
@@ -35,7 +35,11 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
         settings.map(|kubelet| collect::resolver::collect(view, &kubelet))
     });
     let network = on(workers, view, "links and routes", |view| {
-        (collect::network::collect(&view.netns), view.netns.sysctl(PORT_START), collect::backends::collect(view))
+        (
+            collect::network::collect(&view.netns),
+            view.netns.sysctl(PORT_START),
+            collect::backends::collect(view, &view.netns),
+        )
     });
     let processes = on(workers, view, "kube-proxy and the cgroups", move |view| {
         (
@@ -47,7 +51,7 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
     let (runtime, pods, resolver, network, processes) = tokio::join!(runtime, pods, resolver, network, processes);
 
     facts.booted_at = view.init.started_at();
-    facts.placement = view.placement.clone();
+    facts.placement = Placement { runtime_mounts: located.runtime_mounts, ..view.placement.clone() };
     facts.installation = Fact::Read(located.runtime.installation.clone());
     facts.joined_at = located.joined_at.clone();
     facts.kubelet = located.kubelet.clone();
@@ -58,12 +62,12 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
         |error| (error.fact(), error.fact(), error.fact()),
         |found| (found.runtime, found.process, found.config),
     );
-    if let Some(copy) = pods.as_ref().ok().and_then(|found| found.handed_out.as_ref()) {
-        super::assumptions::replace_by_pod(facts, copy);
+    if let Some(copy) = pods.as_ref().ok().and_then(|found| found.handed_out.clone()) {
+        facts.system_pod_resolv_conf = Fact::Read(copy);
     }
-    (facts.pods, facts.dns_pods, facts.waiting_dns_pods) = pods.map_or_else(
-        |error| (error.fact(), error.fact(), Vec::new()),
-        |found| (found.pods, found.dns_pods, found.waiting_dns_pods),
+    (facts.pods, facts.dns_pods, facts.waiting_dns_pods, facts.pending_pods) = pods.map_or_else(
+        |error| (error.fact(), error.fact(), Vec::new(), Vec::new()),
+        |found| (found.pods, found.dns_pods, found.waiting_dns_pods, found.pending_pods),
     );
     (facts.network, facts.port_start, facts.firewall_backends) =
         network.unwrap_or_else(|error| (error.fact(), error.fact(), error.fact()));

@@ -1,37 +1,54 @@
-//! One inspection: collect, probe, diagnose.
+//! One inspection: collect, then probe. It ends with the facts.
 
-mod assumptions;
 mod collectors;
+mod examination;
+mod inquiry;
+mod lookups;
+mod pacing;
 mod probing;
+mod watched;
+mod wave;
+mod why;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 
 pub use self::probing::Pace;
-use self::{collectors::Remembered, probing::Probing};
+use self::{collectors::Remembered, pacing::Pacing};
 use crate::{
-    cli::Inspection,
+    capture::drops::KernelLayout,
     cluster::{Api, Credentials, Reader},
-    collect::{self, kubelet::Invocation, runtime::Whereabouts},
-    diagnose::{Selection, diagnose},
-    facts::{Cluster, Fact, Facts, Kubelet, NodeObject, Unreadable},
-    report::{CheckId, Report},
+    collect::{self, kubelet::Invocation, runtime_location::RuntimeLocation},
+    facts::{Cluster, Fact, Facts, Kubelet, Mounts, NodeObject, Unreadable},
+    model::Model,
+    settings::Settings,
     view::{self, Choice, Followed, LocateError, READ_DEADLINE, View, Workers},
 };
 
 /// What a round takes on a node where reads hang and every packet is dropped.
 pub const ROUND_LIMIT: Duration = Duration::from_secs(20);
 
+const LOOKS: u32 = 3;
+
 /// Inspects the node, once or again and again. What it keeps between rounds only saves work.
 pub struct Inspector {
-    settings: Inspection,
+    settings: Settings,
     workers: Workers,
     followed: Option<Followed>,
     remembered: Remembered,
     api: Fact<Api>,
     cluster: Reader,
-    probing: Probing,
+    pacing: Pacing,
+    dns_policies: BTreeMap<String, Fact<String>>,
+    /// Read when a probe is first lost.
+    kernel_layout: Fact<Arc<KernelLayout>>,
+    /// A pod stopped while it was probing.
+    lost_a_pod: bool,
     node_name: Option<String>,
 }
 
@@ -46,19 +63,6 @@ impl Collected {
     }
 }
 
-pub struct Inspected {
-    pub report: Report,
-    /// The node's boot or its join, whichever came last.
-    pub node_started_at: Option<Timestamp>,
-    pub was_cut_short: bool,
-}
-
-impl Inspection {
-    pub(crate) fn selection(&self) -> Selection {
-        Selection { only: self.only.clone(), skip: self.skip.clone(), ignore: self.ignore.clone() }
-    }
-}
-
 /// What the first stage of a round finds, and every later one starts from.
 struct Located {
     view: Arc<View>,
@@ -66,18 +70,12 @@ struct Located {
     kubeconfig: Option<String>,
     kubelet: Fact<Kubelet>,
     joined_at: Fact<Timestamp>,
-    runtime: Whereabouts,
-}
-
-/// On a thread of its own: a large ruleset takes a moment, and HTTP must not wait for it.
-pub async fn report_on(workers: &Workers, facts: Facts, selection: Selection) -> Report {
-    let (name, at) = (facts.node_name.clone(), facts.collected_at);
-    let report = workers.run_within(READ_DEADLINE * 2, "a diagnosis", move || diagnose(&facts, &selection)).await;
-    report.unwrap_or_else(|error| Report::incomplete(&name, at, &error.to_string()))
+    runtime: RuntimeLocation,
+    runtime_mounts: Option<Mounts>,
 }
 
 impl Inspector {
-    pub fn new(settings: Inspection) -> Self {
+    pub fn new(settings: Settings) -> Self {
         Self {
             node_name: settings.node.node_name.clone(),
             settings,
@@ -86,7 +84,10 @@ impl Inspector {
             remembered: Remembered::default(),
             api: Fact::Absent,
             cluster: Reader::default(),
-            probing: Probing::default(),
+            pacing: Pacing::default(),
+            dns_policies: BTreeMap::new(),
+            kernel_layout: Fact::NotCollected,
+            lost_a_pod: false,
         }
     }
 
@@ -95,7 +96,7 @@ impl Inspector {
         &self.api
     }
 
-    pub fn reconfigure(&mut self, settings: Inspection) {
+    pub fn reconfigure(&mut self, settings: Settings) {
         if settings.node != self.settings.node {
             *self = Self { workers: self.workers.clone(), ..Self::new(settings.clone()) };
         }
@@ -104,17 +105,27 @@ impl Inspector {
 
     /// Takes the Node from a running watch.
     pub fn watched(&mut self, node: NodeObject) {
-        self.cluster.watched(node);
+        self.cluster.watched(node, Instant::now());
     }
 
-    pub async fn round(&mut self) -> Inspected {
-        let collected = self.begin().await;
-        self.finish(collected, Pace::Full).await
-    }
-
+    /// For a command, which has no later round to correct it: it looks again while the cluster is changing under it.
     pub async fn facts(&mut self) -> Facts {
-        let collected = self.begin().await;
-        self.add_probes(collected, Pace::Full).await
+        let mut look = 1;
+        loop {
+            let collected = self.begin().await;
+            let endpoints = collected.facts.cluster.endpoints.clone();
+            let mut facts = self.finish(collected, Pace::Single).await;
+            // The rules have no bearing on this, and walking them is the costly part of the model.
+            let rules = std::mem::take(&mut facts.rules);
+            let has_changed = std::mem::take(&mut self.lost_a_pod) || endpoints != facts.cluster.endpoints;
+            if look == LOOKS || !(has_changed || Model::new(&facts).is_unsettled()) {
+                return Facts { rules, ..facts };
+            }
+            tracing::debug!(look, "the cluster is changing, or the machine is slow; looking again");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            (self.pacing, self.cluster) = (Pacing::default(), Reader::default());
+            look += 1;
+        }
     }
 
     /// The half of a round that sends no probe, and so waits for none.
@@ -123,23 +134,27 @@ impl Inspector {
         Collected { facts: self.collect(&located).await, located: located.ok() }
     }
 
-    pub async fn finish(&mut self, collected: Collected, pace: Pace) -> Inspected {
-        let facts = self.add_probes(collected, pace).await;
-        let was_cut_short = pace.has_cut_short(&facts);
-        let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
-        let report = report_on(&self.workers, facts, self.settings.selection()).await;
-        let is_about_dns = |check| matches!(check, CheckId::ClusterDns | CheckId::Path);
-        match report.findings.iter().any(|finding| finding.counts() && is_about_dns(finding.check)) {
-            true => self.cluster.doubt(),
-            false => self.cluster.all_is_well(),
+    /// A finding may rest on a stale copy of the DNS Service or its endpoints, so they are read again while one lasts.
+    pub fn distrust_cluster_cache(&mut self, has_dns_finding: bool) {
+        match has_dns_finding {
+            true => self.cluster.invalidate(),
+            false => self.cluster.reset_backoff(),
         }
-        Inspected { report, node_started_at, was_cut_short }
     }
 
-    async fn add_probes(&mut self, Collected { located, mut facts }: Collected, pace: Pace) -> Facts {
+    /// While a finding lasts that a pod's or a unit's own error could explain, they are examined in every round.
+    pub fn keep_examining(&mut self, has_finding: bool) {
+        self.pacing.examinations.has_finding = has_finding;
+    }
+
+    pub async fn finish(&mut self, Collected { located, mut facts }: Collected, pace: Pace) -> Facts {
         match &located {
-            Some(located) => self.probe(located, &mut facts, pace).await,
-            None if self.settings.no_probes => facts.probes = Fact::Absent,
+            Some(located) => {
+                self.examine_if_due(located, &mut facts, pace).await;
+                self.probe(located, &mut facts, pace).await;
+                self.examine_after_probes(located, &mut facts).await;
+            }
+            None if self.settings.no_probes => facts.probes = Fact::NotCollected,
             None => {}
         }
         facts
@@ -166,6 +181,7 @@ impl Inspector {
                 .unwrap_or_default(),
             agent_is_root: nix::unistd::geteuid().is_root(),
             node_name,
+            probe_names: self.settings.probe_names.clone(),
             ..Facts::default()
         };
         let (workers, mut remembered) = (self.workers.clone(), std::mem::take(&mut self.remembered));
@@ -191,18 +207,17 @@ impl Inspector {
         let ((), cluster) = tokio::join!(local, remote);
         self.remembered = remembered;
         facts.cluster = cluster;
-        assumptions::replace_by_cluster(&mut facts);
         facts
     }
 
     async fn read_cluster(&mut self, located: Option<&Located>) -> Cluster {
         if self.settings.offline {
-            return Cluster::unread("the API server", "--offline is set");
+            return Cluster::unread(&Unreadable::new("the API server", "--offline is set"));
         }
         let cluster_dns =
             located.and_then(|node| node.kubelet.get()).map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
         let node_name = self.node_name();
-        self.cluster.read(&self.api, &node_name, cluster_dns).await
+        self.cluster.read(&self.api, &node_name, cluster_dns, Instant::now()).await
     }
 
     async fn locate(&mut self) -> Result<Located, LocateError> {
@@ -219,13 +234,17 @@ impl Inspector {
             let invocation = Invocation::read(&inner, &overrides)?;
             let kubelet = Fact::from(invocation.settings(&inner, &overrides));
             let endpoint = kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.clone());
-            let runtime = Whereabouts {
-                socket: collect::runtime::socket(&inner, endpoint.or_else(|| invocation.implied_socket()).as_deref()),
+            let runtime = RuntimeLocation {
+                socket: collect::runtime_location::socket(
+                    &inner,
+                    endpoint.or_else(|| invocation.implied_socket()).as_deref(),
+                ),
                 installation: invocation.installation.clone(),
                 kubelet_flags: invocation.flags().clone(),
                 overrides,
             };
             Ok(Located {
+                runtime_mounts: inner.find_runtime_root(&runtime.socket, collect::components::is_runtime),
                 node_name: invocation.node_name(&inner),
                 kubeconfig: invocation.kubeconfig(&inner),
                 joined_at: invocation.joined_at(&inner),
@@ -237,11 +256,12 @@ impl Inspector {
         let located = located.await.flatten().unwrap_or_else(|error| Located {
             node_name: self.node_name(),
             kubeconfig: None,
+            runtime_mounts: None,
             kubelet: Fact::Unreadable(error.clone()),
             joined_at: Fact::Unreadable(error),
-            runtime: Whereabouts {
+            runtime: RuntimeLocation {
                 socket: crate::known::layout::CONTAINERD_SOCKET.to_owned(),
-                ..Whereabouts::default()
+                ..RuntimeLocation::default()
             },
             view,
         });

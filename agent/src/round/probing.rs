@@ -6,222 +6,266 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Inspector, Located, collectors::on};
+use super::{Inspector, Located, collectors::on, wave};
 use crate::{
-    collect,
-    diagnose::{self, hops},
-    facts::{DnsFlow, Fact, Facts, Hop, Outcome, Pod, Probe, Question, Rules, Unreadable},
-    probe::{self, plan},
+    collect::{self, rules::Depth},
+    facts::{DnsFlow, Fact, Facts, Hop, Outcome, Peer, Probe, Question, Rules, Unreadable},
+    model::{Model, Node, path::succeeded},
+    probe::plan::{Breadth, Plan},
     report::CheckId,
-    view::{READ_DEADLINE, View, Workers},
+    view::READ_DEADLINE,
 };
 
-const DUMP_SPACING: Duration = Duration::from_secs(60);
-const RARE_SPACING: Duration = Duration::from_secs(3600);
+pub(super) const FULL_WAIT: Duration = Duration::from_secs(1);
+/// For a probe whose timeout proves nothing.
+const GLANCE: Duration = Duration::from_millis(200);
+/// For the second wave on a starved machine, where a server can be this late and well.
+const STARVED_WAIT: Duration = Duration::from_millis(2500);
+/// A check in which every packet is dropped still ends within five seconds.
+const WAITING_ENDS: Duration = Duration::from_millis(4000);
 
-/// How long each wave waits for its answers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pace {
+    /// A command's only round.
+    Single,
+    /// One of the daemon's rounds.
     Full,
-    /// For a first look after a change. Its timeouts prove nothing.
+    /// The daemon's first look after a change. Its timeouts prove nothing.
     Hurried,
 }
 
 impl Pace {
-    fn deadline(self) -> Duration {
-        Duration::from_millis(if self == Self::Full { 1000 } else { 200 })
-    }
-
-    pub(super) fn has_cut_short(self, facts: &Facts) -> bool {
-        self == Self::Hurried && facts.probes.items().iter().any(|probe| probe.outcome == Outcome::Timeout)
-    }
-}
-
-/// What keeps costly work rare from one round to the next.
-pub struct Probing {
-    turn: usize,
-    /// With the hops and names that were asked, which are asked again at once when they change.
-    rare: Option<(Instant, Vec<String>)>,
-    rules: Option<(Instant, Fact<Arc<Rules>>)>,
-    flows: Option<Flows>,
-}
-
-struct Flows {
-    at: Instant,
-    suspects: Vec<DnsFlow>,
-    stale: Fact<Vec<DnsFlow>>,
-}
-
-impl Default for Probing {
-    fn default() -> Self {
-        // Agents start at different endpoints, and so do repeated checks.
-        Self { turn: fastrand::usize(..1 << 16), rare: None, rules: None, flows: None }
+    pub fn has_cut_short(self, facts: &Facts) -> bool {
+        let is_pods = |probe: &&Probe| probe.question.pod_uid.is_some() && !probe.carried_over;
+        self == Self::Hurried
+            && facts.probes.items().iter().filter(is_pods).any(|probe| probe.outcome == Outcome::Timeout)
     }
 }
 
 impl Inspector {
-    /// A pace other than `Full` leaves the rare probes out once one has timed out: its round will be repeated.
     pub(super) async fn probe(&mut self, located: &Located, facts: &mut Facts, pace: Pace) {
-        if self.settings.no_probes || facts.placement.untrusted_owner.is_some() {
+        if self.settings.no_probes || wave::Owners::of(facts).admit(located.view.netns.clone()).is_err() {
             return;
         }
-        let (selection, workers) = (self.settings.selection(), self.workers.clone());
-        self.probing.turn += 1;
+        self.pacing.turn += 1;
         facts.probes = Fact::Read(Vec::new());
-        send(&workers, located, plan::first_wave(facts, &selection, self.probing.turn), facts, pace).await;
-
-        let confirmations = plan::confirmations(facts);
-        let failed = !confirmations.is_empty();
-        if failed {
-            self.cluster.doubt();
-            let (cluster, ()) =
-                tokio::join!(self.read_cluster(Some(located)), send(&workers, located, confirmations, facts, pace));
-            facts.cluster = cluster;
-            forget_stopped_pods(&workers, located, facts).await;
+        facts.left_out = self.pacing.isolated.left_out(facts, Instant::now());
+        if let Err(error) = self.send_waves(located, facts, pace).await {
+            facts.probes = error.fact();
         }
-        if !pace.has_cut_short(facts) {
-            self.send_rare(located, facts, pace).await;
+        let selects = |check| self.settings.selection.includes(check);
+        let (wants_rules, wants_flows) =
+            (selects(CheckId::Network) || selects(CheckId::Port53), selects(CheckId::Network));
+        if facts.probes.items().iter().any(|probe| probe.confirms && !succeeded(probe)) {
+            self.read_datapath(located, facts).await;
         }
-        if selection.includes(CheckId::Network) || selection.includes(CheckId::Port53) {
+        if wants_flows {
+            facts.peers = self.peers(located, facts).await;
+        }
+        if wants_rules {
             facts.rules = self.rules(located, facts).await;
         }
-        if selection.includes(CheckId::Network) {
-            facts.stale_flows = self.stale_flows(located, facts, failed).await;
+        if wants_flows {
+            facts.dns_flows = self.dns_flows(located, facts).await;
+        }
+        let has_loss = facts.probes.items().iter().any(|probe| !succeeded(probe) || probe.was_intercepted());
+        if pace != Pace::Single && !pace.has_cut_short(facts) {
+            let model = Model::new(facts);
+            self.pacing.focus = std::mem::take(&mut self.pacing.focus).after(&model);
+            if has_loss {
+                self.pacing.isolated.learn(&model, Instant::now());
+            }
         }
     }
 
-    async fn send_rare(&mut self, located: &Located, facts: &mut Facts, pace: Pace) {
-        let questions = plan::rare(facts, &self.settings.selection(), self.probing.turn);
-        let mut asked: Vec<String> = questions.iter().map(|question| question.name.clone()).collect();
-        asked.sort();
-        asked.dedup();
-        let is_fresh = |(at, before): &(Instant, Vec<String>)| {
-            at.elapsed() < RARE_SPACING && asked.iter().all(|name| before.contains(name))
-        };
-        if questions.is_empty() || self.probing.rare.as_ref().is_some_and(is_fresh) {
-            return;
+    pub(super) fn plan<T>(&self, facts: &Facts, pace: Pace, wave: impl FnOnce(&Plan) -> T) -> T {
+        wave(&Plan {
+            model: &Model::new(facts),
+            selection: &self.settings.selection,
+            breadth: self.breadth(pace),
+            focus: &self.pacing.focus,
+        })
+    }
+
+    fn breadth(&self, pace: Pace) -> Breadth {
+        if pace == Pace::Single { Breadth::Whole } else { Breadth::Turn(self.pacing.turn) }
+    }
+
+    async fn send_waves(&mut self, located: &Located, facts: &mut Facts, pace: Pace) -> Result<(), Unreadable> {
+        let rechecks = self.send_first_wave(located, facts, pace).await?;
+        if pace.has_cut_short(facts) {
+            return Ok(());
         }
-        send(&self.workers, located, questions, facts, pace).await;
-        // One that shows a fault is repeated in every round, so that its repair shows at once.
-        let shows_fault = |probe: &Probe| match probe.question.hop {
-            Hop::LargePacket => probe.outcome == Outcome::Timeout,
-            Hop::Wildcard => matches!(probe.outcome, Outcome::Answered { records: 1.., .. }),
-            _ => false,
-        };
-        let (since, before) = self
-            .probing
-            .rare
-            .take()
-            .filter(|(at, _)| at.elapsed() < RARE_SPACING)
-            .unwrap_or((Instant::now(), Vec::new()));
-        self.probing.rare = (!facts.probes.items().iter().any(shows_fault)).then(|| (since, [before, asked].concat()));
+        let wanted = self.plan(facts, pace, |plan| plan.confirmations());
+        let limit = self.breadth(pace).limit().saturating_sub(rechecks);
+        let room = |facts: &Facts| limit.saturating_sub(facts.probes.items().len());
+        if !wanted.is_empty() {
+            self.confirm(located, facts, wanted, room(facts), pace).await?;
+            self.forget_stopped_pods(located, facts).await;
+        }
+        if self.may_rest_on_old_endpoints(facts) {
+            self.cluster.invalidate();
+            facts.cluster = self.read_cluster(Some(located)).await;
+        }
+        let rare = self.plan(facts, pace, |plan| plan.rare());
+        let mut due = self.pacing.rare.due(rare, Instant::now());
+        due.truncate(room(facts));
+        let room = room(facts) - due.len();
+        self.send_lookups(located, facts, pace, due, room).await
+    }
+
+    /// Returns how many probes went to pods that are left out. Those are not among the facts.
+    async fn send_first_wave(&mut self, located: &Located, facts: &mut Facts, pace: Pace) -> Result<usize, Unreadable> {
+        let (first, stand_in) = self.plan(facts, pace, |plan| (plan.first_wave(), plan.stand_in()));
+        let stand_in = stand_in.filter(|_| !self.settings.offline);
+        let rechecks = self.pacing.isolated.rechecks(&Model::new(facts), 2, Instant::now());
+        let mut questions = waiting(first, if pace == Pace::Hurried { GLANCE } else { FULL_WAIT });
+        questions.extend(waiting(stand_in.into_iter().chain(rechecks.clone()).collect(), GLANCE));
+        let probes = wave::send(&self.workers, located, facts, questions, None).await?;
+        let (rechecked, probes): (Vec<Probe>, Vec<Probe>) =
+            probes.into_iter().partition(|probe| rechecks.contains(&probe.question));
+        rechecked.iter().for_each(|probe| self.pacing.isolated.rechecked(facts, probe));
+        add(facts, probes);
+        Ok(rechecks.len())
+    }
+
+    async fn confirm(
+        &mut self,
+        located: &Located,
+        facts: &mut Facts,
+        mut wanted: Vec<Question>,
+        room: usize,
+        pace: Pace,
+    ) -> Result<(), Unreadable> {
+        if pace == Pace::Single {
+            wanted.truncate(room);
+        }
+        let (questions, carried) = self.pacing.confirmations.ration(wanted, room, Instant::now());
+        let watching = self.watching(facts).await;
+        let questions = waiting(questions, self.second_wait(facts));
+        let mut probes = wave::send(&self.workers, located, facts, questions, watching).await?;
+        probes.iter_mut().for_each(|probe| probe.confirms = true);
+        self.pacing.confirmations.record(&probes, Instant::now());
+        add(facts, probes.into_iter().chain(carried).collect());
+        Ok(())
+    }
+
+    pub(super) fn second_wait(&self, facts: &Facts) -> Duration {
+        let was_slow = facts.probes.items().iter().any(|probe| {
+            probe.question.hop != Hop::Upstream && probe.outcome.arrived() && probe.microseconds > 100_000
+        });
+        let elapsed = Duration::try_from(jiff::Timestamp::now().duration_since(facts.collected_at)).unwrap_or_default();
+        match was_slow || collect::load::is_starved() {
+            true => WAITING_ENDS.saturating_sub(elapsed).clamp(FULL_WAIT, STARVED_WAIT),
+            false => FULL_WAIT,
+        }
+    }
+
+    /// An isolated pod's losses are no reason to ask the API server, since others are answered.
+    fn may_rest_on_old_endpoints(&mut self, facts: &Facts) -> bool {
+        let model = Model::new(facts);
+        let stand_in = model.path.stand_in().map(|attempt| !attempt.is_failing());
+        let before = std::mem::replace(&mut self.pacing.stand_in, stand_in);
+        model.path.has_silent_address() || (stand_in == Some(false) && before != Some(false))
+    }
+
+    async fn peers(&mut self, located: &Located, facts: &Facts) -> Fact<Vec<Peer>> {
+        let (peers, now) = (Node::new(facts).peers_to_let_in(), Instant::now());
+        if peers.is_empty() {
+            return Fact::NotCollected;
+        }
+        if let Some(kept) = self.pacing.inbound.kept_peers(now) {
+            return kept;
+        }
+        let read =
+            on(&self.workers, &located.view, "the tunnel's peers", |view| collect::datapath::with_remotes(view, peers));
+        let peers = Fact::from(read.await.flatten());
+        self.pacing.inbound.record_peers(peers.clone(), now);
+        peers
     }
 
     async fn rules(&mut self, located: &Located, facts: &Facts) -> Fact<Arc<Rules>> {
-        let last = &mut self.probing.rules;
-        let Some(network) = facts.network.get().filter(|_| hops::needs_rules(facts)).cloned() else {
-            // They would say nothing about the next fault.
-            last.iter_mut().for_each(|(_, rules)| *rules = Fact::Absent);
-            return Fact::Absent;
-        };
-        if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= DUMP_SPACING) {
-            *last = None;
-            let view = located.view.clone();
-            let dump = move || Arc::new(collect::rules::collect(&view, &network));
-            let rules =
-                self.workers.run_within(collect::rules::DEADLINE + READ_DEADLINE, "the firewall's rules", dump).await;
-            *last = Some((Instant::now(), rules.into()));
+        let (hops, now) = (Model::new(facts).hops_that_need_rules(), Instant::now());
+        if let Some(kept) = self.pacing.rules.kept(&hops, now) {
+            let wants_way_in = hops.is_empty() && !facts.peers.items().is_empty();
+            return if wants_way_in { self.rules_of_the_way_in(located, facts).await } else { kept };
         }
-        last.as_ref().map(|(_, rules)| rules.clone()).unwrap_or_default()
+        let mut rules = self.dump(located, facts, Depth::Whole).await;
+        if let Fact::Read(rules) = &mut rules
+            && let Err(error) = self.count_candidates(located, facts, rules).await
+        {
+            tracing::debug!(error = %crate::text::escaped(error.to_string()), "the candidates' counters were not read");
+        }
+        let rules = rules.map(Arc::new);
+        self.pacing.rules.record(hops, rules.clone(), now);
+        rules
     }
 
-    /// A stale entry hurts only the client that keeps its port, so no probe fails: it is also looked for hourly.
-    async fn stale_flows(&mut self, located: &Located, facts: &mut Facts, failed: bool) -> Fact<Vec<DnsFlow>> {
-        if let Some(last) = &self.probing.flows {
-            let spacing = if failed || !last.suspects.is_empty() { DUMP_SPACING } else { RARE_SPACING };
-            if last.at.elapsed() < spacing {
-                return last.stale.clone();
-            }
+    /// No probe from here can test them, so they are read though none failed.
+    async fn rules_of_the_way_in(&mut self, located: &Located, facts: &Facts) -> Fact<Arc<Rules>> {
+        let now = Instant::now();
+        if let Some(kept) = self.pacing.inbound.kept_rules(now) {
+            return kept;
         }
-        let services: Vec<IpAddr> = plan::cluster_dns(facts).to_vec();
+        let rules = self.dump(located, facts, Depth::Filters).await.map(Arc::new);
+        let with_rules = Facts { rules: rules.clone(), ..facts.clone() };
+        let is_shut = Model::new(&with_rules).shut_out().is_some();
+        self.pacing.inbound.record_rules(if is_shut { rules.clone() } else { Fact::NotCollected }, now);
+        rules
+    }
+
+    async fn dump(&self, located: &Located, facts: &Facts, depth: Depth) -> Fact<Rules> {
+        let Some(network) = facts.network.get().cloned() else { return Fact::NotCollected };
+        let targets: Vec<IpAddr> = facts.probes.items().iter().map(|probe| probe.question.target.ip()).collect();
+        let view = located.view.clone();
+        let lost = facts.probes.items().iter().filter(|probe| !succeeded(probe) && !probe.carried_over);
+        let mut listed_for: Vec<Question> = lost.map(|probe| probe.question.clone()).collect();
+        listed_for.dedup();
+        let dump =
+            move || Rules { listed_for, ..collect::rules::collect(&view, &view.netns, &network, &targets, depth) };
+        self.workers.run_within(collect::rules::DEADLINE + READ_DEADLINE, "the firewall's rules", dump).await.into()
+    }
+
+    async fn dns_flows(&mut self, located: &Located, facts: &mut Facts) -> Fact<Vec<DnsFlow>> {
+        let has_loss = facts.probes.items().iter().any(|probe| probe.confirms);
+        if let Some(kept) = self.pacing.flows.kept(has_loss, Instant::now()) {
+            return kept;
+        }
+        let services: Vec<IpAddr> = Node::new(facts).cluster_dns().to_vec();
         let flows =
             on(&self.workers, &located.view, "conntrack", move |view| collect::conntrack::flows(view, &services)).await;
         let flows = flows.unwrap_or_else(Fact::Unreadable);
-        if flows.items().iter().any(|flow| diagnose::is_gone(facts, flow.target)) {
-            self.cluster.doubt_endpoints();
+        let to_gone = |flows: &[DnsFlow], facts: &Facts| {
+            let node = Node::new(facts);
+            flows.iter().filter(|flow| node.is_gone(flow.target)).cloned().collect::<Vec<_>>()
+        };
+        if !to_gone(flows.items(), facts).is_empty() {
+            self.cluster.invalidate_endpoints();
             facts.cluster = self.read_cluster(Some(located)).await;
         }
-        let gone = flows.items().iter().filter(|flow| diagnose::is_gone(facts, flow.target));
-        let suspects: Vec<DnsFlow> = gone.cloned().collect();
-        // The entry of a finished query expires within the minute. A single check cannot wait to see.
-        let has_lasted = |flow: &&DnsFlow| {
-            self.probing.flows.as_ref().is_none_or(|last| last.suspects.iter().any(|known| known.target == flow.target))
-        };
-        let stale = flows.map(|_| suspects.iter().filter(has_lasted).cloned().collect());
-        self.probing.flows = Some(Flows { at: Instant::now(), suspects, stale: stale.clone() });
-        stale
+        self.pacing.flows.record(flows.map(|flows| to_gone(&flows, facts)), Instant::now())
+    }
+
+    /// A pod that was deleted meanwhile lost its link, and its failures say nothing.
+    async fn forget_stopped_pods(&mut self, located: &Located, facts: &mut Facts) {
+        let pods = wave::pods_asking(facts, facts.probes.items().iter().map(|probe| &probe.question));
+        let (socket, asked) = (located.runtime.socket.clone(), pods.len());
+        let running = on(&self.workers, &located.view, "the pods that probed", move |view| {
+            collect::pods::networks(view, &socket, &pods).map(|networks| networks.into_keys().collect::<Vec<_>>())
+        });
+        if let (Ok(Fact::Read(running)), Fact::Read(probes)) = (running.await, &mut facts.probes) {
+            probes.retain(|probe| probe.question.pod_uid.as_ref().is_none_or(|uid| running.contains(uid)));
+            self.lost_a_pod = running.len() < asked;
+        }
     }
 }
 
-fn pods_asking<'a>(facts: &Facts, questions: impl Iterator<Item = &'a Question> + Clone) -> Vec<Pod> {
-    facts
-        .pods
-        .items()
-        .iter()
-        .filter(|pod| questions.clone().any(|question| question.pod_uid.as_ref() == Some(&pod.uid)))
-        .cloned()
-        .collect()
+pub(super) fn waiting(questions: Vec<Question>, deadline: Duration) -> Vec<(Question, Duration)> {
+    questions.into_iter().map(|question| (question, deadline)).collect()
 }
 
-async fn send(workers: &Workers, located: &Located, questions: Vec<Question>, facts: &mut Facts, pace: Pace) {
-    if questions.is_empty() || facts.probes.get().is_none() {
-        return;
-    }
-    let (pods, view, socket) =
-        (pods_asking(facts, questions.iter()), located.view.clone(), located.runtime.socket.clone());
-    let wave = workers.run_within(pace.deadline() + READ_DEADLINE, "the probes' answers", move || {
-        run_wave(&view, &socket, &pods, questions, pace)
-    });
-    match (wave.await.flatten(), &mut facts.probes) {
-        (Ok(more), Fact::Read(probes)) => probes.extend(more),
-        (result, probes) => *probes = result.into(),
-    }
-}
-
-fn run_wave(
-    view: &View,
-    socket: &str,
-    pods: &[Pod],
-    questions: Vec<Question>,
-    pace: Pace,
-) -> Result<Vec<Probe>, Unreadable> {
-    let networks = if pods.is_empty() {
-        Default::default()
-    } else {
-        collect::pods::networks(view, socket, pods).required(socket)?
-    };
-    let placed = questions.into_iter().filter_map(|question| {
-        let network = question.pod_uid.as_ref().map_or(Some(Ok(view.netns.clone())), |uid| networks.get(uid).cloned());
-        Some((question, network?))
-    });
-    let mut probes = probe::send(&placed.collect::<Vec<_>>(), pace.deadline())
-        .map_err(|error| Unreadable::new("the probes' answers", error))?;
-    for probe in probes.iter_mut().filter(|probe| probe.question.hop == Hop::HostResolver) {
-        let target = probe.question.target;
-        let receiver = probe.source.and_then(|source| collect::conntrack::receiver(view, source, target));
-        probe.redirected_to = receiver.filter(|&receiver| receiver != target.ip());
-    }
-    Ok(probes)
-}
-
-/// A pod that was deleted meanwhile lost its link, and its failures say nothing.
-async fn forget_stopped_pods(workers: &Workers, located: &Located, facts: &mut Facts) {
-    let pods = pods_asking(facts, facts.probes.items().iter().map(|probe| &probe.question));
-    let socket = located.runtime.socket.clone();
-    let running = on(workers, &located.view, "the pods that probed", move |view| {
-        collect::pods::networks(view, &socket, &pods).map(|networks| networks.into_keys().collect::<Vec<_>>())
-    });
-    if let (Ok(Fact::Read(running)), Fact::Read(probes)) = (running.await, &mut facts.probes) {
-        probes.retain(|probe| probe.question.pod_uid.as_ref().is_none_or(|uid| running.contains(uid)));
+pub(super) fn add(facts: &mut Facts, more: Vec<Probe>) {
+    if let Fact::Read(probes) = &mut facts.probes {
+        probes.extend(more);
     }
 }

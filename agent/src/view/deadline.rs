@@ -4,12 +4,15 @@ use std::{
     collections::HashSet,
     sync::{Arc, Mutex, PoisonError},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::sync::oneshot;
 
-use crate::facts::Unreadable;
+use crate::{
+    facts::{ErrorKind, Unreadable},
+    text::escaped,
+};
 
 pub const READ_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -35,7 +38,13 @@ impl Workers {
         what: &str,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Unreadable> {
-        let hung = || Unreadable::new(what, format_args!("no answer within {}", humantime::format_duration(deadline)));
+        let hung = || {
+            Unreadable::of_kind(
+                ErrorKind::TimedOut,
+                what,
+                format_args!("no answer within {}", humantime::format_duration(deadline)),
+            )
+        };
         if !self.running.lock().unwrap_or_else(PoisonError::into_inner).insert(what.to_owned()) {
             return Err(hung());
         }
@@ -48,7 +57,10 @@ impl Workers {
                 let _ = sender.send(value);
             })
             .map_err(|error| Unreadable::new(what, format_args!("no thread to be had: {error}")))?;
-        match tokio::time::timeout(deadline, result).await {
+        let started = Instant::now();
+        let result = tokio::time::timeout(deadline, result).await;
+        tracing::debug!(what = %escaped(what), ms = started.elapsed().as_millis() as u64, in_time = result.is_ok(), "collected");
+        match result {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(_)) => Err(Unreadable::new(what, "the reader crashed, which is a bug in node53")),
             Err(_) => Err(hung()),

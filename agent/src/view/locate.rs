@@ -1,6 +1,6 @@
 //! Decides which kubelet is this node's. Anyone can name a process `kubelet`.
 
-use std::{io, os::unix::fs::MetadataExt};
+use std::{fs::Metadata, io, os::unix::fs::MetadataExt};
 
 use super::{Netns, Proc, ProcessTable, Root, View, pod_of};
 use crate::{
@@ -44,7 +44,7 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let (init, agent) = (open(1)?, open(std::process::id() as i32)?);
     let host = host_root(&init, &agent).map_err(|error| Unreadable::new("/", error))?;
     let credentials = LAYOUTS.iter().find_map(|layout| host.metadata(&layout.usual_kubeconfig()).ok());
-    let installed_for = credentials.map(|meta| meta.uid());
+    let installed_for = credentials.as_ref().map(|meta| meta.uid());
 
     let mut candidates = processes.named(KUBELET_NAMES, |process| {
         let may_be_named = choice.kubelet_uid.is_none_or(|uid| [0, uid].contains(&process.owner.uid));
@@ -57,6 +57,20 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
         None => followed.map(|kubelet| kubelet.uid).filter(|&uid| uid == 0).or(installed_for),
     };
     candidates.retain(|process| process.owner.uid == 0 || claimant.is_none_or(|uid| uid == process.owner.uid));
+    // A host with a kubelet of its own is the node, even while that one is down and a kind node runs.
+    let is_node = choice.kubelet_uid.is_none() && followed.map_or(installed_for == Some(0), |kubelet| kubelet.on_host);
+    candidates.retain(|process| {
+        let is_hosts = || credentials.as_ref().is_some_and(|credentials| is_started_with(process, credentials));
+        !is_node
+            || process.shares_network_with(&init)
+            || (process.owner.uid == 0 && is_hosts())
+            || Some(node_name_of(process)) == choice.node_name
+    });
+    tracing::debug!(
+        pids = ?candidates.iter().map(|process| process.pid).collect::<Vec<_>>(),
+        owner = ?claimant,
+        "kubelet candidates, without pods' processes, set-UID programs and other users' processes"
+    );
     let kubelet = choose(candidates, &init, choice)?;
 
     let mut placement = Placement::default();
@@ -80,7 +94,25 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let owner_uid = owner.as_ref().map_or(0, |owner| owner.uid);
     placement.untrusted_owner =
         Some(owner_uid).filter(|&uid| uid != 0 && Some(uid) != choice.kubelet_uid && uid != agent.owner.uid);
-    Ok(View { root: root.with_rights_of(owner), netns, host, processes, init, agent, kubelet, owner_uid, placement })
+    Ok(View {
+        root: root.with_rights_of(owner),
+        runtime_root: Default::default(),
+        netns,
+        host,
+        processes,
+        init,
+        agent,
+        kubelet,
+        owner_uid,
+        placement,
+    })
+}
+
+/// Whether its `--kubeconfig` is this very file.
+fn is_started_with(kubelet: &Proc, credentials: &Metadata) -> bool {
+    let flags = Flags::parse(&kubelet.arguments().unwrap_or_default());
+    let own = flags.last("kubeconfig").and_then(|path| Root::new(kubelet.handle("root").ok()?).metadata(path).ok());
+    own.is_some_and(|own| (own.dev(), own.ino()) == (credentials.dev(), credentials.ino()))
 }
 
 /// `k3s` is also kubectl and crictl, and rootless k3s leaves a parent outside its namespaces.
@@ -130,14 +162,22 @@ fn choose(mut candidates: Vec<Proc>, init: &Proc, choice: &Choice) -> Result<Opt
     }
     // The network decides: a unit's sandbox gives the host's kubelet a mount namespace of its own.
     if let Some(on_host) = nodes.iter().position(|process| process.shares_network_with(init)) {
+        tracing::debug!(pid = nodes[on_host].pid, "chose the kubelet that shares the host's network");
         return Ok(Some(nodes.swap_remove(on_host)));
     }
     if nodes.len() < 2 {
+        tracing::debug!(
+            pid = nodes.first().map(|only| only.pid),
+            "no kubelet shares the host's network; chose the only other, if any"
+        );
         return Ok(nodes.pop());
     }
     let names: Vec<String> = nodes.iter().map(node_name_of).collect();
     match names.iter().position(|name| Some(name) == choice.node_name.as_ref()) {
-        Some(chosen) => Ok(Some(nodes.swap_remove(chosen))),
+        Some(chosen) => {
+            tracing::debug!(pid = nodes[chosen].pid, "chose the kubelet that --node-name names");
+            Ok(Some(nodes.swap_remove(chosen)))
+        }
         None => {
             let found = list(nodes.iter().zip(&names).map(|(process, name)| format!("{name} (pid {})", process.pid)));
             Err(Unreadable::new(

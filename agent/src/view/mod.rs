@@ -9,6 +9,10 @@ pub mod programs;
 mod resolve;
 mod root;
 
+use std::sync::OnceLock;
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+
 pub use self::{
     deadline::{READ_DEADLINE, Workers, block_on},
     locate::{Choice, Followed, LocateError, locate},
@@ -17,11 +21,13 @@ pub use self::{
     process::{Proc, ProcessTable, has_exited},
     root::Root,
 };
-use crate::facts::Placement;
+use crate::facts::{Mounts, Placement};
 
 /// kubelet's mount and network namespaces, or the host's when no kubelet runs.
 pub struct View {
     pub root: Root,
+    /// Set once the runtime is found to see other files than kubelet.
+    runtime_root: OnceLock<Root>,
     pub netns: Netns,
     /// The host's files, with the agent's own rights: only for paths that no other user chose.
     pub host: Root,
@@ -35,6 +41,31 @@ pub struct View {
 }
 
 impl View {
+    /// For every path that the runtime names or reads.
+    pub fn runtime_root(&self) -> &Root {
+        self.runtime_root.get().unwrap_or(&self.root)
+    }
+
+    /// Where the node's boot reads its settings. A kubelet on the host's network may see an image's `/etc`.
+    pub fn boot_root(&self) -> &Root {
+        if self.placement.own_network || self.owner_uid != 0 { &self.root } else { &self.host }
+    }
+
+    /// Looks for the runtime behind its socket, and says whose mounts it has if they are not kubelet's.
+    pub fn find_runtime_root(&self, socket: &str, is_runtime: impl Fn(&Proc) -> bool) -> Option<Mounts> {
+        let mounts = |process: &Proc| process.namespace("mnt");
+        let kubelets = mounts(self.kubelet.as_ref()?)?;
+        let peer = self.root.connect(socket).ok().and_then(|stream| getsockopt(&stream, PeerCredentials).ok());
+        let runtime = peer
+            .and_then(|peer| Proc::open(peer.pid()).ok()?)
+            .filter(|process| is_runtime(process) && process.owner.uid == self.owner_uid);
+        // A runtime that is down would have run on the host, as it does beside a kubelet in a container.
+        let runtime = runtime.as_ref().or((!self.placement.own_network && self.owner_uid == 0).then_some(&self.init))?;
+        let own = mounts(runtime).filter(|&own| own != kubelets)?;
+        self.runtime_root.set(self.root.elsewhere(runtime.handle("root").ok()?)).ok()?;
+        Some(if Some(own) == mounts(&self.init) { Mounts::Host } else { Mounts::Of(runtime.pid) })
+    }
+
     /// The UID of the pod that holds the process. A pod that holds the whole host does not count.
     pub fn pod_of(&self, process: &Proc) -> Option<String> {
         pod_of(&self.init, process)

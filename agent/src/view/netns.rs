@@ -35,6 +35,17 @@ impl Netns {
         Some(self.handle.as_ref()?.metadata().ok()?.ino())
     }
 
+    /// The inode by which the kernel knows it, for the agent's own too.
+    pub fn identity(&self) -> Option<u32> {
+        self.inode().or_else(|| Some(fs::metadata("/proc/self/ns/net").ok()?.ino()))?.try_into().ok()
+    }
+
+    /// The host's UID for root of the user namespace that owns this one, whom Linux 4.8 and later give
+    /// its sysctl files.
+    pub fn root_uid(&self) -> Option<u32> {
+        self.enter(|| fs::metadata("/proc/sys/net/ipv4/ip_forward").ok().map(|meta| meta.uid())).ok()?
+    }
+
     /// Runs `work` on a thread that ends with it, so that no thread is left inside.
     /// Sockets that it opens stay in the namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Unreadable> {

@@ -20,7 +20,7 @@ use crate::{
 
 /// The inode of the initial user namespace, the same on every kernel.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
-const NAMESAKE_LIMIT: usize = 64;
+const SAME_NAME_LIMIT: usize = 64;
 const PROC_FILE_LIMIT: u64 = 128 << 10;
 /// The kernel cuts a process's short name here.
 const SHORT_NAME_BYTES: usize = 15;
@@ -83,7 +83,7 @@ impl ProcessTable {
         let mut found: Vec<Proc> = Vec::new();
         for pid in self.pids_named(names) {
             let has_room = |process: &Proc| {
-                found.iter().filter(|kept| (kept.owner.uid == 0) == (process.owner.uid == 0)).count() < NAMESAKE_LIMIT
+                found.iter().filter(|kept| (kept.owner.uid == 0) == (process.owner.uid == 0)).count() < SAME_NAME_LIMIT
             };
             let process = Proc::open(pid)?.filter(|process| has_room(process) && wanted(process));
             found.extend(process);
@@ -110,6 +110,8 @@ pub struct Proc {
     pub pid: i32,
     pub parent: i32,
     pub short_name: String,
+    /// The letter that `ps` shows.
+    pub state: char,
     /// With the real UID, which a set-UID program does not change.
     pub owner: Owner,
     pub start_ticks: u64,
@@ -148,6 +150,7 @@ impl Proc {
             pid,
             parent: stat.ppid,
             short_name: stat.comm,
+            state: stat.state,
             owner: Owner { uid: status.ruid, gid: status.rgid, groups: status.groups },
             start_ticks: stat.starttime,
             cgroups: Cgroups::parse(&read_text(&process, "cgroup")?),

@@ -1,11 +1,14 @@
-//! The only programs that the agent runs, apart from a credential plugin. Each only lists.
+//! The only programs that the agent runs, apart from a credential plugin and itself. Each only lists.
 
 use std::{process::Stdio, time::Instant};
 
 use tokio::io::AsyncReadExt;
 
 use super::{Netns, Root, block_on};
-use crate::{facts::Fact, text::absolute};
+use crate::{
+    facts::{ErrorKind, Fact, Unreadable},
+    text::absolute,
+};
 
 pub const OUTPUT_LIMIT: u64 = 32 << 20;
 const FOLDERS: &[&str] = &["/usr/sbin", "/sbin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/local/bin"];
@@ -19,6 +22,7 @@ pub enum Program {
     IptablesOld,
     Ipset,
     Ethtool,
+    Journalctl,
 }
 
 impl Program {
@@ -30,6 +34,7 @@ impl Program {
             Self::IptablesOld => "xtables-multi",
             Self::Ipset => "ipset",
             Self::Ethtool => "ethtool",
+            Self::Journalctl => "journalctl",
         }
     }
 
@@ -47,14 +52,23 @@ impl Program {
                     format_args!("{path} was not run, since others than root can change it"),
                 );
             }
-            let run = || block_on(async { tokio::time::timeout_at(deadline.into(), output(&path, arguments)).await });
-            match netns.enter(run) {
-                Ok(Ok(Ok(Ok(text)))) => Fact::Read(text),
-                Ok(Ok(Ok(Err(error))) | Err(error)) => Fact::unreadable(what, error),
-                Ok(Ok(Err(_))) => Fact::unreadable(what, "it did not finish in time"),
-                Err(error) => Fact::Unreadable(error),
-            }
+            run(&path, netns, arguments, deadline, &what)
         })
+    }
+}
+
+/// Runs the file that this process was started from, even if an upgrade has replaced it.
+pub fn run_self(argument: &str, deadline: Instant) -> Fact<String> {
+    run("/proc/self/exe", &Netns::own(), &[argument], deadline, &format!("the output of node53 {argument}"))
+}
+
+fn run(path: &str, netns: &Netns, arguments: &[&str], deadline: Instant, what: &str) -> Fact<String> {
+    let run = || block_on(async { tokio::time::timeout_at(deadline.into(), output(path, arguments)).await });
+    match netns.enter(run) {
+        Ok(Ok(Ok(Ok(text)))) => Fact::Read(text),
+        Ok(Ok(Ok(Err(error))) | Err(error)) => Fact::unreadable(what, error),
+        Ok(Ok(Err(_))) => Unreadable::of_kind(ErrorKind::TimedOut, what, "it did not finish in time").fact(),
+        Err(error) => Fact::Unreadable(error),
     }
 }
 

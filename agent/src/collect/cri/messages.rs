@@ -197,6 +197,8 @@ pub struct ContainerStatus {
     pub image: Named,
     #[prost(string, tag = 10)]
     pub reason: String,
+    #[prost(string, tag = 11)]
+    pub message: String,
     #[prost(message, repeated, tag = 14)]
     pub mounts: Vec<ContainerMount>,
     #[prost(string, tag = 15)]

@@ -11,7 +11,7 @@ use tonic::{Code, Status, body::Body, metadata::MetadataValue};
 
 use self::messages::*;
 use crate::{
-    facts::{Fact, Unreadable},
+    facts::{ErrorKind, Fact, Unreadable},
     formats::oci,
     view::{self, Root},
 };
@@ -40,7 +40,9 @@ pub fn session<T>(root: &Root, socket: &str, work: impl AsyncFnOnce(&Cri) -> Res
         };
         match view::block_on(async { tokio::time::timeout(DEADLINE, talk).await }) {
             Ok(Ok(result)) => result.unwrap_or_else(Fact::Unreadable),
-            Ok(Err(_)) => Fact::unreadable(socket, "the runtime gave no answer within 1.5 s"),
+            Ok(Err(_)) => {
+                Unreadable::of_kind(ErrorKind::TimedOut, socket, "the runtime gave no answer within 1.5 s").fact()
+            }
             Err(error) => Fact::unreadable(socket, error),
         }
     })
@@ -51,7 +53,7 @@ impl Cri {
         let stream = tokio::net::UnixStream::from_std(stream).map_err(|error| Unreadable::new(socket, error))?;
         let peer = stream.peer_cred().ok().and_then(|peer| peer.pid()).filter(|&pid| pid > 0);
         let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await;
-        let (sender, connection) = handshake.map_err(|error| Unreadable::new(socket, error))?;
+        let (sender, connection) = handshake.map_err(|error| Unreadable::new(socket, error.to_string()))?;
         tokio::spawn(connection);
         let mut cri = Self { socket: socket.to_owned(), peer, version: Version::default(), sender, package: "" };
         for package in ["runtime.v1", "runtime.v1alpha2", "runtime"] {

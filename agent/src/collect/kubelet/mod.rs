@@ -10,10 +10,10 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::unit::exists as unit_exists;
 use self::{files::ConfigFiles, rancher::Launcher, unit::UnitFiles};
 use crate::{
-    cli::Overrides,
     facts::{Addition, Distribution, Fact, Installation, Kubelet, Origin, Setting, Unreadable},
     formats::{flags::Flags, kubelet_config},
     known::layout::DOCKERSHIM_SOCKET,
+    settings::Overrides,
     text::{absolute, parent},
     view::{Proc, View, hostname_of},
 };

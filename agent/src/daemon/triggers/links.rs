@@ -1,4 +1,4 @@
-//! Changes of the node's links, addresses and routes, through rtnetlink. Those that a pod brings are passed over.
+//! Changes of the node's links, addresses and routes, through rtnetlink. Those that a pod brings are ignored.
 
 use std::io;
 

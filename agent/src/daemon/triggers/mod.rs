@@ -15,6 +15,7 @@ use tokio::io::{Interest, unix::AsyncFd};
 use self::{files::FileWatch, links::LinkWatch};
 use crate::{
     facts::Facts,
+    rate_limit::Burst,
     view::{READ_DEADLINE, View, Workers},
 };
 
@@ -30,8 +31,7 @@ pub struct Triggers {
     files: Option<FileWatch>,
     links: Option<LinkWatch>,
     due: Option<Instant>,
-    /// When the rounds so far would have ended, had they kept to the spacing.
-    spent_until: Option<Instant>,
+    rounds: Burst<BURST>,
 }
 
 impl Triggers {
@@ -62,10 +62,9 @@ impl Triggers {
                 Some(()) = links => {}
                 else => std::future::pending().await,
             }
-            let allowed = self.spent_until.and_then(|until| until.checked_sub(SPACING * (BURST - 1)));
-            self.due = due.or(allowed.max(Some(Instant::now() + SETTLE)));
+            self.due = due.or(Some(self.rounds.next_allowed(Instant::now() + SETTLE, SPACING)));
         }
-        self.spent_until = self.spent_until.max(Some(Instant::now())).map(|until| until + SPACING);
+        self.rounds.record(Instant::now(), SPACING);
     }
 }
 

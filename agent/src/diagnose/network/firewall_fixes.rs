@@ -8,17 +8,14 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::Context;
 use crate::{
-    diagnose::commands::in_node,
+    diagnose::commands::{in_node, on_system_files},
     facts::{Backend, Protocol},
-    firewall::{Hit, Hook},
+    firewall::{Hit, Hook, Side},
+    model::{Model, is_policy_chain},
     report::{Affects, Fix},
     text::quote,
 };
-
-const POLICY_CHAINS: &[&str] =
-    &["cali-", "KUBE-POD-FW", "KUBE-NWPLCY", "KUBE-ROUTER", "WEAVE-NPC", "CILIUM_", "AZURE-NPM"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
@@ -39,14 +36,17 @@ impl fmt::Display for Owner {
     }
 }
 
-pub fn owner(node: &Context, hit: &Hit) -> Owner {
+pub fn owner(model: &Model, hit: &Hit) -> Owner {
     let beside = |prefix| {
         hit.table == "filter"
-            && node.ruleset.as_ref().is_some_and(|rules| rules.has_rules_in(Some(hit.dump.backend), prefix))
+            && model
+                .firewall
+                .as_ref()
+                .is_some_and(|firewall| firewall.ruleset.has_rules_in(Some(hit.dump.backend), prefix))
     };
     // firewalld ends a built-in chain with a catch-all; any other rule there is someone else's.
     let ends_chain = is_catch_all(hit);
-    if POLICY_CHAINS.iter().any(|prefix| hit.chain.starts_with(prefix)) {
+    if is_policy_chain(hit) {
         Owner::NetworkPolicy
     } else if hit.table == "firewalld" || (beside("INPUT_ZONES") && ends_chain) {
         Owner::Firewalld
@@ -77,19 +77,32 @@ fn names_a_port(hit: &Hit) -> bool {
 /// The traffic to let through.
 #[derive(Clone, Copy, PartialEq)]
 struct Opening {
-    /// `None` for a tunnel's packets, which come from the other nodes.
+    /// `None` for a tunnel's packets, which pass between the nodes.
     pods: Option<IpNet>,
     /// `None` for a catch-all on forwarded traffic: pods need more than DNS from it.
     port: Option<(Protocol, u16)>,
     is_reply: bool,
+    /// The pods are the servers, as for kubelet's probes.
+    is_to_pods: bool,
 }
 
-fn openings(node: &Context, hit: &Hit) -> Vec<Opening> {
+impl Opening {
+    fn pods_are_source(self) -> bool {
+        self.is_reply == self.is_to_pods
+    }
+}
+
+fn openings(model: &Model, hit: &Hit) -> Vec<Opening> {
     let packet = &hit.packet;
-    let (pod, server) =
-        if packet.is_reply { (packet.destination, packet.source) } else { (packet.source, packet.destination) };
-    let opening =
-        Opening { pods: pod.address.map(|address| node.pod_range_of(address)), port: None, is_reply: packet.is_reply };
+    let (pod, server) = (packet.end(Side::Client), packet.end(Side::Server));
+    let is_to_pods = server.port != Some(53)
+        && pod.address.is_some_and(|address| model.is_local(address))
+        && server.address.is_some_and(|address| model.is_pod_here(address));
+    let pods = if is_to_pods { server } else { pod }
+        .address
+        .filter(|_| packet.expects_reply)
+        .map(|address| model.pod_range_of(address));
+    let opening = Opening { pods, port: None, is_reply: packet.is_reply, is_to_pods };
     let on = |protocol, port| Opening { port: Some((protocol, port)), ..opening };
     let openings = match server.port {
         _ if hit.hook == Hook::Forward && is_catch_all(hit) => vec![opening],
@@ -102,17 +115,25 @@ fn openings(node: &Context, hit: &Hit) -> Vec<Opening> {
     ways.into_iter().flat_map(|is_reply| openings.iter().map(move |&opening| Opening { is_reply, ..opening })).collect()
 }
 
-pub fn fixes(node: &Context, hits: &[Hit]) -> Vec<Fix> {
+pub fn fixes(model: &Model, hits: &[&Hit]) -> Vec<Fix> {
     let (mut commands, mut owners, mut is_lasting) = (Vec::<String>::new(), Vec::new(), true);
+    let mut lifts_a_rule = false;
     let mut edits: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
     // From the bottom up, so that one insertion does not move the place of the next.
-    let mut hits: Vec<&Hit> = hits.iter().collect();
+    let mut hits = hits.to_vec();
     hits.sort_by_key(|hit| std::cmp::Reverse(hit.rule.map_or(usize::MAX, |(position, _)| position)));
-    let trusts_pods = hits.iter().any(|hit| owner(node, hit) == Owner::Firewalld && hit.hook != Hook::Input);
+    let trusts_pods = hits.iter().any(|hit| owner(model, hit) == Owner::Firewalld && hit.hook != Hook::Input);
     for hit in hits {
-        let owner = owner(node, hit);
+        let owner = owner(model, hit);
         owners.push(owner);
-        for opening in openings(node, hit) {
+        // ARP meets such a rule too, so letting the pods' addresses through is not enough.
+        if hit.is_link_layer() && !names_a_port(hit) && owner != Owner::NetworkPolicy {
+            let line = in_node(model.facts, lift(hit));
+            commands.extend((!commands.contains(&line)).then_some(line));
+            (is_lasting, lifts_a_rule) = (false, true);
+            continue;
+        }
+        for opening in openings(model, hit) {
             let lines = match owner {
                 Owner::NetworkPolicy => Vec::new(),
                 Owner::Firewalld => firewalld(opening, trusts_pods),
@@ -120,7 +141,7 @@ pub fn fixes(node: &Context, hits: &[Hit]) -> Vec<Fix> {
                 Owner::Plain(backend) => {
                     let (now, rule) =
                         if backend == Backend::Nftables { nft(hit, opening) } else { iptables(hit, opening) };
-                    let at_boot = at_boot(node, hit, &rule);
+                    let at_boot = at_boot(model, hit, &rule);
                     is_lasting &= at_boot.is_some();
                     if let Some((path, script)) = at_boot {
                         edits.entry(path).or_default().insert(format!("-e {}", quote(script)));
@@ -128,15 +149,15 @@ pub fn fixes(node: &Context, hits: &[Hit]) -> Vec<Fix> {
                     vec![now]
                 }
             };
-            for line in lines.into_iter().map(|line| in_node(node.facts, line)) {
+            for line in lines.into_iter().map(|line| in_node(model.facts, line)) {
                 commands.extend((!commands.contains(&line)).then_some(line));
             }
         }
     }
     // One run for each file, so that every line number is the original's.
     for (path, scripts) in edits {
-        commands.push(in_node(
-            node.facts,
+        commands.push(on_system_files(
+            model.facts,
             format!("sed -i --follow-symlinks {} {}", Vec::from_iter(scripts).join(" "), quote(path)),
         ));
     }
@@ -144,9 +165,12 @@ pub fn fixes(node: &Context, hits: &[Hit]) -> Vec<Fix> {
         Fix::new(Affects::Cluster, "allow this traffic in the NetworkPolicy that selects the pod")
             .run("kubectl get networkpolicies -A")
     });
-    let fix = Fix::new(Affects::Node, "let the pods' traffic through, and nothing else").run_all(&commands);
+    let summary = if lifts_a_rule { "lift the rule" } else { "let the pods' traffic through, and nothing else" };
+    let fix = Fix::new(Affects::Node, summary).run_all(&commands);
     let fix = if is_lasting {
         fix
+    } else if lifts_a_rule {
+        fix.risk("All else that it stops passes too, until the rules are loaded again.")
     } else {
         fix.risk("This lasts until the rules are loaded again: add the same rule to whatever loads them.")
     };
@@ -176,14 +200,17 @@ fn firewalld(opening: Opening, trusts_pods: bool) -> Vec<String> {
 fn ufw(hit: &Hit, opening: Opening) -> Vec<String> {
     let route = if hit.hook == Hook::Forward { " route" } else { "" };
     let prepend = if hit.chain.contains("-user-") { " prepend" } else { "" };
-    let from = opening.pods.map_or("any".to_owned(), |pods| pods.to_string());
-    let port = opening.port.map_or(String::new(), |(protocol, port)| format!(" to any port {port} proto {protocol}"));
-    (!opening.is_reply).then(|| format!("ufw{route}{prepend} allow from {from}{port}")).into_iter().collect()
+    let out = if hit.hook == Hook::Output { " out" } else { "" };
+    let pods = opening.pods.map_or("any".to_owned(), |pods| pods.to_string());
+    let (from, to) = if opening.is_to_pods { ("any", pods.as_str()) } else { (pods.as_str(), "any") };
+    let port = opening.port.map_or(String::new(), |(protocol, port)| format!(" to {to} port {port} proto {protocol}"));
+    (!opening.is_reply).then(|| format!("ufw{route}{prepend} allow{out} from {from}{port}")).into_iter().collect()
 }
 
 /// The command, and the rule as its file would have it.
 fn iptables(hit: &Hit, opening: Opening) -> (String, String) {
-    let (side, port_side) = if opening.is_reply { ("-d", "--sport") } else { ("-s", "--dport") };
+    let side = if opening.pods_are_source() { "-s" } else { "-d" };
+    let port_side = if opening.is_reply { "--sport" } else { "--dport" };
     let parts = [
         opening.pods.map(|pods| format!("{side} {pods}")),
         opening.port.map(|(protocol, port)| format!("-p {protocol} {port_side} {port}")),
@@ -197,19 +224,34 @@ fn iptables(hit: &Hit, opening: Opening) -> (String, String) {
     (format!("{}{table} {place} {rule}", hit.dump.command), format!("-A {} {rule}", hit.chain))
 }
 
+fn handle(hit: &Hit) -> Option<u64> {
+    hit.rule?.1.rsplit_once(" # handle ")?.1.parse().ok()
+}
+
+fn nft_chain(hit: &Hit) -> String {
+    format!("{} {} {}", quote(hit.family), quote(hit.table), quote(hit.chain))
+}
+
+fn lift(hit: &Hit) -> String {
+    match handle(hit) {
+        Some(handle) => format!("nft delete rule {} handle {handle}", nft_chain(hit)),
+        None => format!("nft add rule {} accept", nft_chain(hit)),
+    }
+}
+
 fn nft(hit: &Hit, opening: Opening) -> (String, String) {
-    let (side, port_side) = if opening.is_reply { ("daddr", "sport") } else { ("saddr", "dport") };
+    let side = if opening.pods_are_source() { "saddr" } else { "daddr" };
+    let port_side = if opening.is_reply { "sport" } else { "dport" };
     let parts = [
         opening.pods.map(|pods| format!("{} {side} {pods}", if pods.addr().is_ipv6() { "ip6" } else { "ip" })),
         opening.port.map(|(protocol, port)| format!("{protocol} {port_side} {port}")),
-        opening.is_reply.then(|| "ct state established,related".to_owned()),
+        (opening.is_reply && !hit.is_link_layer()).then(|| "ct state established,related".to_owned()),
         Some("accept".to_owned()),
     ];
     let rule = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
-    let handle = hit.rule.and_then(|(_, text)| text.rsplit_once(" # handle ")?.1.parse::<u64>().ok());
-    let chain = format!("{} {} {}", quote(hit.family), quote(hit.table), quote(hit.chain));
+    let chain = nft_chain(hit);
     (
-        handle.map_or(format!("nft add rule {chain} {rule}"), |handle| {
+        handle(hit).map_or(format!("nft add rule {chain} {rule}"), |handle| {
             format!("nft insert rule {chain} position {handle} {rule}")
         }),
         rule,
@@ -218,14 +260,14 @@ fn nft(hit: &Hit, opening: Opening) -> (String, String) {
 
 /// The file that the blocking rule is loaded from, if exactly one line there is that rule, and the sed script
 /// that puts the new one before it.
-fn at_boot<'a>(node: &Context<'a>, hit: &Hit, rule: &str) -> Option<(&'a str, String)> {
+fn at_boot<'a>(model: &Model<'a>, hit: &Hit, rule: &str) -> Option<(&'a str, String)> {
     let is_nft = hit.dump.backend == Backend::Nftables;
     let wanted = match hit.rule {
         Some((_, text)) => text.rsplit_once(" # handle ").map_or(text, |(rule, _)| rule).to_owned(),
         None if is_nft => return None,
         None => format!(":{} DROP", hit.chain),
     };
-    let files = node.facts.rules.get()?.boot_files.iter();
+    let files = model.facts.rules.get()?.boot_files.iter();
     let mut files = files
         .filter(|(path, _)| path.contains("nftables") == is_nft && (is_nft || path.contains('6') == hit.packet.ipv6));
     files.find_map(|(path, text)| {

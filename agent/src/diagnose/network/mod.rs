@@ -1,213 +1,173 @@
 //! What on this node stops those packets? Every cause that the node shows is reported, each with the hops that
 //! it explains. A probe that succeeds overrules all of this.
 
+mod boot;
+mod bridge_filter;
 mod conntrack;
+mod drops;
+mod failure;
 mod firewall;
 mod firewall_fixes;
+mod forwarding;
+mod mtu;
+mod ranges;
 mod routes;
 mod services;
-mod sysctls;
+mod stale_endpoint;
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
-
-pub use self::{
-    conntrack::is_gone,
-    firewall::{captured_by_nat, stops_every_client},
-};
-use super::{Notes, Outcome, Verdict, cni, hops, is_member, path};
+use self::failure::{Cause, Failure, matching};
+use super::{Notes, Outcome, Verdict, path::reason_of};
 use crate::{
-    facts::{Facts, Hop, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Network, Probe, Sysctls, Unreadable},
-    firewall::{End, Node, Packet, Ruleset, Walk},
-    report::{Finding, Reason, Severity},
+    facts::{Fact, Hop, Unreadable},
+    model::{Model, path::Target},
+    report::{Finding, Reason, Scope, Severity},
+    text::list,
 };
 
-/// A failed probe, and what the rules do with it.
-struct Failure<'a> {
-    symptom: Reason,
-    severity: Severity,
-    probe: &'a Probe,
-    /// The pod's address.
-    source: IpAddr,
-    walk: Option<Walk<'a>>,
-}
-
-impl Failure<'_> {
-    fn hop(&self) -> Hop {
-        self.probe.question.hop
-    }
-
-    fn target(&self) -> IpAddr {
-        self.probe.question.target.ip()
-    }
-
-    fn is_translated(&self) -> bool {
-        self.walk.iter().flat_map(|walk| &walk.requests).any(|request| request.dnat)
-    }
-
-    /// Where it is really headed. A Service's address that nothing translates leads nowhere.
-    fn destinations(&self, node: &Context) -> Vec<IpAddr> {
-        match &self.walk {
-            Some(walk) if self.is_translated() => {
-                walk.requests.iter().filter_map(|request| request.destination.address).collect()
-            }
-            _ if node.is_service(self) => Vec::new(),
-            _ => vec![self.target()],
-        }
-    }
-}
-
-struct Context<'a> {
-    facts: &'a Facts,
-    network: &'a Network,
-    sysctls: &'a Sysctls,
-    ruleset: Option<Ruleset<'a>>,
-}
-
-/// A finding with the failures that it explains.
-type Cause<'f, 'a> = (Finding, Vec<&'f Failure<'a>>);
-
-impl<'a> Context<'a> {
-    fn new(facts: &'a Facts) -> Result<Self, Unreadable> {
-        let never_read = || Unreadable::new("the node's network", "it was not collected");
-        Ok(Self {
-            facts,
-            network: facts.network.known()?.ok_or_else(never_read)?,
-            sysctls: facts.sysctls.known()?.ok_or_else(never_read)?,
-            ruleset: facts.rules.get().map(|rules| Ruleset::index(rules)),
-        })
-    }
-
-    fn walk(&self, packet: Packet<'a>) -> Option<Walk<'a>> {
-        let filter = self.sysctls.get(if packet.ipv6 { IPV6_BRIDGE_FILTER } else { IPV4_BRIDGE_FILTER });
-        Some(
-            self.ruleset
-                .as_ref()?
-                .walk(packet, &Node { network: self.network, filters_bridges: filter.get() == Some(&1) }),
-        )
-    }
-
-    fn walk_probe(&self, probe: &Probe) -> Option<Walk<'a>> {
-        self.walk(Packet::new(probe.question.protocol, End::from(probe.source?), probe.question.target))
-    }
-
-    fn failures(&self) -> Vec<Failure<'a>> {
-        let mut failures = Vec::new();
-        for broken in path::broken_hops(self.facts) {
-            for probe in broken.probes().take(3) {
-                let own = hops::pod_of(self.facts, probe).and_then(|pod| pod.addresses.first().copied());
-                let Some(source) = probe.source.map(|source| source.ip()).or(own) else { continue };
-                let walk = probe.outcome.was_stopped().then(|| self.walk_probe(probe)).flatten();
-                failures.push(Failure { symptom: broken.reason, severity: broken.severity, probe, source, walk });
-            }
-        }
-        failures
-    }
-
-    /// Whether the failed address is a virtual one, which exists only in rules.
-    fn is_service(&self, failure: &Failure) -> bool {
-        let by_url = failure.hop() == Hop::Api && failure.probe.question.target.port() != 443;
-        let is_held = self.network.is_local(failure.target())
-            && self.facts.sockets.items().iter().any(|socket| socket.address == failure.target());
-        matches!(failure.hop(), Hop::Service | Hop::Api) && !by_url && !is_held
-    }
-
-    fn local_subnets(&self) -> Vec<IpNet> {
-        cni::setup(self.facts).map(|setup| setup.subnets()).unwrap_or_default()
-    }
-
-    /// Every range that is known to hold pods.
-    fn pod_ranges(&self) -> Vec<IpNet> {
-        let cluster = cni::setup(self.facts).map(|setup| cni::cluster_ranges(self.facts, &setup)).unwrap_or_default();
-        cluster.into_iter().map(|(_, range)| range).chain(self.local_subnets()).collect()
-    }
-
-    /// The widest of them that holds the address: pods on other nodes need the same fix.
-    fn pod_range_of(&self, address: IpAddr) -> IpNet {
-        let holding = self.pod_ranges().into_iter().filter(|range| range.contains(&address));
-        holding.min_by_key(IpNet::prefix_len).unwrap_or_else(|| address.into())
-    }
-
-    fn provider(&self) -> Option<&'a str> {
-        cni::setup(self.facts).map(|setup| crate::known::cni::name_of(setup.network))
-    }
-
-    /// A VPC CNI gives pods addresses that the network itself routes.
-    fn is_in_uplink_subnet(&self, address: IpAddr) -> bool {
-        self.network
-            .uplink(address.is_ipv6())
-            .is_some_and(|link| link.addresses.iter().any(|own| own.contains(&address)))
-    }
-}
-
-fn worst(failures: &[&Failure]) -> Severity {
-    // The API hop is only a warning while CoreDNS lives on what it knows; cut off by this node, it is broken.
-    let severity = |failure: &&Failure| if failure.hop() == Hop::Api { Severity::Failing } else { failure.severity };
-    failures.iter().map(severity).max().unwrap_or(Severity::Warning)
-}
-
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Outcome {
-    if !is_member(facts) {
-        notes.add_all(Context::new(facts).iter().flat_map(sysctls::at_reboot));
+pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
+    let facts = model.facts;
+    if !model.is_member() {
+        notes.add_all(facts.sysctls.get().into_iter().flat_map(|sysctls| boot::findings(model, sysctls)));
         return Ok(Verdict::Skipped("this host has joined no cluster".to_owned()));
     }
-    let node = Context::new(facts)?;
-    let failures = node.failures();
-    let stopped: Vec<&Failure> = failures.iter().filter(|failure| failure.probe.outcome.was_stopped()).collect();
+    facts.network.as_ref().required("the node's network")?;
+    let sysctls = facts.sysctls.as_ref().required("the node's sysctls")?;
+    let failures = failure::all(model);
+    let stopped = matching(&failures, |failure| failure.probe.outcome.was_stopped());
 
-    let mut causes: Vec<Cause> = Vec::new();
-    causes.extend(sysctls::forwarding(&node, &stopped)?);
-    causes.extend(sysctls::bridge_filter(&node, &failures)?);
-    causes.extend(services::rules_missing(&node, &stopped));
-    causes.extend(routes::overlap(&node, &stopped));
-    causes.extend(routes::route_missing(&node, &stopped));
-    causes.extend(conntrack::full(&node, &stopped));
-    causes.extend(firewall::blocks(&node, &stopped));
-    // These two rest on less, so they speak only for what nothing else explains.
-    let unexplained = |causes: &[Cause]| -> Vec<&Failure> {
-        stopped
-            .iter()
-            .copied()
-            .filter(|failure| causes.iter().flat_map(|cause| &cause.1).all(|known| known.symptom != failure.symptom))
-            .collect()
-    };
-    let more = routes::masquerade_missing(&node, &unexplained(&causes));
-    causes.extend(more);
-    let more = firewall::candidates(&node, &unexplained(&causes));
-    causes.extend(more);
-    let open = unexplained(&causes);
+    let mut causes: Vec<Cause> = forwarding::causes(model, sysctls, &stopped)?;
+    causes.extend(bridge_filter::causes(model, sysctls, &failures)?);
+    causes.extend(services::rules_missing(model, &stopped));
+    causes.extend(ranges::overlap(model, &stopped));
+    causes.extend(conntrack::full(model, sysctls, &stopped));
+    let health_checks = failure::of_health_checks(model);
+    causes.extend(firewall::blocks(model, &[&stopped[..], &health_checks].concat()));
+    let is_plain = |failure: &Failure| !drops::may_be_missing_route(model, failure);
+    let obstacles = drops::obstacles(model, &matching(&unexplained(&stopped, &causes), is_plain));
+    causes.extend(routes::missing(model, &unexplained(&stopped, &obstacles)));
+    causes.extend(obstacles);
+    // These rest on less, so they speak only for what nothing else explains.
+    causes.extend(drops::obstacles(model, &unexplained(&stopped, &causes)));
+    causes.extend(drops::rewritten::detect(model, &unexplained(&stopped, &causes)));
+    let silent = drops::silent_gateway(model, &unexplained(&stopped, &causes));
+    add_unless_part_of_another(&mut causes, silent);
+    causes.extend(ranges::masquerade_missing(model, &unexplained(&stopped, &causes)));
+    causes.extend(firewall::candidates(model, &unexplained(&stopped, &causes)));
+    let unnamed = drops::unnamed(model, &unexplained(&stopped, &causes));
+    add_unless_part_of_another(&mut causes, unnamed);
+    causes.extend(stale_endpoint::detect(model, &unexplained(&stopped, &causes)));
+    explain_health_checks(model, &health_checks, &mut causes);
+    let open = unexplained(&stopped, &causes);
+    if causes.iter().all(|(finding, _)| finding.reason != Reason::FirewallBlocks) {
+        notes.add_all(model.shut_out().and_then(|shut| firewall::shuts_out(model, &shut)));
+    }
+    note_unwatched(model, &stopped, notes);
 
     for (finding, explained) in causes {
-        notes.explains.extend(explained.iter().map(|failure| (failure.symptom, finding.id.clone())));
+        notes.explains.extend(explained.iter().map(|failure| (reason_of(failure.hop()), finding.id.clone())));
+        if explained.iter().any(|failure| failure.hop() == Hop::Health) {
+            notes.explains.push((Reason::DnsPodCrashing, finding.id.clone()));
+        }
         notes.add(finding);
     }
-    notes.add_all(routes::mtu_mismatch(&node));
-    notes.add_all(conntrack::stale(facts));
-    notes.add_all(sysctls::at_reboot(&node));
-    notes.optional("the settings for the next boot", &node.sysctls.at_boot);
-    notes.optional("stale conntrack entries", &facts.stale_flows);
-    if open.is_empty() {
-        return Ok(Verdict::Verified(
-            match facts.probes.items().iter().any(|probe| probe.question.pod_uid.is_some()) {
-                true => "nothing on this node stops the probes".to_owned(),
-                false => "the sysctls are in order; without probes, no rule was read".to_owned(),
-            },
-        ));
+    notes.add_all(mtu::detect(model).map(|loss| mtu::word(model, &loss)));
+    notes.add_all(conntrack::stale(model));
+    notes.add_all(boot::findings(model, sysctls));
+    notes.optional("the settings for the next boot", &sysctls.at_boot);
+    notes.optional("stale conntrack entries", &facts.dns_flows);
+    let is_accounted_for =
+        |hop| matching(&open, |failure| failure.hop() == hop).iter().any(|failure| lies_elsewhere(model, failure));
+    let summary = if open.iter().any(|failure| !is_accounted_for(failure.hop())) {
+        note_unread_rules(model, &open, notes)?;
+        return Ok(Verdict::Skipped("nothing seen on this node explains the failed probes".to_owned()));
+    } else if !open.is_empty() {
+        "this node's network is not what stops the probes"
+    } else if facts.probes.items().iter().any(|probe| probe.question.pod_uid.is_some()) {
+        "nothing on this node stops the probes"
+    } else {
+        "the sysctls are in order; without probes, no rule was read"
+    };
+    Ok(Verdict::Verified(summary.to_owned()))
+}
+
+/// What on this node stops the one pod that `why` has asked from.
+pub(super) fn cause_for_one_pod<'m>(
+    model: &'m Model<'m>,
+    target: &'m Target<'m>,
+    severity: Severity,
+) -> Option<Finding> {
+    let attempt = target.attempts.first()?;
+    let failures = [Failure { target, attempt, probe: attempt.loss()?, source: attempt.source()?, severity }];
+    let cause = firewall::blocks(model, &failures)
+        .or_else(|| drops::obstacles(model, &failures).into_iter().next())
+        .or_else(|| firewall::candidates(model, &failures));
+    cause.map(|(finding, _)| finding)
+}
+
+/// Whatever on this node stops pods' packets is taken to stop kubelet's too.
+fn explain_health_checks<'m>(model: &Model, checks: &[Failure<'m>], causes: &mut Vec<Cause<'m>>) {
+    let open = unexplained(checks, causes);
+    if let Some((_, explained)) = causes.iter_mut().find(|(known, _)| known.scope == Scope::Node) {
+        return explained.extend(open);
     }
-    if let Some(tables) = facts.rules.get().map(|rules| &rules.other_tables).filter(|tables| !tables.is_empty()) {
-        notes.unverified(format!("the nftables tables {}, whose families are not walked", crate::text::list(tables)));
+    causes.extend(drops::obstacles(model, &open));
+    causes.extend(firewall::candidates(model, &unexplained(checks, causes)));
+}
+
+/// A loss whose own cause does not show is taken for part of the fault that does.
+fn add_unless_part_of_another<'m>(causes: &mut Vec<Cause<'m>>, vague: Option<Cause<'m>>) {
+    match (causes.first_mut().filter(|(known, _)| known.scope == Scope::Node), vague) {
+        (Some((_, known)), Some((_, explained))) => known.extend(explained),
+        (_, vague) => causes.extend(vague),
     }
-    let exhausted = open.iter().flat_map(|failure| &failure.walk).any(|walk| walk.exhausted);
+}
+
+/// Whether the probe was seen to get across, or had nowhere to go.
+fn lies_elsewhere(model: &Model, failure: &Failure) -> bool {
+    let has_no_endpoint = failure.target.is_virtual && failure.hop() != Hop::Api && model.endpoints.is_empty();
+    has_no_endpoint
+        || failure.walked().is_some_and(|walked| walked.proxy_refusal.is_some())
+        || failure.traced().is_some_and(|traced| traced.ended_elsewhere(model))
+}
+
+fn note_unwatched(model: &Model, failures: &[Failure], notes: &mut Notes) {
+    let Some(datapath) = notes.optional("the kernel's routes, links and neighbors", &model.facts.datapath) else {
+        return;
+    };
+    datapath.unread.iter().for_each(|error| notes.unverified(format!("{} ({})", error.what, error.cause)));
+    let traces = || failures.iter().flat_map(|failure| failure.attempt.losses()).map(|probe| &probe.trace);
+    match (traces().find_map(Fact::get), traces().find_map(Fact::error)) {
+        (Some(trace), _) if trace.drops.is_absent() => {
+            notes.unverified("the kernel's drop reasons (they take Linux 5.17, with BTF)")
+        }
+        (Some(trace), _) => drop(notes.optional("the kernel's drop reasons", &trace.drops)),
+        (None, Some(error)) => notes.unverified(format!("where the probes were lost ({error})")),
+        (None, None) if failures.is_empty() => {}
+        (None, None) => notes.unverified("where the probes were lost (capturing is switched off)"),
+    }
+}
+
+fn unexplained<'m>(failures: &[Failure<'m>], causes: &[Cause]) -> Vec<Failure<'m>> {
+    matching(failures, |failure| {
+        causes.iter().flat_map(|(_, explained)| explained).all(|known| known.hop() != failure.hop())
+    })
+}
+
+fn note_unread_rules(model: &Model, open: &[Failure], notes: &mut Notes) -> Result<(), Unreadable> {
+    let rules = &model.facts.rules;
+    if let Some(tables) = rules.get().map(|rules| &rules.other_tables).filter(|tables| !tables.is_empty()) {
+        notes.unverified(format!("the nftables tables {}, which are not walked", list(tables)));
+    }
+    let exhausted = open.iter().filter_map(Failure::walked).any(|walked| walked.walk.exhausted);
     let past_limit =
         exhausted.then(|| Unreadable::new("the rules", "they are past the limit of 2,000,000 steps or 64 levels"));
-    let unread = facts.rules.error().or_else(|| facts.rules.get()?.unread.first()).cloned();
+    let unread = rules.error().or_else(|| rules.get()?.unread.first()).cloned();
     match unread.or(past_limit) {
         Some(error) if open.iter().any(|failure| failure.severity == Severity::Failing) => return Err(error),
         // A node that is merely degraded must not turn `unknown` for want of a tool.
         Some(error) => notes.unverified(format!("the rules ({error})")),
-        None if facts.rules.is_absent() => notes.unverified("the rules, which are listed at most once a minute"),
+        None if !rules.is_collected() => notes.unverified("the rules, which are listed at most three times a minute"),
         None => {}
     }
-    Ok(Verdict::Verified("nothing seen on this node explains the failed probes".to_owned()))
+    Ok(())
 }

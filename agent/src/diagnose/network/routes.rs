@@ -1,205 +1,149 @@
-//! Routes, ranges, masquerading and packet sizes.
+//! A pod, here or on another node, that this node has no route to.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{Cause, Context, Failure, worst};
+use ipnet::IpNet;
+
+use super::failure::{Cause, Failure, matching, worst};
 use crate::{
-    diagnose::{cni, commands::in_node, hops},
-    facts::{Hop, Outcome, Probe},
-    firewall::Verdict,
-    report::{Affects, Finding, Fix, Reason, Severity},
-    text::{list, quote},
+    diagnose::{
+        commands::{self, in_node},
+        lifecycle::restart_cni_agent,
+    },
+    facts::{ComponentKind, Hop, Link},
+    known::{cni::provider_of, data_planes::PodRoutes},
+    model::Model,
+    report::{Affects, Claim, Evidence, Finding, Fix, Reason},
+    text::quote,
 };
 
-const VXLAN_OVERHEAD: u32 = 50;
-
-impl Context<'_> {
-    /// A pod range that holds the address, although the address is no pod's and not this node's.
-    fn overlapping_range(&self, address: IpAddr) -> Option<ipnet::IpNet> {
-        let is_pod = self.facts.pods.items().iter().any(|pod| pod.addresses.contains(&address));
-        let by_uplink = self.network.link_to(address).map(|link| link.index)
-            == self.network.uplink(address.is_ipv6()).map(|link| link.index);
-        // Through the uplink, the overlap does harm only by keeping the packet from being masqueraded.
-        let range = self
-            .pod_ranges()
-            .into_iter()
-            .filter(|range| range.contains(&address))
-            .max_by_key(|range| range.prefix_len());
-        let is_shared_by_design = by_uplink && self.provider() == Some("aws-vpc");
-        range.filter(|_| !(is_pod || self.network.is_local(address) || is_shared_by_design))
-    }
-}
-
-pub fn overlap<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Option<Cause<'f, 'a>> {
-    let overlapping = |failure: &Failure| {
-        let outside =
-            if matches!(failure.hop(), Hop::Upstream | Hop::Api) { failure.destinations(node) } else { Vec::new() };
-        outside.into_iter().find_map(|address| Some((address, node.overlapping_range(address)?)))
+pub fn missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+    let explained = matching(failures, |failure| unrouted(model, failure).is_some());
+    let address = unrouted(model, explained.first()?)?;
+    let finding = if model.is_pod_here(address) {
+        word_own(model, address, &explained)
+    } else {
+        word_remote(model, address, &explained)
     };
-    let explained: Vec<&Failure> = failures.iter().copied().filter(|failure| overlapping(failure).is_some()).collect();
-    let (address, range) = overlapping(explained.first()?)?;
-    let what = if explained[0].hop() == Hop::Api { "API server" } else { "upstream" };
-    let message = format!(
-        "the {what} {address} lies inside the pod range {range}, so a pod's packets for it stay in the pod network"
-    );
-    let finding = Finding::new(Reason::PodRangeOverlap, worst(&explained), format_args!("address/{address}"), message)
-        .observed("the pod range", range)
-        .observed_if(
-            format_args!("the route to {address}"),
-            node.network.link_to(address).map(|link| format!("leads to {}", link.name)),
-        )
-        .fixes((what == "upstream").then(|| {
-            Fix::new(Affects::Node, "use an upstream outside that range, in kubelet's resolvConf or in the Corefile")
-        }))
-        .fix(
-            Fix::new(Affects::Cluster, "move the pod range off the host's network")
-                .risk("Every pod in the cluster has to be recreated."),
-        );
     Some((finding, explained))
 }
 
-pub fn route_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Option<Cause<'f, 'a>> {
-    let facts = node.facts;
-    let has_no_route = |address: &IpAddr| {
-        let route = node.network.route_to(*address);
-        let delivers = route.is_some_and(|route| route.device.is_some() && route.destination.prefix_len() > 0);
-        !delivers
-            && !node.network.is_local(*address)
-            && !node.is_in_uplink_subnet(*address)
-            && node.provider() != Some("aws-vpc")
+fn unrouted(model: &Model, failure: &Failure) -> Option<IpAddr> {
+    let plane = &model.data_plane;
+    if plane.bypasses_forwarding {
+        return None;
+    }
+    let is_ever_answered = || {
+        model.path.targets.iter().flat_map(|target| &target.attempts).any(|attempt| {
+            attempt.source() == Some(failure.source) && !attempt.is_failing() && !model.is_local(failure.source)
+        })
     };
-    let unrouted = |failure: &Failure| {
-        let pods =
-            if matches!(failure.hop(), Hop::Service | Hop::Endpoint) { failure.destinations(node) } else { Vec::new() };
-        let all_unrouted = !pods.is_empty() && pods.iter().all(has_no_route);
-        Some(failure.source).filter(has_no_route).or(pods.first().copied().filter(|_| all_unrouted))
-    };
-    // A cloud's router knows the pod ranges, and then the default route is the right one.
-    let default_route_works = hops::targets(facts).iter().any(|target| {
-        let address = target.address().ip();
-        let is_here = facts.pods.items().iter().any(|pod| pod.addresses.contains(&address));
-        target.hop() == Hop::Endpoint && target.success().is_some() && !is_here && has_no_route(&address)
-    });
-    let explained: Vec<&Failure> =
-        failures.iter().copied().filter(|failure| unrouted(failure).is_some() && !default_route_works).collect();
-    let address = unrouted(explained.first()?)?;
+    if model.lacks_route_to(failure.source) && (bridge(model).is_some() || !is_ever_answered()) {
+        return Some(failure.source);
+    }
+    let pods = failure.destinations();
+    let is_unrouted =
+        matches!(failure.hop(), Hop::Service | Hop::Endpoint) && pods.iter().all(|&pod| model.lacks_route_to(pod));
+    let is_to_pods = failure.hop() == Hop::Endpoint || failure.target.is_virtual;
+    let address = *pods.first().filter(|_| is_unrouted && is_to_pods)?;
+    let is_networks_job = plane.pod_routes == PodRoutes::Network && model.sign_of_own_route(address).is_none();
+    (!is_networks_job && !default_route_reaches_pods(model) && failure.answers_the_node() != Some(true))
+        .then_some(address)
+}
 
-    let route = match node.network.route_to(address) {
+fn default_route_reaches_pods(model: &Model) -> bool {
+    let mut answering = model
+        .path
+        .on(Hop::Endpoint)
+        .filter(|target| target.best_answered().is_some())
+        .map(|target| target.address.ip());
+    answering.any(|address| !model.is_pod_here(address) && model.lacks_route_to(address))
+}
+
+fn bridge<'a>(model: &Model<'a>) -> Option<&'a Link> {
+    model.facts.network.get()?.link(&model.cni.as_ref()?.bridge()?.name)
+}
+
+fn route(model: &Model, address: IpAddr) -> Evidence {
+    let route = match model.facts.network.get().and_then(|network| network.route_to(address)) {
         Some(route) if route.device.is_none() => format!("{} discards packets", route.destination),
         Some(_) => "only the default route".to_owned(),
         None => "none".to_owned(),
     };
-    let finding = |message: String| {
-        Finding::new(Reason::PodRouteMissing, worst(&explained), "routes", message)
-            .observed(format_args!("the route to {address}"), &route)
-    };
-    let restart_agent = Fix::new(Affects::Node, "restart the CNI's agent on this node, which owns the routes")
-        .run(crate::diagnose::commands::pods_on_this_node(facts));
-    if facts.pods.items().iter().any(|pod| pod.addresses.contains(&address)) {
-        let bridge = cni::setup(facts).and_then(|setup| node.network.link(&setup.bridge()?.name));
-        let subnet = node.local_subnets().into_iter().find(|subnet| subnet.contains(&address));
-        let fix = bridge.zip(subnet).map(|(bridge, subnet)| {
-            let name = quote(&bridge.name);
-            let command =
-                if bridge.up { format!("ip route add {subnet} dev {name}") } else { format!("ip link set {name} up") };
-            Fix::new(Affects::Node, "restore the bridge's route, and keep any network manager off that link")
-                .run(in_node(facts, command))
-        });
-        let finding = finding(format!("this node has no route to its own pod at {address}"))
-            .observed_if("the bridge", bridge.filter(|link| !link.up).map(|link| format!("{} is down", link.name)));
-        return Some((finding.fix(fix.unwrap_or(restart_agent)), explained));
-    }
-    let peer = hops::endpoints(facts)
-        .into_iter()
-        .find(|endpoint| endpoint.address.ip() == address)
-        .and_then(|endpoint| endpoint.node);
-    let has_agent = cni::setup(facts).is_some_and(|setup| crate::known::cni::provider_of(setup.network).is_some());
-    let has_tunnel = node.network.links.iter().any(|link| link.tunnel_port.is_some());
-    let by_hand = peer.as_ref().filter(|_| !has_agent && !has_tunnel && address.is_ipv4()).map(|peer| {
-        let field = |path: &str| format!("\"$(kubectl get node {} -o jsonpath={})\"", quote(peer), quote(path));
-        let command =
-            format!("ip route replace {} via {}", field("{.spec.podCIDR}"), field("{.status.addresses[0].address}"));
-        Fix::new(Affects::Node, format!("route the pod range of {peer} to it, here or in the cloud's routes"))
-            .run(command)
-            .risk("This lasts until the next boot: add it to the host's network configuration too.")
-    });
-    let place = peer.as_ref().map_or(String::new(), |peer| format!(" on {peer}"));
-    Some((
-        finding(format!("this node has no route to the DNS pod at {address}{place}"))
-            .fix(by_hand.unwrap_or(restart_agent)),
-        explained,
-    ))
+    Evidence::observed(format_args!("the route to {address}"), route)
 }
 
-pub fn masquerade_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Option<Cause<'f, 'a>> {
-    let targets = hops::targets(node.facts);
-    let leaves_bare = |failure: &&Failure| {
-        let answers_the_node = targets
-            .iter()
-            .filter(|target| target.hop() == Hop::Upstream)
-            .filter_map(|target| target.by_node())
-            .any(|probe| probe.outcome.arrived());
-        let is_bare = failure.walk.as_ref().is_some_and(|walk| {
-            matches!(walk.verdict, Verdict::Accepts) && walk.requests.iter().all(|request| !request.snat)
-        });
-        let leaves = failure.destinations(node).iter().any(|&address| !node.network.is_local(address));
-        matches!(failure.hop(), Hop::Upstream | Hop::Api)
-            && failure.probe.outcome == Outcome::Timeout
-            && answers_the_node
-            && is_bare
-            && leaves
-            && !node.is_in_uplink_subnet(failure.source)
-    };
-    // Cilium can masquerade in eBPF.
-    let is_visible = node.facts.rules.get()?.unread.is_empty() && node.provider() != Some("cilium");
-    let explained: Vec<&Failure> = failures.iter().copied().filter(leaves_bare).filter(|_| is_visible).collect();
-    let first = *explained.first()?;
-    let range = node.pod_range_of(first.source);
-    let tool = if range.addr().is_ipv6() { "ip6tables" } else { "iptables" };
-    let message = format!(
-        "packets from {} leave this node with the pod's address, and {} has no way to answer it",
-        first.source,
-        first.target()
-    );
-    let fix = Fix::new(Affects::Node, "masquerade the pod range on its way out of the cluster")
-        .run(in_node(node.facts, format!("{tool} -t nat -A POSTROUTING -s {range} ! -d {range} -j MASQUERADE")))
-        .risk("This lasts until the next boot: correct the range that the CNI masquerades too (ipMasq, flannel's Network, Calico's natOutgoing).");
-    let finding = Finding::new(Reason::MasqueradeMissing, worst(&explained), format_args!("range/{range}"), message)
-        .observed(first.target(), "answers the node, and not the pod")
-        .observed("the NAT rules", format_args!("none masquerades {}", first.source));
-    Some((finding.fix(fix), explained))
+fn restart_agent(model: &Model) -> Fix {
+    restart_cni_agent(model, "which owns the routes")
 }
 
-pub fn mtu_mismatch(node: &Context) -> Option<Finding> {
-    let large: Vec<&Probe> =
-        node.facts.probes.items().iter().filter(|probe| probe.question.hop == Hop::LargePacket).collect();
-    let [first, _, ..] = large[..] else { return None };
-    if large.iter().any(|probe| probe.outcome != Outcome::Timeout) {
-        return None;
-    }
-    let (size, target) = (first.bytes?, first.question.target.ip());
-    let (way, uplink) = (node.network.link_to(target), node.network.uplink(target.is_ipv6()));
-    let overhead = if way.is_some_and(|link| link.tunnel_port.is_some()) { VXLAN_OVERHEAD } else { 0 };
-    let fits = uplink.map(|link| link.mtu.saturating_sub(overhead)).filter(|&fits| fits < size);
-    let lower = fits.map_or("to what the network between the nodes carries".to_owned(), |fits| format!("to {fits}"));
-    let message = format!("small packets reach the DNS pod at {target}, and packets of {size} bytes are lost");
-    let finding = Finding::new(Reason::MtuMismatch, Severity::Failing, "mtu", message)
-        .observed(
-            format_args!("{size} bytes from {}", hops::origin(node.facts, first)),
-            "timeout, twice, and no ICMP error",
-        )
-        .observed(
-            "MTUs",
-            list(
-                [format!("pod {size}")]
-                    .into_iter()
-                    .chain([way, uplink].into_iter().flatten().map(|link| format!("{} {}", link.name, link.mtu))),
-            ),
-        );
-    Some(
-        finding.fix(Fix::new(
-            Affects::Cluster,
-            format!("lower the MTU in the CNI's settings {lower}, and recreate the pods"),
-        )),
-    )
+fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
+    let message = format!("this node has no route to its own pod at {address}");
+    let claim = Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
+    let subnet = model.local_subnets().into_iter().find(|subnet| subnet.contains(&address));
+    let Some((bridge, subnet)) = bridge(model).zip(subnet) else {
+        // A pod can take its own link down, and its route goes with it.
+        let pods: Vec<_> = explained.iter().filter_map(|failure| failure.attempt.pod).collect();
+        let namespaces: BTreeSet<&String> = pods.iter().map(|pod| &pod.namespace).collect();
+        let is_nodes = namespaces.len() > 1 || pods.iter().any(|pod| pod.dns_role.is_some());
+        let seen = [route(model, address)];
+        return if is_nodes { claim.on_node_given(seen) } else { claim.undetermined().with_evidence(seen) }
+            .fix(restart_agent(model));
+    };
+    let name = quote(&bridge.name);
+    let has_address = bridge.addresses.iter().any(|own| subnet.contains(&own.addr()));
+    // Unless told otherwise, the bridge plugin gives the bridge the first address.
+    let first = subnet.hosts().find(|&own| own != subnet.addr()).unwrap_or(subnet.addr());
+    let command = match (bridge.up, has_address) {
+        (false, _) => format!("ip link set {name} up"),
+        (true, false) => format!("ip addr add {first}/{} dev {name}", subnet.prefix_len()),
+        (true, true) => format!("ip route add {subnet} dev {name}"),
+    };
+    let fix = Fix::new(Affects::Node, "restore the bridge's route, and keep any network manager off that link")
+        .run(in_node(model.facts, command));
+    claim
+        .on_node_given([route(model, address)])
+        .observed_if("the bridge", (!bridge.up).then(|| format!("{} is down", bridge.name)))
+        .fix(fix)
+}
+
+fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
+    let peer = model.endpoint_at(address).and_then(|endpoint| endpoint.node.as_deref());
+    let place = peer.map_or(String::new(), |peer| format!(" on {peer}"));
+    let claim = |message: String| Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
+    let finding = match model.sign_of_own_route(address) {
+        Some(sign) => claim(format!("this node has no route to the DNS pod at {address}{place}"))
+            .on_node_given([route(model, address), Evidence::inferred("it should have one", sign)]),
+        None => {
+            claim(format!("this node has no route to the DNS pod at {address}{place}, unless the network routes pods"))
+                .undetermined()
+                .with_evidence([route(model, address)])
+                .inferred("if the network routes pods", "the default route is right, and the fault lies further on")
+        }
+    };
+    let mut links = model.facts.network.get().into_iter().flat_map(|network| &network.links);
+    let fallen = links.find(|link| link.tunnel_port.is_some() && !link.up);
+    let finding = finding.observed_if("the tunnel", fallen.map(|link| format!("{} is down", link.name)));
+    let has_agent = model.cni.as_ref().is_some_and(|setup| provider_of(setup.network).is_some())
+        || model.data_plane.pod_routes == PodRoutes::Agent
+        || model.lifecycles().any(|own| own.kind == ComponentKind::CniAgent);
+    let has_tunnel =
+        model.facts.network.get().is_some_and(|network| network.links.iter().any(|link| link.tunnel_port.is_some()));
+    let by_hand = peer.filter(|_| !has_agent && !has_tunnel && address.is_ipv4());
+    finding.fix(by_hand.map_or_else(|| restart_agent(model), |peer| add_route(model, address, peer)))
+}
+
+/// A worker's own credentials cannot read another Node, so the range comes from this node's, and the peer's address
+/// from its name if kubectl cannot tell.
+fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
+    let own = model.local_subnets().into_iter().find(|subnet| subnet.addr().is_ipv4());
+    let range =
+        own.and_then(|own| IpNet::new(address, own.prefix_len()).ok()).map_or(address.into(), |range| range.trunc());
+    let (kubectl, name) = (commands::kubectl(model.facts), quote(peer));
+    let ask_cluster =
+        format!("{kubectl} get node {name} -o {} 2>/dev/null", quote("jsonpath={.status.addresses[0].address}"));
+    let gateway = format!("\"$({ask_cluster} || getent ahostsv4 {name} | sed 's/ .*//;q')\"");
+    Fix::new(Affects::Node, format!("route the pod range of {peer} to it, here or in the cloud's routes"))
+        .run(format!("{} {gateway}", in_node(model.facts, format!("ip route replace {range} via"))))
+        .risk("This lasts until the next boot: add it to the host's network configuration too.")
 }

@@ -1,64 +1,76 @@
 //! Service addresses that no rule translates.
 
-use super::{Cause, Context, Failure, worst};
+use super::failure::{Cause, Failure, matching, worst};
 use crate::{
-    diagnose::{commands, hops},
-    facts::Hop,
-    firewall::Verdict,
-    report::{Affects, Finding, Fix, Reason, Scope},
+    diagnose::commands,
+    facts::{Component, Facts, Hop, Rules},
+    model::Model,
+    report::{Affects, Claim, Finding, Fix, Reason},
     text::{list, quote},
 };
 
-/// These can translate in eBPF or Open vSwitch, where no rule shows.
-const MAY_REPLACE_PROXY: &[&str] = &["cilium", "calico", "antrea", "ovn-kubernetes", "multus"];
-
-/// Rules that nobody has updated lead only to pods that are gone.
-fn is_outdated(node: &Context, failure: &Failure) -> bool {
-    let destinations = failure.destinations(node);
-    let has_endpoints = !hops::endpoints(node.facts).is_empty();
-    failure.hop() == Hop::Service
-        && has_endpoints
-        && !destinations.is_empty()
-        && destinations.iter().all(|&address| super::is_gone(node.facts, address))
+struct Missing<'m> {
+    explained: Vec<Failure<'m>>,
+    /// One whose rules exist, and lead nowhere.
+    outdated: Option<Failure<'m>>,
+    has_other_rules: bool,
+    proxy: Option<&'m Component>,
 }
 
-pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Option<Cause<'f, 'a>> {
-    let facts = node.facts;
-    let (rules, ruleset, proxy) = (facts.rules.get()?, node.ruleset.as_ref()?, facts.proxy_process.known().ok()?);
-    let a_service_answers = hops::targets(facts)
-        .iter()
-        .any(|target| matches!(target.hop(), Hop::Service | Hop::Api) && target.success().is_some());
-    let outdated = failures.iter().find(|failure| is_outdated(node, failure));
-    let is_replaced = proxy.is_none()
-        && outdated.is_none()
-        && (a_service_answers || node.provider().is_some_and(|provider| MAY_REPLACE_PROXY.contains(&provider)));
-    let has_rules = ruleset.has_rules_in(None, "KUBE-SVC-")
+pub fn rules_missing<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+    detect(model, failures).map(|missing| (word(model.facts, &missing), missing.explained))
+}
+
+/// Rules that nobody has updated lead only to pods that are gone.
+fn is_outdated(model: &Model, failure: &Failure) -> bool {
+    let destinations = failure.destinations();
+    let all_gone = !destinations.is_empty() && destinations.iter().all(|&address| model.is_gone(address));
+    let is_taken_first = model.facts.runs_kube_proxy() && super::drops::rewritten::foreign_rule(failure).is_some();
+    failure.hop() == Hop::Service && !model.endpoints.is_empty() && all_gone && !is_taken_first
+}
+
+fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Missing<'m>> {
+    let (firewall, proxy) = (model.firewall.as_ref()?, model.facts.proxy_process.known().ok()?);
+    let (rules, ruleset) = (firewall.rules, &firewall.ruleset);
+    let has_other_rules = ruleset.has_rules_in(None, "KUBE-SVC-")
         || ruleset.has_rules_in(None, "service-")
         || !rules.virtual_servers.is_empty();
-    let service = facts.cluster.dns_service.get();
-    let is_missing = |failure: &&Failure| {
-        let Some(walk) = failure.walk.as_ref().filter(|walk| !walk.exhausted) else { return false };
-        // kube-proxy's own refusal, or an IPVS service with no server, means that there is no endpoint.
-        let refused = matches!(&walk.verdict, Verdict::Blocks(hits) if hits.iter().any(super::firewall::is_proxys));
-        let in_ipvs = rules.virtual_servers.iter().any(|(address, _)| *address == failure.probe.question.target);
-        let could_exist =
-            failure.hop() == Hop::Api || service.is_none_or(|service| service.addresses.contains(&failure.target()));
-        let has_nothing_behind = failure.hop() == Hop::Service
-            && has_rules
-            && facts.cluster.endpoints.get().is_some_and(|all| all.iter().all(|one| !one.ready));
-        node.is_service(failure)
-            && (!failure.is_translated() || is_outdated(node, failure))
-            && !refused
-            && !in_ipvs
-            && could_exist
-            && !has_nothing_behind
-    };
-    let explained: Vec<&Failure> = failures.iter().copied().filter(is_missing).collect();
-    if explained.is_empty() || is_replaced || !rules.unread.is_empty() {
-        return None;
-    }
+    let explained = matching(failures, |failure| lacks_rule(model, rules, has_other_rules, failure));
+    let outdated = explained.iter().copied().find(|failure| is_outdated(model, failure));
+    let a_service_answers =
+        model.path.targets.iter().any(|target| target.is_virtual && target.best_answered().is_some());
+    let is_replaced = proxy.is_none() && outdated.is_none() && (a_service_answers || !model.shows_nat());
+    let is_complete = rules.unread.is_empty() && !rules.lacks_proxy_table();
+    (!explained.is_empty() && !is_replaced && is_complete).then_some(Missing {
+        explained,
+        outdated,
+        has_other_rules,
+        proxy,
+    })
+}
 
-    let addresses = list(explained.iter().map(|failure| failure.target()));
+fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Failure) -> bool {
+    let (cluster, target) = (&model.facts.cluster, failure.target);
+    if target.hop == Hop::Service && model.service_fault().is_some() {
+        return false;
+    }
+    let Some(walked) = failure.walked().filter(|walked| !walked.walk.exhausted && target.is_virtual) else {
+        return false;
+    };
+    // kube-proxy's own refusal, or an IPVS service with no server, means that there is no endpoint.
+    let is_known_to_proxy =
+        walked.proxy_refusal.is_some() || rules.virtual_servers.iter().any(|(address, _)| *address == target.address);
+    let could_exist = target.hop == Hop::Api
+        || cluster.dns_service.get().is_none_or(|service| service.addresses.contains(&failure.address()));
+    let none_is_ready = cluster.endpoints.get().is_some_and(|all| all.iter().all(|one| !one.ready));
+    let has_nothing_behind = target.hop == Hop::Service && has_other_rules && none_is_ready;
+    let is_translated =
+        walked.is_translated() || target.best_answered().is_some() || target.lost_receivers().next().is_some();
+    (!is_translated || is_outdated(model, failure)) && !is_known_to_proxy && could_exist && !has_nothing_behind
+}
+
+fn word(facts: &Facts, &Missing { ref explained, outdated, has_other_rules, proxy }: &Missing) -> Finding {
+    let addresses = list(explained.iter().map(Failure::address));
     let is_built_in = proxy.is_none() && facts.distribution().is_one_process();
     let state = match proxy {
         Some(_) => "although kube-proxy runs",
@@ -68,24 +80,44 @@ pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
     let message = match outdated {
         Some(failure) => format!(
             "the rules for {addresses} lead to {}, where no DNS pod is any more, {state}",
-            list(failure.destinations(node))
+            list(failure.destinations())
         ),
         None => format!("no rule on this node translates the service address {addresses}, {state}"),
     };
     // With rules for other Services and no word from the API server, the address itself may be wrong.
-    let may_be_wrong = has_rules
-        && outdated.is_none()
-        && service.is_none()
-        && explained.iter().all(|failure| failure.hop() == Hop::Service);
+    let is_unconfirmed =
+        facts.cluster.dns_service.get().is_none() && explained.iter().all(|failure| failure.hop() != Hop::Api);
+    let may_be_wrong = has_other_rules && outdated.is_none() && is_unconfirmed;
+    let claim = Claim::new(Reason::ServiceRulesMissing, worst(explained), "kube-proxy", message);
+    let (source, seen) = (
+        "iptables, nftables and IPVS",
+        if has_other_rules { "have no current rule for it" } else { "have no service rules" },
+    );
+    let compare = Fix::new(Affects::Node, "compare kubelet's clusterDNS with the DNS Service")
+        .run("kubectl -n kube-system get services -l k8s-app=kube-dns");
+    if may_be_wrong { claim.undetermined().observed(source, seen).fix(compare) } else { claim.on_node(source, seen) }
+        .observed_if(
+            "process kube-proxy",
+            (!is_built_in).then(|| proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid))),
+        )
+        .fix(restart_proxy(facts, proxy, is_built_in))
+}
+
+fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) -> Fix {
     let pod =
         facts.pods.items().iter().find(|pod| pod.namespace == "kube-system" && pod.name.starts_with("kube-proxy"));
-    let fix = match (pod, proxy.and_then(|process| process.unit.as_ref())) {
+    match (pod, proxy.and_then(|process| process.unit.as_ref())) {
         (Some(pod), _) => Fix::new(Affects::Pod, "read kube-proxy's log, and recreate its pod")
             .run(commands::in_node(
                 facts,
                 format!(
                     "tail -n 30 {}/*/*.log",
-                    quote(format!("{}/kube-system_{}_{}", facts.kubelet.get()?.pod_logs_dir, pod.name, pod.uid))
+                    quote(format!(
+                        "{}/kube-system_{}_{}",
+                        facts.kubelet.get().map_or("/var/log/pods", |kubelet| &kubelet.pod_logs_dir),
+                        pod.name,
+                        pod.uid
+                    ))
                 ),
             ))
             .run_all(commands::recreate(facts, [pod])),
@@ -102,20 +134,5 @@ pub fn rules_missing<'f, 'a>(node: &Context, failures: &[&'f Failure<'a>]) -> Op
             .run(commands::journal(facts, &commands::system_unit("kube-proxy"))),
         (None, None) => Fix::new(Affects::Node, "see why kube-proxy's pod does not run on this node")
             .run(commands::pods_on_this_node(facts)),
-    };
-    let finding = Finding::new(Reason::ServiceRulesMissing, worst(&explained), "kube-proxy", message)
-        .scope(if may_be_wrong { Scope::Undetermined } else { Scope::Node })
-        .observed(
-            "iptables, nftables and IPVS",
-            if has_rules { "have no current rule for it" } else { "have no service rules" },
-        )
-        .observed_if(
-            "process kube-proxy",
-            (!is_built_in).then(|| proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid))),
-        )
-        .fixes(may_be_wrong.then(|| {
-            Fix::new(Affects::Node, "compare kubelet's clusterDNS with the DNS Service")
-                .run("kubectl -n kube-system get services -l k8s-app=kube-dns")
-        }));
-    Some((finding.fix(fix), explained))
+    }
 }

@@ -96,6 +96,7 @@ impl<'a> Rule<'_, 'a> {
                 self.finish(Action::Accept)
             }
             ["dnat" | "redirect", ..] => self.translate(words),
+            ["fib", "saddr", ..] if !words.contains(&"type") => self.reverse_path(words),
             ["meta", "mark", "set", ..] => self.set_mark(words),
             ["tcp", "flags", ..] if self.reading.packet.protocol == crate::facts::Protocol::Tcp => {
                 self.tcp_flags(words)
@@ -172,6 +173,21 @@ impl<'a> Rule<'_, 'a> {
         }
         self.reading.change().mark = mark;
         Flow::Next(taken)
+    }
+
+    /// `fib saddr . mark . iif oif missing`, and its other spellings.
+    fn reverse_path(&mut self, words: &[&str]) -> Flow {
+        let Some(at) = words.iter().position(|word| matches!(*word, "oif" | "check")) else {
+            return Flow::NotUnderstood;
+        };
+        let (wants_route, taken) = match words[at + 1..] {
+            ["missing" | "0", ..] => (false, 2),
+            ["exists", ..] => (true, 2),
+            ["!=", "0", ..] => (true, 3),
+            _ => return Flow::NotUnderstood,
+        };
+        let has_route = self.node.has_reverse_path(&self.reading.packet, !words[..at].contains(&"iif"));
+        self.go_on(negated(has_route, !wants_route), at + taken)
     }
 
     fn tcp_flags(&mut self, words: &[&str]) -> Flow {

@@ -21,6 +21,8 @@ pub enum Selected<'a> {
     Symbol(&'static [&'static str]),
     State,
     AddressType(Option<IpAddr>),
+    /// The type of the destination address, where only the incoming link's own addresses are local.
+    TypeOnLink,
     /// A random number: any key may come up.
     Random,
     /// A header that the packet does not have. The rule ends there, even under `!=`.
@@ -49,7 +51,7 @@ pub fn select<'a>(words: &[&str], packet: &Packet<'a>) -> Option<(Selected<'a>, 
         ["tcp" | "udp" | "th", "sport", ..] => (port(packet.source.port), 2),
         ["tcp" | "udp" | "th", "dport", ..] => (port(packet.destination.port), 2),
         ["meta", "nfproto", ..] => (Symbol(if packet.ipv6 { &["ipv6", "10"] } else { &["ipv4", "2"] }), 2),
-        ["meta", "protocol", ..] => (Symbol(if packet.ipv6 { &["ip6"] } else { &["ip"] }), 2),
+        ["meta", "protocol", ..] | ["ether", "type", ..] => (Symbol(if packet.ipv6 { &["ip6"] } else { &["ip"] }), 2),
         ["meta", "pkttype", ..] => (Symbol(&["host", "unicast"]), 2),
         ["meta", "mark", ..] => (Number(packet.mark), 2),
         ["ct", "state", ..] => (State, 2),
@@ -60,10 +62,13 @@ pub fn select<'a>(words: &[&str], packet: &Packet<'a>) -> Option<(Selected<'a>, 
         }
         ["ct", "original", "proto-dst", ..] => (if_tracked(port(packet.original_destination.port)), 3),
         ["fib", "daddr", "type", ..] => (AddressType(packet.destination.address), 3),
+        ["fib", "daddr", ".", "iif", "type", ..] if packet.destination.address.is_some() => (TypeOnLink, 5),
         ["fib", "saddr", "type", ..] => (AddressType(packet.source.address), 3),
         ["numgen", _, "mod", _, ..] => (Random, 4),
         ["ip", "ttl" | "dscp" | "length", ..]
         | ["meta", "skuid" | "skgid" | "length", ..]
+        | ["ether", "saddr" | "daddr", ..]
+        | ["meta", "ibrname" | "obrname", ..]
         | ["ct", "mark" | "helper", ..] => (Unknown, 2),
         _ => return None,
     })
@@ -82,6 +87,11 @@ impl Selected<'_> {
             Self::Symbol(spellings) => Some(spellings.contains(&value)),
             Self::State => any(value.split(',').map(|state| packet.has_state(state))),
             Self::AddressType(address) => node.address_is(address, value),
+            Self::TypeOnLink => {
+                let address = packet.destination.address?;
+                let is_on_link = node.network.link(packet.input?)?.addresses.iter().any(|own| own.addr() == address);
+                (is_on_link || !node.network.is_local(address)).then(|| node.address_is(Some(address), value))?
+            }
             Self::Missing => Some(false),
             Self::Random | Self::Unknown => None,
         }

@@ -11,6 +11,8 @@ pub fn render(overview: &Overview, now: Timestamp) -> String {
     let wording = json!({
         "takenAt": format!("{now:.0}"),
         "remarks": overview.groups.iter().map(|group| group.remark()).collect::<Vec<_>>(),
+        "unreached": overview.unreached.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "dnsWorkload": overview.dns_workload.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "oddities": overview.odd_ones_out.iter().map(ToString::to_string).collect::<Vec<_>>(),
     });
     // With no `<`, nothing in the data can end its element.

@@ -82,6 +82,7 @@ byId("taken-at").textContent = `node53 fleet, ${wording.takenAt}`;
 for (const status of Object.keys(SIGNS).filter((status) => fleet.counts[status])) {
   addToggle(byId("counts"), status, `${number(fleet.counts[status])} ${status}`, (node) => node.status === status);
 }
+[...wording.dnsWorkload, ...wording.unreached].forEach((sentence) => add(byId("causes"), "p", sentence));
 fleet.groups.forEach((group, index) => {
   const card = add(byId("causes"), "article");
   addToggle(card, group.status, group.reason, (node) => groupOf.get(node.name) === group);

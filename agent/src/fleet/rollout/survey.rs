@@ -10,7 +10,7 @@ use crate::{
         member::{Agent, Member},
     },
     report::Rootless,
-    text::{clip, inert},
+    text::{clip, escaped},
 };
 
 /// What `rootless -o json` gives.
@@ -85,7 +85,7 @@ impl Standing {
         }
         Self {
             name: member.name.clone(),
-            kubelet_version: inert(clip(&node.status.node_info.kubelet_version, 40)),
+            kubelet_version: escaped(clip(&node.status.node_info.kubelet_version, 40)),
             running_in_user_namespace: field.map_or("absent".to_owned(), |field| field.to_string()),
             rootless: member.rootless,
             agent: member.agent,

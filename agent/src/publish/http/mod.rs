@@ -1,27 +1,23 @@
 //! The local HTTP endpoint. It serves the last report and never starts a round.
 
 mod listener;
+mod port;
 mod routes;
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     sync::{Arc, OnceLock},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use hyper::body::Bytes;
 
 pub use self::{
-    listener::serve,
+    port::{Holder, holder_of, start},
     routes::{all_routes, metrics_routes},
 };
+use super::metrics::Progress;
 use crate::report::{Report, Status};
-
-#[derive(Clone, Copy, Default)]
-pub struct Progress {
-    pub rounds: u64,
-    pub last_round: Duration,
-}
 
 /// A report with its renderings, each made when it is first asked for.
 pub struct Served {

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     facts::Hop,
-    report::{HopState, Report, Scope, Severity},
+    report::{HopState, Reason, Report, Scope, Severity},
     text::clip,
 };
 
 pub const SIZE_LIMIT: usize = 4096;
 pub const VERSION: u32 = 1;
+pub const UNREACHED_KEPT: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +31,12 @@ pub struct Details {
     /// Whether cluster DNS answered a query from inside a pod; absent when no pod asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dns_answers: Option<bool>,
+    /// Whether a pod of the DNS Service runs here.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub serves_dns: bool,
+    /// The other nodes whose DNS pods this node's pods do not reach; absent from an agent that does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreached_nodes: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +58,8 @@ impl Details {
             label,
             booted_at: report.booted_at,
             dns_answers: service.filter(|hop| hop.state != HopState::Unprobed).map(|hop| hop.state == HopState::Ok),
+            serves_dns: report.node.serves_dns == Some(true),
+            unreached_nodes: Some(unreached_nodes(report)),
         };
         for finding in report.findings.iter().filter(|finding| finding.counts()) {
             let found = Found {
@@ -77,6 +86,14 @@ impl Details {
     pub fn own_causes(&self) -> impl Iterator<Item = &str> {
         self.findings.iter().filter(|found| found.root && found.scope == Scope::Node).map(|found| found.reason.as_str())
     }
+}
+
+/// Only once the finding counts, so that a passing loss causes no write.
+fn unreached_nodes(report: &Report) -> Vec<String> {
+    let counts =
+        report.findings.iter().any(|finding| finding.reason == Reason::DnsEndpointUnreachable && finding.counts());
+    let nodes = report.path.iter().filter(|_| counts).flat_map(|path| &path.unreached_nodes);
+    nodes.take(UNREACHED_KEPT).map(|node| clip(node, 253)).collect()
 }
 
 fn settings(report: &Report) -> BTreeMap<String, String> {

@@ -24,6 +24,7 @@ pub struct Marks {
     /// The key with its value; `None` there removes the label.
     label: Option<(String, Option<&'static str>)>,
     reason: Option<Reason>,
+    scope: Option<Scope>,
     summary: String,
 }
 
@@ -83,6 +84,7 @@ impl Marks {
             condition,
             label: label_key.map(str::to_owned).zip(value),
             reason: report.reason,
+            scope: report.scope,
             summary,
         }
     }
@@ -103,6 +105,17 @@ impl Marks {
         let label =
             self.label.as_ref().is_none_or(|(key, value)| node.metadata.labels.get(key).map(String::as_str) == *value);
         annotations && details && condition && label
+    }
+
+    /// Whether the reason is the same, and the rule, file or process that the summary names is not. The summaries of
+    /// faults that every node sees, and those with running figures, wait for the heartbeat.
+    pub fn names_another_culprit_than(&self, node: &Node) -> bool {
+        let names_a_culprit = match self.reason {
+            Some(Reason::FirewallBlocks) => true,
+            Some(Reason::ConntrackFull | Reason::CniAddressesExhausted) | None => false,
+            Some(_) => self.scope == Some(Scope::Node),
+        };
+        names_a_culprit && node.annotation("summary") != Some(&self.summary)
     }
 
     /// A strategic merge patch of `nodes/status`: conditions merge by type, so others' are left alone.
@@ -161,7 +174,7 @@ pub fn event(node_name: &str, warning: bool, reason: &str, message: &str, now: T
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnose::tests::{healthy, report_of};
+    use crate::{diagnose::tests::report_of, fixtures::healthy};
 
     fn marks(report: &Report, before: &Node, label_key: Option<&str>) -> Marks {
         Marks::of(report, before, label_key, report.checked_at, Duration::from_secs(600))
@@ -197,6 +210,17 @@ mod tests {
         report.node.unprivileged_port_start = None;
         assert!(!marks(&report, &node, None).are_on(&node));
         assert_eq!(written(&marks(&report, &node, None)).annotation("unprivileged-port-start"), Some("unknown"));
+    }
+
+    #[test]
+    fn a_new_rule_is_news_and_a_new_figure_is_not() {
+        for (reason, is_news) in [(Reason::FirewallBlocks, true), (Reason::ConntrackFull, false)] {
+            let mut report = Report { reason: Some(reason), scope: Some(Scope::Node), ..report_of(&healthy()) };
+            let node = written(&marks(&report, &Node::default(), None));
+            assert!(!marks(&report, &node, None).names_another_culprit_than(&node));
+            report.summary = "another".into();
+            assert_eq!(marks(&report, &node, None).names_another_culprit_than(&node), is_news);
+        }
     }
 
     #[test]

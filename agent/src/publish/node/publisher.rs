@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use tokio::sync::watch::{Receiver, Sender};
 
 use super::{
-    limits::{EventLimit, WriteLimit},
     marks::{self, Marks},
     node_path,
     watch::{Watch, offer},
@@ -19,9 +18,12 @@ use crate::{
     backoff::{Backoff, jittered},
     cluster::{Api, ApiError, Node},
     facts::Fact,
+    rate_limit::{Allowance, Burst},
     report::{Publish, Report, Status},
-    text::inert,
+    text::escaped,
 };
+
+const WRITE_SPACING: Duration = Duration::from_secs(30);
 
 /// What each round hands over.
 #[derive(Clone)]
@@ -30,6 +32,8 @@ pub struct Round {
     pub api: Fact<Api>,
     /// The verdict may be about to change, so one that is on the Node already had better stay.
     pub settling: bool,
+    /// The round before had the same summary.
+    pub repeats_summary: bool,
     pub heartbeat: Duration,
     pub label_key: Option<String>,
 }
@@ -42,8 +46,8 @@ pub struct Publisher {
     heartbeat_at: Option<Instant>,
     retry_at: Option<Instant>,
     backoff: Backoff,
-    writes: WriteLimit,
-    events: EventLimit,
+    writes: Burst<3>,
+    events: Allowance,
     /// The causes whose Event has been sent, by this process or the one before it.
     announced: Option<BTreeSet<String>>,
 }
@@ -57,8 +61,8 @@ impl Publisher {
             heartbeat_at: None,
             retry_at: None,
             backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
-            writes: WriteLimit::default(),
-            events: EventLimit::default(),
+            writes: Burst::default(),
+            events: Allowance::per_hour(10),
             announced: None,
         }
     }
@@ -88,7 +92,9 @@ impl Publisher {
     async fn step(&mut self, round: &Round) -> Option<Instant> {
         let api = match &round.api {
             Fact::Read(api) => api,
-            Fact::Absent => return self.pause("this host has no credentials for an API server yet"),
+            Fact::Absent | Fact::NotCollected => {
+                return self.pause("this host has no credentials for an API server yet");
+            }
             Fact::Unreadable(error) => return self.pause(&error.to_string()),
         };
         let name = &round.report.node_name;
@@ -97,8 +103,8 @@ impl Publisher {
             self.watch = Node::path(name)
                 .map(|_| (Watch::start(api.clone(), name.clone(), self.node.clone()), api.fingerprint, name.clone()));
             self.retry_at = self.retry_at.filter(|_| self.watch.is_none());
-            self.state.send_modify(|state| state.identity = Some(inert(&api.identity)));
-            tracing::info!(node = %name, identity = %inert(&api.identity), "publishing on the Node");
+            self.state.send_modify(|state| state.identity = Some(escaped(&api.identity)));
+            tracing::info!(node = %name, identity = %escaped(&api.identity), "publishing on the Node");
         }
         let now = Instant::now();
         if let Some(retry_at) = self.retry_at.filter(|&at| at > now) {
@@ -123,7 +129,7 @@ impl Publisher {
 
     /// One log line for an outage, however long it lasts and however its errors vary.
     fn record_failure(&self, cause: &str) {
-        let cause = inert(cause);
+        let cause = escaped(cause);
         self.state.send_if_modified(|state| {
             if state.last_error.is_none() {
                 tracing::warn!(error = %cause, "cannot publish on the Node");
@@ -146,17 +152,20 @@ impl Publisher {
         let marks = Marks::of(&round.report, &node, round.label_key.as_deref(), Timestamp::now(), round.heartbeat);
         let heartbeat_due = self.heartbeat_at.is_some_and(|at| at <= now);
         let holds_back = round.settling && node.annotation("status").is_some();
-        let is_current = self.heartbeat_at.is_some() && marks.are_on(&node) && self.state.borrow().last_error.is_none();
+        let says_the_same = marks.are_on(&node) && !(round.repeats_summary && marks.names_another_culprit_than(&node));
+        let is_current = self.heartbeat_at.is_some() && says_the_same && self.state.borrow().last_error.is_none();
         if !heartbeat_due && (holds_back || is_current) {
             return Ok(self.heartbeat_at);
         }
-        let allowed_at = self.writes.next_allowed(now, round.heartbeat);
+        // A heartbeat that is shorter than the spacing asks for more writes, and gets them.
+        let spacing = WRITE_SPACING.min(round.heartbeat);
+        let allowed_at = self.writes.next_allowed(now, spacing);
         if allowed_at > now {
             return Ok(Some(allowed_at));
         }
         offer(&self.node, api.patch(&format!("{path}/status"), &marks.patch(&node, Timestamp::now())).await?);
 
-        self.writes.record(now, round.heartbeat);
+        self.writes.record(now, spacing);
         self.heartbeat_at = Some(now + jittered(round.heartbeat));
         self.backoff.reset();
         if self.state.borrow().last_error.is_some() {
@@ -195,10 +204,10 @@ impl Publisher {
                     Timestamp::now(),
                 ),
             };
-            if self.events.take(Instant::now())
+            if self.events.take(1, Instant::now()) == 1
                 && let Err(error) = api.create("/api/v1/namespaces/default/events", &event).await
             {
-                tracing::warn!(error = %inert(error.to_string()), "cannot create an Event");
+                tracing::warn!(error = %escaped(error.to_string()), "cannot create an Event");
             }
         }
         self.announced = Some(current);

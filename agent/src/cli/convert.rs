@@ -1,0 +1,92 @@
+//! Between clap's types and the core's, which knows nothing of clap.
+
+use clap::{ValueEnum, builder::PossibleValue};
+
+use super::{Identity, Inspection, Kubectl, Overrides, Run};
+use crate::{
+    facts::Distribution,
+    report::{CheckId, Selection},
+    settings::{self, ClusterAccess, DaemonSettings, NodeSettings, Settings},
+};
+
+impl ValueEnum for CheckId {
+    fn value_variants<'a>() -> &'a [Self] {
+        Self::all()
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.to_string()))
+    }
+}
+
+impl ValueEnum for Distribution {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.to_string()))
+    }
+}
+
+impl From<Inspection> for Settings {
+    fn from(Inspection { only, skip, ignore, no_probes, no_capture, offline, probe_names, node }: Inspection) -> Self {
+        Self {
+            selection: Selection { only, skip, ignore },
+            no_probes,
+            no_capture,
+            offline,
+            probe_names,
+            node: node.into(),
+        }
+    }
+}
+
+impl From<Identity> for NodeSettings {
+    fn from(Identity { node_name, kubelet_user, kubeconfig, overrides, config: _ }: Identity) -> Self {
+        Self { node_name, kubelet_user, kubeconfig, overrides: overrides.into() }
+    }
+}
+
+impl From<Overrides> for settings::Overrides {
+    fn from(given: Overrides) -> Self {
+        Self {
+            distribution: given.distribution,
+            data_dir: given.data_dir,
+            distribution_config: given.distribution_config,
+            kubelet_kubeconfig: given.kubelet_kubeconfig,
+            kubelet_config: given.kubelet_config,
+            kubelet_config_dir: given.kubelet_config_dir,
+            kubelet_root_dir: given.kubelet_root_dir,
+            resolv_conf: given.resolv_conf,
+            pod_logs_dir: given.pod_logs_dir,
+            corefile: given.corefile,
+            runtime_socket: given.runtime_socket,
+            runtime_config: given.runtime_config,
+            cni_conf_dir: given.cni_conf_dir,
+            cni_bin_dir: given.cni_bin_dir,
+        }
+    }
+}
+
+impl From<Run> for DaemonSettings {
+    fn from(run: Run) -> Self {
+        Self {
+            listen: run.listen,
+            metrics_listen: run.metrics_listen,
+            interval: run.interval,
+            fail_after: run.fail_after,
+            clear_after: run.clear_after,
+            startup_grace: run.startup_grace,
+            heartbeat: run.heartbeat,
+            label_key: run.label_rootless.then_some(run.rootless_label),
+            round: run.inspection.into(),
+        }
+    }
+}
+
+impl From<&Kubectl> for ClusterAccess {
+    fn from(given: &Kubectl) -> Self {
+        Self { selector: given.selector.clone(), kubeconfig: given.kubeconfig.clone(), context: given.context.clone() }
+    }
+}

@@ -1,0 +1,107 @@
+//! kubelet's `clusterDNS`, against the DNS Service.
+
+use std::net::IpAddr;
+
+use super::{OLD_PODS, changed_after_kubelet, resolves, unless_unapplied};
+use crate::{
+    diagnose::{commands, kubelet_setting::KubeletSetting},
+    facts::{Distribution, DnsService, Facts, Kubelet, Outcome, Pod},
+    model::Model,
+    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    text::list,
+};
+
+pub enum Fault<'a> {
+    /// With the Service's address, if that is known.
+    Unset {
+        right: Option<IpAddr>,
+    },
+    Mismatch {
+        given: IpAddr,
+        right: IpAddr,
+        service: &'a DnsService,
+        answer: Option<&'a Outcome>,
+    },
+}
+
+pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Fault<'a>> {
+    let (facts, service) = (model.facts, model.facts.cluster.dns_service.get());
+    let Some(&given) = kubelet.cluster_dns.value.first() else {
+        return Some(Fault::Unset { right: service.and_then(|service| service.addresses.first().copied()) });
+    };
+    let service = service.filter(|service| !service.addresses.contains(&given))?;
+    let right = *service.addresses.iter().find(|own| own.is_ipv4() == given.is_ipv4()).or(service.addresses.first())?;
+    let answer = model.path.answer_from(given);
+    let is_held_here = model.is_local(given) && facts.sockets.items().iter().any(|socket| socket.address == given);
+    // A cloud's own server may be meant, unless it says that it knows no cluster name.
+    let may_be_meant = model.is_outside_nameserver(given) && !answer.is_some_and(Outcome::arrived);
+    if resolves(answer) || model.cache_at(given).is_some() || (is_held_here && answer.is_none()) || may_be_meant {
+        return None;
+    }
+    Some(Fault::Mismatch { given, right, service, answer })
+}
+
+/// Whether the Service was made anew under a running node. At a cluster's birth, it comes before any pod starts.
+fn was_replaced(model: &Model, service: &DnsService) -> bool {
+    let created_at = service.spec.get().and_then(|spec| spec.created_at);
+    let is_older = |pod: &Pod| created_at.is_some_and(|at| pod.created_at < at);
+    changed_after_kubelet(model, created_at) && model.networked_pods().any(is_older)
+}
+
+pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
+    let facts = model.facts;
+    let old = kubelet.cluster_dns.value.first().map(IpAddr::to_string).unwrap_or_default();
+    let setting =
+        KubeletSetting { key: "clusterDNS", flag: "cluster-dns", origin: &kubelet.cluster_dns.origin, old: &old };
+    match fault {
+        Fault::Unset { right } => {
+            let message =
+                "kubelet has no clusterDNS, so pods get the node's nameservers and cannot resolve cluster names";
+            Claim::new(Reason::ClusterDnsUnset, unless_unapplied(kubelet), "kubelet", message)
+                .on_node(setting.place(facts), "empty")
+                .fixes(unset_fixes(facts, &setting, right))
+        }
+        Fault::Mismatch { given, right, service, answer } => {
+            let message = format!("kubelet gives pods the nameserver {given}, but the DNS Service is at {right}");
+            let claim =
+                Claim::new(Reason::ClusterDnsMismatch, Severity::failing_if(answer.is_some()), "kubelet", message);
+            let (place, value) = (setting.place(facts), list(&kubelet.cluster_dns.value));
+            let finding = if was_replaced(model, service) && kubelet.changed_since_start.is_none() {
+                let fix = Fix::new(
+                    Affects::Cluster,
+                    format!("make the Service {} anew, with the clusterIP {given}", service.name),
+                );
+                claim
+                    .in_cluster()
+                    .observed(place, value)
+                    .observed("the Service", "is newer than kubelet and its pods")
+                    .fix(fix)
+            } else {
+                claim.on_node(place, value)
+            };
+            let mut finding = finding
+                .observed(format_args!("the Service {}/{}", service.namespace, service.name), list(&service.addresses))
+                .observed_if(format_args!("a query to {given}"), answer);
+            if matches!(given, IpAddr::V4(address) if address.is_link_local()) {
+                let cache =
+                    Fix::new(Affects::Node, "if that address is NodeLocal DNSCache's, get its pod running here");
+                finding = finding.fix(cache.run(commands::pods_on_this_node(facts)));
+            }
+            finding.fixes(set_to(facts, &setting, right))
+        }
+    }
+}
+
+fn set_to(facts: &Facts, setting: &KubeletSetting, address: IpAddr) -> Vec<Fix> {
+    setting.fixes(facts, &format!("set clusterDNS to {address}"), &address.to_string(), &[], Some(OLD_PODS))
+}
+
+fn unset_fixes(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> Vec<Fix> {
+    match right {
+        _ if facts.distribution() == Distribution::Microk8s => {
+            vec![Fix::new(Affects::Cluster, "turn MicroK8s's DNS add-on on").run("microk8s enable dns").risk(OLD_PODS)]
+        }
+        Some(right) => set_to(facts, setting, right),
+        None => vec![Fix::new(Affects::Node, "set clusterDNS to the DNS Service's address").risk(OLD_PODS)],
+    }
+}

@@ -1,0 +1,65 @@
+//! What the operator chose, as plain data. `cli.rs` documents each setting.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use crate::{facts::Distribution, report::Selection};
+
+/// For one round.
+#[derive(Clone, Default, PartialEq)]
+pub struct Settings {
+    pub selection: Selection,
+    pub no_probes: bool,
+    pub no_capture: bool,
+    pub offline: bool,
+    pub probe_names: Vec<String>,
+    pub node: NodeSettings,
+}
+
+/// Which node is inspected, and with whose credentials.
+#[derive(Clone, Default, PartialEq)]
+pub struct NodeSettings {
+    pub node_name: Option<String>,
+    pub kubelet_user: Option<u32>,
+    pub kubeconfig: Option<String>,
+    pub overrides: Overrides,
+}
+
+/// Used in place of what is discovered.
+#[derive(Clone, Default, PartialEq)]
+pub struct Overrides {
+    pub distribution: Option<Distribution>,
+    pub data_dir: Option<String>,
+    pub distribution_config: Option<String>,
+    pub kubelet_kubeconfig: Option<String>,
+    pub kubelet_config: Option<String>,
+    pub kubelet_config_dir: Option<String>,
+    pub kubelet_root_dir: Option<String>,
+    pub resolv_conf: Option<String>,
+    pub pod_logs_dir: Option<String>,
+    pub corefile: Option<String>,
+    pub runtime_socket: Option<String>,
+    pub runtime_config: Option<String>,
+    pub cni_conf_dir: Option<String>,
+    pub cni_bin_dir: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct DaemonSettings {
+    pub listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
+    pub interval: Duration,
+    pub fail_after: Duration,
+    pub clear_after: Duration,
+    pub startup_grace: Duration,
+    pub heartbeat: Duration,
+    /// The key of the rootless label, if the Node gets one.
+    pub label_key: Option<String>,
+    pub round: Settings,
+}
+
+/// How `fleet` and `rootless` find the cluster, and which of its nodes they show.
+pub struct ClusterAccess {
+    pub selector: Option<String>,
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}

@@ -1,0 +1,4 @@
+//! A captured packet is anyone's bytes.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| node53::fuzzing::read_bytes(data));
