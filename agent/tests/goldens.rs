@@ -1,0 +1,100 @@
+//! Each snapshot in `tests/goldens` must give its stored report, as JSON and as text.
+//!
+//! `UPDATE_EXPECT=1 cargo test --test goldens` writes the reports anew. It leaves `verdicts.tsv` alone, so a
+//! verdict changes only when someone edits that file.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use node53::report::{AGENT_VERSION, CATALOGUE, Reason};
+use serde_json::Value;
+
+fn goldens() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/goldens")
+}
+
+fn verdicts() -> Vec<(String, String)> {
+    let table = fs::read_to_string(goldens().join("verdicts.tsv")).unwrap();
+    table
+        .lines()
+        .map(|line| line.split_once('\t').unwrap())
+        .map(|(name, verdict)| (name.into(), verdict.into()))
+        .collect()
+}
+
+fn replay(name: &str, format: &str) -> String {
+    let binary = std::env::var_os("AGENT_BINARY").unwrap_or(env!("CARGO_BIN_EXE_node53").into());
+    let snapshot = goldens().join(name).join("snapshot.json");
+    let output =
+        Command::new(binary).env_clear().args(["check", "-o", format, "--from"]).arg(snapshot).output().unwrap();
+    assert!(output.stderr.is_empty(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn report(name: &str) -> Value {
+    serde_json::from_str(&replay(name, "json")).unwrap()
+}
+
+/// One line for each field, check and finding, so that a diff names what changed.
+fn in_lines(mut report: Value) -> String {
+    assert_eq!(report.as_object_mut().unwrap().remove("agentVersion").unwrap(), AGENT_VERSION);
+    let fields = report.as_object().unwrap().iter().map(|(key, value)| match value.as_array() {
+        Some(items) if !items.is_empty() => {
+            format!("{key:?}:[\n {}\n]", items.iter().map(Value::to_string).collect::<Vec<_>>().join(",\n "))
+        }
+        _ => format!("{key:?}:{value}"),
+    });
+    format!("{{\n{}\n}}\n", fields.collect::<Vec<_>>().join(",\n"))
+}
+
+#[test]
+fn every_snapshot_gives_its_stored_report() {
+    let mut changed = Vec::new();
+    for (name, _) in verdicts() {
+        for (file, actual) in [("report.txt", replay(&name, "text")), ("report.json", in_lines(report(&name)))] {
+            let path = goldens().join(&name).join(file);
+            if std::panic::catch_unwind(|| expect_test::expect_file![path].assert_eq(&actual)).is_err() {
+                changed.push(format!("{name}/{file}"));
+            }
+        }
+    }
+    assert!(changed.is_empty(), "these differ: {changed:#?}");
+}
+
+#[test]
+fn every_snapshot_gives_its_verdict() {
+    let mut wrong = Vec::new();
+    for (name, wanted) in verdicts() {
+        let report = report(&name);
+        let verdict = ["status", "reason", "scope"].iter().filter_map(|key| report[key].as_str()).collect::<Vec<_>>();
+        if verdict.join(" ") != wanted {
+            wrong.push(format!("{name}: {}, and not {wanted}", verdict.join(" ")));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn every_folder_has_a_verdict() {
+    let entries = fs::read_dir(goldens()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
+    let folders: BTreeSet<String> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+    assert_eq!(folders, verdicts().into_iter().map(|(name, _)| name).collect());
+}
+
+#[test]
+fn every_reason_has_a_golden() {
+    let mut missing: BTreeSet<String> = CATALOGUE.iter().map(|entry| entry.reason.to_string()).collect();
+    let of_why = fs::read_to_string(goldens().join("why.txt")).unwrap();
+    missing.retain(|reason| !(reason.parse::<Reason>().unwrap().is_only_of_why() && of_why.contains(reason)));
+    for (name, _) in verdicts() {
+        let report = report(&name);
+        for holder in report["findings"].as_array().unwrap().iter().chain([&report]) {
+            missing.remove(holder["reason"].as_str().unwrap_or_default());
+        }
+    }
+    assert!(missing.is_empty(), "no golden shows {missing:?}; scripts/add-golden adds one");
+}
