@@ -36,8 +36,13 @@ fn network() -> Network {
         addresses: vec![address.parse().unwrap()],
         ..Link::default()
     };
-    let route =
-        |to: &str, device| Route { destination: to.parse().unwrap(), gateway: None, device: Some(device), table: 254 };
+    let route = |to: &str, device| Route {
+        discards_as: None,
+        destination: to.parse().unwrap(),
+        gateway: None,
+        device: Some(device),
+        table: 254,
+    };
     Network {
         links: vec![link(2, "pod0", "10.1.0.1/24"), link(3, "out0", "10.2.0.1/24")],
         routes: vec![route("10.1.0.0/24", 2), route("10.2.0.0/24", 3), route("0.0.0.0/0", 3)],

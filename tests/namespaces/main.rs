@@ -10,6 +10,7 @@ mod holders;
 mod http;
 mod old_kernels;
 mod real_readers;
+mod real_resolvers;
 mod snapshots;
 mod trust;
 mod user_namespaces;

@@ -1,7 +1,10 @@
 use node53_tests::{Host, Sandbox, repository};
 
 /// One of each format version: its verdict, and a part of its first fix.
-const STORED: &[(&str, &str, &str)] = &[("v1.json", "failing BindDenied node", "ip_unprivileged_port_start")];
+const STORED: &[(&str, &str, &str)] = &[
+    ("v1.json", "failing BindDenied node", "ip_unprivileged_port_start"),
+    ("v2.json", "failing FirewallBlocks node", "-I FORWARD"),
+];
 
 fn with_stored() -> Sandbox {
     let host = Sandbox::start();
