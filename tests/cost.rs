@@ -1,12 +1,12 @@
 //! What a round costs on the real node. It runs alone, on a release build, so that nothing else is measured.
 
-use node53_tests::{Host, Node};
+use node53_tests::{Host, Node, REMARKS};
 
 #[test]
 fn a_round_takes_under_100_ms_and_16_mib() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
-    node.expect("ok");
+    node.expect_healthy();
     let runs = node.sh("for run in {1..15}; do /usr/bin/time -f '%e %M' node53 check 2>&1 >/dev/null; done");
     let column = |index| {
         let mut values: Vec<f64> =
@@ -17,6 +17,18 @@ fn a_round_takes_under_100_ms_and_16_mib() {
     let (median_seconds, peak_kib) = (column(0)[7], column(1)[14]);
     println!("median {median_seconds} s, peak {peak_kib} KiB");
     assert!(median_seconds < 0.1 && peak_kib < 16.0 * 1024.0, "{runs}");
+}
+
+#[test]
+fn why_answers_a_working_lookup_in_under_200_ms() {
+    let node = Node::shared().with_client();
+    for arguments in ["kubernetes.default", "upstream.test", "upstream.test --kubeconfig /root/.kube/config"] {
+        let command = format!("/usr/bin/time -f %e node53 why default/client {arguments} 2>&1 >/dev/null");
+        let median: f64 =
+            node.sh(&format!("for run in {{1..9}}; do {command}; done | sort -n | sed -n 5p")).parse().unwrap();
+        println!("why {arguments}: median {median} s");
+        assert!(median < 0.2);
+    }
 }
 
 #[test]
@@ -36,4 +48,32 @@ fn a_hundred_thousand_rules_are_walked_in_under_2_s_and_64_mib() {
     };
     println!("{user} s in the program, {system} s in the kernel, {kib} KiB");
     assert!(user + system < 2.0 && kib < 64.0 * 1024.0, "{measured}");
+}
+
+/// kube-proxy's chains for 10,000 Services with two endpoints each.
+const SERVICES: &str = r#"{ echo '*nat'; seq 10000 | awk '{
+    svc = "KUBE-SVC-S" $1; print ":" svc " - [0:0]"
+    printf "-A KUBE-SERVICES -d 10.100.%d.%d/32 -p tcp -m comment --comment \"apps/service-%d:http cluster IP\" -m tcp --dport 80 -j %s\n", $1 / 256, $1 % 256, $1, svc
+    for (n = 1; n <= 2; n++) {
+      sep = "KUBE-SEP-E" $1 "N" n; print ":" sep " - [0:0]"
+      printf "-A %s %s -j %s\n", svc, n == 1 ? "-m statistic --mode random --probability 0.5" : "", sep
+      printf "-A %s -s 10.245.%d.%d/32 -j KUBE-MARK-MASQ\n", sep, $1 / 256, $1 % 256
+      printf "-A %s -p tcp -j DNAT --to-destination 10.245.%d.%d:808%d\n", sep, $1 / 256, $1 % 256, n
+    } }' | LC_ALL=C sort -s -k1.1,1.1 -r; echo COMMIT; } | iptables-restore --noflush"#;
+
+#[test]
+fn v10_one_drop_among_ten_thousand_services_is_found_within_the_units_memory() {
+    let node = Node::own("services", &[]);
+    node.start_pod("default", "client", ".");
+    node.sh("systemctl stop kube-proxy; iptables -I FORWARD -p udp --dport 53 -j DROP");
+    node.sh(SERVICES);
+    node.copy_in("systemd/node53.service", "/etc/systemd/system/node53.service");
+    node.expect("failing FirewallBlocks node");
+    node.sh("cp /usr/local/bin/node53 /usr/bin; systemctl daemon-reload; systemctl start node53");
+    node.wait(&format!("{REMARKS} | jq -e '.[0]'"));
+    node.report_of("node53 status -o json").mentions(&["FirewallBlocks", "--dport 53 -j DROP"]);
+    let peak: u64 =
+        node.sh("cat /sys/fs/cgroup/memory/system.slice/node53.service/memory.max_usage_in_bytes").parse().unwrap();
+    println!("the unit's peak: {} MiB", peak >> 20);
+    assert!(peak < 128 << 20);
 }

@@ -1,21 +1,17 @@
-use node53_tests::{Host, Node, Report, eventually};
+use node53_tests::{Host, Node, Report};
 
 const NON_ROOT: &str = "sc.runAsUser = 65532";
 const WITH_FILE_CAPABILITY: &str = r#".containers[0].image = "localhost/coredns-filecap:1.8.4""#;
 
-/// The verdict while the container has really exited.
+/// The verdict once the container has exited, and the Service knows it.
+#[track_caller]
 pub fn crashed(node: &Node, verdict: &str) -> Report {
-    node.wait("dns_has_exited");
-    eventually(120, || {
-        let report = node.check("");
-        report.says(verdict)?;
-        let exited = report["node"]["dnsPods"][0]["containers"][0]["running"] == false;
-        if exited { Ok(report) } else { Err("the container runs".to_owned()) }
-    })
+    node.wait("dns_has_exited; has_no_endpoints");
+    node.expect(verdict)
 }
 
 #[test]
-fn s1_r20_non_root_without_a_file_capability_is_denied_and_the_first_fix_mends_it() {
+fn s1_r20_non_root_without_a_file_capability_is_denied_and_the_first_fix_works() {
     let node = Node::shared();
     node.replace_dns(NON_ROOT);
     let report = crashed(&node, "failing BindDenied node").mentions(&[
@@ -36,8 +32,7 @@ fn s1_r20_non_root_without_a_file_capability_is_denied_and_the_first_fix_mends_i
     assert_eq!(node.expect("failing BindDenied node")["node"]["unprivilegedPortStart"], 0);
 
     node.apply_first_fix(&report);
-    node.wait("dns_answers");
-    assert_eq!(node.expect("ok")["node"]["dnsPods"][0]["unprivilegedPortStart"], 53);
+    assert_eq!(node.expect_healthy()["node"]["dnsPods"][0]["unprivilegedPortStart"], 53);
 }
 
 #[test]
@@ -52,8 +47,7 @@ fn r21_a_file_capability_that_the_pod_drops_refuses_the_exec_even_for_root() {
     node.wait("dns_answers");
 
     node.replace_dns(&format!("{WITH_FILE_CAPABILITY} | {NON_ROOT}"));
-    node.wait("dns_answers");
-    let report = node.expect("ok");
+    let report = node.expect_healthy();
     assert_eq!(report["node"]["dnsPods"][0]["containers"][0]["fileCapabilities"][0], "NET_BIND_SERVICE");
 }
 
@@ -74,7 +68,7 @@ fn a_host_network_pod_is_judged_by_the_hosts_sysctl_and_a_denial_hides_a_taken_p
     node.apply_first_fix(&report);
     node.wait("dns_answers");
     assert_eq!(
-        node.expect("ok")["node"]["port53"][0]["holders"][0]["pod"].as_str().unwrap()[..20],
+        node.expect_healthy()["node"]["port53"][0]["holders"][0]["pod"].as_str().unwrap()[..20],
         *"kube-system/coredns-"
     );
     node.sh("sysctl -qw net.ipv4.ip_unprivileged_port_start=1024");

@@ -1,10 +1,10 @@
 //! The Helm chart, with the image of `scripts/package`.
 
-use node53_tests::{Host, Node, eventually, tool};
+use node53_tests::{Host, Node, tool};
 
 use crate::{
     daemon::VERDICT,
-    package::{configure, with_packages},
+    package::{configure, steady_facts, wait_for_fresh_rounds, with_packages},
 };
 
 const INSTALL: &str = "helm install node53 /chart -n node53 --create-namespace --set port=10540,metrics.enabled=true,rootlessLabel.enabled=true \
@@ -14,18 +14,15 @@ const AS_AGENT: &str = r#"token=$(cat /var/lib/kubelet/pods/$(kubectl -n node53 
     agent() { curl -s --cacert /etc/kubernetes/pki/ca.crt -H "Authorization: Bearer $token" -H "Content-Type: application/${4:-strategic-merge-patch+json}" \
         -X $1 -d "$3" "https://$NODE_IP:6443/api/v1/$2" | jq -r '.message // "accepted"'; }"#;
 
+#[track_caller]
 fn assert_same_as_the_unit(node: &Node, verdict: &str) {
-    eventually(150, || {
-        let (pod, unit) = (
-            node.report_of("node53 status -o json --address 127.0.0.1:10540"),
-            node.report_of("node53 status -o json"),
-        );
-        unit.says(verdict)?;
-        pod.says(verdict)?;
-        let differs = ["summary", "node"].into_iter().find(|part| pod[part] != unit[part]);
-        differs.map_or(Ok(()), |part| Err(format!("the pod: {}\nthe unit: {}", pod[part], unit[part])))?;
-        (pod.first_fix() == unit.first_fix()).then_some(()).ok_or(format!("{pod}\n{unit}"))
-    });
+    wait_for_fresh_rounds(node, &[10530, 10540]);
+    let pod = node.report_of("node53 status -o json --address 127.0.0.1:10540").assert(verdict);
+    let unit = node.report_of("node53 status -o json").assert(verdict);
+    assert_eq!(
+        (&pod["summary"], steady_facts(&pod), pod.first_fix()),
+        (&unit["summary"], steady_facts(&unit), unit.first_fix())
+    );
 }
 
 #[test]
@@ -43,19 +40,19 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
     node.sh("dpkg -i /dist/*.deb");
     configure(&node, &format!("{}ignore = ['ConntrackFull', 'ConntrackStale']", crate::package::QUICK));
     node.sh("systemctl start kube-proxy; start_dns");
+    node.wait("iptables-save | grep KUBE-SVC");
     assert_same_as_the_unit(&node, "failing CniConfigMissing node");
     node.sh("cp /10-bridge.conflist /etc/cni/net.d");
-    node.wait("dns_answers");
+    node.wait("is_healthy");
     assert_same_as_the_unit(&node, "ok");
 
     node.sh("stop_dns; start_dns 'sc.runAsUser = 65532'");
+    node.wait("dns_has_exited; has_no_endpoints");
     assert_same_as_the_unit(&node, "failing BindDenied node");
     node.sh("stop_dns; start_dns");
-    node.wait("dns_answers");
+    node.wait("is_healthy");
     node.start_pod("default", "client", ".");
-    // Each daemon lists the rules at most once a minute.
-    node.sh(&format!("{BREAK_SERVICES}; systemctl restart node53; kubectl -n node53 delete pods --all; kubectl -n node53 rollout status daemonset node53"));
-    node.wait("curl -sf localhost:10540/livez");
+    node.sh(BREAK_SERVICES);
     assert_same_as_the_unit(&node, "failing ServiceRulesMissing node");
     node.wait_for_output(VERDICT, "failing ServiceRulesMissing True");
 }

@@ -11,8 +11,9 @@ fn r29_r30_kubelet_disagrees_with_the_service_and_with_the_corefile() {
         ("clusterDNS", "[]", "failing ClusterDnsUnset node", "set clusterDNS to 10.96.0.10"),
     ] {
         node.set_kubelet(key, wrong);
+        node.wait("is_healthy");
         node.apply_first_fix(&node.expect(verdict).mentions(&[right]));
-        node.expect("ok");
+        node.expect_healthy();
     }
 }
 
@@ -38,12 +39,15 @@ fn r35_coredns_dies_of_its_corefile_and_of_its_memory_limit() {
     crashed(&node, "failing DnsPodCrashing cluster").mentions(&["Unknown directive 'nonsense'"]);
     // The lab's CoreDNS has too little to cache, so a program that fills its memory takes its place.
     node.sh(r#"stop_dns; corefile ''; start_dns '.containers[0] += {image: "localhost/busybox:lab", command: ["tail", "/dev/zero"], args: [], resources: {limits: {memory: "40Mi"}}}'"#);
-    node.wait("dns_pod '.status.containerStatuses[0]' | grep OOMKilled");
-    node53_tests::eventually(120, || {
-        let report = node.check("");
-        report.says("failing DnsPodCrashing cluster")?;
-        report["summary"].as_str().unwrap().contains("OOMKilled").then_some(()).ok_or(report.to_string())
-    });
+    // On a busy machine containerd can miss the OOM event, and then says only how the program ended.
+    node.wait(
+        "dns_pod '.status.containerStatuses[0] | select(.restartCount > 1) | .state.terminated // .state.waiting'",
+    );
+    let was_seen = node
+        .sh("dns_pod '.status.containerStatuses[0] | .state.terminated // .lastState.terminated | .reason'")
+        == "OOMKilled";
+    let (scope, words) = if was_seen { ("cluster", "from 40Mi to 170Mi") } else { ("undetermined", "SIGKILL") };
+    node.expect(&format!("failing DnsPodCrashing {scope}")).mentions(&["exit code 137", words]);
 }
 
 #[test]
@@ -51,21 +55,20 @@ fn r36_coredns_is_scaled_to_zero() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     node.change("k scale deployment coredns --replicas=0", "k scale deployment coredns --replicas=1");
+    node.wait("has_no_endpoints; ! pgrep -x coredns");
     let report = node.expect("failing DnsNoEndpoints cluster");
-    node.wait("! pgrep -x coredns");
-    assert_eq!(
-        node.expect("failing DnsNoEndpoints cluster").finding("DnsServiceUnreachable")["causedBy"],
-        report["findings"][0]["id"]
-    );
+    assert_eq!(report.finding("DnsServiceUnreachable")["causedBy"], report["findings"][0]["id"]);
 }
 
 #[test]
 fn a_dns_pod_whose_upstream_is_itself_is_the_clusters_fault() {
     let node = Node::shared();
     node.replace_dns(r#".dnsPolicy = "ClusterFirst""#);
+    node.wait("dns_has_exited || dns_is_ready");
     node.apply_first_fix(&node.expect("failing ResolverLoop cluster").mentions(&["dnsPolicy"]));
-    node.expect("ok");
+    node.expect_healthy();
     node.sh("stop_dns; corefile 's#/etc/resolv.conf#127.0.0.53#; /loop/d'; start_dns");
+    node.wait("dns_is_ready");
     node.expect("failing ResolverLoop cluster").mentions(&["forward to 127.0.0.53"]);
 }
 
@@ -85,18 +88,28 @@ fn a_host_network_pod_loses_its_health_port() {
 }
 
 #[test]
-fn kubelet_and_the_runtime_are_down() {
+fn v8_kubelet_and_the_runtime_are_down() {
     let node = Node::shared();
     node.change("systemctl stop kubelet", "systemctl start containerd kubelet");
     node.check("").assert("failing KubeletDown node");
+    // As a kind node's would, this kubelet has a network and a root of its own.
+    node.change(
+        "mkdir -p /srv/kind; cp /bin/sleep /usr/local/bin/kubelet
+        systemd-run -q --collect -u kind unshare -mn sh -c 'mount --rbind / /srv/kind; exec chroot /srv/kind /usr/local/bin/kubelet 1000'",
+        "rm /usr/local/bin/kubelet",
+    );
+    node.wait("pgrep -x kubelet");
+    node.expect("failing KubeletDown node");
+    node.sh("systemctl stop kind");
     node.sh("systemctl stop containerd");
     node.apply_first_fix(&node.check("").assert("failing RuntimeDown node"));
+    node.wait("ctr version");
     node.apply_first_fix(&node.expect("failing KubeletDown node"));
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
-fn h5_a_node_cache_on_a_link_that_is_down() {
+fn h5_v5_a_node_cache_on_a_link_that_is_down_and_then_killed() {
     let node = Node::shared();
     node.change("", "iptables -t raw -F");
     start_node_cache(&node, "169.254.20.10 10.96.0.10");
@@ -105,13 +118,24 @@ fn h5_a_node_cache_on_a_link_that_is_down() {
         iptables -t raw -A OUTPUT -s $address -p $protocol --sport 53 -j NOTRACK; done; done");
     node.set_kubelet("clusterDNS", "[169.254.20.10]");
     node.start_pod("default", "client", ".");
-    node.wait("ip link show nodelocaldns | grep 'state DOWN'; ss -lnt | grep 169.254.20.10:53");
-    assert!(node.expect("ok")["path"]["hops"][0].to_string().contains("169.254.20.10"));
+    node.wait("ip link show nodelocaldns | grep 'state DOWN'; pod_resolves default/client 169.254.20.10");
+    assert!(node.expect_healthy()["path"]["hops"][0].to_string().contains("169.254.20.10"));
     node.expect_with("--no-probes", "ok");
+
+    node.sh("k delete pod node-local-dns-x --grace-period=1");
+    node.wait("! ss -lnu | grep 169.254.20.10:53");
+    node.expect("failing NodeLocalDnsDown node").mentions(&["169.254.20.10", "nodelocaldns"]);
+    node.set_kubelet("clusterDNS", "[10.96.0.10]");
+    node.wait("dns_is_ready; ! pod_resolves default/client");
+    node.apply_first_fix(&node.expect("failing NodeLocalDnsDown node"));
+    node.wait("pod_resolves default/client; is_healthy");
+    node.expect("warning PodResolverStale node").mentions(&["default/client", "169.254.20.10"]);
+    node.sh("stop_pods");
+    node.expect_healthy();
 }
 
 #[test]
-fn h14_old_errors_and_a_rolling_restart_are_no_fault() {
+fn h14_h29_old_errors_and_a_rolling_restart_are_no_fault() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     node.change(
@@ -123,14 +147,19 @@ fn h14_old_errors_and_a_rolling_restart_are_no_fault() {
     node.sh(r#"for text in 'listen tcp :53: bind: permission denied' '[FATAL] plugin/loop: Loop (a -> :53) detected' \
             'Failed to list *v1.Service: dial tcp 10.96.0.1:443: i/o timeout'; do
         echo "$(date -u +%FT%T.%NZ) stderr F $text" | tee -a /var/log/pods/kube-system_coredns-*/coredns/0.log; done"#);
-    node.expect("ok");
+    node.expect_healthy();
     node.check("--no-probes").assert("ok");
+    // Twice as many busy loops as processors, for at most a minute.
+    node.change(
+        "systemd-run -q --collect -u busy -p RuntimeMaxSec=60 bash -c 'for _ in $(seq $((2 * $(nproc)))); do while :; do :; done & done; wait'",
+        "systemctl stop busy || true",
+    );
     let old = node.sh("pgrep -x coredns; k rollout restart deployment coredns >/dev/null");
     while node.try_sh(&format!("test -e /proc/{old}")).is_ok() {
-        let report = node.check("");
-        assert_ne!(report.status(), "failing", "{report}");
+        node.check("").assert("ok");
     }
-    node.expect("ok");
+    node.sh("systemctl stop busy || true");
+    node.expect_healthy();
 }
 
 /// Real dnsmasq in front. The server behind it is CoreDNS on 10053, started by a shell with kube-dns's flags.
@@ -179,9 +208,9 @@ fn s4_s5_legacy_kube_dns_with_and_without_its_backend() {
         jq 'del(.metadata.resourceVersion, .spec.clusterIPs) | .spec.clusterIP = "172.17.114.114"' >/service.json"#);
     node.sh(KUBE_DNS);
     node.start_pod("default", "client", ".");
-    node.wait("dig +short +time=1 @172.17.114.114 kubernetes.default.svc.corp.example | grep 10.96.0.1");
+    node.wait("dig +short +time=1 @172.17.114.114 kubernetes.default.svc.corp.example | grep 10.96.0.1; dns_is_ready");
     let report = node.expect("ok");
-    assert_eq!(report.findings().len(), 0, "{report}");
+    assert!(report.is_quiet(), "{report}");
     assert!(report.port53().iter().all(|socket| socket.ends_with("systemd-resolved")));
     let probes = report["path"]["probes"].to_string();
     assert!(

@@ -28,6 +28,7 @@ fn start_flanneld(node: &Node, subnet: &str) {
         &format!("FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET={subnet}\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n"),
     );
     node.change("systemd-run -q --collect -u flanneld flanneld 1000", "systemctl stop flanneld");
+    node.wait("pgrep -x flanneld");
 }
 
 /// Recreates the DNS pod on a bridge of its own, as another CNI would have.
@@ -39,7 +40,7 @@ fn attach_dns_to(node: &Node, file: &str, network: &str, subnet: &str) {
     ));
     node.write(&format!("/etc/cni/net.d/{file}"), &config);
     node.sh("start_dns");
-    node.wait("dns_answers");
+    node.wait("is_healthy");
 }
 
 #[test]
@@ -47,12 +48,13 @@ fn s6_a_node_that_joined_before_any_cni() {
     let node = Node::shared();
     node.stop_dns();
     node.change("mv /etc/cni/net.d/10-bridge.conflist{,.bak}; start_dns", RESTORE);
+    node.wait("cni_is_not_loaded");
     let report = node.expect("failing CniConfigMissing node").mentions(&["/etc/cni/net.d", "10-bridge.conflist.bak"]);
     assert_eq!(report["node"]["cni"]["loaded"], false);
 }
 
 #[test]
-fn r7_plugins_in_another_folder_are_found_and_the_first_fix_mends_it() {
+fn r7_plugins_in_another_folder_are_found_and_the_first_fix_works() {
     let node = Node::shared();
     node.stop_dns();
     node.change("mv /opt/cni/bin /usr/libexec/cni; start_dns", "rm -rf /opt/cni/bin; mv /usr/libexec/cni /opt/cni/bin");
@@ -62,8 +64,7 @@ fn r7_plugins_in_another_folder_are_found_and_the_first_fix_mends_it() {
             .expect("failing CniPluginMissing node")
             .mentions(&["not in /opt/cni/bin, but in /usr/libexec/cni", "loopback"]),
     );
-    node.wait("dns_answers");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn r8_a_left_over_calico_config_shadows_the_good_one() {
         node.expect("failing CniAgentMissing node").mentions(&["05-calico.conflist", "shadows 10-bridge.conflist"]);
     assert_eq!(report.finding("CniPluginMissing")["causedBy"], report["findings"][0]["id"]);
     node.apply_first_fix(&report);
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
@@ -83,7 +84,7 @@ fn r9_r10_flannel_without_its_agent_and_then_with_another_subnet_than_the_bridge
     install_flannel(&node);
     node.expect("failing CniAgentMissing node").mentions(&["/run/flannel/subnet.env", "flanneld"]);
     start_flanneld(&node, "10.244.0.1/24");
-    assert_eq!(node.expect("ok")["node"]["cni"]["provider"], "flannel");
+    assert_eq!(node.expect_healthy()["node"]["cni"]["provider"], "flannel");
     node.sh("sed -i 's#SUBNET=10.244.0#SUBNET=10.244.1#' /run/flannel/subnet.env");
     node.expect("failing CniSubnetMismatch node").mentions(&["10.244.0.1/24", "10.244.1.1/24", "ip link delete cni0"]);
 }
@@ -107,18 +108,19 @@ fn r11_the_runtimes_default_bridge_wins() {
     node.apply_first_fix(
         &node.expect("failing PodOutsideClusterNetwork node").mentions(&["10.88.0.", "default bridge"]),
     );
-    node.wait("dns_answers");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
 fn r12_containerd_misses_a_folder_that_was_made_anew() {
     let node = Node::shared();
     node.change("rm -r /etc/cni/net.d", "systemctl restart containerd");
+    node.wait("cni_is_not_loaded");
     node.expect("failing CniConfigMissing node");
     node.sh(&format!("mkdir /etc/cni/net.d; {RESTORE}"));
     node.apply_first_fix(&node.expect("failing CniNotLoaded node"));
-    node.expect("ok");
+    node.wait("cni_is_loaded");
+    node.expect_healthy();
 }
 
 #[test]
@@ -132,7 +134,7 @@ fn r13_leaked_leases_use_up_the_range() {
     node.apply_first_fix(
         &node.expect("failing CniAddressesExhausted node").mentions(&["253 leases of 253, 251 of them leaked"]),
     );
-    assert_eq!(node.expect("ok")["node"]["cni"]["addressesInUse"], 2);
+    assert_eq!(node.expect_healthy()["node"]["cni"]["addressesInUse"], 2);
 }
 
 #[test]
@@ -149,10 +151,29 @@ fn h10_only_the_first_config_counts_and_a_bad_first_one_has_no_fallback() {
     ] {
         add_config(&node, name, content);
     }
-    assert!(node.expect("ok").findings().iter().all(|finding| finding["reason"] == "ConfigIgnored"));
+    assert!(node.expect_healthy().remarks().all(|finding| finding["reason"] == "ConfigIgnored"));
     node.sh(r"rm /etc/cni/net.d/.10*; printf '\xef\xbb\xbf' | cat - /opt/lab/10-bridge.conflist >/etc/cni/net.d/05-saved.conflist");
+    node.wait("cni_is_not_loaded");
     assert_eq!(
         node.expect("failing CniConfigInvalid node").mentions(&["byte order mark"])["node"]["cni"]["loaded"],
         false
     );
+}
+
+#[test]
+fn v6_a_stock_bridge_lands_on_a_working_node_and_the_fix_spares_its_pods() {
+    let node = Node::shared();
+    node.start_pod("default", "client", ".");
+    let stock = node.sh("sed 's/\"lab\"/\"crio\"/; s#10.244.0.0/24#10.85.0.0/16#' /opt/lab/10-bridge.conflist");
+    add_config(&node, "20-crio-bridge.conflist", &stock);
+    node.expect("ok");
+    add_config(&node, "05-crio-bridge.conflist", &stock);
+    node.sh("start_pod default new");
+    node.wait("kubectl get events | grep 'already has an IP address different'");
+    let report =
+        node.expect("failing CniConfigShadowed node").mentions(&["05-crio-bridge.conflist", "10-bridge.conflist"]);
+    assert!(!report["findings"][0]["fixes"].to_string().contains("delete"), "{report}");
+    node.apply_first_fix(&report);
+    node.wait("pod_resolves default/new; pod_resolves default/client");
+    node.expect_healthy();
 }

@@ -1,4 +1,4 @@
-use node53_tests::{Host, Node};
+use node53_tests::{Host, Node, REMARKS};
 
 pub const QUICK: &str = "--interval 500ms --fail-after 1s --clear-after 1s --startup-grace 0s";
 pub const VERDICT: &str = r#"kubectl get node $HOSTNAME -o json | jq -r '[.metadata.annotations["node53/status", "node53/reason"],
@@ -29,7 +29,10 @@ fn healthz_and_the_node_follow_a_fault_and_its_repair() {
     node.wait("curl -sf localhost:10530/healthz");
     node.wait_for_output(VERDICT, "ok False");
     assert!(!node.sh("kubectl get node -o yaml").contains("node53/summary"));
-    node.wait("kubectl get events --field-selector source=node53 -o jsonpath='{..reason}' | tr ' ' '\\n' | grep -cx -e BindDenied -e BindDeniedCleared | grep -x 2");
+    node.wait_for_output(
+        "kubectl get events --field-selector source=node53 -o jsonpath='{..reason}' | tr ' ' '\\n' | grep BindDenied | sort | xargs",
+        "BindDenied BindDeniedCleared",
+    );
 }
 
 #[test]
@@ -46,4 +49,33 @@ fn with_the_api_server_down_all_but_the_annotations_work() {
     node.wait("curl -s localhost:10530/v1/report | jq -e '.agent.publish.lastError'");
     node.sh("systemctl start kube-apiserver");
     node.wait_for_output(VERDICT, "ok False");
+}
+
+#[test]
+fn v9_v11_a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the_current_rule() {
+    let node = Node::shared();
+    node.start_pod("default", "client", ".");
+    let block = |name: &str| {
+        format!("iptables -F wall; iptables -A wall -p udp --dport 53 -m comment --comment {name} -j REJECT")
+    };
+    node.change(
+        &format!("iptables -N wall; iptables -I FORWARD -j wall; {}", block("first")),
+        "iptables -D FORWARD -j wall; iptables -F wall; iptables -X wall",
+    );
+    node.start_daemon("--interval 1s --fail-after 5s --clear-after 1s --startup-grace 0s");
+    node.sh("! curl -sf localhost:10530/healthz");
+    let names = |name: &str| {
+        let summary = "kubectl get node $HOSTNAME -o jsonpath='{..annotations.node53/summary}'";
+        node.sh(&format!("await 60 'the rule' sh -c \"{summary} | grep {name} && node53 fleet | grep {name}\""));
+    };
+    names("first");
+    node.sh("curl -s localhost:10530/v1/history | jq -e 'all(.status != \"ok\")'");
+    node.sh(&block("second"));
+    names("second");
+
+    node.sh("iptables -F wall");
+    node.wait("curl -sf localhost:10530/healthz");
+    node.sh(&block("third"));
+    let first_seen = node.wait(&format!("{REMARKS} | jq -e '.[0].message'"));
+    assert!(first_seen.contains("third"), "{first_seen}");
 }

@@ -10,14 +10,9 @@ pub fn wait_for_pods_to_resolve(node: &Node) {
     ));
 }
 
-fn with_client(node: Node) -> Node {
-    node.start_pod("default", "client", ".");
-    node
-}
-
 #[test]
-fn s7_a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_mends_it() {
-    let node = with_client(Node::shared());
+fn s7_a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_works() {
+    let node = Node::shared().with_client();
     node.write("/etc/nftables.conf", "table ip wall {\n chain input {\n  type filter hook input priority 0;\n  iifname \"cni0\" tcp dport 6443 drop\n }\n}\n");
     node.change("nft -f /etc/nftables.conf", "nft delete table ip wall; rm /etc/nftables.conf");
     // CoreDNS 1.3 died this way. 1.8.4 lives on, so a shell says its last words for as long as the API is cut off.
@@ -31,7 +26,7 @@ fn s7_a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_mends
     node.sh("cp /usr/local/bin/coredns /etc/old-coredns/");
     node.replace_dns(r#".volumes += [{name: "old", hostPath: {path: "/etc/old-coredns"}}] | .containers[0] |=
         (.image = "localhost/busybox:lab" | .command = ["sh", "/old/start"] | .volumeMounts += [{name: "old", mountPath: "/old"}])"#);
-    node.wait("dns_has_exited");
+    node.wait("dns_has_exited; has_no_endpoints");
     let report =
         node.expect("failing FirewallBlocks node").mentions(&["tcp dport 6443 drop", "ip wall", "/etc/nftables.conf"]);
     let symptom = report.finding("ApiServiceUnreachable");
@@ -42,12 +37,12 @@ fn s7_a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_mends
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
     node.sh("nft delete table ip wall; nft -f /etc/nftables.conf");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
-fn r14_h8_a_catch_all_before_the_pods_accept_and_the_first_fix_mends_it() {
-    let node = with_client(Node::shared());
+fn r14_h8_a_catch_all_before_the_pods_accept_and_the_first_fix_works() {
+    let node = Node::shared().with_client();
     node.change("iptables-save -t filter >/filter.saved", "iptables-restore </filter.saved");
     node.sh("iptables -P FORWARD DROP; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT; iptables-legacy -A FORWARD -j ACCEPT");
     node.change("", "iptables-legacy -F FORWARD");
@@ -59,13 +54,13 @@ fn r14_h8_a_catch_all_before_the_pods_accept_and_the_first_fix_mends_it() {
     assert_eq!(report.finding("DnsServiceUnreachable")["causedBy"], report["findings"][0]["id"]);
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
-    node.expect("ok");
+    node.expect_healthy();
     node.sh("iptables -S FORWARD | grep REJECT");
 }
 
 #[test]
 fn r17_one_backend_drops_what_the_other_accepts() {
-    let node = with_client(Node::shared());
+    let node = Node::shared().with_client();
     node.change(
         "iptables-legacy -A FORWARD -s 10.244.0.0/16 -j ACCEPT; iptables -P FORWARD DROP",
         "iptables-legacy -F FORWARD; iptables -P FORWARD ACCEPT",
@@ -79,27 +74,33 @@ fn r17_one_backend_drops_what_the_other_accepts() {
 }
 
 #[test]
-fn a_match_that_cannot_be_judged_gives_candidates_and_a_working_probe_overrules_it() {
-    let node = with_client(Node::shared());
+fn a_match_that_cannot_be_judged_is_settled_by_its_counter_and_a_working_probe_overrules_it() {
+    let node = Node::shared().with_client();
     node.change(
         "iptables -I FORWARD -m length --length 9999 -j DROP",
         "iptables -D FORWARD -m length --length 9999 -j DROP",
     );
     node.check("").assert("ok");
     node.change("iptables -I FORWARD -m ttl --ttl-gt 1 -j DROP", "iptables -D FORWARD -m ttl --ttl-gt 1 -j DROP");
-    node.expect("failing FirewallBlocks undetermined").mentions(&["candidate", "--ttl-gt 1", "--length 9999"]);
+    let report = node.expect("failing FirewallBlocks node").mentions(&["--ttl-gt 1"]);
+    assert!(!report["findings"][0].to_string().contains("--length 9999"), "{report}");
+    node.check("--no-capture").assert("failing FirewallBlocks undetermined").mentions(&[
+        "candidate",
+        "--ttl-gt 1",
+        "--length 9999",
+    ]);
 }
 
 #[test]
 fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
-    let node = with_client(Node::own("walls", &[]));
+    let node = Node::own("walls", &[]).with_client();
     // firewalld flushes the CNI's rules when it starts and stops, so the pods come after it, as they do at boot.
     node.sh("systemctl start firewalld");
     node.wait("firewall-cmd --state");
     // It accepts whatever DNAT has touched, so this CoreDNS addresses the API server itself.
     node.replace_dns(r#".containers[0].env = [{name: "KUBERNETES_SERVICE_HOST", value: "10.200.0.2"}, {name: "KUBERNETES_SERVICE_PORT", value: "6443"}]"#);
     node.sh("systemctl restart kube-proxy");
-    node.wait("pgrep -x coredns");
+    node.wait("pgrep -x coredns; iptables-save | grep KUBE-SVC; k get pods -l k8s-app=kube-dns | grep Running");
     let report = node.expect("failing FirewallBlocks node").mentions(&[
         "firewalld stops pods",
         "the API server",
@@ -107,8 +108,9 @@ fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
     ]);
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
-    node.expect("ok");
+    node.expect_healthy();
     node.sh("systemctl stop firewalld; systemctl restart kube-proxy; stop_dns; start_dns");
+    node.wait("is_healthy");
     wait_for_pods_to_resolve(&node);
 
     node.sh("ufw allow 6443/tcp; ufw --force enable");
@@ -116,12 +118,12 @@ fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
     assert_eq!(report.first_fix(), ["ufw route allow from 10.244.0.0/16"]);
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
 fn a_fix_in_two_chains_is_narrow_and_leaves_a_boot_file_that_loads() {
-    let node = with_client(Node::shared());
+    let node = Node::shared().with_client();
     let rules = "table inet wall {\n chain forward {\n  type filter hook forward priority 0;\n  ct state invalid drop\n  iifname \"cni0\" reject\n }\n \
                  chain input {\n  type filter hook input priority 0;\n  iifname \"cni0\" tcp dport 6443 ct state new drop\n }\n}\n";
     node.write("/etc/nftables.conf", rules);
@@ -131,12 +133,12 @@ fn a_fix_in_two_chains_is_narrow_and_leaves_a_boot_file_that_loads() {
     node.apply_first_fix(&report);
     node.sh("nft delete table inet wall; nft -f /etc/nftables.conf");
     wait_for_pods_to_resolve(&node);
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
 fn a_rule_against_one_pod_is_its_policy_and_one_against_all_but_coredns_is_the_nodes() {
-    let node = with_client(Node::shared());
+    let node = Node::shared().with_client();
     let only = |source: &str| {
         format!(
             "iptables -F clients; for protocol in udp tcp; do iptables -A clients {source} -p $protocol --dport 53 -j REJECT; done"
@@ -147,7 +149,7 @@ fn a_rule_against_one_pod_is_its_policy_and_one_against_all_but_coredns_is_the_n
         "iptables -D FORWARD -j clients; iptables -F clients; iptables -X clients",
     );
     node.sh(&only("-s $(kubectl get pod client -o jsonpath={.status.podIP})"));
-    node.check("").assert("ok");
+    node.expect("ok").mentions(&["PodDnsBlocked", "chain clients"]);
     node.sh(&only("! -s $(dns_pod .status.podIP)"));
     node.apply_first_fix(&node.check("").assert("failing FirewallBlocks node"));
     wait_for_pods_to_resolve(&node);
@@ -163,7 +165,7 @@ fn an_upstream_is_probed_over_the_protocol_that_coredns_uses() {
         "iptables -D FORWARD -o eth0 -j upstream; iptables -F upstream; iptables -X upstream",
     );
     node.sh("iptables -A upstream -p udp -j REJECT");
-    node.expect("ok");
+    node.expect_healthy();
     node.sh("iptables -A upstream -p tcp -j REJECT");
     node.check("").assert("failing FirewallBlocks node").mentions(&["tcp port 53"]);
 }

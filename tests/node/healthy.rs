@@ -3,8 +3,8 @@ use node53_tests::{Host, Node};
 #[test]
 fn h1_h2_a_healthy_node_is_ok_with_the_holders_that_ss_shows() {
     let node = Node::shared();
-    let report = node.expect("ok");
-    assert_eq!(report.findings().len(), 0, "{report}");
+    let report = node.expect_healthy();
+    assert!(report.is_quiet(), "{report}");
     let by_ss = node
         .sh(r#"ss -Hlntup sport = :53 | sed -E 's/^(...) +([^ ]+ +){3}([0-9.]+).*pid=([0-9]+).*/\1 \3 \4/' | sort"#);
     let by_agent = node
@@ -25,6 +25,7 @@ fn h1_h2_a_healthy_node_is_ok_with_the_holders_that_ss_shows() {
 fn h6_a_node_with_no_pod_is_ok() {
     let node = Node::shared();
     node.stop_dns();
+    node.wait("! pgrep -x pause");
     assert_eq!(node.expect_with("--offline", "ok")["node"]["dnsPods"], serde_json::json!([]));
 }
 
@@ -41,7 +42,7 @@ fn s9_the_feature_gate_and_a_pods_user_namespace_do_not_make_a_node_rootless() {
         "pkill -U 165536 || true",
     );
     node.wait("pgrep -U 165536 -x kubelet");
-    assert_eq!(node.expect("ok")["node"]["rootless"], "rootful");
+    assert_eq!(node.expect_healthy()["node"]["rootless"], "rootful");
 }
 
 #[test]

@@ -22,11 +22,11 @@ fn kubelet_and_node53_agree_on_its_settings() {
         (
             r"{ printf '\xef\xbb\xbf# saved elsewhere\n'; sed 's/^clusterDomain.*/clusterDomain:\t\x22a.test\x22 # note/; s/^clusterDNS.*/clusterDNS:\n- 10.96.0.11\n- fd00::a/' $C
             printf 'resolvconf: /misspelt\nunknown: 1'; } | sed 's/$/\r/' >$D/real; ln -sf $D/real $C",
-            "config.yaml:28",
+            "config.yaml:29",
         ),
         (
             r"sed -i 's#^resolvConf.*#resolvConf: ../relative.conf#' $C; printf 'clusterDomain: twice.test\n---\nclusterDNS: [10.0.0.1]\n' >>$C",
-            "config.yaml:27",
+            "config.yaml:28",
         ),
         (
             r#"flags="--config-dir $D"; drop_in 10.conf 'clusterDNS: [10.0.0.1]'; drop_in 9.conf 'clusterDNS: [10.0.0.9]'

@@ -1,5 +1,8 @@
 //! End to end, on a real node: systemd, systemd-resolved, containerd, kubelet, the API server and CoreDNS.
 
+mod across_nodes;
+mod any_edit;
+mod any_mechanism;
 mod bind;
 mod chart;
 mod cluster_dns;
@@ -10,10 +13,15 @@ mod firewall;
 mod fleet;
 mod healthy;
 mod kubelet_files;
+mod lifecycle;
+mod look_alikes;
+mod lookups;
+mod lost_packets;
 mod monitoring;
 mod network;
 mod package;
 mod path;
+mod policies;
 mod port53;
 mod publishing;
 mod resolver;
@@ -21,4 +29,4 @@ mod rollout;
 mod rootless;
 mod snapshots;
 mod survival;
-mod two_nodes;
+mod why;

@@ -1,18 +1,12 @@
-use node53_tests::{Host, Node, eventually};
+use node53_tests::{Host, Node};
 
 use crate::firewall::wait_for_pods_to_resolve;
 
 const HARDENING: &str = "/etc/sysctl.d/60-hardening.conf";
 
-fn with_client() -> Node {
-    let node = Node::shared();
-    node.start_pod("default", "client", ".");
-    node
-}
-
 #[test]
-fn r26_r27_forwarding_is_off_at_the_next_boot_and_then_now_and_the_first_fix_mends_it() {
-    let node = with_client();
+fn r26_r27_forwarding_is_off_at_the_next_boot_and_then_now_and_the_first_fix_works() {
+    let node = Node::shared().with_client();
     node.change(
         &format!("printf '# CIS\\nnet.ipv4.ip_forward = 0\\n' >{HARDENING}"),
         &format!("rm {HARDENING}; sysctl -qw net.ipv4.ip_forward=1"),
@@ -24,7 +18,7 @@ fn r26_r27_forwarding_is_off_at_the_next_boot_and_then_now_and_the_first_fix_men
     node.check("--no-probes").assert("failing ForwardingDisabled node");
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
-    node.expect("ok");
+    node.expect_healthy();
 
     node.sh("sysctl -qw net.ipv4.conf.cni0.forwarding=0");
     node.change("", "rm -f /etc/sysctl.d/zz-*");
@@ -32,8 +26,8 @@ fn r26_r27_forwarding_is_off_at_the_next_boot_and_then_now_and_the_first_fix_men
 }
 
 #[test]
-fn r25_bridged_replies_come_from_the_wrong_address_and_the_first_fix_mends_it() {
-    let node = with_client();
+fn r25_bridged_replies_come_from_the_wrong_address_and_the_first_fix_works() {
+    let node = Node::shared().with_client();
     node.change(
         "sysctl -qw net.bridge.bridge-nf-call-iptables=0",
         "sysctl -qw net.bridge.bridge-nf-call-iptables=1; rm -f /etc/sysctl.d/zz-*",
@@ -42,7 +36,7 @@ fn r25_bridged_replies_come_from_the_wrong_address_and_the_first_fix_mends_it() 
         &node.expect("failing BridgeNetfilterDisabled node").mentions(&["reply from the wrong address, 10.244.0."]),
     );
     wait_for_pods_to_resolve(&node);
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
@@ -59,12 +53,12 @@ fn h7_h12_without_a_bridge_its_netfilter_does_not_matter_and_nor_does_a_small_mt
     );
     node.start_pod("default", "client", ".");
     wait_for_pods_to_resolve(&node);
-    assert_eq!(node.expect("ok").findings().len(), 0);
+    assert!(node.expect_healthy().is_quiet());
 }
 
 #[test]
 fn r28_h9_without_kube_proxy_services_are_missing_unless_something_else_translates_them() {
-    let node = with_client();
+    let node = Node::shared().with_client();
     node.change(
         "systemctl stop kube-proxy; kube-proxy --cleanup &>/dev/null; conntrack -F",
         "systemctl start kube-proxy",
@@ -76,18 +70,20 @@ fn r28_h9_without_kube_proxy_services_are_missing_unless_something_else_translat
             add rule ip other pre ip daddr 10.96.0.10 dnat to $(dns_pod .status.podIP); add rule ip other pre ip daddr 10.96.0.1 tcp dport 443 dnat to $NODE_IP:6443""#,
         "nft delete table ip other",
     );
+    node.sh("conntrack -F");
+    wait_for_pods_to_resolve(&node);
     node.expect("ok");
 }
 
 #[test]
 fn kube_proxy_in_nftables_mode_is_followed_to_the_blocking_rule() {
-    let node = with_client();
+    let node = Node::shared().with_client();
     let switch = |mode| {
         format!("sed -i 's/^mode:.*/mode: {mode}/' /var/lib/kube-proxy/config.conf; systemctl restart kube-proxy")
     };
     node.change(&switch("nftables"), &switch("iptables"));
     node.wait("nft list table ip kube-proxy | grep 10.96.0.10; ! iptables-save | grep KUBE-SVC");
-    node.expect("ok");
+    node.expect_healthy();
     node.change(
         "iptables -I FORWARD -d 10.244.0.0/24 -p udp --dport 53 -j DROP",
         "iptables -S FORWARD | sed -n '/port 53/s/^-A/-D/p' | xargs -rL1 iptables",
@@ -105,18 +101,19 @@ fn r31_the_upstream_lies_inside_the_pod_range() {
     node.write("/etc/pod-resolv.conf", "nameserver 10.244.0.200\n");
     node.set_kubelet("resolvConf", "/etc/pod-resolv.conf");
     node.sh("start_dns");
+    node.wait("is_healthy");
     node.expect("failing PodRangeOverlap node").mentions(&["10.244.0.200", "10.244.0.0/24"]);
 }
 
 #[test]
 fn r32_masquerading_does_not_cover_the_pods() {
-    let node = with_client();
+    let node = Node::shared().with_client();
     node.stop_dns();
     node.change(
         "sed -i 's/\"ipMasq\": true/\"ipMasq\": false/' /etc/cni/net.d/*; iptables -t nat -A POSTROUTING -s 10.32.0.0/12 -j MASQUERADE; start_dns",
         "cp /opt/lab/10-bridge.conflist /etc/cni/net.d/; iptables -t nat -S POSTROUTING | sed -n '/MASQUERADE/s/^-A/-D/p' | xargs -rL1 iptables -t nat",
     );
-    node.wait("dns_answers");
+    node.wait("is_healthy");
     node.apply_first_fix(
         &node.expect("failing MasqueradeMissing node").mentions(&["answers the node, and not the pod"]),
     );
@@ -137,7 +134,7 @@ fn r34_a_conntrack_entry_outlives_its_dns_pod() {
 
 #[test]
 fn two_faults_at_once_give_two_root_causes() {
-    let node = with_client();
+    let node = Node::shared().with_client();
     node.change("sysctl -qw net.ipv4.ip_forward=0", "sysctl -qw net.ipv4.ip_forward=1");
     node.change(
         "iptables -I INPUT -i cni0 -p tcp --dport 6443 --syn -j DROP",
@@ -149,26 +146,24 @@ fn two_faults_at_once_give_two_root_causes() {
     node.replace_dns("sc.runAsUser = 65532");
     node.wait("dns_has_exited");
     node.change("mv /opt/cni/bin/portmap /", "mv /portmap /opt/cni/bin/");
-    eventually(60, || {
-        let report = node.check("");
-        (report.roots() == ["BindDenied", "CniPluginMissing"]).then_some(()).ok_or(report.to_string())
-    });
+    assert_eq!(node.check("").roots(), ["BindDenied", "CniPluginMissing"]);
 }
 
 #[test]
 fn the_node_has_lost_the_route_to_its_own_pods() {
-    let node = with_client();
+    let node = Node::shared().with_client();
     node.change("ip route delete 10.244.0.0/24", "ip link set cni0 up; ip route replace 10.244.0.0/24 dev cni0");
     node.apply_first_fix(&node.expect("failing PodRouteMissing node"));
-    node.expect("ok");
+    node.expect_healthy();
     node.sh("ip link set cni0 down");
     node.apply_first_fix(&node.expect("failing PodRouteMissing node").mentions(&["cni0 is down"]));
 }
 
 #[test]
 fn a_dead_kube_proxy_leaves_rules_that_lead_to_a_pod_that_is_gone() {
-    let node = with_client();
+    let node = Node::shared().with_client();
     node.change("systemctl stop kube-proxy; stop_dns; start_dns", "systemctl start kube-proxy");
+    node.wait("ready_endpoints | grep .");
     node.apply_first_fix(&node.expect("failing ServiceRulesMissing node").mentions(&["where no DNS pod is any more"]));
     wait_for_pods_to_resolve(&node);
 }

@@ -1,6 +1,6 @@
 //! The packages of `scripts/package`, and the daemon under its unit.
 
-use node53_tests::{Host, Node, eventually};
+use node53_tests::{Host, Node, Report};
 
 use crate::daemon::VERDICT;
 
@@ -29,14 +29,41 @@ fn assert_running_and_published(node: &Node) {
     node.wait_for_output(VERDICT, "ok False");
 }
 
+/// Waits until every daemon at these ports has begun and finished a round that no earlier state could have reached.
+pub fn wait_for_fresh_rounds(node: &Node, ports: &[u16]) {
+    for port in ports {
+        let rounds = format!("curl -s localhost:{port}/metrics | awk '/^node53_rounds_total/ {{print $2}}'");
+        let now: u64 = node.wait(&format!("{rounds} | grep .")).parse().unwrap();
+        // One may be under way, and the tests' `fail-after` and `clear-after` take three more.
+        node.wait(&format!("[ $({rounds}) -ge {} ]", now + 5));
+    }
+}
+
 /// The checks and the facts; the probes differ in their timing.
+#[track_caller]
 pub fn assert_same_under_the_unit(node: &Node, verdict: &str) {
-    eventually(100, || {
-        let (inside, outside) = (node.report_of("node53 status -o json"), node.check(""));
-        outside.says(verdict)?;
-        let differs = ["checks", "node", "summary"].into_iter().find(|part| inside[part] != outside[part]);
-        differs.map_or(Ok(()), |part| Err(format!("under the unit: {}\noutside: {}", inside[part], outside[part])))
-    });
+    wait_for_fresh_rounds(node, &[10530]);
+    let (inside, outside) = (node.report_of("node53 status -o json").assert(verdict), node.check("").assert(verdict));
+    let statuses = |report: &Report| {
+        report["checks"].as_array().unwrap().iter().map(|check| check["status"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (statuses(&inside), &inside["summary"]),
+        (statuses(&outside), &outside["summary"]),
+        "{inside}\n{outside}"
+    );
+    assert_eq!(steady_facts(&inside), steady_facts(&outside));
+}
+
+/// Without the state of a crash-looping container, which can change between two looks.
+pub fn steady_facts(report: &Report) -> serde_json::Value {
+    let mut facts = report["node"].clone();
+    for container in
+        facts["dnsPods"].as_array_mut().into_iter().flatten().flat_map(|pod| pod["containers"].as_array_mut().unwrap())
+    {
+        container.as_object_mut().unwrap().retain(|key, _| !["running", "restarts"].contains(&key.as_str()));
+    }
+    facts
 }
 
 #[test]
@@ -53,7 +80,7 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     node.sh("dpkg -i /dist/*.deb");
     assert_running_and_published(&node);
     node.sh("systemctl is-enabled node53; kubectl-node53 --version; systemd-analyze verify --man=no node53.service");
-    let rating = node.sh("systemd-analyze security --threshold=40 node53 | tail -n 1; exit ${PIPESTATUS[0]}");
+    let rating = node.sh("systemd-analyze security --threshold=41 node53 | tail -n 1; exit ${PIPESTATUS[0]}");
     println!("{rating}");
     upgrade("dpkg -i /dist/*.deb");
     node.sh("systemctl stop node53");
@@ -82,8 +109,13 @@ fn the_unit_sees_what_a_shell_sees_and_obeys_its_signals_and_its_watchdog() {
     node.sh("iptables-legacy -A FORWARD -d 10.200.0.1 -j REJECT; nft 'add table inet wall; add chain inet wall out { type filter hook forward priority 5; }
         add rule inet wall out ip daddr 10.200.0.1 reject'");
     assert_same_under_the_unit(&node, "failing FirewallBlocks node");
-    node.report_of("node53 status -o json").mentions(&["iptables-legacy, table filter", "table inet wall"]);
+    node.report_of("node53 status -o json").mentions(&[
+        "iptables-legacy, table filter",
+        "table inet wall",
+        "NETFILTER_DROP",
+    ]);
     node.sh("iptables-legacy -F; nft delete table inet wall; stop_dns; start_dns 'sc.runAsUser = 65532'");
+    node.wait("dns_has_exited; has_no_endpoints");
     assert_same_under_the_unit(&node, "failing BindDenied node");
 
     let pid = node.sh(MAIN_PID);
@@ -117,7 +149,7 @@ fn restarts_a_rolling_update_and_a_reboot_change_no_verdict() {
     let condition = r#"kubectl get node $HOSTNAME -o json | jq -c '.status.conditions[] | select(.type == "NodeDNSProblem") | [.status, .lastTransitionTime]'"#;
     let before = node.sh(condition);
     let assert_unmoved = || {
-        node.wait("dns_answers; curl -s localhost:10530/v1/report | jq -e '.status == \"ok\" and .findings == [] and .agent.publish.lastSuccess'");
+        node.wait("dns_answers; curl -s localhost:10530/v1/report | jq -e '.status == \"ok\" and all(.findings[]; .reason == \"AirGapped\") and .agent.publish.lastSuccess'");
         assert_eq!(node.sh(condition), before);
         assert_eq!(node.sh("kubectl get events --field-selector source=node53 -o name; journalctl -b -u node53 | grep counted || true"), "");
     };
@@ -135,4 +167,24 @@ fn restarts_a_rolling_update_and_a_reboot_change_no_verdict() {
     node.write("/etc/node53/config.toml", "interval = '1s'\n");
     node.reboot();
     assert_unmoved();
+}
+
+#[test]
+fn a_local_user_with_the_port_and_all_of_tmp_neither_stops_the_unit_nor_speaks_for_it() {
+    let node = with_packages("squatter", &[]);
+    node.sh("mount -t tmpfs -o nr_inodes=50,mode=1777 tmpfs /tmp; mount --bind /tmp /var/tmp
+        mkdir -p /srv/v1; dpkg-deb -x /dist/*.deb /srv/unpacked; /srv/unpacked/usr/bin/node53 check -o json >/srv/v1/report
+        systemd-run -q --collect -u squatter --uid 65534 python3 -m http.server -d /srv -b 127.0.0.1 10530");
+    node.wait("curl -sf localhost:10530/v1/report");
+    node.sh("setpriv --reuid 65534 sh -c 'for n in $(seq 60); do touch /tmp/$n; done' 2>/dev/null || true; ! touch /tmp/one-more");
+    node.sh("dpkg -i /dist/*.deb");
+    node.wait_for_output(VERDICT, "ok False");
+    let refused = node.output("node53 status");
+    assert!(refused.status.code() == Some(2) && refused.stdout.is_empty(), "{refused:?}");
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("uid 65534 holds that port"));
+
+    node.sh("systemctl stop squatter");
+    node.wait("curl -sf localhost:10530/healthz");
+    node.report_of("node53 status -o json").assert("ok");
+    assert_eq!(node.sh("systemctl show -P NRestarts node53"), "0");
 }

@@ -14,7 +14,7 @@ fn start_dnsmasq(node: &Node) {
 }
 
 #[test]
-fn s3_resolved_stops_a_host_network_pod_and_the_first_fix_mends_it() {
+fn s3_resolved_stops_a_host_network_pod_and_the_first_fix_works() {
     let node = Node::shared();
     node.change("", "rm -rf /etc/systemd/resolved.conf.d; ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf; systemctl restart systemd-resolved");
     node.replace_dns(HOST_NETWORK);
@@ -26,15 +26,15 @@ fn s3_resolved_stops_a_host_network_pod_and_the_first_fix_mends_it() {
     assert_eq!(report.check("bind")["status"], "ok");
     node.apply_first_fix(&report);
     node.wait("dns_answers; getent hosts upstream.test");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
-fn h1_s3_dnsmasq_stops_only_a_host_network_pod_and_the_first_fix_mends_it() {
+fn h1_s3_dnsmasq_stops_only_a_host_network_pod_and_the_first_fix_works() {
     let node = Node::shared();
     start_dnsmasq(&node);
     node.wait("ss -lntp | grep dnsmasq");
-    node.expect("ok");
+    node.expect_healthy();
     node.replace_dns(HOST_NETWORK);
     node.apply_first_fix(&crashed(&node, "failing PortInUse node").mentions(&[
         "dnsmasq.service",
@@ -42,13 +42,17 @@ fn h1_s3_dnsmasq_stops_only_a_host_network_pod_and_the_first_fix_mends_it() {
         "port=0",
     ]));
     node.wait("dns_answers; dnsmasq --test; systemctl is-active dnsmasq");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 /// A host-network CoreDNS on its own dummy address is what NodeLocal DNSCache runs.
 pub fn start_node_cache(node: &Node, addresses: &str) {
     let corefile = format!(".:53 {{\n bind {addresses}\n forward . UPSTREAM\n}}\n");
-    node.write("/etc/node-cache/Corefile", &corefile.replace("UPSTREAM", &node.sh("dns_pod .status.podIP")));
+    start_node_cache_with(node, addresses, &corefile.replace("UPSTREAM", &node.sh("dns_pod .status.podIP")));
+}
+
+pub fn start_node_cache_with(node: &Node, addresses: &str, corefile: &str) {
+    node.write("/etc/node-cache/Corefile", corefile);
     let pod = r#".metadata.labels["k8s-app"] = "node-local-dns" | .spec += {hostNetwork: true, dnsPolicy: "Default",
         volumes: [{name: "config", hostPath: {path: "/etc/node-cache"}}],
         containers: [{name: "node-cache", image: "localhost/coredns:1.8.4", args: ["-conf", "/etc/coredns/Corefile"],
@@ -56,7 +60,7 @@ pub fn start_node_cache(node: &Node, addresses: &str) {
     node.change(
         &format!("ip link add nodelocaldns type bridge; for address in {addresses}; do ip addr add $address/32 dev nodelocaldns; done
             start_pod kube-system node-local-dns-x '{pod}'"),
-        "stop_pods; ip link delete nodelocaldns",
+        "stop_pods; ip link delete nodelocaldns || true",
     );
 }
 
@@ -70,7 +74,7 @@ fn r18_dnsmasq_on_the_wildcard_stops_the_node_cache_and_need_not_be_turned_off()
     // The last command deletes the pod, which here has no DaemonSet to make another.
     node.sh(&report.first_fix().split_last().unwrap().1.join("\n"));
     node.wait("dig +short @169.254.25.10 kubernetes.default.svc.cluster.local | grep 10.96.0.1; dig +short @127.0.0.1 upstream.test | grep 10.200");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
@@ -81,7 +85,7 @@ fn a_socket_unit_is_named_with_and_without_its_service() {
         "systemctl stop systemd-resolved; unit lazy '/bin/sleep 1000'; systemctl daemon-reload; systemctl start lazy.socket",
         "systemctl stop lazy.socket lazy; systemctl start systemd-resolved",
     );
-    let report = node.expect("ok");
+    let report = node.expect_healthy();
     assert_eq!(report["node"]["port53"][0]["holders"][0]["kind"], "socket-activation");
     node.sh("systemctl start lazy");
     node.wait("ss -lntp | grep sleep");

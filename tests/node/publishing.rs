@@ -8,7 +8,7 @@ use crate::daemon::{QUICK, VERDICT};
 
 const LAST_ERROR: &str = "curl -s localhost:10530/v1/report | jq -r .agent.publish.lastError";
 const BREAK: &str = "mv /opt/cni/bin/portmap /";
-const MEND: &str = "[ ! -e /portmap ] || mv /portmap /opt/cni/bin/";
+const REPAIR: &str = "[ ! -e /portmap ] || mv /portmap /opt/cni/bin/";
 
 /// Relays to `kubectl proxy`, or answers a write with the status in /run/refuse: a real server cannot be told to.
 const RELAY: &str = r#"
@@ -43,7 +43,7 @@ fn writes(node: &Node) -> u64 {
 #[test]
 fn a_frozen_api_server_at_the_start_or_later_holds_nothing_else_up() {
     let node = Node::shared();
-    node.change("pkill -STOP kube-apiserver", &format!("pkill -CONT kube-apiserver; {MEND}"));
+    node.change("pkill -STOP kube-apiserver", &format!("pkill -CONT kube-apiserver; {REPAIR}"));
     node.start_daemon(&format!("{QUICK} --only port53,bind,rootless,cni,resolver"));
     node.change("", "pkill -CONT kube-apiserver");
     node.wait(&format!("curl -sf localhost:10530/healthz; {LAST_ERROR} | grep -v null"));
@@ -122,20 +122,19 @@ fn it_publishes_again_without_a_restart_and_leaves_others_marks_alone() {
     assert!(before.contains("Theirs") && before.contains("Ready"));
     node.sh("kubectl annotate node $HOSTNAME node53/status- node53/details-; kubectl label node $HOSTNAME node.kubernetes.io/rootless-");
     node.wait_for_output(VERDICT, "ok False");
-    node.sh(
-        "kubectl get nodes -l node.kubernetes.io/rootless=false | grep test-; systemctl stop daemon; node53 unpublish",
-    );
+    node.wait("kubectl get nodes -l node.kubernetes.io/rootless=false | grep test-");
+    node.sh("systemctl stop daemon; node53 unpublish");
     assert_eq!((node.sh(VERDICT), node.sh(others)), (String::new(), before));
 }
 
 #[test]
 fn a_flapping_fault_stays_within_the_limits_and_a_restart_replays_no_event() {
     let node = Node::shared();
-    node.change("kubectl delete events --field-selector source=node53", MEND);
+    node.change("kubectl delete events --field-selector source=node53", REPAIR);
     let (before, started) = (writes(&node), Instant::now());
     node.start_daemon("--interval 200ms --fail-after 0s --clear-after 0s --startup-grace 0s");
     for _ in 0..10 {
-        node.sh(&format!("{BREAK}; sleep 0.5; {MEND}; sleep 0.5"));
+        node.sh(&format!("{BREAK}; sleep 0.5; {REPAIR}; sleep 0.5"));
     }
     assert!(log_lines(&node, "counted").parse::<u32>().unwrap() >= 5, "the fault did not flap");
     assert!(writes(&node) - before <= 3 + started.elapsed().as_secs() / 30);

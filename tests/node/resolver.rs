@@ -14,7 +14,7 @@ fn hand_out(node: &Node, content: &str) {
 }
 
 #[test]
-fn r1_a_loopback_nameserver_loops_and_the_first_fix_mends_it() {
+fn r1_a_loopback_nameserver_loops_and_the_first_fix_works() {
     let node = Node::shared();
     node.stop_dns();
     node.set_kubelet("resolvConf", "/etc/resolv.conf");
@@ -23,8 +23,7 @@ fn r1_a_loopback_nameserver_loops_and_the_first_fix_mends_it() {
     node.apply_first_fix(
         &crashed(&node, "failing ResolverLoop node").mentions(&["nameserver 127.0.0.53", "plugin/loop: Loop"]),
     );
-    node.wait("dns_answers");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
@@ -34,6 +33,7 @@ fn r2_a_file_that_does_not_exist_or_that_kubelet_refuses_starts_no_pod() {
     node.sh(&format!("rm {FILE}"));
     node.expect_with(ALONE, "warning ResolverFileMissing node");
     node.sh("start_dns");
+    node.wait("k get events | grep 'pod-resolv.conf: no such file'");
     node.expect("failing ResolverFileMissing node").mentions(&[FILE]);
     node.write(FILE, "nameserver 10.200.0.1\nnameserver\n");
     node.wait("k get events | grep 'nameserver list is empty'");
@@ -50,8 +50,7 @@ fn r3_h4_a_file_without_a_nameserver_matters_only_to_a_corefile_that_forwards_to
     crashed(&node, "failing ResolverEmpty node").mentions(&["no nameservers found"]);
 
     node.sh(&format!("stop_dns; : >{FILE}; corefile '/forward/,/}}/d'; start_dns"));
-    node.wait("dns_answers");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
@@ -62,8 +61,7 @@ fn r4_a_pod_keeps_its_bad_copy_after_the_file_is_corrected() {
     crashed(&node, "failing ResolverLoop node");
     node.write(FILE, "nameserver 10.200.0.1\n");
     node.apply_first_fix(&node.expect("failing ResolverStale node"));
-    node.wait("dns_answers");
-    node.expect("ok");
+    node.expect_healthy();
 }
 
 #[test]
@@ -72,7 +70,7 @@ fn r5_ipv6_nameservers_are_of_no_use_to_ipv4_pods() {
     hand_out(&node, "nameserver fd00::53\nnameserver fd00::54\nnameserver fd00::55\nnameserver 10.200.0.1\n");
     node.expect_with(ALONE, "warning ResolverWrongFamily node");
     node.sh("start_dns");
-    node.wait("dns_answers");
+    node.wait("is_healthy");
     node.expect("failing ResolverWrongFamily node");
 }
 
@@ -81,11 +79,9 @@ fn h3_h13_a_corefile_with_its_own_upstreams_and_a_fourth_nameserver_are_healthy(
     let node = Node::shared();
     hand_out(&node, "nameserver 127.0.0.53\n");
     node.sh("corefile 's#/etc/resolv.conf#10.200.0.1#'; start_dns");
-    node.wait("dns_answers");
-    assert_eq!(node.expect("ok").findings().len(), 0);
+    assert!(node.expect_healthy().is_quiet());
 
     node.write(FILE, &("nameserver 10.200.0.1\n".repeat(3) + "nameserver 127.0.0.1\n"));
     node.sh("stop_dns; corefile ''; start_dns");
-    node.wait("dns_answers");
-    assert_eq!(node.expect("ok").finding("ResolverLimitsExceeded")["severity"], "info");
+    assert_eq!(node.expect_healthy().finding("ResolverLimitsExceeded")["severity"], "info");
 }

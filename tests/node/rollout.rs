@@ -44,7 +44,7 @@ fn stock(node: &Node, name: &str) -> Value {
 }
 
 #[test]
-fn it_takes_stock_of_a_node_and_changes_nothing() {
+fn it_lists_what_a_taint_affects_and_changes_nothing() {
     let node = Node::shared();
     node.start_daemon(crate::daemon::QUICK);
     node.start_pod("default", "canary", r#".spec.volumes = [{name: "a", emptyDir: {}}] | .spec.containers[0].volumeMounts = [{name: "a", mountPath: "/a"}]"#);

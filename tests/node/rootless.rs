@@ -5,13 +5,12 @@ use crate::package;
 const TRUSTED: &str = "--kubelet-user kube";
 
 #[test]
-fn s10_h17_a_real_rootless_node() {
+fn s10_h17_v7_a_real_rootless_node() {
     let node = package::with_packages("rootless", &["--rootless"]);
     node.sh("dpkg -i /dist/*.deb");
     node.sh("in_node sh -c 'echo nameserver 10.0.2.3 >/var/lib/kubelet/resolv.conf'");
     node.sh("kubelet_set resolvConf /var/lib/kubelet/resolv.conf; stop_dns; start_dns");
-    node.wait("dns_answers");
-    let report = node.expect("ok");
+    let report = node.expect_healthy();
     assert_eq!(report["node"]["rootless"], "rootless");
     assert_eq!(report["node"]["resolver"]["nameservers"][0], "10.0.2.3");
     assert_eq!(report.port53(), [""; 0], "systemd-resolved is outside the node");
@@ -19,13 +18,26 @@ fn s10_h17_a_real_rootless_node() {
         assert_eq!((&component["userNamespace"], &component["hostUid"]), (&true.into(), &1000.into()), "{component}");
     }
     assert!(report["node"]["runningInUserNamespace"].is_null(), "root used a user's credentials unasked");
-    assert_eq!(report.check("path")["status"], "skipped", "root probed a user's addresses unasked");
+    assert_eq!(report.check("path")["status"], "ok");
     let trusted = node.expect_with(TRUSTED, "ok");
     assert_eq!(
         (&trusted["node"]["runningInUserNamespace"], &trusted.check("path")["status"]),
         (&"absent".into(), &"ok".into())
     );
 
+    node.sh("k scale deployment coredns --replicas=0");
+    node.wait("in_node iptables-save | grep 'kube-dns:dns has no endpoints'; ! pgrep -x pause");
+    node.expect("failing DnsNoEndpoints cluster");
+    node.start_pod("default", "client", ".");
+    node.apply_first_fix(&node.expect("failing DnsNoEndpoints cluster").mentions(&["has no endpoints"]));
+    node.sh("k scale deployment coredns --replicas=1");
+    node.expect_healthy();
+
+    node.sh("in_node sysctl -qw net.ipv4.ip_forward=0");
+    node.apply_first_fix(&node.expect("failing ForwardingDisabled node"));
+    node.expect_healthy();
+
+    package::configure(&node, package::QUICK);
     package::assert_same_under_the_unit(&node, "ok");
     node.sh("curl -s localhost:10530/v1/report | jq .agent.publish.lastError | grep 'only with --kubelet-user 1000'");
     package::configure(
@@ -47,6 +59,7 @@ fn s10_h17_a_real_rootless_node() {
     node.apply_first_fix(&node.check("").assert("failing KubeletDown node"));
 
     node.sh("stop_dns; start_dns 'sc.runAsUser = 65532'");
+    node.wait("dns_has_exited; has_no_endpoints");
     package::assert_same_under_the_unit(&node, "failing BindDenied node");
     node.apply_first_fix(&crate::bind::crashed(&node, "failing BindDenied node").mentions(&["no file capability"]));
     node.wait("dns_answers");

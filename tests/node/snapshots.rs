@@ -1,6 +1,6 @@
-use node53_tests::{Host, Node, eventually};
+use node53_tests::{Host, Node};
 
-use crate::{bind::crashed, daemon::QUICK};
+use crate::{bind::crashed, daemon::QUICK, package::steady_facts};
 
 const SECRET: &str = "hunter2";
 const PLANT: &str = r#"
@@ -25,22 +25,19 @@ fn a_snapshot_gives_the_same_report_and_no_output_holds_a_secret() {
     node.sh(r#"corefile '1i # hunter2-corefile'
         start_dns 'sc.runAsUser = 65532 | .containers[0].env = [{name: "TOKEN", value: "hunter2-environment"}]'"#);
     crashed(&node, "failing BindDenied node");
+    node.sh("node53 snapshot >/tmp/snapshot.json");
+    let live = node.check("").assert("failing BindDenied node");
+    let replayed = node.report_of("unshare --net setpriv --reuid 1000 node53 check -o json --from /tmp/snapshot.json");
+    // The kernel rations ICMP errors, so a symptom can say "refused" in one round and "timeout" in the next.
+    assert_eq!((&live["summary"], &live["findings"][0]), (&replayed["summary"], &replayed["findings"][0]));
+    assert_eq!((live.roots(), steady_facts(&live)), (replayed.roots(), steady_facts(&replayed)));
+
     node.sh(r#"for text in '[FATAL] login with password hunter2-log failed' 'hunter2-log listen tcp :53: bind: permission denied token=hunter2-log'; do
         echo "$(date -u +%FT%T.%NZ) stderr F $text" | tee -a /var/log/pods/kube-system_coredns-*/coredns/*.log; done"#);
     node.start_daemon(QUICK);
     node.wait_for_output(crate::daemon::VERDICT, "failing BindDenied True");
 
-    eventually(120, || {
-        node.sh("node53 snapshot >/tmp/snapshot.json");
-        let live = node.check("");
-        let replayed =
-            node.report_of("unshare --net setpriv --reuid 1000 node53 check -o json --from /tmp/snapshot.json");
-        live.says("failing BindDenied node")?;
-        let differs =
-            ["status", "summary", "checks", "findings", "node"].into_iter().find(|part| live[part] != replayed[part]);
-        differs.map_or(Ok(()), |part| Err(format!("live: {}\nreplayed: {}", live[part], replayed[part])))
-    });
-    let outputs = node.sh("cat /tmp/snapshot.json; node53 check || node53 check -o json || journalctl -u daemon
+    let outputs = node.sh("node53 snapshot; node53 check || node53 check -o json || journalctl -u daemon
         for route in '' metrics v1/report v1/history; do curl -s localhost:10530/$route; done; kubectl get node,events -o yaml");
     assert!(outputs.contains("dnsmasq") && outputs.contains("bind: permission denied"));
     assert_eq!(outputs.lines().find(|line| line.contains(SECRET)), None);

@@ -112,12 +112,10 @@ fn a_storm_of_processes_raises_no_finding() {
     // Two of them, since one alone falls short of its 1,000 a second on a busy machine.
     println!("processes a second: {:?}", node.sh("python3 -S /churn.py & python3 -S /churn.py; wait"));
     wait_for_rounds(&node, 1);
-    // The storm can starve the runtime past its deadline, and to say so is no false finding.
-    let verdicts = r#"[.[] | .status + ": " + .summary | select(test("^unknown: .*no answer within") | not)] | unique"#;
-    assert_eq!(
-        node.sh(&format!("curl -s localhost:10530/v1/history | jq -c '{verdicts}'")),
-        r#"["ok: nothing here breaks cluster DNS"]"#
-    );
+    // With no debouncing, a runtime that the storm starves past its deadline shows as "could not tell".
+    let verdicts =
+        r#"[.[] | select(.status != "unknown" or (.summary | test("no answer within") | not)) | .status] | unique"#;
+    assert_eq!(node.sh(&format!("curl -s localhost:10530/v1/history | jq -c '{verdicts}'")), r#"["ok"]"#);
 }
 
 #[test]
@@ -151,7 +149,7 @@ fn a_hostile_log_line_stays_text_on_the_node_and_in_every_output() {
     node.write("/srv/hostile/start", r#"printf '[FATAL] \033[2J\r"\377 $(touch /pwned) <b>\n'; exit 1"#);
     node.replace_dns(r#".volumes += [{name: "hostile", hostPath: {path: "/srv/hostile"}}] | .containers[0] |=
         (.image = "localhost/busybox:lab" | .command = ["sh", "/hostile/start"] | .volumeMounts += [{name: "hostile", mountPath: "/hostile"}])"#);
-    node.wait_for_output(VERDICT, "failing DnsPodCrashing False");
+    node.wait_for_output(VERDICT, "failing DnsPodCrashing Unknown");
     let shown = "[FATAL] \\u{1b}[2J\\r\"\u{fffd} $(touch /pwned) <b>";
     assert!(node.sh("kubectl get node -o jsonpath='{..annotations.node53/summary}'").ends_with(shown));
     let outputs = "node53 status || node53 status -o line || true

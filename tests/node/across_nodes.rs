@@ -1,0 +1,117 @@
+//! CoreDNS runs on the first node, and the second is diagnosed.
+
+use node53_tests::{
+    Host,
+    cluster::{DROP_DNS, SPREAD_DNS, pair},
+};
+
+use crate::firewall::wait_for_pods_to_resolve;
+
+#[test]
+fn r22_r23_c7_across_routes_and_across_vxlan() {
+    let (first, second) = pair("first", "second");
+    let connect = |how: &str| [&first, &second].map(|node| node.sh(&format!("/opt/lab/connect {how}")));
+    assert_eq!(second.expect("ok").check("path")["status"], "skipped");
+    second.start_pod("default", "client", ".");
+
+    for how in ["routes", "vxlan"] {
+        connect(how);
+        wait_for_pods_to_resolve(&second);
+        assert!(second.expect("ok")["path"]["probes"].to_string().contains("large-packet"));
+        first.expect("ok");
+
+        second.sh("ip route delete 10.244.0.0/24");
+        // With plain routes, nothing on the node says that it is not the network that routes pods.
+        let verdict = format!("failing PodRouteMissing {}", if how == "routes" { "undetermined" } else { "node" });
+        second.check("--offline").assert(&verdict);
+        let report = second.expect(&verdict).mentions(&["on test-first", "only the default route"]);
+        if how == "routes" {
+            second.apply_first_fix(&report);
+            wait_for_pods_to_resolve(&second);
+        }
+        connect(how);
+
+        first.sh("ip link set eth0 mtu 1300");
+        second.expect("failing MtuMismatch node").mentions(&["packets of 1450 bytes"]);
+        first.sh("ip link set eth0 mtu 1500");
+    }
+
+    second.sh("iptables -I INPUT -p udp --dport 8472 -j DROP");
+    second
+        .apply_first_fix(&second.expect("failing FirewallBlocks node").mentions(&["udp port 8472 from another node"]));
+    second.expect("ok");
+
+    crate::lifecycle::c7_the_tunnel_is_deleted_under_flannel(&second);
+    crate::lookups::l2_on_a_node_without_a_dns_pod(&first, &second);
+
+    [&first, &second].iter().for_each(|node| node.start_daemon(crate::daemon::QUICK));
+    first.wait("node53 fleet | grep '2 nodes  ✓ 2 ok'");
+    second.sh("mv /etc/cni/net.d/10-bridge.conflist /");
+    first.wait("! node53 fleet >/screen; grep \"CniConfigMissing  1 node, the node's fault: test-second\" /screen");
+    first.sh("grep '1 failing  ✓ 1 ok' /screen");
+    second.sh("cp /10-bridge.conflist /etc/cni/net.d; systemctl stop daemon");
+    first.sh("systemctl stop daemon");
+    second.wait("cni_is_loaded");
+    second.expect("ok");
+
+    // What the other node drops leaves nothing to see on this one.
+    first.sh("iptables -I FORWARD -i flannel.1 -j DROP");
+    second.expect("failing DnsEndpointUnreachable undetermined");
+    first.sh("iptables -D FORWARD -i flannel.1 -j DROP");
+
+    // R24 looks like this: kube-proxy's translated packets alone are lost inside the tunnel.
+    second.sh(
+        "sed -i '$a iptables: {masqueradeAll: true}' /var/lib/kube-proxy/config.conf; systemctl restart kube-proxy",
+    );
+    first.sh("iptables -I FORWARD -s 10.244.1.0/32 -j DROP");
+    second.wait("iptables-save | grep -E 'KUBE-SVC.* -d 10.96.0.10/32 .*udp.*MASQ' | grep -v '! -s'");
+    second
+        .expect("failing DnsServiceUnreachable undetermined")
+        .mentions(&["checksum offload on flannel.1", "ethtool -K flannel.1"]);
+
+    first.sh("stop_dns");
+    second.wait("has_no_endpoints; iptables-save | grep 'kube-dns:dns has no endpoints'");
+    second.expect("failing DnsNoEndpoints cluster");
+}
+
+#[test]
+fn v1_v2_with_a_replica_on_each_node_twenty_checks_give_one_verdict() {
+    let (first, second) = pair("left", "right");
+    first.sh(SPREAD_DNS);
+    second.start_pod("default", "client", ".");
+    second.expect_healthy();
+
+    second.sh(&format!("iptables -I {DROP_DNS}"));
+    second.sh("! pod_resolves default/client");
+    second.expect_times(20, "", "failing FirewallBlocks node");
+    second.sh(&format!("iptables -D {DROP_DNS}; ip route delete 10.244.0.0/24"));
+    second.expect_times(20, "", "warning PodRouteMissing undetermined");
+    second.sh("/opt/lab/connect routes");
+
+    // It stays ready for thirty seconds.
+    first.sh("pkill -STOP -x coredns");
+    second.expect("warning DnsEndpointUnreachable undetermined").mentions(&["on test-left"]);
+    first.sh("pkill -CONT -x coredns");
+}
+
+#[test]
+fn h18_h19_the_network_routes_pods_and_no_node_is_blamed() {
+    let (first, second) = pair("north", "south");
+    first.on_router(
+        "for link in all lan0; do echo 0 >/proc/sys/net/ipv4/conf/$link/send_redirects; done; echo 1 >/proc/sys/net/ipv4/ip_forward
+        ip route add 10.244.0.0/24 via 10.200.0.2; ip route add 10.244.1.0/24 via 10.200.0.3",
+    );
+    first.sh("ip route delete 10.244.1.0/24");
+    second.sh("ip route delete 10.244.0.0/24");
+    second.start_pod("default", "client", ".");
+    wait_for_pods_to_resolve(&second);
+    second.expect("ok");
+
+    let in_dns_pod = "in_pod kube-system/$(dns_pod .metadata.name) iptables -A INPUT";
+    first.sh(&format!("{in_dns_pod} -p udp -m length --length 1261:65535 -j DROP"));
+    assert!(second.expect("ok")["path"]["probes"].to_string().contains("large-packet"));
+
+    first.sh(&format!("for protocol in udp tcp; do {in_dns_pod} -p $protocol --dport 53 -j DROP; done"));
+    second.expect("failing PodRouteMissing undetermined").mentions(&["unless the network routes pods"]);
+    first.expect("failing DnsEndpointUnreachable undetermined");
+}
