@@ -94,7 +94,11 @@ fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
 /// `None` for cluster DNS, which the pod did not choose.
 pub fn dead_nameserver(inquiry: &Inquiry, server: IpAddr) -> Option<Finding> {
     if inquiry.case.lookup().config.names_no_server {
-        let message = "the pod's resolv.conf names no nameserver that its library can read, so it asks 127.0.0.1";
+        let message = if inquiry.case.client.resolv_conf.contains('\r') {
+            "the lines of the pod's resolv.conf end in carriage returns, so its library reads no nameserver and asks 127.0.0.1"
+        } else {
+            "the pod's resolv.conf names no nameserver that its library can read, so it asks 127.0.0.1"
+        };
         let fix =
             Fix::new(Affects::Pod, "correct what writes or mounts the pod's /etc/resolv.conf, and recreate the pod");
         return Some(

@@ -142,6 +142,18 @@ fn each_kind_of_answer_has_its_stored_text() {
 }
 
 #[test]
+fn windows_line_ends_are_named_where_they_cost_the_nameserver() {
+    let only_cluster_dns =
+        |query: &Query| if query.server.is_loopback() { Reply::of(Outcome::Timeout) } else { usual(query) };
+    let summary =
+        |library, resolv_conf: &str| explain(&case(Some(library), resolv_conf, "cart", only_cluster_dns)).summary;
+    let windows = CLUSTER_FIRST.replace('\n', "\r\n");
+    assert!(summary(Library::Glibc, &windows).contains("carriage returns"));
+    assert!(summary(Library::Musl, &windows).contains("192.0.2.1"));
+    assert!(summary(Library::Glibc, "").contains("names no nameserver"));
+}
+
+#[test]
 fn what_is_no_name_in_a_pods_resolver_file_is_not_shown() {
     let hostile =
         "search a\u{1b}[2Jb password=hunter2 corp.test\nnameserver 10.96.0.10\noptions token=hunter2\nhunter2\n";
