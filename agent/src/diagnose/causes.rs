@@ -36,7 +36,7 @@ fn explanations(symptom: Reason) -> Vec<Reason> {
         KubeletDown => vec![RuntimeDown],
         // These are the work of pods.
         CniAgentMissing | ServiceRulesMissing => vec![RuntimeDown, KubeletDown],
-        ConntrackStale => vec![ServiceRulesMissing, PacketDropped, DnsNoEndpoints, DnsPodCrashing],
+        ConntrackStale => vec![ServiceRulesMissing, DnsAddressClaimed, PacketDropped, DnsNoEndpoints, DnsPodCrashing],
         // An agent installs its provider's programs and routes, and masquerades its pods.
         CniPluginMissing => vec![CniAgentMissing],
         PodRouteMissing | MasqueradeMissing | RouteDrops | NeighborEntryWrong | PacketDropped => CUTS_PODS_OFF.to_vec(),

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{
-    Action, End, Hook, Layer, Packet, Reading, Ruleset, Side, iptables, nft,
+    Action, Branch, End, Hook, Layer, Packet, Reading, Ruleset, Side, iptables, nft,
     packet::Tracking,
     ruleset::{Base, CONNTRACK_PRIORITY, Table},
 };
@@ -73,11 +73,16 @@ pub struct Hit<'a> {
     pub hook: Hook,
     pub packet: Packet<'a>,
     guessed: bool,
-    /// For a rule that drops: the jumps that led to it, each with the packet as it was there.
+    /// For a rule that drops or translates: the jumps that led to it, each with the packet as it was there.
     jumps: Vec<(&'a str, Packet<'a>)>,
 }
 
-impl Hit<'_> {
+impl<'a> Hit<'a> {
+    /// The jumps that led to it, outermost first, and then the rule itself.
+    pub fn trail(&self) -> impl Iterator<Item = &'a str> {
+        self.jumps.iter().map(|&(jump, _)| jump).chain(self.rule.map(|(_, rule)| rule))
+    }
+
     pub fn place(&self) -> String {
         let family = if self.dump.backend == Backend::Nftables { format!("{} ", self.family) } else { String::new() };
         let position = self.rule.map_or(String::new(), |(position, _)| format!(", rule {position}"));
@@ -125,6 +130,9 @@ pub struct Walk<'a> {
     /// Rules that accept it in a filter chain, which settles that chain alone.
     pub accepted_by: Vec<Hit<'a>>,
     pub translated_by: Option<Hit<'a>>,
+    pub masqueraded_by: Option<Hit<'a>>,
+    /// The rule that keeps the request or its reply from conntrack, or the request from the rest of a NAT chain.
+    pub exempted_by: Option<Hit<'a>>,
     /// Set when the walk gave up at its limit of steps.
     pub exhausted: bool,
     /// How many rules it read.
@@ -269,6 +277,8 @@ impl<'w, 'a> Walker<'w, 'a> {
             requests: Vec::new(),
             accepted_by: Vec::new(),
             translated_by: None,
+            masqueraded_by: None,
+            exempted_by: None,
             exhausted: false,
             steps: 0,
         };
@@ -443,6 +453,9 @@ impl<'w, 'a> Walker<'w, 'a> {
                 for branch in reading.branches {
                     let after = State { packet: branch.packet, guessed: state.guessed || branch.guessed };
                     let hit = run.hit(name, Some((position, rule)), after);
+                    if !after.guessed && run.exempts(state.packet, &branch) {
+                        self.walk.exempted_by.get_or_insert_with(|| hit.clone());
+                    }
                     match branch.action {
                         Action::Next => next.add(after),
                         Action::Return => returned.add(after),
@@ -468,7 +481,9 @@ impl<'w, 'a> Walker<'w, 'a> {
     fn accept(&mut self, run: &mut Run<'w, 'a>, hit: Hit<'a>, state: State<'a>) {
         if run.base.is_nat {
             if state.packet.dnat && !hit.guessed && run.base.hook.nat_priority() < 0 {
-                self.walk.translated_by.get_or_insert(hit);
+                self.walk.translated_by.get_or_insert_with(|| Hit { jumps: run.jumps.clone(), ..hit });
+            } else if state.packet.snat && !hit.guessed {
+                self.walk.masqueraded_by.get_or_insert(hit);
             }
             // A large service's endpoints all go the same way, so a few stand for the rest.
             if state.packet.dnat && run.accepted.0.iter().filter(|known| known.packet.dnat).count() >= STATE_LIMIT / 4 {
@@ -482,6 +497,12 @@ impl<'w, 'a> Walker<'w, 'a> {
 }
 
 impl<'a> Run<'_, 'a> {
+    fn exempts(&self, before: Packet, branch: &Branch) -> bool {
+        let ends_chain = branch.action == Action::Accept || (branch.action == Action::Return && self.jumps.is_empty());
+        let skips_dnat = self.base.is_nat && self.base.hook.nat_priority() < 0 && ends_chain && !branch.packet.dnat;
+        skips_dnat || (before.tracking != Tracking::Untracked && branch.packet.tracking == Tracking::Untracked)
+    }
+
     fn hit(&self, chain: &'a str, rule: Option<(usize, &'a str)>, State { packet, guessed }: State<'a>) -> Hit<'a> {
         let Table { dump, family, name, .. } = *self.table;
         Hit { dump, family, table: name, chain, rule, hook: self.base.hook, packet, guessed, jumps: Vec::new() }

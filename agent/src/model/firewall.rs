@@ -41,6 +41,22 @@ fn is_proxys(hit: &Hit) -> bool {
     hit.table == "kube-proxy" || ["KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES"].contains(&hit.chain)
 }
 
+pub fn is_proxy_chain(hit: &Hit) -> bool {
+    hit.table == "kube-proxy" || hit.chain.starts_with("KUBE-")
+}
+
+/// The namespace and the name of the Service that kube-proxy wrote a rule for. With iptables they start a comment, and
+/// with nftables they are in the chain's name: `endpoint-HASH-NAMESPACE/NAME/udp/PORT`.
+pub fn service_of<'a>(hit: &Hit<'a>) -> Option<(&'a str, &'a str)> {
+    let in_chain = hit.chain.splitn(3, '-').nth(2).filter(|_| hit.table == "kube-proxy");
+    let comments = hit.trail().filter_map(|rule| Some(rule.split_once("--comment ")?.1.trim_start_matches('"')));
+    let named = |text: &'a str| {
+        let (namespace, rest) = text.split([' ', ':', '"']).next()?.split_once('/')?;
+        Some((namespace, rest.split('/').next()?))
+    };
+    in_chain.into_iter().chain(comments).find_map(named).filter(|_| is_proxy_chain(hit))
+}
+
 pub fn is_policy_chain(hit: &Hit) -> bool {
     POLICY_CHAINS.iter().any(|prefix| hit.chain.starts_with(prefix))
         || POLICY_TABLES.iter().any(|prefix| hit.table.starts_with(prefix))

@@ -26,7 +26,7 @@ use std::{net::IpAddr, ops::Deref};
 pub use self::{
     cni::{Setup, is_runtime_default, network_of, shadowed_by, winner},
     dns_service::ServiceFault,
-    firewall::{Walked, is_policy_chain},
+    firewall::{Walked, is_policy_chain, is_proxy_chain, service_of},
     inbound::ShutOut,
     lifecycle::Suspicion,
     node::Node,

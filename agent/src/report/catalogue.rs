@@ -312,6 +312,10 @@ catalogue! {
         "Small packets reach a DNS pod on another node, and full-sized ones vanish with no ICMP error: a path-MTU black hole.",
         "A query that is padded to the pod's MTU times out twice, where a small one is answered.",
         "Lower the MTU in the CNI's settings and recreate the pods, or raise it on the network.";
+    DnsAddressClaimed in NETWORK =>
+        "A Service's external IP or a pod's hostPort takes the packets for cluster DNS, the API server or an upstream.",
+        "A probe fails, and the rule that translates or refuses it was written for another Service or for a pod.",
+        "Take the address from that Service, or the port from that pod.";
     PacketDropped in NETWORK =>
         "Pods' packets die on this node, of something that no other reason names.",
         "A lost probe is watched on every link. The finding has the last one that saw it, and the kernel's drop reason.",

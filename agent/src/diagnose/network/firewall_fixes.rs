@@ -12,7 +12,7 @@ use crate::{
     diagnose::commands::{in_node, on_system_files},
     facts::{Backend, Protocol},
     firewall::{Hit, Hook, Side},
-    model::{Model, is_policy_chain},
+    model::{Model, is_policy_chain, is_proxy_chain},
     report::{Affects, Fix},
     text::quote,
 };
@@ -230,6 +230,19 @@ fn handle(hit: &Hit) -> Option<u64> {
 
 fn nft_chain(hit: &Hit) -> String {
     format!("{} {} {}", quote(hit.family), quote(hit.table), quote(hit.chain))
+}
+
+/// Of kube-proxy's chains, the jump into them goes, since every Service's rules are there.
+pub fn delete(hit: &Hit) -> Option<String> {
+    if hit.dump.backend == Backend::Nftables {
+        return match is_proxy_chain(hit) {
+            true => Some(format!("nft delete table {} {}", quote(hit.family), quote(hit.table))),
+            false => Some(format!("nft delete rule {} handle {}", nft_chain(hit), handle(hit)?)),
+        };
+    }
+    let rule = if is_proxy_chain(hit) { hit.trail().next() } else { hit.trail().last() }?;
+    let words: Vec<String> = shlex::split(rule.strip_prefix("-A ")?)?.into_iter().map(quote).collect();
+    Some(format!("{} -t {} -D {}", hit.dump.command, quote(hit.table), words.join(" ")))
 }
 
 fn lift(hit: &Hit) -> String {

@@ -3,6 +3,7 @@
 
 mod boot;
 mod bridge_filter;
+mod claimed;
 mod conntrack;
 mod drops;
 mod failure;
@@ -37,7 +38,9 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
 
     let mut causes: Vec<Cause> = forwarding::causes(model, sysctls, &stopped)?;
     causes.extend(bridge_filter::causes(model, sysctls, &failures)?);
-    causes.extend(services::rules_missing(model, &stopped));
+    let claimed = Vec::from_iter(claimed::detect(model, &failures));
+    causes.extend(services::rules_missing(model, &unexplained(&stopped, &claimed)));
+    causes.extend(claimed);
     causes.extend(ranges::overlap(model, &stopped));
     causes.extend(conntrack::full(model, sysctls, &stopped));
     let health_checks = failure::of_health_checks(model);
@@ -48,7 +51,8 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     causes.extend(obstacles);
     // These rest on less, so they speak only for what nothing else explains.
     causes.extend(drops::obstacles(model, &unexplained(&stopped, &causes)));
-    causes.extend(drops::rewritten::detect(model, &unexplained(&stopped, &causes)));
+    let walked = matching(&failures, |failure| failure.probe.outcome.was_stopped() || failure.attempt.went_astray);
+    causes.extend(drops::rewritten::detect(model, &unexplained(&walked, &causes)));
     let silent = drops::silent_gateway(model, &unexplained(&stopped, &causes));
     add_unless_part_of_another(&mut causes, silent);
     causes.extend(ranges::masquerade_missing(model, &unexplained(&stopped, &causes)));

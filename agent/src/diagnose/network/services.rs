@@ -3,7 +3,7 @@
 use super::failure::{Cause, Failure, matching, worst};
 use crate::{
     diagnose::commands,
-    facts::{Component, Facts, Hop, Rules},
+    facts::{Component, Facts, Hop, Probe, Rules},
     model::Model,
     report::{Affects, Claim, Finding, Fix, Reason},
     text::{list, quote},
@@ -25,7 +25,8 @@ pub fn rules_missing<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<
 fn is_outdated(model: &Model, failure: &Failure) -> bool {
     let destinations = failure.destinations();
     let all_gone = !destinations.is_empty() && destinations.iter().all(|&address| model.is_gone(address));
-    let is_taken_first = model.facts.runs_kube_proxy() && super::drops::rewritten::foreign_rule(failure).is_some();
+    let is_taken_first =
+        model.facts.runs_kube_proxy() && super::drops::rewritten::foreign_rule(model, failure).is_some();
     failure.hop() == Hop::Service && !model.endpoints.is_empty() && all_gone && !is_taken_first
 }
 
@@ -49,6 +50,16 @@ fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Missing<'m>
     })
 }
 
+/// Only the node's own queries are translated, and no rule exempts a pod's: PREROUTING does not lead to kube-proxy.
+fn misses_jump(failure: &Failure) -> bool {
+    let mut by_pods =
+        failure.target.attempts.iter().filter(|attempt| attempt.pod.is_some()).flat_map(|own| &own.probes);
+    let is_untranslated = |probe: &Probe| probe.tracked.get().is_some_and(|entry| entry.receiver == failure.address());
+    failure.answers_the_node() == Some(true)
+        && failure.walked().is_some_and(|walked| walked.walk.exempted_by.is_none() && !walked.is_translated())
+        && by_pods.all(|probe| is_untranslated(probe) && !probe.outcome.arrived())
+}
+
 fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Failure) -> bool {
     let (cluster, target) = (&model.facts.cluster, failure.target);
     if target.hop == Hop::Service && model.service_fault().is_some() {
@@ -64,8 +75,8 @@ fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Fai
         || cluster.dns_service.get().is_none_or(|service| service.addresses.contains(&failure.address()));
     let none_is_ready = cluster.endpoints.get().is_some_and(|all| all.iter().all(|one| !one.ready));
     let has_nothing_behind = target.hop == Hop::Service && has_other_rules && none_is_ready;
-    let is_translated =
-        walked.is_translated() || target.best_answered().is_some() || target.lost_receivers().next().is_some();
+    let is_translated = walked.is_translated()
+        || ((target.best_answered().is_some() || target.lost_receivers().next().is_some()) && !misses_jump(failure));
     (!is_translated || is_outdated(model, failure)) && !is_known_to_proxy && could_exist && !has_nothing_behind
 }
 
@@ -99,6 +110,13 @@ fn word(facts: &Facts, &Missing { ref explained, outdated, has_other_rules, prox
         .observed_if(
             "process kube-proxy",
             (!is_built_in).then(|| proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid))),
+        )
+        .observed_if(
+            "the node's own query",
+            explained
+                .iter()
+                .any(misses_jump)
+                .then_some("is translated, so the jump from PREROUTING is what is missing"),
         )
         .fix(restart_proxy(facts, proxy, is_built_in))
 }

@@ -126,6 +126,7 @@ fn is_clusters(model: &Model, target: &Target, loss: &Probe) -> bool {
     let refuses_the_node =
         || target.by_node().and_then(Attempt::loss).is_some_and(|probe| probe.outcome == Outcome::Refused);
     match loss.outcome {
+        _ if target.failed_attempts().any(|attempt| attempt.went_astray) => false,
         // A cache on this node may be failing for a reason on this node.
         Outcome::Answered { .. } => model.cache_link(target.address.ip()).is_none(),
         Outcome::Refused if target.hop == Hop::Upstream => refuses_the_node(),
@@ -155,6 +156,9 @@ fn next_step(model: &Model, target: &Target) -> Fix {
         }
         Hop::Service if model.cache_link(target.address.ip()).is_some() => {
             "read the log of this node's DNS cache, and check its way to the DNS pods"
+        }
+        Hop::Service if target.failed_attempts().any(|attempt| attempt.went_astray) => {
+            "the reply is no DNS pod's own: look at this node's NAT rules for that address"
         }
         Hop::Service if target.failed_attempts().filter_map(Attempt::loss).any(|probe| probe.outcome.arrived()) => {
             let fix =

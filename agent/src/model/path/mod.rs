@@ -80,7 +80,14 @@ impl<'a> Path<'a> {
             let attempts = &mut self.targets[at].attempts;
             match attempts.iter_mut().find(|known| known.probes[0].question.pod_uid == asked.pod_uid) {
                 Some(attempt) => attempt.probes.push(probe),
-                None => attempts.push(Attempt { pod, probes: vec![probe], walked: None, traced: None, excuse: None }),
+                None => attempts.push(Attempt {
+                    pod,
+                    probes: vec![probe],
+                    walked: None,
+                    traced: None,
+                    excuse: None,
+                    went_astray: false,
+                }),
             }
         }
         self.targets.sort_by_key(|target| (HOPS.iter().position(|&hop| hop == target.hop), target.protocol));
@@ -94,6 +101,7 @@ impl<'a> Path<'a> {
         for target in &mut self.targets {
             for attempt in target.attempts.iter_mut().filter(|attempt| attempt.is_failing()) {
                 attempt.traced = Traced::of(node, attempt, target.is_virtual);
+                attempt.went_astray = attempt.loss().is_some_and(|probe| went_astray(node, probe));
             }
         }
     }
@@ -107,13 +115,16 @@ impl<'a> Path<'a> {
                 let Some(attempt) = target.attempts.get_mut(rank) else { continue };
                 let is_measure = attempt.pod.is_some() || no_pod_asked || target.hop == Hop::Health;
                 let matters = attempt.is_failing() && is_measure && steps < STEP_BUDGET;
-                let Some(probe) = attempt.loss().filter(|probe| matters && probe.outcome.was_stopped()) else {
+                let Some(probe) =
+                    attempt.loss().filter(|probe| matters && (probe.outcome.was_stopped() || attempt.went_astray))
+                else {
                     continue;
                 };
                 let Some(mut walked) = firewall.follow(probe, target.is_virtual) else { continue };
                 steps += walked.walk.steps;
                 let is_total = attempt.state() == State::Lost;
                 match &attempt.traced {
+                    _ if attempt.went_astray => (walked.blocking, walked.candidates) = (Vec::new(), Vec::new()),
                     Some(traced) => firewall.refine(&mut walked, traced, is_total),
                     // An answer overrules a rule that would stop every query.
                     None => walked.blocking.retain(|_| is_total),
@@ -265,7 +276,11 @@ impl<'a> Path<'a> {
             self.on(Hop::Service).find(|target| (target.address.ip(), target.protocol) == (address, Protocol::Udp))?;
         let probe = match target.state {
             State::Untested => None,
-            State::Lost if !self.loses_by_lottery() => target.failed_attempts().find_map(Attempt::loss),
+            State::Lost if !self.loses_by_lottery() => {
+                let is_strangers =
+                    |attempt: &Attempt| attempt.went_astray && attempt.losses().all(|probe| probe.outcome.arrived());
+                target.failed_attempts().filter(|attempt| !is_strangers(attempt)).find_map(Attempt::loss)
+            }
             _ => target.counted().flat_map(|attempt| attempt.probes.iter().copied()).find(|probe| succeeded(probe)),
         };
         probe.map(|probe| &probe.outcome)
@@ -284,7 +299,7 @@ impl<'a> Path<'a> {
         let mut open = attempts.filter(|attempt| attempt.pod.is_some() && attempt.is_failing());
         open.any(|attempt| {
             !matches!(attempt.excuse, Some(Excuse::InsidePod | Excuse::NoHairpin))
-                && attempt.losses().any(|probe| probe.outcome.was_stopped())
+                && (attempt.went_astray || attempt.losses().any(|probe| probe.outcome.was_stopped()))
         })
     }
 
@@ -300,6 +315,16 @@ impl<'a> Path<'a> {
             let by_pods = target.attempts.iter().any(|attempt| attempt.pod.is_some());
             (by_pods && target.best_answered().is_none()) || target.state == State::Lossy
         })
+    }
+}
+
+fn went_astray(node: &Node, probe: &Probe) -> bool {
+    let receiver = probe.tracked.get().map(|entry| entry.receiver).filter(|&own| own != probe.question.target.ip());
+    match probe.outcome {
+        Outcome::WrongSource(_) => true,
+        ref outcome => {
+            outcome.arrived() && probe.question.hop == Hop::Service && receiver.is_some_and(|own| node.is_gone(own))
+        }
     }
 }
 

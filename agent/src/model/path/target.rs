@@ -46,6 +46,8 @@ pub struct Attempt<'a> {
     pub walked: Option<Walked<'a>>,
     pub traced: Option<Traced<'a>>,
     pub excuse: Option<Excuse>,
+    /// Its loss was answered, but by a server that is no DNS pod, or from the wrong address.
+    pub went_astray: bool,
 }
 
 impl<'a> Attempt<'a> {

@@ -1,21 +1,45 @@
 //! A query that this node is seen to pass on with other addresses than it should have.
 
+use std::net::SocketAddr;
+
 use crate::{
     diagnose::{
         commands::in_node,
-        network::failure::{Cause, Failure, matching, victims, worst},
+        network::{
+            failure::{Cause, Failure, matching, victims, worst},
+            firewall_fixes::delete,
+        },
         trace_words,
     },
-    facts::{Headers, Hop, Role},
+    facts::{Headers, Hop, Outcome, Role},
     firewall::Hit,
-    model::{Model, is_policy_chain, trace::Place},
+    model::{Model, is_policy_chain, is_proxy_chain, trace::Place},
     report::{Affects, Claim, Evidence, Fix, Reason},
 };
 
-/// The rule that translates it, unless that is kube-proxy's or a policy engine's.
-pub fn foreign_rule<'m>(failure: &Failure<'m>) -> Option<&'m Hit<'m>> {
+enum Flaw {
+    /// To this address, where no DNS pod is.
+    Readdressed(SocketAddr),
+    ForeignSource(SocketAddr),
+    /// The DNS pod's address is also one of the node's.
+    Shadowed,
+    Untranslated,
+    ReplyUntracked,
+}
+
+/// The rule that translates it, unless that is a policy engine's, or one that kube-proxy keeps up to date.
+pub fn foreign_rule<'m>(model: &Model, failure: &Failure<'m>) -> Option<&'m Hit<'m>> {
     let rule = failure.walked()?.walk.translated_by.as_ref();
-    rule.filter(|hit| hit.table != "kube-proxy" && !hit.chain.starts_with("KUBE-") && !is_policy_chain(hit))
+    rule.filter(|hit| (!is_proxy_chain(hit) || is_left_over(model, hit)) && !is_policy_chain(hit))
+}
+
+/// kube-proxy has moved to another backend, where its rules lead to the DNS pods of today.
+fn is_left_over(model: &Model, hit: &Hit) -> bool {
+    let dumps = model.facts.rules.get().into_iter().flat_map(|rules| &rules.dumps);
+    let mut rules = dumps.filter(|dump| dump.backend != hit.dump.backend).flat_map(|dump| dump.text.lines());
+    let targets: Vec<String> = model.endpoints.iter().map(|endpoint| endpoint.address.to_string()).collect();
+    let is_current = |rule: &str| rule.split(' ').any(|word| targets.iter().any(|target| target == word));
+    is_proxy_chain(hit) && rules.any(|rule| (rule.contains("DNAT") || rule.contains("dnat ")) && is_current(rule))
 }
 
 /// As the node last had it.
@@ -25,54 +49,105 @@ fn query<'m>(failure: &Failure<'m>) -> Option<&'m Headers> {
     on_node.map(|own| &own.packet)
 }
 
-fn flaw(model: &Model, failure: &Failure) -> Option<String> {
+fn flaw(model: &Model, failure: &Failure) -> Option<Flaw> {
     // Such a data plane redirects DNS on purpose.
-    let query = query(failure).filter(|_| {
-        !model.data_plane.hides_nat && failure.traced().is_some_and(|own| !own.was_changed_in_sender(model))
-    })?;
+    if model.data_plane.hides_nat {
+        None
+    } else if failure.attempt.went_astray {
+        flaw_of_answered(model, failure)
+    } else {
+        flaw_of_lost(model, failure)
+    }
+}
+
+fn flaw_of_answered(model: &Model, failure: &Failure) -> Option<Flaw> {
+    if let Outcome::WrongSource(_) = failure.probe.outcome {
+        return failure.walked()?.walk.exempted_by.as_ref().map(|_| Flaw::ReplyUntracked);
+    }
+    let entry = failure.probe.tracked.get().filter(|_| foreign_rule(model, failure).is_some())?;
+    Some(Flaw::Readdressed(SocketAddr::new(entry.receiver, entry.receiver_port.unwrap_or(53))))
+}
+
+fn flaw_of_lost(model: &Model, failure: &Failure) -> Option<Flaw> {
+    let query = query(failure).filter(|_| failure.traced().is_some_and(|own| !own.was_changed_in_sender(model)))?;
     let (from, to, target) = (query.source.ip(), query.destination, failure.target.address);
     let is_endpoint = model.endpoints.iter().any(|own| own.address == to);
     let is_elsewhere =
         model.endpoint_at(to.ip()).and_then(|own| own.node.as_ref()).is_some_and(|node| *node != model.facts.node_name);
     match failure.hop() {
-        Hop::Endpoint if to != target => Some(format!("this node readdresses queries for {target} to {to}")),
-        Hop::Endpoint if from != failure.source && !model.is_local(from) => {
-            Some(format!("this node gives the queries the source address {from}, which is not its own"))
-        }
-        Hop::Endpoint if is_elsewhere && model.is_local(to.ip()) => {
-            Some(format!("the DNS pod's address, {}, is also one of this node's", to.ip()))
-        }
-        Hop::Service
-            if failure.target.is_virtual && to != target && !is_endpoint && foreign_rule(failure).is_some() =>
-        {
-            Some(format!("this node readdresses queries for {target} to {to}, which is no DNS pod"))
+        Hop::Endpoint if to != target => Some(Flaw::Readdressed(to)),
+        Hop::Endpoint if from != failure.source && !model.is_local(from) => Some(Flaw::ForeignSource(query.source)),
+        Hop::Endpoint if is_elsewhere && model.is_local(to.ip()) => Some(Flaw::Shadowed),
+        Hop::Service if failure.target.is_virtual && to != target && !is_endpoint => {
+            foreign_rule(model, failure).map(|_| Flaw::Readdressed(to))
         }
         // The node's own answer shows that the Service exists, and has its rules.
         Hop::Service if to == target && failure.target.is_virtual && failure.answers_the_node() == Some(true) => {
-            let has_left = failure.traced()?.place() == Some(Place::LeftNode);
-            has_left
-                .then(|| format!("their queries for {target} pass kube-proxy's rules untranslated, as under NOTRACK"))
+            (failure.traced()?.place() == Some(Place::LeftNode)).then_some(Flaw::Untranslated)
         }
         _ => None,
+    }
+}
+
+fn describe(flaw: &Flaw, target: SocketAddr) -> String {
+    match flaw {
+        Flaw::Readdressed(to) => format!("this node readdresses queries for {target} to {to}, which is no DNS pod"),
+        Flaw::ForeignSource(from) => {
+            format!("this node gives the queries the source address {}, which is not its own", from.ip())
+        }
+        Flaw::Shadowed => format!("the DNS pod's address, {}, is also one of this node's", target.ip()),
+        Flaw::Untranslated => {
+            format!("their queries for {target} are kept from kube-proxy's rules, and leave untranslated")
+        }
+        Flaw::ReplyUntracked => format!("the replies are kept from conntrack, and so do not come from {}", target.ip()),
+    }
+}
+
+fn rule<'m>(model: &Model, failure: &Failure<'m>) -> Option<&'m Hit<'m>> {
+    let walk = &failure.walked()?.walk;
+    match flaw(model, failure)? {
+        Flaw::Readdressed(_) => foreign_rule(model, failure),
+        Flaw::ForeignSource(_) => walk.masqueraded_by.as_ref(),
+        Flaw::Untranslated | Flaw::ReplyUntracked => walk.exempted_by.as_ref(),
+        Flaw::Shadowed => None,
+    }
+}
+
+fn fix(model: &Model, explained: &[Failure], flaw: &Flaw) -> Fix {
+    if let (Flaw::Shadowed, Some(first)) = (flaw, explained.first()) {
+        return Fix::new(Affects::Node, "take that address off the node's link")
+            .run(in_node(model.facts, format!("ip addr show to {}", first.address())));
+    }
+    let hits: Vec<&Hit> = explained.iter().filter_map(|failure| rule(model, failure)).collect();
+    let mut commands: Vec<String> =
+        hits.iter().filter_map(|hit| delete(hit)).map(|own| in_node(model.facts, own)).collect();
+    commands.sort();
+    commands.dedup();
+    match hits.first().filter(|_| !commands.is_empty()) {
+        Some(hit) if is_proxy_chain(hit) => {
+            Fix::new(Affects::Node, format!("unhook the rules that an earlier kube-proxy left in {}", hit.dump.backend))
+                .run_all(commands)
+        }
+        Some(_) => Fix::new(Affects::Node, "delete the rule, and exempt the pods' DNS in whatever wrote it")
+            .run_all(commands)
+            .risk("The rule stops acting on all other traffic too, until it is written again."),
+        None => Fix::new(Affects::Node, "remove the rule that does it, or exempt the pods' queries from it").run_all(
+            ["iptables -t raw -S", "iptables -t nat -S", "nft list tables"].map(|own| in_node(model.facts, own)),
+        ),
     }
 }
 
 pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let explained = matching(failures, |failure| flaw(model, failure).is_some());
     let first = explained.first()?;
-    let message = format!("pods do not reach {}: {}", victims(&explained), flaw(model, first)?);
-    let mut evidence = Vec::from_iter(foreign_rule(first).map(|hit| Evidence::observed(hit.place(), hit.quoted())));
+    let flaw = flaw(model, first)?;
+    let message = format!("pods do not reach {}: {}", victims(&explained), describe(&flaw, first.target.address));
+    let mut evidence = Vec::from_iter(rule(model, first).map(|hit| Evidence::observed(hit.place(), hit.quoted())));
     evidence.extend(trace_words::evidence(model, first.attempt));
-    let look = if query(first)
-        .is_some_and(|own| own.destination == first.target.address && model.is_local(own.destination.ip()))
-    {
-        Fix::new(Affects::Node, "take that address off the node's link")
-            .run(in_node(model.facts, format!("ip addr show to {}", first.address())))
-    } else {
-        Fix::new(Affects::Node, "remove the rule that does it, or exempt the pods' queries from it").run_all(
-            ["iptables -t raw -S", "iptables -t nat -S", "nft list tables"].map(|own| in_node(model.facts, own)),
-        )
-    };
     let claim = Claim::new(Reason::PacketDropped, worst(&explained), "addresses", message);
-    Some((claim.on_node_given(evidence).fix(look), explained))
+    // A server that the node puts in between may only be passing on an error of cluster DNS.
+    let lacks_control = first.probe.outcome.arrived() && first.target.best_answered().is_none();
+    let finding =
+        if lacks_control { claim.undetermined().with_evidence(evidence) } else { claim.on_node_given(evidence) };
+    Some((finding.fix(fix(model, &explained, &flaw)), explained))
 }
