@@ -63,6 +63,7 @@ struct Endpoints {
 #[serde(default, rename_all = "camelCase")]
 struct Managed {
     name: String,
+    labels: BTreeMap<String, String>,
     creation_timestamp: Option<Timestamp>,
     managed_fields: Vec<Write>,
 }
@@ -153,6 +154,7 @@ fn describe(namespace: &str, Service { metadata, spec }: Service) -> DnsService 
             selector: spec.selector,
             ports: spec.ports.into_iter().filter_map(port).collect(),
             is_node_local: spec.internal_traffic_policy == "Local",
+            proxy_name: metadata.labels.get(facts::PROXY_NAME_LABEL).cloned(),
         }),
     }
 }

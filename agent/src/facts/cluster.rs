@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Corefile, Fact, Protocol, Unreadable};
 
+pub const PROXY_NAME_LABEL: &str = "service.kubernetes.io/service-proxy-name";
+
 /// What the API server said.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +42,9 @@ pub struct ServiceSpec {
     pub ports: Vec<ServicePort>,
     /// Its `internalTrafficPolicy` is `Local`.
     pub is_node_local: bool,
+    /// The proxy that its label hands it to, in place of kube-proxy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy_name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,15 +1,21 @@
 //! Whether the DNS Service, as it is written, can lead to the DNS pods.
 
-use super::{Model, Server, lifecycle::status_of};
-use crate::facts::{ComponentKind, DnsRole, DnsService, Hop, Lifecycle, Protocol, ServicePort, ServiceSpec};
+use super::{Model, Server, lifecycle::status_of, path::Attempt};
+use crate::facts::{
+    ComponentKind, DnsRole, DnsService, Endpoint, Hop, Lifecycle, Outcome, Protocol, ServicePort, ServiceSpec,
+};
 
 pub enum ServiceFault<'a> {
     /// There is none, while a DNS pod runs here.
     Missing(Server<'a>),
     Headless,
     LacksPort(Protocol),
+    /// Its label tells kube-proxy to leave it to this other proxy.
+    OtherProxy(&'a str),
     /// It selects no pod, and not this one.
     Selector(&'a Lifecycle),
+    /// It also selects this pod, which serves no DNS.
+    Stray(&'a Endpoint),
     /// It sends queries to a port that this server does not listen on.
     TargetPort(&'a ServicePort, Server<'a>),
     /// The server listens on the right port, but not on its pod's address.
@@ -33,6 +39,9 @@ impl<'a> Model<'a> {
             return server.filter(|_| is_unknown_here && self.path.answers(Hop::Api)).map(ServiceFault::Missing);
         };
         let spec = service.spec.get()?;
+        if let Some(stray) = self.stray_endpoint() {
+            return Some(ServiceFault::Stray(stray));
+        }
         let fails = |protocol| self.path.failing(Hop::Service).any(|target| target.protocol == protocol);
         let protocol = match self.path.resolves() {
             Some(true) => Some(Protocol::Tcp).filter(|&tcp| fails(tcp))?,
@@ -44,14 +53,41 @@ impl<'a> Model<'a> {
         let Some(port) = spec.ports.iter().find(|port| (port.port, port.protocol) == (53, protocol)) else {
             return Some(ServiceFault::LacksPort(protocol));
         };
-        self.unselected_pod(service, spec)
-            .map(ServiceFault::Selector)
+        self.absent_proxy(spec)
+            .map(ServiceFault::OtherProxy)
+            .or_else(|| self.unselected_pod(service, spec).map(ServiceFault::Selector))
             .or_else(|| self.wrong_target(port, server?))
             .or_else(|| self.lacks_local_endpoint(spec).then_some(ServiceFault::NodeLocal))
     }
 
+    fn stray_endpoint(&self) -> Option<&'a Endpoint> {
+        let attempts = self.path.on(Hop::Service).flat_map(|target| &target.attempts);
+        let refused = attempts.flat_map(Attempt::losses).filter(|probe| probe.outcome == Outcome::Refused);
+        let has_no_server = |address| {
+            let mut dns_pods = self.facts.dns_pods.get().into_iter().flatten();
+            self.is_pod_here(address)
+                && self.facts.dns_pods.get().is_some()
+                && !dns_pods.any(|dns| dns.pod.addresses.contains(&address) && !dns.servers.is_empty())
+        };
+        let address =
+            refused.filter_map(|probe| Some(probe.tracked.get()?.receiver)).find(|&own| has_no_server(own))?;
+        self.facts.cluster.endpoints.items().iter().find(|own| own.ready && own.address.ip() == address)
+    }
+
+    fn absent_proxy(&self, spec: &'a ServiceSpec) -> Option<&'a str> {
+        let mut attempts = self.path.on(Hop::Service).flat_map(|target| &target.attempts);
+        let is_translated = self.path.on(Hop::Service).any(|target| target.lost_receivers().next().is_some())
+            || attempts.any(|attempt| attempt.walked.as_ref().is_some_and(|walked| walked.is_translated()));
+        spec.proxy_name.as_deref().filter(|_| self.path.resolves() == Some(false) && self.shows_nat() && !is_translated)
+    }
+
     fn unselected_pod(&self, service: &DnsService, spec: &ServiceSpec) -> Option<&'a Lifecycle> {
-        self.facts.cluster.endpoints.known().ok().filter(|all| all.is_none_or(Vec::is_empty))?;
+        // A Service that has lost its selector keeps the endpoints that it had.
+        let is_left_over = |own: &Endpoint| {
+            let is_gone = own.node.as_ref() == Some(&self.facts.node_name) && !self.is_pod_here(own.address.ip());
+            spec.selector.is_empty() && is_gone && !self.is_local(own.address.ip())
+        };
+        self.facts.cluster.endpoints.known().ok().filter(|all| all.is_none_or(|all| all.iter().all(is_left_over)))?;
         let is_selected = |own: &Lifecycle| {
             !spec.selector.is_empty() && spec.selector.iter().all(|(key, value)| own.labels.get(key) == Some(value))
         };

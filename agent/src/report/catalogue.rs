@@ -358,7 +358,7 @@ catalogue! {
         "Make the probe and the Corefile agree, or follow what the server says that it waits for.";
     DnsServiceMisconfigured in CLUSTER_DNS =>
         "The DNS Service is missing, or does not lead to the DNS pods.",
-        "No probe of it is answered. Its address, ports, selector and traffic policy are compared with the labels and the listeners of a DNS pod on this node.",
+        "Probes of it fail. Its address, ports, selector, proxy label and traffic policy are compared with the labels and the listeners of a DNS pod on this node.",
         "Correct the Service.";
     ClusterZoneNotServed in CLUSTER_DNS =>
         "The Corefile hands the cluster's names to no `kubernetes` plugin.",

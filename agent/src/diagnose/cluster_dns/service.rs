@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     diagnose::{Notes, commands},
-    facts::{DnsService, Lifecycle, Protocol, ServicePort},
+    facts::{DnsService, Endpoint, Lifecycle, PROXY_NAME_LABEL, Protocol, ServicePort},
     known::dns::pod_selector,
     model::{Model, Server, ServiceFault},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -38,6 +38,8 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
             (format!("the Service {name} has no clusterIP"), Vec::new(), vec![fix])
         }
         ServiceFault::LacksPort(protocol) => lacks_port(service, *protocol),
+        ServiceFault::OtherProxy(proxy) => other_proxy(service, proxy),
+        ServiceFault::Stray(endpoint) => stray(service, endpoint),
         ServiceFault::Selector(pod) => selector(service, pod),
         ServiceFault::TargetPort(port, server) => target_port(service, port, *server),
         ServiceFault::Bind(server) => {
@@ -125,12 +127,39 @@ fn lacks_port(service: &DnsService, protocol: Protocol) -> Wording {
     (message, vec![Evidence::observed("its ports", seen)], vec![patch(service, "give it that port", change)])
 }
 
+fn other_proxy(service: &DnsService, proxy: &str) -> Wording {
+    let (namespace, name) = (quote(&service.namespace), quote(&service.name));
+    let message = format!(
+        "a label tells kube-proxy to leave the Service {} to the proxy \"{proxy}\", and nothing translates its address",
+        service.name
+    );
+    let fix = Fix::new(Affects::Cluster, "take the label off, unless that proxy is meant to run on every node")
+        .run(format!("kubectl -n {namespace} label service {name} {PROXY_NAME_LABEL}-"));
+    (message, vec![Evidence::observed(PROXY_NAME_LABEL, proxy)], vec![fix])
+}
+
+fn stray(service: &DnsService, endpoint: &Endpoint) -> Wording {
+    let pod = endpoint.pod.as_deref().unwrap_or_default();
+    let message = format!("the Service {} sends queries to the pod {pod}, which serves no DNS", service.name);
+    let mut keys = service.spec.get().into_iter().flat_map(|spec| spec.selector.keys());
+    let unlabel = keys.next().map(|key| {
+        format!("kubectl -n {} label pod {} {}", quote(&service.namespace), quote(pod), quote(format!("{key}-")))
+    });
+    let fix =
+        Fix::new(Affects::Pod, "take the Service's label off that pod, and off whatever made it").run_all(unlabel);
+    (
+        message,
+        vec![Evidence::observed(format_args!("a query sent on to {}", endpoint.address), "connection refused")],
+        vec![fix],
+    )
+}
+
 fn spelled(labels: &BTreeMap<String, String>) -> String {
     list(labels.iter().map(|(key, value)| format!("{key}={value}")))
 }
 
 fn selector(service: &DnsService, pod: &Lifecycle) -> Wording {
-    let current = service.spec.get().map(|spec| spelled(&spec.selector)).unwrap_or_default();
+    let current = service.spec.get().map(|spec| &spec.selector).filter(|own| !own.is_empty()).map(spelled);
     let mut labels = pod.labels.clone();
     labels.retain(|key, _| {
         !["pod-template-hash", "pod-template-generation", "controller-revision-hash"].contains(&key.as_str())
@@ -142,7 +171,10 @@ fn selector(service: &DnsService, pod: &Lifecycle) -> Wording {
         labels.retain(|own, _| own == key);
     }
     let change = json!([{"op": "add", "path": "/spec/selector", "value": labels}]);
-    let message = format!("the selector of the Service {}, {current}, matches no DNS pod", service.name);
+    let message = match current {
+        Some(current) => format!("the selector of the Service {}, {current}, matches no DNS pod", service.name),
+        None => format!("the Service {} has no selector, so its endpoints do not follow the DNS pods", service.name),
+    };
     (message, vec![seen], vec![patch(service, &format!("make it select {}", spelled(&labels)), change)])
 }
 

@@ -6,6 +6,8 @@ pub mod rewritten;
 mod routing;
 mod tc;
 
+use std::net::IpAddr;
+
 use super::failure::{Cause, Failure, matching, worst};
 use crate::{
     diagnose::{commands::in_node, trace_words},
@@ -137,7 +139,19 @@ fn is_unnamed(model: &Model, failure: &Failure) -> bool {
     let died_here = failure.traced().is_some_and(|traced| {
         traced.obstacle.is_none() && traced.place() == Some(Place::OnNode) && !traced.may_have_left_encrypted(model)
     });
-    died_here && has_receiver && !is_refused_by_proxy
+    died_here && has_receiver && !is_refused_by_proxy && !leads_to_no_pod(model, failure)
+}
+
+/// An endpoint that is out of date leads to an address of this node's range that no pod has.
+fn leads_to_no_pod(model: &Model, failure: &Failure) -> bool {
+    let is_vacant = |address: &IpAddr| {
+        let is_in_range = model.local_subnets().iter().any(|subnet| subnet.contains(address));
+        is_in_range && !model.is_pod_here(*address) && !model.is_local(*address)
+    };
+    let destinations = failure.destinations();
+    matches!(failure.hop(), Hop::Service | Hop::Endpoint)
+        && !destinations.is_empty()
+        && destinations.iter().all(is_vacant)
 }
 
 /// A policy's drop looks the same, and so does kube-proxy's refusal while the rules are unread.
