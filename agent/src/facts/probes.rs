@@ -169,6 +169,8 @@ pub enum Outcome {
         code: u16,
         records: usize,
     },
+    /// NOERROR for the cluster's own name, with no address of either family.
+    NoAddress,
     Connected,
     /// With the start of the body.
     Http {
@@ -191,7 +193,7 @@ pub enum Outcome {
 impl Outcome {
     /// Packets went there and came back.
     pub fn arrived(&self) -> bool {
-        matches!(self, Self::Answered { .. } | Self::Connected | Self::Http { .. })
+        matches!(self, Self::Answered { .. } | Self::NoAddress | Self::Connected | Self::Http { .. })
     }
 
     /// A filter, a route or a full table could have done this.
@@ -209,6 +211,7 @@ impl fmt::Display for Outcome {
                     None => write!(f, "response code {code}"),
                 }
             }
+            Self::NoAddress => f.write_str("NOERROR, but no address"),
             Self::Connected => f.write_str("connected"),
             Self::Http { status, body } if body.is_empty() => write!(f, "HTTP {status}"),
             Self::Http { status, body } => write!(f, "HTTP {status}, \"{body}\""),

@@ -24,6 +24,8 @@ impl Asked {
             _ if question.name == "." => (".".to_owned(), RecordType::NS),
             Hop::Health => (".".to_owned(), RecordType::A),
             Hop::Wildcard => (format!("node53-{:08x}.{}.", fastrand::u32(..), question.name), RecordType::A),
+            // The API's Service mostly has the family of the DNS Service.
+            Hop::Service if question.target.is_ipv6() => (format!("{}.", question.name), RecordType::AAAA),
             _ if question.wants_ipv6 => (format!("{}.", question.name), RecordType::AAAA),
             _ => (format!("{}.", question.name), RecordType::A),
         };
@@ -39,6 +41,13 @@ impl Asked {
 
     pub fn with_id(mut self, id: Option<u16>) -> Self {
         self.message.metadata.id = id.unwrap_or(self.message.metadata.id);
+        self
+    }
+
+    pub fn for_other_family(mut self) -> Self {
+        for query in &mut self.message.queries {
+            query.query_type = if query.query_type == RecordType::A { RecordType::AAAA } else { RecordType::A };
+        }
         self
     }
 

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     capture::Tokens,
-    facts::{Cause, Fact, Hop, Outcome, Probe, Protocol, Question, Trace, Unreadable},
+    facts::{Cause, Fact, Hop, NOERROR, Outcome, Probe, Protocol, Question, Trace, Unreadable},
     view::{Netns, block_on},
 };
 
@@ -162,7 +162,7 @@ async fn probe(Order { question, deadline, token, .. }: &Order, socket: Opening)
             source = Some(opened.source);
             let exchange = async {
                 match opened.socket {
-                    Socket::Udp(socket) => over_udp(socket, question.target, &asked).await,
+                    Socket::Udp(socket) => over_udp(socket, question, asked).await,
                     Socket::Tcp(socket) => {
                         let stream = socket.connect(question.target).await?;
                         // Set only now: a handshake that is lost says nothing about sizes.
@@ -185,8 +185,18 @@ async fn probe(Order { question, deadline, token, .. }: &Order, socket: Opening)
     }
 }
 
-async fn over_udp(socket: UdpSocket, target: SocketAddr, asked: &Asked) -> io::Result<Outcome> {
+async fn over_udp(socket: UdpSocket, question: &Question, asked: Asked) -> io::Result<Outcome> {
+    const EMPTY: Outcome = Outcome::Answered { code: NOERROR, records: 0 };
     let socket = tokio::net::UdpSocket::from_std(socket)?;
+    let outcome = exchange_datagrams(&socket, question.target, &asked).await?;
+    if question.hop != Hop::Service || outcome != EMPTY {
+        return Ok(outcome);
+    }
+    let outcome = exchange_datagrams(&socket, question.target, &asked.for_other_family()).await?;
+    Ok(if outcome == EMPTY { Outcome::NoAddress } else { outcome })
+}
+
+async fn exchange_datagrams(socket: &tokio::net::UdpSocket, target: SocketAddr, asked: &Asked) -> io::Result<Outcome> {
     socket.send_to(&asked.bytes(), target).await?;
     let mut reply = vec![0; REPLY_LIMIT + 1];
     loop {
@@ -216,4 +226,47 @@ async fn over_tcp(mut stream: TcpStream, question: &Question, mut asked: Asked) 
         stream.read_exact(&mut reply).await?;
     }
     Ok(asked.judge(&reply))
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::{
+        op::Message,
+        rr::{RData, Record, RecordType},
+    };
+
+    use super::*;
+
+    fn outcome_from_server_with(family: Option<RecordType>) -> Outcome {
+        let server = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let question =
+            Question::new(Hop::Service, None, server.local_addr().unwrap(), Protocol::Udp, "kubernetes.test");
+        std::thread::spawn(move || {
+            let mut bytes = [0; 512];
+            server.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
+            while let Ok((size, client)) = server.recv_from(&mut bytes) {
+                let mut reply = Message::from_vec(&bytes[..size]).unwrap().into_response();
+                let query = reply.queries[0].clone();
+                let data = if family == Some(RecordType::A) {
+                    RData::A(Ipv4Addr::LOCALHOST.into())
+                } else {
+                    RData::AAAA(Ipv6Addr::LOCALHOST.into())
+                };
+                reply
+                    .answers
+                    .extend((family == Some(query.query_type)).then(|| Record::from_rdata(query.name, 5, data)));
+                server.send_to(&reply.to_vec().unwrap(), client).unwrap();
+            }
+        });
+        let Socket::Udp(socket) = open(&question).unwrap().socket else { unreachable!() };
+        block_on(over_udp(socket, &question, Asked::new(&question).unwrap())).unwrap().unwrap()
+    }
+
+    #[test]
+    fn the_clusters_name_needs_an_address_of_either_family() {
+        let found = Outcome::Answered { code: NOERROR, records: 1 };
+        assert_eq!(outcome_from_server_with(Some(RecordType::A)), found);
+        assert_eq!(outcome_from_server_with(Some(RecordType::AAAA)), found);
+        assert_eq!(outcome_from_server_with(None), Outcome::NoAddress);
+    }
 }

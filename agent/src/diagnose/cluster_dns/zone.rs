@@ -31,7 +31,7 @@ pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>>
     let block = zones.filter(|(zone, _)| holds(zone)).max_by_key(|(zone, _)| zone.len()).map(|(_, block)| block);
     // A plugin for another domain is a disagreement with kubelet, and either may be wrong.
     let serves_another = corefile.cluster_domains().any(|zone| zone != domain);
-    let is_fault = matches!(answer, Outcome::Answered { code: 1.., .. })
+    let is_fault = matches!(answer, Outcome::Answered { code: 1.., .. } | Outcome::NoAddress)
         && block.is_none_or(|block| block.cluster_zones.is_empty());
     (is_fault && !serves_another).then_some(NotServed { server, domain, block, answer })
 }

@@ -128,7 +128,7 @@ fn is_clusters(model: &Model, target: &Target, loss: &Probe) -> bool {
     match loss.outcome {
         _ if target.failed_attempts().any(|attempt| attempt.went_astray) => false,
         // A cache on this node may be failing for a reason on this node.
-        Outcome::Answered { .. } => model.cache_link(target.address.ip()).is_none(),
+        Outcome::Answered { .. } | Outcome::NoAddress => model.cache_link(target.address.ip()).is_none(),
         Outcome::Refused if target.hop == Hop::Upstream => refuses_the_node(),
         _ => admits_system_pods_alone(target) && !target.may_be_policy,
     }
