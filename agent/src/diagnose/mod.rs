@@ -5,6 +5,7 @@ mod causes;
 mod cluster_dns;
 mod cni;
 mod commands;
+mod corefile_words;
 mod holders;
 mod kubelet_setting;
 mod lifecycle;

@@ -89,6 +89,30 @@ pub struct ServerBlock {
     pub names_api: bool,
     /// The HTTP listeners: `health`, `ready` and `prometheus`.
     pub http: Vec<HttpListener>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<Override>,
+}
+
+/// A line that can keep a name from the `kubernetes` plugin or from `forward`, whatever its place in the block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    pub line: usize,
+    pub directive: String,
+    /// Empty for every zone of the block.
+    pub zones: Vec<String>,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Effect {
+    /// It answers for its whole zone, with SERVFAIL for what it lacks.
+    TakesAll,
+    /// It answers or renames the names that match.
+    TakesSome,
+    Denies,
+    /// An option of the `kubernetes` plugin that leaves Services out.
+    Hides,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use crate::facts::{Corefile, Forward, HttpListener, ServerBlock, Upstream};
+use crate::facts::{Corefile, Effect, Forward, HttpListener, Override, ServerBlock, Upstream};
 
 const MAX_DEPTH: usize = 16;
 const MAX_LINES: usize = 50_000;
@@ -181,6 +181,7 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
         let names_api =
             |option: &Line| option.words.first().is_some_and(|word| word == "endpoint" || word == "kubeconfig");
         server.names_api |= directive == "kubernetes" && line.block.iter().flatten().any(names_api);
+        server.overrides.extend(overrides(line, directive, arguments));
         match (directive.as_str(), arguments) {
             ("bind", _) => server.bind.extend_from_slice(arguments),
             ("forward" | "proxy", [zone, to @ ..]) => server.forwards.push(forward(line, zone, to)),
@@ -193,6 +194,33 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
         }
     }
     server
+}
+
+/// CoreDNS runs these plugins before `kubernetes`.
+fn overrides(line: &Line, directive: &str, arguments: &[String]) -> Vec<Override> {
+    let options = || line.block.iter().flatten().filter_map(|option| Some((option, option.words.first()?.as_str())));
+    let falls_through = options().any(|(_, name)| name == "fallthrough");
+    let of = |line: &Line, directive: &str, zones: &[String], effect| Override {
+        line: line.number,
+        directive: directive.to_owned(),
+        zones: zones.iter().map(|zone| zone_name(zone)).collect(),
+        effect,
+    };
+    let (zones, effect) = match (directive, arguments) {
+        ("hosts", _) if !falls_through => (arguments.get(1..).unwrap_or_default(), Effect::TakesAll),
+        ("template", [_, kind, zones @ ..]) if kind == "A" || kind == "ANY" => {
+            (zones, if falls_through { Effect::TakesSome } else { Effect::TakesAll })
+        }
+        ("rewrite", _) => (&[][..], Effect::TakesSome),
+        ("acl", zones) => (zones, Effect::Denies),
+        ("kubernetes", zones) => {
+            let hiding = options()
+                .filter(|(_, name)| ["namespaces", "namespace_labels", "labels", "noendpoints"].contains(name));
+            return hiding.map(|(option, name)| of(option, name, zones, Effect::Hides)).collect();
+        }
+        _ => return Vec::new(),
+    };
+    vec![of(line, directive, zones, effect)]
 }
 
 fn forward(line: &Line, zone: &str, to: &[String]) -> Forward {
@@ -287,6 +315,21 @@ mod tests {
         assert_eq!(corp.zones, [("corp".into(), 5353)]);
         assert_eq!(corp.forwards[0].to, [Upstream::Address([10, 1, 1, 1].into(), 54)]);
         assert!(!corefile.incomplete);
+    }
+
+    #[test]
+    fn only_lines_that_can_take_a_name_are_overrides() {
+        let text = ". {\n hosts {\n fallthrough\n }\n hosts /etc/h Corp.\n template ANY AAAA\n template IN A a {\n \
+                    fallthrough\n }\n acl\n kubernetes c {\n ttl 5\n namespaces shop\n }\n}";
+        let corefile = parse(text, 53, &Container).unwrap();
+        let found = corefile.servers[0].overrides.iter().map(|own| (own.line, own.zones.join(" "), own.effect));
+        let wanted = [
+            (5, "corp", Effect::TakesAll),
+            (7, "a", Effect::TakesSome),
+            (10, "", Effect::Denies),
+            (13, "c", Effect::Hides),
+        ];
+        assert_eq!(found.collect::<Vec<_>>(), wanted.map(|(line, zones, effect)| (line, zones.to_owned(), effect)));
     }
 
     #[test]

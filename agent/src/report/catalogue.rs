@@ -361,9 +361,9 @@ catalogue! {
         "Probes of it fail. Its address, ports, selector, proxy label and traffic policy are compared with the labels and the listeners of a DNS pod on this node.",
         "Correct the Service.";
     ClusterZoneNotServed in CLUSTER_DNS =>
-        "The Corefile hands the cluster's names to no `kubernetes` plugin.",
-        "A cluster name gets an error, and the server block that CoreDNS picks for it lacks the plugin, or no block fits.",
-        "Put the plugin back in the block for `.`.";
+        "The Corefile does not bring the cluster's names to a `kubernetes` plugin.",
+        "A cluster name gets an error. No server block fits it, its block lacks the plugin, or a line there, such as `hosts`, `template`, `acl` or `rewrite`, can give that answer first.",
+        "Put the plugin back in the block for `.`, or correct the line that is named.";
     KubeProxyFailing in CLUSTER_DNS =>
         "kube-proxy does not work on this node, so its rules will go stale.",
         "Its pod or its unit is followed as a DNS pod is. Once a probe fails for it, its error is part of `ServiceRulesMissing`.",

@@ -1,8 +1,8 @@
-//! The Corefile sends the cluster's names to no `kubernetes` plugin.
+//! The Corefile does not bring the cluster's names to a `kubernetes` plugin.
 
 use crate::{
-    diagnose::commands,
-    facts::{DnsRole, Kubelet, Outcome, ServerBlock, ServerKind},
+    diagnose::{commands, corefile_words},
+    facts::{DnsRole, Kubelet, Outcome, Override, ServerBlock, ServerKind},
     formats::corefile::zone_name,
     model::{Model, Server},
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
@@ -14,6 +14,8 @@ pub struct NotServed<'a> {
     domain: String,
     /// The block that gets the cluster's names, if one does.
     block: Option<&'a ServerBlock>,
+    /// What comes before that block's plugin.
+    overrides: Vec<&'a Override>,
     answer: &'a Outcome,
 }
 
@@ -31,15 +33,21 @@ pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>>
     let block = zones.filter(|(zone, _)| holds(zone)).max_by_key(|(zone, _)| zone.len()).map(|(_, block)| block);
     // A plugin for another domain is a disagreement with kubelet, and either may be wrong.
     let serves_another = corefile.cluster_domains().any(|zone| zone != domain);
+    let serving = block.filter(|block| !block.cluster_zones.is_empty());
+    let overrides = serving.map(|block| block.overrides_behind(&name, answer)).unwrap_or_default();
     let is_fault = matches!(answer, Outcome::Answered { code: 1.., .. } | Outcome::NoAddress)
-        && block.is_none_or(|block| block.cluster_zones.is_empty());
-    (is_fault && !serves_another).then_some(NotServed { server, domain, block, answer })
+        && (serving.is_none() || !overrides.is_empty());
+    (is_fault && !serves_another).then_some(NotServed { server, domain, block, overrides, answer })
 }
 
-pub fn word(NotServed { server, domain, block, answer }: &NotServed) -> Finding {
+pub fn word(NotServed { server, domain, block, overrides, answer }: &NotServed) -> Finding {
     let zones = |block: &ServerBlock| list(block.zones.iter().map(|(zone, _)| zone));
     let blocks = server.container.corefile.get().into_iter().flat_map(|corefile| &corefile.servers);
+    let name = format!("kubernetes.default.svc.{domain}");
     let (message, fix) = match block {
+        Some(_) if !overrides.is_empty() => {
+            (corefile_words::blame(overrides, &name), corefile_words::remedy(overrides))
+        }
         Some(block) => (
             format!(
                 "the Corefile's block for \"{}\" gets the names under {domain}, and has no kubernetes plugin",
@@ -54,6 +62,7 @@ pub fn word(NotServed { server, domain, block, answer }: &NotServed) -> Finding 
     };
     Claim::new(Reason::ClusterZoneNotServed, Severity::Failing, "corefile", message)
         .in_cluster()
-        .observed(format_args!("kubernetes.default.svc.{domain}"), answer)
+        .observed(name, answer)
+        .with_evidence(corefile_words::evidence(overrides))
         .fix(Fix::new(Affects::Cluster, fix).run(commands::edit_corefile(server.pod())))
 }

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use crate::{
-    diagnose::commands,
-    facts::{NOERROR, Outcome},
+    diagnose::{commands, corefile_words},
+    facts::{NOERROR, Outcome, Override},
     model::lookup::{Fault, Forwarding, Heard, Lookups, Name, Purpose, Said},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
     text::list,
@@ -12,7 +12,14 @@ use crate::{
 
 /// A warning: whether it is more depends on who needs the name.
 pub fn word(lookups: &Lookups, name: &Name, fault: &Fault) -> Finding {
+    let overrides = overrides(name);
     let finding = match fault {
+        Fault::Fails { upstreams } if upstreams.is_empty() && !overrides.is_empty() => {
+            overridden(lookups, name, &overrides, failure(lookups, name, upstreams))
+        }
+        Fault::OnNodeOnly(own) if !overrides.is_empty() => {
+            overridden(lookups, name, &overrides, on_node_only(lookups, name, own))
+        }
         Fault::UpstreamsDisagree { knowing, denying } => disagreement(lookups, name, knowing, denying),
         Fault::Fails { upstreams } => failure(lookups, name, upstreams),
         Fault::NoForward(own) => no_forward(lookups, name, own),
@@ -20,6 +27,24 @@ pub fn word(lookups: &Lookups, name: &Name, fault: &Fault) -> Finding {
         Fault::Unknown => not_found(name),
     };
     finding.with_evidence(evidence(name))
+}
+
+/// Where an upstream knows what cluster DNS does not, the block has kept the name from it.
+fn overrides<'a>(name: &Name<'a>) -> Vec<&'a Override> {
+    let is_known_upstream = name.by_upstreams.iter().any(|heard| name.is_known_to(heard));
+    let block = name.route.as_ref().and_then(|route| route.block).filter(|_| is_known_upstream);
+    block
+        .zip(name.by_cluster)
+        .map(|(block, heard)| block.overrides_behind(&name.text, &heard.probe.outcome))
+        .unwrap_or_default()
+}
+
+fn overridden(lookups: &Lookups, name: &Name, overrides: &[&Override], symptom: Finding) -> Finding {
+    let message = format!("{}; {}", symptom.message, corefile_words::blame(overrides, &title(name)));
+    Claim::new(symptom.reason, symptom.severity, symptom.subject, message)
+        .in_cluster()
+        .with_evidence(corefile_words::evidence(overrides))
+        .fix(in_corefile(lookups, corefile_words::remedy(overrides)))
 }
 
 fn title(name: &Name) -> String {
@@ -70,7 +95,7 @@ pub fn evidence(name: &Name) -> Vec<Evidence> {
     evidence
 }
 
-fn in_corefile(lookups: &Lookups, summary: impl std::fmt::Display) -> Fix {
+pub fn in_corefile(lookups: &Lookups, summary: impl std::fmt::Display) -> Fix {
     let pod = lookups.forwarding.as_ref().and_then(Forwarding::pod);
     let command = pod.map_or("kubectl -n kube-system edit configmap coredns".to_owned(), commands::edit_corefile);
     Fix::new(Affects::Cluster, summary).run(command)

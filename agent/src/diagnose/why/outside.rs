@@ -2,10 +2,11 @@
 
 use super::{Inquiry, chain, describe::shown};
 use crate::{
-    diagnose::lookup::names,
+    diagnose::{corefile_words, lookup::names},
     facts::{NOERROR, NXDOMAIN},
     model::lookup::{Fault, Lookups, Name, Purpose},
     report::{Affects, Claim, Finding, Fix, Reason},
+    stub::{Query, Reply},
 };
 
 /// What keeps cluster DNS from knowing its own names.
@@ -62,6 +63,13 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Finding> {
     });
     let meant =
         sent.iter().find(|(query, _)| query.name.eq_ignore_ascii_case(full.as_deref().unwrap_or(case.bare_name())));
+    let is_unexpected = error.is_some() || case.service().is_some();
+    let cause = inquiry.node_cause(CLUSTER_FAULTS).filter(|_| is_unexpected);
+    if let Some(finding) =
+        error.or(meant).filter(|_| is_unexpected && cause.is_none()).and_then(|own| overridden(inquiry, own))
+    {
+        return vec![finding];
+    }
     let (message, next) = match (error.or(meant).or(sent.first()), case.service()) {
         (None, _) => (
             "the options of the pod's resolv.conf let it send no query".to_owned(),
@@ -83,5 +91,20 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Finding> {
         Claim::new(Reason::NameNotFound, inquiry.severity, format_args!("name/{}", case.bare_name()), message)
             .undetermined()
             .fix(Fix::new(Affects::Cluster, next));
-    chain(inquiry.node_cause(CLUSTER_FAULTS).filter(|_| error.is_some() || case.service().is_some()), finding)
+    chain(cause, finding)
+}
+
+/// A line of the Corefile that can have given this reply.
+fn overridden(inquiry: &Inquiry, (query, reply): &(Query, Reply)) -> Option<Finding> {
+    let lookups = Lookups::new(inquiry.model);
+    let block =
+        lookups.forwarding.as_ref()?.route(&query.name).block.filter(|_| inquiry.case.is_cluster_dns(query.server))?;
+    let (overrides, name) = (block.overrides_behind(&query.name, &reply.outcome), shown(&query.name));
+    let message = corefile_words::blame(&overrides, &name);
+    let finding = Claim::new(Reason::ClusterZoneNotServed, inquiry.severity, "corefile", message)
+        .in_cluster()
+        .observed(name, reply)
+        .with_evidence(corefile_words::evidence(&overrides))
+        .fix(names::in_corefile(&lookups, corefile_words::remedy(&overrides)));
+    (!overrides.is_empty() && lookups.is_in_cluster(&query.name)).then_some(finding)
 }

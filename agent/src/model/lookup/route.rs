@@ -27,6 +27,7 @@ pub struct Route<'a> {
     pub forward: Option<&'a Forward>,
     /// Those that can be asked from here.
     pub upstreams: Vec<SocketAddr>,
+    pub block: Option<&'a ServerBlock>,
 }
 
 impl Route<'_> {
@@ -77,7 +78,7 @@ impl<'a> Forwarding<'a> {
     pub fn route(&self, name: &str) -> Route<'a> {
         let serving = self.blocks().filter(|(zone, _)| is_in_zone(name, zone));
         let Some((zone, block)) = serving.max_by_key(|(zone, _)| zone.trim_matches('.').len()) else {
-            return Route { zone: ".", forward: None, upstreams: Vec::new() };
+            return Route { zone: ".", forward: None, upstreams: Vec::new(), block: None };
         };
         let takes_it = |forward: &&Forward| {
             is_in_zone(name, &forward.zone) && !forward.except.iter().any(|zone| is_in_zone(name, zone))
@@ -89,6 +90,7 @@ impl<'a> Forwarding<'a> {
             zone: forward.map_or(zone, |forward| narrower(zone, &forward.zone)),
             upstreams: forward.map(|forward| self.upstreams(forward)).unwrap_or_default(),
             forward,
+            block: Some(block),
         }
     }
 
