@@ -7,7 +7,7 @@ use crate::{
     facts::{NOERROR, Outcome, Override},
     model::lookup::{Fault, Forwarding, Heard, Lookups, Name, Purpose, Said},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
-    text::list,
+    text::{is_in_zone, list},
 };
 
 /// A warning: whether it is more depends on who needs the name.
@@ -176,14 +176,22 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Finding {
 }
 
 fn no_forward(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
-    let message = format!(
-        "the Corefile has no forward for {}, while the node's nameserver {} answers",
-        title(name),
-        address(own.server())
-    );
+    let forwards = name.route.as_ref().and_then(|route| route.block).into_iter().flat_map(|block| &block.forwards);
+    let mut excepted = forwards.flat_map(|forward| forward.except.iter().map(move |zone| (forward.line, zone)));
+    let (flaw, fix) = match excepted.find(|(_, zone)| is_in_zone(&name.text, zone)) {
+        Some((line, zone)) => (
+            format!("the Corefile's forward on line {line} has except {zone}, and no other takes {}", title(name)),
+            format!("take {zone} out of that except, or {}", own_block(name, own.server())),
+        ),
+        None => (
+            format!("the Corefile has no forward for {}", title(name)),
+            "add the line forward . /etc/resolv.conf to the Corefile's block .:53".to_owned(),
+        ),
+    };
+    let message = format!("{flaw}, while the node's nameserver {} answers", address(own.server()));
     Claim::new(Reason::CorefileForwardMissing, Severity::Warning, "corefile", message)
         .in_cluster()
-        .fix(in_corefile(lookups, "add the line forward . /etc/resolv.conf to the Corefile's block .:53"))
+        .fix(in_corefile(lookups, fix))
 }
 
 fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
