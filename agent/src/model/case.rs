@@ -47,7 +47,7 @@ impl Stubs {
         };
         let libraries = client.libraries();
         let others = LIBRARIES.into_iter().filter(|library| !libraries.contains(library)).map(stub).collect();
-        let stubs = Self { own: libraries.into_iter().map(stub).collect(), others };
+        let stubs = Self { own: libraries.into_iter().map(stub).flat_map(Stub::in_each_turn).collect(), others };
         match stubs.own.iter().chain(&stubs.others).any(|stub| stub.config.search.len() > SEARCH_LIMIT) {
             true => Err(format!(
                 "the resolv.conf of pod {} has more than the limit of {SEARCH_LIMIT} search domains",
@@ -99,7 +99,7 @@ pub struct Case {
     pub name: String,
     pub client: Client,
     pub transcript: Transcript,
-    /// By each of the pod's libraries, the worst first.
+    /// By each of the pod's libraries and each of its turns, the worst first.
     pub lookups: Vec<Lookup>,
     pub by_other_libraries: Vec<Lookup>,
     /// Only kubelet's settings, unless the lookup gave a reason to inspect the node.

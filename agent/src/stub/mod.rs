@@ -118,16 +118,26 @@ pub struct Stub {
     pub config: Config,
     name: String,
     hosts_entry: Option<HostsEntry>,
+    /// The index of the nameserver that it asks first.
+    turn: usize,
 }
 
 impl Stub {
     pub fn new(library: Library, resolv_conf: &str, hosts: &str, name: &str) -> Self {
         let config = Config::parse(library, resolv_conf);
-        Self { library, config, name: name.to_owned(), hosts_entry: hosts::find(library, hosts, name) }
+        Self { library, config, name: name.to_owned(), hosts_entry: hosts::find(library, hosts, name), turn: 0 }
+    }
+
+    /// Itself, once for each nameserver that the option `rotate` lets it start with.
+    pub fn in_each_turn(self) -> impl Iterator<Item = Self> {
+        let turns = if self.config.rotate { self.config.nameservers.len() } else { 1 };
+        (0..turns).map(move |turn| Self { turn, ..self.clone() })
     }
 
     pub fn look_up(&self, transcript: &Transcript) -> Result<Lookup, Pending> {
-        let mut session = Session::new(self.library, &self.config, transcript);
+        let mut config = self.config.clone();
+        config.nameservers.rotate_left(self.turn);
+        let mut session = Session::new(self.library, &config, transcript);
         let resolution = match (&self.hosts_entry, self.library) {
             (Some(entry), _) => Resolution::InHostsFile(entry.clone()),
             (None, Library::Glibc) => glibc::look_up(&mut session, &self.name)?,

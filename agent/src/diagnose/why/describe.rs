@@ -78,8 +78,5 @@ pub fn unverified(case: &Case) -> Vec<String> {
     if case.client.pod.meshed {
         all.push("the pod's service mesh, which may treat its programs' queries otherwise than these".to_owned());
     }
-    if case.lookup().config.rotate && case.lookup().config.nameservers.len() > 1 {
-        all.push("the other orders of the nameservers, among which the option rotate draws".to_owned());
-    }
     all.into_iter().map(escaped).collect()
 }

@@ -62,7 +62,10 @@ pub fn change_spec(inquiry: &Inquiry, summary: &str, spec: Value) -> Fix {
 
 fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
     let (case, origin) = (inquiry.case, origin(inquiry, server));
-    let message = format!("{} {server}, {flaw}", gives(inquiry, origin));
+    let config = &case.lookup().config;
+    let is_by_turns = config.rotate && config.nameservers.len() > 1;
+    let turns = if is_by_turns { "; with the option rotate, some lookups go there first" } else { "" };
+    let message = format!("{} {server}, {flaw}{turns}", gives(inquiry, origin));
     let policy = if case.client.pod.host_network { "ClusterFirstWithHostNet" } else { "ClusterFirst" };
     let (reason, fix) = match origin {
         Origin::Kubelet => (

@@ -10,6 +10,7 @@ use crate::{
     fixtures::healthy,
     model::case::{Case, Stubs},
     publish::terminal::answer::render,
+    report::Reason,
     stub::{Library, Query, RecordKind, Reply, Transcript},
 };
 
@@ -151,6 +152,20 @@ fn windows_line_ends_are_named_where_they_cost_the_nameserver() {
     assert!(summary(Library::Glibc, &windows).contains("carriage returns"));
     assert!(summary(Library::Musl, &windows).contains("192.0.2.1"));
     assert!(summary(Library::Glibc, "").contains("names no nameserver"));
+}
+
+#[test]
+fn with_rotate_each_nameserver_has_to_know_the_name() {
+    let answer = |library, options: &str| {
+        let resolv_conf = format!("{CLUSTER_FIRST}nameserver 192.0.2.53\n{options}");
+        explain(&with_policy("ClusterFirst", &[[192, 0, 2, 53]], case(Some(library), &resolv_conf, "cart", usual)))
+    };
+    assert_eq!(answer(Library::Glibc, "").reason, None);
+    for library in [Library::Glibc, Library::Go] {
+        let answer = answer(library, "options rotate\n");
+        assert_eq!(answer.reason, Some(Reason::PodDnsSettings));
+        assert!(answer.summary.contains("192.0.2.53") && answer.summary.contains("rotate"), "{}", answer.summary);
+    }
 }
 
 #[test]
