@@ -125,11 +125,17 @@ async fn over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Reply> {
     loop {
         let size = socket.recv(&mut bytes).await?;
         if bytes[..size].starts_with(&query[..2]) {
-            return Ok(read_reply(&bytes[..size]));
+            return Ok(Reply { is_mismatched: asks_otherwise(query, &bytes[..size]), ..read_reply(&bytes[..size]) });
         }
         // A pod can flood its own ports, and the deadline has to get its turn.
         tokio::task::yield_now().await;
     }
+}
+
+/// A reply with no question at all is how some servers give an error.
+fn asks_otherwise(query: &[u8], reply: &[u8]) -> bool {
+    let questions = |bytes| Message::from_vec(bytes).ok().map(|own| own.queries).filter(|own| !own.is_empty());
+    questions(query).zip(questions(reply)).is_some_and(|(asked, answered)| asked != answered)
 }
 
 async fn over_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Reply> {

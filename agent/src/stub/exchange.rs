@@ -39,6 +39,8 @@ pub struct Reply {
     pub is_truncated: bool,
     /// It is empty, and from a server that neither has the zone nor recurses.
     pub is_referral: bool,
+    /// Its question is not the one that was asked.
+    pub is_mismatched: bool,
     pub time: Duration,
 }
 
@@ -50,6 +52,7 @@ impl Reply {
             alias: None,
             is_truncated: false,
             is_referral: false,
+            is_mismatched: false,
             time: Duration::ZERO,
         }
     }
@@ -77,6 +80,7 @@ impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let alias = self.alias.as_ref().map_or(String::new(), |alias| format!("CNAME {alias}, "));
         match self.code() {
+            None if self.is_mismatched => f.write_str("a reply for another name, discarded"),
             _ if self.is_truncated => f.write_str("truncated"),
             Some(NOERROR) if self.addresses.is_empty() => write!(f, "{alias}NOERROR, no record"),
             Some(NOERROR) => write!(f, "{alias}{}", crate::text::list(&self.addresses)),
@@ -131,8 +135,10 @@ impl<'a> Session<'a> {
     pub fn try_ask(&mut self, query: &Query, patience: Duration) -> Option<Reply> {
         let attempt = self.sent.iter().filter(|(sent, _)| sent == query).count();
         let mut reply = self.transcript.reply(query, attempt)?.clone();
-        if reply.outcome == Outcome::Timeout || reply.time > patience {
-            reply = Reply { time: patience, ..Reply::of(Outcome::Timeout) };
+        // musl goes by the id alone.
+        let is_mismatched = reply.is_mismatched && query.protocol == Protocol::Udp && !self.library.is_musl();
+        if reply.outcome == Outcome::Timeout || reply.time > patience || is_mismatched {
+            reply = Reply { time: patience, is_mismatched, ..Reply::of(Outcome::Timeout) };
         }
         self.sent.push((query.clone(), reply.clone()));
         Some(reply)

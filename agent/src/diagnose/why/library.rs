@@ -9,6 +9,18 @@ use crate::{
     stub::{Config, Library},
 };
 
+/// A server that renames a query, and does not put the name back.
+pub fn discarded_reply(inquiry: &Inquiry) -> Option<Finding> {
+    let lookup = inquiry.case.lookup();
+    let (query, reply) = lookup.sent.iter().find(|(_, reply)| reply.is_mismatched && reply.code().is_none())?;
+    let name = shown(&query.name);
+    let message =
+        format!("{} answers for {name} under another name, and {} discards such a reply", query.server, lookup.library);
+    let fix = "make the server put the name back; in a Corefile, give the rewrite an answer name rule, or answer auto";
+    let finding = Claim::new(Reason::ResolverLibraryFails, inquiry.severity, inquiry.subject(), message).in_cluster();
+    Some(finding.observed(name, reply).fix(Fix::new(Affects::Cluster, fix)))
+}
+
 pub fn explain(inquiry: &Inquiry) -> Option<Finding> {
     let (case, own) = (inquiry.case, inquiry.case.lookup());
     let other = case.lookups.iter().chain(&case.by_other_libraries).find(|other| other.resolves())?;

@@ -45,6 +45,8 @@ impl Inquiry<'_, '_> {
     fn causes(&self) -> Vec<Finding> {
         if self.case.is_clean() {
             return Vec::new();
+        } else if let Some(finding) = library::discarded_reply(self) {
+            return vec![finding];
         }
         let by_name = || {
             let finding = settings::explain(self).or_else(|| library::explain(self));

@@ -169,6 +169,14 @@ fn with_rotate_each_nameserver_has_to_know_the_name() {
 }
 
 #[test]
+fn a_reply_for_another_name_serves_musl_alone() {
+    let renaming = |query: &Query| Reply { is_mismatched: true, ..usual(query) };
+    let reason = |library| explain(&case(Some(library), CLUSTER_FIRST, "api.public.test.", renaming)).reason;
+    let discards = Some(Reason::ResolverLibraryFails);
+    assert_eq!([Library::Glibc, Library::Go, Library::Musl].map(reason), [discards, discards, None]);
+}
+
+#[test]
 fn what_is_no_name_in_a_pods_resolver_file_is_not_shown() {
     let hostile =
         "search a\u{1b}[2Jb password=hunter2 corp.test\nnameserver 10.96.0.10\noptions token=hunter2\nhunter2\n";
