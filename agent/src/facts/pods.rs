@@ -166,14 +166,22 @@ pub struct LogLine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Signal {
-    BindDenied { port: u16 },
-    AddressInUse { port: u16 },
+    BindDenied {
+        port: u16,
+    },
+    AddressInUse {
+        port: u16,
+    },
     ExecDenied,
     Loop,
     NoNameservers,
     ApiUnreachable,
     UpstreamTimeout,
     ConfigError,
+    /// The server goes on with its old Corefile. It says so at each look for one that it cannot parse, and else once.
+    ReloadFailed {
+        is_repeated: bool,
+    },
     Fatal,
 }
 

@@ -33,7 +33,9 @@ pub fn messages(log: &str) -> Vec<Message> {
 pub fn matching_lines(log: &str) -> Vec<LogLine> {
     let mut lines: Vec<LogLine> = Vec::new();
     for message in messages(log) {
-        if let Some((signal, text)) = classify(message.text.trim()) {
+        if message.text.starts_with("[INFO] Reloading complete") {
+            lines.retain(|line| !matches!(line.signal, Signal::ReloadFailed { .. }));
+        } else if let Some((signal, text)) = classify(message.text.trim()) {
             lines.retain(|line| std::mem::discriminant(&line.signal) != std::mem::discriminant(&signal));
             lines.push(LogLine { at: message.at, signal, text: clip(&redact(text), LINE_BYTES) });
         }
@@ -67,6 +69,11 @@ fn classify(message: &str) -> Option<(Signal, &str)> {
     // Any client can put words of its choice into the query log.
     if message.starts_with("[INFO]") && !message.starts_with("[INFO] plugin/") {
         return None;
+    }
+    if let Some(error) = message.strip_prefix("[ERROR] plugin/reload: Corefile changed but reload failed: ") {
+        return Some((Signal::ReloadFailed { is_repeated: false }, error));
+    } else if let Some(error) = message.strip_prefix("[WARNING] plugin/reload: Corefile parse failed: ") {
+        return Some((Signal::ReloadFailed { is_repeated: true }, error));
     }
     if message.contains("plugin/errors") {
         let timeout = message.rfind(": read ").or_else(|| message.rfind(": dial ")).map(|at| &message[at + 2..]);
@@ -143,6 +150,13 @@ mod tests {
             signals(&["[ERROR] plugin/errors: 2 secret.example. A: read udp 10.0.0.2:4->10.1.1.1:53: i/o timeout"]),
             [(Signal::UpstreamTimeout, "read udp 10.0.0.2:4->10.1.1.1:53: i/o timeout".into())]
         );
+    }
+
+    #[test]
+    fn a_failed_reload_stands_until_one_succeeds() {
+        let failed = "[ERROR] plugin/reload: Corefile changed but reload failed: plugin/cache: no";
+        assert_eq!(signals(&[failed]), [(Signal::ReloadFailed { is_repeated: false }, "plugin/cache: no".into())]);
+        assert_eq!(signals(&[failed, "[INFO] Reloading", "[INFO] Reloading complete"]), []);
     }
 
     #[test]

@@ -86,6 +86,14 @@ impl<'a> Server<'a> {
         self.last_log_lines().iter().chain(self.container.log.items().iter().filter(is_recent))
     }
 
+    /// Why it still runs on an older Corefile than the one that it would start with.
+    pub fn failed_reload(&self) -> Option<&'a LogLine> {
+        let once =
+            self.container.log.items().iter().find(|line| line.signal == Signal::ReloadFailed { is_repeated: false });
+        let lately = || self.current_lines().find(|line| line.signal == Signal::ReloadFailed { is_repeated: true });
+        once.or_else(lately).filter(|_| self.is_listening())
+    }
+
     pub fn exited_with(&self, wanted: impl Fn(Signal) -> bool) -> Option<&'a LogLine> {
         self.last_log_lines().iter().find(|line| wanted(line.signal))
     }

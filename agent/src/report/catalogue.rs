@@ -364,6 +364,10 @@ catalogue! {
         "The Corefile does not bring the cluster's names to a `kubernetes` plugin.",
         "A cluster name gets an error. No server block fits it, its block lacks the plugin, or a line there, such as `hosts`, `template`, `acl` or `rewrite`, can give that answer first.",
         "Put the plugin back in the block for `.`, or correct the line that is named.";
+    CorefileReloadFailed in CLUSTER_DNS =>
+        "CoreDNS has refused an edited Corefile. It serves by the old one, and a pod that starts with the new one is likely to crash.",
+        "The end of a running DNS pod's log has the `reload` plugin's error, and no later reload that succeeded.",
+        "Correct the Corefile before any DNS pod restarts.";
     KubeProxyFailing in CLUSTER_DNS =>
         "kube-proxy does not work on this node, so its rules will go stale.",
         "Its pod or its unit is followed as a DNS pod is. Once a probe fails for it, its error is part of `ServiceRulesMissing`.",

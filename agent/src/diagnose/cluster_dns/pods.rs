@@ -1,10 +1,10 @@
-//! A DNS pod on this node that keeps exiting, or whose backend is gone.
+//! A DNS pod on this node that keeps exiting, would at its next start, or whose backend is gone.
 
 use jiff::SignedDuration;
 
 use crate::{
     diagnose::{Notes, commands, lifecycle},
-    facts::{DnsRole, Endpoint, Exit, Facts, Signal},
+    facts::{DnsRole, Endpoint, Exit, Facts, LogLine, Signal},
     model::{Model, Server},
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
     text::quote,
@@ -22,6 +22,20 @@ pub fn check(model: &Model, notes: &mut Notes) {
         notes.add_all(detect_backend_down(model, server).map(|fault| word_backend_down(facts, server, &fault)));
         notes.add_all(detect_crash(model, server).map(|exit| word_crash(model, server, exit)));
     }
+    notes.add_all(model.servers().find_map(|server| Some(word_failed_reload(server, server.failed_reload()?))));
+}
+
+fn word_failed_reload(server: Server, line: &LogLine) -> Finding {
+    let message = format!(
+        "{} has refused the edited Corefile, and runs on the old one until it restarts: {}",
+        server.name(),
+        line.text
+    );
+    let fix = Fix::new(Affects::Cluster, "correct the Corefile, and restart no DNS pod before that");
+    Claim::new(Reason::CorefileReloadFailed, Severity::Warning, "corefile", message)
+        .in_cluster()
+        .observed(format_args!("the log of {}", server.pod().name), &line.text)
+        .fix(fix.run(commands::edit_corefile(server.pod())))
 }
 
 fn read_log(facts: &Facts, server: Server) -> String {
