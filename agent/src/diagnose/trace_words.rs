@@ -122,6 +122,7 @@ pub fn of_obstacle(model: &Model, obstacle: &Obstacle) -> String {
         Obstacle::NoCarrier(link) => format!("{} has no carrier", name(link)),
         Obstacle::PortState(link, state) => format!("the bridge port {} is in the state {state}", name(link)),
         Obstacle::PortLocked(link) => format!("the bridge port {} is locked", name(link)),
+        Obstacle::Detached(link, bridge) => format!("{} is no port of the bridge {}", name(link), bridge.name),
         Obstacle::PortsIsolated(one, other) => format!("the bridge ports {} and {} are isolated", one.name, other.name),
         Obstacle::Route(fault) => of_route_fault(model, fault),
         Obstacle::ReversePath { link, source, back } => {

@@ -25,6 +25,8 @@ pub enum Obstacle<'a> {
     NoCarrier(&'a Link),
     PortState(&'a Link, &'a str),
     PortLocked(&'a Link),
+    /// A pod's link is no port of this bridge, which holds the route to the pod.
+    Detached(&'a Link, &'a Link),
     PortsIsolated(&'a Link, &'a Link),
     Route(RouteFault<'a>),
     /// `back` is the link that the route to `source` leads to.
@@ -100,6 +102,7 @@ impl Obstacle<'_> {
                 | Self::NoCarrier(_)
                 | Self::PortState(..)
                 | Self::PortLocked(_)
+                | Self::Detached(..)
                 | Self::PortsIsolated(..)
         )
     }
@@ -152,8 +155,9 @@ impl<'a> Examiner<'_, 'a> {
         let role = if ending.is_reply { Role::Reply } else { Role::Query };
         let last = ending.last().filter(|last| last.packet.role == role);
         let suspects = last.map_or_else(|| way.first_stretch(role), |last| way.after(last));
-        let is_misaddressed =
-            |obstacle: &Obstacle| matches!(obstacle, Obstacle::WrongNeighbor(..) | Obstacle::WrongPort(..));
+        let is_misaddressed = |obstacle: &Obstacle| {
+            matches!(obstacle, Obstacle::WrongNeighbor(..) | Obstacle::WrongPort(..) | Obstacle::Detached(..))
+        };
         let obstacle = match ending.reason() {
             Some(drops::NETFILTER) => None,
             _ => (self.named_by_kernel(ending))
@@ -188,7 +192,11 @@ impl<'a> Examiner<'_, 'a> {
 
     fn at(&self, step: &Step) -> Option<Obstacle<'a>> {
         match step.gate {
-            Gate::Ingress(index) | Gate::Egress(index) => self.down(index),
+            Gate::Ingress(index) => {
+                let sender = Some(step.packet.source.ip()).filter(|&own| self.node.link_of_pod(own) == Some(index));
+                self.down(index).or_else(|| self.detached(sender?))
+            }
+            Gate::Egress(index) => self.down(index),
             Gate::Port(index) => self.down(index).or_else(|| self.port(index, step)),
             Gate::Bridged { input, output } => {
                 let isolated =
@@ -196,7 +204,9 @@ impl<'a> Examiner<'_, 'a> {
                 Some(Obstacle::PortsIsolated(isolated(input)?.0, isolated(output)?.0))
             }
             Gate::Route(question) => self.refused(question),
-            Gate::Neighbor { link, address } => self.neighbor(self.network.link_at(link)?, address),
+            Gate::Neighbor { link, address } => {
+                self.detached(address).or_else(|| self.neighbor(self.network.link_at(link)?, address))
+            }
             Gate::TunnelPeer { link, address } => {
                 let (tunnel, state) = self.link(link)?;
                 let is_known = self.datapath.unread.is_empty() && self.datapath.neighbor(link, address).is_some();
@@ -212,6 +222,14 @@ impl<'a> Examiner<'_, 'a> {
         // A bridge has no carrier while no port forwards, which is the ports' to explain.
         let lacks_carrier = !state.carrier && !link.is_bridge();
         if link.up { lacks_carrier.then_some(Obstacle::NoCarrier(link)) } else { Some(Obstacle::LinkDown(link)) }
+    }
+
+    fn detached(&self, pod: IpAddr) -> Option<Obstacle<'a>> {
+        let link =
+            self.network.link_at(self.node.link_of_pod(pod)?).filter(|own| own.is_pair() && own.master.is_none())?;
+        let bridge = self.network.link_to(pod).filter(|own| own.is_bridge())?;
+        let is_cnis = self.node.cni.as_ref()?.bridge()?.name == bridge.name;
+        (is_cnis && !self.node.data_plane.bypasses_forwarding).then_some(Obstacle::Detached(link, bridge))
     }
 
     fn port(&self, index: u32, step: &Step) -> Option<Obstacle<'a>> {

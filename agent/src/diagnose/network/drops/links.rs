@@ -16,6 +16,7 @@ pub fn word(model: &Model, obstacles: &[&Obstacle]) -> Option<Wording> {
             (link, "let the port forward; if spanning tree has blocked it, find the loop first")
         }
         Obstacle::PortLocked(link) => (link, "unlock the port"),
+        Obstacle::Detached(link, _) => (link, "put the link back in the bridge, and keep any network manager off it"),
         Obstacle::PortsIsolated(_, link) => (link, "let the bridge forward between these ports"),
         Obstacle::WrongNeighbor(link, ..) | Obstacle::WrongPort(link, _) => {
             (link, "delete the entry, so that the kernel learns the right one")
@@ -41,6 +42,9 @@ fn command(model: &Model, obstacle: &Obstacle) -> Option<String> {
         Obstacle::NoCarrier(link) => format!("ip -s -d link show dev {}", quote(&link.name)),
         Obstacle::PortState(link, _) => format!("bridge link set dev {} state 3", quote(&link.name)),
         Obstacle::PortLocked(link) => format!("bridge link set dev {} locked off", quote(&link.name)),
+        Obstacle::Detached(link, bridge) => {
+            format!("ip link set dev {} master {}", quote(&link.name), quote(&bridge.name))
+        }
         Obstacle::PortsIsolated(_, link) => format!("bridge link set dev {} isolated off", quote(&link.name)),
         Obstacle::WrongNeighbor(link, neighbor, _) => {
             format!("ip neigh delete {} dev {}", neighbor.address, quote(&link.name))

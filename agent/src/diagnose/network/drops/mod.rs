@@ -28,7 +28,9 @@ fn obstacle<'m>(failure: &Failure<'m>) -> Option<&'m Obstacle<'m>> {
 fn reason_of(obstacle: &Obstacle) -> Option<Reason> {
     use Obstacle::*;
     Some(match obstacle {
-        LinkDown(_) | NoCarrier(_) | PortState(..) | PortLocked(_) | PortsIsolated(..) => Reason::LinkDown,
+        LinkDown(_) | NoCarrier(_) | PortState(..) | PortLocked(_) | Detached(..) | PortsIsolated(..) => {
+            Reason::LinkDown
+        }
         Route(_) => Reason::RouteDrops,
         ReversePath { .. } => Reason::ReversePathFilterDrops,
         WrongNeighbor(..) | WrongPort(..) | NoTunnelPeer(..) => Reason::NeighborEntryWrong,
