@@ -26,6 +26,9 @@ pub struct Datapath {
     pub rp_filter: BTreeMap<String, u8>,
     /// By a link's name, `all`, `default` or `*`.
     pub rp_filter_at_boot: BTreeMap<String, BootSetting>,
+    /// The links, or `all`, whose `arp_ignore` keeps them from answering for any address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignoring_arp: Vec<String>,
     pub unread: Vec<Unreadable>,
 }
 

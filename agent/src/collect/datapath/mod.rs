@@ -21,6 +21,7 @@ use crate::{
     view::{Netns, View},
 };
 
+const IGNORES_ALL_ARP: u8 = 8;
 const LINK_LIMIT: usize = 64;
 /// Of any one list: a few for each node of the largest cluster.
 const ENTRY_LIMIT: usize = 50_000;
@@ -83,10 +84,11 @@ fn read(indexes: &[u32], names: &[&str], can_ask_xfrm: bool) -> Datapath {
     let mut unread = Vec::new();
     let mut links = or_note(&mut unread, "the links' states", links::states(indexes));
     or_note(&mut unread, "the links' tc filters and queues", tc::describe(&mut links));
-    let rp_filter = |name: &&str| {
-        let text = std::fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{name}/rp_filter")).ok()?;
-        Some(((*name).to_owned(), text.trim().parse().ok()?))
+    let setting = |name: &str, key: &str| -> Option<u8> {
+        std::fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{name}/{key}")).ok()?.trim().parse().ok()
     };
+    let rp_filter = |&name: &&str| Some((name.to_owned(), setting(name, "rp_filter")?));
+    let ignoring_arp = names.iter().filter(|name| setting(name, "arp_ignore") == Some(IGNORES_ALL_ARP));
     Datapath {
         links,
         policy_rules: or_note(&mut unread, "the routing rules", routing::policy_rules()),
@@ -95,6 +97,7 @@ fn read(indexes: &[u32], names: &[&str], can_ask_xfrm: bool) -> Datapath {
         // Without its module, nobody has added a policy.
         has_ipsec_policies: can_ask_xfrm && or_note(&mut unread, "the IPsec policies", ipsec::has_policies()),
         rp_filter: names.iter().filter_map(rp_filter).collect(),
+        ignoring_arp: ignoring_arp.map(|&name| name.to_owned()).collect(),
         unread,
         ..Datapath::default()
     }

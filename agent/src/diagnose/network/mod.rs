@@ -53,7 +53,7 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     causes.extend(drops::obstacles(model, &unexplained(&stopped, &causes)));
     let walked = matching(&failures, |failure| failure.probe.outcome.was_stopped() || failure.attempt.went_astray);
     causes.extend(drops::rewritten::detect(model, &unexplained(&walked, &causes)));
-    let silent = drops::silent_gateway(model, &unexplained(&stopped, &causes));
+    let silent = drops::gateway::detect(model, &unexplained(&stopped, &causes));
     add_unless_part_of_another(&mut causes, silent);
     causes.extend(ranges::masquerade_missing(model, &unexplained(&stopped, &causes)));
     causes.extend(firewall::candidates(model, &unexplained(&stopped, &causes)));

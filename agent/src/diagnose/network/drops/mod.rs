@@ -1,5 +1,6 @@
 //! What following a lost probe has found on this node, other than a firewall's rule.
 
+pub mod gateway;
 mod links;
 mod reverse_path;
 pub mod rewritten;
@@ -14,7 +15,7 @@ use crate::{
     facts::Hop,
     known::drops,
     model::{
-        Model, Standing,
+        Model,
         trace::{Gate, Obstacle, Place},
     },
     report::{Affects, Claim, Evidence, Finding, Fix, Reason},
@@ -104,34 +105,6 @@ type Wording = (String, Vec<Evidence>, Vec<Fix>);
 fn list_ipsec_policies(model: &Model) -> Fix {
     Fix::new(Affects::Node, "find the policy that covers the pods' addresses; exempt them, or bring its tunnel up")
         .run(in_node(model.facts, "ip xfrm policy"))
-}
-
-/// ARP fails between the node and its own pods. One tenant could arrange that for itself.
-pub fn silent_gateway<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    let gateway = |failure: &Failure| match *obstacle(failure)? {
-        Obstacle::Unresolved { link: None, address } => Some(address).filter(|&own| model.is_local(own)),
-        // The pod has just sent the query, so it is there.
-        Obstacle::Unresolved { address, .. } => {
-            Some(address).filter(|&own| own == failure.source && model.is_pod_here(own))
-        }
-        _ => None,
-    };
-    let explained = matching(failures, |failure| gateway(failure).is_some());
-    let first = explained.first()?;
-    let namespace = |failure: &Failure<'m>| failure.attempt.pod.map(|pod| &pod.namespace);
-    if explained.iter().all(|own| own.attempt.standing() == Standing::Tenant && namespace(own) == namespace(first)) {
-        return None;
-    }
-    let message = format!(
-        "pods do not reach {}: this node and its pods do not learn each other's MAC addresses, such as that of {}",
-        super::failure::victims(&explained),
-        gateway(first)?
-    );
-    let fix = Fix::new(Affects::Node, "look for a rule that drops ARP or NDP, and at arp_ignore and arp_filter")
-        .run_all(["nft list tables", "sysctl -ar 'arp_(ignore|filter)'"].map(|command| in_node(model.facts, command)));
-    let evidence = trace_words::evidence(model, first.attempt);
-    let finding = Claim::new(Reason::PacketDropped, worst(&explained), "gateway", message).on_node_given(evidence);
-    Some((finding.fix(fix), explained))
 }
 
 /// Whether it died on this node, of nothing that has a name.
