@@ -173,6 +173,26 @@ impl<'a> Path<'a> {
             }
         }
         self.extend_excuses();
+        for protocol in [Protocol::Udp, Protocol::Tcp] {
+            if self.admits_by_service_alone(protocol) {
+                let direct = self.targets.iter_mut().filter(|own| (own.hop, own.protocol) == (Hop::Endpoint, protocol));
+                direct.for_each(|target| target.state = State::Untested);
+            }
+        }
+    }
+
+    /// No DNS pod answers at its own address, and yet one of them answers through the Service, which loses nothing.
+    /// No resolver takes the direct way.
+    fn admits_by_service_alone(&self, protocol: Protocol) -> bool {
+        let on = |hop| self.on(hop).filter(move |target| target.protocol == protocol);
+        let lookups = || self.on(Hop::Service).flat_map(Target::counted).flat_map(|attempt| &attempt.probes);
+        let answers_by_service = |target: &Target| {
+            lookups().any(|probe| probe.tracked.get().is_some_and(|entry| entry.receiver == target.address.ip()))
+        };
+        on(Hop::Service).any(|target| target.is_virtual && target.state == State::Answered)
+            && lookups().all(|probe| succeeded(probe))
+            && on(Hop::Endpoint).all(|target| target.state == State::Lost)
+            && on(Hop::Endpoint).any(answers_by_service)
     }
 
     fn pods_that_reach_an_endpoint(&self, protocol: Protocol) -> Vec<&'a String> {
