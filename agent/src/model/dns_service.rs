@@ -1,6 +1,10 @@
 //! Whether the DNS Service, as it is written, can lead to the DNS pods.
 
-use super::{Model, Server, lifecycle::status_of, path::Attempt};
+use super::{
+    Model, Server,
+    lifecycle::status_of,
+    path::{Attempt, succeeded},
+};
 use crate::facts::{
     ComponentKind, DnsRole, DnsService, Endpoint, Hop, Lifecycle, Outcome, Protocol, ServicePort, ServiceSpec,
 };
@@ -62,7 +66,10 @@ impl<'a> Model<'a> {
 
     fn stray_endpoint(&self) -> Option<&'a Endpoint> {
         let attempts = self.path.on(Hop::Service).flat_map(|target| &target.attempts);
-        let refused = attempts.flat_map(Attempt::losses).filter(|probe| probe.outcome == Outcome::Refused);
+        let attempts: Vec<&Attempt> = attempts.collect();
+        // Else it may be the only DNS pod, with a server that node53 does not know.
+        attempts.iter().flat_map(|attempt| &attempt.probes).find(|probe| succeeded(probe))?;
+        let refused = attempts.into_iter().flat_map(Attempt::losses).filter(|probe| probe.outcome == Outcome::Refused);
         let has_no_server = |address| {
             let mut dns_pods = self.facts.dns_pods.get().into_iter().flatten();
             self.is_pod_here(address)
