@@ -33,6 +33,9 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     let probes = facts.probes.as_ref().required("the probes' answers")?;
     notes.add_all(path.broken.iter().filter_map(|broken| symptoms::word(model, broken)));
     isolated::note(model, notes);
+    if path.is_by_service_alone {
+        notes.unverified("each DNS pod by itself (they answer pods only through the Service)");
+    }
     facts.pods.known()?;
     facts.kubelet.known()?;
     for probe in probes.iter().filter(|probe| HOPS.contains(&probe.question.hop) && probe.question.pod_uid.is_some()) {

@@ -20,6 +20,8 @@ pub struct Path<'a> {
     pub broken: Vec<Broken>,
     /// Pods whose queries were answered or redirected inside them.
     pub intercepted: Vec<&'a Pod>,
+    /// The DNS pods answer through the Service, and not at their own addresses.
+    pub is_by_service_alone: bool,
 }
 
 pub struct Broken {
@@ -30,7 +32,8 @@ pub struct Broken {
 
 impl<'a> Path<'a> {
     pub(super) fn new(node: &Node<'a>, firewall: Option<&Firewall<'a>>) -> Self {
-        let mut path = Self { targets: Vec::new(), broken: Vec::new(), intercepted: Vec::new() };
+        let mut path =
+            Self { targets: Vec::new(), broken: Vec::new(), intercepted: Vec::new(), is_by_service_alone: false };
         path.group(node);
         path.trace_losses(node);
         if let Some(firewall) = firewall {
@@ -177,6 +180,7 @@ impl<'a> Path<'a> {
             if self.admits_by_service_alone(protocol) {
                 let direct = self.targets.iter_mut().filter(|own| (own.hop, own.protocol) == (Hop::Endpoint, protocol));
                 direct.for_each(|target| target.state = State::Untested);
+                self.is_by_service_alone = true;
             }
         }
     }
