@@ -1,5 +1,7 @@
 //! A full connection tracking table, and entries that outlive a DNS pod.
 
+use std::net::IpAddr;
+
 use super::failure::{Cause, Failure, matching};
 use crate::{
     diagnose::commands,
@@ -33,12 +35,7 @@ pub fn stale(model: &Model) -> Option<Finding> {
         "conntrack still sends some clients' queries to {}, where no DNS pod is any more",
         list(flows.iter().map(|flow| flow.target))
     );
-    let delete = flows.iter().map(|flow| {
-        commands::in_node(
-            model.facts,
-            format!("conntrack -D -p udp --orig-dst {} --reply-src {}", flow.service, flow.target),
-        )
-    });
+    let delete = flows.iter().map(|flow| delete_flows(model, flow.service, flow.target));
     let evidence = flows.iter().take(4).map(|flow| {
         Evidence::observed(
             format_args!("udp {} to {}", flow.client, flow.service),
@@ -47,4 +44,8 @@ pub fn stale(model: &Model) -> Option<Finding> {
     });
     let fix = Fix::new(Affects::Node, "delete those entries").run_all(delete);
     Some(Claim::new(Reason::ConntrackStale, Severity::Warning, "conntrack", message).on_node_given(evidence).fix(fix))
+}
+
+pub fn delete_flows(model: &Model, service: IpAddr, receiver: IpAddr) -> String {
+    commands::in_node(model.facts, format!("conntrack -D -p udp --orig-dst {service} --reply-src {receiver}"))
 }

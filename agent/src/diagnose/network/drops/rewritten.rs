@@ -6,6 +6,7 @@ use crate::{
     diagnose::{
         commands::in_node,
         network::{
+            conntrack,
             failure::{Cause, Failure, matching, victims, worst},
             firewall_fixes::delete,
         },
@@ -123,6 +124,10 @@ fn fix(model: &Model, explained: &[Failure], flaw: &Flaw) -> Fix {
         hits.iter().filter_map(|hit| delete(hit)).map(|own| in_node(model.facts, own)).collect();
     commands.sort();
     commands.dedup();
+    if let (Flaw::Readdressed(to), Some(first), false) = (flaw, explained.first(), commands.is_empty()) {
+        // Clients that keep their port would go on to the old address.
+        commands.push(conntrack::delete_flows(model, first.address(), to.ip()));
+    }
     match hits.first().filter(|_| !commands.is_empty()) {
         Some(hit) if is_proxy_chain(hit) => {
             Fix::new(Affects::Node, format!("unhook the rules that an earlier kube-proxy left in {}", hit.dump.backend))
