@@ -31,6 +31,7 @@ const UNSCHEDULED: &str = "dns_event FailedScheduling; has_no_endpoints; ! pgrep
 const NOT_CREATED: &str = "k get deployment coredns -o json | grep ReplicaFailure; has_no_endpoints";
 const SILENT: &str = "! pod_resolves default/client";
 const WRONG_ANSWER: &str = "dns_is_ready; in_pod default/client dig +time=1 +tries=1 @10.96.0.10 kubernetes.default.svc.cluster.local | grep -E 'status: [^N]|NXDOMAIN'";
+const NO_ADDRESS: &str = "dns_is_ready; ! pod_resolves default/client";
 const REFUSED: &str = "dns_logs 'is forbidden'; dns_is_unready";
 
 const POD: &[(&str, &str, &str)] = &[
@@ -92,6 +93,11 @@ const COREFILE: &[(&str, &str, &str)] = &[
     ("s/^.:53/example.org:53/", WRONG_ANSWER, "example.org"),
     ("s/^ *loop$/bind 127.0.0.1/", "dns_is_ready", "127.0.0.1"),
     ("s/cluster.local/cluster.lokal/", WRONG_ANSWER, "cluster.lokal"),
+    (r"s/^ *loop$/hosts {\n192.0.2.7 pinned.test\n}/", WRONG_ANSWER, "hosts on line"),
+    (r"s/^ *loop$/acl {\nblock net 10.244.0.0\/16\n}/", NO_ADDRESS, "acl on line"),
+    (r"s/^ *loop$/template ANY A {\nrcode NOERROR\n}/", NO_ADDRESS, "template on line"),
+    ("s/^ *loop$/rewrite name suffix cluster.local cluster.old/", NO_ADDRESS, "rewrite on line"),
+    ("s/pods insecure/namespaces shop/", WRONG_ANSWER, "namespaces on line"),
     ("/kubernetes/,/}/d; s#forward.*#forward example.org 10.200.0.1 {#", WRONG_ANSWER, "kubernetes plugin"),
 ];
 
@@ -112,6 +118,16 @@ const SERVICE: &[(&str, &str, &str)] = &[
     ("edit_object service kube-dns 'del(.spec.ports[1])'", "! iptables-save -t nat | grep kube-dns:dns-tcp", "53/TCP"),
     ("edit_object service kube-dns 'del(.spec.clusterIP, .spec.clusterIPs)' anew", SILENT, "the DNS Service is at"),
     (r#"edit_object service kube-dns '.spec.clusterIP = "None" | del(.spec.clusterIPs)' anew"#, SILENT, "clusterIP"),
+    (
+        r#"edit_object service kube-dns '.metadata.labels["service.kubernetes.io/service-proxy-name"] = "other"'"#,
+        SILENT,
+        "service-proxy-name",
+    ),
+    (
+        "edit_object service kube-dns 'del(.spec.selector)'; k delete pods -l k8s-app=kube-dns",
+        "dns_pod '.status.containerStatuses[0].ready'; ! pod_resolves default/client",
+        "no selector",
+    ),
     ("edit_object service kube-dns .; k delete service kube-dns", SILENT, "does not exist"),
 ];
 

@@ -1,0 +1,71 @@
+//! Queries that a rule, a workload or a link sends elsewhere than to a DNS pod.
+
+use node53_tests::{Host, Node};
+
+use crate::firewall::wait_for_pods_to_resolve;
+
+const CUT_OFF: &str = "! pod_resolves default/client";
+
+#[test]
+fn the_rule_or_the_link_is_named_and_the_first_fix_works() {
+    let node = Node::shared().with_client();
+    let mend = |verdict: &str, words: &[&str]| {
+        node.wait(CUT_OFF);
+        node.apply_first_fix(&node.expect(verdict).mentions(words));
+        wait_for_pods_to_resolve(&node);
+    };
+    let to_router = "PREROUTING -p udp --dport 53 -d 10.96.0.10 -j DNAT --to-destination 10.200.0.1";
+    node.change(&format!("iptables -t nat -I {to_router}"), &format!("iptables -t nat -D {to_router} || true"));
+    mend("failing PacketDropped node", &["--to-destination 10.200.0.1", "no DNS pod"]);
+
+    node.change("iptables -t raw -I PREROUTING -p udp --sport 53 -s 10.244.0.0/16 -j NOTRACK", "iptables -t raw -F");
+    mend("failing PacketDropped node", &["kept from conntrack"]);
+
+    node.sh("/opt/lab/scene default/client >/scene");
+    for link in ["$CLIENT", "$DNS"] {
+        node.change(&format!(". /scene; ip link set {link} nomaster"), "");
+        mend("failing LinkDown node", &["is no port of the bridge cni0"]);
+    }
+    node.change(". /scene; bridge link set dev $DNS hairpin on", "");
+
+    node.change(
+        "sysctl -qw net.ipv4.conf.cni0.arp_ignore=8; ip neigh flush dev cni0; in_pod default/client ip neigh flush all",
+        "sysctl -qw net.ipv4.conf.cni0.arp_ignore=0",
+    );
+    node.wait("! in_pod default/client dig +time=1 +tries=1 @10.96.0.10 upstream.test");
+    node.apply_first_fix(&node.expect("failing PacketDropped node").mentions(&["cni0.arp_ignore is 8"]));
+    wait_for_pods_to_resolve(&node);
+
+    let direct = "FORWARD -d 10.244.0.0/16 -p udp --dport 53 -m conntrack ! --ctstate DNAT -j DROP";
+    node.change(&format!("iptables -I {direct}"), &format!("iptables -D {direct}"));
+    node.sh(". /scene; ! pod_resolves default/client $DNS_IP");
+    node.expect("ok");
+}
+
+#[test]
+fn a_workload_that_takes_the_queries_is_no_fault_of_the_node() {
+    let node = Node::shared().with_client();
+    let claim = |address: &str| {
+        format!(r#"kubectl patch service grab -p '{{"spec": {{"externalIPs": ["{address}"]}}}}'; echo {address}"#)
+    };
+    node.change(
+        r#"kubectl create service clusterip grab --tcp=53 --dry-run=client -o json | jq '.spec.ports[0].protocol = "UDP"' | kubectl create -f -"#,
+        "kubectl delete service grab --ignore-not-found",
+    );
+    node.sh(&claim("192.0.2.44"));
+    node.wait("iptables-save | grep 192.0.2.44");
+    node.expect("ok");
+    let dns_pod = node.sh("dns_pod .status.podIP");
+    node.sh(&claim(&dns_pod));
+    node.wait(CUT_OFF);
+    node.expect("failing DnsAddressClaimed cluster")
+        .mentions(&["the Service default/grab", &format!("sent to {dns_pod}:53")]);
+    node.sh("kubectl delete service grab");
+    wait_for_pods_to_resolve(&node);
+
+    node.start_pod("kube-system", "stray", r#".metadata.labels["k8s-app"] = "kube-dns""#);
+    node.wait(r#"iptables-save -t nat | grep "$(k get pod stray -o jsonpath='{.status.podIP}'):53""#);
+    node.apply_first_fix(&node.expect("warning DnsServiceMisconfigured cluster").mentions(&["the pod stray"]));
+    node.wait(r#"! iptables-save -t nat | grep "$(k get pod stray -o jsonpath='{.status.podIP}'):53""#);
+    node.expect_healthy();
+}
