@@ -51,6 +51,18 @@ fn p2_p3_p4_p5_p6_between_two_nodes() {
     wait_for_pods_to_resolve(&second);
     first.expect("ok");
 
+    // Where every query to a Service is masqueraded, only the nodes' own addresses need to get in.
+    let masquerade = "POSTROUTING -s 10.244.0.0/16 -m conntrack --ctstate DNAT -j MASQUERADE";
+    let nodes_only = "FORWARD -i flannel.1 ! -s 10.244.1.0 -j DROP";
+    first.start_pod("default", "local", ".");
+    first.sh(&format!("iptables -I {nodes_only}"));
+    first.check("").assert("warning FirewallBlocks node");
+    [&first, &second].iter().for_each(|node| drop(node.sh(&format!("iptables -t nat -I {masquerade}"))));
+    wait_for_pods_to_resolve(&second);
+    [&first, &second].iter().for_each(|node| drop(node.expect_times(1, "", "ok")));
+    first.sh(&format!("iptables -D {nodes_only}"));
+    [&first, &second].iter().for_each(|node| drop(node.sh(&format!("iptables -t nat -D {masquerade}"))));
+
     second.sh("ip route add blackhole default table 51820; ip rule add pref 5210 to 192.0.2.0/24 lookup 51820");
     second.expect("ok");
     second.sh("ip rule delete pref 5210; ip rule add pref 5210 from 10.244.0.0/16 lookup 51820");

@@ -128,6 +128,7 @@ pub fn entries(view: &View, netns: &Netns, probes: &[&mut Probe]) -> Vec<Fact<Tr
             |reply| {
                 found = entry(reply).and_then(|entry| {
                     Some(Tracked {
+                        masqueraded: entry.reply.destination != entry.original.source,
                         receiver: entry.reply.source?,
                         receiver_port: entry.reply.source_port,
                         replied: entry.replied,

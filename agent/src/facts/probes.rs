@@ -140,6 +140,9 @@ pub struct Tracked {
     pub receiver: IpAddr,
     pub receiver_port: Option<u16>,
     pub replied: bool,
+    /// NAT has changed its source address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub masqueraded: bool,
 }
 
 /// What a pod's own network holds.

@@ -71,12 +71,25 @@ impl<'a> Model<'a> {
             blocks.flatten().filter(is_nodes).collect::<Vec<_>>()
         };
         let peers = self.facts.peers.items();
-        // The first address of a range is the bridge's.
-        let by_peer: Vec<Vec<Hit>> = peers.iter().map(|peer| of_peer(peer, peer.pod_range.hosts().nth(2))).collect();
+        let client = |peer: &Peer| match self.masquerades_lookups() {
+            true => firewall.network.route_to(peer.pod_range.addr())?.gateway,
+            // The first address of a range is the bridge's.
+            false => peer.pod_range.hosts().nth(2),
+        };
+        let by_peer: Vec<Vec<Hit>> = peers.iter().map(|peer| of_peer(peer, client(peer))).collect();
         // Rules may admit pods one by one, and which pods that node has is not known here.
         let is_total =
             by_peer.iter().all(|hits| !hits.is_empty()) && peers.iter().all(|peer| !of_peer(peer, None).is_empty());
         Some(ShutOut { hits: by_peer.concat(), is_total }).filter(|shut| !shut.hits.is_empty())
+    }
+
+    /// Every node's kube-proxy is taken to do as this one's. It always masquerades a pod that draws itself.
+    fn masquerades_lookups(&self) -> bool {
+        let by_pods = self.path.on(Hop::Service).flat_map(|target| &target.attempts).filter(|own| own.pod.is_some());
+        let entries =
+            by_pods.flat_map(|attempt| &attempt.probes).filter_map(|probe| probe.source.zip(probe.tracked.get()));
+        let mut to_others = entries.filter(|(source, entry)| entry.receiver != source.ip()).peekable();
+        to_others.peek().is_some() && to_others.all(|(_, entry)| entry.masqueraded)
     }
 
     /// For the tunnel's packets each way, unless an answer has just come through it.
