@@ -51,6 +51,13 @@ fn p2_p3_p4_p5_p6_between_two_nodes() {
     wait_for_pods_to_resolve(&second);
     first.expect("ok");
 
+    first.sh("ip link set flannel.1 down");
+    first.expect("warning LinkDown node").mentions(&["the tunnel flannel.1 is down"]);
+    // A tunnel that is left over beside plain routes.
+    first.sh("ip route add 10.244.1.0/24 via 10.200.0.3");
+    first.expect_times(1, "", "ok");
+    first.sh("/opt/lab/connect vxlan");
+
     // Where every query to a Service is masqueraded, only the nodes' own addresses need to get in.
     let masquerade = "POSTROUTING -s 10.244.0.0/16 -m conntrack --ctstate DNAT -j MASQUERADE";
     let nodes_only = "FORWARD -i flannel.1 ! -s 10.244.1.0 -j DROP";

@@ -6,8 +6,9 @@ use ipnet::IpNet;
 
 use super::{Model, Node, firewall::Firewall, is_policy_chain};
 use crate::{
-    facts::{DnsRole, Hop, Peer, Protocol, Route},
+    facts::{DnsRole, Hop, Link, Peer, Protocol, Route},
     firewall::{End, Hit, Hook, Layer, Packet, Side, Verdict},
+    known::data_planes::PodRoutes,
 };
 
 /// A firewall treats the other nodes alike, so a few stand for all.
@@ -29,16 +30,20 @@ impl Node<'_> {
         self.endpoints.iter().map(|endpoint| endpoint.address).find(|address| serves(address.ip()))
     }
 
+    fn ranges_around(&self, pod: IpAddr) -> Vec<IpNet> {
+        // Where the cluster's range is not known, the usual size of one.
+        let usual = IpNet::new(pod, if pod.is_ipv4() { 16 } else { 48 }).map(|range| range.trunc());
+        self.pod_ranges().into_iter().chain(usual).filter(|range| range.contains(&pod)).collect()
+    }
+
     /// A few routes to other nodes' pods, each with its gateway if that lies inside a tunnel.
     pub fn peers_to_let_in(&self) -> Vec<(Peer, Option<IpAddr>)> {
         let Some((own, network)) = self.dns_pod_here().map(|own| own.ip()).zip(self.facts.network.get()) else {
             return Vec::new();
         };
-        // Where the cluster's range is not known, the usual size of one.
-        let around = IpNet::new(own, if own.is_ipv4() { 16 } else { 48 }).map(|range| range.trunc());
-        let ranges: Vec<IpNet> = self.pod_ranges().into_iter().chain(around).collect();
+        let ranges = self.ranges_around(own);
         let leads_to_peer = |route: &&Route| {
-            let is_pods = ranges.iter().any(|range| range.contains(&own) && range.contains(&route.destination));
+            let is_pods = ranges.iter().any(|range| range.contains(&route.destination));
             is_pods && route.is_main() && route.gateway.is_some() && !route.destination.contains(&own)
         };
         let peer = |route: &Route| {
@@ -54,6 +59,19 @@ impl Node<'_> {
 }
 
 impl<'a> Model<'a> {
+    /// The pods' tunnel, if it is down and no other way leads to other nodes' pods. With a DNS pod elsewhere, a probe
+    /// would show that.
+    pub fn fallen_tunnel(&self) -> Option<&'a Link> {
+        let ranges = self.ranges_around(self.dns_pod_here()?.ip());
+        let is_for_pods =
+            |link: &Link| link.addresses.iter().any(|own| ranges.iter().any(|range| range.contains(&own.addr())));
+        let mut links = self.facts.network.get()?.links.iter();
+        let tunnel = links.find(|link| link.tunnel_port.is_some() && !link.up && is_for_pods(link))?;
+        let needs_it = !self.data_plane.bypasses_forwarding && self.data_plane.pod_routes != PodRoutes::Network;
+        let are_all_here = self.endpoints.iter().all(|own| self.is_pod_here(own.address.ip()));
+        (needs_it && are_all_here && self.peers_to_let_in().is_empty()).then_some(tunnel)
+    }
+
     /// The node's own rules that are sure to stop those queries, or their replies.
     pub fn shut_out(&self) -> Option<ShutOut<'a>> {
         let (firewall, server) = (self.firewall.as_ref()?, self.dns_pod_here()?);

@@ -270,7 +270,7 @@ catalogue! {
         "Accept the pods' traffic ahead of that rule, in the tool that owns it.";
     LinkDown in NETWORK =>
         "A link on the way from a pod to DNS is down, or a bridge's port does not forward.",
-        "A probe is lost, and the link or port that it has to cross is down, without carrier, blocked, locked, isolated or out of its bridge.",
+        "A probe is lost, and the link or port that it has to cross is down, without carrier, blocked, locked, isolated or out of its bridge. On a node with every DNS pod, the tunnel to the other nodes is also looked at.",
         "Set the link up, or let the port forward.";
     RouteDrops in NETWORK =>
         "An ip rule or a route discards pods' packets, or sends them astray. VPN clients make such rules.",

@@ -65,6 +65,7 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     if causes.iter().all(|(finding, _)| finding.reason != Reason::FirewallBlocks) {
         notes.add_all(model.shut_out().and_then(|shut| firewall::shuts_out(model, &shut)));
     }
+    notes.add_all(routes::fallen_tunnel(model));
     note_unwatched(model, &stopped, notes);
 
     for (finding, explained) in causes {

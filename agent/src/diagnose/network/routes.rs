@@ -13,7 +13,7 @@ use crate::{
     facts::{ComponentKind, Hop, Link},
     known::{cni::provider_of, data_planes::PodRoutes},
     model::Model,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason},
+    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
     text::quote,
 };
 
@@ -26,6 +26,17 @@ pub fn missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
         word_remote(model, address, &explained)
     };
     Some((finding, explained))
+}
+
+/// A link that goes down takes its routes with it.
+pub fn fallen_tunnel(model: &Model) -> Option<Finding> {
+    let name = &model.fallen_tunnel()?.name;
+    let message = format!("the tunnel {name} is down, so other nodes' pods have no way to the DNS pod here");
+    let finding = Claim::new(Reason::LinkDown, Severity::Warning, format_args!("link/{name}"), message)
+        .on_node(name, "is down")
+        .observed("routes to other nodes' pods", "none")
+        .inferred("not tested", "no probe from this node takes that way");
+    Some(finding.fix(restart_cni_agent(model, "which sets the link up and writes its routes")))
 }
 
 fn unrouted(model: &Model, failure: &Failure) -> Option<IpAddr> {
