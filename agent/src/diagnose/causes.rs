@@ -62,7 +62,8 @@ fn explanations(symptom: Reason) -> Vec<Reason> {
         ProbeNameFails => [&[UpstreamUnreachable], CUTS_PODS_OFF].concat(),
         SearchListBreaksMusl => vec![ResolverLimitsExceeded],
         DnsEndpointUnreachable => {
-            [&[DnsPodHung, DnsBackendDown, ResolverLoop, ClusterDomainMismatch], CUTS_PODS_OFF].concat()
+            [&[DnsPodHung, DnsBackendDown, ResolverLoop, ClusterDomainMismatch, ClusterZoneNotServed], CUTS_PODS_OFF]
+                .concat()
         }
         CacheUpstreamUnreachable => {
             [&[DnsNoEndpoints, DnsEndpointUnreachable], STOPS_A_DNS_POD, DNS_POD_STAGES, CUTS_PODS_OFF].concat()

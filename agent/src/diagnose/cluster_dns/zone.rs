@@ -35,8 +35,9 @@ pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>>
     let serves_another = corefile.cluster_domains().any(|zone| zone != domain);
     let serving = block.filter(|block| !block.cluster_zones.is_empty());
     let overrides = serving.map(|block| block.overrides_behind(&name, answer)).unwrap_or_default();
-    let is_fault = matches!(answer, Outcome::Answered { code: 1.., .. } | Outcome::NoAddress)
-        && (serving.is_none() || !overrides.is_empty());
+    let is_error = matches!(answer, Outcome::Answered { code: 1.., .. } | Outcome::NoAddress);
+    let is_spoilt = is_error || matches!(answer, Outcome::BadReply(_));
+    let is_fault = if serving.is_some() { is_spoilt && !overrides.is_empty() } else { is_error };
     (is_fault && !serves_another).then_some(NotServed { server, domain, block, overrides, answer })
 }
 

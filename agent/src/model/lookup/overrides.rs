@@ -11,6 +11,8 @@ impl ServerBlock {
         let code = match answer {
             Outcome::Answered { code, .. } => *code,
             Outcome::NoAddress => NOERROR,
+            // A rewrite that does not put the name back.
+            Outcome::BadReply(_) => return self.overrides.iter().filter(|own| own.directive == "rewrite").collect(),
             _ => return Vec::new(),
         };
         let holds_name = |own: &&Override| own.zones.is_empty() || own.zones.iter().any(|zone| is_in_zone(name, zone));
