@@ -3,7 +3,7 @@
 use super::{
     Model, Server,
     lifecycle::status_of,
-    path::{Attempt, succeeded},
+    path::{Attempt, Target},
 };
 use crate::facts::{
     ComponentKind, DnsRole, DnsService, Endpoint, Hop, Lifecycle, Outcome, Protocol, ServicePort, ServiceSpec,
@@ -64,21 +64,19 @@ impl<'a> Model<'a> {
             .or_else(|| self.lacks_local_endpoint(spec).then_some(ServiceFault::NodeLocal))
     }
 
+    /// Unless another endpoint answers, it may be the DNS pod, with a server that node53 does not know.
     fn stray_endpoint(&self) -> Option<&'a Endpoint> {
-        let attempts = self.path.on(Hop::Service).flat_map(|target| &target.attempts);
-        let attempts: Vec<&Attempt> = attempts.collect();
-        // Else it may be the only DNS pod, with a server that node53 does not know.
-        attempts.iter().flat_map(|attempt| &attempt.probes).find(|probe| succeeded(probe))?;
-        let refused = attempts.into_iter().flat_map(Attempt::losses).filter(|probe| probe.outcome == Outcome::Refused);
-        let has_no_server = |address| {
-            let mut dns_pods = self.facts.dns_pods.get().into_iter().flatten();
-            self.is_pod_here(address)
-                && self.facts.dns_pods.get().is_some()
-                && !dns_pods.any(|dns| dns.pod.addresses.contains(&address) && !dns.servers.is_empty())
+        self.facts.dns_pods.get().filter(|_| self.path.answers(Hop::Endpoint))?;
+        let is_stray = |target: &&Target| {
+            let address = target.address.ip();
+            let has_server = self.servers().any(|server| server.pod().addresses.contains(&address));
+            // ICMP is rate-limited, so one sender's refusal stands for all.
+            let mut losses = target.attempts.iter().flat_map(Attempt::losses);
+            let is_closed = target.best_answered().is_none() && losses.any(|probe| probe.outcome == Outcome::Refused);
+            target.protocol == Protocol::Udp && is_closed && self.is_pod_here(address) && !has_server
         };
-        let address =
-            refused.filter_map(|probe| Some(probe.tracked.get()?.receiver)).find(|&own| has_no_server(own))?;
-        self.facts.cluster.endpoints.items().iter().find(|own| own.ready && own.address.ip() == address)
+        let address = self.path.failing(Hop::Endpoint).find(is_stray)?.address;
+        self.facts.cluster.endpoints.items().iter().find(|own| own.address == address)
     }
 
     fn absent_proxy(&self, spec: &'a ServiceSpec) -> Option<&'a str> {

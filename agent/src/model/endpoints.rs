@@ -1,6 +1,6 @@
 //! The DNS pods that should answer.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::Server;
 use crate::facts::{DnsRole, Endpoint, ErrorKind, Facts, Hop};
@@ -11,6 +11,7 @@ pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
     let is_down_here = |endpoint: &Endpoint| {
         let mut own = servers.iter().filter(|server| Some(&server.pod().name) == endpoint.pod.as_ref());
         endpoint.node.as_ref() == Some(&facts.node_name)
+            && !has_no_known_server(facts, endpoint.address.ip())
             && facts.dns_pods.get().is_some()
             && !own.any(Server::is_listening)
     };
@@ -42,6 +43,13 @@ pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
     }
     endpoints.sort_by_key(|endpoint| (endpoint.node.as_ref() != Some(&facts.node_name), endpoint.address));
     endpoints
+}
+
+/// Only a probe tells whether such a pod answers.
+fn has_no_known_server(facts: &Facts, address: IpAddr) -> bool {
+    let other_pods = facts.pods.items().iter().filter(|pod| pod.dns_role.is_none());
+    let serverless = facts.dns_pods.items().iter().filter(|dns| dns.servers.is_empty()).map(|dns| &dns.pod);
+    other_pods.chain(serverless).any(|pod| !pod.host_network && pod.addresses.contains(&address))
 }
 
 /// Without the API server, the endpoints on other nodes are those that the Service's queries were sent to.

@@ -149,7 +149,7 @@ fn stray(service: &DnsService, endpoint: &Endpoint) -> Wording {
         Fix::new(Affects::Pod, "take the Service's label off that pod, and off whatever made it").run_all(unlabel);
     (
         message,
-        vec![Evidence::observed(format_args!("a query sent on to {}", endpoint.address), "connection refused")],
+        vec![Evidence::observed(format_args!("a query to {}", endpoint.address), "connection refused")],
         vec![fix],
     )
 }
