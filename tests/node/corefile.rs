@@ -35,7 +35,12 @@ fn a_line_is_named_only_for_the_names_that_it_spoils_and_a_refused_edit_is_a_war
     logged("reload failed");
     node.wait("is_healthy");
     node.expect("warning CorefileReloadFailed cluster").mentions(&["plugin/cache"]);
-    edit("");
+    edit("s/max_concurrent 1000/except upstream.test/");
     logged("Reloading complete");
     node.expect_healthy();
+    node.why("default/client upstream.test.", "failing CorefileForwardMissing cluster")
+        .mentions(&["has except upstream.test"]);
+    edit(r"s/cache 30/template ANY ANY upstream.test {\nrcode NXDOMAIN\n}/");
+    node.wait("k annotate --overwrite pods -l k8s-app=kube-dns at=$RANDOM; in_pod default/client dig +time=1 +tries=1 @10.96.0.10 upstream.test | grep NXDOMAIN");
+    node.why("default/client upstream.test.", "failing NameResolvesOnNodeOnly cluster").mentions(&["template on line"]);
 }

@@ -68,4 +68,14 @@ fn a_workload_that_takes_the_queries_is_no_fault_of_the_node() {
     node.apply_first_fix(&node.expect("warning DnsServiceMisconfigured cluster").mentions(&["the pod stray"]));
     node.wait(r#"! iptables-save -t nat | grep "$(k get pod stray -o jsonpath='{.status.podIP}'):53""#);
     node.expect_healthy();
+
+    node.sh("k delete pod stray");
+    node.start_pod("shop", "web", ".");
+    node.sh("for pod in default/client shop/web; do
+        in_pod $pod nft 'add table arp own; add chain arp own in { type filter hook input priority 0; policy drop; }'
+        in_pod $pod ip neigh flush all
+    done");
+    let report = node.check("");
+    node.record("", &report.verdict());
+    assert!(report.findings().iter().all(|finding| finding["scope"] != "node"), "{report}");
 }
