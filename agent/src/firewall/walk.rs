@@ -182,13 +182,13 @@ struct Run<'w, 'a> {
 }
 
 impl<'a> Ruleset<'a> {
-    fn read(&self, table: &Table<'a>, rule: &'a str, packet: Packet<'a>, node: &Node<'a>) -> Reading<'a> {
-        let mut reading = Reading::new(packet);
+    fn read(&self, table: &Table<'a>, rule: &'a str, packet: &Packet<'a>, node: &Node<'a>) -> Vec<Branch<'a>> {
+        let mut reading = Reading::new(*packet);
         match table.dump.backend {
             Backend::Nftables => nft::read(rule, &mut reading, table, node),
             _ => iptables::read(rule, &mut reading, table, self, node),
         }
-        reading
+        reading.branches
     }
 
     /// The rule on the way to a drop that picks out one end of the connection: a `stranger` there would not match it.
@@ -205,7 +205,7 @@ impl<'a> Ruleset<'a> {
             std::ptr::eq(table.dump, hit.dump) && (table.family, table.name) == (hit.family, hit.table)
         })?;
         let actions = |rule, packet| -> Vec<Action> {
-            let branches = self.read(table, rule, packet, node).branches;
+            let branches = self.read(table, rule, &packet, node);
             branches.iter().map(|branch| branch.action).filter(|action| *action != Action::Next).collect()
         };
         let mut trail = hit.jumps.iter().copied().chain(hit.rule.map(|(_, rule)| (rule, hit.packet)));
@@ -435,7 +435,7 @@ impl<'w, 'a> Walker<'w, 'a> {
         depth: usize,
     ) -> Vec<State<'a>> {
         let table = run.table;
-        let mut returned = States::default();
+        let (mut returned, mut readings) = (States::default(), Vec::new());
         let rules = table.chains.get(name).map(|chain| chain.rules.as_slice());
         self.walk.exhausted |= depth > DEPTH_LIMIT || rules.is_none();
         for (position, &rule) in (1..).zip(rules.unwrap_or_default()) {
@@ -444,13 +444,18 @@ impl<'w, 'a> Walker<'w, 'a> {
             if states.is_empty() || self.walk.exhausted {
                 break;
             }
+            readings.extend(states.iter().map(|state| self.ruleset.read(table, rule, &state.packet, self.node)));
+            // Most rules of a long chain match nothing.
+            if readings.iter().all(Vec::is_empty) {
+                readings.clear();
+                continue;
+            }
             let mut next = States::default();
-            for state in states {
-                let reading = self.ruleset.read(table, rule, state.packet, self.node);
-                if reading.branches.is_empty() {
+            for (state, branches) in states.into_iter().zip(readings.drain(..)) {
+                if branches.is_empty() {
                     next.add(state);
                 }
-                for branch in reading.branches {
+                for branch in branches {
                     let after = State { packet: branch.packet, guessed: state.guessed || branch.guessed };
                     let hit = run.hit(name, Some((position, rule)), after);
                     if !after.guessed && run.exempts(state.packet, &branch) {

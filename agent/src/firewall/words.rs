@@ -9,7 +9,7 @@ use super::End;
 /// Splits at white space. A quoted string is one word and keeps its quotes, so it cannot pass for a keyword.
 pub fn split(mut text: &str) -> impl Iterator<Item = &str> + Clone {
     std::iter::from_fn(move || {
-        text = text.trim_start();
+        text = text.trim_ascii_start();
         let (mut quoted, mut escaped) = (false, false);
         let end = text.bytes().position(|byte| {
             quoted ^= byte == b'"' && !escaped;
@@ -34,8 +34,9 @@ pub fn in_range(value: Option<u32>, range: &str) -> Option<bool> {
 
 /// An address, a prefix or a range.
 pub fn in_addresses(address: Option<IpAddr>, addresses: &str) -> Option<bool> {
-    if addresses.contains('/') {
-        let net: IpNet = addresses.parse().ok()?;
+    // The standard library parses an address faster than `IpNet` does.
+    if let Some(slash) = addresses.bytes().rposition(|byte| byte == b'/') {
+        let net = IpNet::new(addresses[..slash].parse().ok()?, addresses[slash + 1..].parse().ok()?).ok()?;
         return if net.prefix_len() == 0 { Some(true) } else { Some(net.contains(&address?)) };
     }
     let (low, high) = addresses.split_once('-').unwrap_or((addresses, addresses));
