@@ -3,6 +3,7 @@
 //! Rules stay text, and are read only when the packet reaches them, so a large ruleset costs little more than
 //! its dump. Where a match is not understood the walk goes both ways, and it decides only if every way agrees.
 
+mod guard;
 mod iptables;
 mod nft;
 mod packet;

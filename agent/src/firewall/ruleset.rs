@@ -1,8 +1,8 @@
 //! An index of the dumps: tables, chains and sets, pointing into their text.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::OnceLock};
 
-use super::words;
+use super::{guard::Guard, words};
 use crate::facts::{Backend, Dump, Rules};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,9 +62,15 @@ pub(super) struct Chain<'a> {
     /// For a chain on links: their names, as nft lists them.
     devices: &'a str,
     pub rules: Vec<&'a str>,
+    guards: OnceLock<Vec<Option<Guard>>>,
 }
 
 impl Chain<'_> {
+    /// One for each rule. A long chain is mostly a list of addresses, and every lost probe is walked through it.
+    pub fn guards(&self) -> &[Option<Guard>] {
+        self.guards.get_or_init(|| self.rules.iter().map(|rule| Guard::of(rule)).collect())
+    }
+
     pub fn is_on(&self, link: &str) -> bool {
         let mut names = self.devices.split([' ', ',', '{', '}', '=']).filter(|name| !name.is_empty());
         names.any(|name| words::is_link(Some(link), name, '*') == Some(true))

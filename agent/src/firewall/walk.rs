@@ -436,13 +436,16 @@ impl<'w, 'a> Walker<'w, 'a> {
     ) -> Vec<State<'a>> {
         let table = run.table;
         let (mut returned, mut readings) = (States::default(), Vec::new());
-        let rules = table.chains.get(name).map(|chain| chain.rules.as_slice());
-        self.walk.exhausted |= depth > DEPTH_LIMIT || rules.is_none();
-        for (position, &rule) in (1..).zip(rules.unwrap_or_default()) {
+        let chain = table.chains.get(name);
+        self.walk.exhausted |= depth > DEPTH_LIMIT || chain.is_none();
+        let (rules, guards) = chain.map(|chain| (chain.rules.as_slice(), chain.guards())).unwrap_or_default();
+        for (position, (&rule, guard)) in (1..).zip(rules.iter().zip(guards)) {
             self.walk.steps += states.len();
             self.walk.exhausted |= self.walk.steps > STEP_LIMIT || states.len() > STATE_LIMIT;
             if states.is_empty() || self.walk.exhausted {
                 break;
+            } else if guard.is_some_and(|guard| states.iter().all(|state| guard.excludes(&state.packet))) {
+                continue;
             }
             readings.extend(states.iter().map(|state| self.ruleset.read(table, rule, &state.packet, self.node)));
             // Most rules of a long chain match nothing.

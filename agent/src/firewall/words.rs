@@ -32,11 +32,16 @@ pub fn in_range(value: Option<u32>, range: &str) -> Option<bool> {
     Some((number(low)?..=number(high)?).contains(&value?))
 }
 
+/// The standard library parses an address faster than `IpNet` does.
+pub fn prefix(text: &str) -> Option<IpNet> {
+    let (address, length) = text.rsplit_once('/')?;
+    IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()
+}
+
 /// An address, a prefix or a range.
 pub fn in_addresses(address: Option<IpAddr>, addresses: &str) -> Option<bool> {
-    // The standard library parses an address faster than `IpNet` does.
-    if let Some(slash) = addresses.bytes().rposition(|byte| byte == b'/') {
-        let net = IpNet::new(addresses[..slash].parse().ok()?, addresses[slash + 1..].parse().ok()?).ok()?;
+    if addresses.contains('/') {
+        let net = prefix(addresses)?;
         return if net.prefix_len() == 0 { Some(true) } else { Some(net.contains(&address?)) };
     }
     let (low, high) = addresses.split_once('-').unwrap_or((addresses, addresses));
