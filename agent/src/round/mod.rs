@@ -150,8 +150,9 @@ impl Inspector {
     pub async fn finish(&mut self, Collected { located, mut facts }: Collected, pace: Pace) -> Facts {
         match &located {
             Some(located) => {
-                self.examine_if_due(located, &mut facts, pace).await;
-                self.probe(located, &mut facts, pace).await;
+                let flows = self.early_flows(located, &facts, pace);
+                let ((), flows) = tokio::join!(self.examine_if_due(located, &mut facts, pace), flows);
+                self.probe(located, &mut facts, pace, flows).await;
                 self.examine_after_probes(located, &mut facts).await;
             }
             None if self.settings.no_probes => facts.probes = Fact::NotCollected,

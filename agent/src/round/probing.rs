@@ -24,6 +24,8 @@ const STARVED_WAIT: Duration = Duration::from_millis(2500);
 /// A check in which every packet is dropped still ends within five seconds.
 const WAITING_ENDS: Duration = Duration::from_millis(4000);
 
+type Flows = Fact<Vec<DnsFlow>>;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pace {
     /// A command's only round.
@@ -43,8 +45,40 @@ impl Pace {
 }
 
 impl Inspector {
-    pub(super) async fn probe(&mut self, located: &Located, facts: &mut Facts, pace: Pace) {
-        if self.settings.no_probes || wave::Owners::of(facts).admit(located.view.netns.clone()).is_err() {
+    fn may_probe(&self, located: &Located, facts: &Facts) -> bool {
+        !self.settings.no_probes && wave::Owners::of(facts).admit(located.view.netns.clone()).is_ok()
+    }
+
+    /// A command always lists conntrack, and the kernel takes long over it, so that runs beside other work.
+    pub(super) fn early_flows(
+        &self,
+        located: &Located,
+        facts: &Facts,
+        pace: Pace,
+    ) -> impl Future<Output = Flows> + use<> {
+        let is_due = pace == Pace::Single
+            && self.settings.selection.includes(CheckId::Network)
+            && self.may_probe(located, facts);
+        let listing = is_due.then(|| self.list_flows(located, facts));
+        async move {
+            match listing {
+                Some(listing) => listing.await,
+                None => Fact::NotCollected,
+            }
+        }
+    }
+
+    fn list_flows(&self, located: &Located, facts: &Facts) -> impl Future<Output = Flows> + use<> {
+        let (workers, view) = (self.workers.clone(), located.view.clone());
+        let services: Vec<IpAddr> = Node::new(facts).cluster_dns().to_vec();
+        async move {
+            let flows = on(&workers, &view, "conntrack", move |view| collect::conntrack::flows(view, &services));
+            flows.await.unwrap_or_else(Fact::Unreadable)
+        }
+    }
+
+    pub(super) async fn probe(&mut self, located: &Located, facts: &mut Facts, pace: Pace, early_flows: Flows) {
+        if !self.may_probe(located, facts) {
             return;
         }
         self.pacing.turn += 1;
@@ -66,7 +100,7 @@ impl Inspector {
             facts.rules = self.rules(located, facts).await;
         }
         if wants_flows {
-            facts.dns_flows = self.dns_flows(located, facts).await;
+            facts.dns_flows = self.dns_flows(located, facts, early_flows).await;
         }
         let has_loss = facts.probes.items().iter().any(|probe| !succeeded(probe) || probe.was_intercepted());
         if pace != Pace::Single && !pace.has_cut_short(facts) {
@@ -226,15 +260,13 @@ impl Inspector {
         self.workers.run_within(collect::rules::DEADLINE + READ_DEADLINE, "the firewall's rules", dump).await.into()
     }
 
-    async fn dns_flows(&mut self, located: &Located, facts: &mut Facts) -> Fact<Vec<DnsFlow>> {
+    async fn dns_flows(&mut self, located: &Located, facts: &mut Facts, early: Flows) -> Flows {
         let has_loss = facts.probes.items().iter().any(|probe| probe.confirms);
         if let Some(kept) = self.pacing.flows.kept(has_loss, Instant::now()) {
             return kept;
         }
-        let services: Vec<IpAddr> = Node::new(facts).cluster_dns().to_vec();
-        let flows =
-            on(&self.workers, &located.view, "conntrack", move |view| collect::conntrack::flows(view, &services)).await;
-        let flows = flows.unwrap_or_else(Fact::Unreadable);
+        // After a loss, the early list is seconds old.
+        let flows = if early.is_collected() && !has_loss { early } else { self.list_flows(located, facts).await };
         let to_gone = |flows: &[DnsFlow], facts: &Facts| {
             let node = Node::new(facts);
             flows.iter().filter(|flow| node.is_gone(flow.target)).cloned().collect::<Vec<_>>()
