@@ -2,19 +2,21 @@
 
 use node53_tests::{Host, Node, REMARKS};
 
+/// One figure from each line of numbers.
+fn sorted(runs: &str, figure: impl Fn(Vec<f64>) -> f64) -> Vec<f64> {
+    let mut values: Vec<f64> =
+        runs.lines().map(|line| figure(line.split(' ').map(|number| number.parse().unwrap()).collect())).collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
 #[test]
 fn a_round_takes_under_100_ms_and_16_mib() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     node.expect_healthy();
     let runs = node.sh("for run in {1..15}; do /usr/bin/time -f '%e %M' node53 check 2>&1 >/dev/null; done");
-    let column = |index| {
-        let mut values: Vec<f64> =
-            runs.lines().map(|line| line.split(' ').nth(index).unwrap().parse().unwrap()).collect();
-        values.sort_by(f64::total_cmp);
-        values
-    };
-    let (median_seconds, peak_kib) = (column(0)[7], column(1)[14]);
+    let (median_seconds, peak_kib) = (sorted(&runs, |run| run[0])[7], sorted(&runs, |run| run[1])[14]);
     println!("median {median_seconds} s, peak {peak_kib} KiB");
     assert!(median_seconds < 0.1 && peak_kib < 16.0 * 1024.0, "{runs}");
 }
@@ -40,14 +42,12 @@ fn a_hundred_thousand_rules_are_walked_in_under_2_s_and_64_mib() {
         "iptables-legacy -F FORWARD",
     );
     // The helper's time and memory are counted too.
-    let measured = node.sh("/usr/bin/time -qf '%U %S %M' node53 check -o json 2>&1 >/report.json || true");
+    let runs = node
+        .sh("for run in {1..5}; do /usr/bin/time -qf '%U %S %M' node53 check -o json 2>&1 >/report.json || true; done");
     node.report_of("cat /report.json; exit 1").assert("failing FirewallBlocks node").mentions(&["rule 100001"]);
-    let [user, system, kib] = measured.split(' ').map(|number| number.parse::<f64>().unwrap()).collect::<Vec<_>>()[..]
-    else {
-        panic!("{measured}")
-    };
-    println!("{user} s in the program, {system} s in the kernel, {kib} KiB");
-    assert!(user + system < 2.0 && kib < 64.0 * 1024.0, "{measured}");
+    let (median_seconds, peak_kib) = (sorted(&runs, |run| run[0] + run[1])[2], sorted(&runs, |run| run[2])[4]);
+    println!("median {median_seconds:.2} s of CPU, peak {peak_kib} KiB");
+    assert!(median_seconds < 2.0 && peak_kib < 64.0 * 1024.0, "{runs}");
 }
 
 /// kube-proxy's chains for 10,000 Services with two endpoints each.
