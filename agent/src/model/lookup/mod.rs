@@ -228,9 +228,15 @@ impl<'m, 'a> Lookups<'m, 'a> {
             (&other.question.pod_uid, other.question.target) == (&probe.question.pod_uid, probe.question.target)
                 && other.outcome.arrived()
         };
-        !probe.was_intercepted()
-            && (probe.outcome.arrived()
-                || (!self.is_path_lossy() && self.model.facts.probes.items().iter().any(is_answered)))
+        // A closed port refuses every name: the Service has lost its endpoints since it answered.
+        let is_closed =
+            |other: &Probe| other.question.target == probe.question.target && other.outcome == Outcome::Refused;
+        let is_path_sound = || {
+            !self.is_path_lossy()
+                && self.model.facts.probes.items().iter().any(is_answered)
+                && !self.probes(Hop::Lookup).any(is_closed)
+        };
+        !probe.was_intercepted() && (probe.outcome.arrived() || is_path_sound())
     }
 
     /// Whether the root zone fails only because some server drops queries for it.
