@@ -90,6 +90,8 @@ pub fn cause(model: &Model, attempt: &Attempt) -> Option<String> {
         return Some(format!("{}: {}", hit.place(), hit.quoted()));
     } else if let Some(obstacle) = &traced.obstacle {
         return Some(of_obstacle(model, obstacle));
+    } else if walked.is_some_and(|walked| walked.was_refused_earlier) {
+        return Some("a rule that is gone now, as when the Service has no ready DNS pod for a moment".to_owned());
     } else if traced.may_have_left_encrypted(model) {
         return Some("IPsec may have sent it on, encrypted".to_owned());
     }

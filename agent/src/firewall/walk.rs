@@ -105,6 +105,11 @@ impl<'a> Hit<'a> {
         self.family == "bridge" || matches!(self.hook, Hook::Ingress | Hook::Egress)
     }
 
+    /// Whether the sender is told, which a rule that drops does not do.
+    pub fn rejects(&self) -> bool {
+        self.quoted().to_lowercase().contains("reject")
+    }
+
     pub fn quoted(&self) -> String {
         match self.rule {
             Some((_, text)) => crate::text::clip(text, 300),

@@ -24,9 +24,15 @@ pub struct Walked<'a> {
     pub candidates: Vec<Hit<'a>>,
     /// kube-proxy's refusal of a Service that has no endpoints, which is no firewall.
     pub proxy_refusal: Option<Hit<'a>>,
+    /// The Service refused it, and had an endpoint again when the rules were listed.
+    pub was_refused_earlier: bool,
 }
 
 impl Walked<'_> {
+    pub fn is_refused_by_proxy(&self) -> bool {
+        self.proxy_refusal.is_some() || self.was_refused_earlier
+    }
+
     pub fn is_translated(&self) -> bool {
         self.walk.requests.iter().any(|request| request.dnat)
     }
@@ -89,7 +95,8 @@ impl<'a> Firewall<'a> {
     /// `is_virtual` says that the target exists only in rules.
     pub(super) fn follow(&self, probe: &Probe, is_virtual: bool) -> Option<Walked<'a>> {
         let walk = self.walk_probe(probe)?;
-        let mut walked = Walked { blocking: Vec::new(), candidates: Vec::new(), proxy_refusal: None, walk };
+        let (blocking, candidates) = (Vec::new(), Vec::new());
+        let mut walked = Walked { blocking, candidates, proxy_refusal: None, was_refused_earlier: false, walk };
         walked.add(walked.walk.verdict.clone());
         if let Some(at) = walked.blocking.iter().position(is_proxys) {
             walked.proxy_refusal = Some(walked.blocking.remove(at));
@@ -158,6 +165,14 @@ impl<'a> Firewall<'a> {
 }
 
 impl<'a> Walked<'a> {
+    /// For a Service's query that the node refused before NAT. kube-proxy takes that rule away with the first ready
+    /// endpoint, so the rules that are left cannot be blamed, unless one of them refuses too.
+    pub(super) fn allow_for_earlier_refusal(&mut self) {
+        if self.is_translated() && self.blocking.is_empty() && !self.candidates.iter().any(Hit::rejects) {
+            (self.was_refused_earlier, self.candidates) = (true, Vec::new());
+        }
+    }
+
     pub(super) fn add(&mut self, verdict: Verdict<'a>) {
         match verdict {
             Verdict::Accepts => {}

@@ -25,7 +25,7 @@ impl<'a> Firewall<'a> {
         let Some(ending) = &traced.ending else { return };
         walked.blocking.retain(|hit| !was_passed(ending, hit));
         walked.candidates.retain(|hit| is_where_it_ended(traced, ending, hit));
-        if walked.blocking.is_empty() && walked.proxy_refusal.is_none() {
+        if walked.blocking.is_empty() && !walked.is_refused_by_proxy() {
             self.settle_candidates(walked, ending, &traced.probe.question, is_total);
         }
     }

@@ -119,7 +119,7 @@ fn possible_rules<'m>(failure: &Failure<'m>) -> impl Iterator<Item = &'m Hit<'m>
     let is_silent = !died_here && failure.answers_the_node() == Some(false) && failure.target.best_answered().is_none();
     let fits = move |hit: &&Hit| {
         // A refusal is not the work of a rule that drops.
-        let acts_so = failure.probe.outcome == Outcome::Timeout || hit.quoted().to_lowercase().contains("reject");
+        let acts_so = failure.probe.outcome == Outcome::Timeout || hit.rejects();
         acts_so && (!is_silent || matches!(hit.hook, Hook::Input | Hook::Output))
     };
     failure.walked().into_iter().flat_map(|walked| &walked.candidates).filter(fits)

@@ -20,7 +20,7 @@ use self::failure::{Cause, Failure, matching};
 use super::{Notes, Outcome, Verdict, path::reason_of};
 use crate::{
     facts::{Fact, Hop, Unreadable},
-    model::{Model, path::Target},
+    model::{Model, Walked, path::Target},
     report::{Finding, Reason, Scope, Severity},
     text::list,
 };
@@ -131,7 +131,7 @@ fn add_unless_part_of_another<'m>(causes: &mut Vec<Cause<'m>>, vague: Option<Cau
 fn lies_elsewhere(model: &Model, failure: &Failure) -> bool {
     let has_no_endpoint = failure.target.is_virtual && failure.hop() != Hop::Api && model.endpoints.is_empty();
     has_no_endpoint
-        || failure.walked().is_some_and(|walked| walked.proxy_refusal.is_some())
+        || failure.walked().is_some_and(Walked::is_refused_by_proxy)
         || failure.traced().is_some_and(|traced| traced.ended_elsewhere(model))
 }
 

@@ -107,7 +107,7 @@ impl<'a> Judge<'_, 'a> {
             let is_blocked = attempt
                 .walked
                 .as_ref()
-                .is_some_and(|walked| !walked.blocking.is_empty() || walked.proxy_refusal.is_some());
+                .is_some_and(|walked| !walked.blocking.is_empty() || walked.is_refused_by_proxy());
             let was_stopped = attempt.losses().all(|probe| probe.outcome.was_stopped());
             attempt.excuse.is_none()
                 && attempt.is_failing()

@@ -7,7 +7,11 @@ use std::net::IpAddr;
 
 use self::isolation::Judge;
 pub use self::target::{Attempt, Excuse, State, Target, succeeded};
-use super::{Node, Standing, firewall::Firewall, trace::Traced};
+use super::{
+    Node, Standing,
+    firewall::Firewall,
+    trace::{Traced, receiver},
+};
 use crate::facts::{Hop, Outcome, Pod, Probe, Protocol};
 
 pub const HOPS: [Hop; 5] = [Hop::Service, Hop::Cache, Hop::Endpoint, Hop::Api, Hop::Upstream];
@@ -115,6 +119,7 @@ impl<'a> Path<'a> {
         let mut steps = 0;
         for rank in 0..self.targets.iter().map(|target| target.attempts.len()).max().unwrap_or_default() {
             for target in &mut self.targets {
+                let was_refused_before_nat = target.was_refused_before_nat();
                 let Some(attempt) = target.attempts.get_mut(rank) else { continue };
                 let is_measure = attempt.pod.is_some() || no_pod_asked || target.hop == Hop::Health;
                 let matters = attempt.is_failing() && is_measure && steps < STEP_BUDGET;
@@ -125,6 +130,9 @@ impl<'a> Path<'a> {
                 };
                 let Some(mut walked) = firewall.follow(probe, target.is_virtual) else { continue };
                 steps += walked.walk.steps;
+                if was_refused_before_nat && receiver(probe, true).is_none() {
+                    walked.allow_for_earlier_refusal();
+                }
                 let is_total = attempt.state() == State::Lost;
                 match &attempt.traced {
                     _ if attempt.went_astray => (walked.blocking, walked.candidates) = (Vec::new(), Vec::new()),

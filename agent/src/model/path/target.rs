@@ -4,7 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::{
     facts::{Hop, Outcome, Pod, Probe, Protocol},
-    model::{Standing, Walked, trace::Traced},
+    model::{
+        Standing, Walked,
+        trace::{Traced, receiver},
+    },
 };
 
 /// A cluster name must resolve. From the other hops, any answer will do.
@@ -150,6 +153,14 @@ impl<'a> Target<'a> {
 
     pub fn by_node(&self) -> Option<&Attempt<'a>> {
         self.attempts.iter().find(|attempt| attempt.pod.is_none())
+    }
+
+    /// One refusal speaks for all: the kernel sends few ICMP errors, and the other queries time out.
+    pub(super) fn was_refused_before_nat(&self) -> bool {
+        let is_refused =
+            |probe: &Probe| probe.outcome == Outcome::Refused && probe.sender.get().is_none_or(|own| !own.has_firewall);
+        let mut losses = self.attempts.iter().flat_map(Attempt::losses);
+        self.is_virtual && losses.any(|probe| is_refused(probe) && receiver(probe, true).is_none())
     }
 
     /// Where conntrack says that the lost queries were sent.

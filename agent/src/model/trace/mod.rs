@@ -11,7 +11,7 @@ mod way;
 use std::net::IpAddr;
 
 pub use self::{
-    ending::{Ending, Place},
+    ending::{Ending, Place, receiver},
     obstacle::{Obstacle, RouteFault},
     way::{Gate, Step},
 };
@@ -45,7 +45,7 @@ impl<'a> Traced<'a> {
         let watched = attempt.losses().filter(|probe| probe.outcome.was_stopped() && probe.trace.get().is_some());
         let probe = watched.min_by_key(|probe| (probe.carried_over, probe.outcome != shown.outcome)).unwrap_or(shown);
         let (network, datapath) = (node.facts.network.get()?, node.facts.datapath.get()?);
-        let server = ending::receiver(probe, is_virtual).or_else(|| only_endpoint(node, probe));
+        let server = receiver(probe, is_virtual).or_else(|| only_endpoint(node, probe));
         let ending = Ending::of(node, probe, server.map(|server| server.ip()));
         let mark = ending.as_ref().and_then(|ending| ending.dropped).map_or(0, |dropped| dropped.mark);
         let way = Way { node, network, datapath, probe, client: attempt.source()?, server, mark };
@@ -68,7 +68,7 @@ impl<'a> Traced<'a> {
             (None, Some(ending)) if ending.place == Place::OnNode => {
                 let no_rule_fits = walked.is_some_and(|walked| {
                     let has_hits = !walked.blocking.is_empty() || !walked.candidates.is_empty();
-                    has_all_rules && !has_hits && !walked.walk.exhausted && walked.proxy_refusal.is_none()
+                    has_all_rules && !has_hits && !walked.walk.exhausted && !walked.is_refused_by_proxy()
                 });
                 // The pod's own end of the link can refuse it, by its MTU or an XDP program.
                 let was_handed_over = ending

@@ -15,7 +15,7 @@ use crate::{
     facts::Hop,
     known::drops,
     model::{
-        Model,
+        Model, Walked,
         trace::{Gate, Obstacle, Place},
     },
     report::{Affects, Claim, Evidence, Finding, Fix, Reason},
@@ -110,7 +110,7 @@ fn list_ipsec_policies(model: &Model) -> Fix {
 /// Whether it died on this node, of nothing that has a name.
 fn is_unnamed(model: &Model, failure: &Failure) -> bool {
     let has_receiver = !failure.target.is_virtual || failure.hop() == Hop::Api || !model.endpoints.is_empty();
-    let is_refused_by_proxy = failure.walked().is_some_and(|walked| walked.proxy_refusal.is_some());
+    let is_refused_by_proxy = failure.walked().is_some_and(Walked::is_refused_by_proxy);
     let died_here = failure.traced().is_some_and(|traced| {
         traced.obstacle.is_none() && traced.place() == Some(Place::OnNode) && !traced.may_have_left_encrypted(model)
     });
