@@ -2,14 +2,14 @@
 //! as `packet::dissect` does.
 
 use nix::libc::{
-    BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LSH, BPF_MEM, BPF_MISC, BPF_RET,
-    BPF_RSH, BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X,
+    BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_LD, BPF_LSH, BPF_MEM, BPF_MISC, BPF_RET, BPF_RSH, BPF_ST, BPF_TAX,
+    BPF_W, BPF_X,
 };
 use socket2::SockFilter;
 
 use super::{
     Tokens,
-    jumps::Jumps,
+    classic::Program,
     packet::{GENEVE_PORT, LAYERS, SNAP_LENGTH},
 };
 
@@ -28,24 +28,17 @@ enum Label {
     NextLayer,
 }
 
-/// The index register holds the offset of the header that is being read.
-struct Program {
-    /// The code, the jump if true, and the constant. What is false goes on to the next.
-    instructions: Vec<(u32, u8, u32)>,
-    jumps: Jumps<Label>,
-}
-
 pub fn for_probes(tokens: Tokens, tunnel_ports: &[u16]) -> Vec<SockFilter> {
-    let mut program = Program { instructions: Vec::new(), jumps: Jumps::new() };
+    let mut program = Program::<Label>::new();
     for _ in 0..LAYERS {
         program.ip_header();
         program.transport(tokens, tunnel_ports);
     }
     program.reject();
-    program.instructions.into_iter().map(|(code, jump, k)| SockFilter::new(code as u16, jump, 0, k)).collect()
+    program.finish()
 }
 
-impl Program {
+impl Program<Label> {
     /// Leaves the protocol in the accumulator.
     fn ip_header(&mut self) {
         self.load(BPF_B, 0);
@@ -106,39 +99,5 @@ impl Program {
         // The UDP, tunnel and Ethernet headers.
         self.skip_to(8 + 8 + 14, NextLayer);
         self.place(NextLayer);
-    }
-
-    fn emit(&mut self, code: u32, k: u32) {
-        self.instructions.push((code, 0, k));
-    }
-
-    fn load(&mut self, size: u32, offset: u32) {
-        self.emit(BPF_LD | size | BPF_IND, offset);
-    }
-
-    fn reject(&mut self) {
-        self.emit(BPF_RET, 0);
-    }
-
-    fn jump_if(&mut self, value: u32, label: Label) {
-        self.jumps.add(label, self.instructions.len());
-        self.emit(BPF_JMP | BPF_JEQ, value);
-    }
-
-    fn skip_to(&mut self, bytes: u32, label: Label) {
-        self.emit(BPF_MISC | BPF_TXA, 0);
-        self.emit(BPF_ALU | BPF_ADD, bytes);
-        self.emit(BPF_MISC | BPF_TAX, 0);
-        self.jumps.add(label, self.instructions.len());
-        self.emit(BPF_JMP, 0);
-    }
-
-    fn place(&mut self, label: Label) {
-        for (from, distance) in self.jumps.land(label, self.instructions.len()) {
-            match &mut self.instructions[from] {
-                (BPF_JMP, _, k) => *k = distance as u32,
-                (_, jump, _) => *jump = distance as u8,
-            }
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Packets watched: our own probes, on every link of the node and of the pods at both ends.
 
+mod classic;
 pub mod drops;
 mod filter;
 mod jumps;
