@@ -46,6 +46,7 @@ pub fn read_bytes(bytes: &[u8]) {
         assert!(bytes.windows(2).any(|pair| pair == found.token.to_be_bytes()), "{found:?} has a token from nowhere");
         found.may_ask_about("kubernetes.default");
     }
+    crate::capture::queries::count_frames(bytes.split(|&byte| byte == 0xfe).chain([bytes; 2]));
     crate::read_reply(bytes);
     elf::linkage(|offset, size| bytes.iter().skip(offset as usize).take(size).copied().collect());
     Btf::parse(bytes).as_ref().and_then(KernelLayout::of);

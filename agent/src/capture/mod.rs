@@ -1,10 +1,11 @@
-//! Packets watched: our own probes, on every link of the node and of the pods at both ends.
+//! Packets watched: our own probes, on every link of the node and of the pods at both ends. `queries` has the pods'.
 
 mod classic;
 pub mod drops;
 mod filter;
 mod jumps;
 pub mod packet;
+pub mod queries;
 mod tap;
 mod token;
 

@@ -2,7 +2,7 @@
 
 use std::{io, net::IpAddr};
 
-use netlink_packet_core::NLA_F_NESTED;
+use netlink_packet_core::{NLA_F_NESTED, Nla as _};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
     conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Status, Tuple},
@@ -20,6 +20,9 @@ use crate::{
 /// Before Linux 5.8 the kernel does not filter, and sends the whole table.
 const ENTRY_LIMIT: usize = 300_000;
 const FLOWS_KEPT: usize = 64;
+const GET_STATS_CPU: u8 = 4;
+/// The counters of packets that conntrack dropped, each with its netlink attribute.
+pub const DROP_COUNTERS: [(&str, u16); 3] = [("insert_failed", 9), ("drop", 10), ("early_drop", 11)];
 
 #[derive(Default)]
 struct Direction {
@@ -170,6 +173,27 @@ pub fn flows(view: &View, services: &[IpAddr]) -> Fact<Vec<DnsFlow>> {
             })?;
         }
         Ok(flows)
+    })
+}
+
+/// Summed over the processors, in the order of `DROP_COUNTERS`.
+pub fn drop_counts(view: &View) -> Fact<[u64; 3]> {
+    with_socket(view, &view.netns, |socket| {
+        let mut counts = [0; 3];
+        let message = ConntrackMessage::Other { message_type: GET_STATS_CPU, attributes: Vec::new() };
+        let request = NetfilterMessage::new(NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0), message);
+        netlink::ask(socket, request, Scope::Dump(&[]), |reply| {
+            if let NetfilterMessageInner::Conntrack(ConntrackMessage::Other { attributes, .. }) = reply.inner {
+                for (count, (_, kind)) in counts.iter_mut().zip(DROP_COUNTERS) {
+                    let mut value = [0; 4];
+                    let own = attributes.iter().find(|own| own.kind() == kind && own.value_len() == value.len());
+                    own.into_iter().for_each(|own| own.emit_value(&mut value));
+                    *count += u64::from(u32::from_be_bytes(value));
+                }
+            }
+            Ok(())
+        })?;
+        Ok(counts)
     })
 }
 

@@ -21,6 +21,7 @@ pub mod network;
 mod pod_resolvers;
 pub mod pods;
 pub mod prerequisites;
+pub mod pressure;
 mod reachable_chains;
 pub mod resolver;
 pub mod rule_counters;

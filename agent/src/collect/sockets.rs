@@ -50,23 +50,54 @@ pub fn on_ports(netns: &Netns, ports: &BTreeSet<u16>) -> Fact<Vec<Socket>> {
     netns.enter(list).flatten().into()
 }
 
+/// What these UDP sockets have had no room for, together.
+pub fn drops(netns: &Netns, sockets: &[Socket]) -> Result<u64, Unreadable> {
+    let kinds: BTreeSet<(bool, u16)> = sockets.iter().map(|socket| (socket.address.is_ipv6(), socket.port)).collect();
+    let sum = || {
+        let (diag, mut drops) = (netlink_sys::Socket::new(NETLINK_SOCK_DIAG)?, 0);
+        for (ipv6, port) in kinds {
+            ask(&diag, Protocol::Udp, ipv6, port, ExtensionFlags::SKMEMINFO, |response| {
+                let is_wanted = sockets.iter().any(|socket| socket.inode == u64::from(response.header.inode));
+                for attribute in response.nlas.iter().filter(|_| is_wanted) {
+                    drops += if let Nla::MemInfo(memory) = attribute { u64::from(memory.drops) } else { 0 };
+                }
+            })?;
+        }
+        io::Result::Ok(drops)
+    };
+    netns.enter(sum)?.map_err(|error| Unreadable::new("a DNS server's sockets", error))
+}
+
 fn dump(diag: &netlink_sys::Socket, protocol: Protocol, ipv6: bool, port: u16) -> io::Result<Vec<Socket>> {
+    let mut sockets = Vec::new();
+    ask(diag, protocol, ipv6, port, ExtensionFlags::empty(), |response| {
+        let wanted = response.header.socket_id.source_port == port && sockets.len() <= SOCKET_LIMIT;
+        sockets.extend(wanted.then(|| socket(protocol, response)));
+    })?;
+    Ok(sockets)
+}
+
+fn ask(
+    diag: &netlink_sys::Socket,
+    protocol: Protocol,
+    ipv6: bool,
+    port: u16,
+    extensions: ExtensionFlags,
+    mut on_socket: impl FnMut(&InetResponse),
+) -> io::Result<()> {
     let request = InetRequest {
         family: if ipv6 { AF_INET6 } else { AF_INET },
         protocol: if protocol == Protocol::Tcp { IPPROTO_TCP } else { IPPROTO_UDP },
-        extensions: ExtensionFlags::empty(),
+        extensions,
         states: if protocol == Protocol::Tcp { StateFlags::LISTEN } else { StateFlags::all() },
         socket_id: SocketId { source_port: port, ..if ipv6 { SocketId::new_v6() } else { SocketId::new_v4() } },
     };
-    let mut sockets = Vec::new();
     netlink::ask(diag, SockDiagMessage::InetRequest(request), netlink::Scope::Dump(&[]), |reply| {
         if let SockDiagMessage::InetResponse(response) = reply {
-            let wanted = response.header.socket_id.source_port == port && sockets.len() <= SOCKET_LIMIT;
-            sockets.extend(wanted.then(|| socket(protocol, &response)));
+            on_socket(&response);
         }
         Ok(())
-    })?;
-    Ok(sockets)
+    })
 }
 
 fn socket(protocol: Protocol, response: &InetResponse) -> Socket {

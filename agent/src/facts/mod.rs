@@ -11,6 +11,7 @@ mod fact;
 mod installation;
 mod kernel;
 mod kubelet;
+mod latencies;
 mod lifecycle;
 mod network;
 mod pods;
@@ -21,6 +22,7 @@ mod rules;
 mod runtime;
 mod sockets;
 mod trace;
+mod traffic;
 mod unreadable;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -29,8 +31,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cluster::*, cni::*, datapath::*, fact::*, installation::*, kernel::*, kubelet::*, lifecycle::*, network::*,
-    pods::*, probes::*, processes::*, resolver::*, rules::*, runtime::*, sockets::*, trace::*, unreadable::*,
+    cluster::*, cni::*, datapath::*, fact::*, installation::*, kernel::*, kubelet::*, latencies::*, lifecycle::*,
+    network::*, pods::*, probes::*, processes::*, resolver::*, rules::*, runtime::*, sockets::*, trace::*, traffic::*,
+    unreadable::*,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -100,6 +103,8 @@ pub struct Facts {
     pub rules: Fact<Arc<Rules>>,
     /// Conntrack's flows to a DNS Service, less those whose receiver was an endpoint when they were read.
     pub dns_flows: Fact<Vec<DnsFlow>>,
+    /// The daemon's reaches back over several rounds.
+    pub traffic: Fact<Traffic>,
 }
 
 impl Facts {
@@ -166,6 +171,7 @@ impl Facts {
             rules: Fact::NotCollected,
             dns_flows: Fact::NotCollected,
             left_out: Vec::new(),
+            traffic: error.fact(),
         };
     }
 }

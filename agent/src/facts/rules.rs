@@ -33,6 +33,9 @@ pub struct Rules {
     /// What was being lost when the rules were listed. A later loss may be the work of a later rule.
     #[serde(default)]
     pub listed_for: Vec<Question>,
+    /// Rules that might drop some of the pods' queries, each with the packets that it has met since it was loaded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub totals: Vec<(RulePlace, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

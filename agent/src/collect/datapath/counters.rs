@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::tc;
 use crate::{
-    facts::CounterKind,
+    facts::{CounterKind, DropCounter},
     known::drops::COUNTERS,
     view::{Netns, net_folder},
 };
@@ -28,12 +28,22 @@ pub fn read(netns: &Netns) -> Counts {
     netns.enter(inside).unwrap_or_default()
 }
 
+/// What each queue of the calling thread's network has dropped.
+pub fn of_queues() -> Vec<(DropCounter, u64)> {
+    let counted = tc::queues().unwrap_or_default().into_iter().filter(|queue| queue.drops > 0);
+    let mut counts: BTreeMap<DropCounter, u64> = BTreeMap::new();
+    for queue in counted {
+        *counts.entry(DropCounter::Queue { link: queue.link, kind: queue.kind }).or_default() += u64::from(queue.drops);
+    }
+    counts.into_iter().collect()
+}
+
 pub fn risen(before: &Counts, after: Counts) -> impl Iterator<Item = CounterKind> {
     after.into_iter().filter(|(kind, count)| before.get(kind).is_some_and(|old| old < count)).map(|(kind, _)| kind)
 }
 
 /// A line of names, and a line of values, for each protocol.
-fn tables(text: &str) -> Vec<(String, u64)> {
+pub fn tables(text: &str) -> Vec<(String, u64)> {
     let lines: Vec<&str> = text.lines().collect();
     let mut counts = Vec::new();
     for [names, values] in lines.as_chunks().0 {
@@ -44,7 +54,7 @@ fn tables(text: &str) -> Vec<(String, u64)> {
     counts
 }
 
-fn pairs(text: &str) -> Vec<(String, u64)> {
+pub fn pairs(text: &str) -> Vec<(String, u64)> {
     let pair = |line: &str| {
         let (name, value) = line.split_once(char::is_whitespace)?;
         Some((name.to_owned(), value.trim().parse().ok()?))

@@ -23,7 +23,7 @@ const FILTERS_KEPT: usize = 16;
 
 pub(super) struct Queue {
     pub link: u32,
-    kind: String,
+    pub kind: String,
     handle: TcHandle,
     is_root: bool,
     pub drops: u32,

@@ -1,0 +1,215 @@
+//! DNS queries as counts, and the counters of what can run short. No name is among them.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Fact, Latencies};
+
+/// Every list is oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Traffic {
+    /// What a packet socket saw.
+    pub watched: Fact<Vec<Arc<Window>>>,
+    /// The agent's own probes.
+    pub probed: Vec<Arc<Window>>,
+    pub readings: Vec<Arc<Reading>>,
+    /// When a DNS pod came, went or restarted.
+    pub upheavals: Vec<Timestamp>,
+    pub former_endpoints: Vec<IpAddr>,
+}
+
+/// The queries that were sent within a span of time, and what came of them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    pub started_at: Timestamp,
+    pub duration: SignedDuration,
+    /// The kernel picked one query in this many.
+    pub one_in: u32,
+    /// Packets that the socket had no room for.
+    pub missed_packets: u64,
+    pub streams: Vec<(Stream, Tally)>,
+}
+
+impl Window {
+    pub fn queries(&self) -> u64 {
+        self.streams.iter().map(|(_, tally)| tally.queries()).sum()
+    }
+
+    pub fn has_loss(&self) -> bool {
+        self.streams.iter().any(|(_, tally)| tally.unanswered > 0)
+    }
+
+    /// The queries a second that `counted` stand for.
+    pub fn rate(&self, counted: u64) -> f64 {
+        (counted * u64::from(self.one_in)) as f64 / self.duration.as_secs_f64().max(0.001)
+    }
+}
+
+/// Queries that are counted together. Past a limit of streams, addresses are left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stream {
+    pub client: Option<IpAddr>,
+    /// Before NAT.
+    pub asked: Option<SocketAddr>,
+    /// After NAT; `None` if the queries did not get far enough to tell.
+    pub server: Option<SocketAddr>,
+    pub names: Names,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tcp: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Names {
+    /// Under the cluster's domain, so that no upstream has a part in them.
+    Cluster,
+    Outside,
+    /// Names that fail by themselves: a policy refuses them, or their own domain's servers are down.
+    NeverAnswered,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Tally {
+    /// NOERROR and NXDOMAIN.
+    pub answers: Latencies,
+    pub errors: Latencies,
+    pub unanswered: u64,
+    /// Their reply may be among the packets that the socket missed.
+    pub unjudged: u64,
+    /// Of the answers: NXDOMAIN.
+    pub misses: u64,
+    /// Queries for a name that is not found under the last of the cluster's search domains, of which each whole walk has one.
+    pub walks: u64,
+    /// Where the unanswered were last seen.
+    pub ends: Vec<(End, u64)>,
+    /// Where the queries were first seen.
+    pub entry: Option<Crossing>,
+    /// Where an answered query was last seen.
+    pub exit: Option<Crossing>,
+    /// The client's port of an unanswered query.
+    pub lost_port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Crossing {
+    pub link: u32,
+    pub outgoing: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct End {
+    pub is_reply: bool,
+    pub at: Crossing,
+}
+
+impl Tally {
+    const ENDS_KEPT: usize = 6;
+
+    pub fn replies(&self) -> u64 {
+        self.answers.count() + self.errors.count()
+    }
+
+    pub fn judged(&self) -> u64 {
+        self.replies() + self.unanswered
+    }
+
+    pub fn queries(&self) -> u64 {
+        self.judged() + self.unjudged
+    }
+
+    pub fn add_end(&mut self, end: End, count: u64) {
+        match self.ends.iter().position(|(known, _)| *known == end) {
+            Some(at) => self.ends[at].1 += count,
+            None if self.ends.len() < Self::ENDS_KEPT => self.ends.push((end, count)),
+            None => {}
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.answers.add(&other.answers);
+        self.errors.add(&other.errors);
+        self.unanswered += other.unanswered;
+        self.unjudged += other.unjudged;
+        self.misses += other.misses;
+        self.walks += other.walks;
+        other.ends.iter().for_each(|&(end, count)| self.add_end(end, count));
+        self.entry = other.entry.or(self.entry);
+        self.exit = other.exit.or(self.exit);
+        self.lost_port = other.lost_port.or(self.lost_port);
+    }
+
+    pub fn sum<'t>(tallies: impl IntoIterator<Item = &'t Self>) -> Self {
+        let mut sum = Self::default();
+        tallies.into_iter().for_each(|tally| sum.add(tally));
+        sum
+    }
+}
+
+/// Running totals at one moment. Only their rise says anything.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub at: Timestamp,
+    pub servers: Vec<ServerUsage>,
+    pub drops: Vec<(DropCounter, u64)>,
+}
+
+/// Of one DNS server's process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerUsage {
+    pub pod_uid: String,
+    pub process: String,
+    pub pid: i32,
+    /// Absent without a limit.
+    pub cpu: Fact<CpuUsage>,
+    /// Absent without a limit.
+    pub memory: Fact<MemoryUsage>,
+    pub datagrams: Fact<Datagrams>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CpuUsage {
+    pub quota_microseconds: u64,
+    pub period_microseconds: u64,
+    /// Those in which it ran at all.
+    pub periods: u64,
+    pub throttled_periods: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MemoryUsage {
+    /// In bytes, without the file cache.
+    pub used: u64,
+    pub limit: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Datagrams {
+    /// By every socket of the server's network.
+    pub received: u64,
+    /// For want of room in the socket.
+    pub dropped: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DropCounter {
+    /// By the name that `conntrack -S` shows.
+    Conntrack(String),
+    /// A cloud's limit on a link, by the name that `ethtool -S` shows.
+    Allowance { link: u32, name: String },
+    /// Errors and overruns.
+    Link(u32),
+    /// What a link's queue or its tc filters dropped.
+    Queue { link: u32, kind: String },
+}
