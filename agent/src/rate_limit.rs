@@ -21,10 +21,14 @@ impl Allowance {
         Self { limit, period: Duration::from_secs(3600), spent: VecDeque::new() }
     }
 
+    pub fn left(&mut self, now: Instant) -> usize {
+        self.spent.retain(|&at| now.duration_since(at) < self.period);
+        self.limit - self.spent.len()
+    }
+
     /// How many of `wanted` may be had now.
     pub fn take(&mut self, wanted: usize, now: Instant) -> usize {
-        self.spent.retain(|&at| now.duration_since(at) < self.period);
-        let granted = wanted.min(self.limit - self.spent.len());
+        let granted = wanted.min(self.left(now));
         self.spent.extend(std::iter::repeat_n(now, granted));
         granted
     }

@@ -12,6 +12,10 @@ pub struct Settings {
     pub no_capture: bool,
     pub offline: bool,
     pub probe_names: Vec<String>,
+    /// The daemon's time between rounds.
+    pub interval: Duration,
+    /// How long a command measures.
+    pub observe: Option<Duration>,
     pub node: NodeSettings,
 }
 

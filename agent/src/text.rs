@@ -1,6 +1,9 @@
 //! Escapes text from outside: for a terminal, a log line and a shell command.
 
-use std::fmt::{Display, Write};
+use std::{
+    fmt::{Display, Write},
+    time::Duration,
+};
 
 /// Control characters, and those that reorder or hide their neighbours.
 fn is_active(c: char) -> bool {
@@ -79,6 +82,16 @@ pub fn thousands(number: usize) -> String {
     match number {
         ..1000 => number.to_string(),
         _ => format!("{},{:03}", thousands(number / 1000), number % 1000),
+    }
+}
+
+/// "0.31 ms", "12 ms", "1.5 s".
+pub fn latency(time: Duration) -> String {
+    match time.as_secs_f64() * 1000.0 {
+        milliseconds @ ..0.995 => format!("{milliseconds:.2} ms"),
+        milliseconds @ ..9.95 => format!("{milliseconds:.1} ms"),
+        milliseconds @ ..999.5 => format!("{milliseconds:.0} ms"),
+        _ => format!("{:.1} s", time.as_secs_f64()),
     }
 }
 

@@ -38,6 +38,7 @@ impl From<Inspection> for Settings {
             offline,
             probe_names,
             node: node.into(),
+            ..Self::default()
         }
     }
 }
@@ -80,7 +81,7 @@ impl From<Run> for DaemonSettings {
             startup_grace: run.startup_grace,
             heartbeat: run.heartbeat,
             label_key: run.label_rootless.then_some(run.rootless_label),
-            round: run.inspection.into(),
+            round: Settings { interval: run.interval, ..run.inspection.into() },
         }
     }
 }

@@ -34,6 +34,9 @@ pub enum Command {
     /// Look a name up as a pod of this node would, and explain the result
     #[command(after_help = "Exit codes: 0 it resolves, 1 it does not, 2 cannot tell, 64 bad usage or configuration.")]
     Why(Why),
+    /// Show this node's DNS traffic, by pod and by server
+    #[command(after_help = "Exit codes: 0 it watched, 2 it cannot watch, 64 bad usage or configuration.")]
+    Top(Top),
     /// Inspect continuously, serve HTTP and publish on the Node object
     Run(Run),
     /// Print the running daemon's report
@@ -60,6 +63,9 @@ pub struct Check {
     /// Diagnose a snapshot, and not this machine; - is standard input
     #[arg(long, value_name = "FILE")]
     pub from: Option<PathBuf>,
+    /// Also measure the pods' queries for this long, from 1s to 1h
+    #[arg(long, value_name = "DURATION", value_parser = watching_time, conflicts_with = "from")]
+    pub observe: Option<Duration>,
     #[command(flatten)]
     pub logging: Logging,
     #[command(flatten)]
@@ -80,6 +86,23 @@ pub struct Why {
     /// Open no packet socket to follow a lost query
     #[arg(long, env = "NODE53_NO_CAPTURE", value_parser = BoolishValueParser::new())]
     pub no_capture: bool,
+    /// Leave the API server alone
+    #[arg(long, env = "NODE53_OFFLINE", value_parser = BoolishValueParser::new())]
+    pub offline: bool,
+    #[command(flatten)]
+    pub logging: Logging,
+    #[command(flatten)]
+    pub node: Identity,
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// Watch for this long, from 1s to 1h, and print once [default: live on a terminal, else 5s]
+    #[arg(long = "for", value_name = "DURATION", value_parser = watching_time)]
+    pub time: Option<Duration>,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
     /// Leave the API server alone
     #[arg(long, env = "NODE53_OFFLINE", value_parser = BoolishValueParser::new())]
     pub offline: bool,
@@ -151,6 +174,9 @@ pub struct Explain {
 
 #[derive(Args)]
 pub struct Snapshot {
+    /// Also measure the pods' queries for this long, from 1s to 1h
+    #[arg(long, value_name = "DURATION", value_parser = watching_time)]
+    pub observe: Option<Duration>,
     #[command(flatten)]
     pub logging: Logging,
     #[command(flatten)]
@@ -240,7 +266,7 @@ pub struct Inspection {
     /// Send no DNS or path probe
     #[arg(long, env = "NODE53_NO_PROBES", value_parser = BoolishValueParser::new())]
     pub no_probes: bool,
-    /// Open no packet socket to follow a lost probe
+    /// Open no packet socket, to follow a lost probe or to count the pods' queries
     #[arg(long, env = "NODE53_NO_CAPTURE", value_parser = BoolishValueParser::new())]
     pub no_capture: bool,
     /// Leave the API server alone
@@ -394,6 +420,11 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 fn period(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|period| !period.is_zero()).ok_or_else(|| "it must be longer than zero".to_owned())
+}
+
+fn watching_time(text: &str) -> Result<Duration, String> {
+    let is_within = |time: &Duration| (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(time);
+    Some(duration(text)?).filter(is_within).ok_or_else(|| "give a time from 1s to 1h".to_owned())
 }
 
 /// Takes no host name but `localhost`: the agent must work while DNS does not.

@@ -21,7 +21,7 @@ pub async fn run(options: Check) -> u8 {
     if let Some(path) = &options.from {
         return replay(path, &options).await;
     }
-    let settings = Settings::from(options.inspection);
+    let settings = Settings { observe: options.observe, ..options.inspection.into() };
     let give_up_at = Instant::now() + options.wait.unwrap_or_default();
     loop {
         // Each try starts afresh: a host that is being provisioned changes under it.

@@ -9,6 +9,7 @@ mod rootless;
 mod run;
 mod snapshot;
 mod status;
+mod top;
 mod unpublish;
 mod why;
 
@@ -56,6 +57,7 @@ pub fn main() -> ExitCode {
         match command {
             Command::Check(options) => check::run(options).await,
             Command::Why(options) => why::run(options).await,
+            Command::Top(options) => top::run(options).await,
             Command::Run(options) => run::run(options, arguments).await,
             Command::Status(options) => status::run(options).await,
             Command::Explain(options) => explain::run(&options),

@@ -11,8 +11,8 @@ use crate::{
 pub async fn run(options: Why) -> u8 {
     logging::start(Format::Text, options.logging.log_level);
     let mut inspector = Inspector::new(Settings {
-        // The name in hand takes the place of that check's names.
-        selection: Selection { skip: vec![CheckId::Lookup], ..Selection::default() },
+        // The name in hand takes the place of those checks' names and samples.
+        selection: Selection { skip: vec![CheckId::Lookup, CheckId::Traffic], ..Selection::default() },
         no_capture: options.no_capture,
         offline: options.offline,
         node: options.node.into(),

@@ -157,9 +157,10 @@ impl Daemon {
             let report = report_on(&self.workers, facts, self.options.round.selection.clone()).await;
             if !was_cut_short {
                 let mut counted = report.findings.iter().filter(|finding| finding.counts());
-                self.inspector.distrust_cluster_cache(
-                    counted.any(|finding| matches!(finding.check, CheckId::ClusterDns | CheckId::Path)),
-                );
+                self.inspector
+                    .distrust_cluster_cache(counted.any(|finding| {
+                        matches!(finding.check, CheckId::ClusterDns | CheckId::Path | CheckId::Traffic)
+                    }));
                 let mut counted = report.findings.iter().filter(|finding| finding.counts());
                 self.inspector.keep_examining(counted.any(|finding| finding.reason.depends_on_lifecycles()));
                 return Inspected { report, node_started_at };
@@ -197,7 +198,8 @@ impl Daemon {
         let in_doubt = is_unknown(&report) || report.findings.iter().any(|finding| finding.pending);
         let settling = (just_started && in_doubt) || self.debouncer.holds_unknown();
 
-        self.progress = Progress { rounds: self.progress.rounds + 1, last_round: began.elapsed() };
+        let traffic = Arc::new(self.inspector.traffic_totals());
+        self.progress = Progress { rounds: self.progress.rounds + 1, last_round: began.elapsed(), traffic };
         self.stale_at = began + options.interval * 3 + ROUND_LIMIT;
         notify(&[NotifyState::Watchdog, NotifyState::Status(&terminal::one_line(&report))]);
         let repeats_summary = before.summary == report.summary;
@@ -215,7 +217,12 @@ impl Daemon {
     fn serve(&mut self, mut report: Report) -> Arc<Report> {
         report.agent = Some(Agent { publish: self.publishing.borrow_and_update().clone() });
         let report = Arc::new(report);
-        self.served.send_replace(Served::new(report.clone(), self.progress, self.history_json.clone(), self.stale_at));
+        self.served.send_replace(Served::new(
+            report.clone(),
+            self.progress.clone(),
+            self.history_json.clone(),
+            self.stale_at,
+        ));
         report
     }
 

@@ -20,11 +20,12 @@ mod rootless;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trace_words;
+mod traffic;
 pub mod why;
 
 use crate::{
     facts::{ErrorKind, Fact, Facts, Unreadable},
-    model::Model,
+    model::{Model, traffic::Measured},
     report::{Check, CheckId, Finding, Reason, Report, Selection, Severity, Status},
     text::escaped,
 };
@@ -73,7 +74,7 @@ impl Notes {
 
 type Outcome = Result<Verdict, Unreadable>;
 
-fn run(id: CheckId, model: &Model, notes: &mut Notes) -> Outcome {
+fn run(id: CheckId, model: &Model, measured: Option<&Measured>, notes: &mut Notes) -> Outcome {
     match id {
         CheckId::Port53 => port53::check(model, notes),
         CheckId::Bind => bind::check(model, notes),
@@ -84,11 +85,13 @@ fn run(id: CheckId, model: &Model, notes: &mut Notes) -> Outcome {
         CheckId::Path => path::check(model, notes),
         CheckId::Network => network::check(model, notes),
         CheckId::Lookup => lookup::check(model, notes),
+        CheckId::Traffic => traffic::check(model, measured, notes),
     }
 }
 
 pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
     let model = &Model::new(facts);
+    let measured = Measured::of(model);
     let mut report = Report::incomplete(&facts.node_name, facts.collected_at, "");
     report.booted_at = facts.booted_at.and_then(|at| jiff::Timestamp::from_second(at.as_second()).ok());
     report.node = node_facts::describe(model);
@@ -98,7 +101,7 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
     for &id in CheckId::all() {
         let mut notes = Notes::default();
         let outcome = if selection.includes(id) {
-            let outcome = run(id, model, &mut notes);
+            let outcome = run(id, model, measured.as_ref(), &mut notes);
             notes.add_all(remarks::findings(id, facts));
             outcome
         } else {
@@ -129,6 +132,9 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
         }
     }
     causes::link(&mut report.findings, &explained);
+    if let Some(measured) = &measured {
+        traffic::link(model, measured, &mut report.findings);
+    }
     report.conclude();
     report
 }

@@ -20,6 +20,7 @@ mod servers;
 pub mod service_name;
 mod sources;
 pub mod trace;
+pub mod traffic;
 
 use std::{net::IpAddr, ops::Deref};
 

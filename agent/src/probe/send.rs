@@ -43,6 +43,8 @@ pub struct Order {
     pub question: Question,
     pub netns: Result<Netns, Unreadable>,
     pub deadline: Duration,
+    /// Before it is sent.
+    pub delay: Duration,
     /// For a probe that is watched. One that carries it comes back with an empty trace.
     pub token: Option<u16>,
 }
@@ -139,7 +141,10 @@ pub(super) fn outcome_of(error: io::Error, target: SocketAddr) -> Outcome {
     }
 }
 
-async fn probe(Order { question, deadline, token, .. }: &Order, socket: Opening) -> Probe {
+async fn probe(Order { question, deadline, delay, token, .. }: &Order, socket: Opening) -> Probe {
+    if !delay.is_zero() {
+        tokio::time::sleep(*delay).await;
+    }
     let started = Instant::now();
     let failed = |error| outcome_of(error, question.target);
     let (mut source, mut bytes) = (None, None);

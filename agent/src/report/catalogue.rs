@@ -15,6 +15,7 @@ pub enum CheckId {
     Path,
     Network,
     Lookup,
+    Traffic,
 }
 
 impl CheckId {
@@ -29,6 +30,7 @@ impl CheckId {
             Self::Path,
             Self::Network,
             Self::Lookup,
+            Self::Traffic,
         ]
     }
 
@@ -43,6 +45,7 @@ impl CheckId {
             Self::Path => "Does each hop answer, asked from inside a pod?",
             Self::Network => "What on this node stops those packets?",
             Self::Lookup => "Do outside names resolve for pods, and do the pods' resolver files still fit?",
+            Self::Traffic => "Are queries lost, slow or refused in part, or is a DNS pod short of anything?",
         }
     }
 }
@@ -105,7 +108,7 @@ impl Reason {
         );
         cni || processes
             || matches!(self, ResolverFileMissing | ResolverEmpty)
-            || [PATH, LOOKUP].contains(&self.entry().check)
+            || [PATH, LOOKUP, TRAFFIC].contains(&self.entry().check)
     }
 
     /// Whether it is about one pod and one name, so that only `why` reports it.
@@ -141,6 +144,7 @@ const RESOLVER: Option<CheckId> = Some(CheckId::Resolver);
 const CLUSTER_DNS: Option<CheckId> = Some(CheckId::ClusterDns);
 const PATH: Option<CheckId> = Some(CheckId::Path);
 const NETWORK: Option<CheckId> = Some(CheckId::Network);
+const TRAFFIC: Option<CheckId> = Some(CheckId::Traffic);
 const LOOKUP: Option<CheckId> = Some(CheckId::Lookup);
 
 catalogue! {
@@ -440,6 +444,30 @@ catalogue! {
         "Connection tracking still sends a client's queries to a DNS pod that is gone.",
         "The UDP flows to the DNS Service are compared with its endpoints.",
         "Delete those entries.";
+    DnsServerOverloaded in TRAFFIC =>
+        "A DNS server on this node gets more queries than it can take: its CPU limit throttles it, or its socket overflows.",
+        "Its cgroup's throttled periods and its sockets' drops rise over several readings. The pods' queries show who asks.",
+        "Stop the flood at the pod that is named, raise the CPU limit, or add DNS pods.";
+    QueriesLost in TRAFFIC =>
+        "A share of the queries gets no reply, so lookups stall until the resolver asks again.",
+        "The pods' queries and the agent's probes are counted over several windows. The link that saw each lost one last gives the place, and the rules and the counters give the cause.",
+        "Follow the cause if one is named; else look at the place.";
+    QueriesSlow in TRAFFIC =>
+        "Many replies take more than 250 ms.",
+        "The time from each counted query to its reply is measured on this node.",
+        "Look at the server that is named, and at the way to it.";
+    DnsServerErrors in TRAFFIC =>
+        "A share of the replies is SERVFAIL or REFUSED, for names that get answers at other times.",
+        "The replies to the counted queries are read. NXDOMAIN is no error, nor is a name that has never resolved.",
+        "Read the log of the server that is named.";
+    StaleDnsSocket in TRAFFIC =>
+        "A pod keeps sending queries to a DNS pod that is gone, from a socket that it opened before.",
+        "Its watched queries go to an address that is no endpoint any more, and none is answered.",
+        "Delete the conntrack entry, or restart the pod.";
+    DnsPodMemoryLow in TRAFFIC =>
+        "A DNS server on this node uses nine tenths of its memory limit, and is killed when it reaches it.",
+        "Its cgroup's anonymous memory is compared with the limit.",
+        "Raise the limit.";
     BreaksAtReboot in NETWORK =>
         "It works now, and the next boot will undo a setting that pods need.",
         "sysctl.d and modules-load.d are read as the boot would, and compared with the running kernel.",

@@ -6,6 +6,7 @@ mod finding;
 mod node;
 mod path;
 mod selection;
+mod traffic;
 mod verdict;
 
 use std::fmt;
@@ -14,7 +15,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{answer::*, catalogue::*, finding::*, node::*, path::*, selection::Selection};
+pub use self::{answer::*, catalogue::*, finding::*, node::*, path::*, selection::Selection, traffic::*};
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const AGENT_VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -121,6 +122,7 @@ display_as_serialized!(
     Rootless,
     PacketKind,
     Direction,
+    TrafficHop,
     crate::facts::Hop,
     crate::facts::Distribution
 );

@@ -6,6 +6,7 @@ mod inquiry;
 mod lookups;
 mod pacing;
 mod probing;
+mod traffic;
 mod watched;
 mod wave;
 mod why;
@@ -19,7 +20,7 @@ use std::{
 use jiff::Timestamp;
 
 pub use self::probing::Pace;
-use self::{collectors::Remembered, pacing::Pacing};
+use self::{collectors::Remembered, pacing::Pacing, traffic::Monitor};
 use crate::{
     capture::drops::KernelLayout,
     cluster::{Api, Credentials, Reader},
@@ -34,8 +35,10 @@ use crate::{
 pub const ROUND_LIMIT: Duration = Duration::from_secs(20);
 
 const LOOKS: u32 = 3;
+/// After this, the pods that asked are no longer those that were listed before.
+const LONG_OBSERVATION: Duration = Duration::from_secs(10);
 
-/// Inspects the node, once or again and again. What it keeps between rounds only saves work.
+/// Inspects the node, once or again and again. But for the counts of traffic, what it keeps only saves work.
 pub struct Inspector {
     settings: Settings,
     workers: Workers,
@@ -44,6 +47,7 @@ pub struct Inspector {
     api: Fact<Api>,
     cluster: Reader,
     pacing: Pacing,
+    monitor: Monitor,
     dns_policies: BTreeMap<String, Fact<String>>,
     /// Read when a probe is first lost.
     kernel_layout: Fact<Arc<KernelLayout>>,
@@ -85,6 +89,7 @@ impl Inspector {
             api: Fact::Absent,
             cluster: Reader::default(),
             pacing: Pacing::default(),
+            monitor: Monitor::default(),
             dns_policies: BTreeMap::new(),
             kernel_layout: Fact::NotCollected,
             lost_a_pod: false,
@@ -118,11 +123,15 @@ impl Inspector {
             // The rules have no bearing on this, and walking them is the costly part of the model.
             let rules = std::mem::take(&mut facts.rules);
             let has_changed = std::mem::take(&mut self.lost_a_pod) || endpoints != facts.cluster.endpoints;
-            if look == LOOKS || !(has_changed || Model::new(&facts).is_unsettled()) {
+            let is_outdated = self.monitor.has_observed && look == 1 && self.settings.observe > Some(LONG_OBSERVATION);
+            if look == LOOKS || !(has_changed || is_outdated || Model::new(&facts).is_unsettled()) {
                 return Facts { rules, ..facts };
             }
             tracing::debug!(look, "the cluster is changing, or the machine is slow; looking again");
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            if !self.monitor.has_observed {
+                self.monitor = Monitor::default();
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
             (self.pacing, self.cluster) = (Pacing::default(), Reader::default());
             look += 1;
         }

@@ -6,7 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Inspector, Located, collectors::on, wave};
+use super::{
+    Inspector, Located,
+    collectors::on,
+    traffic::{loses_traffic, may_have_stale_socket},
+    wave,
+};
 use crate::{
     collect::{self, rules::Depth},
     facts::{DnsFlow, Fact, Facts, Hop, Outcome, Peer, Probe, Question, Rules, Unreadable},
@@ -78,7 +83,12 @@ impl Inspector {
     }
 
     pub(super) async fn probe(&mut self, located: &Located, facts: &mut Facts, pace: Pace, early_flows: Flows) {
+        self.read_pressure(located, facts, pace).await;
         if !self.may_probe(located, facts) {
+            self.count_traffic(located, facts, pace).await;
+            if loses_traffic(facts) {
+                facts.rules = self.rules(located, facts).await;
+            }
             return;
         }
         self.pacing.turn += 1;
@@ -87,12 +97,13 @@ impl Inspector {
         if let Err(error) = self.send_waves(located, facts, pace).await {
             facts.probes = error.fact();
         }
-        let selects = |check| self.settings.selection.includes(check);
-        let (wants_rules, wants_flows) =
-            (selects(CheckId::Network) || selects(CheckId::Port53), selects(CheckId::Network));
         if facts.probes.items().iter().any(|probe| probe.confirms && !succeeded(probe)) {
             self.read_datapath(located, facts).await;
         }
+        self.count_traffic(located, facts, pace).await;
+        let selects = |check| self.settings.selection.includes(check);
+        let wants_flows = selects(CheckId::Network);
+        let wants_rules = wants_flows || selects(CheckId::Port53) || selects(CheckId::Traffic);
         if wants_flows {
             facts.peers = self.peers(located, facts).await;
         }
@@ -219,7 +230,10 @@ impl Inspector {
     }
 
     async fn rules(&mut self, located: &Located, facts: &Facts) -> Fact<Arc<Rules>> {
-        let (hops, now) = (Model::new(facts).hops_that_need_rules(), Instant::now());
+        let (mut hops, now) = (Model::new(facts).hops_that_need_rules(), Instant::now());
+        let loses_traffic = loses_traffic(facts);
+        // Not `Service`, so that a probe that fails later has the rules listed anew.
+        hops.extend(loses_traffic.then_some(Hop::Lookup));
         if let Some(kept) = self.pacing.rules.kept(&hops, now) {
             let wants_way_in = hops.is_empty() && !facts.peers.items().is_empty();
             return if wants_way_in { self.rules_of_the_way_in(located, facts).await } else { kept };
@@ -229,6 +243,11 @@ impl Inspector {
             && let Err(error) = self.count_candidates(located, facts, rules).await
         {
             tracing::debug!(error = %crate::text::escaped(error.to_string()), "the candidates' counters were not read");
+        }
+        if let Fact::Read(rules) = &mut rules
+            && loses_traffic
+        {
+            self.total_suspects(located, facts, rules).await;
         }
         let rules = rules.map(Arc::new);
         self.pacing.rules.record(hops, rules.clone(), now);
@@ -261,7 +280,7 @@ impl Inspector {
     }
 
     async fn dns_flows(&mut self, located: &Located, facts: &mut Facts, early: Flows) -> Flows {
-        let has_loss = facts.probes.items().iter().any(|probe| probe.confirms);
+        let has_loss = facts.probes.items().iter().any(|probe| probe.confirms) || may_have_stale_socket(facts);
         if let Some(kept) = self.pacing.flows.kept(has_loss, Instant::now()) {
             return kept;
         }

@@ -31,12 +31,24 @@ pub async fn send(
     questions: Vec<(Question, Duration)>,
     watching: Option<Watching>,
 ) -> Result<Vec<Probe>, Unreadable> {
+    send_spread(workers, located, facts, questions, watching, Duration::ZERO).await
+}
+
+/// They go out evenly over `spread`.
+pub async fn send_spread(
+    workers: &Workers,
+    located: &Located,
+    facts: &Facts,
+    questions: Vec<(Question, Duration)>,
+    watching: Option<Watching>,
+    spread: Duration,
+) -> Result<Vec<Probe>, Unreadable> {
     let Some(longest) = questions.iter().map(|(_, deadline)| *deadline).max() else { return Ok(Vec::new()) };
     let asked = questions.iter().map(|(question, _)| question);
     let pods = if watching.is_some() { pods_at_both_ends(facts, asked) } else { pods_asking(facts, asked) };
     let (view, socket, owners) = (located.view.clone(), located.runtime.socket.clone(), Owners::of(facts));
-    let wave = move || run(&view, &networks(&view, &socket, &pods, &owners)?, &pods, questions, watching);
-    workers.run_within(longest + READ_DEADLINE, "the probes' answers", wave).await.flatten()
+    let wave = move || run(&view, &networks(&view, &socket, &pods, &owners)?, &pods, questions, watching, spread);
+    workers.run_within(spread + longest + READ_DEADLINE, "the probes' answers", wave).await.flatten()
 }
 
 pub fn pods_asking<'a>(facts: &Facts, questions: impl Iterator<Item = &'a Question>) -> Vec<Pod> {
@@ -75,12 +87,14 @@ fn run(
     pods: &[Pod],
     questions: Vec<(Question, Duration)>,
     watching: Option<Watching>,
+    spread: Duration,
 ) -> Result<Vec<Probe>, Unreadable> {
-    let place = |(question, deadline): (Question, Duration)| {
+    let spacing = spread / questions.len().max(1) as u32;
+    let place = |((question, deadline), index): ((Question, Duration), u32)| {
         let netns = question.pod_uid.as_ref().map_or(Some(Ok(view.netns.clone())), |uid| networks.get(uid).cloned())?;
-        Some(Order { question, netns, deadline, token: None })
+        Some(Order { question, netns, deadline, delay: spacing * index, token: None })
     };
-    let mut orders: Vec<Order> = questions.into_iter().filter_map(place).collect();
+    let mut orders: Vec<Order> = questions.into_iter().zip(0..).filter_map(place).collect();
     let watched = watching.map(|watching| watch(view, networks, pods, &watching, &mut orders));
     let are_tracked = |unsent: &mut [Probe]| {
         let entries = collect::conntrack::entries(view, &view.netns, &unsent.iter_mut().collect::<Vec<_>>());

@@ -31,8 +31,11 @@ pub fn full<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) -> O
 
 pub fn stale(model: &Model) -> Option<Finding> {
     let flows = Some(model.stale_flows()).filter(|flows| !flows.is_empty())?;
+    let pod_of = |client| model.networked_pods().find(|pod| pod.addresses.contains(&client));
+    let pods: Option<Vec<String>> = flows.iter().map(|flow| Some(pod_of(flow.client)?.full_name())).collect();
     let message = format!(
-        "conntrack still sends some clients' queries to {}, where no DNS pod is any more",
+        "conntrack still sends the queries of {} to {}, where no DNS pod is any more",
+        pods.map_or("some clients".to_owned(), list),
         list(flows.iter().map(|flow| flow.target))
     );
     let delete = flows.iter().map(|flow| delete_flows(model, flow.service, flow.target));

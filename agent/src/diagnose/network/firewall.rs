@@ -75,7 +75,7 @@ pub fn shuts_out(model: &Model, shut: &ShutOut) -> Option<Finding> {
     )
 }
 
-fn in_short(hit: &Hit) -> String {
+pub fn in_short(hit: &Hit) -> String {
     format!("{} in chain {}", clip(hit.quoted().split(" # handle ").next().unwrap_or_default(), 120), hit.chain)
 }
 

@@ -4,11 +4,11 @@
 mod boot;
 mod bridge_filter;
 mod claimed;
-mod conntrack;
+pub(super) mod conntrack;
 mod drops;
 mod failure;
-mod firewall;
-mod firewall_fixes;
+pub(super) mod firewall;
+pub(super) mod firewall_fixes;
 mod forwarding;
 mod mtu;
 mod ranges;

@@ -68,7 +68,7 @@ fn chain(cause: Option<Finding>, symptom: Finding) -> Vec<Finding> {
 
 pub fn explain(case: &Case) -> Answer {
     let (facts, lookup) = (&case.facts, case.lookup());
-    let selection = Selection { skip: vec![CheckId::Lookup], ..Selection::default() };
+    let selection = Selection { skip: vec![CheckId::Lookup, CheckId::Traffic], ..Selection::default() };
     let inquiry = Inquiry {
         case,
         model: &Model::new(facts),

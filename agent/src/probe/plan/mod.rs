@@ -7,6 +7,7 @@ mod confirmations;
 mod first_wave;
 pub mod lookups;
 mod rare;
+mod samples;
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -91,7 +92,7 @@ pub struct Plan<'m, 'a> {
 
 impl<'a> Plan<'_, 'a> {
     fn follows_path(&self) -> bool {
-        [CheckId::ClusterDns, CheckId::Path, CheckId::Network, CheckId::Lookup]
+        [CheckId::ClusterDns, CheckId::Path, CheckId::Network, CheckId::Lookup, CheckId::Traffic]
             .into_iter()
             .any(|check| self.selection.includes(check))
     }

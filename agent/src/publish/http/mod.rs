@@ -62,7 +62,7 @@ impl Served {
         for check in &mut report.checks {
             (check.status, check.summary) = (Status::Unknown, summary.to_owned());
         }
-        Self::new(Arc::new(report), self.progress, self.history.clone(), Instant::now())
+        Self::new(Arc::new(report), self.progress.clone(), self.history.clone(), Instant::now())
     }
 
     /// With its ETag.

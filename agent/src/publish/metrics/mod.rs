@@ -1,6 +1,12 @@
 //! The report as Prometheus metrics. No label holds a PID or a pod's name.
 
-use std::{fmt::Debug, sync::atomic::AtomicU64, time::Duration};
+mod traffic;
+
+use std::{
+    fmt::Debug,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use prometheus_client::{
     encoding::EncodeGaugeValue,
@@ -12,14 +18,15 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::report::{AGENT_VERSION, ProbeFacts, Report, Rootless, Severity, Status};
+use crate::report::{AGENT_VERSION, ProbeFacts, Report, Rootless, Severity, Status, TrafficTotals};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Progress {
     pub rounds: u64,
     pub last_round: Duration,
+    pub traffic: Arc<TrafficTotals>,
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -119,6 +126,7 @@ pub fn render(report: &Report, progress: &Progress) -> String {
     }
     metrics.0.register("probe_success", "Whether every probe of a hop in the last round succeeded", success);
     metrics.0.register("probe_duration_seconds", "The slowest probe of a hop in the last round", latency);
+    metrics.traffic(&progress.traffic);
 
     let seconds = |at: jiff::Timestamp| at.as_second();
     let publish = report.agent.as_ref().map(|agent| &agent.publish);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::details::Details;
 use crate::{
     cluster::{ANNOTATION_PREFIX as PREFIX, Node},
-    report::{AGENT_VERSION, Reason, Report, Rootless, Scope, Status},
+    report::{AGENT_VERSION, CheckId, Reason, Report, Rootless, Scope, Status},
     text::clip,
 };
 
@@ -113,6 +113,7 @@ impl Marks {
         let names_a_culprit = match self.reason {
             Some(Reason::FirewallBlocks) => true,
             Some(Reason::ConntrackFull | Reason::CniAddressesExhausted) | None => false,
+            Some(reason) if reason.entry().check == Some(CheckId::Traffic) => false,
             Some(_) => self.scope == Some(Scope::Node),
         };
         names_a_culprit && node.annotation("summary") != Some(&self.summary)

@@ -2,6 +2,7 @@
 
 pub mod answer;
 mod drawing;
+pub mod top;
 
 use crate::{
     page::{Page, Style, mark},

@@ -47,6 +47,12 @@ impl Confirmations {
         free + self.allowance.take(wanted.saturating_sub(free).min(PER_ROUND), now)
     }
 
+    /// How many may be sent merely to be counted. A round's confirmations always find room after them.
+    pub fn grant_spare(&mut self, wanted: usize, now: Instant) -> usize {
+        let spare = self.allowance.left(now).saturating_sub(PER_ROUND);
+        self.allowance.take(wanted.min(spare), now)
+    }
+
     pub fn record(&mut self, probes: &[Probe], now: Instant) {
         self.recent.extend(probes.iter().map(|probe| (now, probe.clone())));
     }

@@ -1,0 +1,59 @@
+//! A client whose socket still leads to a DNS pod that is gone.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use super::{Parties, Sample};
+use crate::{
+    facts::{Pod, Traffic},
+    model::Model,
+};
+
+const LOST_NEEDED: u64 = 3;
+const WINDOWS_NEEDED: usize = 2;
+/// It is over once this many windows have not seen it.
+const WINDOWS_KEPT: usize = 6;
+/// kube-proxy has moved every flow by then.
+const PROXY_SECONDS: u32 = 10;
+
+pub struct StaleSocket<'a> {
+    pub pod: &'a Pod,
+    pub gone: IpAddr,
+    /// The Service's address, if it is NAT that sends the queries there.
+    pub through: Option<IpAddr>,
+    pub lost: u64,
+    pub port: Option<u16>,
+}
+
+pub fn find<'a>(model: &Model<'a>, parties: &Parties<'a>, watched: &Sample, traffic: &Traffic) -> Vec<StaleSocket<'a>> {
+    let flows = model.stale_flows();
+    let is_vacant = |address: IpAddr| {
+        let is_here = model.local_subnets().iter().any(|range| range.contains(&address));
+        is_here && parties.pod(address).is_none() && !parties.is_node(address) && model.facts.pods.get().is_some()
+    };
+    let mut found: BTreeMap<(IpAddr, IpAddr), (StaleSocket, Vec<usize>)> = BTreeMap::new();
+    for row in watched.rows.iter().filter(|row| row.tally.unanswered > 0 && row.tally.replies() == 0) {
+        let (Some(client), Some(asked)) = (row.stream.client, row.stream.asked.map(|own| own.ip())) else { continue };
+        let is_to_service = model.cluster_dns().contains(&asked);
+        // A query for a neighbour that does not answer is never seen after NAT.
+        let tracked =
+            || flows.iter().find(|flow| (flow.client, flow.service) == (client, asked)).map(|flow| flow.target);
+        let server = row.stream.server.map(|own| own.ip()).or_else(tracked).unwrap_or(asked);
+        let was_dns_pod =
+            (is_to_service && server != asked) || traffic.former_endpoints.contains(&server) || is_vacant(server);
+        let Some(pod) = parties.pod(client).filter(|_| was_dns_pod && model.is_gone(server)) else { continue };
+        let new = StaleSocket { pod, gone: server, through: is_to_service.then_some(asked), lost: 0, port: None };
+        let (socket, windows) = found.entry((client, server)).or_insert((new, Vec::new()));
+        (socket.lost, socket.port) = (socket.lost + row.tally.unanswered, row.tally.lost_port);
+        windows.extend((windows.last() != Some(&row.window)).then_some(row.window));
+    }
+    let changed_at = model.facts.cluster.endpoints_changed_at.get();
+    let lasts = |(socket, windows): &(StaleSocket, Vec<usize>)| {
+        let Some(&last) = windows.last() else { return false };
+        let waited = changed_at.map(|&at| watched.windows[last].started_at.duration_since(at).as_secs());
+        socket.lost >= LOST_NEEDED
+            && windows.len() >= WINDOWS_NEEDED
+            && last + WINDOWS_KEPT >= watched.windows.len()
+            && waited.is_none_or(|seconds| seconds >= PROXY_SECONDS.into())
+    };
+    found.into_values().filter(lasts).map(|(socket, _)| socket).collect()
+}
