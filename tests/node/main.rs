@@ -31,4 +31,5 @@ mod rollout;
 mod rootless;
 mod snapshots;
 mod survival;
+mod traffic;
 mod why;
