@@ -70,3 +70,27 @@ tests:
         exp_samples:
           - {labels: '{alertname="Node53ClusterDNSFailing"}', value: 1}
           - {labels: '{alertname="Node53NodeDNSFailing"}', value: 1}
+  - name: a loss on one node is one alert, and an early one
+    interval: 1m
+    input_series:
+      - series: 'node53_finding{instance="a", root="true", severity="warning", check="traffic", reason="QueriesLost"}'
+        values: 1+0x20
+    promql_expr_test:
+      - expr: sum by (alertname) (count_over_time(ALERTS{alertstate="firing"}[20m]))
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="Node53DNSDegraded"}', value: 18}
+  - name: five nodes each lose a few probes
+    interval: 1m
+    input_series:
+      - {series: 'node53_probes_total{instance="a", hop="service", result="answered"}', values: 0+50x40}
+      - {series: 'node53_probes_total{instance="a", hop="service", result="unanswered"}', values: 0+0.3x40}
+      - {series: 'node53_probes_total{instance="b", hop="service", result="unanswered"}', values: 0+0.3x40}
+      - {series: 'node53_probes_total{instance="c", hop="service", result="unanswered"}', values: 0+0.3x40}
+      - {series: 'node53_probes_total{instance="d", hop="service", result="unanswered"}', values: 0+0.3x40}
+      - {series: 'node53_probes_total{instance="e", hop="service", result="unanswered"}', values: 0+0.3x40}
+    promql_expr_test:
+      - expr: sum by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="Node53QueriesUnanswered"}', value: 1}

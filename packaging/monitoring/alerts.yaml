@@ -35,11 +35,29 @@ groups:
           summary: "{{ $labels.reason }} on {{ $labels.instance }}. `node53 status` there gives the fix."
 
       - alert: Node53DNSAtRisk
-        expr: count by (cluster, reason) (node53_finding{root="true", severity="warning"})
+        expr: count by (cluster, reason) (node53_finding{root="true", severity="warning", check!="traffic"})
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.reason }} on {{ $value }} nodes. See `node53 explain {{ $labels.reason }}`."
+      # A fault of the traffic hurts now, so it does not wait as long.
+      - alert: Node53DNSDegraded
+        expr: count by (cluster, reason) (node53_finding{root="true", severity="warning", check="traffic"})
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.reason }} on {{ $value }} nodes. `node53 fleet` says how much, and where."
+      # Nodes that each lose too few queries to be sure of it.
+      - alert: Node53QueriesUnanswered
+        expr: >-
+          (sum by (cluster) (rate(node53_probes_total{hop="service", result="unanswered"}[15m]))
+            / sum by (cluster) (rate(node53_probes_total{hop="service"}[15m])) > 0.02)
+          and count by (cluster) (increase(node53_probes_total{hop="service", result="unanswered"}[15m]) > 0) >= 5
+          unless on (cluster) node53_finding{root="true", severity!="info"}
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the probes get no answer, and no single node can say why."
       - alert: Node53CannotTell
         expr: sum by (cluster) (node53_status{status="unknown"}) > 0
         for: 15m
