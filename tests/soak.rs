@@ -1,10 +1,11 @@
-//! The packaged daemon, with its default settings, through ten minutes of an ordinary cluster's life.
+//! The packaged daemon, with its default settings, through half an hour of a busy cluster's life on a starved machine.
 
 use std::time::{Duration, Instant};
 
 use node53_tests::{
     Host, Node,
     cluster::{DROP_DNS, SPREAD_DNS, pair},
+    setting,
 };
 
 const CONDITIONS: &str = r#"kubectl get nodes -o json |
@@ -12,6 +13,9 @@ const CONDITIONS: &str = r#"kubectl get nodes -o json |
 const VERDICT: &str = r#"kubectl get node $HOSTNAME -o json | jq -r '[.metadata.annotations["node53/status", "node53/reason"],
     (.status.conditions[] | select(.type == "NodeDNSProblem") | .status)] | map(values) | join(" ")'"#;
 const DENY: &str = "/opt/lab/policy kube-router deny locked";
+/// A Service, and an outside name with its walk of the search list.
+const NAMES: &str = "kubernetes.default.svc.cluster.local a%.wild.test.busy.svc.cluster.local a%.wild.test.svc.cluster.local \
+    a%.wild.test.cluster.local a%.wild.test";
 
 fn churn(node: &Node, cycle: usize) {
     let name = format!("{}-{cycle}", node.name);
@@ -37,15 +41,24 @@ fn rollouts_restarts_and_churn_change_no_condition_and_then_a_fault_does() {
         node.sh("echo \"startup-grace = '0s'\" >>/etc/node53/config.toml; systemctl restart node53");
         node.wait_for_output(VERDICT, "ok False");
     }
+    let seconds = setting("SOAK_SECONDS", 1800) as u64;
+    for node in nodes {
+        node.sh(&format!(
+            "start_pod busy {0}; pod_ready busy {0}; LOAD_SECONDS={seconds} /opt/lab/load busy/{0} 200 {NAMES}
+            for core in $(seq $(nproc)); do systemd-run -q --collect timeout {seconds} sh -c 'while :; do :; done'; done",
+            node.name
+        ));
+    }
     let (before, began) = (first.sh(CONDITIONS), Instant::now());
     let mut cycles = 0;
-    while began.elapsed() < Duration::from_secs(600) {
+    while began.elapsed() < Duration::from_secs(seconds) {
         first.sh("k rollout restart deployment coredns; k rollout status deployment coredns");
         nodes.iter().for_each(|node| churn(node, cycles));
         assert_eq!(first.sh(CONDITIONS), before, "{}", nodes.map(|node| node.sh("journalctl -u node53")).join("\n"));
         cycles += 1;
     }
     assert_eq!(first.sh("kubectl get events -A --field-selector source=node53 -o name"), "");
+    assert_eq!(nodes.map(|node| node.sh("journalctl -u node53 -o cat | grep counted: || true")), ["", ""]);
     println!("{cycles} cycles; the agents made {} requests", first.sh("agent_requests | wc -l"));
 
     second.start_pod("web", "client", ".");
