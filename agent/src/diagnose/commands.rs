@@ -1,12 +1,10 @@
-//! The commands that fixes are made of, with this node's names in them.
-
-use serde_json::{Value, json};
+//! How a command is spelled on this node: in which namespaces it runs, for which units, and with which kubectl.
 
 use crate::{
-    facts::{Distribution, DnsRole, Facts, Mounts, Pod, RuntimeKind, Unit, Workload},
-    known::{distributions::RKE2_KUBECTL, dns::OPENSHIFT_NAMESPACE},
+    facts::{Distribution, Facts, Mounts, RuntimeKind, Unit},
+    known::distributions::RKE2_KUBECTL,
     report::Finding,
-    text::{parent, quote},
+    text::quote,
 };
 
 /// Runs a command where kubelet runs. Entering the user namespace too keeps root from running the owner's files.
@@ -19,7 +17,7 @@ fn enter(facts: &Facts, pid: i32, command: &str) -> String {
     let placement = &facts.placement;
     let user = if placement.own_user_namespace { " -U" } else { "" };
     let pids = if placement.own_pid_namespace { " -p" } else { "" };
-    match command.contains(['>', '&', '|', '*', '$']) {
+    match command.contains(['<', '>', '&', '|', ';', '*', '$']) {
         true => format!("nsenter -t {pid}{user} -m -n{pids} sh -c {}", quote(command)),
         false => format!("nsenter -t {pid}{user} -m -n{pids} {command}"),
     }
@@ -90,11 +88,13 @@ pub fn kubectl(facts: &Facts) -> &'static str {
     }
 }
 
+/// For a command that starts with it. Elsewhere in a command, `kubectl` has to be called.
 pub fn use_own_kubectl(facts: &Facts, finding: &mut Finding) {
-    for command in finding.fixes.iter_mut().flat_map(|fix| &mut fix.commands) {
-        if let Some(arguments) = command.strip_prefix("kubectl ") {
-            *command = format!("{} {arguments}", kubectl(facts));
-        }
+    for fix in &mut finding.fixes {
+        fix.rewrite(|command| match command.strip_prefix("kubectl ") {
+            Some(arguments) => format!("{} {arguments}", kubectl(facts)),
+            None => command.to_owned(),
+        });
     }
 }
 
@@ -117,101 +117,20 @@ pub fn kubelet_unit(facts: &Facts) -> Unit {
     known.cloned().unwrap_or_else(|| system_unit("kubelet"))
 }
 
-pub fn restart_kubelet(facts: &Facts) -> String {
-    systemctl(facts, "restart", &kubelet_unit(facts))
-}
-
-/// Restarts what serves the CRI and reads the CNI files.
-pub fn restart_runtime(facts: &Facts) -> String {
+/// What serves the CRI and reads the CNI files.
+pub fn runtime_unit(facts: &Facts) -> Unit {
     let config = facts.runtime_config.get();
     let endpoint = facts.kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.as_deref());
     let own = facts.distribution().layout().runtime.as_ref();
     let own =
         own.filter(|own| endpoint.is_none_or(|socket| socket.starts_with("/run/k3s/") || socket.ends_with(own.socket)));
     let running = facts.runtime_process.get().and_then(|process| process.unit.clone());
-    let unit = match (config.map(|config| config.kind).unwrap_or_default(), own) {
+    match (config.map(|config| config.kind).unwrap_or_default(), own) {
         (RuntimeKind::Docker, _) if facts.runtime_process.is_absent() => system_unit("docker"),
         (_, Some(own)) => own.unit.map_or_else(|| kubelet_unit(facts), system_unit),
         (RuntimeKind::Docker, _) if config.is_some_and(|config| config.shim_is_kubelet) => kubelet_unit(facts),
         (RuntimeKind::Docker, _) => system_unit("cri-docker"),
         (RuntimeKind::Containerd, _) => running.unwrap_or_else(|| system_unit("containerd")),
         (RuntimeKind::CriO, _) => running.unwrap_or_else(|| system_unit("crio")),
-    };
-    systemctl(facts, "restart", &unit)
-}
-
-/// One command for each namespace.
-pub fn recreate<'a>(facts: &Facts, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<String> {
-    let (fixed, mut managed): (Vec<&Pod>, Vec<&Pod>) =
-        pods.into_iter().partition(|pod| pod.workload == Workload::Static);
-    managed.sort_by_key(|pod| (&pod.namespace, &pod.name));
-    managed.dedup_by_key(|pod| &pod.uid);
-    let delete = |pods: &[&Pod]| {
-        let names: Vec<String> = pods.iter().map(|pod| quote(&pod.name)).collect();
-        format!("kubectl -n {} delete pod {}", quote(&pods[0].namespace), names.join(" "))
-    };
-    // Deleting a static pod's mirror leaves the pod running.
-    let socket = facts
-        .runtime
-        .get()
-        .map_or(String::new(), |runtime| format!(" -r {}", quote(format!("unix://{}", runtime.socket))));
-    let remove = fixed.iter().map(|pod| in_node(facts, format!("crictl{socket} rmp -f {}", quote(&pod.sandbox))));
-    managed.chunk_by(|a, b| a.namespace == b.namespace).map(delete).chain(remove).collect()
-}
-
-/// `None` for a pod whose controller is not known.
-pub fn patch_pod_spec(pod: &Pod, spec: Value) -> Option<String> {
-    let (kind, name) = match &pod.workload {
-        Workload::Deployment(name) => ("deployment", name),
-        Workload::DaemonSet(name) => ("daemonset", name),
-        Workload::Static | Workload::Other => return None,
-    };
-    let patch = json!({"spec": {"template": {"spec": spec}}});
-    Some(format!("kubectl -n {} patch {kind} {} -p {}", quote(&pod.namespace), quote(name), quote(patch.to_string())))
-}
-
-/// Every distribution names the Corefile's ConfigMap after the workload, but for OpenShift's operator, which owns it.
-pub fn edit_corefile(pod: &Pod) -> String {
-    let name = match &pod.workload {
-        _ if pod.namespace == OPENSHIFT_NAMESPACE => {
-            return "kubectl edit dns.operator.openshift.io default".to_owned();
-        }
-        Workload::Deployment(name) | Workload::DaemonSet(name) if name != "kube-dns" => name,
-        _ if pod.dns_role == Some(DnsRole::NodeCache) => "node-local-dns",
-        _ => "coredns",
-    };
-    format!("kubectl -n {} edit configmap {}", quote(&pod.namespace), quote(name))
-}
-
-/// Writes a file of a few lines, and its folder.
-pub fn write_file(path: &str, lines: &[&str]) -> String {
-    let lines: Vec<String> = lines.iter().map(quote).collect();
-    format!("mkdir -p {} && printf '%s\\n' {} > {}", quote(parent(path)), lines.join(" "), quote(path))
-}
-
-/// Sets a sysctl now, and then at the next boot. The file's name sorts after every other.
-pub fn set_sysctl_on_host(key: &str, value: impl std::fmt::Display) -> Vec<String> {
-    let file = format!("/etc/sysctl.d/zz-{}.conf", key.replace('/', "-"));
-    vec![format!("sysctl -w {}", quote(format!("{key}={value}"))), write_file(&file, &[&format!("{key} = {value}")])]
-}
-
-/// The second command is left out where no boot would read its file.
-pub fn set_sysctl(facts: &Facts, key: &str, value: impl std::fmt::Display) -> Vec<String> {
-    let mut commands = set_sysctl_on_host(key, value).into_iter();
-    let now = commands.next().map(|command| in_node(facts, command));
-    let at_boot = commands.next().filter(|_| reads_sysctl_files(facts)).map(|command| on_system_files(facts, command));
-    now.into_iter().chain(at_boot).collect()
-}
-
-pub fn load_module(module: &str) -> Vec<String> {
-    vec![format!("modprobe {module}"), write_file(&format!("/etc/modules-load.d/{module}.conf"), &[module])]
-}
-
-/// `sed` with `#` between its parts, on the lines that match `lines`.
-pub fn substitute(file: &str, lines: &str, old: &str, new: &str) -> String {
-    let escape = |text: &str, special: &str| -> String {
-        text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
-    };
-    let script = format!("{lines}s#{}#{}#", escape(old, r"\.*[]^$#"), escape(new, r"\&#"));
-    format!("sed -i --follow-symlinks {} {}", quote(script), quote(file))
+    }
 }

@@ -2,11 +2,14 @@
 
 use std::net::IpAddr;
 
-use super::commands::{in_node, on_system_files, system_unit, systemctl, write_file};
+use super::{
+    commands::{in_node, system_unit, systemctl},
+    steps::{Placed, cluster::by_hand as in_editor, files, units},
+};
 use crate::{
     facts::{Facts, Holder, Socket, Unit},
     known::layout::RESOLVED_UPSTREAMS,
-    report::{Affects, Fix, HolderKind},
+    report::{Affects, Fix, HolderKind, Step},
     text::{list, quote},
 };
 
@@ -89,7 +92,7 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
     let Some(holder) = main_holder(socket) else {
         let find = in_node(facts, format!("ss -lntupe sport = :{}", socket.port));
         return vec![
-            Fix::new(Affects::Node, "find the holder, which is the kernel or in another PID namespace").run(find),
+            Fix::new(Affects::Node, "find the holder, which is the kernel or in another PID namespace").read(find),
         ];
     };
     if let Some(pod) = pod_name(facts, holder) {
@@ -104,14 +107,14 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
         _ if socket.port != 53 => None,
         HolderKind::SystemdResolved => return vec![resolved_fix(facts)],
         HolderKind::NetworkmanagerDnsmasq => {
-            let setting = write_file("/etc/NetworkManager/conf.d/zz-no-dnsmasq.conf", &["[main]", "dns=default"]);
+            let setting = files::create("/etc/NetworkManager/conf.d/zz-no-dnsmasq.conf", &["[main]", "dns=default"]);
             let fix = Fix::new(
                 Affects::Node,
                 "let NetworkManager write the upstream servers to resolv.conf, without dnsmasq",
             );
             return vec![
-                fix.run(on_system_files(facts, setting))
-                    .run(systemctl(facts, "reload", &system_unit("NetworkManager")))
+                fix.run(setting.on_system_files(facts))
+                    .run(Step::Reload(systemctl(facts, "reload", &system_unit("NetworkManager"))))
                     .risk("Split DNS for VPNs stops working."),
             ];
         }
@@ -124,10 +127,11 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
                 Affects::Node,
                 format!("add <dns enable='no'/> to libvirt's network {network}, and restart it"),
             );
-            let steps = ["net-edit", "net-destroy", "net-start"]
+            let [edit, stop, start] = ["net-edit", "net-destroy", "net-start"]
                 .map(|verb| in_node(facts, format!("virsh {verb} {}", quote(network))));
             return vec![
-                fix.run_all(steps).risk("Its guests lose their network for a moment, and need another DNS server."),
+                fix.run_all([in_editor(edit), Step::Reload(stop), Step::Reload(start)])
+                    .risk("Its guests lose their network for a moment, and need another DNS server."),
             ];
         }
         HolderKind::Dnsmasq => service.and_then(|unit| dnsmasq_fix(facts, holder, unit, socket, wanted)),
@@ -141,13 +145,13 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
     };
     let stop = match service {
         Some(unit) => {
-            let verb = if holder.transient_unit { "stop" } else { "disable --now" };
-            Fix::new(Affects::Node, format!("stop {}", unit.name)).run(systemctl(facts, verb, unit))
+            let step =
+                if holder.transient_unit { units::stop_transient(facts, unit) } else { units::disable(facts, unit) };
+            Fix::new(Affects::Node, format!("stop {}", unit.name)).run(step)
         }
         None => {
-            let pids: Vec<String> = socket.holders.items().iter().map(|holder| holder.pid.to_string()).collect();
-            Fix::new(Affects::Node, format!("stop {}, and whatever starts it", holder.name))
-                .run(format!("kill {}", pids.join(" ")))
+            let kill = socket.holders.items().iter().map(|holder| units::kill_holder(holder.pid, socket));
+            Fix::new(Affects::Node, format!("stop {}, and whatever starts it", holder.name)).run_all(kill)
         }
     };
     narrow
@@ -162,39 +166,45 @@ fn resolved_fix(facts: &Facts) -> Fix {
         Affects::Node,
         "turn systemd-resolved's stub listener off; the host then asks its upstream servers directly",
     )
-    .run(on_system_files(facts, write_file("/etc/systemd/resolved.conf.d/zz-no-stub.conf", &settings)));
+    .run(files::create("/etc/systemd/resolved.conf.d/zz-no-stub.conf", &settings).on_system_files(facts));
     let hosts_own = facts.resolver.get().and_then(|resolver| resolver.hosts_own());
     let names_the_stub = hosts_own.is_none_or(|conf| conf.inherited().iter().any(IpAddr::is_loopback));
     fix.run_all(
-        names_the_stub.then(|| on_system_files(facts, format!("ln -sfb {RESOLVED_UPSTREAMS} /etc/resolv.conf"))),
+        names_the_stub.then(|| files::replace_with_link("/etc/resolv.conf", RESOLVED_UPSTREAMS).on_system_files(facts)),
     )
-    .run(systemctl(facts, "restart", &system_unit("systemd-resolved")))
+    .run(units::restart(facts, &system_unit("systemd-resolved")))
 }
 
 fn dnsmasq_fix(facts: &Facts, holder: &Holder, unit: &Unit, socket: &Socket, wanted: &[IpAddr]) -> Option<Fix> {
-    let file = quote(holder.config_file.as_ref()?);
+    let file = holder.config_file.as_ref()?;
     let fix = if !wanted.is_empty() && socket.address.is_unspecified() {
         let links = facts.network.get().into_iter().flat_map(|network| &network.links);
         let link = links.into_iter().find(|link| link.addresses.iter().any(|own| wanted.contains(&own.addr())));
-        let except = quote(format!("except-interface={}", link.map_or("nodelocaldns", |link| &link.name)));
-        Fix::new(Affects::Node, "make dnsmasq bind single addresses, and leave out the pod's")
-            .run(in_node(facts, format!("printf '\\n%s\\n%s\\n' bind-interfaces {except} >> {file}")))
+        let except = format!("except-interface={}", link.map_or("nodelocaldns", |link| &link.name));
+        Fix::new(Affects::Node, "make dnsmasq bind single addresses, and leave out the pod's").run(
+            files::append(file, &["bind-interfaces", &except], &format!("^{}$", files::pattern(&except)))
+                .in_node(facts),
+        )
     } else {
+        let edit = |old: &str, new: &str| {
+            format!(
+                "grep -rls '^{old}' {} /etc/dnsmasq.d | xargs -r sed -i --follow-symlinks 's/^{old}/{new}/'",
+                quote(file)
+            )
+        };
         Fix::new(Affects::Node, "turn dnsmasq's DNS off; its DHCP and TFTP go on")
             // dnsmasq refuses to start with two `port` lines.
-            .run(in_node(facts, format!("grep -rls '^port=' {file} /etc/dnsmasq.d | xargs -r sed -i 's/^port=/#&/'")))
-            .run(in_node(facts, format!("printf '\\n%s\\n' port=0 >> {file}")))
+            .run(Step::change(edit("port=[^0]", "#node53 &"), edit("#node53 ", "")).in_node(facts))
+            .run(files::append(file, &["port=0"], "^port=0").in_node(facts))
             .risk(LOSES_RESOLVER)
     };
-    Some(fix.run(systemctl(facts, "restart", unit)))
+    Some(fix.run(units::restart(facts, unit)))
 }
 
 fn socket_unit_fix(facts: &Facts, socket: &Socket, holder: &Holder) -> Fix {
     let service = holder.unit.as_ref().filter(|_| kind(holder) != HolderKind::SocketActivation);
-    let find =
-        format!("$(systemctl list-sockets --no-legend --full | awk '$1 ~ /:{}$/ {{print $2}}' | sort -u)", socket.port);
     Fix::new(Affects::Node, "stop the socket unit, which holds the port even while its service is down")
-        .run(in_node(facts, format!("systemctl disable --now {find}")))
-        .run_all(service.map(|unit| systemctl(facts, "stop", unit)))
+        .run(units::disable_socket_units(socket.port).in_node(facts))
+        .run_all(service.map(|unit| Step::Renew(systemctl(facts, "stop", unit))))
         .risk(LOSES_RESOLVER)
 }

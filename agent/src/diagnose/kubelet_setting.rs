@@ -1,10 +1,17 @@
 //! Changes one of kubelet's settings, in the terms of the distribution that owns it.
 
-use super::commands::{self, in_node, substitute, write_file};
+use super::{
+    commands,
+    steps::{
+        self, Placed,
+        cluster::by_hand,
+        files::{self, substitute},
+    },
+};
 use crate::{
     facts::{Addition, Distribution, Facts, Origin},
-    report::{Affects, Fix},
-    text::{absolute, parent, quote},
+    report::{Affects, Fix, Step},
+    text::absolute,
 };
 
 /// A text setting of kubelet's, by both of its names.
@@ -31,11 +38,11 @@ impl KubeletSetting<'_> {
     }
 
     /// `then` follows kubelet's restart. A fix has no commands when no simple edit is sure to work.
-    pub fn fixes(&self, facts: &Facts, summary: &str, new: &str, then: &[String], risk: Option<&str>) -> Vec<Fix> {
+    pub fn fixes(&self, facts: &Facts, summary: &str, new: &str, then: &[Step], risk: Option<&str>) -> Vec<Fix> {
         let distribution = facts.distribution();
-        let fix = |summary: String, commands: Option<Vec<String>>, lasting: Option<&str>| {
-            let fix =
-                Fix::new(Affects::Node, summary).run_all(commands.iter().flat_map(|first| first.iter().chain(then)));
+        let fix = |summary: String, steps: Option<Vec<Step>>, lasting: Option<&str>| {
+            let fix = Fix::new(Affects::Node, summary)
+                .run_all(steps.iter().flat_map(|first| first.iter().chain(then)).cloned());
             let risks: Vec<&str> = risk.into_iter().chain(lasting).collect();
             if risks.is_empty() { fix } else { fix.risk(risks.join(" ")) }
         };
@@ -44,7 +51,10 @@ impl KubeletSetting<'_> {
             (Distribution::K0s, Origin::File(_) | Origin::Default, _) => {
                 let flag = format!("--kubelet-extra-args=--{}={new}", self.flag);
                 let unit = commands::kubelet_unit(facts);
-                let steps = vec![commands::systemctl(facts, "edit --full", &unit), commands::restart_kubelet(facts)];
+                let steps = vec![
+                    by_hand(commands::systemctl(facts, "edit --full", &unit)),
+                    steps::units::restart_kubelet(facts),
+                ];
                 return vec![fix(format!("{summary}: add {flag} to ExecStart of {}", unit.name), Some(steps), None)];
             }
             (_, Origin::Launcher(Some(file)), _) => format!("{summary}: change {} in {file}", self.flag),
@@ -60,42 +70,43 @@ impl KubeletSetting<'_> {
             _ => summary.to_owned(),
         };
         let by_minikube = (distribution == Distribution::Minikube).then(|| {
-            let start = commands::minikube_start(facts, &format!("--extra-config=kubelet.{}={new}", self.flag));
+            let [start, undo] = [new, self.old]
+                .map(|value| commands::minikube_start(facts, &format!("--extra-config=kubelet.{}={value}", self.flag)));
             fix(
                 format!("{summary}, with minikube's --extra-config, as the user who started it"),
-                Some(vec![start]),
+                Some(vec![Step::change(start, undo)]),
                 None,
             )
         });
         by_minikube.into_iter().chain([fix(how, self.edit(facts, new), distribution.layout().lasting_change)]).collect()
     }
 
-    fn edit(&self, facts: &Facts, new: &str) -> Option<Vec<String>> {
+    fn edit(&self, facts: &Facts, new: &str) -> Option<Vec<Step>> {
         let value = if self.key == "clusterDNS" { format!("[\"{new}\"]") } else { new.to_owned() };
         let line = format!("{}: {value}", self.key);
-        let append = |file: &str, line: &str| format!("printf '\\n%s\\n' {} >> {}", quote(line), quote(file));
         let any_spelling = self.flag.replace('-', "[-_]");
         let edit = match self.origin {
             Origin::Launcher(None) if self.flag == "resolv-conf" => {
                 let file = facts.installation.get()?.launcher_file.as_ref()?;
-                format!("mkdir -p {} && {}", quote(parent(file)), append(file, &format!("{}: {new}", self.flag)))
+                files::append_or_create(file, &[&format!("{}: {new}", self.flag)], &format!("^{}:", self.flag))
             }
             Origin::Flag(None) | Origin::Launcher(None) | Origin::Assumed | Origin::Override => return None,
             Origin::Default => match facts.kubelet.get()?.new_settings_go.as_ref()? {
-                Addition::YamlFile(file) => append(file, &line),
-                Addition::ArgumentsFile(file) => append(file, &format!("--{}={new}", self.flag)),
-                Addition::DropInFolder(folder) => write_file(
+                Addition::YamlFile(file) => files::append(file, &[&line], &format!("^{}:", self.key)),
+                Addition::ArgumentsFile(file) => {
+                    files::append(file, &[&format!("--{}={new}", self.flag)], &format!("^--{any_spelling}"))
+                }
+                Addition::DropInFolder(folder) => files::create(
                     &absolute(folder, &format!("99-{}.conf", self.flag)),
                     &["apiVersion: kubelet.config.k8s.io/v1beta1", "kind: KubeletConfiguration", &line],
                 ),
             },
             Origin::File(file) if self.old.is_empty() => {
-                let script = format!(
-                    r#"s#({}"?[[:space:]]*:)[[:space:]]*(""|''|\[[[:space:]]*\])#\1 {}#"#,
-                    self.key,
-                    if value == new { format!("\"{new}\"") } else { value }
-                );
-                format!("sed -E -i --follow-symlinks {} {}", quote(script), quote(file))
+                let (value, empty) = if value == new { (format!("\"{new}\""), r#""""#) } else { (value, "[]") };
+                let swap = |from: &str, to: &str| {
+                    files::sed(file, &format!(r#"s#({}"?\s*:)\s*{from}#\1 {}#"#, self.key, files::replacement(to)))
+                };
+                Step::change(swap(r#"(""|''|\[\s*\])"#, &value), swap(&files::pattern(&value), empty))
             }
             _ if self.old.is_empty() => return None,
             // A value can stand on the lines after its key or flag.
@@ -104,9 +115,10 @@ impl KubeletSetting<'_> {
             Origin::Launcher(Some(file)) => substitute(file, &format!("/{any_spelling}/I,+1"), self.old, new),
         };
         let is_unit = matches!(self.origin, Origin::Flag(Some(file)) | Origin::Launcher(Some(file)) if file.contains("/systemd/"));
-        let reload = is_unit.then(|| commands::with_manager(facts, &commands::kubelet_unit(facts), "daemon-reload"));
+        let reload = is_unit
+            .then(|| Step::Reload(commands::with_manager(facts, &commands::kubelet_unit(facts), "daemon-reload")));
         Some(
-            [Some(in_node(facts, edit)), reload, Some(commands::restart_kubelet(facts))]
+            [Some(edit.in_node(facts)), reload, Some(steps::units::restart_kubelet(facts))]
                 .into_iter()
                 .flatten()
                 .collect(),

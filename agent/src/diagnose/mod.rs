@@ -17,6 +17,7 @@ mod port53;
 mod remarks;
 mod resolver;
 mod rootless;
+mod steps;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trace_words;

@@ -24,6 +24,9 @@ pub struct Datapath {
     pub has_ipsec_policies: bool,
     /// By a link's name, or `all`.
     pub rp_filter: BTreeMap<String, u8>,
+    /// What a new link starts with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_rp_filter: Option<u8>,
     /// By a link's name, `all`, `default` or `*`.
     pub rp_filter_at_boot: BTreeMap<String, BootSetting>,
     /// The links, or `all`, whose `arp_ignore` keeps them from answering for any address.

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{Node, Setup};
 use crate::{
-    facts::{IPV4_FORWARDING, IPV6_FORWARDING, Link, PodLink, Sysctls},
+    facts::{IPV4_FORWARDING, IPV6_FORWARDING, Link, MAIN_TABLE, PodLink, Sysctls},
     known::{
         components::{is_system_namespace, provider_of_pod},
         data_planes::{DataPlane, PodRoutes},
@@ -55,6 +55,14 @@ impl<'a> Node<'a> {
         let of_peer =
             || self.facts.peers.items().iter().map(|peer| peer.pod_range).find(|range| range.contains(&address));
         holding.min_by_key(IpNet::prefix_len).or_else(of_peer).unwrap_or_else(|| address.into())
+    }
+
+    /// The same, or for a DNS pod of another node the route to it, which covers the pods that will take its place.
+    pub fn lasting_range_of(&self, address: IpAddr) -> IpNet {
+        let route = self.facts.network.get().and_then(|network| network.route_in(MAIN_TABLE, address));
+        let to_pods = route.map(|route| route.destination).filter(|_| self.endpoint_at(address).is_some());
+        let known = self.pod_range_of(address);
+        to_pods.filter(|range| (1..known.prefix_len()).contains(&range.prefix_len())).unwrap_or(known)
     }
 
     /// A VPC CNI gives pods addresses that the network itself routes.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CheckId, Reason, Status};
+use super::{CheckId, Fix, Reason, Status};
 use crate::text::escaped;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -79,23 +79,6 @@ pub struct Evidence {
 pub enum Basis {
     Observed,
     Inferred,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Fix {
-    pub summary: String,
-    /// Empty when the change takes a person's judgement.
-    pub commands: Vec<String>,
-    pub affects: Affects,
-    pub risk: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Affects {
-    Pod,
-    Node,
-    Cluster,
 }
 
 impl Evidence {
@@ -185,29 +168,5 @@ impl Finding {
 
     pub fn counts(&self) -> bool {
         !self.pending && !self.ignored && self.severity > Severity::Info
-    }
-}
-
-impl Fix {
-    pub fn new(affects: Affects, summary: impl Display) -> Self {
-        Self { summary: escaped(summary.to_string()), commands: Vec::new(), affects, risk: None }
-    }
-
-    /// Every word from outside must have gone through `text::quote`.
-    pub fn run(self, command: impl Display) -> Self {
-        self.run_all([command])
-    }
-
-    pub fn run_all(mut self, commands: impl IntoIterator<Item = impl Display>) -> Self {
-        self.commands.extend(commands.into_iter().map(|command| escaped(command.to_string())));
-        self
-    }
-
-    pub fn risk(self, risk: impl Display) -> Self {
-        self.risk_if(Some(risk))
-    }
-
-    pub fn risk_if(self, risk: Option<impl Display>) -> Self {
-        Self { risk: risk.map(|risk| escaped(risk.to_string())), ..self }
     }
 }

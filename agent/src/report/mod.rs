@@ -3,6 +3,7 @@
 mod answer;
 mod catalogue;
 mod finding;
+mod fix;
 mod node;
 mod path;
 mod selection;
@@ -15,7 +16,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{answer::*, catalogue::*, finding::*, node::*, path::*, selection::Selection, traffic::*};
+pub use self::{answer::*, catalogue::*, finding::*, fix::*, node::*, path::*, selection::Selection, traffic::*};
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const AGENT_VERSION: &str = env!("CARGO_PKG_VERSION");

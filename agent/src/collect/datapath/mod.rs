@@ -97,6 +97,7 @@ fn read(indexes: &[u32], names: &[&str], can_ask_xfrm: bool) -> Datapath {
         // Without its module, nobody has added a policy.
         has_ipsec_policies: can_ask_xfrm && or_note(&mut unread, "the IPsec policies", ipsec::has_policies()),
         rp_filter: names.iter().filter_map(rp_filter).collect(),
+        default_rp_filter: setting("default", "rp_filter"),
         ignoring_arp: ignoring_arp.map(|&name| name.to_owned()).collect(),
         unread,
         ..Datapath::default()

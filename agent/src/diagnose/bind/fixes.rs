@@ -3,26 +3,30 @@
 use serde_json::json;
 
 use crate::{
-    diagnose::commands::{self, patch_pod_spec},
+    diagnose::{
+        commands,
+        steps::{self, cluster::patch_pod_spec},
+    },
     facts::{Distribution, Facts, PORT_START, RuntimeKind},
     formats::oci::{NET_BIND_SERVICE, capability_names},
     model::Server,
-    report::{Affects, Fix},
+    report::{Affects, Fix, Step},
     text::{list, version},
 };
 
-fn container_patch(server: Server, security_context: serde_json::Value) -> Option<String> {
+fn container_patch(facts: &Facts, server: Server, security_context: serde_json::Value) -> Option<Step> {
     patch_pod_spec(
+        facts,
         server.pod(),
         json!({"containers": [{"name": server.container.container, "securityContext": security_context}]}),
     )
 }
 
 /// The list replaces the pod's, so it repeats what a pod that drops everything has added.
-pub fn add_capabilities(server: Server, needed: u64) -> Fix {
+pub fn add_capabilities(facts: &Facts, server: Server, needed: u64) -> Fix {
     let kept = server.container.launch.get().map_or(0, |launch| launch.bounding);
     Fix::new(Affects::Cluster, format!("add {} to the container's capabilities", list(capability_names(needed))))
-        .run_all(container_patch(server, json!({"capabilities": {"add": capability_names(kept | needed)}})))
+        .run_all(container_patch(facts, server, json!({"capabilities": {"add": capability_names(kept | needed)}})))
 }
 
 pub fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
@@ -32,8 +36,12 @@ pub fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
     if has_sysctl && server.pod().host_network {
         fixes.push(
             Fix::new(Affects::Node, format!("let every user bind ports from {port} up on this node"))
-                .run_all(commands::set_sysctl(facts, PORT_START, port))
-                .run_all(if server.is_listening() { Vec::new() } else { commands::recreate(facts, [server.pod()]) })
+                .run_all(steps::kernel::set_sysctl(facts, PORT_START, port, facts.port_start.get().unwrap_or(&1024)))
+                .run_all(if server.is_listening() {
+                    Vec::new()
+                } else {
+                    steps::cluster::recreate(facts, [server.pod()])
+                })
                 .risk(format_args!("Any local user can then take a free port between {port} and 1023.")),
         );
     } else if has_sysctl {
@@ -50,7 +58,7 @@ pub fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
                 Affects::Cluster,
                 format!("let this pod bind low ports: set {PORT_START}={port} in its securityContext"),
             )
-            .run_all(patch_pod_spec(server.pod(), json!({"securityContext": {"sysctls": sysctls}})))
+            .run_all(patch_pod_spec(facts, server.pod(), json!({"securityContext": {"sysctls": sysctls}})))
             .risk_if(reapplied(facts)),
         );
         fixes.extend(runtime_default_fix(facts));
@@ -58,7 +66,7 @@ pub fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
         fixes.push(upgrade_fix(facts));
     }
     if launch.is_some_and(|launch| launch.uid == 0 && launch.bounding & NET_BIND_SERVICE == 0) {
-        fixes.push(add_capabilities(server, NET_BIND_SERVICE));
+        fixes.push(add_capabilities(facts, server, NET_BIND_SERVICE));
     }
     if let Some(launch) = launch.filter(|launch| launch.uid != 0 && launch.file_capability.is_absent()) {
         let summary = format!(
@@ -72,7 +80,7 @@ pub fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
         let as_root = json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": capability_names(kept | NET_BIND_SERVICE)}});
         fixes.push(
             Fix::new(Affects::Cluster, "as a last resort, run it as root (runAsUser: 0)")
-                .run_all(container_patch(server, as_root))
+                .run_all(container_patch(facts, server, as_root))
                 .risk("A flaw in the DNS server then gives root in its container, on every node."),
         );
     }
@@ -112,7 +120,7 @@ fn runtime_default_fix(facts: &Facts) -> Option<Fix> {
         }
         RuntimeKind::Docker => return None,
     };
-    let restart = commands::restart_runtime(facts);
+    let restart = commands::systemctl(facts, "restart", &commands::runtime_unit(facts));
     Some(Fix::new(
         Affects::Node,
         format!("do so for every new pod here: {setting}, run `{restart}` and recreate the pod"),

@@ -6,7 +6,7 @@ use super::{
     owns_network,
 };
 use crate::{
-    diagnose::{commands, holders},
+    diagnose::{holders, steps},
     facts::{Fact, Facts, FileCapability, Launch, PORT_START, Signal},
     formats::oci::{NET_BIND_SERVICE, capability_names},
     model::Server,
@@ -18,7 +18,7 @@ pub fn word(facts: &Facts, fault: Fault) -> Finding {
     match fault {
         Fault::Denied { server, port } => denied(facts, server, port),
         Fault::DeniedUnexplained { server, port } => denied_unexplained(facts, server, port),
-        Fault::ExecDenied(server) => exec_denied(server),
+        Fault::ExecDenied(server) => exec_denied(facts, server),
         Fault::SysctlUnsupported(config) => {
             let message =
                 "the runtime sets ip_unprivileged_port_start in every pod, and this kernel has no such sysctl";
@@ -65,7 +65,7 @@ fn denied(facts: &Facts, server: Server, port: u16) -> Finding {
 fn denied_unexplained(facts: &Facts, server: Server, port: u16) -> Finding {
     let message = format!("{} was denied port {port}, although its privileges should now suffice", server.name());
     let fix = Fix::new(Affects::Pod, "start it again; if it fails anew, read the audit log")
-        .run_all(commands::recreate(facts, [server.pod()]));
+        .run_all(steps::cluster::recreate(facts, [server.pod()]));
     Claim::new(Reason::BindDenied, Severity::Failing, server.subject(), message)
         .undetermined()
         .inferred("likely cause", "fixed since its last start; or SELinux, AppArmor or a nosuid mount")
@@ -144,7 +144,7 @@ fn why(facts: &Facts, server: Server, launch: &Launch) -> &'static str {
     }
 }
 
-fn exec_denied(server: Server) -> Finding {
+fn exec_denied(facts: &Facts, server: Server) -> Finding {
     let launch = server.container.launch.get();
     let dropped = launch.and_then(|launch| Some(launch.file_capability.get()?.permitted & !launch.bounding));
     let dropped = dropped.filter(|&set| set != 0).unwrap_or(NET_BIND_SERVICE);
@@ -160,5 +160,5 @@ fn exec_denied(server: Server) -> Finding {
         .observed_if(program, launch.and_then(|launch| file_capability(&launch.file_capability)))
         .observed_if("log", server.exited_with(|signal| signal == Signal::ExecDenied).map(|line| &line.text))
         .inferred("no fix", "running as root, or a port sysctl: the kernel refuses the file before either matters")
-        .fix(add_capabilities(server, dropped))
+        .fix(add_capabilities(facts, server, dropped))
 }

@@ -7,7 +7,7 @@ use crate::{
     diagnose::{commands, kubelet_setting::KubeletSetting},
     facts::{Distribution, DnsService, Facts, Kubelet, Outcome, Pod},
     model::Model,
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
     text::list,
 };
 
@@ -85,7 +85,7 @@ pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
             if matches!(given, IpAddr::V4(address) if address.is_link_local()) {
                 let cache =
                     Fix::new(Affects::Node, "if that address is NodeLocal DNSCache's, get its pod running here");
-                finding = finding.fix(cache.run(commands::pods_on_this_node(facts)));
+                finding = finding.fix(cache.read(commands::pods_on_this_node(facts)));
             }
             finding.fixes(set_to(facts, &setting, right))
         }
@@ -99,7 +99,11 @@ fn set_to(facts: &Facts, setting: &KubeletSetting, address: IpAddr) -> Vec<Fix> 
 fn unset_fixes(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> Vec<Fix> {
     match right {
         _ if facts.distribution() == Distribution::Microk8s => {
-            vec![Fix::new(Affects::Cluster, "turn MicroK8s's DNS add-on on").run("microk8s enable dns").risk(OLD_PODS)]
+            vec![
+                Fix::new(Affects::Cluster, "turn MicroK8s's DNS add-on on")
+                    .run(Step::change("microk8s enable dns", "microk8s disable dns"))
+                    .risk(OLD_PODS),
+            ]
         }
         Some(right) => set_to(facts, setting, right),
         None => vec![Fix::new(Affects::Node, "set clusterDNS to the DNS Service's address").risk(OLD_PODS)],

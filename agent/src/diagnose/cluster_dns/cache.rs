@@ -4,7 +4,10 @@ use std::net::IpAddr;
 
 use super::resolves;
 use crate::{
-    diagnose::{Notes, commands},
+    diagnose::{
+        Notes, commands,
+        steps::{self, Placed, kernel, netfilter},
+    },
     facts::{DnsRole, Link, Outcome, Pod},
     model::{Model, Server},
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
@@ -64,9 +67,9 @@ fn word(model: &Model, down: &Down) -> Finding {
 fn fixes(model: &Model, down: &Down, pod: Option<&Pod>) -> Vec<Fix> {
     let facts = model.facts;
     let revive = match pod {
-        Some(pod) => Fix::new(Affects::Pod, "recreate the cache's pod").run_all(commands::recreate(facts, [pod])),
+        Some(pod) => Fix::new(Affects::Pod, "recreate the cache's pod").run_all(steps::cluster::recreate(facts, [pod])),
         None => Fix::new(Affects::Node, "get the cache's pod running on this node again")
-            .run(commands::pods_on_this_node(facts)),
+            .read(commands::pods_on_this_node(facts)),
     };
     let bypass = bypass(model, down);
     if pod.is_some() {
@@ -81,20 +84,20 @@ fn bypass(model: &Model, down: &Down) -> Option<Fix> {
     let (address, tool) = (down.address, if down.address.is_ipv6() { "ip6tables" } else { "iptables" });
     let mut addresses: Vec<IpAddr> = down.link.iter().flat_map(|link| &link.addresses).map(|own| own.addr()).collect();
     addresses.retain(|own| own.is_ipv4() == address.is_ipv4() && *own != address);
-    let patterns: Vec<String> = [address].iter().chain(&addresses).map(|own| format!("-e ' {own}/'")).collect();
-    let rules =
-        format!("{tool} -t raw -S | grep -F {} | sed 's/^-A/-D/' | xargs -r -L 1 {tool} -t raw", patterns.join(" "));
-    let mut commands = vec![rules];
-    commands.extend(down.link.map(|link| format!("ip link delete {}", quote(&link.name))));
+    addresses.insert(0, address);
+    let mut steps = vec![netfilter::delete_raw_rules(tool, &addresses)];
+    steps.extend(down.link.map(kernel::delete_dummy));
     let fix = if down.is_service {
         Fix::new(Affects::Node, "remove the link and the rules that the cache left, so that kube-proxy takes over")
     } else {
         let endpoint = model.endpoints.iter().find(|endpoint| endpoint.address.is_ipv4() == address.is_ipv4())?.address;
         for chain in ["PREROUTING", "OUTPUT"] {
-            commands.extend(["udp", "tcp"].map(|protocol| {
-                format!(
-                    "{tool} -t nat -I {chain} -d {address} -p {protocol} --dport 53 -j DNAT --to-destination {endpoint}"
-                )
+            steps.extend(["udp", "tcp"].map(|protocol| {
+                let rule = format!(
+                    "-d {address} -p {protocol} --dport 53 -j DNAT --to-destination {}",
+                    quote(endpoint.to_string())
+                );
+                netfilter::add_iptables(&format!("{tool} -t nat"), chain, Some(1), &rule)
             }));
         }
         Fix::new(
@@ -103,5 +106,5 @@ fn bypass(model: &Model, down: &Down) -> Option<Fix> {
         )
         .risk("This is a stopgap: it ends with that DNS pod, or at the next boot.")
     };
-    Some(fix.run_all(commands.iter().map(|command| commands::in_node(model.facts, command))))
+    Some(fix.run_all(steps.into_iter().map(|step| step.in_node(model.facts))))
 }

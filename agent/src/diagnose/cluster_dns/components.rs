@@ -1,7 +1,7 @@
 //! kubelet or the runtime is down.
 
 use crate::{
-    diagnose::{Notes, commands},
+    diagnose::{Notes, commands, steps},
     facts::Facts,
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
@@ -30,8 +30,8 @@ fn kubelet_down(facts: &Facts) -> Finding {
     let refusals =
         remarks.filter(|remark| remark.is_fatal).map(|remark| Evidence::observed(remark.place(), &remark.text));
     let fix = Fix::new(Affects::Node, "start it, and read its log")
-        .run(commands::restart_kubelet(facts))
-        .run(commands::journal(facts, &commands::kubelet_unit(facts)));
+        .run(steps::units::start(facts, &commands::kubelet_unit(facts)))
+        .read(commands::journal(facts, &commands::kubelet_unit(facts)));
     Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", "kubelet does not run, so no pod can start here")
         .on_node("processes", "none is this node's kubelet")
         .with_evidence(refusals)
@@ -44,7 +44,7 @@ fn runtime_down(facts: &Facts) -> Finding {
     let message = format!("no container runtime answers at {socket}, so no pod can start here");
     let claim = Claim::new(Reason::RuntimeDown, Severity::Failing, "runtime", message);
     let Some(process) = facts.runtime_process.get() else {
-        let fix = Fix::new(Affects::Node, "start it").run(commands::restart_runtime(facts));
+        let fix = Fix::new(Affects::Node, "start it").run(steps::units::start(facts, &commands::runtime_unit(facts)));
         return claim.on_node("processes", "no runtime runs").fix(fix);
     };
     let fix = "check that kubelet names the right socket and that the runtime's disabled_plugins does not list cri, \

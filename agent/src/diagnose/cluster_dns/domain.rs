@@ -2,7 +2,7 @@
 
 use super::{OLD_PODS, changed_after_kubelet, resolves, unless_unapplied};
 use crate::{
-    diagnose::{commands, kubelet_setting::KubeletSetting},
+    diagnose::{kubelet_setting::KubeletSetting, steps},
     facts::{Corefile, Kubelet, Outcome},
     formats::corefile::zone_name,
     model::Model,
@@ -73,7 +73,7 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
             if domain == "cluster.local" { claim.in_cluster() } else { claim.undetermined() }
                 .observed(setting.place(facts), &configured.value)
                 .observed("the Corefile", "was edited after kubelet started")
-                .fix(fix.run(commands::edit_corefile(server.pod())))
+                .fix(fix.run(steps::cluster::edit_corefile(server.pod())))
         }
         // A server that disowns the domain may as well be the one that is wrong.
         None if zones.is_empty() && domain == "cluster.local" => {

@@ -1,11 +1,11 @@
 //! The DNS Service has no ready endpoint.
 
 use crate::{
-    diagnose::commands,
-    facts::{ComponentKind, DnsRole, DnsService, Endpoint, Hop, Pod, Protocol},
+    diagnose::steps::{self, cluster::Object},
+    facts::{ComponentKind, DnsRole, DnsService, Endpoint, Facts, Hop, Pod, Protocol},
     known::dns::{OPENSHIFT_NAMESPACE, pod_selector},
     model::{Model, path::Target},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
     text::{list, quote},
 };
 
@@ -37,12 +37,10 @@ pub fn of_cache(model: &Model) -> Option<Finding> {
     let name = upstream.service.clone().unwrap_or_else(|| address.to_string());
     let message =
         format!("the Service {name}, which NodeLocal DNSCache forwards cluster names to, selects no ready DNS pod");
-    let kubectl = format!("kubectl -n {}", quote(namespace));
     let (label, value) = pod_selector(namespace).split_once('=')?;
-    let patch = serde_json::json!([{"op": "add", "path": "/spec/selector", "value": {label: value}}]);
-    let command = match &upstream.service {
-        Some(name) => format!("{kubectl} patch service {} --type json -p {}", quote(name), quote(patch.to_string())),
-        None => format!("{kubectl} get services -o wide"),
+    let step = match &upstream.service {
+        Some(name) => Object::new(model.facts, namespace, "service", name).select(label, value),
+        None => Step::Read(format!("kubectl -n {} get services -o wide", quote(namespace))),
     };
     let claim =
         Claim::new(Reason::DnsNoEndpoints, Severity::Failing, format_args!("service/{namespace}/{name}"), message);
@@ -50,7 +48,7 @@ pub fn of_cache(model: &Model) -> Option<Finding> {
         claim
             .in_cluster()
             .with_evidence([evidence])
-            .fix(Fix::new(Affects::Cluster, "make it select the DNS pods").run(command)),
+            .fix(Fix::new(Affects::Cluster, "make it select the DNS pods").run(step)),
     )
 }
 
@@ -101,17 +99,18 @@ pub fn word(model: &Model, fault: NoEndpoints) -> Finding {
     if !here.is_empty() {
         finding.fix(
             Fix::new(Affects::Pod, "if the DNS pod on this node stays unready, recreate it")
-                .run_all(commands::recreate(facts, here)),
+                .run_all(steps::cluster::recreate(facts, here)),
         )
     } else if !nodes.is_empty() {
         finding.fix(
-            Fix::new(Affects::Cluster, format!("ask the agent on {}, which sees why", list(nodes))).run("node53 fleet"),
+            Fix::new(Affects::Cluster, format!("ask the agent on {}, which sees why", list(nodes)))
+                .read("node53 fleet"),
         )
     } else {
-        let ask = Fix::new(Affects::Cluster, "see what the Deployment and the scheduler say").run("node53 fleet");
+        let ask = Fix::new(Affects::Cluster, "see what the Deployment and the scheduler say").read("node53 fleet");
         // OpenShift's DNS pods are a DaemonSet.
         let may_be_scaled_down = !has_pod_here && odd_selector.is_none() && namespace != OPENSHIFT_NAMESPACE;
-        finding.fixes(may_be_scaled_down.then(|| scale_from_zero(namespace))).fix(ask)
+        finding.fixes(may_be_scaled_down.then(|| scale_from_zero(facts, namespace))).fix(ask)
     }
 }
 
@@ -120,9 +119,10 @@ fn placed(endpoint: &Endpoint) -> String {
     endpoint.node.as_ref().map_or_else(|| pod.clone(), |node| format!("{pod} on {node}"))
 }
 
-/// A node cannot see a pod that is bound to none, so the command does nothing unless there are no replicas.
-fn scale_from_zero(namespace: &str) -> Fix {
-    let (kubectl, selector) = (format!("kubectl -n {}", quote(namespace)), pod_selector(namespace));
-    Fix::new(Affects::Cluster, "if CoreDNS was scaled to zero, scale it up")
-        .run(format!("{kubectl} scale deployment -l {selector} --current-replicas=0 --replicas=2"))
+fn scale_from_zero(facts: &Facts, namespace: &str) -> Fix {
+    Fix::new(Affects::Cluster, "if CoreDNS was scaled to zero, scale it up").run(steps::cluster::scale_from_zero(
+        facts,
+        namespace,
+        pod_selector(namespace),
+    ))
 }

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use crate::{
-    diagnose::{Notes, commands, lifecycle},
+    diagnose::{Notes, commands, lifecycle, steps},
     facts::{DnsRole, Endpoint, Exit, Facts, LogLine, Signal},
     model::{Model, Server},
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
@@ -35,7 +35,7 @@ fn word_failed_reload(server: Server, line: &LogLine) -> Finding {
     Claim::new(Reason::CorefileReloadFailed, Severity::Warning, "corefile", message)
         .in_cluster()
         .observed(format_args!("the log of {}", server.pod().name), &line.text)
-        .fix(fix.run(commands::edit_corefile(server.pod())))
+        .fix(fix.run(steps::cluster::edit_corefile(server.pod())))
 }
 
 fn read_log(facts: &Facts, server: Server) -> String {
@@ -91,6 +91,6 @@ fn word_backend_down(facts: &Facts, server: Server, &BackendDown { port, backend
     Claim::new(Reason::DnsBackendDown, Severity::Failing, server.subject(), message)
         .on_node(format_args!("the pod's sockets on port {port}"), "none")
         .observed_if("the backend's container", exit.map(|exit| format!("exit code {}", exit.code)))
-        .fixes(backend.map(|backend| Fix::new(Affects::Pod, "read the backend's log").run(read_log(facts, backend))))
-        .fix(Fix::new(Affects::Pod, "recreate the pod").run_all(commands::recreate(facts, [server.pod()])))
+        .fixes(backend.map(|backend| Fix::new(Affects::Pod, "read the backend's log").read(read_log(facts, backend))))
+        .fix(Fix::new(Affects::Pod, "recreate the pod").run_all(steps::cluster::recreate(facts, [server.pod()])))
 }

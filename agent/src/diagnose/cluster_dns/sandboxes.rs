@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    diagnose::commands,
+    diagnose::{
+        commands,
+        steps::{self, Placed},
+    },
     facts::{SyncError, SyncStep},
     known::{
         components::is_system_namespace,
@@ -11,7 +14,6 @@ use crate::{
     },
     model::Model,
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
-    text::quote,
 };
 
 const PODS_SHOWN: usize = 3;
@@ -68,7 +70,7 @@ pub fn word(model: &Model, Stuck { errors, is_nodes }: &Stuck) -> Finding {
     let unrunnable = facts.unrunnable_runc.get().filter(|_| stops_every_sandbox(error));
     let chmod = unrunnable.map(|path| {
         Fix::new(Affects::Node, format!("make {path} executable; kubelet retries by itself"))
-            .run(commands::in_runtime(facts, format!("chmod +x {}", quote(path))))
+            .run(steps::files::make_executable(path).in_runtime(facts))
     });
     let unit = facts
         .runtime_process
@@ -76,7 +78,7 @@ pub fn word(model: &Model, Stuck { errors, is_nodes }: &Stuck) -> Finding {
         .and_then(|process| process.unit.clone())
         .unwrap_or_else(|| commands::kubelet_unit(facts));
     let read = Fix::new(Affects::Node, "repair what the error names; kubelet retries by itself")
-        .run(commands::journal(facts, &unit));
+        .read(commands::journal(facts, &unit));
     finding.with_evidence(unrunnable.map(|path| Evidence::observed(path, "is not executable"))).fixes(chmod).fix(read)
 }
 

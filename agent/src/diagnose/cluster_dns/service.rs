@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::{
-    diagnose::{Notes, commands},
+    diagnose::{
+        Notes,
+        steps::{self, cluster::Object},
+    },
     facts::{DnsService, Endpoint, Lifecycle, PROXY_NAME_LABEL, Protocol, ServicePort},
     known::dns::pod_selector,
     model::{Model, Server, ServiceFault},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
-    text::{list, quote},
+    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
+    text::list,
 };
 
 type Wording = (String, Vec<Evidence>, Vec<Fix>);
@@ -27,25 +30,29 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
         DnsService { namespace: "kube-system".to_owned(), name: "kube-dns".to_owned(), ..DnsService::default() };
     let service = model.facts.cluster.dns_service.get().unwrap_or(&usual);
     let name = &service.name;
+    let object = &Object::new(model.facts, &service.namespace, "service", name);
     let (message, evidence, fixes) = match fault {
         ServiceFault::Missing(server) => {
             let seen = Evidence::observed("the DNS pod here", &server.pod().name);
-            (format!("the Service {name} does not exist"), vec![seen], vec![create(model, service, "create it")])
+            (
+                format!("the Service {name} does not exist"),
+                vec![seen],
+                vec![create("create it", object.create(&manifest(model, service)))],
+            )
         }
         ServiceFault::Headless => {
-            let mut fix = create(model, service, "make it anew");
-            fix.commands.insert(0, format!("kubectl -n {} delete service {}", quote(&service.namespace), quote(name)));
+            let fix = create("make it anew", object.replace_headless(&manifest(model, service)));
             (format!("the Service {name} has no clusterIP"), Vec::new(), vec![fix])
         }
-        ServiceFault::LacksPort(protocol) => lacks_port(service, *protocol),
-        ServiceFault::OtherProxy(proxy) => other_proxy(service, proxy),
-        ServiceFault::Stray(endpoint) => stray(service, endpoint),
-        ServiceFault::Selector(pod) => selector(service, pod),
-        ServiceFault::TargetPort(port, server) => target_port(service, port, *server),
+        ServiceFault::LacksPort(protocol) => lacks_port(object, service, *protocol),
+        ServiceFault::OtherProxy(proxy) => other_proxy(object, service, proxy),
+        ServiceFault::Stray(endpoint) => stray(model, service, endpoint),
+        ServiceFault::Selector(pod) => selector(object, service, pod),
+        ServiceFault::TargetPort(port, server) => target_port(object, service, port, *server),
         ServiceFault::Bind(server) => {
             let addresses = list(server.container.listeners.iter().filter_map(|listener| listener.address));
             let fix = Fix::new(Affects::Cluster, "take the bind line out of the Corefile")
-                .run(commands::edit_corefile(server.pod()));
+                .run(steps::cluster::edit_corefile(server.pod()));
             (
                 format!(
                     "the Corefile binds {} to {addresses}, where the Service {name} cannot reach it",
@@ -56,8 +63,11 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
             )
         }
         ServiceFault::NodeLocal => {
-            let change = json!([{"op": "add", "path": "/spec/internalTrafficPolicy", "value": "Cluster"}]);
-            let fix = patch(service, "let it use the DNS pods of every node", change);
+            let fix = Fix::new(Affects::Cluster, "let it use the DNS pods of every node").run(object.set(
+                "internalTrafficPolicy",
+                json!("Cluster"),
+                json!("Local"),
+            ));
             (
                 format!("the Service {name} has internalTrafficPolicy: Local, and no DNS pod is ready on this node"),
                 Vec::new(),
@@ -77,74 +87,74 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
     finding.with_evidence(evidence).fixes(fixes)
 }
 
-fn patch(service: &DnsService, summary: &str, change: Value) -> Fix {
-    let (namespace, name) = (quote(&service.namespace), quote(&service.name));
-    Fix::new(Affects::Cluster, summary)
-        .run(format!("kubectl -n {namespace} patch service {name} --type json -p {}", quote(change.to_string())))
-}
-
 fn usual_selector(service: &DnsService) -> (&'static str, &'static str) {
     pod_selector(&service.namespace).split_once('=').unwrap_or_default()
 }
 
 fn dns_port(protocol: Protocol) -> Value {
     let name = if protocol == Protocol::Udp { "dns" } else { "dns-tcp" };
-    json!({"name": name, "port": 53, "protocol": protocol.to_string().to_uppercase()})
+    json!({"name": name, "port": 53, "targetPort": 53, "protocol": protocol.to_string().to_uppercase()})
 }
 
-fn create(model: &Model, service: &DnsService, verb: &str) -> Fix {
+fn manifest(model: &Model, service: &DnsService) -> Value {
     let (address, (key, value)) = (model.cluster_dns().first(), usual_selector(service));
-    let object = json!({
+    json!({
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": {"name": service.name, "namespace": service.namespace, "labels": {key: value}},
         "spec": {"clusterIP": address, "selector": {key: value}, "ports": [dns_port(Protocol::Udp), dns_port(Protocol::Tcp)]},
-    });
-    Fix::new(Affects::Cluster, format!("{verb}, at the address that kubelet gives to pods")).run(format!(
-        "echo {} | {} apply -f -",
-        quote(object.to_string()),
-        commands::kubectl(model.facts)
-    ))
+    })
+}
+
+fn create(verb: &str, step: Step) -> Fix {
+    Fix::new(Affects::Cluster, format!("{verb}, at the address that kubelet gives to pods")).run(step)
 }
 
 fn ports(service: &DnsService) -> &[ServicePort] {
     service.spec.get().map_or(&[], |spec| &spec.ports)
 }
 
-fn lacks_port(service: &DnsService, protocol: Protocol) -> Wording {
+fn lacks_port(object: &Object, service: &DnsService, protocol: Protocol) -> Wording {
     let seen =
         list(ports(service).iter().map(|port| format!("{}/{}", port.port, port.protocol.to_string().to_uppercase())));
     let wanted = dns_port(protocol);
-    let change = match ports(service).iter().position(|port| wanted["name"] == *port.name) {
-        Some(at) => json!([
-            {"op": "test", "path": format!("/spec/ports/{at}/name"), "value": wanted["name"]},
-            {"op": "replace", "path": format!("/spec/ports/{at}/port"), "value": 53},
-            {"op": "replace", "path": format!("/spec/ports/{at}/protocol"), "value": wanted["protocol"]},
-        ]),
-        None => json!([{"op": "add", "path": "/spec/ports/-", "value": wanted}]),
+    let step = match ports(service).iter().enumerate().find(|(_, port)| wanted["name"] == *port.name) {
+        Some((at, old)) => {
+            let set = |port: u16, protocol: Protocol| {
+                json!([
+                    {"op": "test", "path": format!("/spec/ports/{at}/name"), "value": old.name},
+                    {"op": "replace", "path": format!("/spec/ports/{at}/port"), "value": port},
+                    {"op": "replace", "path": format!("/spec/ports/{at}/protocol"), "value": protocol.to_string().to_uppercase()},
+                ])
+            };
+            object.patch(&set(53, protocol), &set(old.port, old.protocol))
+        }
+        None => object.append("ports", ports(service).len(), &wanted),
     };
     let message = format!("the Service {} has no port 53/{}", service.name, protocol.to_string().to_uppercase());
-    (message, vec![Evidence::observed("its ports", seen)], vec![patch(service, "give it that port", change)])
+    (
+        message,
+        vec![Evidence::observed("its ports", seen)],
+        vec![Fix::new(Affects::Cluster, "give it that port").run(step)],
+    )
 }
 
-fn other_proxy(service: &DnsService, proxy: &str) -> Wording {
-    let (namespace, name) = (quote(&service.namespace), quote(&service.name));
+fn other_proxy(object: &Object, service: &DnsService, proxy: &str) -> Wording {
     let message = format!(
         "a label tells kube-proxy to leave the Service {} to the proxy \"{proxy}\", and nothing translates its address",
         service.name
     );
     let fix = Fix::new(Affects::Cluster, "take the label off, unless that proxy is meant to run on every node")
-        .run(format!("kubectl -n {namespace} label service {name} {PROXY_NAME_LABEL}-"));
+        .run(object.unlabel(PROXY_NAME_LABEL, proxy));
     (message, vec![Evidence::observed(PROXY_NAME_LABEL, proxy)], vec![fix])
 }
 
-fn stray(service: &DnsService, endpoint: &Endpoint) -> Wording {
+fn stray(model: &Model, service: &DnsService, endpoint: &Endpoint) -> Wording {
     let pod = endpoint.pod.as_deref().unwrap_or_default();
     let message = format!("the Service {} sends queries to the pod {pod}, which serves no DNS", service.name);
-    let mut keys = service.spec.get().into_iter().flat_map(|spec| spec.selector.keys());
-    let unlabel = keys.next().map(|key| {
-        format!("kubectl -n {} label pod {} {}", quote(&service.namespace), quote(pod), quote(format!("{key}-")))
-    });
+    let label = service.spec.get().and_then(|spec| spec.selector.first_key_value());
+    let unlabel =
+        label.map(|(key, value)| Object::new(model.facts, &service.namespace, "pod", pod).unlabel(key, value));
     let fix =
         Fix::new(Affects::Pod, "take the Service's label off that pod, and off whatever made it").run_all(unlabel);
     (
@@ -158,7 +168,7 @@ fn spelled(labels: &BTreeMap<String, String>) -> String {
     list(labels.iter().map(|(key, value)| format!("{key}={value}")))
 }
 
-fn selector(service: &DnsService, pod: &Lifecycle) -> Wording {
+fn selector(object: &Object, service: &DnsService, pod: &Lifecycle) -> Wording {
     let current = service.spec.get().map(|spec| &spec.selector).filter(|own| !own.is_empty()).map(spelled);
     let mut labels = pod.labels.clone();
     labels.retain(|key, _| {
@@ -170,15 +180,20 @@ fn selector(service: &DnsService, pod: &Lifecycle) -> Wording {
     if labels.contains_key(key) {
         labels.retain(|own, _| own == key);
     }
-    let change = json!([{"op": "add", "path": "/spec/selector", "value": labels}]);
+    let old = service.spec.get().map_or(json!({}), |spec| json!(spec.selector));
+    let fix = Fix::new(Affects::Cluster, format!("make it select {}", spelled(&labels))).run(object.set(
+        "selector",
+        json!(labels),
+        old,
+    ));
     let message = match current {
         Some(current) => format!("the selector of the Service {}, {current}, matches no DNS pod", service.name),
         None => format!("the Service {} has no selector, so its endpoints do not follow the DNS pods", service.name),
     };
-    (message, vec![seen], vec![patch(service, &format!("make it select {}", spelled(&labels)), change)])
+    (message, vec![seen], vec![fix])
 }
 
-fn target_port(service: &DnsService, port: &ServicePort, server: Server) -> Wording {
+fn target_port(object: &Object, service: &DnsService, port: &ServicePort, server: Server) -> Wording {
     let listening: Vec<u16> = server.container.listeners.iter().map(|listener| listener.port).collect();
     let right = listening.iter().find(|&&own| own == 53).or(listening.first()).copied().unwrap_or(53);
     let message = format!(
@@ -189,14 +204,17 @@ fn target_port(service: &DnsService, port: &ServicePort, server: Server) -> Word
         list(&listening)
     );
     let wrong = ports(service).iter().enumerate().filter(|(_, own)| own.port == 53 && own.target != right.to_string());
-    let change = wrong.flat_map(|(at, _)| {
-        [
-            json!({"op": "test", "path": format!("/spec/ports/{at}/port"), "value": 53}),
-            json!({"op": "replace", "path": format!("/spec/ports/{at}/targetPort"), "value": right}),
-        ]
-    });
-    let fix = patch(service, &format!("set the targetPort to {right}"), change.collect());
+    let (mut change, mut undo) = (Vec::new(), Vec::new());
+    for (at, own) in wrong {
+        let old = own.target.parse::<u16>().map_or(json!(own.target), Value::from);
+        for (operations, target) in [(&mut change, json!(right)), (&mut undo, old)] {
+            operations.push(json!({"op": "test", "path": format!("/spec/ports/{at}/port"), "value": 53}));
+            operations.push(json!({"op": "replace", "path": format!("/spec/ports/{at}/targetPort"), "value": target}));
+        }
+    }
+    let fix = Fix::new(Affects::Cluster, format!("set the targetPort to {right}"))
+        .run(object.patch(&change.into(), &undo.into()));
     let edit = Fix::new(Affects::Cluster, "or put the port in the Corefile back to 53")
-        .run(commands::edit_corefile(server.pod()));
+        .run(steps::cluster::edit_corefile(server.pod()));
     (message, Vec::new(), [fix].into_iter().chain((port.target == "53").then_some(edit)).collect())
 }

@@ -1,7 +1,7 @@
 //! The Corefile does not bring the cluster's names to a `kubernetes` plugin.
 
 use crate::{
-    diagnose::{commands, corefile_words},
+    diagnose::{corefile_words, steps},
     facts::{DnsRole, Kubelet, Outcome, Override, ServerBlock, ServerKind},
     formats::corefile::zone_name,
     model::{Model, Server},
@@ -65,5 +65,5 @@ pub fn word(NotServed { server, domain, block, overrides, answer }: &NotServed) 
         .in_cluster()
         .observed(name, answer)
         .with_evidence(corefile_words::evidence(overrides))
-        .fix(Fix::new(Affects::Cluster, fix).run(commands::edit_corefile(server.pod())))
+        .fix(Fix::new(Affects::Cluster, fix).run(steps::cluster::edit_corefile(server.pod())))
 }

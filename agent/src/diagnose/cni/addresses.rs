@@ -8,13 +8,13 @@ use super::shadowed;
 use crate::{
     diagnose::{
         Notes,
-        commands::{in_node, recreate},
+        steps::{Placed, cluster::recreate, kernel::delete_bridge},
     },
     facts::{CniFile, Link, Pod, Unreadable},
     known::cni::provider_of,
     model::{Model, Setup, is_runtime_default, shadowed_by},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
-    text::{list, quote},
+    text::list,
 };
 
 const BARE_PODS: &str = "A pod that no controller owns does not come back.";
@@ -78,7 +78,7 @@ fn word_bridge_mismatch(
         Affects::Node,
         "delete the bridge, which the plugin makes again, and recreate the pods that were on it",
     )
-    .run(in_node(model.facts, format!("ip link delete {}", quote(&link.name))))
+    .run(delete_bridge(link).in_node(model.facts))
     .run_all(recreate(model.facts, model.networked_pods()))
     .risk(format_args!("Every pod on the bridge is cut off until it is recreated. {BARE_PODS}"));
     Claim::new(Reason::CniSubnetMismatch, Severity::Failing, format_args!("link/{}", link.name), message)
@@ -157,8 +157,11 @@ fn strays_fix(model: &Model, setup: &Setup, strays: &Strays, next: Option<&CniFi
         _ if !setup.holds(strays.address) => {
             Fix::new(Affects::Pod, "recreate the pods, so that they get addresses from today's configuration")
         }
-        Some(next) => shadowed::uncover(model, setup, next)
-            .run_all(bridge.map(|bridge| in_node(facts, format!("ip link delete {}", quote(&bridge.name))))),
+        Some(next) => shadowed::uncover(model, setup, next).run_all(
+            bridge
+                .and_then(|bridge| facts.network.get()?.link(&bridge.name))
+                .map(|link| delete_bridge(link).in_node(facts)),
+        ),
         None => {
             return Fix::new(
                 Affects::Cluster,

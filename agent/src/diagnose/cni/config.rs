@@ -1,11 +1,14 @@
 //! A CNI configuration that is missing, invalid or not loaded.
 
 use crate::{
-    diagnose::commands,
+    diagnose::{
+        commands,
+        steps::{self, Placed},
+    },
     facts::{Cni, CniFile, Distribution, Facts, Runtime, RuntimeConfig},
     model::{Model, Setup, shadowed_by},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
-    text::{file_name, list, quote},
+    report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
+    text::{file_name, list},
 };
 
 const ONLY_LOOPBACK: &str = "sets up only the loopback link";
@@ -81,14 +84,15 @@ fn installation_fix(facts: &Facts, folder: &str) -> Fix {
             let summary = format!(
                 "restart k3s, which writes flannel's configuration unless {launcher_file} has flannel-backend: none"
             );
-            return Fix::new(Affects::Node, summary).run(commands::restart_kubelet(facts));
+            return Fix::new(Affects::Node, summary).run(steps::units::restart_kubelet(facts));
         }
         (Distribution::K3s, _) => format!(
             "k3s runs without its flannel: install a CNI add-on, or take flannel-backend: none out of the servers' {launcher_file} and restart k3s"
         ),
         (Distribution::Minikube, _) => {
+            let [start, undo] = ["--cni=bridge", "--cni=auto"].map(|flag| commands::minikube_start(facts, flag));
             let summary = "let minikube install a CNI, as the user who started it";
-            return Fix::new(Affects::Cluster, summary).run(commands::minikube_start(facts, "--cni=bridge"));
+            return Fix::new(Affects::Cluster, summary).run(Step::change(start, undo));
         }
         (_, Some(source)) => {
             format!("see why it was not written on this node; it comes from {}", installation.expand(source))
@@ -97,7 +101,7 @@ fn installation_fix(facts: &Facts, folder: &str) -> Fix {
             "install a CNI add-on; if the cluster has one, see why its pod has not started on this node".to_owned()
         }
     };
-    Fix::new(Affects::Cluster, summary).run(commands::pods_on_this_node(facts))
+    Fix::new(Affects::Cluster, summary).read(commands::pods_on_this_node(facts))
 }
 
 fn config_invalid(facts: &Facts, cni: &Cni, file: &CniFile, cause: &str, severity: Severity) -> Finding {
@@ -112,13 +116,12 @@ fn config_invalid(facts: &Facts, cni: &Cni, file: &CniFile, cause: &str, severit
 }
 
 pub fn set_aside(facts: &Facts, files: &[&CniFile], next: &CniFile) -> Fix {
-    let rename = |file: &&CniFile| {
-        commands::in_runtime(facts, format!("mv {} {}", quote(&file.path), quote(format!("{}.disabled", file.path))))
-    };
+    let rename =
+        |file: &&CniFile| steps::files::rename(&file.path, &format!("{}.disabled", file.path)).in_runtime(facts);
     let names = list(files.iter().map(|file| file_name(&file.path)));
     Fix::new(Affects::Node, format!("move {names} aside, so that {} wins", file_name(&next.path)))
         .run_all(files.iter().map(rename))
-        .run(commands::restart_runtime(facts))
+        .run(steps::units::restart_runtime(facts))
 }
 
 pub enum NotLoaded<'a> {
@@ -149,6 +152,6 @@ pub fn word_not_loaded(facts: &Facts, setup: &Setup, fault: NotLoaded) -> Findin
         }
     };
     let fix = Fix::new(Affects::Node, "restart the runtime; its containers keep running")
-        .run(commands::restart_runtime(facts));
+        .run(steps::units::restart_runtime(facts));
     finding.observed(path, format_args!("a valid network, {}", setup.network.name)).fix(fix)
 }

@@ -3,10 +3,13 @@
 use std::{collections::HashSet, net::IpAddr};
 
 use crate::{
-    diagnose::{Notes, commands::in_runtime},
+    diagnose::{
+        Notes,
+        steps::{Backup, Placed, files, only_if},
+    },
     facts::{AddressRange, Facts, Lease},
     model::{Model, Setup},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
     text::quote,
 };
 
@@ -69,17 +72,36 @@ fn word(model: &Model, folder: &str, Usage { leased, total, mut leaked }: Usage)
     let leaks = if leaked.is_empty() { String::new() } else { format!(", {} of them leaked", leaked.len()) };
     let message = format!("{state}: host-local holds {leased} leases of {total}{leaks}");
     leaked.sort_by_key(|lease| lease.address);
-    let names: Vec<String> = leaked.iter().map(|lease| lease.address.to_string()).collect();
-    let fix = match names.is_empty() {
+    let fix = match leaked.is_empty() {
         true => Fix::new(Affects::Node, "give the node a larger pod range, or lower kubelet's maxPods"),
         false => Fix::new(Affects::Node, "remove the leases that no sandbox owns")
-            .run(in_runtime(facts, format!("(cd {} && rm -f {})", quote(folder), names.join(" "))))
-            .risk(
-                "Run it soon after this report: a lease that is freed and taken again in between would be removed too.",
-            ),
+            .run(remove(folder, &leaked).in_runtime(facts)),
     };
     Claim::new(Reason::CniAddressesExhausted, Severity::failing_if(left == 0), folder, message)
         .on_node(folder, format_args!("{leased} leases"))
         .observed_if("pods with an address", facts.pods.get().map(|_| model.networked_pods().count()))
         .fix(fix)
+}
+
+/// It goes by the sandbox that a lease names, since a freed address is soon another pod's.
+fn remove(folder: &str, leaked: &[&Lease]) -> Step {
+    const SHORT_ID: usize = 12;
+    let owner = |id: &str| match id.get(..SHORT_ID) {
+        Some(start) => files::pattern(start),
+        None => format!(r"{}\s*$", files::pattern(id)),
+    };
+    let ids = leaked.iter().filter_map(|lease| lease.sandbox.as_deref()).filter(|id| !id.is_empty());
+    let owners: Vec<String> = ids.map(owner).collect();
+    let blank = leaked.iter().filter(|lease| lease.sandbox.as_deref() == Some(""));
+    let blank: Vec<String> = blank.map(|lease| format!("-name {}", lease.address)).collect();
+    let (folder, backup) = (quote(folder), Backup::on_node("leases"));
+    let finds = [
+        (!owners.is_empty()).then(|| format!("grep -rlE {} {folder}", quote(format!("^({})", owners.join("|"))))),
+        (!blank.is_empty()).then(|| format!(r"find {folder} -size -3c \( {} \)", blank.join(" -o "))),
+    ];
+    let (find, kept) = (finds.into_iter().flatten().collect::<Vec<_>>().join(" || true; "), backup.path());
+    Step::change(
+        format!(r"mkdir -p {kept} && {{ {find}; }} | xargs -rd '\n' mv -t {kept}"),
+        only_if(&format!("[ -e {kept} ]"), &format!("cp -an {kept}/. {folder}; rm -r {kept}")),
+    )
 }

@@ -4,14 +4,15 @@ use super::config::set_aside;
 use crate::{
     diagnose::{
         Notes,
-        commands::{self, in_runtime},
+        commands::{self},
         lifecycle,
+        steps::{self, Placed},
     },
     facts::{Binary, ComponentKind, Distribution, Unreadable},
     known::cni::{Provider, provider_of},
     model::{Model, Setup, shadowed_by},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
-    text::{absolute, file_name, list, quote},
+    text::{absolute, file_name, list},
 };
 
 struct AgentFault<'a> {
@@ -89,11 +90,11 @@ fn start_agent(model: &Model, provider: &str, config_path: &str) -> Fix {
     }
     if provider == "flannel" && facts.distribution() == Distribution::K3s && config_path.contains("/agent/etc/") {
         return Fix::new(Affects::Node, "restart k3s, which has flannel built in, and read its log")
-            .run(commands::restart_kubelet(facts))
-            .run(commands::journal(facts, &commands::kubelet_unit(facts)));
+            .run(steps::units::restart_kubelet(facts))
+            .read(commands::journal(facts, &commands::kubelet_unit(facts)));
     }
     let summary = format!("find {provider}'s pod on this node and read its log; if there is none, install {provider}");
-    Fix::new(Affects::Node, summary).run(commands::pods_on_this_node(facts))
+    Fix::new(Affects::Node, summary).read(commands::pods_on_this_node(facts))
 }
 
 fn detect_plugins<'a>(setup: &Setup<'a>) -> Result<BrokenPlugins<'a>, Unreadable> {
@@ -115,12 +116,12 @@ fn detect_plugins<'a>(setup: &Setup<'a>) -> Result<BrokenPlugins<'a>, Unreadable
 fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding {
     let folders = list(&setup.config.cni_bin_dirs);
     let target = setup.config.cni_bin_dirs.first().map_or("/opt/cni/bin", String::as_str);
-    let (mut evidence, mut commands) = (Vec::new(), Vec::new());
+    let (mut evidence, mut changes) = (Vec::new(), Vec::new());
     let (mut links, mut elsewhere, mut nowhere) = (Vec::new(), Vec::new(), Vec::new());
     for &(program, binary) in broken {
         let state = match binary {
             Binary::NotExecutable(path) => {
-                commands.push(format!("chmod +x {}", quote(path)));
+                changes.push(steps::files::make_executable(path));
                 format!("{path} is not executable")
             }
             Binary::Empty(path) => {
@@ -128,7 +129,7 @@ fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding
                 format!("{path} is empty")
             }
             Binary::Missing(Some(folder)) => {
-                links.push(quote(absolute(folder, program)));
+                links.push(absolute(folder, program));
                 elsewhere.push(folder);
                 format!("not in {folders}, but in {folder}")
             }
@@ -142,8 +143,7 @@ fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding
     let mut message =
         format!("the runtime cannot run the CNI plugins {} from {folders}", list(broken.iter().map(|plugin| plugin.0)));
     if !links.is_empty() {
-        commands.push(format!("mkdir -p {}", quote(target)));
-        commands.push(format!("ln -sf {} {}/", links.join(" "), quote(target)));
+        changes.push(steps::files::link_into(target, &links));
         message += &format!(
             "; it does not look in {}, which has {}",
             list(elsewhere),
@@ -154,9 +154,9 @@ fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding
         Claim::new(Reason::CniPluginMissing, Severity::failing_if(model.is_member()), &setup.file.path, message)
             .on_node_given(evidence)
             .observed("the plugin folders come from", &setup.config.source);
-    if !commands.is_empty() {
+    if !changes.is_empty() {
         let fix = Fix::new(Affects::Node, format!("make them runnable in {target}; kubelet retries by itself"));
-        finding = finding.fix(fix.run_all(commands.iter().map(|command| in_runtime(model.facts, command))));
+        finding = finding.fix(fix.run_all(changes.into_iter().map(|step| step.in_runtime(model.facts))));
     }
     if !nowhere.is_empty() {
         let source = "from the CNI plugins' release or package, or the add-on that owns it";

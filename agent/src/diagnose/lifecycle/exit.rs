@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Account, name, readiness, restart, roll_back};
 use crate::{
-    diagnose::commands,
+    diagnose::{commands, steps},
     facts::{Confinement, Exit, Lifecycle, Pod, Program, Run, RunAs, SecurityModule, Signal},
     known::kubelet_errors::{is_about_spec, is_exhaustion},
     model::{Model, Server},
@@ -49,10 +49,10 @@ pub fn of_program(model: &Model, lifecycle: &Lifecycle, program: &Program, run: 
         words: words_of(run),
         program: Some(program),
     };
-    let account = word(&crash, cause_of(&crash));
+    let account = word(model, &crash, cause_of(&crash));
     let read_log = match &lifecycle.host {
         RunAs::Pod(_) => read_log(model, &run.log_path),
-        RunAs::Unit(unit) => Fix::new(Affects::Node, "read its log").run(commands::journal(model.facts, unit)),
+        RunAs::Unit(unit) => Fix::new(Affects::Node, "read its log").read(commands::journal(model.facts, unit)),
     };
     let is_open = account.scope != Scope::Cluster;
     account.fixes(is_open.then(|| [restart(model, lifecycle), read_log]).into_iter().flatten())
@@ -81,13 +81,13 @@ pub fn of_server(model: &Model, server: Server, exit: &Exit) -> Account {
         fatal.is_some_and(|line| line.signal == Signal::ConfigError && !line.text.contains("/serviceaccount/"));
     let liveness = lifecycle
         .filter(|_| [0, 137, 143].contains(&exit.code))
-        .and_then(|own| readiness::hopeless_liveness(own, server));
+        .and_then(|own| readiness::hopeless_liveness(model, own, server));
     let cause = match (cause_of(&crash), liveness) {
         (Cause::Other, _) if is_corefile => Cause::Corefile,
         (Cause::Other, Some((why, fix))) => Cause::Liveness(why, fix),
         (cause, _) => cause,
     };
-    let mut account = word(&crash, cause);
+    let mut account = word(model, &crash, cause);
     account.evidence.extend(server.container.log.error().map(|error| Evidence::observed("log", error)));
     let is_open = account.scope != Scope::Cluster;
     account.fixes(is_open.then(|| read_log(model, &server.container.log_path)))
@@ -95,7 +95,7 @@ pub fn of_server(model: &Model, server: Server, exit: &Exit) -> Account {
 
 fn read_log(model: &Model, path: &str) -> Fix {
     Fix::new(Affects::Pod, "read its log, which is on this node's disk")
-        .run(commands::in_node(model.facts, format!("tail -n 30 {}", quote(path))))
+        .read(commands::in_node(model.facts, format!("tail -n 30 {}", quote(path))))
 }
 
 fn cause_of<'a>(crash: &Crash<'a>) -> Cause<'a> {
@@ -134,11 +134,13 @@ fn ending(exit: &Exit) -> String {
     }
 }
 
-fn word(crash: &Crash, cause: Cause) -> Account {
+fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
     let Crash { who, pod, container, exit, restarts, words, program } = crash;
-    let undo = pod.and_then(roll_back);
+    let undo = pod.and_then(|pod| roll_back(model, pod));
     let (scope, why, fixes) = match cause {
-        Cause::OutOfMemory => (Scope::Cluster, "it ran out of memory (OOMKilled)".to_owned(), vec![raise_limit(crash)]),
+        Cause::OutOfMemory => {
+            (Scope::Cluster, "it ran out of memory (OOMKilled)".to_owned(), vec![raise_limit(model, crash)])
+        }
         Cause::Confined(confinement) => {
             let allow = Fix::new(Affects::Node, format!("allow that in {}", profile(confinement)));
             (
@@ -148,7 +150,8 @@ fn word(crash: &Crash, cause: Cause) -> Account {
             )
         }
         Cause::Corefile => {
-            let fix = Fix::new(Affects::Cluster, "correct the Corefile").run_all(pod.map(commands::edit_corefile));
+            let fix =
+                Fix::new(Affects::Cluster, "correct the Corefile").run_all(pod.map(steps::cluster::edit_corefile));
             (Scope::Cluster, words.unwrap_or_default().to_owned(), vec![fix])
         }
         Cause::Liveness(why, fix) => (Scope::Cluster, why, fix.into_iter().chain(undo).collect()),
@@ -178,7 +181,7 @@ fn word(crash: &Crash, cause: Cause) -> Account {
     account.fixes(fixes)
 }
 
-fn raise_limit(crash: &Crash) -> Fix {
+fn raise_limit(model: &Model, crash: &Crash) -> Fix {
     let mebibytes = crash.program.and_then(|program| program.memory_limit).map(|bytes| bytes.div_ceil(1 << 20));
     let Some((pod, old)) = crash.pod.zip(mebibytes) else {
         return Fix::new(Affects::Cluster, "raise the container's memory limit");
@@ -187,5 +190,5 @@ fn raise_limit(crash: &Crash) -> Fix {
     let new = format!("{}Mi", (2 * old).max(170));
     let patch = json!({"containers": [{"name": crash.container, "resources": {"limits": {"memory": new}}}]});
     Fix::new(Affects::Cluster, format!("raise the container's memory limit from {old}Mi to {new}"))
-        .run_all(commands::patch_pod_spec(pod, patch))
+        .run_all(steps::cluster::patch_pod_spec(model.facts, pod, patch))
 }

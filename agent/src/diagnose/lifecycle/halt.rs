@@ -4,7 +4,7 @@ use super::{Account, name, restart};
 use crate::{
     facts::{Halt, Halted, Lifecycle, Program},
     model::Model,
-    report::{Affects, Fix, Scope},
+    report::{Affects, Fix, Scope, Step},
     text::quote,
 };
 
@@ -17,22 +17,24 @@ pub fn word(
 ) -> Account {
     let (what, seen, fix) = match state {
         Halt::Stopped => {
-            let fix = Fix::new(Affects::Pod, "let it go on").run(format!("kill -CONT {pid}"));
+            let fix = Fix::new(Affects::Pod, "let it go on")
+                .run(Step::change(format!("kill -CONT {pid}"), format!("kill -STOP {pid}")));
             ("is stopped by a signal", "state T (stopped)".to_owned(), fix)
         }
         Halt::Traced => {
             let fix = Fix::new(Affects::Pod, "end the debugger that holds it")
-                .run(format!("grep TracerPid /proc/{pid}/status"));
+                .read(format!("grep TracerPid /proc/{pid}/status"));
             ("is stopped by a debugger", "state t (tracing stop)".to_owned(), fix)
         }
         Halt::Frozen(file) => {
-            let thawed = if file.ends_with("freezer.state") { "THAWED" } else { "0" };
-            let fix = Fix::new(Affects::Pod, "thaw its cgroup").run(format!("echo {thawed} > {}", quote(file)));
+            let states = if file.ends_with("freezer.state") { ["THAWED", "FROZEN"] } else { ["0", "1"] };
+            let [thaw, freeze] = states.map(|state| format!("echo {state} > {}", quote(file)));
+            let fix = Fix::new(Affects::Pod, "thaw its cgroup").run(Step::change(thaw, freeze));
             ("is frozen", format!("frozen by {file}"), fix)
         }
         Halt::Blocked(function) => {
             let fix = Fix::new(Affects::Node, "repair the disk or the mount that it waits for")
-                .run(format!("cat /proc/{pid}/stack"));
+                .read(format!("cat /proc/{pid}/stack"));
             ("is stuck on I/O", format!("state D (uninterruptible sleep), in {function}"), fix)
         }
     };

@@ -8,11 +8,11 @@ mod start;
 
 use super::{Notes, commands};
 use crate::{
-    facts::{ComponentKind, HealthKind, Hop, Lifecycle, Pod, RunAs, Workload},
+    diagnose::steps,
+    facts::{ComponentKind, HealthKind, Hop, Lifecycle, Pod, RunAs},
     known::{components::provider_of_pod, dns::server_name, kubelet_errors::is_about_image},
     model::{Model, lifecycle::Stall},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Scope, Severity},
-    text::quote,
 };
 
 /// What is wrong with one pod or unit. It becomes a finding, or part of the finding that it explains.
@@ -221,12 +221,9 @@ fn name(model: &Model, lifecycle: &Lifecycle, container: &str) -> String {
 pub(super) fn restart(model: &Model, lifecycle: &Lifecycle) -> Fix {
     match &lifecycle.host {
         RunAs::Pod(pod) => Fix::new(Affects::Pod, format!("recreate {} on this node", title(lifecycle)))
-            .run_all(commands::recreate(model.facts, [pod])),
-        RunAs::Unit(unit) => Fix::new(Affects::Node, format!("restart {}", title(lifecycle))).run(commands::systemctl(
-            model.facts,
-            "restart",
-            unit,
-        )),
+            .run_all(steps::cluster::recreate(model.facts, [pod])),
+        RunAs::Unit(unit) => Fix::new(Affects::Node, format!("restart {}", title(lifecycle)))
+            .run(steps::units::restart(model.facts, unit)),
     }
 }
 
@@ -235,20 +232,16 @@ pub(super) fn restart_cni_agent(model: &Model, why: &str) -> Fix {
     match model.lifecycles().find(|lifecycle| lifecycle.kind == ComponentKind::CniAgent) {
         Some(agent) => {
             let fix = restart(model, agent);
-            Fix { summary: format!("{}, {why}", fix.summary), ..fix }
+            fix.clone().reworded(format!("{}, {why}", fix.summary))
         }
         None => Fix::new(Affects::Node, format!("restart the CNI's agent on this node, {why}"))
-            .run(commands::pods_on_this_node(model.facts)),
+            .read(commands::pods_on_this_node(model.facts)),
     }
 }
 
-fn roll_back(pod: &Pod) -> Option<Fix> {
-    let (kind, name) = match &pod.workload {
-        Workload::Deployment(name) => ("deployment", name),
-        Workload::DaemonSet(name) => ("daemonset", name),
-        Workload::Static | Workload::Other => return None,
-    };
-    let fix = Fix::new(Affects::Cluster, format!("if the last change to the {kind} {name} brought this, take it back"));
-    let command = format!("kubectl -n {} rollout undo {kind} {}", quote(&pod.namespace), quote(name));
-    Some(fix.run(command).risk("It takes back all of that change, on every node."))
+fn roll_back(model: &Model, pod: &Pod) -> Option<Fix> {
+    let owner = steps::cluster::Object::owner_of(model.facts, pod)?;
+    let fix =
+        Fix::new(Affects::Cluster, format!("if the last change to the {} brought this, take it back", owner.target()));
+    Some(fix.run(owner.roll_back(pod)).risk("It takes back all of that change, on every node."))
 }

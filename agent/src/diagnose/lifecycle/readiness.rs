@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Account, current_errors, name, restart, roll_back, title};
 use crate::{
-    diagnose::{commands, trace_words},
+    diagnose::{steps, trace_words},
     facts::{HealthAction, HealthCheck, HealthKind, HttpListener, Lifecycle, Outcome, ServerKind, Signal},
     model::{
         Model, Server,
@@ -23,12 +23,12 @@ fn kind(check: &HealthCheck) -> &'static str {
 }
 
 pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account {
-    let undo = lifecycle.pod().and_then(roll_back);
+    let undo = lifecycle.pod().and_then(|pod| roll_back(model, pod));
     let mut account = match unready {
         Unready::Closed(check) => closed(model, check).fixes(undo),
         Unready::Denied(check, outcome @ Outcome::Http { status: 404, .. }) => {
             let server = model.server_in(lifecycle, &check.program.name);
-            let fix = server.and_then(|server| point_at_plugin(server, &check.check));
+            let fix = server.and_then(|server| point_at_plugin(model, server, &check.check));
             of_check(model, check, Scope::Cluster, format!("asks for {}, and gets {outcome}", path(&check.check)))
                 .fixes(fix)
                 .fixes(undo)
@@ -122,7 +122,7 @@ fn denied(model: &Model, check: &Check, outcome: &Outcome) -> Account {
         Affects::Cluster,
         "check the API server that the Corefile's kubernetes plugin names, by endpoint or kubeconfig",
     );
-    let look = server.filter(|_| names_api).map(|server| look.run(commands::edit_corefile(server.pod())));
+    let look = server.filter(|_| names_api).map(|server| look.run(steps::cluster::edit_corefile(server.pod())));
     account.fixes(look).fixes([restart(model, check.lifecycle)])
 }
 
@@ -147,14 +147,15 @@ fn http_listeners<'a>(server: Server<'a>) -> Option<Vec<&'a HttpListener>> {
 }
 
 /// Why the Corefile does not open a port on the pod's address, and the fix; `None` if it should.
-fn not_configured(server: Server, check: &HealthCheck, port: u16) -> Option<(String, Option<Fix>)> {
+fn not_configured(model: &Model, server: Server, check: &HealthCheck, port: u16) -> Option<(String, Option<Fix>)> {
     let (listeners, plugin) = (http_listeners(server)?, plugin_for(check));
     let is_reachable =
         |own: &HttpListener| own.address.is_none_or(|address| !address.is_loopback() || server.pod().host_network);
     if listeners.iter().any(|own| own.port == port && is_reachable(own)) {
         return None;
     }
-    let edit = |summary: String| Some(Fix::new(Affects::Cluster, summary).run(commands::edit_corefile(server.pod())));
+    let edit =
+        |summary: String| Some(Fix::new(Affects::Cluster, summary).run(steps::cluster::edit_corefile(server.pod())));
     Some(match listeners.iter().find(|own| own.plugin == plugin) {
         None => (
             format!("the Corefile has no {plugin} plugin"),
@@ -164,27 +165,26 @@ fn not_configured(server: Server, check: &HealthCheck, port: u16) -> Option<(Str
             format!("the Corefile's {plugin} plugin listens on loopback alone"),
             edit(format!("make the Corefile's line `{plugin} :{port}`")),
         ),
-        Some(own) => {
-            (format!("the Corefile's {plugin} plugin listens on port {}", own.port), point_at_plugin(server, check))
-        }
+        Some(own) => (
+            format!("the Corefile's {plugin} plugin listens on port {}", own.port),
+            point_at_plugin(model, server, check),
+        ),
     })
 }
 
-fn point_at_plugin(server: Server, check: &HealthCheck) -> Option<Fix> {
+fn point_at_plugin(model: &Model, server: Server, check: &HealthCheck) -> Option<Fix> {
     let plugin = plugin_for(check);
     let port = http_listeners(server)?.into_iter().find(|own| own.plugin == plugin)?.port;
     let request = json!({"httpGet": {"port": port, "path": format!("/{plugin}")}, "tcpSocket": null, "grpc": null});
     let container = json!({"name": server.container.container, format!("{}Probe", kind(check)): request});
-    let command = commands::patch_pod_spec(server.pod(), json!({"containers": [container]}))?;
-    Some(
-        Fix::new(Affects::Cluster, format!("point the {} probe at /{plugin} on port {port}", kind(check))).run(command),
-    )
+    let step = steps::cluster::patch_pod_spec(model.facts, server.pod(), json!({"containers": [container]}))?;
+    Some(Fix::new(Affects::Cluster, format!("point the {} probe at /{plugin} on port {port}", kind(check))).run(step))
 }
 
 fn closed(model: &Model, check: &Check) -> Account {
     let port = check.question.as_ref().map_or(0, |question| question.target.port());
     let server = model.server_in(check.lifecycle, &check.program.name);
-    match server.and_then(|server| not_configured(server, &check.check, port)) {
+    match server.and_then(|server| not_configured(model, server, &check.check, port)) {
         Some((why, fix)) => {
             of_check(model, check, Scope::Cluster, format!("finds port {port} closed, since {why}")).fixes(fix)
         }
@@ -194,7 +194,7 @@ fn closed(model: &Model, check: &Check) -> Account {
 }
 
 /// For a server that is down, and so cannot be asked: why kubelet is bound to kill it, and the fix.
-pub fn hopeless_liveness(lifecycle: &Lifecycle, server: Server) -> Option<(String, Option<Fix>)> {
+pub fn hopeless_liveness(model: &Model, lifecycle: &Lifecycle, server: Server) -> Option<(String, Option<Fix>)> {
     let checks = &status_of(lifecycle, &server.container.container)?.health_checks;
     checks.iter().filter(|check| check.kind != HealthKind::Readiness).find_map(|check| {
         let HealthAction::Connect { scheme, port, path, .. } = &check.action else { return None };
@@ -202,12 +202,13 @@ pub fn hopeless_liveness(lifecycle: &Lifecycle, server: Server) -> Option<(Strin
             return None;
         }
         let lead = format!("kubelet kills it, as its {} probe", kind(check));
-        if let Some((why, fix)) = not_configured(server, check, *port) {
+        if let Some((why, fix)) = not_configured(model, server, check, *port) {
             return Some((format!("{lead} goes to port {port}, and {why}"), fix));
         }
         let plugin = &http_listeners(server)?.into_iter().find(|own| own.port == *port)?.plugin;
         let is_wrong_path = scheme == "http" && plugin != "prometheus" && *path != format!("/{plugin}");
-        is_wrong_path
-            .then(|| (format!("{lead} asks for {path}, and CoreDNS serves /{plugin}"), point_at_plugin(server, check)))
+        is_wrong_path.then(|| {
+            (format!("{lead} asks for {path}, and CoreDNS serves /{plugin}"), point_at_plugin(model, server, check))
+        })
     })
 }

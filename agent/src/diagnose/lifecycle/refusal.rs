@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Account, name, restart, roll_back};
 use crate::{
-    diagnose::commands,
+    diagnose::steps::{self, cluster::grant},
     facts::{ComponentKind, Lifecycle, Program, Refusal, RefusalKind},
     known::components::WATCHED_RESOURCES,
     model::Model,
@@ -14,7 +14,7 @@ use crate::{
 
 pub fn word(model: &Model, lifecycle: &Lifecycle, program: &Program, Refusal { kind, line }: &Refusal) -> Account {
     let (who, again) = (name(model, lifecycle, &program.name), restart(model, lifecycle));
-    let then = |summary: &str| Fix { summary: format!("{summary}, and then {}", again.summary), ..again.clone() };
+    let then = |summary: &str| again.clone().reworded(format!("{summary}, and then {}", again.summary));
     let (scope, message, fixes) = match kind {
         RefusalKind::Forbidden { user, resources } => {
             let message = format!("the API server refuses {who}: {user} may not read {}", list(resources));
@@ -50,7 +50,7 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, program: &Program, Refusal { k
 
 fn set_clock() -> Fix {
     Fix::new(Affects::Node, "compare the times in the log with the true one; if this node's is wrong, set it")
-        .run("timedatectl set-ntp true")
+        .run(steps::units::turn_ntp_on())
 }
 
 /// The option of `kubectl create clusterrolebinding` for this user, if the program can be that user. The name comes
@@ -72,23 +72,36 @@ fn forbidden(model: &Model, lifecycle: &Lifecycle, user: &str, resources: &BTree
     let Some(subject) = binding_subject(lifecycle, user).filter(|_| is_usual) else {
         let summary =
             format!("run it under the ServiceAccount that was made for it, and let that read {}", list(resources));
-        return lifecycle.pod().and_then(roll_back).into_iter().chain([Fix::new(Affects::Cluster, summary)]).collect();
+        return lifecycle
+            .pod()
+            .and_then(|pod| roll_back(model, pod))
+            .into_iter()
+            .chain([Fix::new(Affects::Cluster, summary)])
+            .collect();
     };
     // Its own role and binding cannot be read from here, and one more of each works whichever of them is wrong.
     let short_names: Vec<&str> = resources.iter().filter_map(|resource| resource.split('.').next()).collect();
-    let role = quote(format!("{}:read-{}", user.rsplit(':').next().unwrap_or(user), short_names.join("-")));
-    let apply = format!("--dry-run=client -o yaml | {} apply -f -", commands::kubectl(model.facts));
+    let role = format!("{}:read-{}", user.rsplit(':').next().unwrap_or(user), short_names.join("-"));
     let verbs = if resources.contains(&"nodes") { "get,list,watch" } else { "list,watch" };
     let fix = Fix::new(Affects::Cluster, format!("let {user} list and watch {}", list(&resources)))
-        .run(format!("kubectl create clusterrole {role} --verb={verbs} --resource={} {apply}", resources.join(",")))
-        .run(format!("kubectl create clusterrolebinding {role} --clusterrole={role} {} {apply}", quote(&subject)));
+        .run(grant(model.facts, "clusterrole", &role, &format!("--verb={verbs} --resource={}", resources.join(","))))
+        .run(grant(
+            model.facts,
+            "clusterrolebinding",
+            &role,
+            &format!("--clusterrole={} {}", quote(&role), quote(&subject)),
+        ));
     // kube-proxy asks for its Node first, so its log does not show all that it lacks.
     let bind_usual = (lifecycle.kind == ComponentKind::KubeProxy).then(|| {
         let options = format!("--clusterrole=system:node-proxier {}", quote(&subject));
-        Fix::new(Affects::Cluster, format!("give {user} kube-proxy's usual role, system:node-proxier"))
-            .run(format!("kubectl create clusterrolebinding kube-proxy:node-proxier {options} {apply}"))
+        Fix::new(Affects::Cluster, format!("give {user} kube-proxy's usual role, system:node-proxier")).run(grant(
+            model.facts,
+            "clusterrolebinding",
+            "kube-proxy:node-proxier",
+            &options,
+        ))
     });
     // It tries again by itself, but only after up to a minute.
-    let again = if model.has_outage() { restart(model, lifecycle).commands } else { Vec::new() };
-    bind_usual.into_iter().chain([fix]).map(|fix| fix.run_all(&again)).collect()
+    let again = if model.has_outage() { restart(model, lifecycle).steps() } else { Vec::new() };
+    bind_usual.into_iter().chain([fix]).map(|fix| fix.run_all(again.clone())).collect()
 }

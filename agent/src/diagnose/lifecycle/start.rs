@@ -23,8 +23,8 @@ fn scope_of(error: &str) -> Scope {
     }
 }
 
-fn undo(lifecycle: &Lifecycle, scope: Scope) -> Option<Fix> {
-    lifecycle.pod().filter(|_| scope != Scope::Node).and_then(roll_back)
+fn undo(model: &Model, lifecycle: &Lifecycle, scope: Scope) -> Option<Fix> {
+    lifecycle.pod().filter(|_| scope != Scope::Node).and_then(|pod| roll_back(model, pod))
 }
 
 /// What to do where the cause is not known to be in the pod's spec.
@@ -33,7 +33,7 @@ fn on_node(model: &Model, scope: Scope, summary: &str) -> Option<Fix> {
         Scope::Cluster => None,
         Scope::Node => Some(Fix::new(Affects::Node, "free or repair this node's disk; kubelet retries by itself")),
         Scope::Undetermined => Some(
-            Fix::new(Affects::Node, summary).run(commands::journal(model.facts, &commands::kubelet_unit(model.facts))),
+            Fix::new(Affects::Node, summary).read(commands::journal(model.facts, &commands::kubelet_unit(model.facts))),
         ),
     }
 }
@@ -42,7 +42,7 @@ pub fn rejected(model: &Model, lifecycle: &Lifecycle, why: &str) -> Account {
     let scope = scope_of(why);
     Account::new(scope, format!("kubelet will not run {}: {why}", title(lifecycle)))
         .observed("the pod's status", why)
-        .fixes(undo(lifecycle, scope))
+        .fixes(undo(model, lifecycle, scope))
         .fixes(on_node(model, scope, "give the pod what kubelet says that this node lacks"))
 }
 
@@ -62,7 +62,7 @@ pub fn volumes(model: &Model, lifecycle: &Lifecycle, volumes: &[Unmounted]) -> A
         Affects::Cluster,
         "create what the volume names, or correct the name; kubelet retries within two minutes",
     );
-    account.fixes(undo(lifecycle, scope)).fixes((scope == Scope::Cluster).then_some(create)).fixes(on_node(
+    account.fixes(undo(model, lifecycle, scope)).fixes((scope == Scope::Cluster).then_some(create)).fixes(on_node(
         model,
         scope,
         "see that kubelet can get what the volume is made of",
@@ -83,7 +83,7 @@ pub fn sandbox(model: &Model, lifecycle: &Lifecycle, error: Option<&str>) -> Acc
     };
     account.evidence.extend(facts.sync_errors.error().map(|error| Evidence::observed("kubelet's log", error)));
     let describe = lifecycle.pod().filter(|_| error.is_none()).map(|pod| {
-        Fix::new(Affects::Pod, "read the runtime's error in the pod's events").run(format!(
+        Fix::new(Affects::Pod, "read the runtime's error in the pod's events").read(format!(
             "kubectl -n {} describe pod {}",
             quote(&pod.namespace),
             quote(&pod.name)
@@ -92,7 +92,7 @@ pub fn sandbox(model: &Model, lifecycle: &Lifecycle, error: Option<&str>) -> Acc
     account
         .fixes(describe)
         .fixes(on_node(model, scope, "put right what the error names; kubelet retries by itself"))
-        .fixes(undo(lifecycle, scope))
+        .fixes(undo(model, lifecycle, scope))
 }
 
 pub fn image(model: &Model, lifecycle: &Lifecycle, container: &str, reason: &str, error: &str) -> Account {
@@ -101,10 +101,10 @@ pub fn image(model: &Model, lifecycle: &Lifecycle, container: &str, reason: &str
     // The chain of causes goes in the evidence, since it can differ from one try to the next.
     let cause = error.rsplit(": ").next().unwrap_or(error);
     let retry = restart(model, lifecycle);
-    let retry = Fix { summary: format!("once this node can pull the image, or has it, {}", retry.summary), ..retry };
+    let retry = retry.clone().reworded(format!("once this node can pull the image, or has it, {}", retry.summary));
     Account::new(scope, format!("{} cannot get its image{image}: {cause}", title(lifecycle)))
         .observed(format_args!("container {container}, {reason}"), error)
-        .fixes(undo(lifecycle, scope))
+        .fixes(undo(model, lifecycle, scope))
         .fixes(if scope == Scope::Undetermined { Some(retry) } else { on_node(model, scope, "") })
 }
 
@@ -112,6 +112,6 @@ pub fn container(model: &Model, lifecycle: &Lifecycle, container: &str, reason: 
     let scope = scope_of(error);
     Account::new(scope, format!("the container {container} of {} cannot be made: {error}", title(lifecycle)))
         .observed(format_args!("container {container}, {reason}"), error)
-        .fixes(undo(lifecycle, scope))
+        .fixes(undo(model, lifecycle, scope))
         .fixes(on_node(model, scope, "put right what the error names; kubelet retries by itself"))
 }

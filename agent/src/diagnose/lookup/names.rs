@@ -3,7 +3,10 @@
 use std::net::SocketAddr;
 
 use crate::{
-    diagnose::{commands, corefile_words},
+    diagnose::{
+        corefile_words,
+        steps::cluster::{by_hand, edit_corefile},
+    },
     facts::{NOERROR, Outcome, Override},
     model::lookup::{Fault, Forwarding, Heard, Lookups, Name, Purpose, Said},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -97,8 +100,8 @@ pub fn evidence(name: &Name) -> Vec<Evidence> {
 
 pub fn in_corefile(lookups: &Lookups, summary: impl std::fmt::Display) -> Fix {
     let pod = lookups.forwarding.as_ref().and_then(Forwarding::pod);
-    let command = pod.map_or("kubectl -n kube-system edit configmap coredns".to_owned(), commands::edit_corefile);
-    Fix::new(Affects::Cluster, summary).run(command)
+    let usual = || by_hand("kubectl -n kube-system edit configmap coredns".to_owned());
+    Fix::new(Affects::Cluster, summary).run(pod.map_or_else(usual, edit_corefile))
 }
 
 /// The zone that a block for this name would have.

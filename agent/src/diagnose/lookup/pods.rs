@@ -1,7 +1,7 @@
 //! Running pods that still have what kubelet used to hand out.
 
 use crate::{
-    diagnose::{Notes, commands},
+    diagnose::{Notes, steps},
     facts::{Hop, NOERROR, Outcome, Pod, Probe, Workload},
     model::{
         Model,
@@ -48,7 +48,7 @@ fn word(model: &Model, group: &Outdated, probe: &Probe) -> Finding {
     let recreated = if read.is_empty() { unread } else { read };
     let has_bare_pod = recreated.iter().any(|pod| pod.workload == Workload::Other);
     let fix = Fix::new(Affects::Pod, "recreate those pods")
-        .run_all(commands::recreate(model.facts, recreated))
+        .run_all(steps::cluster::recreate(model.facts, recreated))
         .risk_if(has_bare_pod.then_some("A pod that no controller owns does not come back."));
     Claim::new(Reason::PodResolverStale, Severity::Warning, subject, message)
         .on_node("pods", list(group.pods.iter().map(|pod| pod.full_name())))

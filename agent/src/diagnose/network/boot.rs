@@ -1,11 +1,13 @@
 //! Settings that are right now, and that the next boot undoes.
 
 use crate::{
-    diagnose::commands,
+    diagnose::{
+        commands,
+        steps::{Placed, files, kernel},
+    },
     facts::{BootSetting, Facts, IPV4_BRIDGE_FILTER, IPV4_FORWARDING, IPV6_BRIDGE_FILTER, IPV6_FORWARDING, Sysctls},
     model::Model,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
-    text::quote,
+    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
 };
 
 /// A setting that no file mentions is left alone: the bridge plugin and kube-proxy turn on what they need.
@@ -45,7 +47,7 @@ fn word_module() -> Finding {
     let message = "br_netfilter is loaded now, and no file loads it at the next boot";
     Claim::new(Reason::BreaksAtReboot, Severity::Warning, "module/br_netfilter", message)
         .on_node("modules-load.d", "does not list it")
-        .fix(Fix::new(Affects::Node, "load it at boot").run_all(commands::load_module("br_netfilter").split_off(1)))
+        .fix(Fix::new(Affects::Node, "load it at boot").run(kernel::module_at_boot("br_netfilter")))
 }
 
 fn setting<'a>(facts: &'a Facts, key: &str) -> Option<&'a BootSetting> {
@@ -62,21 +64,25 @@ pub fn line_that_turns_off(facts: &Facts, key: &str) -> Option<Evidence> {
 }
 
 /// Corrects the line that turns it off, unless that is a package's; then a later file overrides it.
-fn keep_on(facts: &Facts, key: &str) -> Option<String> {
+fn keep_on(facts: &Facts, key: &str) -> Option<Step> {
     match setting(facts, key) {
         Some(setting) if setting.value != 0 => None,
         Some(setting) if setting.file.starts_with("/etc/") => {
-            let script = format!("{}s/=[[:space:]]*0/= 1/", setting.line);
-            Some(commands::on_system_files(
-                facts,
-                format!("sed -i --follow-symlinks {} {}", quote(script), quote(&setting.file)),
-            ))
+            let alias = (key == IPV4_FORWARDING).then_some("net.ipv4.conf.all.forwarding");
+            let spell = |key: &str| files::pattern(key).replace('/', r"\.").replace(r"\.", "[./]");
+            let keys = [key].into_iter().chain(alias).map(spell).collect::<Vec<_>>().join("|");
+            // An earlier line may turn it on, and the undo must leave that one alone.
+            let swap = |from: u8, to: u8| {
+                let lines = format!("{},$", setting.line);
+                files::sed(&setting.file, &format!(r"{lines}s#((^|\r)[-/[:space:]]*({keys})\s*=\s*){from}\b#\1{to}#"))
+            };
+            Some(Step::change(swap(0, 1), swap(1, 0)).on_system_files(facts))
         }
-        _ => commands::set_sysctl(facts, key, 1).into_iter().nth(1),
+        _ => kernel::sysctl_at_boot(facts, key, 1),
     }
 }
 
 /// Now, and at boot.
-pub fn turn_on(facts: &Facts, key: &str) -> Vec<String> {
-    commands::set_sysctl(facts, key, 1).into_iter().take(1).chain(keep_on(facts, key)).collect()
+pub fn turn_on(facts: &Facts, key: &str) -> Vec<Step> {
+    [kernel::sysctl(key, 1, 0).in_node(facts)].into_iter().chain(keep_on(facts, key)).collect()
 }

@@ -5,7 +5,7 @@ use super::{
     failure::{Cause, Failure, matching},
 };
 use crate::{
-    diagnose::commands,
+    diagnose::steps::kernel,
     facts::{Hop, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Link, Outcome, Sysctls, Unreadable},
     model::{Model, Standing},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -42,9 +42,9 @@ fn would_break(model: &Model, value: Option<u64>) -> bool {
 fn word(model: &Model, key: &str, value: Option<u64>, seen: Option<&Failure>) -> Finding {
     let state = if value.is_some() { format!("{key} is 0") } else { "br_netfilter is not loaded".to_owned() };
     let message = format!("{state}, so a pod that asks the DNS pod beside it gets the reply from the wrong address");
-    let load = if value.is_none() { commands::load_module("br_netfilter") } else { Vec::new() };
+    let load = value.is_none().then(|| kernel::load_module("br_netfilter"));
     let fix = Fix::new(Affects::Node, "pass bridged traffic through netfilter, now and at boot")
-        .run_all(load)
+        .run_all(load.into_iter().flatten())
         .run_all(boot::turn_on(model.facts, key));
     Claim::new(
         Reason::BridgeNetfilterDisabled,

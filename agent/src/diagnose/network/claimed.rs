@@ -2,12 +2,11 @@
 
 use super::failure::{Cause, Failure, matching, victims, worst};
 use crate::{
-    diagnose::trace_words,
+    diagnose::{steps::cluster::Object, trace_words},
     facts::{Hop, Pod},
     firewall::Hit,
     model::{Model, service_of},
     report::{Affects, Claim, Fix, Reason},
-    text::quote,
 };
 
 enum Claimant<'m> {
@@ -48,7 +47,7 @@ pub fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'
                 Affects::Cluster,
                 format!("take {address} out of its externalIPs or its load balancer; if it is meant to have it, get its pods to answer"),
             )
-            .run(format!("kubectl -n {} edit service {}", quote(namespace), quote(name))),
+            .run(Object::new(model.facts, namespace, "service", name).edit()),
         ),
         Claimant::HostPort(pod) => (
             format!("pod/{}", pod.full_name()),

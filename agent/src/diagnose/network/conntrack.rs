@@ -1,10 +1,8 @@
 //! A full connection tracking table, and entries that outlive a DNS pod.
 
-use std::net::IpAddr;
-
 use super::failure::{Cause, Failure, matching};
 use crate::{
-    diagnose::commands,
+    diagnose::steps::kernel,
     facts::{CONNTRACK_COUNT, CONNTRACK_MAX, Outcome, Sysctls},
     model::Model,
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -20,11 +18,12 @@ pub fn full<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) -> O
     // The kernel makes room by evicting unanswered flows, so lookups can work in a full table.
     let severity = Severity::failing_if(is_full && model.path.resolves() != Some(true));
     let message = format!("the conntrack table is {percent}% full, and new connections are dropped when it is full");
+    let doubled = limit.saturating_mul(2);
     let fix = Fix::new(
         Affects::Node,
         "double the limit; kube-proxy resets it when it starts, so raise its conntrack.min too",
     )
-    .run_all(commands::set_sysctl_on_host(CONNTRACK_MAX, limit.saturating_mul(2)));
+    .run_all([kernel::sysctl(CONNTRACK_MAX, doubled, limit), kernel::sysctl_file(CONNTRACK_MAX, doubled)]);
     let finding = Claim::new(Reason::ConntrackFull, severity, "conntrack", message);
     Some((finding.on_node(CONNTRACK_COUNT, count).observed(CONNTRACK_MAX, limit).fix(fix), explained))
 }
@@ -38,7 +37,7 @@ pub fn stale(model: &Model) -> Option<Finding> {
         pods.map_or("some clients".to_owned(), list),
         list(flows.iter().map(|flow| flow.target))
     );
-    let delete = flows.iter().map(|flow| delete_flows(model, flow.service, flow.target));
+    let delete = flows.iter().map(|flow| kernel::delete_flows(model.facts, flow.service, flow.target));
     let evidence = flows.iter().take(4).map(|flow| {
         Evidence::observed(
             format_args!("udp {} to {}", flow.client, flow.service),
@@ -47,8 +46,4 @@ pub fn stale(model: &Model) -> Option<Finding> {
     });
     let fix = Fix::new(Affects::Node, "delete those entries").run_all(delete);
     Some(Claim::new(Reason::ConntrackStale, Severity::Warning, "conntrack", message).on_node_given(evidence).fix(fix))
-}
-
-pub fn delete_flows(model: &Model, service: IpAddr, receiver: IpAddr) -> String {
-    commands::in_node(model.facts, format!("conntrack -D -p udp --orig-dst {service} --reply-src {receiver}"))
 }

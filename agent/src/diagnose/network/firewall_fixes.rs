@@ -9,12 +9,12 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    diagnose::commands::{in_node, on_system_files},
-    facts::{Backend, Protocol},
+    diagnose::steps::{Placed, netfilter},
+    facts::{Backend, Hop, Protocol},
     firewall::{Hit, Hook, Side},
-    model::{Model, is_policy_chain, is_proxy_chain},
-    report::{Affects, Fix},
-    text::quote,
+    model::{Model, is_policy_chain},
+    report::{Affects, Fix, Step},
+    text::{list, quote},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,224 +74,271 @@ fn names_a_port(hit: &Hit) -> bool {
     hit.rule.is_some_and(|(_, text)| text.contains("dport") || text.contains("sport"))
 }
 
-/// The traffic to let through.
-#[derive(Clone, Copy, PartialEq)]
-struct Opening {
-    /// `None` for a tunnel's packets, which pass between the nodes.
-    pods: Option<IpNet>,
-    /// `None` for a catch-all on forwarded traffic: pods need more than DNS from it.
-    port: Option<(Protocol, u16)>,
+/// The one protocol that a rule stops, if it names only one.
+fn sole_protocol(hit: &Hit) -> Option<Protocol> {
+    let names = |protocol: &Protocol| {
+        let rule = netfilter::text(hit).unwrap_or_default().split(" comment ").next().unwrap_or_default();
+        rule.split([' ', ',']).any(|word| word == protocol.to_string())
+    };
+    let named: Vec<Protocol> = [Protocol::Udp, Protocol::Tcp].into_iter().filter(names).collect();
+    (named == [hit.packet.protocol]).then_some(hit.packet.protocol)
+}
+
+/// One kind of traffic to let through.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Flow {
     is_reply: bool,
-    /// The pods are the servers, as for kubelet's probes.
-    is_to_pods: bool,
+    /// `None` for a tunnel's packets, which pass between the nodes, and for kubelet's probes.
+    clients: Option<IpNet>,
+    port: Option<(Protocol, u16)>,
 }
 
-impl Opening {
-    fn pods_are_source(self) -> bool {
-        self.is_reply == self.is_to_pods
-    }
+/// With the servers of each flow. A tunnel has none, as a DNS pod may move to any node.
+type Openings = BTreeMap<Flow, BTreeSet<IpNet>>;
+
+fn servers(model: &Model, hit: &Hit) -> Vec<IpNet> {
+    let server = hit.packet.end(Side::Server);
+    let Some(address) = server.address.filter(|_| hit.packet.expects_reply) else { return Vec::new() };
+    let is_pod = |address| model.is_pod_here(address) || model.endpoint_at(address).is_some();
+    let range = |address| {
+        if is_pod(address) && !model.is_local(address) { model.lasting_range_of(address) } else { address.into() }
+    };
+    // A round takes the DNS pods and the upstreams in turn, and the rule may stop the others too.
+    let upstreams: Vec<_> = model.path.on(Hop::Upstream).map(|target| target.address.ip()).collect();
+    let fellows = match server.port {
+        Some(53) if model.endpoint_at(address).is_some() => {
+            model.endpoints.iter().map(|own| own.address.ip()).collect()
+        }
+        Some(53) if upstreams.contains(&address) => upstreams,
+        _ => Vec::new(),
+    };
+    [address].into_iter().chain(fellows).filter(|own| own.is_ipv4() == address.is_ipv4()).map(range).collect()
 }
 
-fn openings(model: &Model, hit: &Hit) -> Vec<Opening> {
+fn flows(model: &Model, hit: &Hit) -> Vec<Flow> {
     let packet = &hit.packet;
-    let (pod, server) = (packet.end(Side::Client), packet.end(Side::Server));
-    let is_to_pods = server.port != Some(53)
-        && pod.address.is_some_and(|address| model.is_local(address))
+    let (client, server) = (packet.end(Side::Client), packet.end(Side::Server));
+    let is_kubelets = server.port != Some(53)
+        && client.address.is_some_and(|address| model.is_local(address))
         && server.address.is_some_and(|address| model.is_pod_here(address));
-    let pods = if is_to_pods { server } else { pod }
-        .address
-        .filter(|_| packet.expects_reply)
-        .map(|address| model.pod_range_of(address));
-    let opening = Opening { pods, port: None, is_reply: packet.is_reply, is_to_pods };
-    let on = |protocol, port| Opening { port: Some((protocol, port)), ..opening };
-    let openings = match server.port {
-        _ if hit.hook == Hook::Forward && is_catch_all(hit) => vec![opening],
-        Some(53) => vec![on(Protocol::Udp, 53), on(Protocol::Tcp, 53)],
-        Some(port) => vec![on(packet.protocol, port)],
-        None => vec![opening],
+    let clients = client.address.filter(|_| packet.expects_reply && !is_kubelets).map(|own| model.pod_range_of(own));
+    let ports = match (server.port, sole_protocol(hit)) {
+        (Some(53), None) => vec![Some((Protocol::Udp, 53)), Some((Protocol::Tcp, 53))],
+        (port, _) => vec![port.map(|port| (packet.protocol, port))],
     };
     // A rule that names no port may stop the replies too.
     let ways = if hit.hook == Hook::Forward && !names_a_port(hit) { vec![false, true] } else { vec![packet.is_reply] };
-    ways.into_iter().flat_map(|is_reply| openings.iter().map(move |&opening| Opening { is_reply, ..opening })).collect()
+    ways.into_iter().flat_map(|is_reply| ports.iter().map(move |&port| Flow { is_reply, clients, port })).collect()
+}
+
+/// A blocking rule, and all that has to get past it.
+struct Block<'h, 'a> {
+    hit: &'h Hit<'a>,
+    owner: Owner,
+    openings: Openings,
+}
+
+/// From the bottom up, so that one insertion does not move the place of the next.
+fn blocks<'h, 'a>(model: &Model, hits: &[&'h Hit<'a>]) -> Vec<Block<'h, 'a>> {
+    let mut blocks: Vec<Block> = Vec::new();
+    for &hit in hits {
+        let is_same = |block: &Block| block.hit.place() == hit.place() && block.hit.packet.ipv6 == hit.packet.ipv6;
+        let index = blocks.iter().position(is_same).unwrap_or(blocks.len());
+        if index == blocks.len() {
+            blocks.push(Block { hit, owner: owner(model, hit), openings: Openings::new() });
+        }
+        for flow in flows(model, hit) {
+            blocks[index].openings.entry(flow).or_default().extend(servers(model, hit));
+        }
+    }
+    for servers in blocks.iter_mut().flat_map(|block| block.openings.values_mut()) {
+        *servers = IpNet::aggregate(&Vec::from_iter(servers.iter().copied())).into_iter().collect();
+    }
+    blocks.sort_by_key(|block| std::cmp::Reverse(block.hit.rule.map_or(usize::MAX, |(position, _)| position)));
+    blocks
+}
+
+/// ARP meets such a rule too, so letting the pods' addresses through is not enough.
+fn has_to_go(block: &Block) -> bool {
+    block.hit.is_link_layer() && !names_a_port(block.hit)
+}
+
+/// firewalld's rules for forwarded traffic take a reload, which can drop kube-proxy's and the CNI's.
+fn needs_trusted_zone(block: &Block) -> bool {
+    block.owner == Owner::Firewalld && block.hit.hook != Hook::Input
 }
 
 pub fn fixes(model: &Model, hits: &[&Hit]) -> Vec<Fix> {
-    let (mut commands, mut owners, mut is_lasting) = (Vec::<String>::new(), Vec::new(), true);
-    let mut lifts_a_rule = false;
-    let mut edits: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
-    // From the bottom up, so that one insertion does not move the place of the next.
-    let mut hits = hits.to_vec();
-    hits.sort_by_key(|hit| std::cmp::Reverse(hit.rule.map_or(usize::MAX, |(position, _)| position)));
-    let trusts_pods = hits.iter().any(|hit| owner(model, hit) == Owner::Firewalld && hit.hook != Hook::Input);
-    for hit in hits {
-        let owner = owner(model, hit);
-        owners.push(owner);
-        // ARP meets such a rule too, so letting the pods' addresses through is not enough.
-        if hit.is_link_layer() && !names_a_port(hit) && owner != Owner::NetworkPolicy {
-            let line = in_node(model.facts, lift(hit));
-            commands.extend((!commands.contains(&line)).then_some(line));
-            (is_lasting, lifts_a_rule) = (false, true);
-            continue;
-        }
-        for opening in openings(model, hit) {
-            let lines = match owner {
-                Owner::NetworkPolicy => Vec::new(),
-                Owner::Firewalld => firewalld(opening, trusts_pods),
-                Owner::Ufw => ufw(hit, opening),
-                Owner::Plain(backend) => {
-                    let (now, rule) =
-                        if backend == Backend::Nftables { nft(hit, opening) } else { iptables(hit, opening) };
-                    let at_boot = at_boot(model, hit, &rule);
-                    is_lasting &= at_boot.is_some();
-                    if let Some((path, script)) = at_boot {
-                        edits.entry(path).or_default().insert(format!("-e {}", quote(script)));
-                    }
-                    vec![now]
-                }
-            };
-            for line in lines.into_iter().map(|line| in_node(model.facts, line)) {
-                commands.extend((!commands.contains(&line)).then_some(line));
+    let (by_policy, blocks): (Vec<Block>, Vec<Block>) =
+        blocks(model, hits).into_iter().partition(|block| block.owner == Owner::NetworkPolicy);
+    let policy = (!by_policy.is_empty()).then(|| {
+        Fix::new(Affects::Cluster, "allow this traffic in the NetworkPolicy that selects the pod")
+            .read("kubectl get networkpolicies -A")
+    });
+    [narrow_fix(model, &blocks), fix_for_all_traffic(model, blocks), policy].into_iter().flatten().collect()
+}
+
+fn narrow_fix(model: &Model, blocks: &[Block]) -> Option<Fix> {
+    let (summary, reach) = if blocks.iter().any(has_to_go) {
+        ("lift the rule", " All else that it stops passes too.")
+    } else if blocks.iter().any(needs_trusted_zone) {
+        ("put the pods' range in the zone trusted", " All of the pods' traffic passes: a narrower rule takes a reload.")
+    } else {
+        ("let through what cluster DNS needs, and nothing else", "")
+    };
+    opening(model, blocks, summary, reach)
+}
+
+/// A firewall that forwards nothing stops all of the pods' other traffic too.
+fn fix_for_all_traffic(model: &Model, mut blocks: Vec<Block>) -> Option<Fix> {
+    let stops_all = |block: &Block| block.hit.hook == Hook::Forward && is_catch_all(block.hit) && !has_to_go(block);
+    if !blocks.iter().any(stops_all) || blocks.iter().any(needs_trusted_zone) {
+        return None;
+    }
+    for block in blocks.iter_mut().filter(|block| stops_all(block)) {
+        let flows = block.openings.keys().filter(|flow| flow.clients.is_some());
+        block.openings = flows.map(|&flow| (Flow { port: None, ..flow }, BTreeSet::new())).collect();
+    }
+    let summary = "let all of the pods' traffic through, since the same rule stops the rest of it";
+    opening(model, &blocks, summary, " Pods then reach whatever this node does.")
+}
+
+fn opening(model: &Model, blocks: &[Block], summary: &str, reach: &str) -> Option<Fix> {
+    let (facts, trusts_pods) = (model.facts, blocks.iter().any(needs_trusted_zone));
+    let (mut now, mut at_boot, mut is_lasting) = (Vec::new(), Vec::new(), true);
+    for block in blocks {
+        match block.owner {
+            _ if has_to_go(block) => {
+                now.push(lift(block.hit));
+                is_lasting = false;
+            }
+            Owner::Firewalld => {
+                now.extend(each_server(block).flat_map(|(flow, server)| firewalld(flow, server, trusts_pods)))
+            }
+            Owner::Ufw => now.extend(each_server(block).filter_map(|(flow, server)| ufw(block.hit, flow, server))),
+            Owner::Plain(_) | Owner::NetworkPolicy => {
+                let (steps, edit) = plain(model, block);
+                is_lasting &= edit.is_some();
+                now.extend(steps);
+                at_boot.extend(edit.map(|edit| edit.on_system_files(facts)));
             }
         }
     }
-    // One run for each file, so that every line number is the original's.
-    for (path, scripts) in edits {
-        commands.push(on_system_files(
-            model.facts,
-            format!("sed -i --follow-symlinks {} {}", Vec::from_iter(scripts).join(" "), quote(path)),
-        ));
-    }
-    let policy = owners.contains(&Owner::NetworkPolicy).then(|| {
-        Fix::new(Affects::Cluster, "allow this traffic in the NetworkPolicy that selects the pod")
-            .run("kubectl get networkpolicies -A")
-    });
-    let summary = if lifts_a_rule { "lift the rule" } else { "let the pods' traffic through, and nothing else" };
-    let fix = Fix::new(Affects::Node, summary).run_all(&commands);
-    let fix = if is_lasting {
-        fix
-    } else if lifts_a_rule {
-        fix.risk("All else that it stops passes too, until the rules are loaded again.")
-    } else {
-        fix.risk("This lasts until the rules are loaded again: add the same rule to whatever loads them.")
-    };
-    (!commands.is_empty()).then_some(fix).into_iter().chain(policy).collect()
+    let owners = list(blocks.iter().map(|block| block.owner));
+    let lasts =
+        if is_lasting { "" } else { " It lasts until the rules are loaded again: change whatever loads them too." };
+    let risk = format!("This overrides a rule that somebody set in {owners}.{reach}{lasts}");
+    let steps = now.into_iter().map(|step| step.in_node(facts)).chain(at_boot);
+    Some(Fix::new(Affects::Node, summary).run_all(steps).risk(risk)).filter(|fix| !fix.commands.is_empty())
 }
 
-/// Each change is made twice, and not reloaded: a reload can drop kube-proxy's and the CNI's rules.
-fn firewalld(opening: Opening, trusts_pods: bool) -> Vec<String> {
-    let change = match (opening.pods, opening.port) {
+fn each_server<'b>(block: &'b Block) -> impl Iterator<Item = (Flow, Option<IpNet>)> + 'b {
+    block.openings.iter().flat_map(|(&flow, servers)| {
+        let any = servers.is_empty().then_some(None);
+        servers.iter().copied().map(Some).chain(any).map(move |server| (flow, server))
+    })
+}
+
+/// Each change is made twice, and not reloaded.
+fn firewalld(flow: Flow, server: Option<IpNet>, trusts_pods: bool) -> Vec<Step> {
+    let (zone, change) = match (flow.clients, flow.port) {
         (Some(pods), Some((protocol, port))) if !trusts_pods => {
             let family = if pods.addr().is_ipv6() { "ipv6" } else { "ipv4" };
-            format!(
-                "--add-rich-rule={}",
-                quote(format!(
-                    "rule family={family} source address={pods} port port={port} protocol={protocol} accept"
-                ))
-            )
+            let to = server.map_or(String::new(), |server| format!(" destination address={server}"));
+            let rule =
+                format!("rule family={family} source address={pods}{to} port port={port} protocol={protocol} accept");
+            ("", format!("rich-rule={}", quote(rule)))
         }
-        (Some(pods), _) => format!("--zone=trusted --add-source={pods}"),
-        (None, Some((protocol, port))) => format!("--add-port={port}/{protocol}"),
+        (Some(pods), _) => ("--zone=trusted ", format!("source={pods}")),
+        (None, Some((protocol, port))) => ("", format!("port={port}/{protocol}")),
         (None, None) => return Vec::new(),
     };
-    vec![format!("firewall-cmd {change}"), format!("firewall-cmd --permanent {change}")]
+    let step =
+        |tool: &str| Step::change(format!("{tool} {zone}--add-{change}"), format!("{tool} {zone}--remove-{change}"));
+    vec![step("firewall-cmd"), step("firewall-cmd --permanent")]
 }
 
 /// ufw accepts replies by itself.
-fn ufw(hit: &Hit, opening: Opening) -> Vec<String> {
+fn ufw(hit: &Hit, flow: Flow, server: Option<IpNet>) -> Option<Step> {
     let route = if hit.hook == Hook::Forward { " route" } else { "" };
     let prepend = if hit.chain.contains("-user-") { " prepend" } else { "" };
     let out = if hit.hook == Hook::Output { " out" } else { "" };
-    let pods = opening.pods.map_or("any".to_owned(), |pods| pods.to_string());
-    let (from, to) = if opening.is_to_pods { ("any", pods.as_str()) } else { (pods.as_str(), "any") };
-    let port = opening.port.map_or(String::new(), |(protocol, port)| format!(" to {to} port {port} proto {protocol}"));
-    (!opening.is_reply).then(|| format!("ufw{route}{prepend} allow{out} from {from}{port}")).into_iter().collect()
+    let [from, to] = [flow.clients, server].map(|range| range.map_or("any".to_owned(), |range| range.to_string()));
+    let port = flow.port.map_or(String::new(), |(protocol, port)| format!(" to {to} port {port} proto {protocol}"));
+    let rule = format!("allow{out} from {from}{port}");
+    (!flow.is_reply).then(|| Step::change(format!("ufw{route}{prepend} {rule}"), format!("ufw{route} delete {rule}")))
 }
 
-/// The command, and the rule as its file would have it.
-fn iptables(hit: &Hit, opening: Opening) -> (String, String) {
-    let side = if opening.pods_are_source() { "-s" } else { "-d" };
-    let port_side = if opening.is_reply { "--sport" } else { "--dport" };
-    let parts = [
-        opening.pods.map(|pods| format!("{side} {pods}")),
-        opening.port.map(|(protocol, port)| format!("-p {protocol} {port_side} {port}")),
-        (opening.is_reply && hit.table != "raw").then(|| "-m conntrack --ctstate RELATED,ESTABLISHED".to_owned()),
-        Some("-j ACCEPT".to_owned()),
-    ];
-    let rule = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
-    let table = if hit.table == "filter" { String::new() } else { format!(" -t {}", quote(hit.table)) };
-    let chain = quote(hit.chain);
-    let place = hit.rule.map_or(format!("-A {chain}"), |(position, _)| format!("-I {chain} {position}"));
-    (format!("{}{table} {place} {rule}", hit.dump.command), format!("-A {} {rule}", hit.chain))
-}
-
-fn handle(hit: &Hit) -> Option<u64> {
-    hit.rule?.1.rsplit_once(" # handle ")?.1.parse().ok()
-}
-
-fn nft_chain(hit: &Hit) -> String {
-    format!("{} {} {}", quote(hit.family), quote(hit.table), quote(hit.chain))
-}
-
-/// Of kube-proxy's chains, the jump into them goes, since every Service's rules are there.
-pub fn delete(hit: &Hit) -> Option<String> {
-    if hit.dump.backend == Backend::Nftables {
-        return match is_proxy_chain(hit) {
-            true => Some(format!("nft delete table {} {}", quote(hit.family), quote(hit.table))),
-            false => Some(format!("nft delete rule {} handle {}", nft_chain(hit), handle(hit)?)),
-        };
-    }
-    let rule = if is_proxy_chain(hit) { hit.trail().next() } else { hit.trail().last() }?;
-    let words: Vec<String> = shlex::split(rule.strip_prefix("-A ")?)?.into_iter().map(quote).collect();
-    Some(format!("{} -t {} -D {}", hit.dump.command, quote(hit.table), words.join(" ")))
-}
-
-fn lift(hit: &Hit) -> String {
-    match handle(hit) {
-        Some(handle) => format!("nft delete rule {} handle {handle}", nft_chain(hit)),
-        None => format!("nft add rule {} accept", nft_chain(hit)),
-    }
-}
-
-fn nft(hit: &Hit, opening: Opening) -> (String, String) {
-    let side = if opening.pods_are_source() { "saddr" } else { "daddr" };
-    let port_side = if opening.is_reply { "sport" } else { "dport" };
-    let parts = [
-        opening.pods.map(|pods| format!("{} {side} {pods}", if pods.addr().is_ipv6() { "ip6" } else { "ip" })),
-        opening.port.map(|(protocol, port)| format!("{protocol} {port_side} {port}")),
-        (opening.is_reply && !hit.is_link_layer()).then(|| "ct state established,related".to_owned()),
-        Some("accept".to_owned()),
-    ];
-    let rule = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
-    let chain = nft_chain(hit);
-    (
-        handle(hit).map_or(format!("nft add rule {chain} {rule}"), |handle| {
-            format!("nft insert rule {chain} position {handle} {rule}")
-        }),
-        rule,
-    )
-}
-
-/// The file that the blocking rule is loaded from, if exactly one line there is that rule, and the sed script
-/// that puts the new one before it.
-fn at_boot<'a>(model: &Model<'a>, hit: &Hit, rule: &str) -> Option<(&'a str, String)> {
+/// The steps for the loaded rules, and the one for their file.
+fn plain(model: &Model, Block { hit, openings, .. }: &Block) -> (Vec<Step>, Option<Step>) {
     let is_nft = hit.dump.backend == Backend::Nftables;
-    let wanted = match hit.rule {
-        Some((_, text)) => text.rsplit_once(" # handle ").map_or(text, |(rule, _)| rule).to_owned(),
-        None if is_nft => return None,
-        None => format!(":{} DROP", hit.chain),
+    let spell = if is_nft { nft_matches } else { iptables_matches };
+    let matches: Vec<String> = openings.iter().map(|(&flow, servers)| spell(hit, flow, servers)).collect();
+    let tag = netfilter::tag(hit, &matches);
+    let accept =
+        if is_nft { format!("accept comment \"{tag}\"") } else { format!("-m comment --comment {tag} -j ACCEPT") };
+    let rules: Vec<String> = matches.iter().map(|matches| format!("{matches} {accept}")).collect();
+    let steps = if is_nft {
+        vec![netfilter::add_nft(hit, &rules, &tag)]
+    } else {
+        let (tool, position) = (netfilter::iptables_in(&hit.dump.command, hit.table), hit.rule.map(|rule| rule.0));
+        rules.iter().map(|rule| netfilter::add_iptables(&tool, hit.chain, position, rule)).collect()
     };
-    let files = model.facts.rules.get()?.boot_files.iter();
-    let mut files = files
-        .filter(|(path, _)| path.contains("nftables") == is_nft && (is_nft || path.contains('6') == hit.packet.ipv6));
-    files.find_map(|(path, text)| {
-        let lines: Vec<&str> = text.lines().map(str::trim).collect();
-        let is_it = |line: &&str| {
-            if hit.rule.is_some() { line.trim_end_matches(';') == wanted } else { line.starts_with(&wanted) }
-        };
-        let at = lines.iter().position(is_it).filter(|_| lines.iter().filter(|line| is_it(line)).count() == 1)?;
-        // A policy's rule goes last in its table.
-        let before =
-            if hit.rule.is_some() { at } else { at + lines[at..].iter().position(|line| *line == "COMMIT")? };
-        Some((path.as_str(), format!("{}i {rule}", before + 1)))
+    (steps, boot_file(model, hit).map(|file| netfilter::add_to_file(file, hit, &rules, &tag)))
+}
+
+/// The sources and the destinations, each with commas between them.
+fn ends(flow: Flow, servers: &BTreeSet<IpNet>) -> [Option<String>; 2] {
+    let servers =
+        Some(servers.iter().map(IpNet::to_string).collect::<Vec<_>>().join(",")).filter(|all| !all.is_empty());
+    let clients = flow.clients.map(|clients| clients.to_string());
+    if flow.is_reply { [servers, clients] } else { [clients, servers] }
+}
+
+fn iptables_matches(hit: &Hit, flow: Flow, servers: &BTreeSet<IpNet>) -> String {
+    let [sources, destinations] = ends(flow, servers);
+    let port_side = if flow.is_reply { "--sport" } else { "--dport" };
+    let parts = [
+        sources.map(|sources| format!("-s {sources}")),
+        destinations.map(|destinations| format!("-d {destinations}")),
+        flow.port.map(|(protocol, port)| format!("-p {protocol} {port_side} {port}")),
+        (flow.is_reply && hit.table != "raw").then(|| "-m conntrack --ctstate RELATED,ESTABLISHED".to_owned()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+fn nft_matches(hit: &Hit, flow: Flow, servers: &BTreeSet<IpNet>) -> String {
+    let (family, [sources, destinations]) = (if hit.packet.ipv6 { "ip6" } else { "ip" }, ends(flow, servers));
+    let set = |ranges: String| if ranges.contains(',') { format!("{{ {ranges} }}") } else { ranges };
+    let port_side = if flow.is_reply { "sport" } else { "dport" };
+    let parts = [
+        sources.map(|sources| format!("{family} saddr {}", set(sources))),
+        destinations.map(|destinations| format!("{family} daddr {}", set(destinations))),
+        flow.port.map(|(protocol, port)| format!("{protocol} {port_side} {port}")),
+        (flow.is_reply && !hit.is_link_layer()).then(|| "ct state established,related".to_owned()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+fn lift(hit: &Hit) -> Step {
+    netfilter::delete_nft(hit).unwrap_or_else(|| {
+        let tag = netfilter::tag(hit, &[]);
+        netfilter::add_nft(hit, &[format!("accept comment \"{tag}\"")], &tag)
     })
+}
+
+/// The file that the blocking rule is loaded from, if exactly one line there is that rule.
+fn boot_file<'a>(model: &Model<'a>, hit: &Hit) -> Option<&'a str> {
+    let is_nft = hit.dump.backend == Backend::Nftables;
+    let policy = format!(":{} DROP", hit.chain);
+    let is_it = |line: &&str| match netfilter::text(hit) {
+        Some(rule) => line.trim().trim_end_matches(';') == rule,
+        None => !is_nft && line.starts_with(&policy),
+    };
+    let mut files = model.facts.rules.get()?.boot_files.iter();
+    let (path, _) = files.find(|(path, text)| {
+        let is_own = path.contains("nftables") == is_nft && (is_nft || path.contains('6') == hit.packet.ipv6);
+        is_own && text.lines().filter(is_it).count() == 1
+    })?;
+    Some(path)
 }

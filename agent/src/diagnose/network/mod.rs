@@ -4,7 +4,7 @@
 mod boot;
 mod bridge_filter;
 mod claimed;
-pub(super) mod conntrack;
+mod conntrack;
 mod drops;
 mod failure;
 pub(super) mod firewall;

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::failure::{Cause, Failure, matching, worst};
 use crate::{
-    diagnose::commands::in_node,
+    diagnose::steps::{Placed, netfilter::add_iptables},
     facts::{Hop, Outcome},
     firewall::Verdict,
     known::data_planes::PodRoutes,
@@ -76,8 +76,9 @@ pub fn masquerade_missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option
     let tool = if range.addr().is_ipv6() { "ip6tables" } else { "iptables" };
     let message =
         format!("packets from {source} leave this node with the pod's address, and {address} has no way to answer it");
+    let rule = format!("-s {range} ! -d {range} -j MASQUERADE");
     let fix = Fix::new(Affects::Node, "masquerade the pod range on its way out of the cluster")
-        .run(in_node(model.facts, format!("{tool} -t nat -A POSTROUTING -s {range} ! -d {range} -j MASQUERADE")))
+        .run(add_iptables(&format!("{tool} -t nat"), "POSTROUTING", None, &rule).in_node(model.facts))
         .risk("This lasts until the next boot: correct the range that the CNI masquerades too (ipMasq, flannel's Network, Calico's natOutgoing).");
     let claim = Claim::new(Reason::MasqueradeMissing, worst(&explained), format_args!("range/{range}"), message);
     let seen = "answers the node, and not the pod";

@@ -9,11 +9,13 @@ use crate::{
     diagnose::{
         commands::{self, in_node},
         lifecycle::restart_cni_agent,
+        steps::{Placed, kernel, words},
+        trace_words,
     },
-    facts::{ComponentKind, Hop, Link},
+    facts::{ComponentKind, Hop, Link, MAIN_TABLE},
     known::{cni::provider_of, data_planes::PodRoutes},
     model::Model,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
     text::quote,
 };
 
@@ -105,13 +107,13 @@ fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
     let has_address = bridge.addresses.iter().any(|own| subnet.contains(&own.addr()));
     // Unless told otherwise, the bridge plugin gives the bridge the first address.
     let first = subnet.hosts().find(|&own| own != subnet.addr()).unwrap_or(subnet.addr());
-    let command = match (bridge.up, has_address) {
-        (false, _) => format!("ip link set {name} up"),
-        (true, false) => format!("ip addr add {first}/{} dev {name}", subnet.prefix_len()),
-        (true, true) => format!("ip route add {subnet} dev {name}"),
+    let step = match (bridge.up, has_address) {
+        (false, _) => kernel::set_link_up(bridge),
+        (true, false) => kernel::add("ip addr", &format!("{first}/{} dev {name}", subnet.prefix_len())),
+        (true, true) => kernel::add("ip route", &format!("{subnet} dev {name}")),
     };
     let fix = Fix::new(Affects::Node, "restore the bridge's route, and keep any network manager off that link")
-        .run(in_node(model.facts, command));
+        .run(step.in_node(model.facts));
     claim
         .on_node_given([route(model, address)])
         .observed_if("the bridge", (!bridge.up).then(|| format!("{} is down", bridge.name)))
@@ -154,7 +156,16 @@ fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
     let ask_cluster =
         format!("{kubectl} get node {name} -o {} 2>/dev/null", quote("jsonpath={.status.addresses[0].address}"));
     let gateway = format!("\"$({ask_cluster} || getent ahostsv4 {name} | sed 's/ .*//;q')\"");
+    let facts = model.facts;
+    let replaced = facts.network.get().and_then(|network| network.route_in(MAIN_TABLE, address));
+    let undo = match replaced.filter(|route| route.destination == range) {
+        Some(route) => format!("ip route replace {}", words(&trace_words::of_route(model, route))),
+        None => format!("ip route delete {range}"),
+    };
     Fix::new(Affects::Node, format!("route the pod range of {peer} to it, here or in the cloud's routes"))
-        .run(format!("{} {gateway}", in_node(model.facts, format!("ip route replace {range} via"))))
+        .run(Step::change(
+            format!("{} {gateway}", in_node(facts, format!("ip route replace {range} via"))),
+            in_node(facts, undo),
+        ))
         .risk("This lasts until the next boot: add it to the host's network configuration too.")
 }

@@ -2,7 +2,7 @@
 
 use super::failure::{Cause, Failure, matching, worst};
 use crate::{
-    diagnose::commands,
+    diagnose::{commands, steps},
     facts::{Component, Facts, Hop, Probe, Rules},
     model::Model,
     report::{Affects, Claim, Finding, Fix, Reason},
@@ -105,7 +105,7 @@ fn word(facts: &Facts, &Missing { ref explained, outdated, has_other_rules, prox
         if has_other_rules { "have no current rule for it" } else { "have no service rules" },
     );
     let compare = Fix::new(Affects::Node, "compare kubelet's clusterDNS with the DNS Service")
-        .run("kubectl -n kube-system get services -l k8s-app=kube-dns");
+        .read("kubectl -n kube-system get services -l k8s-app=kube-dns");
     if may_be_wrong { claim.undetermined().observed(source, seen).fix(compare) } else { claim.on_node(source, seen) }
         .observed_if(
             "process kube-proxy",
@@ -126,7 +126,7 @@ fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) ->
         facts.pods.items().iter().find(|pod| pod.namespace == "kube-system" && pod.name.starts_with("kube-proxy"));
     match (pod, proxy.and_then(|process| process.unit.as_ref())) {
         (Some(pod), _) => Fix::new(Affects::Pod, "read kube-proxy's log, and recreate its pod")
-            .run(commands::in_node(
+            .read(commands::in_node(
                 facts,
                 format!(
                     "tail -n 30 {}/*/*.log",
@@ -138,19 +138,19 @@ fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) ->
                     ))
                 ),
             ))
-            .run_all(commands::recreate(facts, [pod])),
+            .run_all(steps::cluster::recreate(facts, [pod])),
         (None, Some(unit)) => Fix::new(Affects::Node, "restart kube-proxy, and read its log")
-            .run(commands::systemctl(facts, "restart", unit))
-            .run(commands::journal(facts, unit)),
+            .run(steps::units::restart(facts, unit))
+            .read(commands::journal(facts, unit)),
         (None, None) if is_built_in => {
             Fix::new(Affects::Node, "restart the service that has kube-proxy built in, and read its log")
-                .run(commands::restart_kubelet(facts))
-                .run(commands::journal(facts, &commands::kubelet_unit(facts)))
+                .run(steps::units::restart_kubelet(facts))
+                .read(commands::journal(facts, &commands::kubelet_unit(facts)))
         }
         (None, None) if facts.proxy_unit_exists => Fix::new(Affects::Node, "start kube-proxy, and read its log")
-            .run(commands::systemctl(facts, "restart", &commands::system_unit("kube-proxy")))
-            .run(commands::journal(facts, &commands::system_unit("kube-proxy"))),
+            .run(steps::units::start(facts, &commands::system_unit("kube-proxy")))
+            .read(commands::journal(facts, &commands::system_unit("kube-proxy"))),
         (None, None) => Fix::new(Affects::Node, "see why kube-proxy's pod does not run on this node")
-            .run(commands::pods_on_this_node(facts)),
+            .read(commands::pods_on_this_node(facts)),
     }
 }

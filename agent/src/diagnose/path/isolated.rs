@@ -64,7 +64,7 @@ fn word(namespace: &str, evidence: Vec<Evidence>) -> Finding {
     let message = format!("pods in the namespace {namespace} are kept from cluster DNS by rules of their own");
     let fix =
         Fix::new(Affects::Pod, "if they need DNS, let their NetworkPolicy allow egress to port 53, over UDP and TCP")
-            .run(format!("kubectl -n {} get networkpolicies", quote(namespace)));
+            .read(format!("kubectl -n {} get networkpolicies", quote(namespace)));
     Claim::new(Reason::PodDnsBlocked, Severity::Info, format_args!("namespace/{namespace}"), message)
         .in_cluster()
         .with_evidence(evidence)

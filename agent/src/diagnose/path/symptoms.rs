@@ -1,7 +1,10 @@
 //! The finding for a hop that fails, whatever the cause.
 
 use crate::{
-    diagnose::{commands, trace_words},
+    diagnose::{
+        steps::{self, Placed},
+        trace_words,
+    },
     facts::{Carrier, Hop, Outcome, Probe, Protocol, Signal},
     model::{
         Model, Standing,
@@ -146,7 +149,7 @@ fn evidence(target: &Target, attempt: &Attempt) -> Option<Evidence> {
 }
 
 fn next_step(model: &Model, target: &Target) -> Fix {
-    let policies = |summary: &str| Fix::new(Affects::Cluster, summary).run("kubectl get networkpolicies -A");
+    let policies = |summary: &str| Fix::new(Affects::Cluster, summary).read("kubectl get networkpolicies -A");
     let summary = match target.hop {
         _ if target.may_be_policy => {
             return policies("see whether these pods' own policies deny DNS; this CNI enforces them out of sight");
@@ -163,7 +166,7 @@ fn next_step(model: &Model, target: &Target) -> Fix {
         Hop::Service if target.failed_attempts().filter_map(Attempt::loss).any(|probe| probe.outcome.arrived()) => {
             let fix =
                 Fix::new(Affects::Cluster, "cluster DNS itself gives that answer: look at its Corefile and its log");
-            return fix.run_all(model.servers().next().map(|server| commands::edit_corefile(server.pod())));
+            return fix.run_all(model.servers().next().map(|server| steps::cluster::edit_corefile(server.pod())));
         }
         Hop::Service
             if !model.endpoints.is_empty() && model.endpoints.iter().all(|own| model.is_pod_here(own.address.ip())) =>
@@ -193,11 +196,12 @@ fn with_offload(model: &Model, finding: Finding) -> Finding {
     if offload == Some(&false) {
         return finding;
     }
-    let command = format!("ethtool -K {} tx-checksum-ip-generic off", quote(&tunnel.name));
+    let step =
+        steps::kernel::switch(&format!("ethtool -K {} tx-checksum-ip-generic", quote(&tunnel.name)), "off", "on");
     let summary = "turn checksum offload off on the tunnel; if that helps, repeat it from a udev rule";
     finding
         .observed("the endpoint's own address", format_args!("answers across {}", tunnel.name))
         .observed_if(format_args!("checksum offload on {}", tunnel.name), offload.map(|_| "on"))
         .inferred("likely cause", "checksum offload, which some kernels and drivers get wrong after NAT inside VXLAN")
-        .fix(Fix::new(Affects::Node, summary).run(commands::in_node(model.facts, command)))
+        .fix(Fix::new(Affects::Node, summary).run(step.in_node(model.facts)))
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{Collision, Port};
 use crate::{
-    diagnose::{commands, holders},
+    diagnose::{holders, steps},
     facts::{Facts, Socket},
     model::Server,
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -56,18 +56,19 @@ fn fixes(facts: &Facts, server: Server, blocking: &[&Socket], wanted: &[IpAddr])
         seen.push(holder);
         let mut fixes = holders::fixes(facts, socket, wanted).into_iter();
         first = match (first, fixes.next()) {
-            (Some(all), Some(more)) => Some(Fix {
-                summary: format!("{}; and {}", all.summary, more.summary),
-                risk: all.risk.clone().or(more.risk),
-                ..all.run_all(more.commands)
-            }),
+            (Some(all), Some(more)) => {
+                let (summary, risk) =
+                    (format!("{}; and {}", all.summary, more.summary), all.risk.clone().or(more.risk.clone()));
+                Some(all.reworded(summary).risk_if(risk).run_all(more.steps()))
+            }
             (all, more) => all.or(more),
         };
         later.extend(fixes);
     }
     // A new pod does not wait out the crash loop's back-off.
-    let with_restart =
-        |fix: Fix| if fix.commands.is_empty() { fix } else { fix.run_all(commands::recreate(facts, [server.pod()])) };
+    let with_restart = |fix: Fix| {
+        if fix.commands.is_empty() { fix } else { fix.run_all(steps::cluster::recreate(facts, [server.pod()])) }
+    };
     let own_addresses = Fix::new(
         Affects::Cluster,
         "give the pod addresses of its own with `bind` in its Corefile, or take hostNetwork off",

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::detect::{Defect, Fault, Inherited};
 use crate::{
-    diagnose::{commands, kubelet_setting::KubeletSetting, remarks::IGNORED_NAMESERVER},
+    diagnose::{kubelet_setting::KubeletSetting, remarks::IGNORED_NAMESERVER, steps},
     facts::{Fact, ResolvConf, Signal},
     model::Server,
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
@@ -22,7 +22,7 @@ pub fn word(node: &Inherited, fault: Fault) -> Finding {
             unusable(node, Reason::ResolverFileInvalid, flaw)
         }
         Fault::Defective { conf, defect, suffering } => defective(node, conf, defect, &suffering),
-        Fault::ClusterFirstPolicy(server) => cluster_first(server),
+        Fault::ClusterFirstPolicy(server) => cluster_first(node, server),
         Fault::StaleCopy { server, copy, source, defect } => stale(node, server, copy, source, defect),
         Fault::CorefileLoop { server, line, address } => corefile_loop(server, line, address),
         Fault::UpstreamLoop(server) => upstream_loop(server),
@@ -100,7 +100,7 @@ fn defective(node: &Inherited, conf: &ResolvConf, defect: Defect, suffering: &[S
 }
 
 fn repoint(node: &Inherited, suffering: &[Server]) -> Vec<Fix> {
-    let recreate = commands::recreate(node.model.facts, suffering.iter().map(|server| server.pod()));
+    let recreate = steps::cluster::recreate(node.model.facts, suffering.iter().map(|server| server.pod()));
     let usable = node
         .resolver
         .alternatives
@@ -120,9 +120,10 @@ fn repoint(node: &Inherited, suffering: &[Server]) -> Vec<Fix> {
     setting(node).fixes(node.model.facts, &summary, path, &recreate, None)
 }
 
-fn cluster_first(server: Server) -> Finding {
+fn cluster_first(node: &Inherited, server: Server) -> Finding {
     let message = format!("{}'s pod has dnsPolicy: ClusterFirst, so its upstream is cluster DNS itself", server.name());
-    let patch = commands::patch_pod_spec(server.pod(), serde_json::json!({"dnsPolicy": "Default"}));
+    let patch =
+        steps::cluster::patch_pod_spec(node.model.facts, server.pod(), serde_json::json!({"dnsPolicy": "Default"}));
     let finding = Claim::new(Reason::ResolverLoop, Severity::Failing, server.subject(), message).in_cluster();
     with_copy(finding, server).fix(Fix::new(Affects::Cluster, "set dnsPolicy: Default").run_all(patch))
 }
@@ -135,8 +136,8 @@ fn stale(node: &Inherited, server: Server, copy: &ResolvConf, source: &ResolvCon
     };
     let message = format!("{}'s copy of resolv.conf {flaw}, while {path} now lists {now}", server.name());
     let fix = Fix::new(Affects::Pod, "recreate the pod; if the copy stays as it is, the pod's own dnsConfig sets it")
-        .run_all(node.kubelet.changed_since_start.as_ref().map(|_| commands::restart_kubelet(facts)))
-        .run_all(commands::recreate(facts, [server.pod()]));
+        .run_all(node.kubelet.changed_since_start.as_ref().map(|_| steps::units::restart_kubelet(facts)))
+        .run_all(steps::cluster::recreate(facts, [server.pod()]));
     with_copy(Claim::new(Reason::ResolverStale, severity, server.subject(), message).on_node(path, now), server)
         .fix(fix)
 }

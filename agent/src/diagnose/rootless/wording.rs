@@ -2,9 +2,9 @@
 
 use super::{Fault, Standing, standing};
 use crate::{
-    diagnose::commands,
+    diagnose::steps,
     facts::{Component, Delegation, Facts},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
     text::{list, quote},
 };
 
@@ -64,7 +64,7 @@ fn status_mismatch(facts: &Facts, kubelet: &Component, field: bool) -> Finding {
     Claim::new(Reason::RootlessStatusMismatch, Severity::Warning, format_args!("node/{}", facts.node_name), message)
         .on_node_given([evidence(kubelet)])
         .observed("status.nodeInfo.runningInUserNamespace", field)
-        .fix(fix.run(commands::restart_kubelet(facts)))
+        .fix(fix.run(steps::units::restart_kubelet(facts)))
 }
 
 fn prerequisite(subject: &str, message: String) -> Claim {
@@ -74,8 +74,9 @@ fn prerequisite(subject: &str, message: String) -> Claim {
 fn too_few_ids(user: &str, kubelet: &Component, ids: u64) -> Finding {
     let first = 1_000_000 + u64::from(kubelet.host_uid % 10_000) * 65_536;
     let range = format!("{first}-{}", first + 65_535);
+    let usermod = |verb: &str| format!("usermod --{verb}-subuids {range} --{verb}-subgids {range} {}", quote(user));
     let fix = Fix::new(Affects::Node, format!("give {user} subordinate IDs, then start the rootless node anew"))
-        .run(format!("usermod --add-subuids {range} --add-subgids {range} {}", quote(user)))
+        .run(Step::change(usermod("add"), usermod("del")))
         .risk("The range must not overlap another user's in /etc/subuid and /etc/subgid.");
     let message = format!(
         "the user namespace has {ids} of the 65536 UIDs that images need, so a non-root pod such as CoreDNS cannot start"
@@ -87,11 +88,11 @@ fn controllers_missing(user: &str, delegation: &Delegation, lacking: &[&str]) ->
     let fix = match delegation.unified {
         true if delegation.cgroup.contains("/user@") => {
             Fix::new(Affects::Node, format!("delegate them, then log {user} out and in"))
-                .run(commands::write_file(
-                    "/etc/systemd/system/user@.service.d/delegate.conf",
+                .run(steps::files::create(
+                    "/etc/systemd/system/user@.service.d/zz-delegate.conf",
                     &["[Service]", DELEGATE],
                 ))
-                .run("systemctl daemon-reload")
+                .run(Step::Reload("systemctl daemon-reload".to_owned()))
         }
         true => Fix::new(Affects::Node, format!("set {DELEGATE} in the unit that starts the node")),
         false => Fix::new(
@@ -108,5 +109,7 @@ fn module_missing(module: &str) -> Finding {
     let message = format!("the kernel module {module} is not loaded, and a rootless node cannot load it");
     prerequisite(&format!("module/{module}"), message)
         .on_node("the kernel", format_args!("provides nothing of {module}"))
-        .fix(Fix::new(Affects::Node, "load it on the host, now and at boot").run_all(commands::load_module(module)))
+        .fix(
+            Fix::new(Affects::Node, "load it on the host, now and at boot").run_all(steps::kernel::load_module(module)),
+        )
 }

@@ -154,7 +154,7 @@ fn risen(model: &Model, rise: &Rise) -> Evidence {
 fn for_counter(model: &Model, rise: &Rise) -> Fix {
     let look = |summary: &str, command: &str, link: u32| {
         let command = format!("{command} {}", quote(link_name(model, None, link)));
-        Fix::new(Affects::Node, summary).run(in_node(model.facts, command))
+        Fix::new(Affects::Node, summary).read(in_node(model.facts, command))
     };
     match rise.counter {
         DropCounter::Conntrack(_) if rise.is_telling() => Fix::new(
@@ -163,7 +163,7 @@ fn for_counter(model: &Model, rise: &Rise) -> Fix {
         ),
         DropCounter::Conntrack(_) => {
             Fix::new(Affects::Node, "see whether the table fills up at times, or source NAT runs out of ports")
-                .run(in_node(model.facts, "conntrack -S"))
+                .read(in_node(model.facts, "conntrack -S"))
         }
         DropCounter::Allowance { .. } if rise.is_telling() => Fix::new(
             Affects::Cluster,

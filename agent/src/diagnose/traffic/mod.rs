@@ -33,7 +33,9 @@ pub(super) fn check(model: &Model, measured: Option<&Measured>, notes: &mut Note
     notes.add_all(measured.slowness.iter().map(|spell| replies::slow(model, measured, spell)));
     notes.add_all(measured.errors.iter().map(|spell| replies::errors(model, measured, spell)));
     notes.add_all(measured.stale_sockets.iter().map(|socket| stale::word(model, socket)));
-    notes.add_all(servers(model.facts, &measured.facts.readings).filter_map(pressure::low_memory));
+    notes.add_all(
+        servers(model.facts, &measured.facts.readings).filter_map(|server| pressure::low_memory(model, server)),
+    );
     note_unseen(model, measured, notes);
 
     let (watched, probed) = (to_cluster_dns(&measured.watched), to_cluster_dns(&measured.probed));

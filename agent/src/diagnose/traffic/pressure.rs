@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::words;
 use crate::{
-    diagnose::commands::patch_pod_spec,
+    diagnose::steps::cluster::{Object, patch_pod_spec},
     facts::{CpuUsage, Workload},
     model::{
         Model,
@@ -14,7 +14,6 @@ use crate::{
         },
     },
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
-    text::quote,
 };
 
 pub fn subject(server: &Gauged) -> String {
@@ -44,7 +43,7 @@ pub fn overloaded(model: &Model, measured: &Measured, overload: &Overload) -> Fi
     );
     let raise = overload.throttled.map(|(_, cpu)| {
         let old = millicores(cpu);
-        raise_limit(server, ("cpu", "CPU"), format!("{old}m"), format!("{}m", (old * 4).max(500)))
+        raise_limit(model, server, ("cpu", "CPU"), format!("{old}m"), format!("{}m", (old * 4).max(500)))
     });
     Claim::new(Reason::DnsServerOverloaded, Severity::Warning, subject(server), message)
         .in_cluster()
@@ -58,10 +57,10 @@ pub fn overloaded(model: &Model, measured: &Measured, overload: &Overload) -> Fi
         .fixes(add_pods(model, server))
 }
 
-fn raise_limit(server: &Gauged, (resource, title): (&str, &str), old: String, new: String) -> Fix {
+fn raise_limit(model: &Model, server: &Gauged, (resource, title): (&str, &str), old: String, new: String) -> Fix {
     let patch = server.container().and_then(|own| {
         let spec = json!({"containers": [{"name": own.container, "resources": {"limits": {resource: new}}}]});
-        patch_pod_spec(&server.dns.pod, spec)
+        patch_pod_spec(model.facts, &server.dns.pod, spec)
     });
     Fix::new(Affects::Cluster, format_args!("raise the container's {title} limit from {old} to {new}")).run_all(patch)
 }
@@ -69,21 +68,19 @@ fn raise_limit(server: &Gauged, (resource, title): (&str, &str), old: String, ne
 fn add_pods(model: &Model, server: &Gauged) -> Option<Fix> {
     let pod = &server.dns.pod;
     let Workload::Deployment(name) = &pod.workload else { return None };
-    let replicas = model.facts.cluster.endpoints.get().map(|endpoints| endpoints.len().max(1) * 2);
-    let scale = replicas.map(|count| {
-        format!("kubectl -n {} scale deployment {} --replicas {count}", quote(&pod.namespace), quote(name))
-    });
+    let replicas = model.facts.cluster.endpoints.get().map(|endpoints| endpoints.len().max(1));
+    let scale = replicas.map(|old| Object::new(model.facts, &pod.namespace, "deployment", name).scale(2 * old, old));
     Some(Fix::new(Affects::Cluster, "add DNS pods").run_all(scale))
 }
 
-pub fn low_memory(server: Gauged) -> Option<Finding> {
+pub fn low_memory(model: &Model, server: Gauged) -> Option<Finding> {
     let memory = server.low_memory()?;
     let [used, limit] = [memory.used, memory.limit].map(|bytes| bytes.div_ceil(1 << 20));
     let message = format!(
         "the DNS pod {} uses {used}Mi of its memory limit of {limit}Mi, and is killed when it reaches that",
         server.dns.pod.name
     );
-    let fix = raise_limit(&server, ("memory", "memory"), format!("{limit}Mi"), format!("{}Mi", limit * 2));
+    let fix = raise_limit(model, &server, ("memory", "memory"), format!("{limit}Mi"), format!("{}Mi", limit * 2));
     let finding = Claim::new(Reason::DnsPodMemoryLow, Severity::Warning, subject(&server), message).in_cluster();
     Some(finding.observed("anonymous memory", format_args!("{} of {} bytes", memory.used, memory.limit)).fix(fix))
 }

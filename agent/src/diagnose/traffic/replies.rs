@@ -49,7 +49,7 @@ fn look_at_servers(model: &Model, measured: &Measured, spell: &Spell) -> Fix {
         (TrafficHop::Upstream, _) => {
             Fix::new(Affects::Cluster, format_args!("check {named} and the way to it, or use another upstream"))
         }
-        (_, Some(pod)) => Fix::new(Affects::Cluster, format_args!("read the log of {named}")).run(format_args!(
+        (_, Some(pod)) => Fix::new(Affects::Cluster, format_args!("read the log of {named}")).read(format_args!(
             "kubectl -n {} logs --tail 30 {}",
             quote(&pod.namespace),
             quote(&pod.name)

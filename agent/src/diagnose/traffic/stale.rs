@@ -1,7 +1,7 @@
 //! The finding for a pod whose socket still leads to a DNS pod that is gone.
 
 use crate::{
-    diagnose::{commands, network::conntrack::delete_flows},
+    diagnose::steps::{self, kernel::delete_flows},
     model::{Model, traffic::StaleSocket},
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
@@ -12,10 +12,14 @@ pub fn word(model: &Model, socket: &StaleSocket) -> Finding {
     let claim = Claim::new(Reason::StaleDnsSocket, Severity::Warning, format_args!("pod/{name}"), message);
     let port = socket.port.map_or(String::new(), |port| format!(", the last from port {port}"));
     let delete = socket.through.map(|service| {
-        Fix::new(Affects::Node, "delete the conntrack entries that lead there").run(delete_flows(model, service, gone))
+        Fix::new(Affects::Node, "delete the conntrack entries that lead there").run(delete_flows(
+            model.facts,
+            service,
+            gone,
+        ))
     });
     let restart = Fix::new(Affects::Pod, "recreate the pod, so that it opens a new socket")
-        .run_all(commands::recreate(model.facts, [socket.pod]));
+        .run_all(steps::cluster::recreate(model.facts, [socket.pod]));
     claim
         .undetermined()
         .observed("unanswered", format_args!("all of {} watched queries{port}", socket.lost))

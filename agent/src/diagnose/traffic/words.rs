@@ -142,5 +142,5 @@ pub fn ask_less(measured: &Measured, own: &Client) -> Fix {
         Some(_) => format!("make {who} ask less: end its outside names with a dot, or lower ndots in its dnsConfig"),
         None => format!("make {who} ask less, as by caching its lookups; this shows what it asks for"),
     };
-    Fix::new(Affects::Pod, summary).run("node53 top")
+    Fix::new(Affects::Pod, summary).read("node53 top")
 }

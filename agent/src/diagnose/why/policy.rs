@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::Inquiry;
 use crate::{
+    diagnose::steps::cluster::Object,
     facts::{Protocol, client::PodSpec},
     model::network_policy::{Denial, Direction, End, Flow},
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
-    text::{list, quote},
+    text::list,
 };
 
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
@@ -69,16 +70,8 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Finding {
     };
     let full_name = format!("{}/{}", policy.namespace, policy.name);
     let rule = missing_rule(inquiry, flow, direction);
-    let patch = match direction.rules(policy).is_empty() {
-        true => json!([{"op": "add", "path": format!("/spec/{key}"), "value": [rule]}]),
-        false => json!([{"op": "add", "path": format!("/spec/{key}/-"), "value": rule}]),
-    };
-    let command = format!(
-        "kubectl -n {} patch networkpolicy {} --type=json -p {}",
-        quote(&policy.namespace),
-        quote(&policy.name),
-        quote(patch.to_string())
-    );
+    let object = Object::new(&inquiry.case.facts, &policy.namespace, "networkpolicy", &policy.name);
+    let step = object.append(key, direction.rules(policy).len(), &rule);
     let other = Flow { protocol: if flow.protocol == Protocol::Udp { Protocol::Tcp } else { Protocol::Udp }, ..*flow };
     let is_half_open =
         inquiry.case.policies.get().is_some_and(|all| other.denials(all).iter().all(|own| own.direction != direction));
@@ -98,7 +91,7 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Finding {
         format_args!("port {}", flow.port),
         is_half_open.then(|| format!("open for {} alone", other.protocol.to_string().to_uppercase())),
     )
-    .fix(Fix::new(Affects::Pod, format_args!("add an {key} rule for DNS, over UDP and TCP")).run(command))
+    .fix(Fix::new(Affects::Pod, format_args!("add an {key} rule for DNS, over UDP and TCP")).run(step))
 }
 
 fn missing_rule(inquiry: &Inquiry, flow: &Flow, direction: Direction) -> Value {

@@ -2,14 +2,14 @@
 
 use super::{Inquiry, chain, outside};
 use crate::{
-    diagnose::lookup::names,
+    diagnose::{lookup::names, steps::cluster::Object},
     facts::{
         NOERROR, NXDOMAIN,
         client::{Members, Service},
     },
     model::service_name::Reading,
     report::{Affects, Claim, Finding, Fix, Reason},
-    text::{is_in_zone, list, quote},
+    text::{is_in_zone, list},
 };
 
 fn claim(inquiry: &Inquiry, reason: Reason, namespace: &str, name: &str, message: impl std::fmt::Display) -> Finding {
@@ -112,11 +112,8 @@ fn headless(inquiry: &Inquiry, reading: &Reading, service: &Service, members: Me
             format_args!("start a pod with the labels {}, or correct the selector", selector.join(",")),
         ),
     };
-    let publish = format!(
-        r#"kubectl -n {} patch service {} -p '{{"spec":{{"publishNotReadyAddresses":true}}}}'"#,
-        quote(namespace),
-        quote(name)
-    );
+    let service = Object::new(&inquiry.case.facts, namespace, "service", name);
+    let publish = service.set("publishNotReadyAddresses", true.into(), false.into());
     let publish =
         Fix::new(Affects::Pod, "publish pods that are not ready, if they need the name to become so").run(publish);
     let finding = claim(inquiry, Reason::HeadlessServiceEmpty, namespace, name, message)
@@ -139,7 +136,7 @@ fn dangling(inquiry: &Inquiry, service: &Service, target: &str) -> Vec<Finding> 
         ),
     };
     let message = format!("the Service {namespace}/{name} is an ExternalName for {target}, {flaw}");
-    let edit = format!("kubectl -n {} edit service {}", quote(namespace), quote(name));
+    let edit = Object::new(&inquiry.case.facts, namespace, "service", name).edit();
     let finding = claim(inquiry, Reason::ExternalNameDangling, namespace, name, message)
         .with_evidence(outside::names(inquiry).first().map(names::evidence).unwrap_or_default())
         .fix(Fix::new(Affects::Pod, fix).run(edit));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Inquiry;
 use crate::{
-    diagnose::commands,
+    diagnose::steps,
     report::{Affects, Claim, Finding, Fix, Reason},
     text::{is_in_zone, list},
 };
@@ -54,8 +54,8 @@ fn gives(inquiry: &Inquiry, origin: Origin) -> String {
 
 /// A pod's own spec cannot be changed.
 pub fn change_spec(inquiry: &Inquiry, summary: &str, spec: Value) -> Fix {
-    match commands::patch_pod_spec(&inquiry.case.client.pod, spec) {
-        Some(command) => Fix::new(Affects::Pod, summary).run(command).risk("This restarts the workload's pods."),
+    match steps::cluster::patch_pod_spec(&inquiry.case.facts, &inquiry.case.client.pod, spec) {
+        Some(step) => Fix::new(Affects::Pod, summary).run(step).risk("This restarts the workload's pods."),
         None => Fix::new(Affects::Pod, format_args!("{summary} in the pod's manifest, and recreate the pod")),
     }
 }
@@ -70,7 +70,8 @@ fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
     let (reason, fix) = match origin {
         Origin::Kubelet => (
             Reason::PodResolverStale,
-            Fix::new(Affects::Pod, "recreate the pod").run_all(commands::recreate(&case.facts, [&case.client.pod])),
+            Fix::new(Affects::Pod, "recreate the pod")
+                .run_all(steps::cluster::recreate(&case.facts, [&case.client.pod])),
         ),
         Origin::DnsConfig => {
             let given = case.spec.get().into_iter().flat_map(|spec| &spec.nameservers);

@@ -109,6 +109,12 @@ fn write_fix(page: &mut Page, lead: &str, fix: &Fix) {
         page.line(&[(Style::Yellow, "    risk: "), (Style::Plain, risk)]);
     }
     fix.commands.iter().for_each(|command| page.line(&[(Style::Plain, "    "), (Style::Bold, command)]));
+    if let Some(words) = fix.needs_no_undo() {
+        page.line(&[(Style::Dim, &format!("  {words}"))]);
+    } else if !fix.undo.is_empty() {
+        page.line(&[(Style::Cyan, "  undo:")]);
+        fix.undo.iter().for_each(|command| page.line(&[(Style::Dim, &format!("    {command}"))]));
+    }
 }
 
 fn write_check(page: &mut Page, report: &Report, check: &Check) {

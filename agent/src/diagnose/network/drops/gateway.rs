@@ -6,11 +6,11 @@ use crate::{
     diagnose::{
         commands::in_node,
         network::failure::{Cause, Failure, matching, victims, worst},
+        steps::{Placed, kernel},
         trace_words,
     },
     model::{Model, Standing, path::Attempt, trace::Obstacle},
     report::{Affects, Claim, Fix, Reason},
-    text::quote,
 };
 
 fn unanswered(model: &Model, attempt: &Attempt) -> Option<IpAddr> {
@@ -42,7 +42,7 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
     };
     if let Some(key) = ignoring(model, first) {
         let fix = Fix::new(Affects::Node, "let the node answer ARP, here and in the file that sets the sysctl")
-            .run(in_node(model.facts, format!("sysctl -w {}", quote(format!("{key}=0")))));
+            .run(kernel::sysctl(&key, 0, 8).in_node(model.facts));
         let finding = claim(format!("{key} is 8, so this node answers no pod that asks for {address}")).on_node(key, 8);
         return Some((finding.with_evidence(evidence).fix(fix), explained));
     }
@@ -58,6 +58,6 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
     let finding =
         if hits_system_pod { claim.on_node_given(evidence) } else { claim.undetermined().with_evidence(evidence) };
     let fix = Fix::new(Affects::Node, "look for a rule that drops ARP or NDP, and at arp_ignore and arp_filter")
-        .run_all(["nft list tables", "sysctl -ar 'arp_(ignore|filter)'"].map(|command| in_node(model.facts, command)));
+        .read_all(["nft list tables", "sysctl -ar 'arp_(ignore|filter)'"].map(|command| in_node(model.facts, command)));
     Some((finding.fix(fix), explained))
 }

@@ -2,9 +2,13 @@
 
 use super::Wording;
 use crate::{
-    diagnose::{commands::in_node, lifecycle::restart_cni_agent},
+    diagnose::{
+        lifecycle::restart_cni_agent,
+        steps::{Placed, kernel, only_if},
+    },
+    facts::Link,
     model::{Model, trace::Obstacle},
-    report::{Affects, Fix},
+    report::{Affects, Fix, Step},
     text::quote,
 };
 
@@ -27,32 +31,48 @@ pub fn word(model: &Model, obstacles: &[&Obstacle]) -> Option<Wording> {
         }
         _ => return None,
     };
-    let mut lines: Vec<String> = Vec::new();
-    for line in obstacles.iter().filter_map(|obstacle| command(model, obstacle)) {
-        if !lines.contains(&line) {
-            lines.push(line);
-        }
-    }
-    Some((format!("link/{}", link.name), Vec::new(), vec![Fix::new(Affects::Node, summary).run_all(lines)]))
+    let steps = obstacles.iter().filter_map(|obstacle| step(model, obstacle));
+    Some((format!("link/{}", link.name), Vec::new(), vec![Fix::new(Affects::Node, summary).run_all(steps)]))
 }
 
-fn command(model: &Model, obstacle: &Obstacle) -> Option<String> {
-    let command = match obstacle {
-        Obstacle::LinkDown(link) => format!("ip link set dev {} up", quote(&link.name)),
-        Obstacle::NoCarrier(link) => format!("ip -s -d link show dev {}", quote(&link.name)),
-        Obstacle::PortState(link, _) => format!("bridge link set dev {} state 3", quote(&link.name)),
-        Obstacle::PortLocked(link) => format!("bridge link set dev {} locked off", quote(&link.name)),
-        Obstacle::Detached(link, bridge) => {
-            format!("ip link set dev {} master {}", quote(&link.name), quote(&bridge.name))
+fn step(model: &Model, obstacle: &Obstacle) -> Option<Step> {
+    let port = |link: &Link, setting: &str| format!("bridge link set dev {} {setting}", quote(&link.name));
+    let step = match obstacle {
+        Obstacle::LinkDown(link) => kernel::set_link_up(link),
+        Obstacle::NoCarrier(link) => Step::Read(format!("ip -s -d link show dev {}", quote(&link.name))),
+        Obstacle::PortState(link, state) => {
+            let number =
+                ["disabled", "listening", "learning", "forwarding", "blocking"].iter().position(|own| own == state);
+            kernel::switch(&port(link, "state"), "3", &number.unwrap_or_default().to_string())
         }
-        Obstacle::PortsIsolated(_, link) => format!("bridge link set dev {} isolated off", quote(&link.name)),
+        Obstacle::PortLocked(link) => kernel::switch(&port(link, "locked"), "off", "on"),
+        Obstacle::Detached(link, bridge) => {
+            let old = link.master.and_then(|index| model.facts.network.get()?.link_at(index));
+            let master = |bridge: &Link| format!("master {}", quote(&bridge.name));
+            let set = format!("ip link set dev {}", quote(&link.name));
+            kernel::switch(&set, &master(bridge), &old.map_or("nomaster".to_owned(), master))
+        }
+        Obstacle::PortsIsolated(_, link) => kernel::switch(&port(link, "isolated"), "off", "on"),
         Obstacle::WrongNeighbor(link, neighbor, _) => {
-            format!("ip neigh delete {} dev {}", neighbor.address, quote(&link.name))
+            let (entry, mac) =
+                (format!("{} dev {}", neighbor.address, quote(&link.name)), quote(neighbor.mac.as_ref()?));
+            let state = if neighbor.permanent { "permanent" } else { "stale" };
+            Step::change(
+                only_if(&format!("ip neigh show {entry} | grep -q {mac}"), &format!("ip neigh delete {entry}")),
+                format!("ip neigh replace {entry} lladdr {mac} nud {state}"),
+            )
         }
         Obstacle::WrongPort(link, entry) => {
-            format!("bridge fdb delete {} dev {} master", quote(&entry.mac), quote(&link.name))
+            let (name, mac) = (quote(&link.name), quote(&entry.mac));
+            Step::change(
+                only_if(
+                    &format!("bridge fdb show dev {name} | grep -q {mac}"),
+                    &format!("bridge fdb delete {mac} dev {name} master"),
+                ),
+                format!("bridge fdb replace {mac} dev {name} master static"),
+            )
         }
         _ => return None,
     };
-    Some(in_node(model.facts, command))
+    Some(step.in_node(model.facts))
 }

@@ -104,7 +104,7 @@ type Wording = (String, Vec<Evidence>, Vec<Fix>);
 
 fn list_ipsec_policies(model: &Model) -> Fix {
     Fix::new(Affects::Node, "find the policy that covers the pods' addresses; exempt them, or bring its tunnel up")
-        .run(in_node(model.facts, "ip xfrm policy"))
+        .read(in_node(model.facts, "ip xfrm policy"))
 }
 
 /// Whether it died on this node, of nothing that has a name.
@@ -166,7 +166,7 @@ pub fn unnamed<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
     let is_netfilter = traced.ending.as_ref()?.reason() == Some(drops::NETFILTER);
     let fix = if is_netfilter {
         Fix::new(Affects::Node, "see whose counter rises: a rule on conntrack's state, or one of legacy ebtables")
-            .run(in_node(model.facts, "iptables-save -c | grep -E -- '-j (DROP|REJECT)'"))
+            .read(in_node(model.facts, "iptables-save -c | grep -E -- '-j (DROP|REJECT)'"))
     } else {
         let show = |link: &u32| {
             in_node(
@@ -175,7 +175,7 @@ pub fn unnamed<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
             )
         };
         Fix::new(Affects::Node, "look at the links on that stretch, and at what changed on them last")
-            .run_all(links.iter().map(show))
+            .read_all(links.iter().map(show))
     };
     let finding =
         scoped(Claim::new(Reason::PacketDropped, worst(&explained), "packet", message), failure, evidence).fix(fix);

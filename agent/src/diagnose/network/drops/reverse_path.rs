@@ -2,10 +2,10 @@
 
 use super::Wording;
 use crate::{
-    diagnose::commands::{self, in_node},
+    diagnose::steps::{Placed, kernel},
     facts::{Datapath, Link},
     model::{Model, trace::Obstacle},
-    report::{Affects, Evidence, Fix},
+    report::{Affects, Evidence, Fix, Step},
     text::quote,
 };
 
@@ -53,6 +53,10 @@ fn is_set(datapath: &Datapath, name: &str) -> bool {
     datapath.rp_filter.get(name).is_some_and(|&mode| mode != 0)
 }
 
+fn set(model: &Model, datapath: &Datapath, name: &str, mode: u8) -> Vec<Step> {
+    kernel::set_sysctl(model.facts, &key(name), mode, datapath.rp_filter.get(name).copied().unwrap_or_default())
+}
+
 fn loosen(model: &Model, datapath: &Datapath, links: &[&Link]) -> Fix {
     // Pods' links come and go, and the reply may meet the same filter on another link.
     let others =
@@ -60,32 +64,30 @@ fn loosen(model: &Model, datapath: &Datapath, links: &[&Link]) -> Fix {
     let needs_all = others.count() > 0 || links.iter().any(|link| model.is_pods_link(link.index));
     let names: Vec<&str> = if needs_all { vec!["all"] } else { links.iter().map(|link| link.name.as_str()).collect() };
     Fix::new(Affects::Node, "make the filter loose, now and at boot")
-        .run_all(names.into_iter().flat_map(|name| commands::set_sysctl(model.facts, &key(name), LOOSE)))
+        .run_all(names.into_iter().flat_map(|name| set(model, datapath, name, LOOSE)))
         .risk("A packet is then dropped only if no link at all has a route back to its source.")
 }
 
 /// Loose mode still drops such a packet on a link without an address, or with no route back.
 fn turn_off(model: &Model, datapath: &Datapath, links: &[&Link]) -> Fix {
     let facts = model.facts;
-    let mut lines = if is_set(datapath, "all") { commands::set_sysctl(facts, &key("all"), 0) } else { Vec::new() };
+    let mut steps = if is_set(datapath, "all") { set(model, datapath, "all", 0) } else { Vec::new() };
     for link in links.iter().filter(|link| is_set(datapath, &link.name)) {
         let stem = link.name.trim_end_matches(|c: char| c.is_ascii_hexdigit());
         let is_one_of_many =
             model.is_pods_link(link.index) && stem.len() > 1 && stem.chars().all(|c| c.is_ascii_alphanumeric());
-        let more = if is_one_of_many {
-            let now = in_node(facts, format!("echo 0 | tee /proc/sys/net/ipv4/conf/{}*/rp_filter", quote(stem)));
-            let for_new_links = commands::set_sysctl(facts, &key(&format!("{stem}*")), 0).into_iter().skip(1);
-            [now].into_iter().chain(for_new_links).chain(commands::set_sysctl(facts, &key("default"), 0)).collect()
-        } else {
-            commands::set_sysctl(facts, &key(&link.name), 0)
-        };
-        for line in more {
-            if !lines.contains(&line) {
-                lines.push(line);
-            }
+        if !is_one_of_many {
+            steps.extend(set(model, datapath, &link.name, 0));
+            continue;
         }
+        let old = datapath.rp_filter[&link.name];
+        let [now, undo] =
+            [0, old].map(|mode| format!("echo {mode} | tee /proc/sys/net/ipv4/conf/{}*/rp_filter", quote(stem)));
+        steps.push(Step::change(now, undo).in_node(facts));
+        steps.extend(kernel::sysctl_at_boot(facts, &key(&format!("{stem}*")), 0));
+        steps.extend(kernel::set_sysctl(facts, &key("default"), 0, datapath.default_rp_filter.unwrap_or(old)));
     }
     Fix::new(Affects::Node, "turn the filter off for those links, now and at boot")
-        .run_all(lines)
+        .run_all(steps)
         .risk("The kernel then no longer checks the source addresses that come in on them.")
 }

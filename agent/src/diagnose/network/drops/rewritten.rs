@@ -5,17 +5,14 @@ use std::net::SocketAddr;
 use crate::{
     diagnose::{
         commands::in_node,
-        network::{
-            conntrack,
-            failure::{Cause, Failure, matching, victims, worst},
-            firewall_fixes::delete,
-        },
+        network::failure::{Cause, Failure, matching, victims, worst},
+        steps::{Placed, kernel, netfilter},
         trace_words,
     },
-    facts::{Headers, Hop, Outcome, Role},
+    facts::{Backend, Headers, Hop, Outcome, Role},
     firewall::Hit,
     model::{Model, is_policy_chain, is_proxy_chain, trace::Place},
-    report::{Affects, Claim, Evidence, Fix, Reason},
+    report::{Affects, Claim, Evidence, Fix, Reason, Step},
 };
 
 enum Flaw {
@@ -114,29 +111,38 @@ fn rule<'m>(model: &Model, failure: &Failure<'m>) -> Option<&'m Hit<'m>> {
     }
 }
 
+/// Of kube-proxy's chains, the jump into them goes, since every Service's rules are there.
+fn delete(hit: &Hit) -> Option<Step> {
+    match (hit.dump.backend, is_proxy_chain(hit)) {
+        (Backend::Nftables, true) => Some(netfilter::delete_nft_table(hit)),
+        (Backend::Nftables, false) => netfilter::delete_nft(hit),
+        (_, true) => netfilter::delete_iptables(hit, hit.trail().next()?),
+        (_, false) => netfilter::delete_iptables(hit, hit.trail().last()?),
+    }
+}
+
 fn fix(model: &Model, explained: &[Failure], flaw: &Flaw) -> Fix {
     if let (Flaw::Shadowed, Some(first)) = (flaw, explained.first()) {
         return Fix::new(Affects::Node, "take that address off the node's link")
-            .run(in_node(model.facts, format!("ip addr show to {}", first.address())));
+            .read(in_node(model.facts, format!("ip addr show to {}", first.address())));
     }
-    let hits: Vec<&Hit> = explained.iter().filter_map(|failure| rule(model, failure)).collect();
-    let mut commands: Vec<String> =
-        hits.iter().filter_map(|hit| delete(hit)).map(|own| in_node(model.facts, own)).collect();
-    commands.sort();
-    commands.dedup();
-    if let (Flaw::Readdressed(to), Some(first), false) = (flaw, explained.first(), commands.is_empty()) {
+    let mut hits: Vec<&Hit> = explained.iter().filter_map(|failure| rule(model, failure)).collect();
+    // From the bottom up, so that the undo puts each rule back in its place.
+    hits.sort_by_key(|hit| std::cmp::Reverse(hit.rule.map(|(position, _)| position)));
+    let mut steps: Vec<Step> = hits.iter().filter_map(|hit| delete(hit)).map(|own| own.in_node(model.facts)).collect();
+    if let (Flaw::Readdressed(to), Some(first), false) = (flaw, explained.first(), steps.is_empty()) {
         // Clients that keep their port would go on to the old address.
-        commands.push(conntrack::delete_flows(model, first.address(), to.ip()));
+        steps.push(kernel::delete_flows(model.facts, first.address(), to.ip()));
     }
-    match hits.first().filter(|_| !commands.is_empty()) {
+    match hits.first().filter(|_| !steps.is_empty()) {
         Some(hit) if is_proxy_chain(hit) => {
             Fix::new(Affects::Node, format!("unhook the rules that an earlier kube-proxy left in {}", hit.dump.backend))
-                .run_all(commands)
+                .run_all(steps)
         }
         Some(_) => Fix::new(Affects::Node, "delete the rule, and exempt the pods' DNS in whatever wrote it")
-            .run_all(commands)
+            .run_all(steps)
             .risk("The rule stops acting on all other traffic too, until it is written again."),
-        None => Fix::new(Affects::Node, "remove the rule that does it, or exempt the pods' queries from it").run_all(
+        None => Fix::new(Affects::Node, "remove the rule that does it, or exempt the pods' queries from it").read_all(
             ["iptables -t raw -S", "iptables -t nat -S", "nft list tables"].map(|own| in_node(model.facts, own)),
         ),
     }

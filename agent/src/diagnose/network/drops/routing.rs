@@ -1,17 +1,20 @@
 //! Evidence and fixes for a routing rule or a route.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::collections::BTreeSet;
 
 use super::Wording;
 use crate::{
-    diagnose::{commands::in_node, trace_words},
+    diagnose::{
+        commands::in_node,
+        steps::{Placed, kernel, words},
+        trace_words,
+    },
     facts::{PolicyRule, Routed},
     model::{
         Model,
         trace::{Obstacle, RouteFault},
     },
     report::{Affects, Evidence, Fix},
-    text::quote,
 };
 
 const UNTIL_SET_AGAIN: &str =
@@ -50,25 +53,16 @@ fn ip(ipv6: bool) -> &'static str {
 /// Rules just ahead of it, for the lost flows both ways. `None` if there is no room ahead.
 fn go_round(model: &Model, rule: &PolicyRule, faults: &[&RouteFault]) -> Option<Fix> {
     let priority = rule.priority.checked_sub(1).filter(|&own| own > 0)?;
-    let range = |address: IpAddr| {
-        let route = model.facts.network.get().and_then(|network| network.route_in(crate::facts::MAIN_TABLE, address));
-        // The route to another node's pods covers those that will take this one's place.
-        let to_pods = route.filter(|route| route.destination.prefix_len() > 0 && model.endpoint_at(address).is_some());
-        [model.pod_range_of(address)]
-            .into_iter()
-            .chain(to_pods.map(|route| route.destination))
-            .min_by_key(|own| own.prefix_len())
-    };
     let mut selectors = BTreeSet::new();
     for question in faults.iter().filter(|fault| fault.rule == Some(rule)).map(|fault| fault.question) {
-        let to = range(question.destination)?;
-        match question.source.and_then(range) {
+        let to = model.lasting_range_of(question.destination);
+        match question.source.map(|source| model.lasting_range_of(source)) {
             Some(from) => selectors.extend([format!("from {from} to {to}"), format!("from {to} to {from}")]),
             None => selectors.extend([format!("to {to}")]),
         }
     }
     let add = |selector| {
-        in_node(model.facts, format!("{} rule add priority {priority} {selector} lookup main", ip(rule.ipv6)))
+        kernel::add_rule(ip(rule.ipv6), &format!("priority {priority} {selector} lookup main")).in_node(model.facts)
     };
     let fix = Fix::new(Affects::Node, "send this traffic to the main table, just ahead of that rule");
     Some(
@@ -78,19 +72,26 @@ fn go_round(model: &Model, rule: &PolicyRule, faults: &[&RouteFault]) -> Option<
 }
 
 fn delete_rule(model: &Model, rule: &PolicyRule) -> Fix {
-    Fix::new(Affects::Node, "delete the rule")
-        .run(in_node(model.facts, format!("{} rule delete priority {}", ip(rule.ipv6), rule.priority)))
-        .risk(UNTIL_SET_AGAIN)
+    let (ip, fix) = (ip(rule.ipv6), Fix::new(Affects::Node, "delete the rule").risk(UNTIL_SET_AGAIN));
+    // A rule that cannot be spelled in full could not be put back.
+    if rule.has_other_selector {
+        return fix.read(in_node(model.facts, format!("{ip} rule show priority {}", rule.priority)));
+    }
+    let suppress =
+        rule.suppress_prefix_length.map_or(String::new(), |length| format!(" suppress_prefixlength {length}"));
+    let spelled = format!("priority {}{suppress}", trace_words::of_rule(rule).replacen(':', "", 1));
+    fix.run(kernel::delete_rule(ip, &words(&spelled)).in_node(model.facts))
 }
 
 fn mend_main_table(model: &Model, fault: &RouteFault) -> Fix {
     let ip = ip(fault.question.destination.is_ipv6());
     let Some(route) = fault.route.filter(|route| route.destination.prefix_len() > 0) else {
         return Fix::new(Affects::Node, format!("restore the route to {}", fault.question.destination))
-            .run(in_node(model.facts, format!("{ip} route show table all")));
+            .read(in_node(model.facts, format!("{ip} route show table all")));
     };
-    let words: Vec<String> = trace_words::of_route(model, route).split(' ').map(quote).collect();
     Fix::new(Affects::Node, "delete the route")
-        .run(in_node(model.facts, format!("{ip} route delete {}", words.join(" "))))
+        .run(
+            kernel::delete_route(ip, &trace_words::of_route(model, route), route.device.is_none()).in_node(model.facts),
+        )
         .risk(UNTIL_SET_AGAIN)
 }

@@ -2,10 +2,14 @@
 
 use super::Wording;
 use crate::{
-    diagnose::{commands::in_node, trace_words},
+    diagnose::{
+        commands::in_node,
+        steps::{Placed, only_if},
+        trace_words,
+    },
     facts::TcFilter,
     model::{Model, trace::Obstacle},
-    report::{Affects, Evidence, Fix},
+    report::{Affects, Evidence, Fix, Step},
     text::{list, quote},
 };
 
@@ -13,10 +17,10 @@ pub fn word(model: &Model, obstacle: &Obstacle) -> Option<Wording> {
     let (link, look, removal) = match obstacle {
         Obstacle::Filters(link, filters) => {
             let (name, first) = (quote(&link.name), filters.first()?);
-            let removal = first
-                .priority
-                .filter(|_| filters.len() == 1)
-                .map(|own| format!("tc filter delete dev {name} {} pref {own}", hook(first)));
+            let removal = first.priority.filter(|_| filters.len() == 1).map(|own| {
+                let filter = format!("dev {name} {} pref {own}", hook(first));
+                only_if(&format!("tc filter show {filter} | grep ."), &format!("tc filter delete {filter}"))
+            });
             let look = if first.priority.is_some() {
                 format!("tc -s filter show dev {name} {}", hook(first))
             } else {
@@ -25,20 +29,26 @@ pub fn word(model: &Model, obstacle: &Obstacle) -> Option<Wording> {
             (link, look, removal)
         }
         Obstacle::Xdp(link, _) => (link, format!("ip -d link show dev {}", quote(&link.name)), None),
-        Obstacle::Queue(link, _) => {
+        Obstacle::Queue(link, queue) => {
             let name = quote(&link.name);
-            (link, format!("tc -s qdisc show dev {name}"), Some(format!("tc qdisc delete dev {name} root")))
+            let is_there =
+                format!("tc qdisc show dev {name} | grep {}", quote(format!("^qdisc {} .* root", queue.kind)));
+            (
+                link,
+                format!("tc -s qdisc show dev {name}"),
+                Some(only_if(&is_there, &format!("tc qdisc delete dev {name} root"))),
+            )
         }
         _ => return None,
     };
     // A data plane's own programs carry all of its pods' traffic.
     let remove = removal.filter(|_| obstacle.is_nodes_doing(model)).map(|command| {
         Fix::new(Affects::Node, "remove it")
-            .run(in_node(model.facts, command))
+            .run(Step::irreversible(command, "add it again with tc, as the fix has printed it").in_node(model.facts))
             .risk("Whatever else it was put there to do ends too.")
     });
     let look =
-        Fix::new(Affects::Node, "see what it is, and change it where it is set up").run(in_node(model.facts, look));
+        Fix::new(Affects::Node, "see what it is, and change it where it is set up").read(in_node(model.facts, look));
     Some((format!("link/{}", link.name), Vec::new(), remove.into_iter().chain([look]).collect()))
 }
 
