@@ -105,7 +105,7 @@ fn a_stopped_kubelets_settings_come_from_its_unit() {
         .check(LOCAL)
         .assert("warning ResolverFileMissing node")
         .mentions(&["--resolv-conf in /etc/default/kubelet"]);
-    host.sh(report.first_fix()[0]);
+    host.apply_part_of_first_fix(&report, |command| !command.contains("systemctl"));
     host.check(LOCAL).assert("ok");
 }
 

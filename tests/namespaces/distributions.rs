@@ -80,7 +80,9 @@ fn a_file_that_k3s_copies_for_kubelet_beats_k3ss_own_setting() {
 #[test]
 fn the_fix_of_a_relative_resolver_path_changes_the_file() {
     let host = host_with("../../../etc/resolv.conf", "kubeadm");
-    host.sh(host.check(FLAGS).assert("warning ResolverLoop node").first_fix()[0]);
+    host.apply_part_of_first_fix(&host.check(FLAGS).assert("warning ResolverLoop node"), |command| {
+        !command.contains("systemctl")
+    });
     host.sh(&format!("grep -x 'resolvConf: {UPSTREAMS}' /var/lib/kubelet/config.yaml"));
 }
 

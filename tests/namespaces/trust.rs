@@ -119,6 +119,7 @@ fn hostile_names_stay_text_in_every_output_and_command() {
     assert!(!everything.contains('\x1b') && !everything.contains("\n$(touch"), "{everything}");
     assert!(everything.contains(r#"process="a\\u{1b}[2J\\n\""#), "{everything}");
 
-    host.sh(&format!("cd /run; {}; test ! -e pwned", report.first_fix()[0]));
+    host.apply_part_of_first_fix(&report, |command| !command.contains("systemctl"));
+    host.sh("test ! -e pwned");
     host.check(LOCAL).assert("ok");
 }

@@ -48,14 +48,18 @@ fn r14_h8_a_catch_all_before_the_pods_accept_and_the_first_fix_works() {
     node.change("", "iptables-legacy -F FORWARD");
     node.check("").assert("ok");
     node.sh("iptables -I FORWARD $(($(iptables -S FORWARD | wc -l) - 1)) -j REJECT --reject-with icmp-host-prohibited");
+    node.change("mkdir -p /etc/iptables; iptables-save -t filter >/etc/iptables/rules.v4", "rm -r /etc/iptables");
     let report = node
         .expect("failing FirewallBlocks node")
         .mentions(&["-A FORWARD -j REJECT --reject-with icmp-host-prohibited"]);
     assert_eq!(report.finding("DnsServiceUnreachable")["causedBy"], report["findings"][0]["id"]);
+    // The file is edited between the report and the fix.
+    node.sh("sed -i '1i # one\\n# two\\n# three' /etc/iptables/rules.v4");
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
+    node.sh("iptables-restore </etc/iptables/rules.v4");
     node.expect_healthy();
-    node.sh("iptables -S FORWARD | grep REJECT");
+    node.sh("iptables -S FORWARD | grep REJECT; ! iptables -S FORWARD | grep node53- | grep -v 'port 53 '");
 }
 
 #[test]
@@ -115,7 +119,12 @@ fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
 
     node.sh("ufw allow 6443/tcp; ufw --force enable");
     let report = node.expect("failing FirewallBlocks node").mentions(&["ufw stops pods", "-P FORWARD DROP"]);
-    assert_eq!(report.first_fix(), ["ufw route allow from 10.244.0.0/16"]);
+    assert!(
+        report.first_fix().contains(&"ufw route allow from 10.244.0.0/16 to 10.200.0.1/32 port 53 proto udp"),
+        "{report}"
+    );
+    assert!(report.first_fix().iter().all(|command| command.contains("port 53")), "{report}");
+    assert_eq!(report["findings"][0]["fixes"][1]["commands"][0], "ufw route allow from 10.244.0.0/16");
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
     node.expect_healthy();

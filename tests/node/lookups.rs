@@ -132,7 +132,7 @@ fn l4_search_domains_that_break_musl_and_pods_with_an_old_nameserver() {
     node.set_kubelet("clusterDNS", "[10.96.0.10]");
     node.wait("is_healthy");
     let report = node.expect("warning PodResolverStale node").mentions(&["10.96.0.99", "shop/old"]);
-    assert_eq!(report.first_fix(), ["kubectl -n shop delete pod old"]);
+    assert_eq!(report.first_fix(), ["kubectl -n shop delete pod old --ignore-not-found"]);
     node.why("shop/old kubernetes.default", "failing PodResolverStale cluster");
     node.apply_first_fix(&report);
     node.expect("ok");

@@ -138,7 +138,9 @@ fn ipv6_is_probed_and_its_firewall_is_walked() {
     node.sh(r#"node53 check -o json | jq -e '[.path.probes[] | select(.ok and (.target | startswith("[fd00:96:"))) | .protocol] | unique == ["tcp", "udp"]'"#);
     node.sh("ip6tables -I FORWARD -p udp --dport 53 -j DROP");
     node.apply_first_fix(
-        &node.expect("warning FirewallBlocks node").mentions(&["ip6tables-nft -I FORWARD 1 -s fd00:244::/64"]),
+        &node
+            .expect("warning FirewallBlocks node")
+            .mentions(&["ip6tables-nft -I FORWARD 1 -s fd00:244::/64 -d fd00:244::/64"]),
     );
     node.expect_healthy();
 }

@@ -72,7 +72,7 @@ fn r18_dnsmasq_on_the_wildcard_stops_the_node_cache_and_need_not_be_turned_off()
     node.wait("grep -r 'address already in use' /var/log/pods/kube-system_node-local-dns*");
     let report = node.expect("failing PortInUse node").mentions(&["169.254.25.10:53", "except-interface=nodelocaldns"]);
     // The last command deletes the pod, which here has no DaemonSet to make another.
-    node.sh(&report.first_fix().split_last().unwrap().1.join("\n"));
+    node.apply_part_of_first_fix(&report, |command| !command.contains("delete pod") && !command.starts_with("echo"));
     node.wait("dig +short @169.254.25.10 kubernetes.default.svc.cluster.local | grep 10.96.0.1; dig +short @127.0.0.1 upstream.test | grep 10.200");
     node.expect_healthy();
 }

@@ -95,7 +95,15 @@ impl Report {
     }
 
     pub fn first_fix(&self) -> Vec<&str> {
-        self["findings"][0]["fixes"][0]["commands"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+        self.of_first_fix("commands")
+    }
+
+    pub fn first_undo(&self) -> Vec<&str> {
+        self.of_first_fix("undo")
+    }
+
+    fn of_first_fix(&self, key: &str) -> Vec<&str> {
+        self["findings"][0]["fixes"][0][key].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
     }
 
     /// Each socket on port 53 as `PROTOCOL ADDRESS PROCESS,...`, sorted.

@@ -110,11 +110,48 @@ pub trait Host {
         std::fs::write(path, self.output(command).stdout).unwrap();
     }
 
-    /// Runs the headline's first fix, exactly as printed.
+    /// Rehearses the headline's first fix, and then runs it twice, exactly as printed.
     #[track_caller]
     fn apply_first_fix(&self, report: &Report) {
-        let commands = report.first_fix();
-        assert!(!commands.is_empty(), "the first fix has no commands: {report}");
-        self.sh(&commands.join("\n"));
+        self.apply_part_of_first_fix(report, |_| true);
+    }
+
+    /// For a host that lacks what the other commands need.
+    #[track_caller]
+    fn apply_part_of_first_fix(&self, report: &Report, is_wanted: fn(&str) -> bool) {
+        let script =
+            |commands: Vec<&str>| commands.into_iter().filter(|own| is_wanted(own)).collect::<Vec<_>>().join("\n");
+        let (fix, undo) = (script(report.first_fix()), script(report.first_undo()));
+        assert!(!fix.is_empty() && !undo.is_empty(), "the first fix has no commands, or no undo: {report}");
+        // A pod or a bridge that is deleted now would come back while the fault is there again.
+        let is_renewal = |line: &&str| line.contains(" delete pod ") || line.contains("ip -o link show");
+        let changes = fix.lines().filter(|line| !is_renewal(line)).collect::<Vec<_>>().join("\n");
+        if !undo.lines().all(|line| line.starts_with("echo '")) {
+            self.rehearse(&changes, &undo);
+        }
+        self.sh(&format!("{fix}\n{fix}\nrm -rf /run/node53-undo-* ~/.node53-undo-*"));
+    }
+
+    /// Running a fix twice is the same as once, and its undo leaves the host as it was.
+    #[track_caller]
+    fn rehearse(&self, fix: &str, undo: &str) {
+        let subjects =
+            ["kubectl", "firewall-cmd", "ufw", "leases"].map(|word| if fix.contains(word) { word } else { "" });
+        let state_after = |script: &str| {
+            self.sh(script);
+            self.sh(&format!("set -- '{}'\n{}", subjects.concat(), include_str!("state.sh")))
+        };
+        let [before, once, twice, undone] = ["", fix, fix, undo].map(state_after);
+        for (wanted, got, script) in [(&once, &twice, fix), (&before, &undone, undo)] {
+            let only_in = |one: &str, other: &str| {
+                one.lines().filter(|line| !other.contains(line)).collect::<Vec<_>>().join("\n")
+            };
+            assert!(
+                wanted == got,
+                "after\n{script}\nthis is gone:\n{}\nand this is new:\n{}",
+                only_in(wanted, got),
+                only_in(got, wanted)
+            );
+        }
     }
 }

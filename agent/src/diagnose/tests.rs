@@ -128,7 +128,7 @@ fn each_kind_of_holder_gets_its_own_fix() {
         facts.sockets = Fact::Read(vec![socket(Protocol::Tcp, "127.0.0.1", Some(holder))]);
         let report = assert_verdict(&facts, Status::Failing, Some(Reason::PortInUse));
         assert!(
-            report.findings[0].fixes[0].commands.iter().any(|command| command == fix),
+            report.findings[0].fixes[0].commands.iter().any(|command| command.contains(fix)),
             "{:?}",
             report.findings[0].fixes
         );

@@ -77,6 +77,9 @@ fn try_layout(layout: Layout, here: &Node, other: &Node, tally: &mut Tally) {
         run(&fault.apply);
         let live =
             here.report_of("node53 snapshot >/snapshot.json & node53 check -o json || code=$?; wait; exit ${code:-0}");
+        if live["scope"] == "node" && live.first_undo().iter().any(|command| !command.starts_with("echo '")) {
+            here.rehearse(&live.first_fix().join("\n"), &live.first_undo().join("\n"));
+        }
         run(&fault.undo);
         let replayed = here.check("--from /snapshot.json");
         let title = format!("{layout:?}: {}", fault.apply);
