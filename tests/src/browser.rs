@@ -34,11 +34,26 @@ impl Browser {
         browser.session = browser
             .call("Target.attachToTarget", json!({"targetId": target["targetId"], "flatten": true}))["sessionId"]
             .take();
+        browser.wait_for_page();
+        browser
+    }
+
+    fn wait_for_page(&mut self) {
         crate::eventually(60, || {
-            let state = browser.eval("location.protocol + document.readyState");
+            let state = self.eval("location.protocol + document.readyState + (window.isLeaving ?? '')");
             (state == "file:complete").then_some(()).ok_or(state.to_string())
         });
-        browser
+    }
+
+    pub fn reload(&mut self) {
+        self.eval("window.isLeaving = true");
+        self.call("Page.reload", json!({}));
+        self.wait_for_page();
+    }
+
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", metrics);
     }
 
     fn call(&mut self, method: &str, parameters: Value) -> Value {
@@ -67,6 +82,7 @@ impl Browser {
 
     /// With the mouse, in the middle of the first element that matches.
     pub fn click(&mut self, selector: &str) {
+        self.eval(&format!("document.querySelector({selector:?}).scrollIntoView({{block: 'nearest'}})"));
         let middle = self.eval(&format!(
             "(box => [box.x + box.width / 2, box.y + box.height / 2])(document.querySelector({selector:?}).getBoundingClientRect())"
         ));

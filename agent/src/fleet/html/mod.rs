@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Overview;
 
-const SCRIPT: &str = include_str!("page.js");
+const SCRIPT: &str = concat!("\"use strict\";\n", include_str!("filter.js"), include_str!("page.js"));
 
 pub fn render(overview: &Overview, now: Timestamp) -> String {
     let wording = json!({

@@ -1,4 +1,3 @@
-"use strict";
 const byId = (id) => document.getElementById(id);
 const [fleet, wording] = JSON.parse(byId("data").textContent);
 const SIGNS = { failing: "✗", unknown: "?", warning: "!", ok: "✓", skipped: "-" };
@@ -25,6 +24,7 @@ function showDetails(node) {
     ["scope", node.scope],
     ["summary", node.summary],
     ["fix", group?.fix],
+    ["evidence", group?.evidenceCommand?.replace(/ status \S+/, () => ` status ${node.name}`)],
     ["Ready", node.ready ? "yes" : "no"],
     ["checked at", node.checkedAt],
     ["agent version", node.agentVersion],
@@ -49,49 +49,123 @@ const tiles = [...fleet.nodes].sort((one, other) => rank(one) - rank(other)).map
   add(tile, "span", ` ${node.name}`);
   tile.title = tile.ariaLabel = `${node.name}: ${node.status} ${reason}`.trim();
   tile.onclick = () => showDetails(node);
-  const words = [node.name, node.status, reason, node.summary, node.rootless, node.port53, ...Object.values(node.settings)];
-  return { node, tile, text: words.join(" ").toLowerCase() };
+  return { node, tile, ...searchable(node, reason) };
 });
 
-let pressed = null;
+// By the key that stands for each in the address.
+const toggles = new Map();
+let pressed = "";
+
+const shownNames = () => tiles.filter(({ tile }) => !tile.hidden).map(({ node }) => node.name);
 
 function applyFilter() {
-  const words = byId("filter").value.toLowerCase().split(/\s+/);
-  let shown = 0;
-  for (const { node, tile, text } of tiles) {
-    tile.hidden = !(words.every((word) => text.includes(word)) && (!pressed || pressed.accepts(node)));
-    if (!tile.hidden) shown += 1;
+  const matches = parseFilter(byId("filter").value, tiles);
+  const toggle = toggles.get(pressed);
+  let shown = 0, heldBack = 0;
+  for (const entry of tiles) {
+    const isMatch = matches(entry);
+    entry.tile.hidden = !(isMatch && (!toggle || toggle.accepts(entry.node)));
+    if (!entry.tile.hidden) shown += 1;
+    else if (isMatch) heldBack += 1;
   }
-  byId("tiles").classList.toggle("dense", shown > NAMED_TILES);
-  byId("matches").textContent = shown === tiles.length ? nodes(shown) : `${number(shown)} of ${nodes(tiles.length)}`;
+  toggles.forEach(({ button }, key) => (button.ariaPressed = key === pressed));
+  const outside = !shown && heldBack ? `; ${number(heldBack)} found outside ${toggle.title}` : "";
+  byId("matches").textContent = shown === tiles.length ? nodes(shown) : `${number(shown)} of ${nodes(tiles.length)}${outside}`;
+  byId("clear").hidden = !toggle;
+  byId("clear").textContent = `Only ${toggle?.title}: clear`;
+  const isDense = shown > NAMED_TILES;
+  byId("name-all").parentElement.hidden = !isDense;
+  byId("tiles").classList.toggle("dense", isDense && !byId("name-all").checked);
+  byId("copy").disabled = !shown;
+  byId("copy").textContent = shown === 1 ? "Copy the name" : `Copy ${number(shown)} names`;
+  byId("names").hidden = true;
 }
 
-function addToggle(parent, status, text, accepts) {
-  const button = add(parent, "button", `${SIGNS[status]} ${text}`, status);
-  button.ariaPressed = false;
+// Typing replaces the last step, so that Back does not go letter by letter.
+function remember(isNewStep) {
+  const state = Object.entries({ only: pressed, filter: byId("filter").value }).filter((pair) => pair[1]);
+  const address = `#${new URLSearchParams(state)}`;
+  try {
+    history[isNewStep ? "pushState" : "replaceState"](null, "", address);
+  } catch {
+    // A browser may refuse this for a file, or when it comes too often. The list does not depend on it.
+  }
+  applyFilter();
+}
+
+function restore() {
+  const state = new URLSearchParams(location.hash.slice(1));
+  pressed = toggles.has(state.get("only")) ? state.get("only") : "";
+  byId("filter").value = state.get("filter") ?? "";
+  applyFilter();
+}
+
+function showNodes() {
+  const panel = byId("nodes");
+  panel.scrollTop = 0;
+  const top = panel.getBoundingClientRect().top;
+  if (top < 0 || top > innerHeight / 2) panel.scrollIntoView();
+}
+
+function addToggle(parent, key, { look, text, title, accepts }) {
+  const button = add(parent, "button", text, look);
+  toggles.set(key, { button, title, accepts });
   button.onclick = () => {
-    if (pressed) pressed.button.ariaPressed = false;
-    pressed = pressed?.button === button ? null : { button, accepts };
-    button.ariaPressed = Boolean(pressed);
-    applyFilter();
+    pressed = pressed === key ? "" : key;
+    remember(true);
+    if (pressed) showNodes();
   };
+}
+
+// The names stay selected in a box, for a browser that keeps a page from the clipboard.
+async function copyNames() {
+  const box = Object.assign(byId("names"), { value: shownNames().join("\n"), hidden: false });
+  box.select();
+  const isCopied = document.execCommand("copy") || (await navigator.clipboard?.writeText(box.value).then(() => true, () => false));
+  byId("copy").textContent = isCopied ? "Copied" : "Selected below";
+}
+
+function withoutCause() {
+  if (!tiles.length) return "No node matches.";
+  if (!fleet.counts.ok) return "None: every node was skipped, since node53 runs only on Linux.";
+  return fleet.counts.skipped ? `None: ${nodes(fleet.counts.ok)} ok, and ${number(fleet.counts.skipped)} skipped.` : "None: every node is ok.";
 }
 
 document.title = byId("title").textContent = `Cluster DNS in ${fleet.context}`;
 byId("taken-at").textContent = `node53 fleet, ${wording.takenAt}`;
 for (const status of Object.keys(SIGNS).filter((status) => fleet.counts[status])) {
-  addToggle(byId("counts"), status, `${number(fleet.counts[status])} ${status}`, (node) => node.status === status);
+  const text = `${SIGNS[status]} ${number(fleet.counts[status])} ${status}`;
+  addToggle(byId("counts"), status, { look: status, text, title: status, accepts: (node) => node.status === status });
+}
+for (const [title, count, accepts] of [
+  ["NotReady", fleet.counts.notReady, (node) => !node.ready],
+  ["rootless", fleet.counts.rootless, (node) => node.rootless === "rootless"],
+]) {
+  if (count) addToggle(byId("counts"), title, { look: "plain", text: `${number(count)} ${title}`, title, accepts });
 }
 [...wording.dnsWorkload, ...wording.unreached].forEach((sentence) => add(byId("causes"), "p", sentence));
 fleet.groups.forEach((group, index) => {
   const card = add(byId("causes"), "article");
-  addToggle(card, group.status, group.reason, (node) => groupOf.get(node.name) === group);
+  addToggle(card, [group.reason, group.status, group.scope, group.agent].filter(Boolean).join("-"), {
+    look: group.status,
+    text: `${SIGNS[group.status]} ${group.reason}`,
+    title: group.reason,
+    accepts: (node) => groupOf.get(node.name) === group,
+  });
   add(card, "span", [nodes(group.nodes.length), wording.remarks[index]].filter(Boolean).join(", "));
   add(card, "p", `${group.nodes[0]}: ${group.summary}`, "quiet");
   addFix(add(card, "p", "Fix: "), group.fix);
+  if (group.evidenceCommand) add(add(card, "p", "Evidence: "), "code", group.evidenceCommand);
 });
-if (!fleet.groups.length) add(byId("causes"), "p", tiles.length ? "None: every node is ok." : "No node matches.");
+if (!fleet.groups.length) add(byId("causes"), "p", withoutCause());
 wording.oddities.forEach((oddity) => add(byId("oddities"), "article", oddity));
 byId("oddities").hidden = !wording.oddities.length;
-byId("filter").oninput = applyFilter;
-applyFilter();
+byId("filter").oninput = () => remember(false);
+byId("name-all").onchange = applyFilter;
+byId("copy").onclick = copyNames;
+byId("clear").onclick = () => {
+  pressed = "";
+  remember(true);
+};
+onpopstate = onhashchange = onpageshow = restore;
+restore();
