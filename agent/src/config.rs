@@ -39,9 +39,11 @@ pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
         let path = given.map_or(Path::new(DEFAULT_CONFIG), |path| path);
         let text = match read(path) {
             Err(error) if given.is_none() && error.kind() == std::io::ErrorKind::NotFound => String::new(),
-            // `status` needs no privileges.
+            // These need no privileges.
             Err(error)
-                if given.is_none() && name == "status" && error.kind() == std::io::ErrorKind::PermissionDenied =>
+                if given.is_none()
+                    && ["status", "history"].contains(&name)
+                    && error.kind() == std::io::ErrorKind::PermissionDenied =>
             {
                 String::new()
             }
@@ -72,9 +74,15 @@ fn with_default(option: Arg, settings: &Settings) -> Arg {
     let value_of = |key: &str| settings.iter().find(|setting| setting.0 == key).map(|setting| setting.1.clone());
     let key = option.get_long().unwrap_or_default();
     match value_of(key).or_else(|| value_of("listen").filter(|_| key == "address")) {
-        Some(values) if !values.is_empty() => option.default_values(values),
+        Some(values) if !values.is_empty() && suits(&option, &values[0]) => option.default_values(values),
         _ => option,
     }
+}
+
+/// An option that is no key can share a key's name. The agent's credentials are not a person's, and not every command
+/// has every form of output.
+fn suits(option: &Arg, value: &str) -> bool {
+    option.get_env().is_some() || option.get_possible_values().iter().any(|choice| choice.matches(value, false))
 }
 
 /// The options that have a variable, and so a key.
@@ -198,8 +206,11 @@ mod tests {
             .filter(|line| line.contains(" = "));
         let settings = parse(&shown.collect::<Vec<_>>().join("\n"), "").unwrap();
         let command = Cli::command();
-        for option in
-            command.find_subcommand("run").unwrap().get_arguments().filter(|option| option.get_id() != "config")
+        for option in command
+            .find_subcommand("run")
+            .unwrap()
+            .get_arguments()
+            .filter(|option| option.get_env().is_some() && option.get_id() != "config")
         {
             let (_, values) = settings.iter().find(|setting| Some(setting.0.as_str()) == option.get_long()).unwrap();
             assert!(option.get_default_values().iter().all(|default| *default == *values[0]), "{option}");

@@ -19,6 +19,7 @@ mod fixtures;
 mod fleet;
 pub mod formats;
 pub mod fuzzing;
+mod incidents;
 mod known;
 mod logic;
 mod model;

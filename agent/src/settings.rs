@@ -56,12 +56,13 @@ pub struct DaemonSettings {
     pub clear_after: Duration,
     pub startup_grace: Duration,
     pub heartbeat: Duration,
+    pub state_dir: PathBuf,
     /// The key of the rootless label, if the Node gets one.
     pub label_key: Option<String>,
     pub round: Settings,
 }
 
-/// How `fleet` and `rootless` find the cluster, and which of its nodes they show.
+/// How a command finds the cluster, and which of its nodes it shows.
 pub struct ClusterAccess {
     pub selector: Option<String>,
     pub kubeconfig: Option<PathBuf>,

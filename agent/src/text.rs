@@ -95,6 +95,16 @@ pub fn latency(time: Duration) -> String {
     }
 }
 
+/// "45s", "12m", "3h 5m", "2d 4h". A clock that is ahead gives "0s".
+pub fn span(time: jiff::SignedDuration) -> String {
+    match time.as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h {}m", seconds / 3_600, seconds % 3_600 / 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds % 86_400 / 3_600),
+    }
+}
+
 /// The known word that a misspelt one is closest to.
 pub fn nearest(word: &str, known: impl IntoIterator<Item = String>) -> String {
     let word = word.to_lowercase();

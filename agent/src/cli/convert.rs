@@ -2,16 +2,26 @@
 
 use clap::{ValueEnum, builder::PossibleValue};
 
-use super::{Identity, Inspection, Kubectl, Overrides, Run};
+use super::{Cluster, Context, Identity, Inspection, Kubectl, Overrides, Run};
 use crate::{
     facts::Distribution,
-    report::{CheckId, Selection},
+    report::{CheckId, Selection, Status},
     settings::{self, ClusterAccess, DaemonSettings, NodeSettings, Settings},
 };
 
 impl ValueEnum for CheckId {
     fn value_variants<'a>() -> &'a [Self] {
         Self::all()
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.to_string()))
+    }
+}
+
+impl ValueEnum for Status {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
@@ -80,6 +90,7 @@ impl From<Run> for DaemonSettings {
             clear_after: run.clear_after,
             startup_grace: run.startup_grace,
             heartbeat: run.heartbeat,
+            state_dir: run.files.state_dir,
             label_key: run.label_rootless.then_some(run.rootless_label),
             round: Settings { interval: run.interval, ..run.inspection.into() },
         }
@@ -88,6 +99,23 @@ impl From<Run> for DaemonSettings {
 
 impl From<&Kubectl> for ClusterAccess {
     fn from(given: &Kubectl) -> Self {
-        Self { selector: given.selector.clone(), kubeconfig: given.kubeconfig.clone(), context: given.context.clone() }
+        Self { selector: given.selector.clone(), ..Self::from(&given.cluster) }
+    }
+}
+
+impl From<&Cluster> for ClusterAccess {
+    fn from(given: &Cluster) -> Self {
+        Self { selector: None, kubeconfig: given.kubeconfig.clone(), context: given.context.context.clone() }
+    }
+}
+
+impl Context {
+    /// For a command that also runs on a node, where `--kubeconfig` is among the node's options.
+    pub fn with(&self, node: &Identity) -> ClusterAccess {
+        ClusterAccess {
+            selector: None,
+            kubeconfig: node.kubeconfig.as_ref().map(Into::into),
+            context: self.context.clone(),
+        }
     }
 }

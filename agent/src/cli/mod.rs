@@ -1,13 +1,16 @@
 //! The command line. Each option here is also a `NODE53_*` variable and a key of the config file.
 
 mod convert;
+mod values;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 
+use self::values::*;
 use crate::{
     facts::Distribution,
+    incidents::DEFAULT_FOLDER,
     report::{CheckId, Reason},
     stub::host_name,
 };
@@ -31,16 +34,19 @@ pub struct Cli {
 pub enum Command {
     /// Inspect this node once and print the diagnosis
     Check(Check),
-    /// Look a name up as a pod of this node would, and explain the result
+    /// Look a name up as a pod would, and explain the result
     #[command(after_help = "Exit codes: 0 it resolves, 1 it does not, 2 cannot tell, 64 bad usage or configuration.")]
     Why(Why),
-    /// Show this node's DNS traffic, by pod and by server
+    /// Show a node's DNS traffic, by pod and by server
     #[command(after_help = "Exit codes: 0 it watched, 2 it cannot watch, 64 bad usage or configuration.")]
     Top(Top),
     /// Inspect continuously, serve HTTP and publish on the Node object
     Run(Run),
-    /// Print the running daemon's report
+    /// Print the running daemon's report, of this node or another
     Status(Status),
+    /// Show past incidents, of this node or another
+    #[command(after_help = "Exit codes: 0 it read them, 2 it cannot, 64 bad usage or configuration.")]
+    History(History),
     /// Say what a reason means, how it is detected and how it is fixed
     Explain(Explain),
     /// Write the collected facts as JSON, free of secrets, for `check --from`
@@ -74,7 +80,7 @@ pub struct Check {
 
 #[derive(Args)]
 pub struct Why {
-    /// A pod of this node
+    /// The pod; one of another node is reached through the cluster
     #[arg(value_name = "NAMESPACE/POD", value_parser = pod_name)]
     pub pod: (String, String),
     /// The name, as the pod's program asks for it
@@ -90,6 +96,8 @@ pub struct Why {
     #[arg(long, env = "NODE53_OFFLINE", value_parser = BoolishValueParser::new())]
     pub offline: bool,
     #[command(flatten)]
+    pub context: Context,
+    #[command(flatten)]
     pub logging: Logging,
     #[command(flatten)]
     pub node: Identity,
@@ -97,6 +105,11 @@ pub struct Why {
 
 #[derive(Args)]
 pub struct Top {
+    /// Another node, reached through the cluster
+    #[arg(value_name = "NODE", value_parser = node_name)]
+    pub of_node: Option<String>,
+    #[command(flatten)]
+    pub context: Context,
     /// Watch for this long, from 1s to 1h, and print once [default: live on a terminal, else 5s]
     #[arg(long = "for", value_name = "DURATION", value_parser = watching_time)]
     pub time: Option<Duration>,
@@ -135,6 +148,11 @@ pub struct Run {
     /// How often an unchanged verdict is written to the Node again
     #[arg(long, env = "NODE53_HEARTBEAT", value_name = "DURATION", default_value = "10m", value_parser = period)]
     pub heartbeat: Duration,
+    #[command(flatten)]
+    pub files: StateDir,
+    /// Only check the settings, and exit with 0 or 64
+    #[arg(long)]
+    pub check_config: bool,
     /// Label the Node as rootless or not
     #[arg(long, env = "NODE53_LABEL_ROOTLESS", value_parser = BoolishValueParser::new())]
     pub label_rootless: bool,
@@ -154,13 +172,49 @@ pub const ROOTLESS_LABEL: &str = "node.kubernetes.io/rootless";
 
 #[derive(Args)]
 pub struct Status {
+    /// Another node, whose stored report is fetched through the API server
+    #[arg(value_parser = node_name)]
+    pub node: Option<String>,
     /// The daemon's address [default: the config file's `listen`]
     #[arg(long, env = "NODE53_ADDRESS", default_value = DEFAULT_ADDRESS, hide_default_value = true, value_parser = address)]
     pub address: SocketAddr,
     #[command(flatten)]
     pub verdict: VerdictOutput,
     #[command(flatten)]
+    pub files: StateDir,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
     pub config: ConfigFile,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// Another node, whose files are fetched through the API server
+    #[arg(value_parser = node_name)]
+    pub node: Option<String>,
+    /// Leave out what had ended by then: a time ago such as 12h, or a time in UTC such as 03:10 or 2026-01-31T03:10
+    #[arg(long, value_name = "TIME", value_parser = past_time)]
+    pub since: Option<jiff::Timestamp>,
+    /// Print the whole report from this incident's onset; ID.2 is that of its second cause
+    #[arg(long, value_name = "ID", value_parser = incident, conflicts_with = "since")]
+    pub incident: Option<(String, u32)>,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    #[command(flatten)]
+    pub files: StateDir,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
+    pub config: ConfigFile,
+}
+
+#[derive(Args, Clone, PartialEq)]
+pub struct StateDir {
+    /// Where the daemon keeps its report, its snapshot and its incidents
+    #[arg(long, env = "NODE53_STATE_DIR", value_name = "FOLDER", default_value = DEFAULT_FOLDER, value_parser = folder)]
+    pub state_dir: PathBuf,
 }
 
 #[derive(Args)]
@@ -174,6 +228,16 @@ pub struct Explain {
 
 #[derive(Args)]
 pub struct Snapshot {
+    /// Another node, whose stored snapshot is fetched through the API server
+    #[arg(value_name = "NODE", value_parser = node_name, conflicts_with = "observe")]
+    pub of_node: Option<String>,
+    /// The one from this incident's onset; ID.2 is that of its second cause
+    #[arg(long, value_name = "ID", value_parser = incident, conflicts_with = "observe")]
+    pub incident: Option<(String, u32)>,
+    #[command(flatten)]
+    pub files: StateDir,
+    #[command(flatten)]
+    pub context: Context,
     /// Also measure the pods' queries for this long, from 1s to 1h
     #[arg(long, value_name = "DURATION", value_parser = watching_time)]
     pub observe: Option<Duration>,
@@ -194,6 +258,12 @@ pub struct Fleet {
     /// The form of the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: FleetOutput,
+    /// Only the nodes that have one of these reasons
+    #[arg(long, value_name = "REASON,...", value_delimiter = ',')]
+    pub reason: Vec<String>,
+    /// Only the nodes that have one of these statuses
+    #[arg(long, value_name = "STATUS,...", value_delimiter = ',', ignore_case = true)]
+    pub status: Vec<crate::report::Status>,
     /// The mildest status that exits with 1
     #[arg(long, value_name = "STATUS", default_value = "failing")]
     pub fail_on: FailOn,
@@ -221,9 +291,22 @@ pub struct Kubectl {
     /// Only the nodes that this label selector matches
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     pub selector: Option<String>,
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
+#[derive(Args)]
+pub struct Cluster {
     /// The kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub context: Context,
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Context {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
@@ -376,83 +459,12 @@ pub enum FleetOutput {
     Text,
     Json,
     Html,
+    /// One node name to a line
+    Name,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum FailOn {
     Failing,
     Warning,
-}
-
-fn not_empty(text: &str) -> Result<String, String> {
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it is empty".to_owned())
-}
-
-fn node_name(text: &str) -> Result<String, String> {
-    let name = text.trim().trim_start_matches("node/");
-    crate::cluster::Node::path(name).map(|_| name.to_owned()).ok_or_else(|| "no Node can have that name".to_owned())
-}
-
-fn pod_name(text: &str) -> Result<(String, String), String> {
-    let is_name = |name: &str| crate::cluster::Node::path(name).is_some();
-    let text = text.trim();
-    // As a finding's subject spells it.
-    let text = text.strip_prefix("pod/").filter(|rest| rest.contains('/')).unwrap_or(text);
-    match text.split_once('/') {
-        Some((namespace, name)) if is_name(namespace) && is_name(name) => Ok((namespace.to_owned(), name.to_owned())),
-        Some(_) => Err("no pod can have that name".to_owned()),
-        None => Err("give the namespace too, as in default/web-0".to_owned()),
-    }
-}
-
-fn full_path(text: &str) -> Result<String, String> {
-    let path = text.trim().trim_start_matches("unix://").trim_end_matches('/');
-    path.starts_with('/').then(|| path.to_owned()).ok_or_else(|| "give the whole path, from /".to_owned())
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration.as_secs() <= 366 * 86_400 => Ok(duration),
-        Ok(_) => Err("the limit is one year".to_owned()),
-        Err(_) => Err("a duration has a unit, as in 500ms, 10s or 2m".to_owned()),
-    }
-}
-
-fn period(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or_else(|| "it must be longer than zero".to_owned())
-}
-
-fn watching_time(text: &str) -> Result<Duration, String> {
-    let is_within = |time: &Duration| (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(time);
-    Some(duration(text)?).filter(is_within).ok_or_else(|| "give a time from 1s to 1h".to_owned())
-}
-
-/// Takes no host name but `localhost`: the agent must work while DNS does not.
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let text = text.trim_start_matches("http://").trim_end_matches('/').replace("localhost:", "127.0.0.1:");
-    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text };
-    // A pod's spec must bracket the node's address without knowing its family.
-    let bare = || text.replace(['[', ']'], "").parse().map(SocketAddr::V4);
-    text.parse()
-        .or_else(|_| bare())
-        .map_err(|_| format!("an address is an IP address and a port, as in {DEFAULT_ADDRESS}"))
-}
-
-fn user(text: &str) -> Result<u32, String> {
-    let by_name = || {
-        let passwd = std::fs::read_to_string("/etc/passwd").ok()?;
-        crate::formats::passwd_entries(&passwd).find(|entry| entry.0 == text).map(|entry| entry.1)
-    };
-    text.parse().ok().or_else(by_name).ok_or_else(|| "/etc/passwd has no such user; give the UID".to_owned())
-}
-
-fn label_key(text: &str) -> Result<String, String> {
-    let is_word = |word: &str, longest| {
-        let inner = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
-        inner && word.len() <= longest && word.starts_with(is_alphanumeric) && word.ends_with(is_alphanumeric)
-    };
-    let valid =
-        text.split_once('/').map_or(is_word(text, 63), |(prefix, name)| is_word(prefix, 253) && is_word(name, 63));
-    valid.then(|| text.to_owned()).ok_or_else(|| "that is not a valid label key".to_owned())
 }

@@ -27,6 +27,7 @@ pub struct Api {
     client: kube::Client,
     pub identity: String,
     pub fingerprint: u64,
+    evidence_deadline: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -34,13 +35,20 @@ pub struct ApiError {
     pub status: Option<StatusCode>,
     pub retry_after: Option<Duration>,
     pub message: String,
+    /// The reply was a Status object, and not the words of a proxy or of a kubelet behind the server.
+    pub is_from_api_server: bool,
     /// Nothing took the connection, or answered on it.
     is_silence: bool,
 }
 
 impl ApiError {
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { status: None, retry_after: None, message: clip(&message.to_string(), 300), is_silence: false }
+        let message = clip(&message.to_string(), 300);
+        Self { status: None, retry_after: None, message, is_from_api_server: false, is_silence: false }
+    }
+
+    pub fn with_status(status: StatusCode) -> Self {
+        Self { status: Some(status), ..Self::new("the server gave no reason") }
     }
 
     pub fn silence(message: impl fmt::Display) -> Self {
@@ -105,11 +113,16 @@ impl Api {
             header::HeaderValue::from_static(concat!("node53/", env!("CARGO_PKG_VERSION"))),
         ));
         match kube::Client::try_from(config) {
-            Ok(client) => Ok(Self { client, identity, fingerprint }),
+            Ok(client) => Ok(Self { client, identity, fingerprint, evidence_deadline: EVIDENCE_DEADLINE }),
             // This error quotes the plugin's environment and output.
             Err(kube::Error::Auth(_)) => Err(Unreadable::new(identity, "the credential plugin or token failed")),
             Err(error) => Err(Unreadable::new(identity, ApiError::from_cause(&error))),
         }
+    }
+
+    /// For a person's own machine, which may be far from the server.
+    pub fn patient(self) -> Self {
+        Self { evidence_deadline: DEADLINE, ..self }
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Response<Body>, ApiError> {
@@ -131,6 +144,7 @@ impl Api {
         Err(ApiError {
             status: Some(status),
             retry_after: seconds.map(Duration::from_secs),
+            is_from_api_server: reply["kind"] == "Status",
             ..ApiError::new(reply["message"].as_str().unwrap_or("the server gave no reason"))
         })
     }
@@ -146,7 +160,7 @@ impl Api {
     /// For evidence that a diagnosis can do without.
     pub async fn fact<T: DeserializeOwned>(&self, what: &str, path: &str) -> Fact<T> {
         let read = async { read_json(self.send(Method::GET, path, None).await?, PAGE_LIMIT).await };
-        match within(EVIDENCE_DEADLINE, read).await {
+        match within(self.evidence_deadline, read).await {
             Ok(value) => Fact::Read(value),
             Err(error) if error.is_not_found() => Fact::Absent,
             Err(error) => Fact::unreadable(format_args!("{what} from the API server"), error),
@@ -165,6 +179,12 @@ impl Api {
     /// For a page of a list, which may be large and slow.
     pub async fn get_page<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
         within(PAGE_DEADLINE, async { read_json(self.send(Method::GET, path, None).await?, PAGE_LIMIT).await }).await
+    }
+
+    /// For a file that kubelet serves.
+    pub async fn bytes(&self, path: &str, limit: usize) -> Result<Vec<u8>, ApiError> {
+        let response = within(DEADLINE, self.send(Method::GET, path, None)).await?;
+        within(PAGE_DEADLINE, read_bytes(response, limit)).await
     }
 
     pub async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &Value) -> Result<T, ApiError> {
@@ -202,7 +222,7 @@ async fn within<T>(deadline: Duration, request: impl Future<Output = Result<T, A
     tokio::time::timeout(deadline, request).await.unwrap_or_else(silent)
 }
 
-async fn read_json<T: DeserializeOwned>(response: Response<Body>, limit: usize) -> Result<T, ApiError> {
+async fn read_bytes(response: Response<Body>, limit: usize) -> Result<Vec<u8>, ApiError> {
     let (mut body, mut bytes) = (response.into_body(), Vec::new());
     while let Some(frame) = body.frame().await {
         bytes.extend_from_slice(&frame.map_err(|error| ApiError::from_cause(&error))?.into_data().unwrap_or_default());
@@ -211,6 +231,10 @@ async fn read_json<T: DeserializeOwned>(response: Response<Body>, limit: usize) 
             return Err(ApiError { status: Some(StatusCode::PAYLOAD_TOO_LARGE), ..error });
         }
     }
-    serde_json::from_slice(&bytes)
+    Ok(bytes)
+}
+
+async fn read_json<T: DeserializeOwned>(response: Response<Body>, limit: usize) -> Result<T, ApiError> {
+    serde_json::from_slice(&read_bytes(response, limit).await?)
         .map_err(|error| ApiError::new(format_args!("the reply is not the expected JSON: {error}")))
 }

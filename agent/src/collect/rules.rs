@@ -23,7 +23,7 @@ const SMALL_TABLE: u32 = 200;
 const LARGE_TABLE: u32 = 2_000;
 /// nft fetches a whole table to list any part of it, and for 10,000 Services that outgrows the unit's memory.
 const HUGE_TABLE: u32 = 16_000;
-const BOOT_FILES: &[&str] = &[
+pub const BOOT_FILES: &[&str] = &[
     "/etc/iptables/rules.v4",
     "/etc/iptables/rules.v6",
     "/etc/sysconfig/iptables",

@@ -1,4 +1,4 @@
-use super::{print, print_json};
+use super::{look, print, print_json};
 use crate::{
     cli::{Explain, Format},
     report::{CATALOGUE, Entry},
@@ -7,9 +7,9 @@ use crate::{
 pub fn run(options: &Explain) -> u8 {
     match (options.reason, options.output) {
         (Some(reason), Format::Json) => print_json(reason.entry()),
-        (Some(reason), Format::Text) => print(&one(reason.entry())),
+        (Some(reason), Format::Text) => print(&look().wrapped(&one(reason.entry()))),
         (None, Format::Json) => print_json(&CATALOGUE),
-        (None, Format::Text) => print(&all()),
+        (None, Format::Text) => print(&look().wrapped(&all())),
     }
 }
 

@@ -3,6 +3,7 @@
 mod check;
 mod explain;
 mod fleet;
+mod history;
 mod logging;
 mod plugin;
 mod rootless;
@@ -22,6 +23,7 @@ use crate::{
     capture::drops::{HELPER_ARGUMENT, KernelLayout},
     cli::{Command, FailOn, Output, VerdictOutput},
     config,
+    page::Look,
     publish::terminal,
     report::{Report, Status},
     text::escaped,
@@ -60,6 +62,7 @@ pub fn main() -> ExitCode {
             Command::Top(options) => top::run(options).await,
             Command::Run(options) => run::run(options, arguments).await,
             Command::Status(options) => status::run(options).await,
+            Command::History(options) => history::run(options).await,
             Command::Explain(options) => explain::run(&options),
             Command::Snapshot(options) => snapshot::run(options).await,
             Command::Fleet(options) => fleet::run(options).await,
@@ -94,9 +97,22 @@ fn give_up(message: impl std::fmt::Display) -> u8 {
     UNKNOWN
 }
 
-fn use_colour() -> bool {
-    let switched_off = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    std::io::stdout().is_terminal() && !switched_off && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+fn look() -> Look {
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let is_terminal = std::io::stdout().is_terminal();
+    let columns = terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
+    Look {
+        colour: is_terminal && variable("NO_COLOR").is_none() && variable("TERM").is_none_or(|term| term != "dumb"),
+        // A pipe with no locale, as from a unit or `kubectl exec`, says nothing about who reads it.
+        ascii: locale.map_or(is_terminal, |name| !name.to_lowercase().replace('-', "").contains("utf8")),
+        width: columns.or_else(|| variable("COLUMNS")?.parse().ok()).map_or(usize::MAX, |width| width.max(20)),
+    }
+}
+
+/// As the person typed it, for the commands that are suggested to them.
+fn own_name() -> &'static str {
+    if std::env::args_os().next().is_some_and(plugin::is_plugin) { "kubectl node53" } else { "node53" }
 }
 
 fn exit_code(status: Status, fail_on: FailOn) -> u8 {
@@ -110,10 +126,10 @@ fn exit_code(status: Status, fail_on: FailOn) -> u8 {
 
 fn print_report(report: &Report, options: &VerdictOutput) -> u8 {
     let written = match options.output {
-        Output::Text => print(&terminal::render(report, use_colour())),
+        Output::Text => print(&terminal::render(report, look())),
         Output::Json => print_json(report),
         // 80 bytes with the newline.
-        Output::Line => print(&(crate::text::clip(&terminal::one_line(report), 79) + "\n")),
+        Output::Line => print(&(crate::text::clip(&look().spelled(&terminal::one_line(report)), 79) + "\n")),
     };
     written.max(exit_code(report.status, options.fail_on))
 }

@@ -1,4 +1,4 @@
-use super::{give_up, print, print_json, use_colour};
+use super::{give_up, look, print, print_json};
 use crate::{
     cli::{Format, Rootless},
     fleet::{
@@ -14,10 +14,10 @@ pub async fn run(options: Rootless) -> u8 {
 async fn report(options: &Rootless) -> Result<u8, String> {
     let (connection, key) = (Connection::open(&(&options.kubectl).into())?, &options.rootless_label);
     Ok(match (&options.node, options.output) {
-        (None, Format::Text) => print(&rollout::render_survey(&Survey::read(&connection, key).await?, use_colour())),
+        (None, Format::Text) => print(&rollout::render_survey(&Survey::read(&connection, key).await?, look())),
         (None, Format::Json) => print_json(&Survey::read(&connection, key).await?),
         (Some(name), Format::Text) => {
-            print(&rollout::render_stock(&Stock::read(&connection, name, key).await?, use_colour()))
+            print(&rollout::render_stock(&Stock::read(&connection, name, key).await?, look()))
         }
         (Some(name), Format::Json) => print_json(&Stock::read(&connection, name, key).await?),
     })

@@ -7,6 +7,9 @@ use crate::{
 };
 
 pub async fn run(options: Run, arguments: Vec<OsString>) -> u8 {
+    if options.check_config {
+        return 0;
+    }
     let logging = (options.log_format, options.logging.log_level);
     logging::start(options.log_format, options.logging.log_level);
     let reload = move || match config::load(&arguments).map(|cli| cli.command) {

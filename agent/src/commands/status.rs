@@ -7,17 +7,23 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 
-use super::{give_up, print_report};
+use super::{UNKNOWN, complain, give_up, look, print, print_report};
 use crate::{
-    cli::Status,
+    cli::{Output, Status},
+    fleet::{Connection, remote::logs::NodeLogs},
+    incidents::{RESTING_REFRESH, archive},
     publish::http::{Holder, holder_of},
     report::Report,
+    text::span,
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const REPORT_LIMIT: usize = 8 << 20;
 
 pub async fn run(options: Status) -> u8 {
+    if let Some(node) = &options.node {
+        return of_node(node, &options).await.unwrap_or_else(give_up);
+    }
     let mut address = options.address;
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
@@ -26,6 +32,29 @@ pub async fn run(options: Status) -> u8 {
         Ok(report) => print_report(&report, &options.verdict),
         Err(error) => give_up(format_args!("no report from a daemon at {address}: {error}; `node53 check` needs none")),
     }
+}
+
+async fn of_node(node: &str, options: &Status) -> Result<u8, String> {
+    let connection = Connection::open(&(&options.cluster).into())?;
+    let logs = NodeLogs::open(&connection, node, &options.files.state_dir, "status").await?;
+    let report = archive::report(&logs, None).await?;
+    let age = jiff::Timestamp::now().duration_since(report.checked_at);
+    let is_abandoned = age.as_secs() > (RESTING_REFRESH * 2).as_secs().cast_signed();
+    let outdated = logs
+        .contradiction(&report)
+        .or_else(|| is_abandoned.then(|| "The agent has stopped, or cannot write to its disk".to_owned()));
+    let note = format!(
+        "This report is {} old, from {:.0}. {}.",
+        span(age),
+        report.checked_at,
+        outdated.as_deref().unwrap_or("The agent writes a new one when its verdict changes")
+    );
+    let code = print_report(&report, &options.verdict);
+    match options.verdict.output {
+        Output::Text => _ = print(&look().wrapped(&format!("\n{note}"))),
+        Output::Json | Output::Line => complain(note),
+    }
+    Ok(if outdated.is_some() { UNKNOWN } else { code })
 }
 
 async fn fetch(address: SocketAddr) -> Result<Report, Box<dyn std::error::Error + Send + Sync>> {

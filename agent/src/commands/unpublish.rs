@@ -1,5 +1,12 @@
-use super::{give_up, print};
-use crate::{cli::Unpublish, facts::Fact, publish::node, round::Inspector, settings::Settings, text::escaped};
+use super::{complain, give_up, print};
+use crate::{
+    cli::Unpublish,
+    facts::Fact,
+    publish::node::{self, Removed},
+    round::Inspector,
+    settings::Settings,
+    text::{escaped, quote},
+};
 
 pub async fn run(options: Unpublish) -> u8 {
     let mut inspector = Inspector::new(Settings { node: options.node.into(), ..Settings::default() });
@@ -10,8 +17,17 @@ pub async fn run(options: Unpublish) -> u8 {
         Fact::Unreadable(error) => return give_up(error),
     };
     match removed {
-        Ok(true) => print(&format!("removed node53's marks from Node {}\n", escaped(&name))),
-        Ok(false) => print(&format!("Node {} has nothing of node53's\n", escaped(&name))),
+        Ok(Some(Removed { tainted_by })) => {
+            if let Some(key) = tainted_by {
+                let untaint = format!("kubectl taint node {name} {}", quote(format!("{key}-")));
+                complain(format_args!(
+                    "warning: Node {name} has lost the label {key}, and still has that taint, so pods that \
+                    select the label no longer come and others stay away. Label it again, or run: {untaint}"
+                ));
+            }
+            print(&format!("removed node53's marks from Node {}\n", escaped(&name)))
+        }
+        Ok(None) => print(&format!("Node {} has nothing of node53's\n", escaped(&name))),
         Err(error) => give_up(format_args!("cannot change Node {name}: {error}")),
     }
 }

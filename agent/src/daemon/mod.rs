@@ -24,6 +24,8 @@ use self::{
 };
 use crate::{
     cluster::Node,
+    facts::Facts,
+    incidents::{Keeper, Observation},
     own_process,
     publish::{
         http::{self, Served},
@@ -32,17 +34,18 @@ use crate::{
         terminal,
     },
     report::{Agent, CheckId, Finding, Publish, Report, Status},
-    reporting::report_on,
+    reporting::report_with_facts,
     round::{Inspector, Pace, ROUND_LIMIT},
     settings::DaemonSettings,
+    snapshot::Snapshot,
     text::escaped,
     view::Workers,
 };
 
 struct Inspected {
     report: Report,
-    /// The node's boot or its join, whichever came last.
-    node_started_at: Option<Timestamp>,
+    facts: Facts,
+    files: Vec<(String, Timestamp)>,
 }
 
 struct Daemon {
@@ -53,6 +56,7 @@ struct Daemon {
     debouncer: Debouncer,
     history: History,
     history_json: Bytes,
+    keeper: Keeper,
     progress: Progress,
     started: Instant,
     stale_at: Instant,
@@ -102,6 +106,7 @@ impl Daemon {
         notify(&[NotifyState::Ready]);
         Ok(Self {
             workers: Workers::default(),
+            keeper: Keeper::start(options.state_dir.clone()),
             options,
             inspector,
             triggers: Triggers::default(),
@@ -151,10 +156,10 @@ impl Daemon {
             self.node.borrow().iter().for_each(|node| self.inspector.watched(node.facts()));
             let collected = self.inspector.begin().await;
             self.triggers.watch(collected.view(), &collected.facts).await;
+            let view = collected.view().cloned();
             let facts = self.inspector.finish(collected, pace).await;
             let was_cut_short = pace.has_cut_short(&facts);
-            let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
-            let report = report_on(&self.workers, facts, self.options.round.selection.clone()).await;
+            let (report, facts) = report_with_facts(&self.workers, facts, self.options.round.selection.clone()).await;
             if !was_cut_short {
                 let mut counted = report.findings.iter().filter(|finding| finding.counts());
                 self.inspector
@@ -163,7 +168,8 @@ impl Daemon {
                     }));
                 let mut counted = report.findings.iter().filter(|finding| finding.counts());
                 self.inspector.keep_examining(counted.any(|finding| finding.reason.depends_on_lifecycles()));
-                return Inspected { report, node_started_at };
+                let view = view.filter(|_| report.findings.iter().any(Finding::counts));
+                return Inspected { files: self.triggers.changed_files(view, &facts).await, report, facts };
             }
             // Shown while a full round decides, and neither logged nor counted.
             let preview = with_pending(&self.served.borrow().report, report.findings);
@@ -173,17 +179,21 @@ impl Daemon {
     }
 
     fn conclude(&mut self, inspected: Inspected, began: Instant) {
-        let (mut report, options) = (inspected.report, &self.options);
-        let age =
-            inspected.node_started_at.and_then(|at| Duration::try_from(report.checked_at.duration_since(at)).ok());
+        let (Inspected { mut report, facts, files }, options) = (inspected, &self.options);
+        let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
+        let age = node_started_at.and_then(|at| Duration::try_from(report.checked_at.duration_since(at)).ok());
         let timers = Timers {
             fail_after: options.fail_after,
             clear_after: options.clear_after,
             node_is_starting: age.is_some_and(|age| age < options.startup_grace),
         };
         let running_for = began.duration_since(self.started);
+        let mut blips = Vec::new();
         for (change, finding) in self.debouncer.apply(&mut report, running_for, timers) {
             log_change(change, &finding);
+            if change == Change::Cleared && finding.pending && report.findings.iter().all(|own| own.id != finding.id) {
+                blips.push(finding);
+            }
         }
         let before = self.served.borrow().report.clone();
         let is_unknown = |report: &Report| report.status == Status::Unknown;
@@ -204,6 +214,10 @@ impl Daemon {
         notify(&[NotifyState::Watchdog, NotifyState::Status(&terminal::one_line(&report))]);
         let repeats_summary = before.summary == report.summary;
         let report = self.serve(report);
+        let snapshot = Snapshot::new(facts, self.options.round.selection.clone());
+        // A verdict that stands needs no settling, whatever else is still pending.
+        let is_unsettled = settling && matches!(report.status, Status::Ok | Status::Unknown);
+        self.keeper.keep(Observation { report: report.clone(), snapshot, files, blips, settling: is_unsettled });
         self.to_publish.send_replace((!self.options.round.offline).then(|| Round {
             report,
             api: self.inspector.api().clone(),
@@ -234,6 +248,9 @@ impl Daemon {
         let fixed = |options: &DaemonSettings| (options.listen, options.metrics_listen);
         if fixed(&options) != fixed(&self.options) {
             tracing::warn!("listen and metrics-listen change only at a restart");
+        }
+        if options.state_dir != self.options.state_dir {
+            self.keeper = Keeper::start(options.state_dir.clone());
         }
         if options.round != self.options.round {
             self.debouncer.reselect(&options.round.selection);

@@ -26,7 +26,7 @@ pub mod why;
 
 use crate::{
     facts::{ErrorKind, Fact, Facts, Unreadable},
-    model::{Model, traffic::Measured},
+    model::{Model, trace::Obstacle, traffic::Measured},
     report::{Check, CheckId, Finding, Reason, Report, Selection, Severity, Status},
     text::escaped,
 };
@@ -88,6 +88,26 @@ fn run(id: CheckId, model: &Model, measured: Option<&Measured>, notes: &mut Note
         CheckId::Lookup => lookup::check(model, notes),
         CheckId::Traffic => traffic::check(model, measured, notes),
     }
+}
+
+/// The firewall's and the routing rules that stop a probe, each as its own tool prints it.
+pub fn rules_in_the_way(facts: &Facts) -> Vec<String> {
+    let (model, mut rules) = (Model::new(facts), Vec::new());
+    for attempt in model.path.targets.iter().flat_map(|target| target.failed_attempts()) {
+        let blocking = attempt.walked.iter().flat_map(|walked| &walked.blocking);
+        rules.extend(blocking.map(|hit| format!("{} ({})", hit.quoted(), hit.place())));
+        if let Some(Obstacle::Route(fault)) = attempt.traced.as_ref().and_then(|traced| traced.obstacle.as_ref()) {
+            rules.extend(
+                fault
+                    .rule
+                    .filter(|_| fault.is_by_policy())
+                    .map(|rule| format!("ip rule {}", trace_words::of_rule(rule))),
+            );
+        }
+    }
+    rules.sort();
+    rules.dedup();
+    rules
 }
 
 pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {

@@ -82,7 +82,7 @@ impl Link {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub destination: IpNet,
     pub gateway: Option<IpAddr>,

@@ -25,6 +25,8 @@ pub struct Connection {
     pub context: String,
     /// `kubectl`, with the options that lead to this cluster.
     pub kubectl: String,
+    /// Those options alone, which node53 takes too.
+    pub options: Vec<String>,
     selector: String,
 }
 
@@ -61,15 +63,23 @@ impl Connection {
         };
         let credentials = Credentials { config, identity: format!("the credentials of {context}"), fingerprint: 0 };
         let given = [
-            options.kubeconfig.as_ref().map(|path| format!(" --kubeconfig {}", quote(path.to_string_lossy()))),
-            options.context.as_ref().map(|name| format!(" --context {}", quote(name))),
+            options.kubeconfig.as_ref().map(|path| ["--kubeconfig".to_owned(), path.to_string_lossy().into_owned()]),
+            options.context.as_ref().map(|name| ["--context".to_owned(), name.clone()]),
         ];
-        Ok(Self {
-            api: Api::new(credentials).map_err(|error| error.to_string())?,
+        let mut connection = Self {
+            api: Api::new(credentials).map_err(|error| error.to_string())?.patient(),
             context,
-            kubectl: given.into_iter().flatten().fold("kubectl".to_owned(), |command, option| command + &option),
+            kubectl: "kubectl".to_owned(),
+            options: given.into_iter().flatten().flatten().collect(),
             selector: options.selector.clone().unwrap_or_default(),
-        })
+        };
+        connection.kubectl += &connection.option_words();
+        Ok(connection)
+    }
+
+    /// The options as the end of a command, each after a space.
+    pub fn option_words(&self) -> String {
+        self.options.iter().map(|word| format!(" {}", quote(word))).collect()
     }
 
     pub fn nodes_path(&self) -> String {

@@ -15,6 +15,8 @@ pub struct Group<'a> {
     /// That of the first node.
     pub summary: &'a str,
     pub fix: &'static str,
+    /// The command that fetches the evidence of one of its nodes; null where no agent has any.
+    pub evidence_command: Option<String>,
     pub not_ready: usize,
     pub nodes: Vec<&'a str>,
     #[serde(skip)]

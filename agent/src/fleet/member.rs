@@ -83,6 +83,9 @@ fn details_on(node: &Node) -> Result<Details, String> {
 }
 
 impl Member {
+    /// The causes that stand for a verdict which a node lacks.
+    pub const SILENCES: [&str; 3] = ["AgentStale", "AnnotationsUnreadable", "AgentMissing"];
+
     pub fn of(node: &Node) -> Self {
         let silent = Self {
             name: escaped(&node.metadata.name),
@@ -151,14 +154,21 @@ impl Member {
         (self.rootless, self.booted_at, self.dns_answers) = (Rootless::Unknown, None, None);
     }
 
+    /// "failing BindDenied: ..."
+    pub fn verdict(&self) -> String {
+        let cause = self.cause().map_or(String::new(), |cause| format!(" {cause}"));
+        let summary = self.summary.as_ref().map_or(String::new(), |summary| format!(": {summary}"));
+        format!("{}{cause}{summary}", self.status)
+    }
+
     /// The reason of its verdict, or why it has none.
     pub fn cause(&self) -> Option<&str> {
         match self.agent {
             Agent::Reporting => self.reason.as_deref(),
             Agent::Unsupported => None,
-            Agent::Stale => Some("AgentStale"),
-            Agent::Unreadable => Some("AnnotationsUnreadable"),
-            Agent::Missing => Some("AgentMissing"),
+            Agent::Stale => Some(Self::SILENCES[0]),
+            Agent::Unreadable => Some(Self::SILENCES[1]),
+            Agent::Missing => Some(Self::SILENCES[2]),
         }
     }
 }

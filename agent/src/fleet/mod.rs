@@ -8,6 +8,7 @@ pub mod html;
 mod member;
 mod overview;
 mod reach;
+pub mod remote;
 pub mod rollout;
 mod roster;
 pub mod screen;
@@ -17,6 +18,7 @@ mod tests;
 pub use self::{
     connection::Connection,
     dns_workload::{Obstacle, obstacles},
+    member::Member,
     overview::Overview,
     roster::Roster,
     screen::Screen,

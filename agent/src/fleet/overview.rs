@@ -11,7 +11,7 @@ use super::{
     member::{Agent, Member},
     reach::{self, Unreached},
 };
-use crate::report::{CATALOGUE, Scope, Status};
+use crate::report::{CATALOGUE, Rootless, Scope, Status};
 
 /// What `fleet -o json` gives.
 #[derive(Serialize)]
@@ -32,12 +32,16 @@ pub struct Overview<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Counts {
     pub total: usize,
     pub ok: usize,
     pub warning: usize,
     pub failing: usize,
     pub skipped: usize,
+    /// Whatever their status.
+    pub not_ready: usize,
+    pub rootless: usize,
     /// Includes the three below.
     pub unknown: usize,
     pub stale: usize,
@@ -58,6 +62,7 @@ impl<'a> Overview<'a> {
             scope,
             summary: members[0].summary.as_deref().unwrap_or_default(),
             fix: fix_for(agent, reason),
+            evidence_command: None,
             not_ready: members.iter().filter(|member| !member.ready).count(),
             nodes: members.iter().map(|member| member.name.as_str()).collect(),
             members,
@@ -76,6 +81,8 @@ impl<'a> Overview<'a> {
                 warning: with_status(Status::Warning),
                 failing: with_status(Status::Failing),
                 skipped: with_status(Status::Skipped),
+                not_ready: nodes.iter().filter(|member| !member.ready).count(),
+                rootless: nodes.iter().filter(|member| member.rootless == Rootless::Rootless).count(),
                 unknown: with_status(Status::Unknown),
                 stale: with_agent(Agent::Stale),
                 unreadable: with_agent(Agent::Unreadable),
@@ -86,6 +93,15 @@ impl<'a> Overview<'a> {
             dns_workload: Vec::new(),
             groups,
             nodes,
+        }
+    }
+
+    /// `program` is how node53 is called, and `options` lead to this cluster.
+    pub fn add_commands(&mut self, program: &str, options: &str) {
+        for group in self.groups.iter_mut().filter(|group| group.agent != Agent::Missing) {
+            // Only a running kubelet serves the files.
+            let node = group.members.iter().min_by_key(|member| !member.ready).map_or("", |member| &member.name);
+            group.evidence_command = Some(format!("{program} status {}{options}", crate::text::quote(node)));
         }
     }
 }
@@ -103,15 +119,15 @@ impl Counts {
 }
 
 impl Group<'_> {
-    /// Whether it is the node or the cluster, in words.
+    /// Whether it is the node or the cluster, in words, and how many of its nodes are not Ready.
     pub fn remark(&self) -> Option<String> {
-        match (self.agent, self.scope.filter(|_| self.status != Status::Unknown)) {
-            (_, Some(Scope::Node)) => Some("the node's fault".to_owned()),
-            (_, Some(Scope::Cluster)) => Some("the cluster's fault".to_owned()),
-            (_, Some(Scope::Undetermined)) => Some("node or cluster".to_owned()),
-            (Agent::Stale | Agent::Missing, _) if self.not_ready > 0 => Some(format!("{} not Ready", self.not_ready)),
-            _ => None,
-        }
+        let whose = self.scope.filter(|_| self.status != Status::Unknown).map(|scope| match scope {
+            Scope::Node => "the node's fault".to_owned(),
+            Scope::Cluster => "the cluster's fault".to_owned(),
+            Scope::Undetermined => "node or cluster".to_owned(),
+        });
+        let not_ready = (self.not_ready > 0).then(|| format!("{} not Ready", self.not_ready));
+        whose.into_iter().chain(not_ready).reduce(|one, other| format!("{one}, {other}"))
     }
 }
 
@@ -120,7 +136,7 @@ fn fix_for(agent: Agent, reason: &str) -> &'static str {
         Agent::Reporting => CATALOGUE
             .iter()
             .find(|entry| entry.reason.to_string() == reason)
-            .map_or("A newer agent knows this reason: run `node53 status` on the node.", |entry| entry.fix),
+            .map_or("A newer agent knows this reason: use a node53 as new as the agent.", |entry| entry.fix),
         Agent::Stale => "If the node is up, `node53 status` there says why the agent does not publish.",
         Agent::Unreadable => "Restart the agent, which writes them anew, or use a node53 as new as the agent.",
         Agent::Missing | Agent::Unsupported => {

@@ -2,27 +2,26 @@
 
 use super::{group::Group, member::Agent, overview::Overview};
 use crate::{
-    page::{Page, Style, mark},
+    page::{Look, Page, Style, mark},
     text::{count, list, thousands},
 };
 
 const UNREACHED_SHOWN: usize = 2;
 
 pub struct Screen {
-    pub width: usize,
+    pub look: Look,
     pub height: usize,
-    pub colour: bool,
     /// Leave nothing out, however long it gets.
     pub all: bool,
 }
 
 pub fn render(overview: &Overview, screen: &Screen) -> String {
     if screen.all {
-        let mut page = summarise(overview, Page::new(screen.colour), usize::MAX, usize::MAX);
+        let mut page = summarise(overview, Page::new(screen.look), usize::MAX, usize::MAX);
         write_nodes(&mut page, overview);
         return page.text;
     }
-    let with = |(groups, oddities)| summarise(overview, Page::of_width(screen.colour, screen.width), groups, oddities);
+    let with = |(groups, oddities)| summarise(overview, Page::cutting(screen.look), groups, oddities);
     let (most, few) = (overview.groups.len().min(screen.height), screen.height / 12);
     let sizes = std::iter::once((most, usize::MAX)).chain((2..=most).rev().map(|groups| (groups, few)));
     sizes.map(with).find(|page| page.height() < screen.height).unwrap_or_else(|| with((1, few))).text
@@ -38,13 +37,19 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
     headline.extend(counts.iter().flat_map(|(mark, text)| [*mark, (Style::Plain, text.as_str())]));
     headline.last_mut().into_iter().for_each(|part| part.1 = part.1.trim_end());
     page.line(&headline);
+    if overview.counts.not_ready > 0 {
+        let names = list(overview.nodes.iter().filter(|own| !own.ready).take(3).map(|own| own.name.as_str()));
+        let others = if overview.counts.not_ready > 3 { ", among others" } else { "" };
+        let number = count(overview.counts.not_ready, "node");
+        page.line(&[(Style::Yellow, "NotReady"), (Style::Plain, &format!("  {number}: {names}{others}"))]);
+    }
 
     if !overview.unreached.is_empty() || !overview.dns_workload.is_empty() {
         page.line(&[]);
     }
     for obstacle in &overview.dns_workload {
         page.paragraph((Style::Plain, "  "), &obstacle.message);
-        obstacle.command.iter().for_each(|command| page.line(&[(Style::Cyan, "    fix: "), (Style::Plain, command)]));
+        obstacle.command.iter().for_each(|command| page.command((Style::Cyan, "    fix: "), Style::Plain, command));
     }
     for unreached in overview.unreached.iter().take(if groups == usize::MAX { groups } else { UNREACHED_SHOWN }) {
         page.paragraph((Style::Plain, "  "), &unreached.to_string());
@@ -58,6 +63,7 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
         write_heading(&mut page, group);
         write_example(&mut page, group);
         page.paragraph((Style::Cyan, "    fix: "), group.fix);
+        write_command(&mut page, group);
     }
     if !rest.is_empty() {
         let nodes = count(rest.iter().map(|group| group.nodes.len()).sum(), "node");
@@ -74,6 +80,7 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
             Agent::Unreadable => write_example(&mut page, group),
             _ => page.line(&[(Style::Cyan, "    fix: "), (Style::Plain, group.fix)]),
         }
+        write_command(&mut page, group);
     }
     if !overview.odd_ones_out.is_empty() {
         page.line(&[]);
@@ -85,10 +92,6 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
     if let Some(rest) = overview.odd_ones_out.get(oddities..).filter(|rest| !rest.is_empty()) {
         let settings = list(rest.iter().map(|oddity| oddity.setting));
         page.line(&[(Style::Dim, &format!("    {} more, which --all shows: {settings}", rest.len()))]);
-    }
-    if !causes.is_empty() {
-        page.line(&[]);
-        page.line(&[(Style::Dim, "On a node, `node53 status` gives the evidence and the commands.")]);
     }
     page
 }
@@ -110,6 +113,13 @@ fn write_heading(page: &mut Page, group: &Group) {
     page.line(&[mark(group.status), (Style::Bold, group.reason), (Style::Plain, &nodes)]);
 }
 
+fn write_command(page: &mut Page, group: &Group) {
+    group
+        .evidence_command
+        .iter()
+        .for_each(|command| page.command((Style::Cyan, "    evidence: "), Style::Bold, command));
+}
+
 fn write_example(page: &mut Page, group: &Group) {
     if !group.summary.is_empty() {
         // Wrapped, since a summary often ends with the rule or the file.
@@ -125,7 +135,12 @@ fn write_nodes(page: &mut Page, overview: &Overview) {
             member.status.to_string(),
             member.cause().unwrap_or("-").to_owned(),
             member.scope.map_or("-".to_owned(), |scope| scope.to_string()),
-            member.summary.clone().unwrap_or_default(),
+            (!member.ready)
+                .then_some("NotReady")
+                .into_iter()
+                .chain(member.summary.as_deref())
+                .collect::<Vec<_>>()
+                .join("; "),
         ];
         (if member.cause().is_some() { mark(member.status).0 } else { Style::Plain }, cells)
     }));

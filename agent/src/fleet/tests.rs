@@ -21,7 +21,8 @@ fn with_settings(name: &str, reason: Option<&str>, kernel: &str) -> Member {
     member(name, &[&[("details", details.as_str())][..], failing.as_ref().map_or(&[], |verdict| verdict)].concat())
 }
 
-const TERMINAL: Screen = Screen { width: 80, height: 24, colour: false, all: false };
+const TERMINAL: Screen =
+    Screen { look: crate::page::Look { width: 80, ..crate::page::Look::PLAIN }, height: 24, all: false };
 
 #[test]
 fn bad_annotations_make_a_node_unknown_with_the_cause() {

@@ -34,6 +34,8 @@ pub struct Answer {
     /// By the pod's other libraries, where they come to another result.
     pub other_lookups: Vec<LookupFacts>,
     pub unverified: Vec<String>,
+    /// For a pod of another node where no query could be sent: the command that asks there.
+    pub command: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -89,6 +91,7 @@ impl Answer {
             lookup: LookupFacts::default(),
             other_lookups: Vec::new(),
             unverified: Vec::new(),
+            command: None,
         }
     }
 }

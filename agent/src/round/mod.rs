@@ -1,5 +1,6 @@
 //! One inspection: collect, then probe. It ends with the facts.
 
+pub mod afar;
 mod collectors;
 mod examination;
 mod inquiry;
@@ -19,8 +20,8 @@ use std::{
 
 use jiff::Timestamp;
 
-pub use self::probing::Pace;
 use self::{collectors::Remembered, pacing::Pacing, traffic::Monitor};
+pub use self::{probing::Pace, why::Unasked};
 use crate::{
     capture::drops::KernelLayout,
     cluster::{Api, Credentials, Reader},

@@ -32,11 +32,23 @@ use crate::{
     view::{self, LocateError, Netns, READ_DEADLINE},
 };
 
+/// Why nothing can be told on this machine.
+pub enum Unasked {
+    /// The runtime answers, and has no such pod.
+    NoSuchPod(String),
+    Other(String),
+}
+
+impl From<String> for Unasked {
+    fn from(cause: String) -> Self {
+        Self::Other(cause)
+    }
+}
+
 impl Inspector {
-    /// The error says why nothing can be told.
-    pub async fn investigate(&mut self, namespace: &str, pod: &str, name: &str) -> Result<Case, String> {
+    pub async fn investigate(&mut self, namespace: &str, pod: &str, name: &str) -> Result<Case, Unasked> {
         if !nix::unistd::geteuid().is_root() {
-            return Err("asking from a pod's network takes root: run node53 with sudo".to_owned());
+            return Err("asking from a pod's network takes root: run node53 with sudo".to_owned().into());
         }
         let located = self.locate().await.map_err(|error| match error {
             LocateError::Unreadable(error) => error.to_string(),
@@ -89,7 +101,12 @@ impl Inspector {
         Ok(case)
     }
 
-    async fn find_client(&mut self, located: &Located, namespace: &str, name: &str) -> Result<(Client, Netns), String> {
+    async fn find_client(
+        &mut self,
+        located: &Located,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(Client, Netns), Unasked> {
         let (socket, own) = (located.runtime.socket.clone(), (namespace.to_owned(), name.to_owned()));
         let sought = on(&self.workers, &located.view, "the pod", move |view| {
             collect::client::find(view, &socket, &own.0, &own.1)
@@ -98,7 +115,9 @@ impl Inspector {
         let (client, netns) =
             match sought.ok_or_else(|| format!("no container runtime answers at {}", located.runtime.socket))? {
                 Sought::Running(client, netns) => (*client, netns),
-                Sought::Missing(others) => return Err(self.why_missing(located, namespace, name, others).await),
+                Sought::Missing(others) => {
+                    return Err(Unasked::NoSuchPod(self.why_missing(located, namespace, name, others).await));
+                }
             };
         let pod = &client.pod;
         if !PLAIN_HANDLERS.contains(&pod.runtime_handler.as_str()) {
@@ -106,7 +125,7 @@ impl Inspector {
                 "pod {} runs under the runtime handler {}, which may be sandboxed: its network stack cannot be entered from the node",
                 pod.full_name(),
                 pod.runtime_handler
-            ));
+            ).into());
         }
         let view = &located.view;
         let kubelet_process =
@@ -131,7 +150,7 @@ impl Inspector {
                 format!("pod {pod} is not scheduled, and has no network yet")
             }
             Fact::Read(spec) if spec.node_name != here => {
-                format!("pod {pod} is on the node {}: run node53 why there", spec.node_name)
+                format!("pod {pod} is on the node {}: run node53 why there, or give --kubeconfig", spec.node_name)
             }
             Fact::Read(spec) if ["Succeeded", "Failed"].contains(&spec.phase.as_str()) => {
                 format!("pod {pod} has ended ({}), and has no network any more", spec.phase)

@@ -68,7 +68,7 @@ impl Snapshot {
 }
 
 /// PowerShell's `>` saves the output of `ssh` or `kubectl exec` as UTF-16.
-fn decode(bytes: Vec<u8>) -> Result<String, String> {
+pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
     let unit: fn([u8; 2]) -> u16 = match bytes[..] {
         [0xff, 0xfe, ..] | [b'{', 0, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] | [0, b'{', ..] => u16::from_be_bytes,

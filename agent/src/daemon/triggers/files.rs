@@ -11,8 +11,9 @@ use nix::sys::inotify::{AddWatchFlags as Events, InitFlags, Inotify, InotifyEven
 use tokio::io::{Interest, unix::AsyncFd};
 
 use crate::{
+    collect::rules::BOOT_FILES,
     facts::Facts,
-    text::{file_name, parent},
+    text::{absolute, file_name, parent},
     view::{View, Workers},
 };
 
@@ -52,6 +53,21 @@ pub fn paths(facts: &Facts) -> BTreeSet<String> {
     );
     paths.retain(|path| path.starts_with('/') && !path.starts_with("/dev/") && !path.starts_with("/proc/"));
     paths
+}
+
+/// With the files in each folder, and those that the firewall is loaded from.
+pub fn times(view: &View, paths: BTreeSet<String>) -> Vec<(String, jiff::Timestamp)> {
+    let with_entries = |path: String| {
+        let entries = view.root.list(&path).ok().unwrap_or_default().into_iter().take(WATCH_LIMIT);
+        entries.map(|name| absolute(&path, &name)).chain([path.clone()]).collect::<Vec<_>>()
+    };
+    let all: BTreeSet<String> = paths
+        .into_iter()
+        .take(WATCH_LIMIT)
+        .flat_map(with_entries)
+        .chain(BOOT_FILES.iter().map(|&own| own.to_owned()))
+        .collect();
+    all.into_iter().filter_map(|path| view.root.changed(&path).map(|at| (path, at))).collect()
 }
 
 impl FileWatch {

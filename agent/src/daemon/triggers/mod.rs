@@ -49,6 +49,14 @@ impl Triggers {
         }
     }
 
+    /// When each of the watched files last changed.
+    pub async fn changed_files(&self, view: Option<Arc<View>>, facts: &Facts) -> Vec<(String, jiff::Timestamp)> {
+        let Some(view) = view else { return Vec::new() };
+        let paths = files::paths(facts);
+        let read = self.workers.run_within(READ_DEADLINE / 4, "the files' times", move || files::times(&view, paths));
+        read.await.unwrap_or_default()
+    }
+
     /// Returns when a round is due. A change that it has seen is not lost if it is cancelled.
     pub async fn next(&mut self) {
         loop {

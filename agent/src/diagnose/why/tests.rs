@@ -9,6 +9,7 @@ use crate::{
     facts::{client::*, *},
     fixtures::healthy,
     model::case::{Case, Stubs},
+    page::Look,
     publish::terminal::answer::render,
     report::Reason,
     stub::{Library, Query, RecordKind, Reply, Transcript},
@@ -136,8 +137,8 @@ fn each_kind_of_answer_has_its_stored_text() {
     for (verdict, case) in &cases {
         let answer = explain(case);
         let reason = answer.reason.map_or(String::new(), |reason| format!(" {reason}"));
-        assert_eq!(format!("{}{reason}", answer.status), *verdict, "{}", render(&answer, false));
-        text += &format!("{}\n", render(&answer, false));
+        assert_eq!(format!("{}{reason}", answer.status), *verdict, "{}", render(&answer, Look::PLAIN));
+        text += &format!("{}\n", render(&answer, Look::PLAIN));
     }
     expect_test::expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/goldens/why.txt")].assert_eq(&text);
 }
@@ -181,6 +182,6 @@ fn what_is_no_name_in_a_pods_resolver_file_is_not_shown() {
     let hostile =
         "search a\u{1b}[2Jb password=hunter2 corp.test\nnameserver 10.96.0.10\noptions token=hunter2\nhunter2\n";
     let answer = explain(&case(Some(Library::Glibc), hostile, "nothing", usual));
-    let shown = render(&answer, false) + &serde_json::to_string(&answer).unwrap();
+    let shown = render(&answer, Look::PLAIN) + &serde_json::to_string(&answer).unwrap();
     assert!(shown.contains("nothing.corp.test") && !shown.contains("hunter2") && !shown.contains("[2J"), "{shown}");
 }

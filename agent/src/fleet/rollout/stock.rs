@@ -32,7 +32,10 @@ pub struct Stock {
     pub canary: Canary,
     /// The claims that could not be followed to their volumes, and why.
     pub unverified: Vec<String>,
+    /// The one that labels, and the one that taints.
     pub commands: [String; 2],
+    /// Those of them whose work is not done yet.
+    pub commands_left: Vec<String>,
 }
 
 impl Stock {
@@ -55,7 +58,13 @@ impl Stock {
                 format!("{kubectl} label node {name} {key}=true --overwrite"),
                 format!("{kubectl} taint node {name} {key}=true:NoSchedule --overwrite"),
             ],
+            commands_left: Vec::new(),
         };
+        let is_tainted =
+            node.spec.taints.iter().any(|own| (&*own.key, &*own.value, &*own.effect) == (key, "true", "NoSchedule"));
+        let done = [stock.node.label.as_deref() == Some("true"), is_tainted];
+        stock.commands_left =
+            stock.commands.iter().zip(done).filter(|(_, is_done)| !is_done).map(|own| own.0.clone()).collect();
         let mut pods: Vec<Pod> = Vec::new();
         let here = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", encode(name));
         connection.list("pods", &here, |pod| pods.push(pod)).await?;

@@ -7,13 +7,13 @@ use super::{
 };
 use crate::{
     fleet::member::Agent,
-    page::{Page, Style, mark},
+    page::{Look, Page, Style, mark},
     report::{Rootless, Status},
     text::{count, list},
 };
 
-pub fn render_survey(survey: &Survey, colour: bool) -> String {
-    let mut page = Page::new(colour);
+pub fn render_survey(survey: &Survey, look: Look) -> String {
+    let mut page = Page::new(look);
     write_standings(&mut page, "", &survey.nodes);
     let rootless = survey.nodes.iter().filter(|node| node.rootless == Rootless::Rootless).count();
     let disagreeing = survey.nodes.iter().filter(|node| !node.disagreements.is_empty()).count();
@@ -53,8 +53,8 @@ fn write_standings(page: &mut Page, indent: &str, nodes: &[Standing]) {
     page.table(indent, &rows);
 }
 
-pub fn render_stock(stock: &Stock, colour: bool) -> String {
-    let mut page = Page::new(colour);
+pub fn render_stock(stock: &Stock, look: Look) -> String {
+    let mut page = Page::new(look);
     let (status, verdict) =
         if stock.verified { (Status::Ok, "is rootless") } else { (Status::Failing, "is not verified as rootless") };
     page.line(&[mark(status), (Style::Bold, &format!("{} {verdict}", stock.node.name))]);
@@ -76,13 +76,18 @@ pub fn render_stock(stock: &Stock, colour: bool) -> String {
     );
     write_canary(&mut page, &stock.canary);
 
-    let (advice, lead) = match stock.verified {
-        true => ("Label it first. Taint it once the lists above hold nothing that it needs.", "    "),
-        false => ("Only once the agent says rootless:", "    # "),
+    let is_left = |index: usize| stock.commands_left.contains(&stock.commands[index]);
+    let advice = match (is_left(0), is_left(1)) {
+        (false, false) => "It has the label and the taint: no step is left.",
+        _ if !stock.verified => "Only once the agent says rootless:",
+        (true, true) => "Label it first. Taint it once the lists above hold nothing that it needs.",
+        (true, false) => "It has the taint, and lacks the label.",
+        (false, true) => "It has the label. Taint it once the lists above hold nothing that it needs.",
     };
     page.line(&[]);
     page.line(&[(Style::Cyan, advice)]);
-    stock.commands.iter().for_each(|command| page.line(&[(Style::Plain, lead), (Style::Bold, command)]));
+    let lead = if stock.verified { "    " } else { "    # " };
+    stock.commands_left.iter().for_each(|command| page.command((Style::Plain, lead), Style::Bold, command));
     page.text
 }
 

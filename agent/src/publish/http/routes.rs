@@ -11,13 +11,14 @@ use hyper::body::Bytes;
 
 use super::{Latest, Served};
 use crate::{
+    page::Look,
     publish::{metrics, terminal},
     report::{Check, CheckId, Status},
 };
 
 pub fn all_routes(latest: Latest) -> Router {
     Router::new()
-        .route("/", get(async |State(latest): State<Latest>| terminal::render(&current(&latest).report, false)))
+        .route("/", get(async |State(latest): State<Latest>| terminal::render(&current(&latest).report, Look::PLAIN)))
         .route("/healthz", get(health))
         .route("/healthz/{check}", get(check_health))
         .route("/v1/report", get(report))

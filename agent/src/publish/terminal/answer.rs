@@ -2,15 +2,15 @@
 
 use super::{write_details, write_heading};
 use crate::{
-    page::{Page, Style, mark},
+    page::{Look, Page, Style, mark},
     report::{Answer, LookupFacts, PodResolverFacts, Status},
     text::list,
 };
 
 const QUERIES_SHOWN: usize = 40;
 
-pub fn render(answer: &Answer, colour: bool) -> String {
-    let mut page = Page::new(colour);
+pub fn render(answer: &Answer, look: Look) -> String {
+    let mut page = Page::new(look);
     let verdict = match answer.status {
         Status::Failing => format!("{} does not resolve", answer.name),
         Status::Warning => "warning".to_owned(),
@@ -36,6 +36,17 @@ pub fn render(answer: &Answer, colour: bool) -> String {
         page.line(&[]);
     }
     answer.unverified.iter().for_each(|what| page.line(&[(Style::Dim, &format!("  not verified: {what}"))]));
+    page.text += &render_findings(answer, look);
+    if let Some(command) = &answer.command {
+        page.line(&[]);
+        page.line(&[(Style::Cyan, "Where the package is installed, this asks from the pod itself:")]);
+        page.command((Style::Plain, "    "), Style::Bold, command);
+    }
+    page.text
+}
+
+pub fn render_findings(answer: &Answer, look: Look) -> String {
+    let mut page = Page::new(look);
     for finding in answer.findings.iter().filter(|finding| finding.caused_by.is_none()) {
         page.line(&[]);
         write_heading(&mut page, &answer.summary, finding);

@@ -31,6 +31,14 @@ fn write_hops(page: &mut Page, path: &Path) {
     line.extend(trunk.iter().flat_map(|hop| [arrow(hop), (Style::Plain, hop.label.as_str())]));
     let indent = " ".repeat(line.iter().map(|part| part.1.chars().count()).sum());
     page.line(&[]);
+    let longest = branches.iter().map(|hop| arrow(hop).1.chars().count() + hop.label.chars().count()).max();
+    if indent.len() + longest.unwrap_or_default() > page.width() {
+        page.line(&line[..1]);
+        for (lead, hop) in trunk.iter().map(|hop| ("  ", hop)).chain(branches.iter().map(|hop| ("      ", hop))) {
+            page.line(&[(Style::Plain, lead), arrow(hop), (Style::Plain, &hop.label)]);
+        }
+        return;
+    }
     for hop in &branches {
         line.extend([arrow(hop), (Style::Plain, hop.label.as_str())]);
         page.line(&std::mem::replace(&mut line, vec![(Style::Plain, indent.as_str())]));

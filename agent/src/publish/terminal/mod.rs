@@ -2,10 +2,11 @@
 
 pub mod answer;
 mod drawing;
+pub mod history;
 pub mod top;
 
 use crate::{
-    page::{Page, Style, mark},
+    page::{Look, Page, Style, mark},
     report::{Check, Finding, Fix, Report, Scope, Severity, Status},
     text::escaped,
 };
@@ -16,8 +17,8 @@ pub fn one_line(report: &Report) -> String {
     escaped(format!("{}{reason}: {}", report.status, report.summary))
 }
 
-pub fn render(report: &Report, colour: bool) -> String {
-    let mut page = Page::new(colour);
+pub fn render(report: &Report, look: Look) -> String {
+    let mut page = Page::new(look);
     let verdict = match (report.status, report.scope) {
         (Status::Failing, Some(Scope::Cluster)) => "cluster DNS is failing, and not through this node",
         (Status::Failing, _) => "cluster DNS is failing",
@@ -108,12 +109,12 @@ fn write_fix(page: &mut Page, lead: &str, fix: &Fix) {
     if let Some(risk) = &fix.risk {
         page.line(&[(Style::Yellow, "    risk: "), (Style::Plain, risk)]);
     }
-    fix.commands.iter().for_each(|command| page.line(&[(Style::Plain, "    "), (Style::Bold, command)]));
+    fix.commands.iter().for_each(|command| page.command((Style::Plain, "    "), Style::Bold, command));
     if let Some(words) = fix.needs_no_undo() {
         page.line(&[(Style::Dim, &format!("  {words}"))]);
     } else if !fix.undo.is_empty() {
         page.line(&[(Style::Cyan, "  undo:")]);
-        fix.undo.iter().for_each(|command| page.line(&[(Style::Dim, &format!("    {command}"))]));
+        fix.undo.iter().for_each(|command| page.command((Style::Plain, "    "), Style::Dim, command));
     }
 }
 

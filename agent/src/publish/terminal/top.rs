@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    page::{Page, Style},
+    page::{Look, Page, Style},
     report::{Figures, Top, TopClient, TopServer, TrafficHop},
     text::{clip, count, latency, thousands},
 };
@@ -83,9 +83,9 @@ fn fit(rows: &mut [Row], width: usize) {
 }
 
 /// `screen` is the width and the height to fit.
-pub fn render(top: &Top, colour: bool, screen: Option<(usize, usize)>) -> String {
-    let width = screen.map_or(usize::MAX, |(width, _)| width);
-    let mut page = Page::of_width(colour, width);
+pub fn render(top: &Top, look: Look, screen: Option<(usize, usize)>) -> String {
+    let width = screen.map_or(look.width, |(width, _)| width);
+    let mut page = if screen.is_some() { Page::cutting(Look { width, ..look }) } else { Page::new(look) };
     let mut clients: Vec<(String, &Figures)> = top.pods.iter().map(|pod| (pod.pod.clone(), &pod.figures)).collect();
     clients.extend(top.other_clients.iter().map(|client| (client_label(client), &client.figures)));
     clients.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.queries));
@@ -146,7 +146,7 @@ mod tests {
             names: Vec::new(),
         };
         for width in [80, 100, 120, 200] {
-            let text = render(&top, false, Some((width, 24)));
+            let text = render(&top, Look::PLAIN, Some((width, 24)));
             assert!(text.contains("1,200 (99.9%)") && text.contains("0.35 ms  0.35 ms"), "{text}");
         }
     }

@@ -1,0 +1,16 @@
+//! What the daemon keeps in `state-dir`: its current report and snapshot, and a record of each incident.
+
+pub mod archive;
+pub mod changes;
+mod folder;
+mod keeper;
+mod ledger;
+pub mod names;
+pub mod record;
+
+pub use self::{
+    folder::Folder,
+    keeper::{Keeper, Observation, RESTING_REFRESH},
+};
+
+pub const DEFAULT_FOLDER: &str = "/var/log/node53";
