@@ -38,6 +38,8 @@ fi
 systemctl daemon-reload >/dev/null 2>&1 || :
 if [ "$1" -ge 1 ]; then
   systemctl try-restart node53.service >/dev/null 2>&1 || :
+else
+  find /var/log/node53 -xdev -delete 2>/dev/null || :
 fi
 
 %files

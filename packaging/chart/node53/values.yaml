@@ -12,6 +12,9 @@ settings: {}
 # On the node's loopback. The package's unit takes the same port, so run one of the two.
 port: 10530
 
+# On the node, for the report and the incidents. kubectl reaches them only under /var/log.
+stateDir: /var/log/node53
+
 metrics:
   # Serves /metrics and /livez on the node's address.
   enabled: false

@@ -20,3 +20,8 @@ subjects:
     name: {{ .Release.Name | quote }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{/* With a default, since `helm upgrade --reuse-values` brings none for a new key. */}}
+{{- define "node53.stateDir" -}}
+{{ .Values.stateDir | default "/var/log/node53" }}
+{{- end }}

@@ -40,9 +40,10 @@ spec:
             - {name: NODE53_ADDRESS, value: "127.0.0.1:{{ .Values.port }}"}
             - {name: NODE53_LABEL_ROOTLESS, value: {{ .Values.rootlessLabel.enabled | quote }}}
             - {name: NODE53_ROOTLESS_LABEL, value: {{ .Values.rootlessLabel.key | quote }}}
+            - {name: NODE53_STATE_DIR, value: {{ include "node53.stateDir" . | quote }}}
             {{- range $key, $value := .Values.settings }}
-            {{- if has ($key | replace "_" "-") (list "listen" "metrics-listen" "label-rootless" "rootless-label") }}
-            {{- fail (printf "settings.%s has a value of its own: see port, metrics and rootlessLabel" $key) }}
+            {{- if has ($key | replace "_" "-") (list "listen" "metrics-listen" "label-rootless" "rootless-label" "state-dir") }}
+            {{- fail (printf "settings.%s has a value of its own: see port, metrics, rootlessLabel and stateDir" $key) }}
             {{- end }}
             {{- with join "," $value }}
             - name: NODE53_{{ $key | upper | replace "-" "_" }}
@@ -62,6 +63,8 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 5
           resources: {{- toYaml .Values.resources | nindent 12 }}
+          volumeMounts:
+            - {name: state, mountPath: {{ include "node53.stateDir" . | quote }}}
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
@@ -72,3 +75,6 @@ spec:
             # The default profile and type hide the host's processes.
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}
+      volumes:
+        - name: state
+          hostPath: {path: {{ include "node53.stateDir" . | quote }}, type: DirectoryOrCreate}
