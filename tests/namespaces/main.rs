@@ -8,6 +8,7 @@ mod firewall_walk;
 mod freshness;
 mod holders;
 mod http;
+mod incidents;
 mod old_kernels;
 mod real_readers;
 mod real_resolvers;

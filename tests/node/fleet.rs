@@ -1,6 +1,6 @@
 //! `fleet` against the real API server, with 5,000 Node objects.
 
-use node53_tests::{Browser, Host, Node};
+use node53_tests::{Host, Node};
 use serde_json::{Value, json};
 
 const MARKUP: &str = "</script><img src=x onerror=\"document.title='run'\">\x1b[2J";
@@ -24,10 +24,14 @@ fn annotations(number: usize) -> Value {
         200..203 => {
             verdict("failing", "ResolverLoop", "pods inherit nameserver 127.0.0.53, so CoreDNS forwards to itself")
         }
-        300..307 => {
+        300 => {
+            verdict("warning", "BreaksAtReboot", "ok so far; a failing, not rootless boot would end in ResolverLoop")
+        }
+        301..307 => {
             verdict("warning", "BreaksAtReboot", "/etc/sysctl.d/99-harden.conf sets ip_forward to 0 at the next boot")
         }
         400..404 => json!({"expires-at": "2020-01-01T00:00:00Z"}),
+        800..802 => json!({"rootless": "rootless"}),
         500..502 => return json!({}),
         600 => json!({"details": "{\"v\":7}"}),
         601 => json!({"status": MARKUP}),
@@ -84,6 +88,8 @@ fn five_thousand_nodes_fit_one_screen_and_one_page() {
         "5,000 nodes  ✗ 15 failing  ? 58 unknown  ! 7 warning  ✓ 4,920 ok",
         "BindDenied  12 nodes, the node's fault: worker-0100, worker-0101, worker-0102 and 9 more",
         "fix: Set `net.ipv4.ip_unprivileged_port_start`",
+        "    evidence: node53 status worker-0100",
+        "NotReady  1 node: worker-0400",
         "AgentStale  4 nodes, 1 not Ready",
         "AgentMissing  2 nodes",
         "kernel 3.10.0-1160.el7: 12 of 12 nodes with BindDenied, 0 of 4,927 healthy",
@@ -115,7 +121,14 @@ fn five_thousand_nodes_fit_one_screen_and_one_page() {
     assert!(ours[0] < kubectls[0] && ours[1] < 64.0 * 1024.0);
 
     assert_follows_kubectl(&node);
-    assert_page_works(&fleet(&node, "-o html", 1));
+    assert_eq!(
+        fleet(&node, "-o name --reason resolverloop,AgentMissing --status failing", 0),
+        "worker-0200\nworker-0201\nworker-0202\n"
+    );
+    assert!(fleet(&node, "--reason ResolverLop", 64).contains("the nearest is ResolverLoop"));
+    crate::fleet_page::assert_it_works(&fleet(&node, "-o html", 1));
+    node.sh("kubectl label node worker-0500 kubernetes.io/os=windows");
+    crate::fleet_page::assert_it_owns_up_to_skipping(&fleet(&node, "-o html -l kubernetes.io/os=windows", 2));
     assert_watch_follows_changes(&node);
 }
 
@@ -142,30 +155,4 @@ fn assert_watch_follows_changes(node: &Node) {
     node.wait_for_output(last, "99 PortInUse");
     node.sh("kubectl annotate --overwrite node worker-0900 node53/expires-at=$(date -ud '2 seconds' +%FT%TZ)");
     node.wait_for_output(last, "99 AgentStale");
-}
-
-fn assert_page_works(html: &str) {
-    const SHOWN: &str = "document.querySelectorAll('#tiles button:not([hidden])').length";
-    let mut browser = Browser::open(html);
-    assert_eq!(browser.eval(SHOWN), 5000);
-    assert_eq!(browser.eval("document.querySelector('#tiles button').innerText"), "✗ worker-0100");
-    assert_eq!(browser.eval("performance.getEntriesByType('resource').length + document.images.length"), 0);
-    let mut backgrounds = ["dark", "light"].map(|scheme| {
-        browser.prefer_colours(scheme);
-        browser.screenshot(&format!("fleet-{scheme}.png"));
-        browser.eval("getComputedStyle(document.body).backgroundColor")
-    });
-    assert_ne!(backgrounds[0].take(), backgrounds[1].take());
-
-    browser.click("article button");
-    assert_eq!(browser.eval(SHOWN), 12);
-    browser.click("article button");
-    browser.click("#filter");
-    browser.type_text("Worker-0601");
-    assert_eq!(browser.eval(SHOWN), 1);
-    browser.click("#tiles button:not([hidden])");
-    browser.screenshot("fleet-details.png");
-    let details = browser.eval("document.querySelector('dialog[open]').innerText");
-    assert!(details.as_str().unwrap().contains("</script><img src=x"), "{details}");
-    assert!(browser.eval("document.title").as_str().unwrap().starts_with("Cluster DNS in "));
 }

@@ -6,8 +6,7 @@ use crate::daemon::VERDICT;
 
 const LEFT_ON_NODE: &str =
     "kubectl get node $HOSTNAME -o yaml | grep -c -e node53 -e NodeDNSProblem -e /rootless || true";
-const LEFT_ON_DISK: &str =
-    "find /etc /usr /var/lib /run/systemd -name '*node53*' -not -path '*/containerd/*' -not -name 'invocation:*'";
+const LEFT_ON_DISK: &str = "find /etc /usr /var/lib /var/log /run/systemd -name '*node53*' -not -path '*/containerd/*' -not -name 'invocation:*'";
 const MAIN_PID: &str = "systemctl show -P MainPID node53";
 pub const QUICK: &str = "interval = '500ms'\nfail-after = '1s'\nclear-after = '1s'\nstartup-grace = '0s'\n";
 
@@ -85,7 +84,9 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     upgrade("dpkg -i /dist/*.deb");
     node.sh("systemctl stop node53");
     assert_eq!(node.sh(VERDICT), "ok False", "a stop must leave the Node as it is");
-    node.sh("systemctl start node53; dpkg -P node53");
+    node.sh("systemctl start node53; kubectl taint node $HOSTNAME node.kubernetes.io/rootless=true:PreferNoSchedule");
+    assert!(node.sh("dpkg -P node53 2>&1").contains("still has that taint"));
+    node.sh("kubectl taint node $HOSTNAME node.kubernetes.io/rootless-");
     assert_eq!((node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)), ("0".to_owned(), String::new()));
 
     // The lab's RPM database is empty, so it knows neither /bin/sh nor libc.
@@ -121,7 +122,8 @@ fn the_unit_sees_what_a_shell_sees_and_obeys_its_signals_and_its_watchdog() {
     let pid = node.sh(MAIN_PID);
     node.sh("echo 'skip = [\"cni\"]' >>/etc/node53/config.toml; systemctl reload node53");
     node.wait("curl -s localhost:10530/healthz/cni | grep ^skipped");
-    node.sh("echo 'intervall = 1' >/etc/node53/config.toml; systemctl reload node53");
+    node.sh("echo 'intervall = 1' >/etc/node53/config.toml");
+    assert!(node.try_sh("systemctl reload node53").is_err());
     node.wait("journalctl -u node53 | grep 'keeping the old configuration.*config.toml:1'");
     node.sh("curl -s localhost:10530/healthz/cni | grep ^skipped");
     assert_eq!(node.sh(MAIN_PID), pid);

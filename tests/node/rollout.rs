@@ -82,6 +82,10 @@ fn it_lists_what_a_taint_affects_and_changes_nothing() {
         "false"
     );
     node.sh("node53 rootless other | tail -n 2 | sh -e");
+    assert!(node.sh("node53 rootless other | tail -n 1").contains("no step is left"));
+    node.sh(&format!("kubectl taint node other {KEY}-"));
+    assert_eq!(stock(&node, "other")["commandsLeft"], json!([other["commands"][1]]));
+    node.sh("node53 rootless other | tail -n 1 | sh -e");
     let after = &stock(&node, "other")["node"];
     assert_eq!(
         (&after["label"], &after["taint"], &after["disagreements"]),
