@@ -67,4 +67,6 @@ pub struct ClusterAccess {
     pub selector: Option<String>,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// The kubeconfig may come from the node's config file, and nobody at the keyboard chose it.
+    pub may_be_the_nodes: bool,
 }

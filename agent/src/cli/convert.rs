@@ -105,7 +105,12 @@ impl From<&Kubectl> for ClusterAccess {
 
 impl From<&Cluster> for ClusterAccess {
     fn from(given: &Cluster) -> Self {
-        Self { selector: None, kubeconfig: given.kubeconfig.clone(), context: given.context.context.clone() }
+        Self {
+            selector: None,
+            kubeconfig: given.kubeconfig.clone(),
+            context: given.context.context.clone(),
+            may_be_the_nodes: false,
+        }
     }
 }
 
@@ -116,6 +121,7 @@ impl Context {
             selector: None,
             kubeconfig: node.kubeconfig.as_ref().map(Into::into),
             context: self.context.clone(),
+            may_be_the_nodes: true,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     io::{IsTerminal, Write},
     net::IpAddr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -15,6 +15,7 @@ use crate::{
     cluster::{Api, ApiError, Credentials},
     settings::ClusterAccess,
     text::{quote, thousands},
+    view::Root,
 };
 
 const PAGE_SIZE: usize = 500;
@@ -162,6 +163,11 @@ fn merged_kubeconfig(options: &ClusterAccess) -> Result<Option<Kubeconfig>, Stri
         };
         let mut file = Kubeconfig::read_from(&path)
             .map_err(|_| fault(&own_account().unwrap_or_else(|| "it is not a valid kubeconfig".to_owned())))?;
+        if options.may_be_the_nodes && nix::unistd::geteuid().is_root() && has_unguarded_plugin(&path, &file) {
+            return Err(fault(
+                &"its credential plugin would run as root, and another user can write it or the kubeconfig",
+            ));
+        }
         file.current_context.take_if(|name| name.is_empty());
         merged = Some(match merged {
             Some(earlier) => earlier.merge(file).map_err(|error| fault(&error))?,
@@ -169,6 +175,17 @@ fn merged_kubeconfig(options: &ClusterAccess) -> Result<Option<Kubeconfig>, Stri
         });
     }
     Ok(merged)
+}
+
+/// A bare name is looked up on root's own PATH.
+fn has_unguarded_plugin(path: &Path, file: &Kubeconfig) -> bool {
+    let is_guarded = |path: &Path| {
+        let (root, path) = (Root::own(), std::path::absolute(path));
+        root.is_ok_and(|root| path.is_ok_and(|path| root.only_root_can_write(&path.to_string_lossy())))
+    };
+    let mut plugins =
+        file.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()?.exec.as_ref()?.command.as_ref());
+    plugins.any(|program| !is_guarded(path) || (program.contains('/') && !is_guarded(Path::new(program))))
 }
 
 pub fn encode(text: &str) -> String {
@@ -195,5 +212,19 @@ impl Drop for Progress {
         if self.is_shown {
             let _ = write!(std::io::stderr(), "\r\x1b[K");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plugin_is_unguarded_where_others_can_write_it_or_its_kubeconfig() {
+        let with = |user: &str| Kubeconfig::from_yaml(&format!("users: [{{name: a, user: {user}}}]")).unwrap();
+        let (shared, guarded) = (Path::new("/tmp"), Path::new("/"));
+        assert!(!has_unguarded_plugin(shared, &with("{token: t}")));
+        assert!(has_unguarded_plugin(shared, &with("{exec: {command: aws}}")));
+        assert!(has_unguarded_plugin(guarded, &with("{exec: {command: /tmp/aws}}")));
     }
 }
