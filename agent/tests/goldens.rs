@@ -103,8 +103,11 @@ fn every_reason_has_a_golden() {
 fn every_fix_with_commands_has_an_undo_and_a_shell_can_parse_both() {
     let mut script = String::new();
     for (name, _) in verdicts() {
-        let stored: Value = serde_json::from_slice(&fs::read(goldens().join(&name).join("report.json")).unwrap()).unwrap();
-        for fix in stored["findings"].as_array().unwrap().iter().flat_map(|finding| finding["fixes"].as_array().unwrap()) {
+        let stored: Value =
+            serde_json::from_slice(&fs::read(goldens().join(&name).join("report.json")).unwrap()).unwrap();
+        for fix in
+            stored["findings"].as_array().unwrap().iter().flat_map(|finding| finding["fixes"].as_array().unwrap())
+        {
             let [commands, undo] = ["commands", "undo"].map(|key| fix[key].as_array().unwrap());
             assert_eq!(commands.is_empty(), undo.is_empty(), "{name}: {fix}");
             script.extend(commands.iter().chain(undo).map(|command| format!("{}\n", command.as_str().unwrap())));

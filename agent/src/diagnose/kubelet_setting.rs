@@ -109,6 +109,8 @@ impl KubeletSetting<'_> {
                 Step::change(swap(r#"(""|''|\[\s*\])"#, &value), swap(&files::pattern(&value), empty))
             }
             _ if self.old.is_empty() => return None,
+            // The undo could not tell the new value from the one that is listed already.
+            _ if facts.kubelet.get()?.cluster_dns.value.iter().any(|own| own.to_string() == new) => return None,
             // A value can stand on the lines after its key or flag.
             Origin::File(file) => substitute(file, &format!("/{}/,+3", self.key), self.old, new),
             Origin::Flag(Some(file)) => substitute(file, &format!("/--{any_spelling}/,+1"), self.old, new),

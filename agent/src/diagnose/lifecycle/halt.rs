@@ -2,6 +2,7 @@
 
 use super::{Account, name, restart};
 use crate::{
+    diagnose::steps::only_if,
     facts::{Halt, Halted, Lifecycle, Program},
     model::Model,
     report::{Affects, Fix, Scope, Step},
@@ -17,8 +18,11 @@ pub fn word(
 ) -> Account {
     let (what, seen, fix) = match state {
         Halt::Stopped => {
+            // Its number may go to another process. The kernel keeps 15 bytes of a name.
+            let is_the_same =
+                format!("grep -qsF -e {} /proc/{pid}/comm", quote(&process[..process.floor_char_boundary(15)]));
             let fix = Fix::new(Affects::Pod, "let it go on")
-                .run(Step::change(format!("kill -CONT {pid}"), format!("kill -STOP {pid}")));
+                .run(Step::change(format!("kill -CONT {pid}"), only_if(&is_the_same, &format!("kill -STOP {pid}"))));
             ("is stopped by a signal", "state T (stopped)".to_owned(), fix)
         }
         Halt::Traced => {

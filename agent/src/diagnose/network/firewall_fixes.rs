@@ -183,6 +183,8 @@ fn narrow_fix(model: &Model, blocks: &[Block]) -> Option<Fix> {
         ("lift the rule", " All else that it stops passes too.")
     } else if blocks.iter().any(needs_trusted_zone) {
         ("put the pods' range in the zone trusted", " All of the pods' traffic passes: a narrower rule takes a reload.")
+    } else if blocks.iter().flat_map(|block| block.openings.keys()).any(|flow| flow.clients.is_none()) {
+        ("let through the port that cluster DNS needs", " The port opens to every source: narrow that to your nodes.")
     } else {
         ("let through what cluster DNS needs, and nothing else", "")
     };

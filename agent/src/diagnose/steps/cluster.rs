@@ -16,6 +16,8 @@ pub struct Object {
     kubectl: String,
     /// The kind and the name, as arguments.
     target: String,
+    /// What the names of its backups start with.
+    place: String,
 }
 
 impl Object {
@@ -23,6 +25,7 @@ impl Object {
         Self {
             kubectl: format!("{} -n {}", kubectl(facts), quote(namespace)),
             target: format!("{kind} {}", quote(name)),
+            place: place(facts, namespace),
         }
     }
 
@@ -82,7 +85,7 @@ impl Object {
     }
 
     fn backup(&self) -> Backup {
-        Backup::at_home(&self.target)
+        Backup::at_home(&format!("{}-{}", self.place, self.target))
     }
 
     fn replace_from_backup(&self, options: &str) -> String {
@@ -124,13 +127,19 @@ impl Object {
 
     /// A second rollback would return to where the first began, so a file that is named after the pod marks the first.
     pub fn roll_back(&self, pod: &Pod) -> Step {
-        let (mark, roll_back) = (Backup::at_home(&format!("rollback-{}", pod.name)), self.command("rollout undo", ""));
+        let (mark, roll_back) =
+            (Backup::at_home(&format!("{}-rollback-{}", self.place, pod.name)), self.command("rollout undo", ""));
         let mark = mark.path();
         Step::change(
             only_if(&format!("[ ! -e {mark} ]"), &format!("{roll_back} && touch {mark}")),
             only_if(&format!("[ -e {mark} ]"), &format!("{roll_back} && rm {mark}")),
         )
     }
+}
+
+/// One home folder serves many clusters, and the node's name is all that a node knows of its own.
+fn place(facts: &Facts, namespace: &str) -> String {
+    format!("{}-{namespace}", facts.node_name)
 }
 
 /// What a person does in an editor, they take back there.
@@ -190,7 +199,10 @@ pub fn scale_from_zero(facts: &Facts, namespace: &str, selector: &str) -> Step {
     let find = format!(
         "{kubectl} get deployments -l {selector} -o 'jsonpath={{.items[?(@.spec.replicas==0)].metadata.name}}'"
     );
-    let (backup, scale) = (Backup::at_home("scaled-up"), format!("xargs {kubectl} scale deployment"));
+    let (backup, scale) = (
+        Backup::at_home(&format!("{}-scaled-up", place(facts, namespace))),
+        format!("xargs {kubectl} scale deployment"),
+    );
     let scale_up = format!("{scale} --replicas=2 < {}", backup.path());
     backup.around(&format!("{find} | grep -q ."), &find, &scale_up, &format!("{scale} --replicas=0"))
 }

@@ -66,10 +66,8 @@ pub fn create(file: &str, lines: &[&str]) -> Step {
     let tidy =
         if is_optional { format!(" && find {} -maxdepth 0 -empty -delete", quote(folder)) } else { String::new() };
     let write = format!(r"mkdir -p {} && printf '%s\n' {words} > {path}", quote(folder));
-    Step::change(
-        only_if(&format!("[ ! -e {path} ]"), &write),
-        only_if(&format!("[ -e {path} ]"), &format!("rm {path}{tidy}")),
-    )
+    let is_ours = format!(r#"[ "$(cat {path} 2>/dev/null)" = "$(printf '%s\n' {words})" ]"#);
+    Step::change(only_if(&format!("[ ! -e {path} ]"), &write), only_if(&is_ours, &format!("rm {path}{tidy}")))
 }
 
 pub fn rename(from: &str, to: &str) -> Step {
@@ -147,6 +145,7 @@ mod tests {
         assert_edit(Some("key: theirs\n"), "key: theirs\n", step);
         assert_edit(None, "\nkey: [\"a\"]\n", step);
         assert_edit(None, "a\nb\n", |file| create(file, &["a", "b"]));
+        assert_edit(Some("theirs\n"), "theirs\n", |file| create(file, &["a", "b"]));
     }
 
     #[test]
