@@ -80,11 +80,11 @@ impl<'a> Runner<'a> {
             return Err(format!("`{by_hand}` failed: {}{right}", said.join(" ")));
         }
         let text = String::from_utf8_lossy(&output.stdout).lines().map(|line| escaped(line) + "\n").collect();
-        let code = output
-            .status
-            .code()
-            .filter(|_| !is_live)
-            .map_or(if is_live { 0 } else { 2 }, |code| code.clamp(0, 2) as u8);
+        // Ctrl-C is how a live view ends.
+        let code = match output.status.code() {
+            None | Some(130) if is_live => 0,
+            code => code.map_or(2, |code| code.clamp(0, 2) as u8),
+        };
         Ok(Output { text, code })
     }
 }
