@@ -118,6 +118,10 @@ pub async fn history(source: &impl Source, since: Option<Timestamp>) -> Result<H
             stored::<Blips>(source, names::BLIPS).await.map_err(|cause| history.unreadable.push(escaped(cause)));
         history.blips = blips.ok().flatten().unwrap_or_default().blips;
     }
+    if !history.unreadable.is_empty() {
+        // The fault may be the source's, as when a node goes down meanwhile.
+        source.names().await?;
+    }
     let since = since.unwrap_or(Timestamp::MIN);
     history.incidents.retain(|own| own.last_active_at(Timestamp::MAX) >= since);
     history.incidents.sort_by(|one, other| (one.started_at, &one.id).cmp(&(other.started_at, &other.id)));

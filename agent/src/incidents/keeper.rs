@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Folder,
@@ -35,6 +35,8 @@ const BURST: u32 = 30;
 const SPACING: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(5);
 const HANG: Duration = Duration::from_secs(15);
+/// A clock that is far ahead, as after a boot with no battery, must not age the records out before it is set right.
+const CLOCK_TRIAL: Duration = Duration::from_secs(3600);
 const SNAPSHOT_LIMIT: usize = 4 << 20;
 /// What waits in memory while the disk takes nothing.
 const BACKLOG_LIMIT: usize = 8 << 20;
@@ -101,6 +103,8 @@ struct Writer {
     writes: Burst<BURST>,
     /// The last failure, until a write succeeds.
     failed_at: Option<Instant>,
+    /// The first reading since the clock last jumped.
+    clock: Option<(Instant, Timestamp)>,
 }
 
 impl Writer {
@@ -117,13 +121,26 @@ impl Writer {
             stored: None,
             writes: Burst::default(),
             failed_at: None,
+            clock: None,
         }
+    }
+
+    /// `time`, once the clock has run steadily for a while.
+    fn steady_time(&mut self, time: Timestamp, now: Instant) -> Option<Timestamp> {
+        self.clock.take_if(|(at, then)| {
+            let passed = SignedDuration::try_from(now.duration_since(*at)).unwrap_or_default();
+            (time.duration_since(*then) - passed).unsigned_abs() > CLOCK_TRIAL
+        });
+        let (since, _) = *self.clock.get_or_insert((now, time));
+        (now.duration_since(since) >= CLOCK_TRIAL).then_some(time)
     }
 
     fn take(&mut self, mut round: Observation, now: Instant) {
         let may_try = self.failed_at.is_none_or(|at| now.duration_since(at) >= RETRY);
         let opened = if may_try && self.folder.is_none() { self.open() } else { Ok(()) };
         let has_evidence = self.enter(&mut round);
+        let time = self.steady_time(round.report.checked_at, now);
+        self.has_new_blips |= time.is_some_and(|time| self.ledger.evict_blips(time));
         let refresh = if round.report.status.is_healthy() { RESTING_REFRESH } else { FAILING_REFRESH };
         let gist = gist(&round.report);
         let is_behind =
@@ -132,7 +149,7 @@ impl Writer {
         if !may_try || !(has_evidence || (has_work && self.writes.next_allowed(now, SPACING) <= now)) {
             return;
         }
-        match opened.and_then(|()| self.write(&mut round, is_behind)) {
+        match opened.and_then(|()| self.write(&mut round, is_behind, time)) {
             Ok(()) => {
                 self.writes.record(now, SPACING);
                 self.stored = if is_behind { Some((gist, now)) } else { self.stored.take() };
@@ -192,12 +209,12 @@ impl Writer {
     }
 
     /// The records go first: they are small, and may still fit.
-    fn write(&mut self, round: &mut Observation, with_current: bool) -> io::Result<()> {
+    fn write(&mut self, round: &mut Observation, with_current: bool, time: Option<Timestamp>) -> io::Result<()> {
         if self.folder.take_if(|folder| folder.was_removed()).is_some() {
             self.open()?;
         }
         let Some(folder) = &self.folder else { return Ok(()) };
-        tidy(folder, &mut self.ledger, &mut self.backlog, round.report.checked_at)?;
+        tidy(folder, &mut self.ledger, &mut self.backlog, time)?;
         for incident in self.ledger.incidents.iter().filter(|own| self.stale_records.contains(&own.id)) {
             folder.write(&names::record(&incident.id), &record::encode(incident))?;
         }
@@ -256,7 +273,7 @@ fn tidy(
     folder: &Folder,
     ledger: &mut Ledger,
     backlog: &mut BTreeMap<String, Vec<u8>>,
-    now: Timestamp,
+    now: Option<Timestamp>,
 ) -> io::Result<()> {
     let mut files = folder.entries()?;
     files.extend(backlog.iter().map(|(name, bytes)| (name.clone(), bytes.len() as u64)));
@@ -324,6 +341,8 @@ mod tests {
         let [torn, whole] = &records(folder.path())[..] else { panic!("{:?}", records(folder.path())) };
         assert!(torn.as_ref().unwrap_err().contains("ends early") && whole.as_ref().unwrap().ended_unseen);
         writer.take(round(40 * 86_400, false), start + RESTING_REFRESH);
+        assert_eq!(records(folder.path()).len(), 2, "the clock may be wrong");
+        writer.take(round(40 * 86_400 + 3600, false), start + RESTING_REFRESH + CLOCK_TRIAL);
         assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 2);
     }
 

@@ -16,6 +16,8 @@ const MAX_BYTES: u64 = 64 << 20;
 /// A reason with this many incidents in a day is flapping, and its next ones join the last.
 const FLAPPING: usize = 5;
 const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// A fault that stays away for this long has stopped flapping, and one that is out of sight for this long has ended.
+const GAP: SignedDuration = SignedDuration::from_hours(1);
 /// A warning that turns into a failure this soon was its first sign.
 const PRELUDE: SignedDuration = SignedDuration::from_mins(5);
 const MAX_CAUSES: usize = 12;
@@ -30,6 +32,8 @@ pub struct Ledger {
     pub blips: Vec<Blip>,
     /// Whether this agent has seen a settled round yet.
     is_watching: bool,
+    /// Since when the verdict is `unknown`, while an incident of another status lasts.
+    out_of_sight_since: Option<Timestamp>,
 }
 
 /// What a round did to the records.
@@ -42,10 +46,9 @@ pub struct Entries {
 
 /// Counts, addresses and PIDs differ from round to round while the cause stays.
 fn is_same_cause(one: &Cause, other: &Cause) -> bool {
-    let words = |cause: &Cause| {
-        format!("{} {}", cause.subject, cause.summary).replace(|c: char| c.is_ascii_digit() || c == '.' || c == ',', "")
-    };
-    (one.status, &one.reason) == (other.status, &other.reason) && words(one) == words(other)
+    let words = |cause: &Cause| cause.summary.replace(|c: char| c.is_ascii_digit() || c == '.' || c == ',', "");
+    (one.status, &one.reason, &one.subject) == (other.status, &other.reason, &other.subject)
+        && words(one) == words(other)
 }
 
 fn cause_of(report: &Report) -> Option<Cause> {
@@ -71,12 +74,15 @@ impl Ledger {
         let mut cause = cause_of(report);
         let mut open = self.incidents.iter().position(|own| own.ended_at.is_none());
         if let Some(incident) = open.map(|index| &mut self.incidents[index]) {
-            // Losing sight of a fault does not end it.
-            if report.status == Status::Unknown {
+            // Losing sight of a fault for a while does not end it.
+            let is_out_of_sight = report.status == Status::Unknown && incident.status != Status::Unknown;
+            self.out_of_sight_since = is_out_of_sight.then(|| self.out_of_sight_since.unwrap_or(now));
+            if self.out_of_sight_since.is_some_and(|since| now.duration_since(since) < GAP) {
                 return entries;
             }
+            let is_unseen = self.out_of_sight_since.take().is_some() || !self.is_watching;
             if !cause.as_ref().is_some_and(|cause| goes_on(incident, cause, self.is_watching)) {
-                (incident.ended_at, incident.ended_unseen) = (Some(now.max(incident.started_at)), !self.is_watching);
+                (incident.ended_at, incident.ended_unseen) = (Some(now.max(incident.started_at)), is_unseen);
                 entries.changed.push(incident.id.clone());
                 open = None;
             }
@@ -107,8 +113,11 @@ impl Ledger {
     /// Returns its index.
     fn begin(&mut self, report: &Report, cause: &Cause, entries: &mut Entries) -> usize {
         let is_alike = |own: &Incident| (own.status, &own.reason) == (cause.status, &cause.reason);
-        let today = self.incidents.iter().filter(|own| is_alike(own) && cause.at.duration_since(own.started_at) < DAY);
-        if let Some(index) = self.incidents.iter().rposition(is_alike).filter(|_| today.count() >= FLAPPING) {
+        let today =
+            self.incidents.iter().filter(|own| is_alike(own) && cause.at.duration_since(own.started_at).abs() < DAY);
+        let has_just_ended = |own: &Incident| cause.at.duration_since(own.last_active_at(cause.at)).abs() < GAP;
+        let last = self.incidents.iter().rposition(|own| is_alike(own) && has_just_ended(own));
+        if let Some(index) = last.filter(|_| today.count() >= FLAPPING) {
             let incident = &mut self.incidents[index];
             let pause = incident.ended_at.take().map(|from| Pause { from, to: cause.at.max(from) });
             incident.pauses.extend(pause);
@@ -147,25 +156,29 @@ impl Ledger {
             let (status, summary) = (finding.severity.status(), clip(&finding.message, 200));
             self.blips.push(Blip { status, reason, summary, started_at: finding.since.unwrap_or(now), ended_at: now });
         }
-        let before = self.blips.len();
-        self.blips.retain(|own| now.duration_since(own.ended_at) < MAX_AGE);
         self.blips.drain(..self.blips.len().saturating_sub(MAX_BLIPS));
-        self.blips.len() < before || passed.iter().any(|own| is_root(&own))
+        passed.iter().any(|own| is_root(&own))
     }
 
-    /// Drops what is past the limits, and returns its IDs. `bytes` has the size of each incident's files.
-    pub fn evict(&mut self, bytes: &BTreeMap<String, u64>, now: Timestamp) -> Vec<String> {
+    /// Whether any was too old.
+    pub fn evict_blips(&mut self, now: Timestamp) -> bool {
+        self.blips.extract_if(.., |own| now.duration_since(own.ended_at) > MAX_AGE).count() > 0
+    }
+
+    /// Drops what is past the limits, and returns its IDs. `bytes` has the size of each incident's files. Without
+    /// the time, nothing is too old.
+    pub fn evict(&mut self, bytes: &BTreeMap<String, u64>, now: Option<Timestamp>) -> Vec<String> {
         let mut evicted = Vec::new();
         let size = |own: &Incident| bytes.get(&own.id).copied().unwrap_or_default();
         while let Some(index) = (self.incidents.iter())
-            .position(|own| now.duration_since(own.last_active_at(now)) > MAX_AGE)
+            .position(|own| now.is_some_and(|now| now.duration_since(own.last_active_at(now)) > MAX_AGE))
             .or_else(|| self.surplus(MAX_BYTES, size))
             .or_else(|| self.surplus(MAX_INCIDENTS, |_| 1))
         {
             evicted.push(self.incidents.remove(index).id);
         }
         // Files whose record cannot be read have their age in their name.
-        let oldest = id_for(now - MAX_AGE);
+        let oldest = now.map_or(String::new(), |now| id_for(now - MAX_AGE));
         let is_orphan = |id: &&String| self.incidents.iter().all(|own| own.id != **id);
         evicted.extend(bytes.keys().filter(|id| **id < oldest).filter(is_orphan).cloned());
         evicted
@@ -271,6 +284,21 @@ mod tests {
     }
 
     #[test]
+    fn an_hour_out_of_sight_ends_an_incident() {
+        assert_eq!(
+            timeline_of(&format!("F{}", "?".repeat(62))),
+            ["FirewallBlocks 0-61 1", "InspectionIncomplete 61- 1"]
+        );
+    }
+
+    #[test]
+    fn an_outage_long_after_the_flapping_has_evidence_of_its_own() {
+        let mut ledger = Ledger::default();
+        assert_eq!(play(&mut ledger, 0, &"F.".repeat(10)), FLAPPING);
+        assert_eq!(play(&mut ledger, 200, "F."), 1);
+    }
+
+    #[test]
     fn an_outage_is_one_with_its_first_sign_and_apart_from_an_old_warning() {
         assert_eq!(timeline_of(".wF."), ["FirewallBlocks 1-3 2"]);
         assert_eq!(timeline_of("wwwwwwFw"), ["BreaksAtReboot 0-6 1", "FirewallBlocks 6-7 1", "BreaksAtReboot 7- 1"]);
@@ -300,7 +328,7 @@ mod tests {
         let outages: u32 = ledger.incidents[1..].iter().map(|own| own.recurrences + 1).sum();
         assert_eq!(outages, 7 * 24 * 30);
         let bytes = ledger.incidents.iter().map(|own| (own.id.clone(), 4 << 20)).collect();
-        assert_eq!(ledger.evict(&bytes, Timestamp::from_second(7 * 86_400).unwrap()).len(), 20);
+        assert_eq!(ledger.evict(&bytes, Timestamp::from_second(7 * 86_400).ok()).len(), 20);
         assert_eq!(timeline(&ledger)[0], "KubeletDown 0-1 1");
     }
 
@@ -308,8 +336,8 @@ mod tests {
     fn old_incidents_go_and_one_that_lasts_stays() {
         let mut ledger = Ledger::default();
         play(&mut ledger, 0, "K.w");
-        assert_eq!(ledger.evict(&BTreeMap::new(), Timestamp::from_second(29 * 86_400).unwrap()), [""; 0]);
-        assert_eq!(ledger.evict(&BTreeMap::new(), Timestamp::from_second(31 * 86_400).unwrap()), ["19700101-000000"]);
+        assert_eq!(ledger.evict(&BTreeMap::new(), Timestamp::from_second(29 * 86_400).ok()), [""; 0]);
+        assert_eq!(ledger.evict(&BTreeMap::new(), Timestamp::from_second(31 * 86_400).ok()), ["19700101-000000"]);
         assert_eq!(timeline(&ledger), ["BreaksAtReboot 2- 1"]);
     }
 }

@@ -24,7 +24,7 @@ pub struct Incident {
     pub summary: String,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
-    /// It ended while no agent ran, at `endedAt` or before.
+    /// No agent ran or could tell when it ended, so `endedAt` is when that was found.
     pub ended_unseen: bool,
     /// The onset, and each change of cause.
     pub causes: Vec<Cause>,

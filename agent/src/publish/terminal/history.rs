@@ -56,7 +56,7 @@ fn write_incident(page: &mut Page, incident: &Incident, command: &str, now: Time
     let start = incident.started_at;
     let length = span(incident.last_active_at(now).duration_since(start));
     let end = match incident.ended_at {
-        Some(end) if incident.ended_unseen => format!("until {} at the latest, while no agent ran", time(end, start)),
+        Some(end) if incident.ended_unseen => format!("lost from sight before {}", time(end, start)),
         Some(end) => format!("until {}, for {length}", time(end, start)),
         None => format!("not over, after {length}"),
     };
