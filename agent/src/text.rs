@@ -24,6 +24,19 @@ pub fn escaped(text: impl AsRef<str>) -> String {
     out
 }
 
+/// The same JSON. Its writer has escaped only the controls below the space.
+pub fn inert_json(json: &str) -> String {
+    let mut out = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c >= ' ' && is_active(c) {
+            let _ = write!(out, "\\u{:04x}", u32::from(c));
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}
+
 /// Cuts to at most `bytes`, and marks the cut.
 pub fn clip(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {

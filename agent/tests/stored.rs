@@ -72,6 +72,18 @@ fn a_torn_or_newer_file_is_named_and_costs_only_itself() {
 }
 
 #[test]
+fn a_stored_control_character_reaches_no_terminal() {
+    let (folder, summary) = (tempfile::tempdir().unwrap(), "a\u{1b}b\u{9b}c\u{202e}");
+    let mut blips = stored("blips.json");
+    (blips["version"], blips["blips"][0]["summary"]) = (1.into(), summary.into());
+    std::fs::write(folder.path().join("blips.json"), blips.to_string()).unwrap();
+    for format in ["text", "json"] {
+        assert!(!node53(folder.path(), &["history", "-o", format], &[]).contains(['\u{1b}', '\u{9b}', '\u{202e}']));
+    }
+    assert_eq!(json(folder.path(), &["history", "-o", "json"])["blips"][0]["summary"], summary);
+}
+
+#[test]
 fn the_text_fits_the_width_and_the_locale_and_its_commands_stay_whole() {
     let history = json(&example(), &["history", "-o", "json"]);
     let arguments = ["history", "--incident", history["incidents"][0]["id"].as_str().unwrap()];

@@ -85,7 +85,7 @@ fn print(text: &str) -> u8 {
 }
 
 fn print_json(value: &impl serde::Serialize) -> u8 {
-    print(&(serde_json::to_string_pretty(value).unwrap_or_default() + "\n"))
+    print(&(crate::text::inert_json(&serde_json::to_string_pretty(value).unwrap_or_default()) + "\n"))
 }
 
 fn complain(message: impl std::fmt::Display) {
