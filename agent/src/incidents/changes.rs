@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::record::Change;
 use crate::{
-    facts::{CONNTRACK_COUNT, Fact, Facts, Link, Network, PORT_START, Route},
+    facts::{CONNTRACK_COUNT, Fact, Facts, IPV4_FORWARDING, Link, Network, PORT_START, Route},
     text::{clip, escaped, list},
 };
 
@@ -85,13 +85,13 @@ fn parts(facts: &Facts) -> [((&'static str, &'static str), Option<Values>); 9] {
     let one = |key: &str, value: String| Values::from([(key.to_owned(), value)]);
     let sysctls = facts.sysctls.get().map(|sysctls| {
         let settings = sysctls.now.iter().filter(|(key, _)| *key != CONNTRACK_COUNT);
-        // A link's own forwarding comes and goes with its pod, and is of note only when it is off.
-        let is_usual = |key: &str, value: u64| key.starts_with("net.ipv4.conf.") && value == 1;
-        let values = settings.filter_map(|(key, value)| Some((key, *value.get()?)));
-        values
-            .filter(|&(key, value)| !is_usual(key, value))
-            .map(|(key, value)| (key.clone(), value.to_string()))
-            .collect()
+        let forwarding = sysctls.now.get(IPV4_FORWARDING).and_then(Fact::get).unwrap_or(&1);
+        let entries = settings.filter_map(|(key, value)| match value.get()? {
+            value if !key.starts_with("net.ipv4.conf.") => Some((key.clone(), value.to_string())),
+            // A link's own forwarding comes and goes with its pod, and is of note only where it departs from the node's.
+            value => (value != forwarding).then(|| (format!("{key}={value}"), String::new())),
+        });
+        entries.collect()
     });
     let kubelet = facts.kubelet.get().map(|own| {
         let values = [
@@ -190,7 +190,7 @@ fn routes(network: &Network) -> BTreeSet<String> {
 mod tests {
     use super::*;
     use crate::{
-        facts::{Exit, IPV4_FORWARDING},
+        facts::Exit,
         fixtures::{healthy, read},
     };
 
@@ -228,6 +228,20 @@ mod tests {
             "{found:?}"
         );
         assert_eq!(found[3..], ["reboot: the node booted"]);
+    }
+
+    #[test]
+    fn a_links_forwarding_is_named_only_where_it_departs_from_the_nodes() {
+        const LINK: &str = "net.ipv4.conf.cni0.forwarding";
+        let found = after(&[
+            |facts| _ = read(&mut facts.sysctls).now.insert(LINK.into(), Fact::Read(0)),
+            |facts| read(&mut facts.sysctls).now.values_mut().for_each(|value| *value = Fact::Read(1)),
+        ]);
+        assert_eq!(found, [format!("sysctl: {LINK}=0 is new"), format!("sysctl: {LINK}=0 is gone")]);
+        let all_off = after(&[|facts| {
+            read(&mut facts.sysctls).now.extend([LINK, IPV4_FORWARDING].map(|key| (key.into(), Fact::Read(0))));
+        }]);
+        assert_eq!(all_off, ["sysctl: net.ipv4.ip_forward went from 1 to 0"]);
     }
 
     #[test]
