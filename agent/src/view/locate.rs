@@ -80,7 +80,7 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
             placement.own_pid_namespace = kubelet.in_own_pid_namespace || differs(kubelet, &init, "pid");
             placement.own_user_namespace = differs(kubelet, &init, "user");
             let apart = placement.own_network || differs(kubelet, &init, "mnt");
-            placement.enter_through = apart.then(|| eldest_beside(kubelet));
+            placement.enter_through = apart.then(|| eldest_beside(kubelet, &processes));
             let (root, netns) = namespaces_of(kubelet, &agent, &host)?;
             (root, netns, Some(kubelet.owner.clone()))
         }
@@ -125,15 +125,20 @@ fn runs_kubelet(process: &Proc) -> bool {
     }
 }
 
-/// A container's init outlives a restart of its kubelet, so a fix enters the node through it.
-fn eldest_beside(kubelet: &Proc) -> i32 {
-    let is_beside = |parent: &Proc| {
-        let shares = |kind| parent.namespace(kind).is_some() && parent.namespace(kind) == kubelet.namespace(kind);
-        parent.owner.uid == kubelet.owner.uid && ["mnt", "net", "user", "pid"].into_iter().all(shares)
+/// A container's init, or RootlessKit's child, outlives a restart of kubelet, so a fix enters the node through it.
+fn eldest_beside(kubelet: &Proc, processes: &ProcessTable) -> i32 {
+    let is_beside = |other: &Proc| {
+        let shares = |kind| other.namespace(kind).is_some() && other.namespace(kind) == kubelet.namespace(kind);
+        other.owner.uid == kubelet.owner.uid && ["mnt", "net", "user", "pid"].into_iter().all(shares)
     };
-    let parent = |pid| Proc::open(pid).ok()?.filter(is_beside);
-    let ancestors = std::iter::successors(parent(kubelet.parent), |child| parent(child.parent));
-    ancestors.take(16).last().map_or(kubelet.pid, |eldest| eldest.pid)
+    let open = |pid| Proc::open(pid).ok()?.filter(is_beside);
+    let ancestors = std::iter::successors(open(kubelet.parent), |child| open(child.parent));
+    // A rootless kubelet may have entered namespaces that another unit holds.
+    let holder = || {
+        let mounts = kubelet.namespace("mnt").filter(|_| kubelet.owner.uid != 0)?;
+        processes.pids_in("mnt", mounts).filter_map(open).min_by_key(|own| (own.start_ticks, own.pid))
+    };
+    ancestors.take(16).last().or_else(holder).map_or(kubelet.pid, |eldest| eldest.pid)
 }
 
 fn differs(one: &Proc, other: &Proc, namespace: &str) -> bool {

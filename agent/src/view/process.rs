@@ -60,6 +60,13 @@ impl ProcessTable {
         self.0.iter().map(|&(pid, _)| pid)
     }
 
+    pub fn pids_in(&self, kind: &str, namespace: u64) -> impl Iterator<Item = i32> {
+        let is_in = move |pid: &i32| {
+            std::fs::metadata(format!("/proc/{pid}/ns/{kind}")).is_ok_and(|own| own.ino() == namespace)
+        };
+        self.pids().filter(is_in)
+    }
+
     pub fn short_name(&self, pid: i32) -> Option<&str> {
         self.0.binary_search_by_key(&pid, |entry| entry.0).ok().map(|index| &*self.0[index].1)
     }
