@@ -128,6 +128,15 @@ pub enum Verdict<'a> {
     Undecidable(Vec<Hit<'a>>),
 }
 
+impl<'a> Verdict<'a> {
+    pub fn into_hits(self) -> Vec<Hit<'a>> {
+        match self {
+            Self::Accepts => Vec::new(),
+            Self::Blocks(hits) | Self::Undecidable(hits) => hits,
+        }
+    }
+}
+
 pub struct Walk<'a> {
     pub verdict: Verdict<'a>,
     /// The request after NAT, for each way that it can go.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::{Ending, Place};
 use crate::{
     facts::{Protocol, RulePlace},
-    firewall::{End, Hit, Hook, Layer, Packet, Verdict},
+    firewall::{End, Hit, Hook, Layer, Packet},
     model::firewall::{Firewall, is_proxy_chain},
 };
 
@@ -18,13 +18,6 @@ pub struct Suspects<'a> {
     pub culprit: Option<Hit<'a>>,
     /// With the culprit among them.
     pub candidates: Vec<Hit<'a>>,
-}
-
-fn hits(verdict: Verdict<'_>) -> Vec<Hit<'_>> {
-    match verdict {
-        Verdict::Accepts => Vec::new(),
-        Verdict::Blocks(hits) | Verdict::Undecidable(hits) => hits,
-    }
 }
 
 fn is_by_chance(hit: &Hit) -> bool {
@@ -67,7 +60,7 @@ impl<'a> Firewall<'a> {
     fn on_the_way(&self, ending: &Ending, is_served_by_node: bool) -> Option<Vec<Hit<'a>>> {
         let (row, end) = ending.example?;
         let (client, asked) = (SocketAddr::new(row.stream.client?, row.tally.lost_port?), row.stream.asked?);
-        let in_stack = || hits(self.walk(Packet::new(Protocol::Udp, client.into(), asked)).verdict);
+        let in_stack = || self.walk(Packet::new(Protocol::Udp, client.into(), asked)).verdict.into_hits();
         Some(match (ending.place, end) {
             (Place::QueryOnNode | Place::ReplyOnNode, Some(end)) => {
                 let mut found = in_stack();
@@ -99,7 +92,7 @@ impl<'a> Firewall<'a> {
             let in_bridge = [Hook::Prerouting, Hook::Input, Hook::Forward, Hook::Output, Hook::Postrouting];
             let in_bridge = in_bridge.into_iter().filter(|_| last.master.or(next.master).is_some());
             for (layer, hook) in devices.chain(in_bridge.map(|hook| (Layer::Bridge, hook))) {
-                found.extend(hits(self.ruleset.at_link(layer, hook, packet, &node)));
+                found.extend(self.ruleset.at_link(layer, hook, packet, &node).into_hits());
             }
         }
         found
@@ -114,6 +107,6 @@ impl<'a> Firewall<'a> {
         let outgoing = neighbour.map(|other| Packet::of_tunnel(from_here, SocketAddr::new(other, port)));
         let mut incoming = Packet::of_tunnel(End::default(), SocketAddr::new(own.addr(), port));
         incoming.input = Some(uplink.name.as_str());
-        Some(outgoing.into_iter().chain([incoming]).flat_map(|packet| hits(self.walk(packet).verdict)).collect())
+        Some(outgoing.into_iter().chain([incoming]).flat_map(|packet| self.walk(packet).verdict.into_hits()).collect())
     }
 }
