@@ -178,6 +178,15 @@ pub fn fixes(model: &Model, hits: &[&Hit]) -> Vec<Fix> {
     [narrow_fix(model, &blocks), fix_for_all_traffic(model, blocks), policy].into_iter().flatten().collect()
 }
 
+/// A rule that drops a share shows on one hop first, and drops that share on each hop that meets it.
+pub fn fixes_on_every_hop<'a>(model: &Model<'a>, lossy: &Hit<'a>) -> Vec<Fix> {
+    let attempts = model.path.targets.iter().flat_map(|target| target.counted());
+    let walks = attempts.filter_map(|attempt| model.firewall.as_ref()?.walk_probe(attempt.probes.first()?));
+    let met: Vec<Hit> =
+        walks.flat_map(|walk| walk.verdict.into_hits()).filter(|hit| hit.rule_place() == lossy.rule_place()).collect();
+    fixes(model, &[lossy].into_iter().chain(&met).collect::<Vec<_>>())
+}
+
 fn narrow_fix(model: &Model, blocks: &[Block]) -> Option<Fix> {
     let (summary, reach) = if blocks.iter().any(has_to_go) {
         ("lift the rule", " All else that it stops passes too.")

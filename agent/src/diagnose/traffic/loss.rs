@@ -60,7 +60,7 @@ pub fn word(model: &Model, measured: &Measured, loss: &Loss) -> Finding {
             candidates.map(|hit| Evidence::inferred(format_args!("candidate: {}", hit.place()), rule(model, hit))),
         )
         .with_evidence(others.take(RISES_SHOWN).map(|rise| risen(model, rise)))
-        .fixes(culprit.into_iter().flat_map(|hit| firewall_fixes::fixes(model, &[hit])))
+        .fixes(culprit.into_iter().flat_map(|hit| firewall_fixes::fixes_on_every_hop(model, hit)))
         .fixes(witness.map(|rise| for_counter(model, rise)))
         .fixes((culprit.is_none() && witness.is_none()).then(|| for_place(model, measured, loss)))
         .fixes(flooder.map(|own| words::ask_less(measured, own)))
