@@ -28,9 +28,11 @@ fn the_rule_or_the_link_is_named_and_the_first_fix_works() {
     }
     node.change(". /scene; bridge link set dev $DNS hairpin on", "");
 
+    // If the node had to ask for the pod's address, its question would tell the pod the gateway's.
     node.change(
-        "sysctl -qw net.ipv4.conf.cni0.arp_ignore=8; ip neigh flush dev cni0; in_pod default/client ip neigh flush all",
-        "sysctl -qw net.ipv4.conf.cni0.arp_ignore=0",
+        ". /scene; ip neigh replace $CLIENT_IP lladdr $CLIENT_MAC dev cni0 nud permanent
+        sysctl -qw net.ipv4.conf.cni0.arp_ignore=8; $IN_CLIENT ip neigh flush all",
+        ". /scene; sysctl -qw net.ipv4.conf.cni0.arp_ignore=0; ip neigh del $CLIENT_IP dev cni0",
     );
     node.wait("! in_pod default/client dig +time=1 +tries=1 @10.96.0.10 upstream.test");
     node.apply_first_fix(&node.expect("failing PacketDropped node").mentions(&["cni0.arp_ignore is 8"]));

@@ -139,6 +139,10 @@ pub trait Host {
             ["kubectl", "firewall-cmd", "ufw", "leases"].map(|word| if fix.contains(word) { word } else { "" });
         let state_after = |script: &str| {
             self.sh(script);
+            // systemd refuses a unit's sixth start in ten seconds.
+            if script.contains("systemctl restart") {
+                self.sh("systemctl reset-failed");
+            }
             self.sh(&format!("set -- '{}'\n{}", subjects.concat(), include_str!("state.sh")))
         };
         let [before, once, twice, undone] = ["", fix, fix, undo].map(state_after);
