@@ -133,9 +133,10 @@ fn in_the_charts_pod(first: &Node) {
     assert_says(first, "kubectl node53 why default/client kubernetes", 2, &["create on pods/exec"]);
     grant(first, "create,get", "pods/exec");
     assert_says(first, "kubectl node53 why default/client kubernetes", 0, &["resolves to 10.96.0.1"]);
-    first
-        .report_of(&format!("{USER} kubectl node53 why -o json default/client kubernets"))
-        .assert("failing ServiceNotFound cluster");
+    let nearest = ["ServiceNotFound", "the nearest is kubernetes.default"];
+    assert_says(first, "kubectl node53 why default/client kubernets", 1, &[&nearest[..], &["NXDOMAIN"]].concat());
+    let answer = first.report_of(&format!("{USER} kubectl node53 why -o json default/client kubernets"));
+    assert!(answer.status() == "failing" && answer["findings"][1]["reason"] == nearest[0], "{answer}");
     assert_says(first, "kubectl node53 top test-far --for 1s -o json", 0, &["\"servers\""]);
 }
 

@@ -1,4 +1,5 @@
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::{UNKNOWN, complain, exit_code, logging, look, print, print_json};
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
     facts::{Fact, client::PodSpec},
     fleet::{Connection, remote::Runner},
     publish::terminal,
-    report::{Answer, CheckId, Reason, Selection},
+    report::{Answer, CheckId, Selection},
     round::{Inspector, Unasked, afar},
     settings::Settings,
 };
@@ -69,7 +70,7 @@ async fn from_afar(connection: &Connection, spec: PodSpec, options: &Why) -> u8 
     arguments.extend((options.output == Format::Json).then(|| "--output=json".to_owned()));
     let runner = Runner::new(connection, &node, arguments);
     let ran = runner.run(false).await;
-    if let Some(output) = ran.as_ref().ok().filter(|own| own.code == 0 || options.output == Format::Json) {
+    if let Some(output) = ran.as_ref().ok().filter(|own| own.code == 0) {
         return print(&output.text).max(output.code);
     }
     let mut answer = Answer::unknown(&node, Timestamp::now(), &pod, &options.name, "");
@@ -81,12 +82,7 @@ async fn from_afar(connection: &Connection, spec: PodSpec, options: &Why) -> u8 
             .extend([case.services.error(), case.policies.error()].into_iter().flatten().map(ToString::to_string));
     }
     match ran {
-        // The chart's pod may not read NetworkPolicies.
-        Ok(output) => {
-            answer.findings.retain(|finding| finding.reason == Reason::NetworkPolicyDenies);
-            print(&(look().spelled(&output.text) + &terminal::answer::render_findings(&answer, look())))
-                .max(output.code)
-        }
+        Ok(output) => show_with_suspects(&output.text, answer, options.output).max(output.code),
         Err(cause) => {
             let seen =
                 answer.findings.first().map_or("nothing wrong".to_owned(), |own| format!("that {}", own.message));
@@ -98,4 +94,16 @@ async fn from_afar(connection: &Connection, spec: PodSpec, options: &Why) -> u8 
             show(&answer, options)
         }
     }
+}
+
+/// The chart's pod may read neither NetworkPolicies nor a tenant's Services, and the user often may.
+fn show_with_suspects(from_pod: &str, mut suspects: Answer, format: Format) -> u8 {
+    suspects.findings.retain(|finding| !from_pod.contains(&finding.reason.to_string()));
+    if format == Format::Text {
+        return print(&(look().spelled(from_pod) + &terminal::answer::render_findings(&suspects, look())));
+    }
+    let mut answer: Value = serde_json::from_str(from_pod).unwrap_or_default();
+    let Some(findings) = answer.get_mut("findings").and_then(Value::as_array_mut) else { return print(from_pod) };
+    findings.extend(suspects.findings.iter().map(|finding| json!(finding)));
+    print_json(&answer)
 }
