@@ -64,6 +64,22 @@ fn t1_a_rule_drops_a_share_of_the_queries_or_of_the_replies() {
 }
 
 #[test]
+fn the_nodes_own_queries_to_the_service_and_to_its_pod_are_no_loss() {
+    let node = settled_with_client();
+    node.change(
+        &format!(
+            "echo '{NAME} A' >/run/lab/names
+            for server in 10.96.0.10 $(dns_pod .status.podIP); do
+                systemd-run -q --collect -u own-$server dnsperf -s $server -d /run/lab/names -Q 100 -l 60
+            done"
+        ),
+        "systemctl stop 'own-*'",
+    );
+    let report = node.expect_times(1, OBSERVE, "ok");
+    assert!(report.findings().iter().all(|finding| finding["check"] != "traffic"), "{report}");
+}
+
+#[test]
 fn answers_over_tcp_do_not_make_a_partial_loss_of_an_outage_over_udp() {
     let node = settled_with_client();
     let rule = "FORWARD -p udp --dport 53 -j DROP";

@@ -60,7 +60,7 @@ enum Fate {
     Unjudged,
 }
 
-/// A query that has just passed, by what source NAT leaves of it.
+/// A message that has just passed, by what source NAT leaves of it.
 #[derive(Clone, Copy, Default)]
 struct Recent {
     fingerprint: u64,
@@ -135,6 +135,10 @@ impl<'a> Ledger<'a> {
         self.hasher.hash_one((address, u32::from(client.port()) << 16 | u32::from(id)))
     }
 
+    fn fingerprint(&self, segment: &Segment, message: &Message) -> u64 {
+        self.hasher.hash_one(u64::from(message.is_reply) << 48 | u64::from(segment.stamp) << 16 | u64::from(message.id))
+    }
+
     fn note_data(&mut self, client: SocketAddr, at: i64) {
         match self.last_data.len() < self.schedule.limits.waiting {
             true => drop(self.last_data.insert(self.key(client, 0), at)),
@@ -144,7 +148,7 @@ impl<'a> Ledger<'a> {
 
     fn see_query(&mut self, frame: &Frame, segment: &Segment, message: Message) -> Option<()> {
         let (own_key, crossing) = (self.key(segment.source, message.id), frame.crossing);
-        let fingerprint = self.hasher.hash_one(u64::from(segment.stamp) << 16 | u64::from(message.id));
+        let fingerprint = self.fingerprint(segment, &message);
         let recent = self.recent[fingerprint as usize % RECENT_SLOTS];
         let has_just_passed = recent.fingerprint == fingerprint
             && frame.at - recent.at < CROSSING_TIME
@@ -230,7 +234,14 @@ impl<'a> Ledger<'a> {
     }
 
     fn see_reply(&mut self, frame: &Frame, segment: &Segment, message: Message) -> Option<()> {
-        let key = self.unaliased(self.key(segment.destination, message.id));
+        let (mut key, fingerprint) =
+            (self.unaliased(self.key(segment.destination, message.id)), self.fingerprint(segment, &message));
+        // The node's own query is first seen after source NAT, which a bridge undoes before the reply's last link.
+        let recent = &mut self.recent[fingerprint as usize % RECENT_SLOTS];
+        if recent.fingerprint == fingerprint && frame.at - recent.at < CROSSING_TIME && !self.waiting.contains_key(&key)
+        {
+            key = recent.key;
+        }
         let queries = self.waiting.get_mut(&key)?;
         let is_its = |query: &Waiting| query.asked == segment.source || query.server == Some(segment.source);
         let at = queries.iter().rposition(is_its).or_else(|| queries.iter().rposition(|own| own.server.is_none()))?;
@@ -241,6 +252,9 @@ impl<'a> Ledger<'a> {
             Some(Reply { at: frame.at, code: message.code, crossings: [Some(frame.crossing), last, earlier] });
         let is_reversed = frame.crossing.outgoing != query.entry.outgoing || frame.is_loopback;
         if frame.crossing.link != query.entry.link || !is_reversed {
+            if query.entry.outgoing {
+                *recent = Recent { fingerprint, key, at: frame.at, entry: frame.crossing };
+            }
             return None;
         }
         let query = queries.remove(at);

@@ -109,6 +109,27 @@ fn a_lost_query_or_reply_ends_on_the_last_link_that_saw_it() {
 }
 
 #[test]
+fn the_nodes_own_query_is_answered_though_a_bridge_undoes_its_source_nat() {
+    const GATEWAY: &str = "10.244.0.1:50000";
+    let own = |id, client| {
+        let (query, reply) = (packet(GATEWAY, DNS_POD, false, &dns(id, None, NAME)), dns(id, Some(0), NAME));
+        let back = [GATEWAY, client].map(|to| packet(DNS_POD, to, false, &reply));
+        [
+            (BRIDGE, true, query.clone()),
+            (VETH, true, query),
+            (VETH, false, back[0].clone()),
+            (BRIDGE, false, back[1].clone()),
+        ]
+    };
+    let tally = sum(&watching(|ledger| {
+        play(ledger, 0, &own(1, GATEWAY));
+        play(ledger, 1000, &own(2, NODE));
+        play(ledger, 2000, &own(3, NODE)[..3]);
+    }));
+    assert_eq!((tally.replies(), tally.unanswered), (2, 1));
+}
+
+#[test]
 fn a_resolvers_second_try_is_a_query_of_its_own() {
     let tally = sum(&watching(|ledger| {
         play(ledger, 0, &journey(7, 0, NAME)[..3]);
