@@ -47,7 +47,9 @@ fn r22_r23_c7_across_routes_and_across_vxlan() {
     [&first, &second].iter().for_each(|node| node.start_daemon(crate::daemon::QUICK));
     first.wait("node53 fleet | grep '2 nodes  ✓ 2 ok'");
     second.sh("mv /etc/cni/net.d/10-bridge.conflist /");
-    first.wait("! node53 fleet >/screen; grep \"CniConfigMissing  1 node, the node's fault: test-second\" /screen");
+    // kubelet reports the node as not Ready, before the agent does or after.
+    let heading = "CniConfigMissing  1 node, the node's fault(, 1 not Ready)?: test-second";
+    first.wait(&format!("! node53 fleet >/screen; grep -E \"{heading}\" /screen"));
     first.sh("grep '1 failing  ✓ 1 ok' /screen");
     second.sh("cp /10-bridge.conflist /etc/cni/net.d; systemctl stop daemon");
     first.sh("systemctl stop daemon");
