@@ -2,7 +2,9 @@
 
 use node53_tests::{Host, Node};
 
+/// Without the probe, each restart would make the pod ready for a moment.
 const SIDECAR: &str = r#".containers += [{name: "sidecar", image: "localhost/busybox:lab",
+    readinessProbe: {exec: {command: ["false"]}, initialDelaySeconds: 3600},
     command: ["sh", "-c", "echo probing payroll.corp.example; echo cannot reach payroll.corp.example with token hunter2; exit 3"]}]"#;
 
 fn pod_lists(node: &Node) -> String {
