@@ -341,13 +341,16 @@ impl<'a> Ledger<'a> {
             self.aliases.remove(&alias);
         }
         let reply = query.reply.filter(|_| fate == Fate::Replied);
+        let is_upstream = || !self.setup.servers.contains(&query.asked.ip());
         let names = match (query.topic, reply.map(|reply| reply.code)) {
             // That is a policy on names. The probes show a server that refuses them all.
             (Topic::Cluster { .. }, Some(REFUSED)) => Names::NeverAnswered,
             (Topic::Cluster { .. }, _) => Names::Cluster,
             (Topic::Outside(digest), Some(NOERROR | NXDOMAIN)) => self.memory.answered(digest, query.sent_at),
-            (Topic::Outside(digest), Some(SERVFAIL)) => self.memory.failed(digest, query.sent_at),
-            (Topic::Outside(digest), None) if fate == Fate::Unanswered => self.memory.failed(digest, query.sent_at),
+            (Topic::Outside(digest), Some(SERVFAIL)) => self.memory.failed(digest, query.sent_at, is_upstream()),
+            (Topic::Outside(digest), None) if fate == Fate::Unanswered => {
+                self.memory.failed(digest, query.sent_at, is_upstream())
+            }
             (Topic::Outside(digest), _) => self.memory.refused(digest),
         };
         let stream = Stream {

@@ -83,8 +83,8 @@ impl NameMemory {
         Names::Outside
     }
 
-    /// A new name in a domain that answers gets the benefit of the doubt, once.
-    pub(super) fn failed(&mut self, digest: Digest, sent_at: i64) -> Names {
+    /// A new name in a domain that answers gets the benefit of the doubt once on each hop, since one lookup fails on both.
+    pub(super) fn failed(&mut self, digest: Digest, sent_at: i64, is_upstream: bool) -> Names {
         if self.answered_names.has(digest.name) {
             // A loss is known only after the answers to later queries.
             let streak = self.streak(digest);
@@ -92,8 +92,9 @@ impl NameMemory {
             streak.failures = streak.failures.saturating_add((!was_answered_since).into());
             return if streak.failures > FAILURES_BELIEVED { Names::NeverAnswered } else { Names::Outside };
         }
-        let is_new_in_good_domain = self.answered_domains.has(digest.domain) && !self.failed_names.has(digest.name);
-        self.failed_names.set(digest.name);
+        let on_hop = digest.name ^ u32::from(is_upstream);
+        let is_new_in_good_domain = self.answered_domains.has(digest.domain) && !self.failed_names.has(on_hop);
+        self.failed_names.set(on_hop);
         if is_new_in_good_domain { Names::Outside } else { Names::NeverAnswered }
     }
 

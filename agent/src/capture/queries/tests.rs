@@ -161,6 +161,19 @@ fn a_domain_that_never_answers_is_told_from_one_that_does() {
 }
 
 #[test]
+fn a_new_name_that_is_lost_upstream_counts_there_though_its_client_gave_up_first() {
+    const UPSTREAM: &str = "192.0.2.53:53";
+    let counted = watching(|ledger| {
+        play(ledger, 0, &journey(1, 0, "a.example.com"));
+        play(ledger, 1000, &journey(2, 0, "b.example.com")[..3]);
+        play(ledger, SECOND, &[(UPLINK, true, packet(NODE, UPSTREAM, false, &dns(3, None, "b.example.com")))]);
+        ledger.advance(2 * SECOND + 2000);
+    });
+    let lost = counted.window.streams.iter().filter(|(_, tally)| tally.unanswered == 1);
+    assert_eq!(lost.map(|(stream, _)| stream.names).collect::<Vec<_>>(), [Names::Outside; 2]);
+}
+
+#[test]
 fn a_name_that_stops_resolving_or_that_a_policy_refuses_is_soon_left_out() {
     let counted = watching(|ledger| {
         play(ledger, 0, &journey(0, 0, "a.example.com"));
