@@ -6,17 +6,20 @@
 mod guard;
 mod iptables;
 mod nft;
+mod node;
 mod packet;
 mod ruleset;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod walk;
 pub(crate) mod words;
 
 pub use self::{
+    node::Node,
     packet::{End, Packet, Side},
     ruleset::{Hook, Layer, Ruleset},
-    walk::{Hit, Node, Verdict, Walk},
+    verdict::{Hit, Verdict, Walk},
 };
 
 /// What a rule does with a packet.

@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use super::{
-    Action, Branch, End, Hook, Layer, Packet, Reading, Ruleset, Side, iptables, nft,
+    Action, Branch, End, Hit, Hook, Layer, Node, Packet, Reading, Ruleset, Side, Verdict, Walk, iptables, nft,
     packet::Tracking,
     ruleset::{Base, CONNTRACK_PRIORITY, Table},
 };
-use crate::facts::{Backend, Dump, Network, RulePlace};
+use crate::facts::Backend;
 
 /// Rules read in one walk: several ignores the largest ruleset that is dumped.
 const STEP_LIMIT: usize = 2_000_000;
@@ -15,143 +15,6 @@ const STATE_LIMIT: usize = 64;
 /// Above nftables' own limit of 16; iptables has none.
 const DEPTH_LIMIT: usize = 64;
 const HITS_KEPT: usize = 16;
-
-/// What rules can ask about the node.
-pub struct Node<'a> {
-    pub network: &'a Network,
-    /// Whether traffic that stays on one bridge passes the hooks.
-    pub filters_bridges: bool,
-}
-
-impl<'a> Node<'a> {
-    pub(super) fn address_is(&self, address: Option<IpAddr>, kind: &str) -> Option<bool> {
-        match kind.to_ascii_lowercase().as_str() {
-            "local" => Some(self.network.is_local(address?)),
-            "unicast" => Some(!self.network.is_local(address?)),
-            "broadcast" | "multicast" | "anycast" => Some(false),
-            _ => None,
-        }
-    }
-
-    fn link_to(&self, address: Option<IpAddr>) -> Option<&'a str> {
-        if self.network.is_local(address?) { Some("lo") } else { Some(&self.network.link_to(address?)?.name) }
-    }
-
-    /// Whether a reply to the packet would leave by the link that it came in at; with `loose`, by any link.
-    pub(super) fn has_reverse_path(&self, packet: &Packet, loose: bool) -> Option<bool> {
-        let input = packet.input.filter(|name| !name.is_empty())?;
-        let Some(source) = packet.source.address else {
-            // Another node's packet, which the default route answers.
-            return (self.network.uplink(packet.ipv6)?.name == input).then_some(true);
-        };
-        let back = self.link_to(Some(source));
-        // Policy rules are not read, so a second table that leads elsewhere leaves it open.
-        let device = self.network.route_to(source).and_then(|route| route.device);
-        let mut others =
-            self.network.routes.iter().filter(|route| !route.is_main() && route.destination.contains(&source));
-        if others.any(|route| route.device != device && route.destination.prefix_len() > 0) {
-            return None;
-        }
-        Some(if loose { back.is_some() } else { back == Some(input) })
-    }
-
-    fn is_bridged(&self, packet: &Packet) -> Option<bool> {
-        let (input, output) = (packet.input?, packet.output?);
-        Some(input == output && self.network.link(input).is_some_and(|link| link.kind.as_deref() == Some("bridge")))
-    }
-}
-
-/// A rule, or a chain's policy, that a packet met.
-#[derive(Clone, Debug)]
-pub struct Hit<'a> {
-    pub dump: &'a Dump,
-    pub family: &'a str,
-    pub table: &'a str,
-    pub chain: &'a str,
-    /// Counted from 1; `None` for the policy.
-    pub rule: Option<(usize, &'a str)>,
-    pub hook: Hook,
-    pub packet: Packet<'a>,
-    guessed: bool,
-    /// For a rule that drops or translates: the jumps that led to it, each with the packet as it was there.
-    jumps: Vec<(&'a str, Packet<'a>)>,
-}
-
-impl<'a> Hit<'a> {
-    /// The jumps that led to it, outermost first, and then the rule itself.
-    pub fn trail(&self) -> impl Iterator<Item = &'a str> {
-        self.jumps.iter().map(|&(jump, _)| jump).chain(self.rule.map(|(_, rule)| rule))
-    }
-
-    pub fn place(&self) -> String {
-        let family = if self.dump.backend == Backend::Nftables { format!("{} ", self.family) } else { String::new() };
-        let position = self.rule.map_or(String::new(), |(position, _)| format!(", rule {position}"));
-        format!("{}, table {family}{}, chain {}{position}", self.dump.title(), self.table, self.chain)
-    }
-
-    pub fn rule_place(&self) -> RulePlace {
-        let [family, table, chain] = [self.family, self.table, self.chain].map(str::to_owned);
-        RulePlace {
-            backend: self.dump.backend,
-            family,
-            table,
-            chain,
-            position: self.rule.map(|(position, _)| position),
-        }
-    }
-
-    /// Whether it is on a link or a bridge, where conntrack has no say and ARP passes too.
-    pub fn is_link_layer(&self) -> bool {
-        self.family == "bridge" || matches!(self.hook, Hook::Ingress | Hook::Egress)
-    }
-
-    /// Whether the sender is told, which a rule that drops does not do.
-    pub fn rejects(&self) -> bool {
-        self.quoted().to_lowercase().contains("reject")
-    }
-
-    pub fn quoted(&self) -> String {
-        match self.rule {
-            Some((_, text)) => crate::text::clip(text, 300),
-            None if self.dump.backend == Backend::Nftables => "policy drop".to_owned(),
-            None => format!("-P {} DROP", self.chain),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Verdict<'a> {
-    Accepts,
-    /// One hit for each base chain that stops it.
-    Blocks(Vec<Hit<'a>>),
-    /// With the rules that might stop it.
-    Undecidable(Vec<Hit<'a>>),
-}
-
-impl<'a> Verdict<'a> {
-    pub fn into_hits(self) -> Vec<Hit<'a>> {
-        match self {
-            Self::Accepts => Vec::new(),
-            Self::Blocks(hits) | Self::Undecidable(hits) => hits,
-        }
-    }
-}
-
-pub struct Walk<'a> {
-    pub verdict: Verdict<'a>,
-    /// The request after NAT, for each way that it can go.
-    pub requests: Vec<Packet<'a>>,
-    /// Rules that accept it in a filter chain, which settles that chain alone.
-    pub accepted_by: Vec<Hit<'a>>,
-    pub translated_by: Option<Hit<'a>>,
-    pub masqueraded_by: Option<Hit<'a>>,
-    /// The rule that keeps the request or its reply from conntrack, or the request from the rest of a NAT chain.
-    pub exempted_by: Option<Hit<'a>>,
-    /// Set when the walk gave up at its limit of steps.
-    pub exhausted: bool,
-    /// How many rules it read.
-    pub steps: usize,
-}
 
 #[derive(Clone, Copy)]
 struct State<'a> {
