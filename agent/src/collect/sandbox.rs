@@ -35,7 +35,7 @@ pub fn pause_process(view: &View, pod: &Pod) -> Result<Option<Proc>, Unreadable>
     Ok(view.processes.named(&["pause", "pod"], is_own)?.into_iter().next())
 }
 
-/// The runtime passes over such a file, and says that there is none.
+/// The runtime ignores such a file, and says that there is none.
 pub fn unrunnable_runc(view: &View) -> Fact<String> {
     let folders = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
     let mut paths = folders.iter().flat_map(|folder| ["runc", "crun"].map(|name| format!("{folder}/{name}")));

@@ -82,7 +82,7 @@ pub struct History {
     /// Oldest first.
     pub incidents: Vec<Incident>,
     pub blips: Vec<Blip>,
-    /// The files that were passed over, each with the cause.
+    /// The files that were skipped, each with the cause.
     pub unreadable: Vec<String>,
 }
 

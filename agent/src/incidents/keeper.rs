@@ -184,7 +184,7 @@ impl Writer {
         true
     }
 
-    /// A file that cannot be read is passed over, and ages out like the rest.
+    /// A file that cannot be read is skipped, and ages out like the rest.
     fn open(&mut self) -> io::Result<()> {
         let folder = Folder::claim(&self.path)?;
         let mut names: Vec<String> = folder.entries()?.into_iter().map(|(name, _)| name).collect();

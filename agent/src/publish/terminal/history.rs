@@ -34,7 +34,7 @@ pub fn render(history: &History, command: &str, now: Timestamp, look: Look) -> S
     }
     write_blips(&mut page, blips);
     page.line(&[]);
-    history.unreadable.iter().for_each(|cause| page.line(&[(Style::Yellow, "passed over: "), (Style::Plain, cause)]));
+    history.unreadable.iter().for_each(|cause| page.line(&[(Style::Yellow, "skipped: "), (Style::Plain, cause)]));
     let written = history.checked_at.map_or("has no current report there".to_owned(), |at| {
         format!("last wrote its report {} ago", span(now.duration_since(at)))
     });
