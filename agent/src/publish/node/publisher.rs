@@ -151,9 +151,7 @@ impl Publisher {
         };
         let marks = Marks::of(&round.report, &node, round.label_key.as_deref(), Timestamp::now(), round.heartbeat);
         let heartbeat_due = self.heartbeat_at.is_some_and(|at| at <= now);
-        // A confirmed outage does not wait for whatever else is pending.
-        let is_new_outage = round.report.status == Status::Failing && node.annotation("status") != Some("failing");
-        let holds_back = round.settling && node.annotation("status").is_some() && !is_new_outage;
+        let holds_back = round.settling && can_wait(round.report.status, node.annotation("status"));
         let says_the_same = marks.are_on(&node) && !(round.repeats_summary && marks.names_another_culprit_than(&node));
         let is_current = self.heartbeat_at.is_some() && says_the_same && self.state.borrow().last_error.is_none();
         if !heartbeat_due && (holds_back || is_current) {
@@ -213,5 +211,23 @@ impl Publisher {
             }
         }
         self.announced = Some(current);
+    }
+}
+
+/// Whether the Node may keep its status while findings are pending. A confirmed outage does not wait for them.
+fn can_wait(status: Status, on_node: Option<&str>) -> bool {
+    on_node.is_some_and(|old| status != Status::Failing || old == "failing")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_first_verdict_and_a_new_outage_are_written_while_findings_are_pending() {
+        assert!(!can_wait(Status::Unknown, None));
+        assert!(["ok", "warning", "unknown"].into_iter().all(|old| !can_wait(Status::Failing, Some(old))));
+        assert!(Status::ALL.into_iter().all(|status| can_wait(status, Some("failing"))));
+        assert!(can_wait(Status::Unknown, Some("ok")));
     }
 }
