@@ -51,12 +51,16 @@ fn client_label(client: &TopClient) -> String {
     }
 }
 
-fn server_label(server: &TopServer) -> String {
+fn server_label(server: &TopServer, top: &Top) -> String {
     let Some(address) = server.server else { return "all others".to_owned() };
     let address = if address.port() == 53 { address.ip().to_string() } else { address.to_string() };
+    // A query counts for the DNS pod that the Service sent it to, so the Service's own row has only those lost before.
+    let is_leftover = server.figures.unanswered == server.figures.queries
+        && top.servers.iter().any(|own| own.hop == server.hop && own.pod.is_some());
     match (&server.pod, server.hop) {
         (Some(pod), _) => format!("{pod} ({address})"),
         (None, TrafficHop::Upstream) => format!("{address} (upstream)"),
+        (None, TrafficHop::Service | TrafficHop::Cache) if is_leftover => format!("{address} (reached no DNS pod)"),
         (None, TrafficHop::Service | TrafficHop::Cache) => format!("{address} (cluster DNS)"),
         (None, _) => address,
     }
@@ -111,7 +115,7 @@ pub fn render(top: &Top, look: Look, screen: Option<(usize, usize)>) -> String {
         vec![blank.clone(), heading("POD")],
         cut(clients.iter().map(|(label, figures)| row(label, figures)).collect(), room - for_servers - for_names),
         vec![blank, heading("SERVER")],
-        cut(top.servers.iter().map(|server| row(&server_label(server), &server.figures)).collect(), for_servers),
+        cut(top.servers.iter().map(|server| row(&server_label(server, top), &server.figures)).collect(), for_servers),
     ];
     let mut rows = rows.concat();
     fit(&mut rows, width);
@@ -131,20 +135,44 @@ mod tests {
     use super::*;
     use crate::{facts::Tally, report::TopPod};
 
-    #[test]
-    fn a_long_name_does_not_push_the_figures_off_the_screen() {
-        let mut tally = Tally { unanswered: 1200, ..Tally::default() };
-        tally.answers.record(350);
-        let top = Top {
+    fn figures(answered: u64, unanswered: u64) -> Figures {
+        let mut tally = Tally { unanswered, ..Tally::default() };
+        (0..answered).for_each(|_| tally.answers.record(350));
+        Figures::new(&tally, 1.0)
+    }
+
+    fn top_of(pod: String, servers: Vec<TopServer>) -> Top {
+        Top {
             node_name: "worker-1".to_owned(),
             started_at: jiff::Timestamp::UNIX_EPOCH,
             seconds: 1.0,
             missed_packets: 0,
-            pods: vec![TopPod { pod: format!("shop/{}", "web".repeat(30)), figures: Figures::new(&tally, 1.0) }],
+            pods: vec![TopPod { pod, figures: figures(1, 1200) }],
             other_clients: Vec::new(),
-            servers: Vec::new(),
+            servers,
             names: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn the_services_share_of_a_partial_loss_does_not_read_as_an_outage() {
+        let server = |address: &str, pod: Option<&str>, figures| TopServer {
+            server: address.parse().ok(),
+            pod: pod.map(str::to_owned),
+            hop: TrafficHop::Service,
+            figures,
         };
+        let service = || server("10.96.0.10:53", None, figures(0, 10));
+        let pod = server("10.244.0.2:53", Some("kube-system/coredns"), figures(90, 0));
+        for (servers, label) in [(vec![pod, service()], "(reached no DNS pod)"), (vec![service()], "(cluster DNS)")] {
+            let text = render(&top_of("shop/web".to_owned(), servers), Look::PLAIN, None);
+            assert!(text.contains(&format!("10.96.0.10 {label}")), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_long_name_does_not_push_the_figures_off_the_screen() {
+        let top = top_of(format!("shop/{}", "web".repeat(30)), Vec::new());
         for width in [80, 100, 120, 200] {
             let text = render(&top, Look::PLAIN, Some((width, 24)));
             assert!(text.contains("1,200 (99.9%)") && text.contains("0.35 ms  0.35 ms"), "{text}");
