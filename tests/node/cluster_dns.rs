@@ -109,6 +109,25 @@ fn v8_kubelet_and_the_runtime_are_down() {
 }
 
 #[test]
+fn a_kubelet_that_keeps_dying_is_down_even_while_it_has_a_process() {
+    let node = Node::shared();
+    // As the OOM killer would. Each kubelet lives for eight seconds.
+    node.change(
+        "systemd-run -q --collect -u killer sh -c 'while :; do pkill -9 -x kubelet; sleep 9; done'",
+        "systemctl stop killer || true",
+    );
+    let has_just_started = |restarts: u32| {
+        format!("(($(systemctl show -P NRestarts kubelet) >= {restarts} && $(ps -o etimes= -C kubelet || echo 9) < 2))")
+    };
+    let before: u32 = node.sh("systemctl show -P NRestarts kubelet").parse().unwrap();
+    node.wait(&has_just_started(before + 2));
+    node.expect_times(1, "", "failing KubeletDown node").mentions(&["exit code 137"]);
+    node.sh("systemctl stop killer");
+    node.wait("(($(ps -o etimes= -C kubelet) > 14))");
+    node.expect_healthy();
+}
+
+#[test]
 fn h5_v5_a_node_cache_on_a_link_that_is_down_and_then_killed() {
     let node = Node::shared();
     node.change("", "iptables -t raw -F");

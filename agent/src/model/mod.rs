@@ -141,6 +141,10 @@ impl<'a> Model<'a> {
         if errors.flatten().any(|error| error.kind == ErrorKind::TimedOut) {
             return true;
         }
+        // It may be the first kubelet after a repair.
+        if self.is_kubelet_down() && !facts.kubelet_process.is_absent() {
+            return true;
+        }
         let lags = |address: IpAddr| self.is_gone(address) && facts.runs_kube_proxy();
         let proxy_lags = self.path.failing(Hop::Service).flat_map(|target| target.lost_receivers()).any(lags);
         let is_rolling = self.endpoints_changed_within(15) && self.path.answers(Hop::Endpoint);

@@ -138,7 +138,8 @@ fn has_broken_hop(facts: &mut Facts) -> bool {
 
 fn units_down(facts: &Facts) -> Vec<Installed> {
     let mut down = Vec::new();
-    if let Some(installation) = facts.installation.get().filter(|_| facts.kubelet_process.is_absent()) {
+    let may_be_down = facts.kubelet_process.is_absent() || Node::new(facts).has_new_kubelet();
+    if let Some(installation) = facts.installation.get().filter(|_| may_be_down) {
         down.extend(
             Some((ComponentKind::Kubelet, installation.unit.clone())).filter(|(_, unit)| !unit.name.is_empty()),
         );

@@ -1,4 +1,4 @@
-//! kube-proxy and the CNI's agent where they are systemd units, and kubelet and the runtime while they are down.
+//! kube-proxy and the CNI's agent where they are systemd units, and kubelet and the runtime while they may be down.
 
 use jiff::Timestamp;
 
@@ -17,7 +17,7 @@ use crate::{
 /// A program that is given a bad flag prints all the good ones.
 const LINES: usize = 400;
 
-/// A unit that has no process.
+/// A unit that has no process, or a new one.
 pub type Installed = (ComponentKind, Unit);
 
 pub fn collect(view: &View, mut down: Vec<Installed>) -> Vec<Lifecycle> {

@@ -10,24 +10,25 @@ use crate::{
 
 pub fn check(model: &Model, notes: &mut Notes) {
     let facts = model.facts;
-    if facts.kubelet_process.is_absent() {
+    if model.is_kubelet_down() {
         notes.add(match model.kubelet_error().and_then(failed_host_check) {
             Some(check) => host_refused(facts, check),
             None => kubelet_down(facts),
         });
     }
-    if is_runtime_down(facts) {
+    if is_runtime_down(model) {
         notes.add(runtime_down(facts));
     }
 }
 
-fn is_runtime_down(facts: &Facts) -> bool {
+fn is_runtime_down(model: &Model) -> bool {
+    let (facts, is_kubelet_down) = (model.facts, model.is_kubelet_down());
     // kubelet exits without a runtime. While both run, the silent socket may just be the wrong one.
-    let both_run = facts.kubelet_process.get().is_some() && facts.runtime_process.get().is_some();
+    let both_run = facts.kubelet_process.get().is_some() && !is_kubelet_down && facts.runtime_process.get().is_some();
     let has_shim = facts.runtime_config.get().is_some_and(|config| config.shim_is_kubelet)
         && facts.runtime_process.get().is_some();
     let has_own_runtime = facts.distribution().layout().runtime.as_ref().is_some_and(|runtime| runtime.unit.is_none());
-    let stopped_with_kubelet = facts.kubelet_process.is_absent() && (has_shim || has_own_runtime);
+    let stopped_with_kubelet = is_kubelet_down && (has_shim || has_own_runtime);
     facts.runtime.is_absent() && !both_run && !stopped_with_kubelet
 }
 
@@ -35,8 +36,12 @@ fn kubelet_down(facts: &Facts) -> Finding {
     let remarks = facts.kubelet.get().into_iter().flat_map(|kubelet| &kubelet.remarks);
     let refusals =
         remarks.filter(|remark| remark.is_fatal).map(|remark| Evidence::observed(remark.place(), &remark.text));
-    Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", "kubelet does not run, so no pod can start here")
-        .on_node("processes", "none is this node's kubelet")
+    let (state, processes) = match facts.kubelet_process.get() {
+        Some(process) => ("does not stay up", format!("kubelet (pid {}) has only just been restarted", process.pid)),
+        None => ("does not run", "none is this node's kubelet".to_owned()),
+    };
+    Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", format!("kubelet {state}, so no pod can start here"))
+        .on_node("processes", processes)
         .with_evidence(refusals)
         .observed_if("its configuration", facts.kubelet.error().filter(|_| facts.joined_at.get().is_some()))
         .fix(start_kubelet(facts))

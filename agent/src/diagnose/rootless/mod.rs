@@ -77,7 +77,7 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
         notes.optional("the Node's runningInUserNamespace", &facts.cluster.node);
         notes.add_all(detect_status_mismatch(facts).map(|fault| wording::word(facts, fault)));
     }
-    if facts.kubelet_process.is_absent() {
+    if model.is_kubelet_down() {
         prerequisites::check_stopped(model, notes);
     }
     Ok(Verdict::Verified(match state(facts)? {

@@ -13,6 +13,9 @@ use crate::{
     known::components::kind_of,
 };
 
+/// A program that fails within this many seconds has failed to start.
+const SHORT_RUN: i64 = 30;
+
 /// What the ordinary facts of a round hint at.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Suspicion {
@@ -29,6 +32,7 @@ impl<'a> Node<'a> {
             previous.is_some_and(|at| self.seconds_since(at) < 180)
         };
         let is_unwell = facts.kubelet_process.is_absent()
+            || self.has_new_kubelet()
             || !facts.waiting_dns_pods.is_empty()
             || self.lacks_endpoints()
             || facts.pods.items().iter().any(|pod| self.lacks_its_program(pod) || self.is_listed_unready(pod))
@@ -40,6 +44,15 @@ impl<'a> Node<'a> {
         } else {
             Suspicion::PendingPod
         }
+    }
+
+    /// Whether kubelet's unit has started it so recently that it may be in a crash loop.
+    pub fn has_new_kubelet(&self) -> bool {
+        let Some((kubelet, installation)) = self.facts.kubelet_process.get().zip(self.facts.installation.get()) else {
+            return false;
+        };
+        kubelet.unit.as_ref() == Some(&installation.unit)
+            && kubelet.started_at.is_some_and(|at| self.seconds_since(at) < SHORT_RUN * 3 / 2)
     }
 
     pub fn seconds_since(&self, at: jiff::Timestamp) -> i64 {

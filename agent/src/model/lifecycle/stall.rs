@@ -1,6 +1,8 @@
 //! The first stage of its life that a pod or a unit has not passed.
 
-use super::{Unready, status_of};
+use jiff::SignedDuration;
+
+use super::{SHORT_RUN, Unready, status_of};
 use crate::{
     facts::{ComponentKind, Halt, Halted, Hop, Lifecycle, Pod, Program, Refusal, Run, SyncError, SyncStep},
     known::kubelet_errors::{is_about_image, is_ordinary_wait},
@@ -120,11 +122,29 @@ impl<'a> Model<'a> {
         (!is_passing).then_some(Stall::Halted(program, halted))
     }
 
+    fn kubelet_unit(&self) -> Option<(&'a Lifecycle, &'a Program)> {
+        let lifecycle = self.lifecycles().find(|lifecycle| lifecycle.kind == ComponentKind::Kubelet)?;
+        Some((lifecycle, lifecycle.programs.first()?))
+    }
+
     /// What kubelet's unit said last, while it keeps exiting.
     pub fn kubelet_error(&self) -> Option<&'a str> {
-        let lifecycle = self.lifecycles().find(|lifecycle| lifecycle.kind == ComponentKind::Kubelet)?;
-        let run = self.failed_run(lifecycle, lifecycle.programs.first()?)?;
-        Some(&run.log.get()?.last.as_ref()?.text)
+        let (lifecycle, program) = self.kubelet_unit()?;
+        Some(&self.failed_run(lifecycle, program)?.log.get()?.last.as_ref()?.text)
+    }
+
+    /// In a crash loop, it has a process for part of the time.
+    pub fn is_kubelet_down(&self) -> bool {
+        self.facts.kubelet_process.is_absent()
+            || self.kubelet_unit().is_some_and(|(_, program)| self.is_in_crash_loop(program))
+    }
+
+    /// Its last runs have failed, and this one has yet to outlive the one before.
+    fn is_in_crash_loop(&self, program: &Program) -> bool {
+        let age = program.latest.started_at.map(|at| self.facts.collected_at.duration_since(at));
+        let is_young = |(age, length)| age <= length * 3 / 2 + SignedDuration::from_secs(1);
+        let has_not_lasted = age.zip(program.previous.as_ref().and_then(short_failure)).is_some_and(is_young);
+        program.restarts >= 2 && (program.latest.exit.is_some() || has_not_lasted)
     }
 
     /// The run that ended badly, until a new one has outlived that failure.
@@ -135,10 +155,9 @@ impl<'a> Model<'a> {
             return if latest.exit.is_some() { Some(latest) } else { program.previous.as_ref() };
         }
         let Some(exit) = &latest.exit else {
-            let previous = program.previous.as_ref()?;
-            let (ended, began) = (previous.exit.as_ref().filter(|exit| exit.code != 0)?.at?, previous.started_at?);
-            let was_short = ended.duration_since(began).as_secs() < 30;
-            return (was_short && self.age_of(latest) < 5).then_some(previous);
+            let previous = program.previous.as_ref().filter(|run| short_failure(run).is_some())?;
+            let is_looping = lifecycle.kind == ComponentKind::Kubelet && self.is_in_crash_loop(program);
+            return (self.age_of(latest) < 5 || is_looping).then_some(previous);
         };
         let is_failure = exit.code != 0 || status.is_some_and(|status| !status.runs_once && program.restarts > 0);
         // Without its status, a pod that is being deleted looks the same for a while.
@@ -149,6 +168,12 @@ impl<'a> Model<'a> {
             || exit.at.is_some_and(|at| self.seconds_since(at) > 15);
         (is_failure && is_wanted).then_some(latest)
     }
+}
+
+/// How long it lasted, if it failed soon after its start.
+fn short_failure(run: &Run) -> Option<SignedDuration> {
+    let ended = run.exit.as_ref().filter(|exit| exit.code != 0)?.at?;
+    Some(ended.duration_since(run.started_at?)).filter(|length| length.as_secs() < SHORT_RUN)
 }
 
 fn unmounted<'a>(lifecycle: &'a Lifecycle, errors: &[&'a SyncError]) -> Vec<Unmounted<'a>> {
