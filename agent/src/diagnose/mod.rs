@@ -84,7 +84,7 @@ fn run(id: CheckId, model: &Model, measured: Option<&Measured>, notes: &mut Note
         CheckId::Resolver => resolver::check(model, notes),
         CheckId::ClusterDns => cluster_dns::check(model, notes),
         CheckId::Path => path::check(model, notes),
-        CheckId::Network => network::check(model, notes),
+        CheckId::Network => network::check(model, measured, notes),
         CheckId::Lookup => lookup::check(model, notes),
         CheckId::Traffic => traffic::check(model, measured, notes),
     }

@@ -21,12 +21,12 @@ use self::failure::{Cause, Failure, matching};
 use super::{Notes, Outcome, Verdict, path::reason_of};
 use crate::{
     facts::{Fact, Hop, Unreadable},
-    model::{Model, Walked, path::Target},
+    model::{Model, Walked, path::Target, traffic::Measured},
     report::{Finding, Reason, Scope, Severity},
     text::list,
 };
 
-pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
+pub(super) fn check(model: &Model, measured: Option<&Measured>, notes: &mut Notes) -> Outcome {
     let facts = model.facts;
     if !model.is_member() {
         notes.add_all(facts.sysctls.get().into_iter().flat_map(|sysctls| boot::findings(model, sysctls)));
@@ -86,6 +86,8 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     let summary = if open.iter().any(|failure| !is_accounted_for(failure.hop())) {
         note_unread_rules(model, &open, notes)?;
         return Ok(Verdict::Skipped("nothing seen on this node explains the failed probes".to_owned()));
+    } else if measured.is_some_and(Measured::is_lost_on_node) {
+        return Ok(Verdict::Skipped("this node loses some queries; see traffic".to_owned()));
     } else if !open.is_empty() {
         "this node's network is not what stops the probes"
     } else if facts.probes.items().iter().any(|probe| probe.question.pod_uid.is_some()) {

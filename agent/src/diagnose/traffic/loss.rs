@@ -89,7 +89,7 @@ fn demand(measured: &Measured, loss: &Loss) -> Option<Demand> {
 
 fn links(model: &Model, indexes: &BTreeSet<u32>) -> String {
     let names = indexes.iter().map(|&index| link_name(model, None, index));
-    if indexes.len() > LINKS_NAMED { "the pods' links".to_owned() } else { list(names) }
+    if indexes.len() > LINKS_NAMED { "the pods' links".to_owned() } else { names.collect::<Vec<_>>().join(" or ") }
 }
 
 fn place(model: &Model, measured: &Measured, loss: &Loss) -> String {

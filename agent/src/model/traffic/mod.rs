@@ -176,6 +176,11 @@ impl<'a> Measured<'a> {
         spell.hop != Upstream && hits * 2 >= spell.count.hits
     }
 
+    /// Whether a rule or a counter of this node explains the loss.
+    pub fn is_lost_on_node(&self) -> bool {
+        self.loss.as_ref().is_some_and(|loss| loss.suspects.culprit.is_some() || loss.witness.is_some())
+    }
+
     pub fn is_lost_at(&self, pod: &Pod) -> bool {
         self.loss.as_ref().is_some_and(|loss| {
             let is_there = matches!(loss.ending.place, Place::AtServer | Place::Unknown);
