@@ -83,8 +83,10 @@ fn fails_by_chance(measured: &Measured, loss: &Loss, target: &Target) -> bool {
     let mut walks = target.failed_attempts().filter_map(|attempt| attempt.walked.as_ref());
     let is_walled_off =
         walks.any(|walked| matches!(walked.walk.verdict, Verdict::Blocks(_)) && !walked.blocking.is_empty());
+    let lost_in_a_row = measured.lost_in_a_row(target.address.ip());
     is_on_its_way
         && !is_walled_off
+        && loss.spell.count.bounds().1.powf(lost_in_a_row as f64) >= PLAUSIBLE
         && losses().all(|probe| probe.outcome.was_stopped())
         && !measured.is_silent(target.address.ip())
         && cut_off.all(|attempt| is_plausible(loss, attempt.losses().count()))

@@ -10,7 +10,7 @@ mod series;
 mod stale;
 pub mod top;
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 pub use self::{
     demand::{Client, Demand},
@@ -259,16 +259,24 @@ impl<'a> Measured<'a> {
         self.loss.as_ref().is_some_and(|loss| loss.ending.place != Place::AtServer || self.overloads.is_empty())
     }
 
-    pub fn is_silent(&self, server: std::net::IpAddr) -> bool {
-        let answers = |sample: &Sample| {
-            let mut own = sample
-                .believed
-                .iter()
-                .filter(|row| [row.stream.asked, row.stream.server].iter().flatten().any(|own| own.ip() == server));
-            !sample.silent.contains(&server) && own.any(|row| row.tally.replies() > 0)
-        };
+    pub fn is_silent(&self, server: IpAddr) -> bool {
+        let is_silent = |sample: &Sample| sample.silent.contains_key(&server);
+        let answers = |sample: &Sample| !is_silent(sample) && sample.replies_of(server).next().is_some();
         let samples = [&self.watched, &self.probed];
-        samples.iter().any(|sample| sample.silent.contains(&server)) && !samples.into_iter().any(answers)
+        samples.into_iter().any(is_silent) && !samples.into_iter().any(answers)
+    }
+
+    /// The most queries in a row that this server has left unanswered, over several windows and up to now.
+    pub fn lost_in_a_row(&self, server: IpAddr) -> u64 {
+        let samples = [&self.watched, &self.probed];
+        let last_reply_in = |sample: &Sample| {
+            let over_udp = sample.replies_of(server).filter(|row| !row.stream.tcp);
+            over_udp.map(|row| sample.windows[row.window].started_at).max()
+        };
+        let last_reply = samples.into_iter().filter_map(last_reply_in).max();
+        let silences = samples.into_iter().filter_map(|sample| sample.silent.get(&server));
+        let lasting = silences.filter(|own| own.windows > 1 && last_reply.is_none_or(|at| at <= own.since));
+        lasting.map(|own| own.lost).max().unwrap_or_default()
     }
 }
 

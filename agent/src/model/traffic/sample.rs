@@ -50,7 +50,15 @@ pub struct Sample<'a> {
     /// an outage is for the other checks to find, and a pod's own policy is no fault.
     pub believed: Vec<Row<'a>>,
     /// The servers that have stopped answering.
-    pub silent: BTreeSet<IpAddr>,
+    pub silent: BTreeMap<IpAddr, Silence>,
+}
+
+/// A server's last queries over UDP, none of which was answered.
+#[derive(Clone, Copy)]
+pub struct Silence {
+    pub since: Timestamp,
+    pub windows: usize,
+    pub lost: u64,
 }
 
 /// What is looked for.
@@ -139,8 +147,10 @@ impl<'a> Sample<'a> {
                 let lost: u64 = run.iter().map(|(_, count)| count.hits).sum();
                 if lost >= SILENCE || (run.len() == history.len() && !is_pair) {
                     cut_off.extend(run.iter().map(|&(window, _)| (party, window)));
-                    self.silent
-                        .extend(party.1.filter(|_| party.0.is_none() && !party.2 && run.last() == history.last()));
+                    if let ((None, Some(server), false), true) = (party, run.last() == history.last()) {
+                        let since = self.windows[run[0].0].started_at;
+                        self.silent.insert(server, Silence { since, windows: run.len(), lost });
+                    }
                 }
             }
         }
@@ -167,6 +177,13 @@ impl<'a> Sample<'a> {
     pub fn count_after(&self, test: &Test, server: Option<SocketAddr>, time: Timestamp) -> Count {
         let rows = self.counted(test, server).into_iter();
         rows.filter(|(row, _)| self.windows[row.window].started_at > time).map(|(_, count)| count).sum()
+    }
+
+    /// The rows in which this server replied.
+    pub fn replies_of(&self, server: IpAddr) -> impl Iterator<Item = &Row<'a>> {
+        let is_its =
+            move |row: &Row| [row.stream.asked, row.stream.server].iter().flatten().any(|own| own.ip() == server);
+        self.believed.iter().filter(move |row| is_its(row) && row.tally.replies() > 0)
     }
 
     pub fn has_hint(&self, test: &Test) -> bool {
