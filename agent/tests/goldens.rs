@@ -27,10 +27,14 @@ fn verdicts() -> Vec<(String, String)> {
 }
 
 fn replay(name: &str, format: &str) -> String {
+    replay_with(name, &["-o", format])
+}
+
+fn replay_with(name: &str, flags: &[&str]) -> String {
     let binary = std::env::var_os("AGENT_BINARY").unwrap_or(env!("CARGO_BIN_EXE_node53").into());
     let snapshot = goldens().join(name).join("snapshot.json");
     let output =
-        Command::new(binary).env_clear().args(["check", "-o", format, "--from"]).arg(snapshot).output().unwrap();
+        Command::new(binary).env_clear().arg("check").args(flags).arg("--from").arg(snapshot).output().unwrap();
     assert!(output.stderr.is_empty(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
@@ -76,6 +80,16 @@ fn every_snapshot_gives_its_verdict() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn to_ignore_a_loss_silences_the_probes_that_it_took_and_no_outage() {
+    let headline = |name: &str| replay_with(name, &["--ignore", "QueriesLost"]).lines().next().unwrap().to_owned();
+    for (name, _) in verdicts().iter().filter(|(_, verdict)| verdict.starts_with("warning QueriesLost")) {
+        let headline = headline(name);
+        assert!(headline.contains(": ok: ") && !headline.contains("no pod could ask"), "{name}: {headline}");
+    }
+    assert!(headline("outage-after-partial-loss").contains("cluster DNS is failing"));
 }
 
 #[test]

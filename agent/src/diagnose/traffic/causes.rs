@@ -121,6 +121,11 @@ impl Links<'_> {
         self.0.iter().position(|finding| finding.reason == reason && finding.counts())
     }
 
+    /// To ignore a share must not turn the probes that it takes into an outage.
+    fn find_even_if_ignored(&self, reason: Reason) -> Option<usize> {
+        self.0.iter().position(|finding| finding.reason == reason && finding.severity > Severity::Info)
+    }
+
     fn all(&self, is_wanted: impl Fn(&Finding) -> bool) -> Vec<usize> {
         (0..self.0.len()).filter(|&at| is_wanted(&self.0[at])).collect()
     }
@@ -147,12 +152,17 @@ impl Links<'_> {
         }
     }
 
+    /// The same fault under another name is silenced by the same setting.
+    fn ignore_with(&mut self, symptom: usize, cause: usize) {
+        self.0[symptom].ignored |= self.0[cause].ignored && self.root_of(symptom) == cause;
+    }
+
     fn cap(&mut self, at: usize, severity: Severity) {
         self.0[at].severity = self.0[at].severity.min(severity);
     }
 
     fn under_loss(&mut self, model: &Model, measured: &Measured, loss: &Loss) {
-        let Some(lost) = self.find(QueriesLost) else { return };
+        let Some(lost) = self.find_even_if_ignored(QueriesLost) else { return };
         let by_chance = |&hop: &Hop| model.path.failing(hop).all(|target| fails_by_chance(measured, loss, target));
         let mut reasons: Vec<Reason> = HOPS
             .iter()
@@ -180,11 +190,13 @@ impl Links<'_> {
             } else if root != lost {
                 self.absorb(root, lost);
             }
+            self.ignore_with(symptom, lost);
+            self.ignore_with(root, lost);
         }
     }
 
     fn under_slowness(&mut self, model: &Model, spell: &Spell) {
-        let Some(slow) = self.find(QueriesSlow) else { return };
+        let Some(slow) = self.find_even_if_ignored(QueriesSlow) else { return };
         if spell.tally().answers.quantile(0.9) < Some(TOO_LATE) {
             return;
         }
@@ -207,6 +219,7 @@ impl Links<'_> {
         for symptom in self.all(|finding| reasons.contains(&finding.reason) && finding.caused_by.is_none()) {
             self.cap(symptom, Severity::Warning);
             self.absorb(symptom, slow);
+            self.ignore_with(symptom, slow);
         }
     }
 
