@@ -9,22 +9,28 @@ const CUT_OFF: &str = "! pod_resolves default/client";
 #[test]
 fn the_rule_or_the_link_is_named_and_the_first_fix_works() {
     let node = Node::shared().with_client();
-    let mend = |verdict: &str, words: &[&str]| {
+    let assert_fixed = |verdict: &str, words: &[&str]| {
         node.wait(CUT_OFF);
         node.apply_first_fix(&node.expect(verdict).mentions(words));
         wait_for_pods_to_resolve(&node);
     };
     let to_router = "PREROUTING -p udp --dport 53 -d 10.96.0.10 -j DNAT --to-destination 10.200.0.1";
     node.change(&format!("iptables -t nat -I {to_router}"), &format!("iptables -t nat -D {to_router} || true"));
-    mend("failing PacketDropped node", &["--to-destination 10.200.0.1", "no DNS pod"]);
+    assert_fixed("failing PacketDropped node", &["--to-destination 10.200.0.1", "no DNS pod"]);
 
     node.change("iptables -t raw -I PREROUTING -p udp --sport 53 -s 10.244.0.0/16 -j NOTRACK", "iptables -t raw -F");
-    mend("failing PacketDropped node", &["kept from conntrack"]);
+    assert_fixed("failing PacketDropped node", &["kept from conntrack"]);
 
     node.sh("/opt/lab/scene default/client >/scene");
+    // The wide one is a backstop, as Calico keeps.
+    node.change("ip route add blackhole 10.244.0.0/16", "ip route flush type blackhole");
+    node.expect_times(1, "", "ok");
+    node.sh(". /scene; ip route add blackhole $DNS_IP");
+    assert_fixed("failing RouteDrops node", &["delete the route", "/32"]);
+
     for link in ["$CLIENT", "$DNS"] {
         node.change(&format!(". /scene; ip link set {link} nomaster"), "");
-        mend("failing LinkDown node", &["is no port of the bridge cni0"]);
+        assert_fixed("failing LinkDown node", &["is no port of the bridge cni0"]);
     }
     node.change(". /scene; bridge link set dev $DNS hairpin on", "");
 

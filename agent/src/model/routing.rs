@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{Node, Setup};
 use crate::{
-    facts::{IPV4_FORWARDING, IPV6_FORWARDING, Link, MAIN_TABLE, PodLink, Question, Sysctls},
+    facts::{IPV4_FORWARDING, IPV6_FORWARDING, Link, MAIN_TABLE, PodLink, Question, Route, Sysctls},
     known::{
         components::{is_system_namespace, provider_of_pod},
         data_planes::{DataPlane, PodRoutes},
@@ -93,6 +93,25 @@ impl<'a> Node<'a> {
         let route = network.route_to(address);
         let delivers = route.is_some_and(|route| route.device.is_some() && route.destination.prefix_len() > 0);
         !delivers && !network.is_local(address) && !self.is_in_uplink_subnet(address)
+    }
+
+    /// A route that discards the address, and would still do so with the pods' own route in place. Calico and
+    /// others keep a wide one as a backstop, which matters only once a narrower route is gone.
+    pub fn overriding_discard(&self, address: IpAddr) -> Option<&'a Route> {
+        let network = self.facts.network.get()?;
+        let discard = network.route_in(MAIN_TABLE, address).filter(|route| route.device.is_none())?;
+        let length = discard.destination.prefix_len();
+        let mut subnets = self.local_subnets().into_iter().filter(|own| own.addr().is_ipv6() == address.is_ipv6());
+        let leads_to_pods = |route: &Route| match route.device.and_then(|index| network.link_at(index)) {
+            Some(link) if self.is_pod_here(address) => route.gateway.is_none() && (link.is_bridge() || link.is_pair()),
+            link => link.is_some() && route.destination.prefix_len() > 0,
+        };
+        let mut covering =
+            network.routes.iter().filter(|route| route.is_main() && route.destination.contains(&address));
+        let overrides = length == discard.destination.max_prefix_len()
+            || subnets.any(|own| length > own.prefix_len())
+            || covering.any(leads_to_pods);
+        overrides.then_some(discard)
     }
 
     /// What shows that this node is meant to hold a route to another node's pod. Without any sign, the network may

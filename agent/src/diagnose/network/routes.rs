@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::failure::{Cause, Failure, matching, worst};
+use super::{
+    drops::routing::delete_route,
+    failure::{Cause, Failure, matching, worst},
+};
 use crate::{
     diagnose::{
         commands::{self, in_node},
@@ -12,7 +15,7 @@ use crate::{
         steps::{Placed, kernel, words},
         trace_words,
     },
-    facts::{ComponentKind, Hop, Link, MAIN_TABLE},
+    facts::{ComponentKind, Hop, Link, MAIN_TABLE, Route},
     known::{cni::provider_of, data_planes::PodRoutes},
     model::Model,
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
@@ -22,7 +25,9 @@ use crate::{
 pub fn missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let explained = matching(failures, |failure| unrouted(model, failure).is_some());
     let address = unrouted(model, explained.first()?)?;
-    let finding = if model.is_pod_here(address) {
+    let finding = if let Some(route) = model.overriding_discard(address) {
+        word_discard(model, route, address, &explained)
+    } else if model.is_pod_here(address) {
         word_own(model, address, &explained)
     } else {
         word_remote(model, address, &explained)
@@ -88,6 +93,14 @@ fn route(model: &Model, address: IpAddr) -> Evidence {
 
 fn restart_agent(model: &Model) -> Fix {
     restart_cni_agent(model, "which owns the routes")
+}
+
+fn word_discard(model: &Model, route: &Route, address: IpAddr, explained: &[Failure]) -> Finding {
+    let spelled = trace_words::of_route(model, route);
+    let message = format!("the route \"{spelled}\" discards packets for the pod at {address}");
+    Claim::new(Reason::RouteDrops, worst(explained), "routes", message)
+        .on_node("the main table", spelled)
+        .fix(delete_route(model, route))
 }
 
 fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {

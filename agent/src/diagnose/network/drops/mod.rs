@@ -4,7 +4,7 @@ pub mod gateway;
 mod links;
 mod reverse_path;
 pub mod rewritten;
-mod routing;
+pub(super) mod routing;
 mod tc;
 
 use std::net::IpAddr;

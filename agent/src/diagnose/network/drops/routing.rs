@@ -9,7 +9,7 @@ use crate::{
         steps::{Placed, kernel, words},
         trace_words,
     },
-    facts::{PolicyRule, Routed},
+    facts::{PolicyRule, Route, Routed},
     model::{
         Model,
         trace::{Obstacle, RouteFault},
@@ -33,7 +33,7 @@ pub fn word(model: &Model, obstacles: &[&Obstacle]) -> Option<Wording> {
     evidence.push(Evidence::observed("the kernel's route lookup", answer(model, first.answer)));
     let fixes = match rule {
         Some(rule) => go_round(model, rule, &faults).into_iter().chain([delete_rule(model, rule)]).collect(),
-        None => vec![mend_main_table(model, first)],
+        None => vec![fix_main_table(model, first)],
     };
     Some((rule.map_or("routes".to_owned(), |rule| format!("ip-rule/{}", rule.priority)), evidence, fixes))
 }
@@ -83,12 +83,17 @@ fn delete_rule(model: &Model, rule: &PolicyRule) -> Fix {
     fix.run(kernel::delete_rule(ip, &words(&spelled)).in_node(model.facts))
 }
 
-fn mend_main_table(model: &Model, fault: &RouteFault) -> Fix {
+fn fix_main_table(model: &Model, fault: &RouteFault) -> Fix {
     let ip = ip(fault.question.destination.is_ipv6());
     let Some(route) = fault.route.filter(|route| route.destination.prefix_len() > 0) else {
         return Fix::new(Affects::Node, format!("restore the route to {}", fault.question.destination))
             .read(in_node(model.facts, format!("{ip} route show table all")));
     };
+    delete_route(model, route)
+}
+
+pub fn delete_route(model: &Model, route: &Route) -> Fix {
+    let ip = ip(route.destination.addr().is_ipv6());
     Fix::new(Affects::Node, "delete the route")
         .run(
             kernel::delete_route(ip, &trace_words::of_route(model, route), route.device.is_none()).in_node(model.facts),
