@@ -97,6 +97,10 @@ pub struct Probe {
 }
 
 impl Probe {
+    pub fn had_no_route(&self) -> bool {
+        self.outcome == Outcome::Unreachable && self.source.is_none()
+    }
+
     pub fn new(question: Question, outcome: Outcome) -> Self {
         Self {
             question,

@@ -96,6 +96,10 @@ fn add_plugin(network: &mut CniNetwork, kind: &str, config: &Value) -> Result<()
     if allocator == Some("host-local") && network.plugins.is_empty() {
         let folder = text(ipam, "dataDir").unwrap_or("/var/lib/cni/networks");
         plugin.lease_dir = Some(crate::text::absolute(folder, &network.name));
+        if ["bridge", "ptp"].contains(&kind) && enabled("isDefaultGateway") != Some(true) {
+            let routes = field(ipam, "routes").as_array().into_iter().flatten();
+            plugin.routes = Some(routes.filter_map(|route| text(route, "dst")?.parse().ok()).collect());
+        }
         match range_sets(ipam) {
             Ok(sets) => plugin.range_sets = sets,
             Err(flaw) => network.flaw = Some(flaw),

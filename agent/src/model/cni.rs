@@ -93,6 +93,12 @@ impl<'a> Setup<'a> {
         self.subnets().iter().any(|subnet| subnet.contains(&address))
     }
 
+    /// Whether the file is known to leave pods without a route to the address.
+    pub fn gives_no_route_to(&self, address: IpAddr) -> bool {
+        let routes = self.main_plugin().and_then(|plugin| plugin.routes.as_ref());
+        routes.is_some_and(|routes| routes.iter().all(|route| !route.contains(&address))) && !self.holds(address)
+    }
+
     /// The pod ranges that something other than the winning file vouches for, with who says so.
     pub fn cluster_ranges(&self, facts: &Facts) -> Vec<(&'static str, IpNet)> {
         let claims = [

@@ -3,7 +3,7 @@
 
 use super::target::{Attempt, Excuse, State, Target, namespaces};
 use crate::{
-    facts::{Hop, Outcome, Pod, Protocol},
+    facts::{Hop, Outcome, Pod, Probe, Protocol},
     firewall::{Hit, Side},
     model::{Node, Standing, firewall::Firewall, is_policy_chain},
 };
@@ -39,7 +39,7 @@ impl<'a> Judge<'_, 'a> {
         let pod = attempt.pod.filter(|_| attempt.is_failing())?;
         if self.lacks_hairpin(target, attempt) {
             Some(Excuse::NoHairpin)
-        } else if is_stopped_inside(target, attempt, pod)
+        } else if is_stopped_inside(self.node, target, attempt, pod)
             || attempt.traced.as_ref().is_some_and(|traced| traced.was_changed_in_sender(self.node))
         {
             Some(Excuse::InsidePod)
@@ -175,7 +175,7 @@ impl<'a> Judge<'_, 'a> {
 }
 
 /// Whether the query failed before it left the pod, for a reason that is the pod's.
-fn is_stopped_inside(target: &Target, attempt: &Attempt, pod: &Pod) -> bool {
+fn is_stopped_inside(node: &Node, target: &Target, attempt: &Attempt, pod: &Pod) -> bool {
     let Some(probe) = attempt.loss() else { return false };
     match &attempt.traced {
         Some(traced) if traced.blames_node => return false,
@@ -186,9 +186,16 @@ fn is_stopped_inside(target: &Target, attempt: &Attempt, pod: &Pod) -> bool {
     match (&probe.outcome, probe.source) {
         // A socket load balancer refuses a Service with no backend in the same way, in a pod that has no rules.
         (Outcome::Forbidden, _) => probe.sender.get().is_none_or(|sender| sender.has_firewall),
-        // The CNI gave it a route, if others have one.
-        (Outcome::Unreachable, None) => !own.is_empty() && target.best_answered().is_some(),
+        (Outcome::Unreachable, None) => !own.is_empty() && was_given_a_route(node, target),
         (_, Some(source)) => !own.is_empty() && !own.contains(&&source.ip()) && !pod.host_network,
         _ => false,
     }
+}
+
+/// It was, if other pods have one. Where only the node is answered, one tenant may still have done this to itself.
+fn was_given_a_route(node: &Node, target: &Target) -> bool {
+    let unrouted = target.attempts.iter().filter(|attempt| attempt.losses().any(Probe::had_no_route));
+    let is_one_tenants = unrouted.clone().all(|own| own.standing() == Standing::Tenant) && namespaces(unrouted) == 1;
+    !node.cni.as_ref().is_some_and(|setup| setup.gives_no_route_to(target.address.ip()))
+        && target.best_answered().is_some_and(|best| best < Standing::Node || is_one_tenants)
 }
