@@ -177,3 +177,31 @@ fn v6_a_stock_bridge_lands_on_a_working_node_and_the_fix_spares_its_pods() {
     node.wait("pod_resolves default/new; pod_resolves default/client");
     node.expect_healthy();
 }
+
+#[test]
+fn a_config_without_a_default_route_is_told_from_a_pod_that_deletes_its_own() {
+    let node = Node::shared().with_client();
+    node.sh("in_pod default/client ip route delete default");
+    node.expect_times(1, "", "ok");
+    node.change(
+        "stop_pods; jq 'del(.plugins[0].ipam.routes)' /opt/lab/10-bridge.conflist >/etc/cni/net.d/10-bridge.conflist",
+        RESTORE,
+    );
+    // The runtime loads the file a moment after it has changed.
+    node.wait("stop_pods; start_pod default client; pod_ready default client; ! in_pod default/client ip route get $CLUSTER_DNS");
+    node.expect_times(1, "", "failing CniConfigInvalid node").mentions(&["no route to cluster DNS", "default/client"]);
+}
+
+#[test]
+fn a_pod_gets_the_dns_pods_address_after_the_leases_are_deleted() {
+    let node = Node::shared();
+    node.replace_dns(".");
+    node.wait("is_healthy");
+    node.sh("cd /var/lib/cni/networks/lab; address=$(dns_pod .status.podIP)
+        rm $address; printf 10.244.0.$((${address##*.} - 1)) >last_reserved_ip.0");
+    node.expect_times(1, "", "ok");
+    node.start_pod("default", "client", ".");
+    node.wait("[[ $(kubectl get pod client -o jsonpath={.status.podIP}) == $(dns_pod .status.podIP) ]]; ! pod_resolves default/client");
+    node.apply_first_fix(&node.expect_times(1, "", "failing PodAddressDuplicate node").mentions(&["default/client"]));
+    node.wait("is_healthy; pod_resolves default/client");
+}

@@ -25,7 +25,7 @@ const STOPS_NEW_PODS: &[Reason] = &[
     PodSandboxFailed,
 ];
 /// What cuts running pods off.
-const CUTS_PODS_OFF: &[Reason] = &[CniSubnetMismatch, PodOutsideClusterNetwork, CniAgentMissing];
+const CUTS_PODS_OFF: &[Reason] = &[CniSubnetMismatch, PodOutsideClusterNetwork, PodAddressDuplicate, CniAgentMissing];
 
 /// What leaves a running DNS pod without a usable upstream. Even a warning of these is cause enough.
 const SPOILS_UPSTREAMS: &[Reason] = &[UpstreamUnreachable, ResolverLoop, ResolverEmpty, ResolverWrongFamily];

@@ -8,7 +8,11 @@ use super::shadowed;
 use crate::{
     diagnose::{
         Notes,
-        steps::{Placed, cluster::recreate, kernel::delete_bridge},
+        steps::{
+            Placed,
+            cluster::{BARE_PODS, recreate},
+            kernel::delete_bridge,
+        },
     },
     facts::{CniFile, Link, Pod, Unreadable},
     known::cni::provider_of,
@@ -16,8 +20,6 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
     text::list,
 };
-
-const BARE_PODS: &str = "A pod that no controller owns does not come back.";
 
 struct BridgeMismatch<'a> {
     link: &'a Link,

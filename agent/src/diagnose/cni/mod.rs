@@ -2,8 +2,10 @@
 
 mod addresses;
 mod config;
+mod duplicates;
 mod leases;
 mod programs;
+mod routes;
 mod shadowed;
 
 pub(super) use self::leases::usage;
@@ -44,6 +46,8 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
             .add_all(config::detect_not_loaded(facts, setup).map(|fault| config::word_not_loaded(facts, setup, fault)));
     }
     addresses::check(model, setup, notes)?;
+    notes.add_all(duplicates::detect(model, setup));
+    routes::check(model, setup, notes);
     leases::check(model, setup, notes);
     let in_use = usage(facts, setup).map_or(String::new(), |usage| match u32::try_from(usage.total) {
         Ok(total) => format!(", {} of {total} addresses in use", usage.leased),

@@ -147,6 +147,9 @@ pub fn by_hand(editor: String) -> Step {
     Step::change(editor.clone(), editor)
 }
 
+/// The risk of `recreate`.
+pub const BARE_PODS: &str = "A pod that no controller owns does not come back.";
+
 /// One step for each namespace.
 pub fn recreate<'a>(facts: &Facts, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<Step> {
     let (fixed, mut managed): (Vec<&Pod>, Vec<&Pod>) =

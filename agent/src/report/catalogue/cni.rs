@@ -11,8 +11,8 @@ entries! {
         "containerd": "no network config found in",
         "CRI-O": "no CNI configuration file in";
     CniConfigInvalid =>
-        "The first CNI config file cannot be loaded. containerd does not fall back to the next file.",
-        "The files are read in the runtime's order, by libcni's rules.",
+        "The first CNI config file cannot be loaded. containerd does not fall back to the next file. Or it loads, and gives pods no route to cluster DNS.",
+        "The files are read in the runtime's order, by libcni's rules. A missing route has to show in a pod's probe too.",
         "Correct the file, or move it out of the directory if the next file is valid.",
         "Node condition": "NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized",
         "containerd": "failed to load CNI config list file";
@@ -51,4 +51,8 @@ entries! {
         "Pods have addresses from an earlier CNI configuration or from the runtime's default bridge.",
         "Each pod's address is compared with the active CNI config's subnets, the Node's `podCIDRs` and kube-proxy's `clusterCIDR`.",
         "Remove the default config if it still sorts first, and recreate the pods.";
+    PodAddressDuplicate =>
+        "Two running pods have the same IP address. This happens when host-local's lease files are deleted under running pods.",
+        "The container runtime lists one address for two ready pod sandboxes.",
+        "Recreate the older pod, which has no lease.";
 }

@@ -34,6 +34,7 @@ reasons! {
     cni::CniSubnetMismatch,
     cni::CniAddressesExhausted,
     cni::PodOutsideClusterNetwork,
+    cni::PodAddressDuplicate,
     resolver::ResolverFileMissing,
     resolver::ResolverFileInvalid,
     resolver::ResolverLoop,
