@@ -2,6 +2,8 @@
 
 use std::{fmt::Display, net::IpAddr};
 
+use ipnet::IpNet;
+
 use super::{Backup, Placed, files, only_if, unless_gone, words};
 use crate::{
     diagnose::commands::reads_sysctl_files,
@@ -89,6 +91,15 @@ pub fn delete_dummy(link: &Link) -> Step {
 /// For `ip addr` and `ip route`.
 pub fn add(object: &str, arguments: &str) -> Step {
     Step::change(format!("{object} replace {arguments}"), format!("{object} delete {arguments}"))
+}
+
+pub fn delete_address(link: &Link, address: IpNet) -> Step {
+    let (name, own) = (quote(&link.name), address.addr());
+    let is_there = format!("ip -o addr show dev {name} to {own} | grep -q .");
+    Step::change(
+        only_if(&is_there, &format!("ip addr delete {address} dev {name}")),
+        format!("ip addr replace {address} dev {name}"),
+    )
 }
 
 /// `route` is spelled as `ip route` prints it. Its metric and its other attributes are in the backup.

@@ -1,6 +1,6 @@
 //! A query that this node is seen to pass on with other addresses than it should have.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::{
     diagnose::{
@@ -75,6 +75,10 @@ fn flaw_of_lost(model: &Model, failure: &Failure) -> Option<Flaw> {
     match failure.hop() {
         Hop::Endpoint if to != target => Some(Flaw::Readdressed(to)),
         Hop::Endpoint if from != failure.source && !model.is_local(from) => Some(Flaw::ForeignSource(query.source)),
+        // An egress address need not be on a link, so the node's own query is the control.
+        Hop::Upstream | Hop::Api if from != failure.source && !model.is_local(from) => {
+            (failure.answers_the_node() == Some(true)).then_some(Flaw::ForeignSource(query.source))
+        }
         Hop::Endpoint if is_elsewhere && model.is_local(to.ip()) => Some(Flaw::Shadowed),
         Hop::Service if failure.target.is_virtual && to != target && !is_endpoint => {
             foreign_rule(model, failure).map(|_| Flaw::Readdressed(to))
@@ -121,10 +125,18 @@ fn delete(hit: &Hit) -> Option<Step> {
     }
 }
 
+fn remove_address(model: &Model, address: IpAddr) -> Fix {
+    let links = model.facts.network.get().into_iter().flat_map(|network| &network.links);
+    let held =
+        links.flat_map(|link| link.addresses.iter().filter(|own| own.addr() == address).map(move |own| (link, own)));
+    Fix::new(Affects::Node, "take that address off the node's link")
+        .run_all(held.map(|(link, own)| kernel::delete_address(link, *own).in_node(model.facts)))
+        .risk("Whatever on this node uses that address loses it.")
+}
+
 fn fix(model: &Model, explained: &[Failure], flaw: &Flaw) -> Fix {
     if let (Flaw::Shadowed, Some(first)) = (flaw, explained.first()) {
-        return Fix::new(Affects::Node, "take that address off the node's link")
-            .read(in_node(model.facts, format!("ip addr show to {}", first.address())));
+        return remove_address(model, first.address());
     }
     let mut hits: Vec<&Hit> = explained.iter().filter_map(|failure| rule(model, failure)).collect();
     // From the bottom up, so that the undo puts each rule back in its place.
