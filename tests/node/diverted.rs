@@ -6,6 +6,27 @@ use crate::firewall::wait_for_pods_to_resolve;
 
 const CUT_OFF: &str = "! pod_resolves default/client";
 
+pub fn docker_bridge(address: &str) -> String {
+    format!("ip link add docker0 type bridge; ip addr add {address} dev docker0; ip link set docker0 up")
+}
+
+#[test]
+fn a_bridge_or_a_source_address_keeps_the_dns_pod_from_its_upstream() {
+    let node = Node::shared();
+    let reaches_upstream =
+        "in_pod kube-system/$(dns_pod .metadata.name) dig +time=1 +tries=1 @10.200.0.1 upstream.test";
+    node.change(&docker_bridge("172.17.0.1/16"), "ip link delete docker0; ip route flush 10.200.0.1");
+    node.expect_times(1, "", "ok");
+    node.sh(&format!("ip route add 10.200.0.0/31 dev docker0; ! {reaches_upstream}"));
+    node.apply_first_fix(&node.expect_times(1, "", "failing RouteDrops node").mentions(&["10.200.0.0/31 dev docker0"]));
+    node.wait(reaches_upstream);
+
+    let old_address = "POSTROUTING -o eth0 -s 10.244.0.0/24 -j SNAT --to-source 10.200.0.99";
+    node.change(&format!("iptables -t nat -I {old_address}"), &format!("iptables -t nat -D {old_address} || true"));
+    node.apply_first_fix(&node.expect_times(1, "", "failing PacketDropped node").mentions(&["10.200.0.99"]));
+    node.wait(reaches_upstream);
+}
+
 #[test]
 fn the_rule_or_the_link_is_named_and_the_first_fix_works() {
     let node = Node::shared().with_client();

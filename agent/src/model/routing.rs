@@ -55,6 +55,24 @@ impl<'a> Node<'a> {
         pods.flat_map(|pod| &pod.links).any(|link| link.peer == Some(index))
     }
 
+    /// A bridge such as Docker's or libvirt's: no pod is on it, and no port of it leads to another host.
+    pub fn is_host_only_bridge(&self, link: &Link) -> bool {
+        let Some(network) = self.facts.network.get().filter(|_| link.is_bridge()) else { return false };
+        let mut routes = network.routes.iter().filter(|route| route.device == Some(link.index));
+        let mut ports = network.links.iter().filter(|port| port.master == Some(link.index));
+        // Inside a container, the way out is a pair too, and then the bridge has a route with a gateway.
+        let is_guests =
+            |port: &Link| (port.is_pair() || port.kind.as_deref() == Some("tun")) && !self.is_pods_link(port.index);
+        let holds_a_pod = || {
+            link.addresses
+                .iter()
+                .any(|own| self.networked_pods().any(|pod| pod.addresses.iter().any(|pod| own.contains(pod))))
+        };
+        self.cni.as_ref().and_then(Setup::bridge).map_or_else(|| !holds_a_pod(), |own| own.name != link.name)
+            && routes.all(|route| route.gateway.is_none() && route.destination.prefix_len() > 0)
+            && ports.all(is_guests)
+    }
+
     pub fn local_subnets(&self) -> Vec<IpNet> {
         self.cni.as_ref().map(Setup::subnets).unwrap_or_default()
     }

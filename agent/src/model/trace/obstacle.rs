@@ -168,10 +168,11 @@ impl<'a> Examiner<'_, 'a> {
                 .or_else(|| self.misrouted(&so_far)),
         };
         match obstacle {
-            // What stops the question to the neighbor lies further on.
-            Some(obstacle @ Obstacle::Unresolved { .. }) => {
+            // What stops the question to the neighbor lies further on, or it should not have been asked there.
+            Some(obstacle @ (Obstacle::Unresolved { .. } | Obstacle::NoCarrier(_))) => {
+                let is_unresolved = matches!(obstacle, Obstacle::Unresolved { .. });
                 let deeper = self.behind(obstacle, &so_far);
-                (so_far, Some(deeper))
+                (if is_unresolved { so_far } else { suspects }, Some(deeper))
             }
             other => (suspects, other),
         }
@@ -179,7 +180,13 @@ impl<'a> Examiner<'_, 'a> {
 
     fn behind(&self, obstacle: Obstacle<'a>, steps: &[Step]) -> Obstacle<'a> {
         let is_unresolved = matches!(obstacle, Obstacle::Unresolved { .. });
-        self.first(steps, Obstacle::cuts_link).filter(|_| is_unresolved).unwrap_or(obstacle)
+        let wrong_way = match obstacle {
+            Obstacle::Unresolved { link: Some(link), .. } | Obstacle::NoCarrier(link) => {
+                self.misrouted_to(steps, |taken| taken == link.index)
+            }
+            _ => None,
+        };
+        wrong_way.or_else(|| self.first(steps, Obstacle::cuts_link).filter(|_| is_unresolved)).unwrap_or(obstacle)
     }
 
     fn first(&self, steps: &[Step], fits: impl Fn(&Obstacle<'a>) -> bool) -> Option<Obstacle<'a>> {
@@ -340,8 +347,16 @@ impl<'a> Examiner<'_, 'a> {
         })
     }
 
-    /// A route away from a pod that is here, or a rule that overrides the main table's route to another node.
     fn misrouted(&self, steps: &[Step]) -> Option<Obstacle<'a>> {
+        self.misrouted_to(steps, |link| {
+            self.ending.is_none_or(|ending| {
+                ending.sightings.iter().any(|seen| seen.pod_uid.is_none() && seen.outgoing && seen.link == link)
+            })
+        })
+    }
+
+    /// A route away from a pod that is here, into a bridge that leads nowhere, or past the route to another node.
+    fn misrouted_to(&self, steps: &[Step], went_to: impl Fn(u32) -> bool) -> Option<Obstacle<'a>> {
         steps.iter().find_map(|step| {
             let Gate::Route(question) = step.gate else { return None };
             let answer @ &Routed::Via { link, .. } = self.datapath.lookup(&question)? else { return None };
@@ -349,17 +364,23 @@ impl<'a> Examiner<'_, 'a> {
             let is_astray = match self.node.link_of_pod(question.destination).and_then(|own| self.network.link_at(own))
             {
                 Some(own) => self.bypasses(own, self.network.link_at(link)?),
+                None if self.is_dead_end(self.network.link_at(link)?, question.destination) => true,
                 None => decision.route.is_some_and(|route| self.overrides_pod_route(route, question.destination)),
             };
-            let went_there = self.ending.is_none_or(|ending| {
-                ending.sightings.iter().any(|seen| seen.pod_uid.is_none() && seen.outgoing && seen.link == link)
-            });
-            (is_astray && went_there && !self.node.data_plane.bypasses_forwarding)
+            (is_astray && went_to(link) && !self.node.data_plane.bypasses_forwarding)
                 .then(|| Self::fault(question, answer, Some(decision)))
         })
     }
 
-    /// A rule's table instead of the main one's route to another node, or a narrower route that skips the tunnel.
+    /// A container or a guest on such a bridge can be an upstream, but then it answers ARP.
+    fn is_dead_end(&self, link: &Link, to: IpAddr) -> bool {
+        let is_vacant = self.datapath.neighbor(link.index, to).is_some_and(|neighbor| neighbor.mac.is_none());
+        let has_no_carrier = self.datapath.link(link.index).is_some_and(|state| !state.carrier);
+        self.node.is_host_only_bridge(link) && !self.node.is_pod_here(to) && (is_vacant || has_no_carrier)
+    }
+
+    /// A rule's table instead of the main one's route to another node, or a narrower route that skips the tunnel
+    /// or the gateway.
     fn overrides_pod_route(&self, taken: &Route, to: IpAddr) -> bool {
         let is_other = |own: &&Route| {
             let is_to_pods = own.is_main() && own.gateway.is_some() && own.destination.prefix_len() > 0;
@@ -371,10 +392,14 @@ impl<'a> Examiner<'_, 'a> {
         let is_tunnel = |own: &Route| {
             own.device.and_then(|link| self.network.link_at(link)).is_some_and(|link| link.tunnel_port.is_some())
         };
+        let is_to_one_node = |own: &Route| {
+            let cluster = self.node.pod_range_of(to);
+            cluster != own.destination && cluster.contains(&own.destination) && taken.device != own.device
+        };
         // Calico routes a borrowed address by itself, past its block's tunnel.
         !self.node.data_plane.hides_policy
             && !is_tunnel(taken)
-            && self.network.routes.iter().filter(is_other).any(is_tunnel)
+            && self.network.routes.iter().filter(is_other).any(|own| is_tunnel(own) || is_to_one_node(own))
     }
 
     /// A program or a switch on the route's link may still deliver to the pod, unless the packet is seen to end there.

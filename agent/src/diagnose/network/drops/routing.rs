@@ -1,6 +1,8 @@
 //! Evidence and fixes for a routing rule or a route.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
 
 use super::Wording;
 use crate::{
@@ -9,7 +11,7 @@ use crate::{
         steps::{Placed, kernel, words},
         trace_words,
     },
-    facts::{PolicyRule, Route, Routed},
+    facts::{Link, PolicyRule, Route, Routed},
     model::{
         Model,
         trace::{Obstacle, RouteFault},
@@ -17,6 +19,7 @@ use crate::{
     report::{Affects, Evidence, Fix},
 };
 
+pub const HOST_ONLY: &str = "a bridge that has no pod, and no port to another host";
 const UNTIL_SET_AGAIN: &str =
     "Whatever made it, such as a VPN client, may make it again: exclude the pods' range there too.";
 
@@ -31,11 +34,57 @@ pub fn word(model: &Model, obstacles: &[&Obstacle]) -> Option<Wording> {
         Evidence::observed(table, trace_words::of_route(model, route))
     }));
     evidence.push(Evidence::observed("the kernel's route lookup", answer(model, first.answer)));
+    let bridge = first.route.and_then(|route| host_only_bridge(model, route));
+    evidence.extend(bridge.map(|link| Evidence::observed(&link.name, HOST_ONLY)));
     let fixes = match rule {
         Some(rule) => go_round(model, rule, &faults).into_iter().chain([delete_rule(model, rule)]).collect(),
+        None if let Some(bridge) = bridge => leave_bridge(model, first, bridge),
         None => vec![fix_main_table(model, first)],
     };
     Some((rule.map_or("routes".to_owned(), |rule| format!("ip-rule/{}", rule.priority)), evidence, fixes))
+}
+
+pub fn host_only_bridge<'a>(model: &Model<'a>, route: &Route) -> Option<&'a Link> {
+    model.facts.network.get()?.link_at(route.device?).filter(|link| model.is_host_only_bridge(link))
+}
+
+fn leave_bridge(model: &Model, fault: &RouteFault, bridge: &Link) -> Vec<Fix> {
+    let (address, mut fixes) = (fault.question.destination, Vec::new());
+    let is_pods = model.is_pod_here(address) || model.endpoint_at(address).is_some();
+    match fault.route {
+        Some(route) if !is_pods && let Some(fix) = route_past(model, route, address) => fixes.push(fix),
+        Some(route) => fixes.push(delete_bridges_route(model, route, bridge)),
+        None => {}
+    }
+    fixes.push(move_bridge(bridge));
+    if !is_pods {
+        let summary = format!("if a container or a guest on {} should have {address}, start it", bridge.name);
+        fixes.push(Fix::new(Affects::Node, summary));
+    }
+    fixes
+}
+
+pub fn delete_bridges_route(model: &Model, route: &Route, bridge: &Link) -> Fix {
+    delete_route(model, route)
+        .risk(format_args!("Whatever runs on {} is cut off until that bridge has another subnet.", bridge.name))
+}
+
+pub fn move_bridge(bridge: &Link) -> Fix {
+    let summary =
+        format!("give {} a subnet that nothing else uses; in Docker, set bip or default-address-pools", bridge.name);
+    Fix::new(Affects::Node, summary)
+}
+
+/// Sends one address the way that it would go without this route.
+fn route_past(model: &Model, route: &Route, address: IpAddr) -> Option<Fix> {
+    let routes = model.facts.network.get()?.routes.iter();
+    let others = routes.filter(|own| own.is_main() && own.destination.contains(&address) && own.device != route.device);
+    let next = others.min_by_key(|own| Reverse(own.destination.prefix_len())).filter(|own| own.device.is_some())?;
+    let host = Some(IpNet::from(address)).filter(|&host| host != route.destination)?;
+    let spelled = trace_words::of_route(model, &Route { destination: host, ..next.clone() });
+    let step = kernel::add(&format!("{} route", ip(address.is_ipv6())), &words(&spelled));
+    let fix = Fix::new(Affects::Node, format!("route {address} past that bridge"));
+    Some(fix.run(step.in_node(model.facts)).risk("This lasts until the next boot."))
 }
 
 fn answer(model: &Model, routed: &Routed) -> String {
