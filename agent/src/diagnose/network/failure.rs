@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::{
-    facts::{Hop, Probe},
+    facts::{Hop, Probe, Protocol},
     model::{
         Model, Walked,
         path::{Attempt, Target},
@@ -89,12 +89,20 @@ pub fn worst(failures: &[Failure]) -> Severity {
     failures.iter().map(severity).max().unwrap_or(Severity::Warning)
 }
 
+/// Whether they are lookups over TCP, and those over UDP still work.
+pub fn is_tcp_alone(failures: &[Failure]) -> bool {
+    let is_over_tcp = |own: &Failure| own.target.protocol == Protocol::Tcp && own.hop() != Hop::Api;
+    !failures.is_empty() && failures.iter().all(|own| is_over_tcp(own) && own.severity < Severity::Failing)
+}
+
 pub fn victims(failures: &[Failure]) -> String {
     let by_pods = matching(failures, |failure| failure.hop() != Hop::Health);
     if by_pods.is_empty() {
         return "the DNS pod".to_owned();
     }
+    let lookups = matching(&by_pods, |failure| matches!(failure.hop(), Hop::Service | Hop::Endpoint));
     list(by_pods.iter().map(|failure| match failure.hop() {
+        Hop::Service | Hop::Cache | Hop::Endpoint if is_tcp_alone(&lookups) => "cluster DNS over TCP",
         Hop::Service | Hop::Cache | Hop::Endpoint => "cluster DNS",
         Hop::Api => "the API server",
         Hop::Nameserver => "its nameserver",

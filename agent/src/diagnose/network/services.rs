@@ -1,7 +1,7 @@
 //! Service addresses that no rule translates.
 
 use super::{
-    failure::{Cause, Failure, matching, worst},
+    failure::{Cause, Failure, is_tcp_alone, matching, worst},
     ipvs,
 };
 use crate::{
@@ -92,7 +92,8 @@ fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Fai
 }
 
 fn word(facts: &Facts, &Missing { ref explained, outdated, ref in_ipvs, has_other_rules, proxy }: &Missing) -> Finding {
-    let addresses = list(explained.iter().map(Failure::address));
+    let over = if is_tcp_alone(explained) { " over TCP" } else { "" };
+    let addresses = list(explained.iter().map(Failure::address)) + over;
     let is_built_in = proxy.is_none() && facts.distribution().is_one_process();
     let state = match proxy {
         Some(_) => "although kube-proxy runs",
