@@ -1,5 +1,7 @@
 //! The finding for a hop that fails, whatever the cause.
 
+use std::net::IpAddr;
+
 use crate::{
     diagnose::{
         steps::{self, Placed},
@@ -60,6 +62,7 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
             .map(|line| &line.text)
     };
     let finding = match broken.hop {
+        Hop::Endpoint => with_route(model, first.address.ip(), finding),
         Hop::Api => finding.observed_if("log", logged(Signal::ApiUnreachable)),
         Hop::Upstream => finding.observed_if("log", logged(Signal::UpstreamTimeout)),
         Hop::Service if loss.outcome == Outcome::Timeout && watched.is_none_or(|own| open_tunnel(own).is_some()) => {
@@ -70,6 +73,17 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
     let mut same_address = model.path.on(broken.hop).filter(|target| target.address == first.address);
     let is_all_lost = same_address.all(|target| target.best_answered().is_none());
     Some(finding.fixes(watched.filter(|_| is_all_lost).and_then(open_tunnel)).fix(next_step(model, first)))
+}
+
+/// A node cannot read another's address, so it cannot tell a wrong gateway from a node that is down.
+fn with_route(model: &Model, address: IpAddr, finding: Finding) -> Finding {
+    let route = model.facts.network.get().and_then(|network| network.route_to(address));
+    let is_direct = model.link_to(address).is_some_and(|link| link.tunnel_port.is_none());
+    let route = route.filter(|route| is_direct && route.gateway.is_some() && route.destination.prefix_len() > 0);
+    let peer = model.endpoint_at(address).and_then(|endpoint| endpoint.node.as_deref());
+    let Some((route, peer)) = route.zip(peer) else { return finding };
+    let hint = format!("{}; its gateway should be {peer}, or a router on the way", trace_words::of_route(model, route));
+    finding.observed(format_args!("the route to {address}"), hint)
 }
 
 /// Where it ended, unless that is a finding of its own.
@@ -153,11 +167,17 @@ fn evidence(target: &Target, attempt: &Attempt) -> Option<Evidence> {
     let outcome = &attempt.loss().or(attempt.probes.first().copied())?.outcome;
     let (lost, sent) = (attempt.losses().count(), attempt.probes.len());
     let share = if lost > 0 && lost < sent { format!(" for {lost} of {sent}") } else { String::new() };
-    let trace = if attempt.left_unanswered() { "; it passed this node, and no reply came" } else { "" };
+    let died_here = attempt.traced.as_ref().is_some_and(|traced| traced.place() == Some(Place::OnNode));
+    let trace = if attempt.left_unanswered() && !died_here { "; it passed this node, and no reply came" } else { "" };
     Some(Evidence::observed(
         format_args!("{} {} from {}", target.protocol, target.address, attempt.sender()),
         format_args!("{outcome}{share}{trace}"),
     ))
+}
+
+fn is_unrouted_in_sender(attempt: &Attempt) -> bool {
+    let obstacle = attempt.traced.as_ref().and_then(|traced| traced.obstacle.as_ref());
+    attempt.losses().all(Probe::had_no_route) || matches!(obstacle, Some(Obstacle::Unresolved { link: None, .. }))
 }
 
 fn next_step(model: &Model, target: &Target) -> Fix {
@@ -173,6 +193,9 @@ fn next_step(model: &Model, target: &Target) -> Fix {
         }
         _ if admits_system_pods_alone(target) => {
             return policies("let the NetworkPolicy on the DNS pods admit every namespace");
+        }
+        _ if target.failed_attempts().all(is_unrouted_in_sender) => {
+            "the queries never leave the pods: compare their addresses and routes with the CNI's config, and recreate them"
         }
         Hop::Service if model.cache_link(target.address.ip()).is_some() => {
             "read the log of this node's DNS cache, and check its way to the DNS pods"
