@@ -1,11 +1,11 @@
 //! CoreDNS runs on the first node, and the second is diagnosed.
 
 use node53_tests::{
-    Host,
+    Host, Node,
     cluster::{DROP_DNS, SPREAD_DNS, pair},
 };
 
-use crate::firewall::wait_for_pods_to_resolve;
+use crate::{diverted::docker_bridge, firewall::wait_for_pods_to_resolve};
 
 #[test]
 fn r22_r23_c7_across_routes_and_across_vxlan() {
@@ -35,6 +35,8 @@ fn r22_r23_c7_across_routes_and_across_vxlan() {
         second.expect("failing MtuMismatch node").mentions(&["packets of 1450 bytes"]);
         first.sh("ip link set eth0 mtu 1500");
     }
+
+    the_way_back_is_broken(&first, &second);
 
     second.sh("iptables -I INPUT -p udp --dport 8472 -j DROP");
     second
@@ -76,6 +78,30 @@ fn r22_r23_c7_across_routes_and_across_vxlan() {
     second.expect("failing DnsNoEndpoints cluster");
 }
 
+/// No probe of the DNS pod's node fails, and the other node can only point at it.
+fn the_way_back_is_broken(first: &Node, second: &Node) {
+    let expect_warning = |verdict: &str, words: &[&str]| {
+        second.sh("! pod_resolves default/client");
+        first.expect_times(1, "", verdict).mentions(words)
+    };
+    first.sh("ip route delete 10.244.1.0/24");
+    expect_warning("warning PodRouteMissing node", &["cannot answer another node's pod at 10.244.1.", "flannel.1"]);
+    first.sh("/opt/lab/connect vxlan; bridge fdb delete 02:00:00:00:00:01 dev flannel.1");
+    expect_warning("warning NeighborEntryWrong node", &["flannel.1 lacks"]);
+    first.sh("/opt/lab/connect vxlan; sysctl -qw net/ipv4/conf/flannel.1/forwarding=0");
+    expect_warning("warning ForwardingDisabled node", &["other nodes' queries"]);
+    first.sh("/opt/lab/connect vxlan; ip route add blackhole 10.244.1.0/25");
+    first.apply_first_fix(&expect_warning("warning RouteDrops node", &["blackhole 10.244.1.0/25"]));
+
+    first.sh(&docker_bridge("10.244.1.126/25"));
+    first.apply_first_fix(&expect_warning("warning RouteDrops node", &["dev docker0"]));
+    wait_for_pods_to_resolve(second);
+    second.sh(&docker_bridge("10.244.0.126/25"));
+    second.apply_first_fix(&second.expect_times(1, "", "failing RouteDrops node").mentions(&["dev docker0"]));
+    wait_for_pods_to_resolve(second);
+    [first, second].iter().for_each(|node| drop(node.sh("ip link delete docker0")));
+}
+
 #[test]
 fn v1_v2_with_a_replica_on_each_node_twenty_checks_give_one_verdict() {
     let (first, second) = pair("left", "right");
@@ -108,6 +134,7 @@ fn h18_h19_the_network_routes_pods_and_no_node_is_blamed() {
     second.start_pod("default", "client", ".");
     wait_for_pods_to_resolve(&second);
     second.expect("ok");
+    first.expect_times(1, "", "ok");
 
     let in_dns_pod = "in_pod kube-system/$(dns_pod .metadata.name) iptables -A INPUT";
     first.sh(&format!("{in_dns_pod} -p udp -m length --length 1261:65535 -j DROP"));

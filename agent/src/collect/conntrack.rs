@@ -1,7 +1,8 @@
 //! Where connection tracking sends DNS queries.
 
-use std::{io, net::IpAddr};
+use std::{collections::BTreeMap, io, net::IpAddr};
 
+use ipnet::IpNet;
 use netlink_packet_core::{NLA_F_NESTED, Nla as _};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
@@ -20,6 +21,7 @@ use crate::{
 /// Before Linux 5.8 the kernel does not filter, and sends the whole table.
 const ENTRY_LIMIT: usize = 300_000;
 const FLOWS_KEPT: usize = 64;
+const BLOCKS_KEPT: usize = 256;
 const GET_STATS_CPU: u8 = 4;
 /// The counters of packets that conntrack dropped, each with its netlink attribute.
 pub const DROP_COUNTERS: [(&str, u16); 3] = [("insert_failed", 9), ("drop", 10), ("early_drop", 11)];
@@ -150,28 +152,32 @@ pub fn entries(view: &View, netns: &Netns, probes: &[&mut Probe]) -> Vec<Fact<Tr
 }
 
 /// Flows to these service addresses that NAT sends elsewhere: for each receiver, the one that will last longest.
-pub fn flows(view: &View, services: &[IpAddr]) -> Fact<Vec<DnsFlow>> {
+/// Then those straight to this DNS pod: one for each block of clients.
+pub fn flows(view: &View, services: &[IpAddr], dns_pod: Option<IpAddr>) -> Fact<Vec<DnsFlow>> {
     // CTA_FILTER, holding CTA_FILTER_ORIG_FLAGS for the protocol and the destination port.
     let headers = [12, 25 | NLA_F_NESTED, 8, 1].map(u16::to_ne_bytes).concat();
     let filter = [&headers[..], &(1u32 << 3 | 1 << 5).to_ne_bytes()].concat();
     let is_translated =
         |flow: &DnsFlow| services.contains(&flow.service) && ![flow.service, flow.client].contains(&flow.target);
     with_socket(view, &view.netns, |socket| {
-        let (mut flows, mut budget) = (Vec::new(), 0..ENTRY_LIMIT);
+        let (mut flows, mut direct, mut budget) = (Vec::new(), BTreeMap::new(), 0..ENTRY_LIMIT);
         for ipv6 in [false, true].into_iter().filter(|&ipv6| services.iter().any(|service| service.is_ipv6() == ipv6)) {
             let to_port_53 = Tuple::Proto(vec![ProtoTuple::Protocol(Protocol::Udp), ProtoTuple::DestinationPort(53)]);
             netlink::ask(socket, request(ipv6, vec![to_port_53]), Scope::Dump(&filter), |reply| {
-                entry(reply)
-                    .and_then(dns_flow)
-                    .filter(is_translated)
-                    .into_iter()
-                    .for_each(|flow| keep(&mut flows, flow));
+                match entry(reply).and_then(dns_flow) {
+                    Some(flow) if is_translated(&flow) => keep(&mut flows, flow),
+                    Some(flow) if flow.is_direct() && Some(flow.target) == dns_pod && direct.len() < BLOCKS_KEPT => {
+                        direct.entry(block_of(flow.client)).or_insert(flow);
+                    }
+                    _ => {}
+                }
                 budget
                     .next()
                     .map(drop)
                     .ok_or_else(|| io::Error::other(format!("it has more than the limit of {ENTRY_LIMIT} entries")))
             })?;
         }
+        flows.extend(direct.into_values());
         Ok(flows)
     })
 }
@@ -195,6 +201,11 @@ pub fn drop_counts(view: &View) -> Fact<[u64; 3]> {
         })?;
         Ok(counts)
     })
+}
+
+/// Calico's are the smallest that a node is usually given.
+fn block_of(client: IpAddr) -> IpNet {
+    IpNet::new_assert(client, if client.is_ipv4() { 26 } else { 122 }).trunc()
 }
 
 fn keep(flows: &mut Vec<DnsFlow>, flow: DnsFlow) {

@@ -101,7 +101,8 @@ pub struct Facts {
     pub peers: Fact<Vec<Peer>>,
     /// Read after a failed probe, or for the other nodes' way to a DNS pod, and rarely.
     pub rules: Fact<Arc<Rules>>,
-    /// Conntrack's flows to a DNS Service, less those whose receiver was an endpoint when they were read.
+    /// Conntrack's flows to a DNS Service, less those whose receiver was an endpoint when they were read; and those
+    /// to a DNS pod here whose client had no route.
     pub dns_flows: Fact<Vec<DnsFlow>>,
     /// The daemon's reaches back over several rounds.
     pub traffic: Fact<Traffic>,

@@ -104,7 +104,7 @@ impl fmt::Display for Backend {
     }
 }
 
-/// A UDP flow to a DNS service address that conntrack sends to `target`.
+/// A UDP flow to a DNS service address that conntrack sends to `target`, or straight to a DNS pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DnsFlow {
     pub client: IpAddr,
@@ -115,4 +115,11 @@ pub struct DnsFlow {
     /// Whether the listing before this one, a minute or more ago, had such a flow. `None` for the first listing.
     #[serde(rename = "seenBefore")]
     pub seen_before: Option<bool>,
+}
+
+impl DnsFlow {
+    /// Another node has translated it already.
+    pub fn is_direct(&self) -> bool {
+        self.service == self.target
+    }
 }

@@ -1,6 +1,10 @@
-//! Whether other nodes' queries can get in to a DNS pod here. No probe from this node takes that way.
+//! Whether other nodes' queries can get in to a DNS pod here, and the replies back.
+//! No probe from this node takes that way.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use ipnet::IpNet;
 
@@ -13,6 +17,9 @@ use crate::{
 
 /// A firewall treats the other nodes alike, so a few stand for all.
 const PEERS_WALKED: usize = 3;
+const RECENT_WINDOWS: usize = 2;
+/// Each costs a pass over the routes.
+const CLIENTS_ROUTED: usize = 64;
 const CLIENT_PORT: u16 = 49_152;
 
 pub struct ShutOut<'a> {
@@ -21,8 +28,17 @@ pub struct ShutOut<'a> {
     pub is_total: bool,
 }
 
-impl Node<'_> {
-    fn dns_pod_here(&self) -> Option<SocketAddr> {
+/// Why replies do not get back to a pod of another node.
+pub enum WayBack<'a> {
+    Discarded(&'a Route),
+    IntoBridge(&'a Route),
+    NoTunnelPeer(&'a Link),
+    /// With what shows that there should be a route.
+    Missing(String),
+}
+
+impl<'a> Node<'a> {
+    pub fn dns_pod_here(&self) -> Option<SocketAddr> {
         let serves = |address: IpAddr| {
             let mut servers = self.servers().filter(|server| server.pod().dns_role == Some(DnsRole::Cluster));
             servers.any(|server| !server.pod().host_network && server.pod().addresses.contains(&address))
@@ -34,6 +50,67 @@ impl Node<'_> {
         // Where the cluster's range is not known, the usual size of one.
         let usual = IpNet::new(pod, if pod.is_ipv4() { 16 } else { 48 }).map(|range| range.trunc());
         self.pod_ranges().into_iter().chain(usual).filter(|range| range.contains(&pod)).collect()
+    }
+
+    fn pod_tunnels(&self) -> Vec<&'a Link> {
+        let ranges = self.dns_pod_here().map(|own| self.ranges_around(own.ip())).unwrap_or_default();
+        let is_for_pods =
+            |link: &Link| link.addresses.iter().any(|own| ranges.iter().any(|range| range.contains(&own.addr())));
+        let links = self.facts.network.get().into_iter().flat_map(|network| &network.links);
+        links.filter(|link| link.tunnel_port.is_some() && is_for_pods(link)).collect()
+    }
+
+    /// No probe fails for it, so only a route that cannot be right counts: many networks route pods by default.
+    pub fn broken_way_back(&self, client: IpAddr) -> Option<WayBack<'a>> {
+        let (network, own) = (self.facts.network.get()?, self.local_subnets());
+        let is_remote_pod = self.pod_ranges().iter().any(|range| range.contains(&client))
+            && !own.iter().any(|subnet| subnet.contains(&client))
+            && !self.is_pod_here(client)
+            && !self.is_local(client);
+        let is_routed_by_main = network.route_to(client).is_none_or(Route::is_main);
+        if !is_remote_pod || !is_routed_by_main || self.data_plane.bypasses_forwarding {
+            return None;
+        }
+        match network.route_to(client) {
+            // Without its subnets, this may be the node's backstop for a pod of its own that is gone.
+            Some(route) if route.device.is_none() => (!own.is_empty()).then_some(WayBack::Discarded(route)),
+            Some(route) if self.is_host_only_bridge(network.link_at(route.device?)?) => {
+                // Where it has ports and hides no route to a node, the client may really be a container there.
+                let is_empty = network.links.iter().all(|port| port.master != route.device);
+                let is_shadowing = |other: &Route| other.gateway.is_some() && other.destination.prefix_len() > 0;
+                let mut others = network.routes.iter().filter(|other| other.destination.contains(&client));
+                (is_empty || others.any(is_shadowing)).then_some(WayBack::IntoBridge(route))
+            }
+            Some(route) if let Some(tunnel) = self.tunnel_without_peer(route) => Some(WayBack::NoTunnelPeer(tunnel)),
+            _ if !self.lacks_route_to(client) || self.data_plane.pod_routes == PodRoutes::Network => None,
+            _ if let Some(tunnel) = self.pod_tunnels().into_iter().find(|link| link.up) => {
+                Some(WayBack::Missing(format!("{} is the pods' tunnel to the other nodes", tunnel.name)))
+            }
+            _ if self.cni.as_ref()?.subnet_file().is_some() => {
+                let (peer, _) = self.peers_to_let_in().into_iter().next()?;
+                Some(WayBack::Missing(format!("flannel has routed another node's pods, {}", peer.pod_range)))
+            }
+            _ => None,
+        }
+    }
+
+    fn tunnel_without_peer(&self, route: &Route) -> Option<&'a Link> {
+        let peer = self.facts.peers.items().iter().find(|peer| peer.pod_range == route.destination)?;
+        // Other agents use tunnels that take their far end from a program or from the route.
+        let is_flannels = |link: &&Link| link.tunnel_port.is_some() && link.name.starts_with("flannel");
+        self.facts.network.get()?.link_at(peer.link).filter(is_flannels).filter(|_| peer.remote.is_none())
+    }
+
+    /// Pods of other nodes that have lately asked the DNS pod here, and to which no reply can get.
+    pub fn unroutable_clients(&self) -> Vec<(IpAddr, WayBack<'a>)> {
+        let Some(server) = self.dns_pod_here() else { return Vec::new() };
+        let windows = self.facts.traffic.get().map_or(&[][..], |traffic| traffic.watched.items());
+        let streams = windows.iter().rev().take(RECENT_WINDOWS).flat_map(|window| &window.streams);
+        let watched =
+            streams.filter(|(stream, _)| stream.asked == Some(server)).filter_map(|(stream, _)| stream.client);
+        let tracked = self.facts.dns_flows.items().iter().filter(|flow| flow.is_direct()).map(|flow| flow.client);
+        let clients: BTreeSet<IpAddr> = tracked.chain(watched).collect();
+        clients.into_iter().take(CLIENTS_ROUTED).filter_map(|own| Some((own, self.broken_way_back(own)?))).collect()
     }
 
     /// A few routes to other nodes' pods, each with its gateway if that lies inside a tunnel.
@@ -62,11 +139,7 @@ impl<'a> Model<'a> {
     /// The pods' tunnel, if it is down and no other way leads to other nodes' pods. With a DNS pod elsewhere, a probe
     /// would show that.
     pub fn fallen_tunnel(&self) -> Option<&'a Link> {
-        let ranges = self.ranges_around(self.dns_pod_here()?.ip());
-        let is_for_pods =
-            |link: &Link| link.addresses.iter().any(|own| ranges.iter().any(|range| range.contains(&own.addr())));
-        let mut links = self.facts.network.get()?.links.iter();
-        let tunnel = links.find(|link| link.tunnel_port.is_some() && !link.up && is_for_pods(link))?;
+        let tunnel = self.pod_tunnels().into_iter().find(|link| !link.up)?;
         let needs_it = !self.data_plane.bypasses_forwarding && self.data_plane.pod_routes != PodRoutes::Network;
         let are_all_here = self.endpoints.iter().all(|own| self.is_pod_here(own.address.ip()));
         (needs_it && are_all_here && self.peers_to_let_in().is_empty()).then_some(tunnel)

@@ -28,7 +28,7 @@ pub use self::{
     cni::{Setup, is_runtime_default, network_of, shadowed_by, winner},
     dns_service::ServiceFault,
     firewall::{Walked, is_policy_chain, is_proxy_chain, service_of},
-    inbound::ShutOut,
+    inbound::{ShutOut, WayBack},
     lifecycle::Suspicion,
     node::Node,
     servers::{Server, forwards_to_resolv_conf},
@@ -83,7 +83,12 @@ impl<'a> Model<'a> {
                 && !self.endpoints_changed_within(FINISHED_QUERY_TIMEOUT + 5);
             flow.seen_before.unwrap_or(outlives_a_query || left_long_ago)
         };
-        self.facts.dns_flows.items().iter().filter(|flow| self.is_gone(flow.target) && lasts(flow)).collect()
+        self.facts
+            .dns_flows
+            .items()
+            .iter()
+            .filter(|flow| !flow.is_direct() && self.is_gone(flow.target) && lasts(flow))
+            .collect()
     }
 
     pub fn hops_that_need_rules(&self) -> Vec<Hop> {

@@ -75,9 +75,11 @@ impl Inspector {
 
     fn list_flows(&self, located: &Located, facts: &Facts) -> impl Future<Output = Flows> + use<> {
         let (workers, view) = (self.workers.clone(), located.view.clone());
-        let services: Vec<IpAddr> = Node::new(facts).cluster_dns().to_vec();
+        let node = Node::new(facts);
+        let (services, dns_pod) = (node.cluster_dns().to_vec(), node.dns_pod_here().map(|own| own.ip()));
         async move {
-            let flows = on(&workers, &view, "conntrack", move |view| collect::conntrack::flows(view, &services));
+            let flows =
+                on(&workers, &view, "conntrack", move |view| collect::conntrack::flows(view, &services, dns_pod));
             flows.await.unwrap_or_else(Fact::Unreadable)
         }
     }
@@ -288,13 +290,18 @@ impl Inspector {
         let flows = if early.is_collected() && !has_loss { early } else { self.list_flows(located, facts).await };
         let to_gone = |flows: &[DnsFlow], facts: &Facts| {
             let node = Node::new(facts);
-            flows.iter().filter(|flow| node.is_gone(flow.target)).cloned().collect::<Vec<_>>()
+            flows.iter().filter(|flow| !flow.is_direct() && node.is_gone(flow.target)).cloned().collect::<Vec<_>>()
         };
         if !to_gone(flows.items(), facts).is_empty() {
             self.cluster.invalidate_endpoints();
             facts.cluster = self.read_cluster(Some(located)).await;
         }
-        self.pacing.flows.record(flows.map(|flows| to_gone(&flows, facts)), Instant::now())
+        let node = Node::new(facts);
+        let is_unroutable = |flow: &&DnsFlow| flow.is_direct() && node.broken_way_back(flow.client).is_some();
+        let of_note = |flows: Vec<DnsFlow>| {
+            to_gone(&flows, facts).into_iter().chain(flows.iter().filter(is_unroutable).cloned()).collect()
+        };
+        self.pacing.flows.record(flows.map(of_note), Instant::now())
     }
 
     /// A pod that was deleted meanwhile lost its link, and its failures say nothing.

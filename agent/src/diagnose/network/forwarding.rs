@@ -21,10 +21,22 @@ pub fn causes<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) ->
         sysctls.get(global).known()?;
         if let Some((key, explained)) = detect(model, ipv6, failures) {
             let severity = if explained.is_empty() { Severity::failing_if(!ipv6) } else { worst(&explained) };
-            causes.push((word(model, &key, severity), explained));
+            causes.push((word(model, &key, severity, "no packet of a pod's leaves this node"), explained));
         }
     }
     Ok(causes)
+}
+
+/// Forwarding is off on a link by which other nodes' queries come in, and which no probe has crossed.
+pub fn inbound(model: &Model) -> Option<Finding> {
+    let crossed = crossed_links(model, false);
+    let peers = model.facts.peers.items().iter().filter(|peer| !crossed.contains(&Some(peer.link)));
+    let key = peers
+        .map(|peer| peer.pod_range.addr())
+        .filter(IpAddr::is_ipv4)
+        .find_map(|own| model.forwarding_off_for(own))?;
+    let finding = word(model, &key, Severity::Warning, "other nodes' queries do not get to the DNS pod here");
+    Some(finding.inferred("not tested", "no probe from this node takes that way"))
 }
 
 /// The sysctl that is off, and the failures that have to cross its link.
@@ -79,10 +91,10 @@ fn crossed_links(model: &Model, ipv6: bool) -> Vec<Option<u32>> {
     links
 }
 
-fn word(model: &Model, key: &str, severity: Severity) -> Finding {
+fn word(model: &Model, key: &str, severity: Severity, effect: &str) -> Finding {
     let facts = model.facts;
     let set_by = boot::turned_off(facts, key).map_or(String::new(), |setting| format!(", as {} sets it", setting.file));
-    let message = format!("{key} is 0{set_by}, so no packet of a pod's leaves this node");
+    let message = format!("{key} is 0{set_by}, so {effect}");
     Claim::new(Reason::ForwardingDisabled, severity, format_args!("sysctl/{key}"), message)
         .on_node(key, 0)
         .with_evidence(boot::line_that_turns_off(facts, key))

@@ -67,6 +67,10 @@ pub(super) fn check(model: &Model, measured: Option<&Measured>, notes: &mut Note
         notes.add_all(model.shut_out().and_then(|shut| firewall::shuts_out(model, &shut)));
     }
     notes.add_all(routes::fallen_tunnel(model));
+    // What stops this node's own pods is likely to be the same fault.
+    if causes.is_empty() {
+        notes.add_all(forwarding::inbound(model).or_else(|| routes::no_way_back(model)));
+    }
     note_unwatched(model, &stopped, notes);
 
     for (finding, explained) in causes {

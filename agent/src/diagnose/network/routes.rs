@@ -5,22 +5,28 @@ use std::{collections::BTreeSet, net::IpAddr};
 use ipnet::IpNet;
 
 use super::{
-    drops::routing::delete_route,
+    drops::routing::{HOST_ONLY, delete_bridges_route, delete_route, host_only_bridge, move_bridge},
     failure::{Cause, Failure, matching, worst},
 };
 use crate::{
     diagnose::{
         commands::{self, in_node},
         lifecycle::restart_cni_agent,
-        steps::{Placed, kernel, words},
+        steps::{
+            Placed,
+            cluster::{BARE_PODS, recreate},
+            kernel, words,
+        },
         trace_words,
     },
     facts::{ComponentKind, Hop, Link, MAIN_TABLE, Route},
     known::{cni::provider_of, data_planes::PodRoutes},
-    model::Model,
+    model::{Model, Setup, WayBack},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
-    text::quote,
+    text::{list, quote},
 };
+
+const CLIENTS_SHOWN: usize = 4;
 
 pub fn missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let explained = matching(failures, |failure| unrouted(model, failure).is_some());
@@ -44,6 +50,42 @@ pub fn fallen_tunnel(model: &Model) -> Option<Finding> {
         .observed("routes to other nodes' pods", "none")
         .inferred("not tested", "no probe from this node takes that way");
     Some(finding.fix(restart_cni_agent(model, "which sets the link up and writes its routes")))
+}
+
+/// A tenant can forge a client's address, so this is never more than a warning.
+pub fn no_way_back(model: &Model) -> Option<Finding> {
+    let clients = model.unroutable_clients();
+    let (client, way) = clients.first()?;
+    let claim = |reason, flaw: String| {
+        let message = format!("the DNS pod here cannot answer another node's pod at {client}: {flaw}");
+        Claim::new(reason, Severity::Warning, "routes/inbound", message)
+    };
+    let finding = match way {
+        WayBack::Discarded(route) | WayBack::IntoBridge(route) => {
+            let spelled = trace_words::of_route(model, route);
+            let bridge = host_only_bridge(model, route);
+            let effect = if bridge.is_some() { "takes" } else { "discards" };
+            let finding = claim(Reason::RouteDrops, format!("the route \"{spelled}\" {effect} the replies"))
+                .on_node("the main table", spelled);
+            match bridge {
+                Some(bridge) => finding
+                    .observed(&bridge.name, HOST_ONLY)
+                    .fixes([delete_bridges_route(model, route, bridge), move_bridge(bridge)]),
+                None if model.overriding_discard(*client).is_some() => finding.fix(delete_route(model, route)),
+                None => finding.fixes([restart_agent(model), delete_route(model, route)]),
+            }
+        }
+        WayBack::NoTunnelPeer(tunnel) => {
+            claim(Reason::NeighborEntryWrong, format!("{} lacks the neighbor or fdb entry for that node", tunnel.name))
+                .on_node(&tunnel.name, "has a route to that node's pods, and no address to send them to")
+                .fix(restart_cni_agent(model, "which writes those entries"))
+        }
+        WayBack::Missing(sign) => claim(Reason::PodRouteMissing, "this node has no route to it".to_owned())
+            .on_node_given([route(model, *client), Evidence::inferred("it should have one", sign)])
+            .fix(restart_agent(model)),
+    };
+    let shown = clients.iter().take(CLIENTS_SHOWN).map(|(client, _)| client);
+    Some(finding.observed("queries have come from", list(shown)))
 }
 
 fn unrouted(model: &Model, failure: &Failure) -> Option<IpAddr> {
@@ -107,6 +149,17 @@ fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
     let message = format!("this node has no route to its own pod at {address}");
     let claim = Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
     let subnet = model.local_subnets().into_iter().find(|subnet| subnet.contains(&address));
+    if let Some(gone) =
+        model.cni.as_ref().and_then(Setup::bridge).filter(|_| bridge(model).is_none() && subnet.is_some())
+    {
+        let fix = Fix::new(Affects::Node, "recreate this node's pods; the plugin makes the bridge again for the first")
+            .run_all(recreate(model.facts, model.networked_pods()))
+            .risk(BARE_PODS);
+        return claim
+            .on_node("the bridge", format_args!("{} is gone", gone.name))
+            .with_evidence([route(model, address)])
+            .fix(fix);
+    }
     let Some((bridge, subnet)) = bridge(model).zip(subnet) else {
         // A pod can take its own link down, and its route goes with it.
         let pods: Vec<_> = explained.iter().filter_map(|failure| failure.attempt.pod).collect();

@@ -23,7 +23,7 @@ entries! {
         "A probe is lost, and an interface or bridge port on its path is down, has no carrier, is blocked, locked or isolated, or is detached from its bridge. If all DNS pods run on this node, the tunnel to the other nodes is checked too.",
         "Bring the interface up, or set the bridge port to forwarding.";
     RouteDrops =>
-        "An `ip rule` or a route drops pods' packets or sends them the wrong way. VPN clients often add such rules.",
+        "An `ip rule` or a route drops pods' packets or sends them the wrong way. VPN clients often add such rules, and Docker's subnets often overlap others.",
         "A probe is lost, and the kernel's route lookup for its source, interface and mark fails or picks the wrong next hop.",
         "Send the pods' traffic to the main table ahead of that rule, or delete the route.";
     ReversePathFilterDrops =>
@@ -48,8 +48,8 @@ entries! {
         "A probe of the server fails, and its address is in the pod CIDR but belongs to no pod.",
         "Use another upstream, or change the pod CIDR.";
     PodRouteMissing =>
-        "This node has no route to a DNS pod, or back to its own pods.",
-        "A probe fails, and only the default route, or a blackhole or unreachable route, covers the address.",
+        "This node has no route to a DNS pod, back to its own pods, or back to another node's pods that ask its DNS pod.",
+        "A probe fails or such a query comes in, and only the default route, or a blackhole or unreachable route, covers the address.",
         "Restart the CNI's agent, or add the route.";
     MasqueradeMissing =>
         "A DNS pod's queries leave the node without source NAT, and the upstream has no route back to the pod's IP.",
