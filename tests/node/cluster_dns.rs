@@ -15,6 +15,9 @@ fn r29_r30_kubelet_disagrees_with_the_service_and_with_the_corefile() {
         node.apply_first_fix(&node.expect(verdict).mentions(&[right]));
         node.expect_healthy();
     }
+    node.set_kubelet("clusterDNS", "[10.96.0.10, 10.200.0.1]");
+    node.wait("is_healthy");
+    node.expect_times(1, "", "warning ClusterDnsMismatch node").mentions(&["remove 10.200.0.1"]);
 }
 
 #[test]

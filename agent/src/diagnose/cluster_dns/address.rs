@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{OLD_PODS, changed_after_kubelet, resolves, unless_unapplied};
 use crate::{
     diagnose::{commands, kubelet_setting::KubeletSetting},
-    facts::{Distribution, DnsService, Facts, Kubelet, Outcome, Pod},
+    facts::{Distribution, DnsService, Facts, Hop, Kubelet, Outcome, Pod},
     model::Model,
     report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
     text::list,
@@ -108,4 +108,29 @@ fn unset_fixes(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -
         Some(right) => set_to(facts, setting, right),
         None => vec![Fix::new(Affects::Node, "set clusterDNS to the DNS Service's address").risk(OLD_PODS)],
     }
+}
+
+/// A second nameserver that was meant as a fallback, and is no cluster DNS. musl asks all of them at once.
+pub fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Finding> {
+    let (service, servers) = (model.facts.cluster.dns_service.get()?, &kubelet.cluster_dns.value);
+    let (&first, &second) = servers.first().zip(servers.get(1))?;
+    let answer = model.path.answer_from(second).filter(|&answer| !resolves(Some(answer)))?;
+    let is_clusters =
+        service.addresses.contains(&second) || model.is_local(second) || model.endpoint_at(second).is_some();
+    let has_failed = model.path.failing(Hop::Service).any(|target| target.address.ip() == second);
+    if is_clusters || !has_failed || !resolves(model.path.answer_from(first)) {
+        return None;
+    }
+    let setting =
+        KubeletSetting { key: "clusterDNS", flag: "cluster-dns", origin: &kubelet.cluster_dns.origin, old: "" };
+    let (place, message) = (
+        setting.place(model.facts),
+        format!("kubelet gives pods a second nameserver, {second}, that does not resolve cluster names"),
+    );
+    let fix = Fix::new(Affects::Node, format!("remove {second} from {place}, and restart kubelet")).risk(OLD_PODS);
+    let finding = Claim::new(Reason::ClusterDnsMismatch, Severity::Warning, "kubelet", message)
+        .on_node(place, list(servers))
+        .observed(format_args!("a query to {second}"), answer)
+        .inferred("who is affected", format_args!("musl asks both at once, and others ask it when {first} is slow"));
+    Some(finding.fix(fix))
 }

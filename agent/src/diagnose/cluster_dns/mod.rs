@@ -14,7 +14,7 @@ use super::{Notes, Outcome, Verdict, lifecycle};
 use crate::{
     facts::{Kubelet, Origin, Outcome as Answer},
     model::Model,
-    report::Severity,
+    report::{Reason, Severity},
     text::list,
 };
 
@@ -48,6 +48,10 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     match cache::detect(model) {
         Some(down) => cache::note(model, &down, notes),
         None => notes.add_all(address::detect(model, kubelet).map(|fault| address::word(model, kubelet, fault))),
+    }
+    if let Some(finding) = address::foreign_fallback(model, kubelet) {
+        notes.explains.push((Reason::DnsServiceUnreachable, finding.id.clone()));
+        notes.add(finding);
     }
     if [&kubelet.cluster_dns.origin, &kubelet.cluster_domain.origin].contains(&&Origin::Assumed) {
         notes.unverified(

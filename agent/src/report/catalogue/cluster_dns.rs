@@ -26,7 +26,7 @@ entries! {
         "The pods' nameserver address is on the cache's interface, or in its pod's settings. Nothing listens on that address, and no query is answered.",
         "Recreate the cache's pod, or remove the interface and the NOTRACK rules that it left behind.";
     ClusterDnsMismatch =>
-        "kubelet's `clusterDNS` is not the DNS Service's cluster IP, so pods get the wrong nameserver.",
+        "kubelet's `clusterDNS` is not the DNS Service's cluster IP, so pods get the wrong nameserver. A second entry that resolves no cluster names is a warning.",
         "The two addresses are compared. An address that resolves cluster names, or belongs to a node-local cache, is not reported.",
         "Set `clusterDNS` to the Service's address, restart kubelet and recreate the pods.";
     ClusterDomainMismatch =>
