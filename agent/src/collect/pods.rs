@@ -116,7 +116,7 @@ fn pending(view: &View, kubelet: &Kubelet, running: &[Pod]) -> Vec<PendingPod> {
         let has_volumes =
             || !view.root.list(&format!("{folder}/{uid}/volumes/kubernetes.io~projected")).items().is_empty();
         let since = view.root.modified(&format!("{folder}/{uid}")).ok().filter(|_| !has_run || has_volumes())?;
-        Some(PendingPod { uid, since })
+        Some(PendingPod { uid, since, has_run })
     };
     uids.filter(|uid| running.iter().all(|pod| pod.uid != *uid)).filter_map(describe).collect()
 }

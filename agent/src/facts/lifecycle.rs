@@ -246,6 +246,9 @@ pub enum HealthAction {
 pub struct PendingPod {
     pub uid: String,
     pub since: Timestamp,
+    /// It has had a container.
+    #[serde(default, rename = "hasRun", skip_serializing_if = "std::ops::Not::not")]
+    pub has_run: bool,
 }
 
 /// kubelet's latest error about a pod.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{klog, pod_log::Message};
 use crate::{
     facts::{Logged, SyncError, SyncStep},
+    known::kubelet_errors::is_network_teardown,
     secrets::redact_values,
     text::clip,
 };
@@ -39,9 +40,12 @@ pub fn sync_errors(messages: &[Message]) -> Vec<SyncError> {
         };
         for (step, error) in failures {
             let is_same = |known: &SyncError| known.uid == uid && known.step == step;
-            let first_at = errors.iter().find(|known| is_same(known)).map_or(at, |known| known.line.first_at);
+            let before = errors.iter().find(|known| is_same(known)).map(|known| known.line.clone());
+            let first_at = before.as_ref().map_or(at, |line| line.first_at);
+            let text =
+                before.filter(|_| is_network_teardown(&error)).map_or_else(|| shortened(&error), |line| line.text);
             errors.retain(|known| known.uid != uid || (!is_same(known) && are_side_by_side(&known.step, &step)));
-            let line = Logged { text: shortened(&error), first_at, last_at: at };
+            let line = Logged { text, first_at, last_at: at };
             errors.push(SyncError { uid: uid.clone(), pod: None, step, line });
         }
     }
@@ -80,6 +84,8 @@ fn sync_failure(error: &str) -> Option<(Option<(SyncStep, String)>, &str)> {
     let (message, rest) = klog::unquote(rest)?;
     let step = match action.as_str() {
         "CreatePodSandbox" => Some(SyncStep::Sandbox),
+        // A sandbox that got no network has to go before the next try, and a broken CNI fails at that too.
+        "KillPodSandbox" if is_network_teardown(&message) => Some(SyncStep::Sandbox),
         "StartContainer" => Some(SyncStep::Container { name: clip(&target, 63), reason: clip(reason, 63) }),
         _ => None,
     };
@@ -116,6 +122,14 @@ mod tests {
     fn a_later_step_replaces_an_earlier_one() {
         let [error] = &read(&[VOLUME, SANDBOX])[..] else { panic!() };
         assert_eq!((&error.step, error.line.text.as_str()), (&SyncStep::Sandbox, "no runc"));
+    }
+
+    #[test]
+    fn a_failed_teardown_prolongs_the_failure_to_make_the_sandbox() {
+        let teardown = SANDBOX.replace("CreatePodSandbox", "KillPodSandbox");
+        let of_network = teardown.replace("no runc", "failed to destroy network for sandbox");
+        let [error] = &read(&[SANDBOX, &of_network, &of_network, &teardown])[..] else { panic!() };
+        assert_eq!((error.line.text.as_str(), error.line.lasted().as_secs()), ("no runc", 2));
     }
 
     #[test]

@@ -48,6 +48,11 @@ pub fn needs_user_namespace_gate(error: &str) -> bool {
     has_any(error, &["open /dev/kmsg", "open /proc/sys/vm/", "open /proc/sys/kernel/"])
 }
 
+/// Whether the CNI has failed to take a sandbox's network away, in containerd's, CRI-O's or dockershim's words.
+pub fn is_network_teardown(error: &str) -> bool {
+    has_any(error, &["failed to destroy network", "failed to teardown pod"])
+}
+
 /// The reasons for which a container waits for its image.
 pub fn is_about_image(reason: &str) -> bool {
     reason.contains("Image") || ["RegistryUnavailable", "SignatureValidationFailed"].contains(&reason)

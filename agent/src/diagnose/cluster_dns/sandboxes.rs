@@ -10,7 +10,7 @@ use crate::{
     facts::{SyncError, SyncStep},
     known::{
         components::is_system_namespace,
-        kubelet_errors::{is_about_network, may_be_pods_own, stops_every_sandbox},
+        kubelet_errors::{is_about_network, is_network_teardown, may_be_pods_own, stops_every_sandbox},
     },
     model::Model,
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -35,7 +35,9 @@ pub fn detect<'a>(model: &Model<'a>) -> Option<Stuck<'a>> {
         let text = &error.line.text;
         // One failure is nothing: a busy runtime times out now and then.
         let is_telling = stops_every_sandbox(text) || (!may_be_pods_own(text) && error.line.lasted().as_secs() >= 5);
-        let is_pending = facts.pending_pods.iter().any(|pending| pending.uid == error.uid);
+        // One that has run may just be stuck in its deletion.
+        let mut pending = facts.pending_pods.iter().filter(|pending| pending.uid == error.uid);
+        let is_pending = pending.any(|pending| !(pending.has_run && is_network_teardown(text)));
         error.step == SyncStep::Sandbox && is_pending && is_telling && !is_overruled(error)
     };
     let mut errors: Vec<&SyncError> = facts.sync_errors.items().iter().filter(counts).collect();
