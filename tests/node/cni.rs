@@ -183,13 +183,17 @@ fn a_config_without_a_default_route_is_told_from_a_pod_that_deletes_its_own() {
     let node = Node::shared().with_client();
     node.sh("in_pod default/client ip route delete default");
     node.expect_times(1, "", "ok");
+    node.sh("in_pod default/client ip route add default via 10.244.0.1");
     node.change(
-        "stop_pods; jq 'del(.plugins[0].ipam.routes)' /opt/lab/10-bridge.conflist >/etc/cni/net.d/10-bridge.conflist",
+        "jq 'del(.plugins[0].ipam.routes)' /opt/lab/10-bridge.conflist >/etc/cni/net.d/10-bridge.conflist",
         RESTORE,
     );
     // The runtime loads the file a moment after it has changed.
-    node.wait("stop_pods; start_pod default client; pod_ready default client; ! in_pod default/client ip route get $CLUSTER_DNS");
-    node.expect_times(1, "", "failing CniConfigInvalid node").mentions(&["no route to cluster DNS", "default/client"]);
+    node.wait(
+        "kubectl delete pod new --ignore-not-found; start_pod default new; pod_ready default new
+        ! in_pod default/new ip route get $CLUSTER_DNS",
+    );
+    node.expect_times(1, "", "failing CniConfigInvalid node").mentions(&["no route to cluster DNS", "default/new"]);
 }
 
 #[test]

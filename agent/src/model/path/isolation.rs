@@ -192,10 +192,10 @@ fn is_stopped_inside(node: &Node, target: &Target, attempt: &Attempt, pod: &Pod)
     }
 }
 
-/// It was, if other pods have one. Where only the node is answered, one tenant may still have done this to itself.
+/// It was, if other ordinary pods have one. Where none has, one tenant may still have done this to itself.
 fn was_given_a_route(node: &Node, target: &Target) -> bool {
     let unrouted = target.attempts.iter().filter(|attempt| attempt.losses().any(Probe::had_no_route));
     let is_one_tenants = unrouted.clone().all(|own| own.standing() == Standing::Tenant) && namespaces(unrouted) == 1;
     !node.cni.as_ref().is_some_and(|setup| setup.gives_no_route_to(target.address.ip()))
-        && target.best_answered().is_some_and(|best| best < Standing::Node || is_one_tenants)
+        && target.best_answered().is_some_and(|best| best < Standing::DnsPod || is_one_tenants)
 }
