@@ -59,6 +59,7 @@ fn explanations(symptom: Reason) -> Vec<Reason> {
         ApiServiceUnreachable => CUTS_PODS_OFF.to_vec(),
         UpstreamUnreachable => [&[ResolverStale], CUTS_PODS_OFF].concat(),
         OutsideNamesFail | NameResolvesOnNodeOnly | CorefileForwardMissing => SPOILS_UPSTREAMS.to_vec(),
+        AirGapped => vec![ResolverLoop],
         ProbeNameFails => [&[UpstreamUnreachable], CUTS_PODS_OFF].concat(),
         SearchListBreaksMusl => vec![ResolverLimitsExceeded],
         DnsEndpointUnreachable => {
@@ -98,6 +99,8 @@ pub fn link(findings: &mut [Finding], explained: &[(Reason, String)]) {
             let is_strong = cause.severity == Severity::Failing
                 || (cause.reason, symptom.reason) == (ResolverStale, UpstreamUnreachable)
                 || (cause.reason, symptom.reason) == (ApiServiceUnreachable, DnsPodNotReady)
+                || ((cause.reason, symptom.reason) == (DnsEndpointUnreachable, DnsServiceUnreachable)
+                    && cause.severity == symptom.severity)
                 || (cause.severity, symptom.reason) == (Severity::Warning, PodSandboxFailed)
                 || (cause.severity == Severity::Warning && symptom.check == CheckId::Lookup);
             is_strong && !is_its_symptom && !(is_about_one_pod && about_another_pod)

@@ -62,7 +62,8 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
             .map(|line| &line.text)
     };
     let finding = match broken.hop {
-        Hop::Endpoint => with_route(model, first.address.ip(), finding),
+        Hop::Endpoint => with_route(model, first.address.ip(), finding)
+            .observed_if("its last error", last_error(model, first.address.ip())),
         Hop::Api => finding.observed_if("log", logged(Signal::ApiUnreachable)),
         Hop::Upstream => finding.observed_if("log", logged(Signal::UpstreamTimeout)),
         Hop::Service if loss.outcome == Outcome::Timeout && watched.is_none_or(|own| open_tunnel(own).is_some()) => {
@@ -73,6 +74,14 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
     let mut same_address = model.path.on(broken.hop).filter(|target| target.address == first.address);
     let is_all_lost = same_address.all(|target| target.best_answered().is_none());
     Some(finding.fixes(watched.filter(|_| is_all_lost).and_then(open_tunnel)).fix(next_step(model, first)))
+}
+
+/// Of a DNS pod on this node.
+fn last_error<'a>(model: &Model<'a>, address: IpAddr) -> Option<&'a str> {
+    let server =
+        model.servers().find(|server| !server.pod().host_network && server.pod().addresses.contains(&address))?;
+    let program = model.lifecycle_of(server.pod())?.program(&server.container.container)?;
+    Some(&program.latest.log.get()?.last.as_ref()?.text)
 }
 
 /// A node cannot read another's address, so it cannot tell a wrong gateway from a node that is down.
