@@ -88,5 +88,8 @@ pub fn word(model: &Model, Stuck { errors, is_nodes }: &Stuck) -> Finding {
 fn innermost_causes(error: &str) -> String {
     // containerd ends an error that it has no class for with this.
     let causes: Vec<&str> = error.trim_end_matches(": unknown").split(": ").collect();
-    causes[causes.len().saturating_sub(2)..].join(": ")
+    let (outer, inner) = causes.split_at(causes.len().saturating_sub(2));
+    // Alone, a registry's "connection refused" reads as the runtime's.
+    let image = outer.iter().find(|cause| cause.contains("sandbox image"));
+    image.into_iter().chain(inner).copied().collect::<Vec<_>>().join(": ")
 }

@@ -214,7 +214,7 @@ fn target_port(object: &Object, service: &DnsService, port: &ServicePort, server
     }
     let fix = Fix::new(Affects::Cluster, format!("set the targetPort to {right}"))
         .run(object.patch(&change.into(), &undo.into()));
-    let edit = Fix::new(Affects::Cluster, "or put the port in the Corefile back to 53")
+    let edit = Fix::new(Affects::Cluster, "put the port in the Corefile back to 53")
         .run(steps::cluster::edit_corefile(server.pod()));
     (message, Vec::new(), [fix].into_iter().chain((port.target == "53").then_some(edit)).collect())
 }

@@ -83,7 +83,7 @@ pub fn evidence(name: &Name) -> Vec<Evidence> {
                 if forward.line == 0 { "dnsmasq's flags".to_owned() } else { format!("Corefile:{}", forward.line) };
             let servers = list(route.upstreams.iter().copied().map(address));
             let servers = match (route.upstreams.is_empty(), route.names_upstreams(), name.has_server_here) {
-                (true, ..) => "servers that cannot be asked from here".to_owned(),
+                (true, ..) => "servers that node53 does not probe, such as those that speak TLS".to_owned(),
                 (_, true, _) => servers,
                 (_, false, true) => format!("/etc/resolv.conf: {servers}"),
                 (_, false, false) => format!("/etc/resolv.conf, which on this node has {servers}"),
