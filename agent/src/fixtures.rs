@@ -5,8 +5,7 @@ use crate::{
     formats::{self, corefile::Nowhere, oci::NET_BIND_SERVICE},
 };
 
-pub const BRIDGE: &str =
-    r#"{"name":"pods","type":"bridge","isGateway":true,"ipam":{"type":"host-local","subnet":"10.244.0.0/24"}}"#;
+pub const BRIDGE: &str = r#"{"name":"pods","type":"bridge","isGateway":true,"ipam":{"type":"host-local","subnet":"10.244.0.0/24","routes":[{"dst":"0.0.0.0/0"}]}}"#;
 
 pub fn socket(protocol: Protocol, address: &str, holder: Option<Holder>) -> Socket {
     let holders = holder.map_or(Fact::Absent, |holder| Fact::Read(vec![holder]));

@@ -110,8 +110,13 @@ impl<'a> Plan<'_, 'a> {
         }
         // Pods keep the routes that they started with, so only the newest shows what today's config gives.
         if self.model.cni.as_ref().is_some_and(|setup| setup.gives_no_route_to(target.ip())) {
-            let able =
-                all().filter(|pod| pod.has_family(target.ip()) && self.may_ask(pod, Hop::Service, Protocol::Udp));
+            let able = self
+                .model
+                .sources
+                .namespaces
+                .iter()
+                .flatten()
+                .filter(|pod| pod.has_family(target.ip()) && self.may_ask(pod, Hop::Service, Protocol::Udp));
             let newest = able.max_by_key(|pod| pod.created_at).filter(|own| pods.iter().all(|pod| pod.uid != own.uid));
             pods.splice(pods.len().min(1)..pods.len().min(1), newest.copied());
         }
