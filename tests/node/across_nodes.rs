@@ -85,6 +85,9 @@ fn the_way_back_is_broken(first: &Node, second: &Node) {
         first.expect_times(1, "", verdict).mentions(words)
     };
     first.sh("ip route delete 10.244.1.0/24");
+    second.sh("! pod_resolves default/client");
+    assert!(first.expect_times(1, "", "ok").to_string().contains("only the network's routes lead back"));
+    first.sh("ip route add 10.244.2.0/24 via 10.244.2.0 dev flannel.1 onlink");
     expect_warning("warning PodRouteMissing node", &["cannot answer another node's pod at 10.244.1.", "flannel.1"]);
     first.sh("/opt/lab/connect vxlan; bridge fdb delete 02:00:00:00:00:01 dev flannel.1");
     expect_warning("warning NeighborEntryWrong node", &["flannel.1 lacks"]);

@@ -34,7 +34,10 @@ pub enum WayBack<'a> {
     IntoBridge(&'a Route),
     NoTunnelPeer(&'a Link),
     /// With what shows that there should be a route.
-    Missing(String),
+    Missing {
+        sign: String,
+        is_sure: bool,
+    },
 }
 
 impl<'a> Node<'a> {
@@ -71,25 +74,40 @@ impl<'a> Node<'a> {
         if !is_remote_pod || !is_routed_by_main || self.data_plane.bypasses_forwarding {
             return None;
         }
+        let cluster = self.pod_range_of(client);
+        let is_backstop = |route: &Route| own.iter().any(|own| route.destination.contains(own));
         match network.route_to(client) {
-            // Without its subnets, this may be the node's backstop for a pod of its own that is gone.
-            Some(route) if route.device.is_none() => (!own.is_empty()).then_some(WayBack::Discarded(route)),
-            Some(route) if self.is_host_only_bridge(network.link_at(route.device?)?) => {
-                // Where it has ports and hides no route to a node, the client may really be a container there.
-                let is_empty = network.links.iter().all(|port| port.master != route.device);
-                let is_shadowing = |other: &Route| other.gateway.is_some() && other.destination.prefix_len() > 0;
+            // Without the node's subnets, that may be for a pod of its own that is gone.
+            Some(route) if route.device.is_none() && own.is_empty() => None,
+            Some(route) if route.device.is_none() && !is_backstop(route) => Some(WayBack::Discarded(route)),
+            Some(route) if let Some(bridge) = network.link_to(client).filter(|link| self.is_host_only_bridge(link)) => {
+                // Unless it hides the route to a node, the client may really be a container on that bridge.
+                let is_to_node = |other: &Route| other.gateway.is_some() && cluster.contains(&other.destination);
                 let mut others = network.routes.iter().filter(|other| other.destination.contains(&client));
-                (is_empty || others.any(is_shadowing)).then_some(WayBack::IntoBridge(route))
+                let is_foreign = bridge.addresses.iter().all(|own| !own.contains(&client));
+                (is_foreign || others.any(is_to_node)).then_some(WayBack::IntoBridge(route))
             }
             Some(route) if let Some(tunnel) = self.tunnel_without_peer(route) => Some(WayBack::NoTunnelPeer(tunnel)),
-            _ if !self.lacks_route_to(client) || self.data_plane.pod_routes == PodRoutes::Network => None,
-            _ if let Some(tunnel) = self.pod_tunnels().into_iter().find(|link| link.up) => {
-                Some(WayBack::Missing(format!("{} is the pods' tunnel to the other nodes", tunnel.name)))
-            }
-            _ if self.cni.as_ref()?.subnet_file().is_some() => {
-                let (peer, _) = self.peers_to_let_in().into_iter().next()?;
-                Some(WayBack::Missing(format!("flannel has routed another node's pods, {}", peer.pod_range)))
-            }
+            _ if self.lacks_route_to(client) => self.missing_way_back(),
+            _ => None,
+        }
+    }
+
+    fn missing_way_back(&self) -> Option<WayBack<'a>> {
+        let tunnel = self.pod_tunnels().into_iter().find(|link| link.up);
+        let sibling = self.peers_to_let_in().into_iter().next().map(|(peer, _)| peer);
+        let by_agent = self.data_plane.pod_routes == PodRoutes::Agent;
+        match (tunnel, sibling) {
+            _ if self.data_plane.pod_routes == PodRoutes::Network => None,
+            (Some(tunnel), _) => Some(WayBack::Missing {
+                sign: format!("{} is a tunnel for pods", tunnel.name),
+                // One that nobody uses may be left over.
+                is_sure: by_agent || sibling.is_some_and(|peer| peer.link == tunnel.index),
+            }),
+            (None, Some(peer)) if by_agent => Some(WayBack::Missing {
+                sign: format!("the CNI's agent has routed another node's pods, {}", peer.pod_range),
+                is_sure: true,
+            }),
             _ => None,
         }
     }

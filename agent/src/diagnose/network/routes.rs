@@ -80,9 +80,20 @@ pub fn no_way_back(model: &Model) -> Option<Finding> {
                 .on_node(&tunnel.name, "has a route to that node's pods, and no address to send them to")
                 .fix(restart_cni_agent(model, "which writes those entries"))
         }
-        WayBack::Missing(sign) => claim(Reason::PodRouteMissing, "this node has no route to it".to_owned())
-            .on_node_given([route(model, *client), Evidence::inferred("it should have one", sign)])
-            .fix(restart_agent(model)),
+        WayBack::Missing { sign, is_sure: true } => {
+            claim(Reason::PodRouteMissing, "this node has no route to it".to_owned())
+                .on_node_given([route(model, *client), Evidence::inferred("it should have one", sign)])
+                .fix(restart_agent(model))
+        }
+        WayBack::Missing { sign, is_sure: false } => {
+            let message = format!(
+                "another node's pod at {client} asks the DNS pod here, and only the network's routes lead back to it"
+            );
+            Claim::new(Reason::PodRouteMissing, Severity::Info, "routes/inbound", message)
+                .undetermined()
+                .with_evidence([route(model, *client), Evidence::inferred("it may need a route", sign)])
+                .fix(restart_cni_agent(model, "if that pod gets no answers"))
+        }
     };
     let shown = clients.iter().take(CLIENTS_SHOWN).map(|(client, _)| client);
     Some(finding.observed("queries have come from", list(shown)))
