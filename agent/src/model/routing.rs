@@ -105,11 +105,20 @@ impl<'a> Node<'a> {
         uplink.is_some_and(|link| link.addresses.iter().any(|own| own.contains(&address)))
     }
 
+    /// The default route, or a site's summary route to the same router, such as 10.0.0.0/8.
+    fn is_like_default(&self, route: &Route, address: IpAddr) -> bool {
+        let (cluster, routes) =
+            (self.pod_range_of(address), self.facts.network.get().into_iter().flat_map(|own| &own.routes));
+        let is_wider = cluster != address.into() && route.destination.prefix_len() < cluster.prefix_len();
+        let mut defaults = routes.filter(|own| own.destination.prefix_len() == 0 && own.gateway.is_some());
+        route.destination.prefix_len() == 0 || (is_wider && defaults.any(|own| own.gateway == route.gateway))
+    }
+
     /// Whether only the default route, or one that discards, covers a pod's address.
     pub fn lacks_route_to(&self, address: IpAddr) -> bool {
         let Some(network) = self.facts.network.get() else { return false };
         let route = network.route_to(address);
-        let delivers = route.is_some_and(|route| route.device.is_some() && route.destination.prefix_len() > 0);
+        let delivers = route.is_some_and(|route| route.device.is_some() && !self.is_like_default(route, address));
         !delivers && !network.is_local(address) && !self.is_in_uplink_subnet(address)
     }
 
@@ -122,7 +131,7 @@ impl<'a> Node<'a> {
         let mut subnets = self.local_subnets().into_iter().filter(|own| own.addr().is_ipv6() == address.is_ipv6());
         let leads_to_pods = |route: &Route| match route.device.and_then(|index| network.link_at(index)) {
             Some(link) if self.is_pod_here(address) => route.gateway.is_none() && (link.is_bridge() || link.is_pair()),
-            link => link.is_some() && route.destination.prefix_len() > 0,
+            link => link.is_some() && self.pod_range_of(address).contains(&route.destination),
         };
         let mut covering =
             network.routes.iter().filter(|route| route.is_main() && route.destination.contains(&address));

@@ -138,6 +138,9 @@ fn bridge<'a>(model: &Model<'a>) -> Option<&'a Link> {
 fn route(model: &Model, address: IpAddr) -> Evidence {
     let route = match model.facts.network.get().and_then(|network| network.route_to(address)) {
         Some(route) if route.device.is_none() => format!("{} discards packets", route.destination),
+        Some(route) if route.destination.prefix_len() > 0 => {
+            format!("only {}, to the default gateway", route.destination)
+        }
         Some(_) => "only the default route".to_owned(),
         None => "none".to_owned(),
     };

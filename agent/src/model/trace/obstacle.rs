@@ -306,7 +306,10 @@ impl<'a> Examiner<'_, 'a> {
         // A link that goes down takes its routes with it.
         let is_fallen_uplink =
             |link: &&Link| !link.up && link.has_routable_address() && (link.kind.is_none() || link.is_pair());
-        let fallen = self.network.links.iter().find(is_fallen_uplink).filter(|_| decision.is_none());
+        let is_backstop = |own: Decision| {
+            own.route.is_some_and(Route::is_main) && self.network.uplink(question.destination.is_ipv6()).is_none()
+        };
+        let fallen = self.network.links.iter().find(is_fallen_uplink).filter(|_| decision.is_none_or(is_backstop));
         Some(fallen.map_or_else(|| Self::fault(question, answer, decision), Obstacle::LinkDown))
     }
 
