@@ -23,7 +23,7 @@ fn a_bridge_or_a_source_address_keeps_the_dns_pod_from_its_upstream() {
 
     let old_address = "POSTROUTING -o eth0 -s 10.244.0.0/24 -j SNAT --to-source 10.200.0.99";
     node.change(&format!("iptables -t nat -I {old_address}"), &format!("iptables -t nat -D {old_address} || true"));
-    node.apply_first_fix(&node.expect_times(1, "", "failing PacketDropped node").mentions(&["10.200.0.99"]));
+    node.apply_first_fix(&node.expect_times(1, "", "failing PacketDropped undetermined").mentions(&["10.200.0.99"]));
     node.wait(reaches_upstream);
 }
 

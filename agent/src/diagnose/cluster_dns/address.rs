@@ -79,15 +79,10 @@ pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
             } else {
                 claim.on_node(place, value)
             };
-            let mut finding = finding
+            let finding = finding
                 .observed(format_args!("the Service {}/{}", service.namespace, service.name), list(&service.addresses))
                 .observed_if(format_args!("a query to {given}"), answer);
-            if matches!(given, IpAddr::V4(address) if address.is_link_local()) {
-                let cache =
-                    Fix::new(Affects::Node, "if that address is NodeLocal DNSCache's, get its pod running here");
-                finding = finding.fix(cache.read(commands::pods_on_this_node(facts)));
-            }
-            finding.fixes(set_to(facts, &setting, right))
+            finding.fixes(start_cache(facts, given)).fixes(set_to(facts, &setting, right))
         }
     }
 }
@@ -132,5 +127,10 @@ pub fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Finding> {
         .on_node(place, list(servers))
         .observed(format_args!("a query to {second}"), answer)
         .inferred("who is affected", format_args!("musl asks both at once, and others ask it when {first} is slow"));
-    Some(finding.fix(fix))
+    Some(finding.fixes(start_cache(model.facts, second)).fix(fix))
+}
+
+fn start_cache(facts: &Facts, address: IpAddr) -> Option<Fix> {
+    let fix = Fix::new(Affects::Node, "if that address is NodeLocal DNSCache's, get its pod running here");
+    matches!(address, IpAddr::V4(own) if own.is_link_local()).then(|| fix.read(commands::pods_on_this_node(facts)))
 }

@@ -170,7 +170,19 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
     let claim = Claim::new(Reason::PacketDropped, worst(&explained), "addresses", message);
     // A server that the node puts in between may only be passing on an error of cluster DNS.
     let lacks_control = first.probe.outcome.arrived() && first.target.best_answered().is_none();
-    let finding =
-        if lacks_control { claim.undetermined().with_evidence(evidence) } else { claim.on_node_given(evidence) };
-    Some((finding.fix(fix(model, &explained, &flaw)), explained))
+    let egress = match flaw {
+        Flaw::ForeignSource(from) if explained.iter().all(|failure| failure.hop() != Hop::Endpoint) => Some(from.ip()),
+        _ => None,
+    };
+    let finding = if lacks_control || egress.is_some() {
+        claim.undetermined().with_evidence(evidence)
+    } else {
+        claim.on_node_given(evidence)
+    };
+    let admit = egress.map(|address| {
+        let summary =
+            format!("if {address} is meant as an egress address, have the network route it and the server admit it");
+        Fix::new(Affects::Cluster, summary)
+    });
+    Some((finding.fix(fix(model, &explained, &flaw)).fixes(admit), explained))
 }

@@ -84,7 +84,9 @@ fn route_past(model: &Model, route: &Route, address: IpAddr) -> Option<Fix> {
     let spelled = trace_words::of_route(model, &Route { destination: host, ..next.clone() });
     let step = kernel::add(&format!("{} route", ip(address.is_ipv6())), &words(&spelled));
     let fix = Fix::new(Affects::Node, format!("route {address} past that bridge"));
-    Some(fix.run(step.in_node(model.facts)).risk("This lasts until the next boot."))
+    Some(fix.run(step.in_node(model.facts)).risk(
+        "This lasts until the next boot. It is wrong if a stopped container on that bridge should have the address.",
+    ))
 }
 
 fn answer(model: &Model, routed: &Routed) -> String {
