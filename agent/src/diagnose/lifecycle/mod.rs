@@ -193,6 +193,7 @@ fn current_errors(model: &Model, lifecycle: &Lifecycle) -> Vec<Evidence> {
     let running = lifecycle.programs.iter().filter(|program| program.latest.exit.is_none());
     let lines = running.filter_map(|program| Some((program, program.latest.log.get()?.last.as_ref()?)));
     lines
+        .filter(|(_, line)| model.facts.booted_at.is_none_or(|booted| line.last_at >= booted))
         .map(|(program, line)| {
             Evidence::observed(format_args!("the log of {}", name(model, lifecycle, &program.name)), &line.text)
         })

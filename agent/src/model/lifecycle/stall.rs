@@ -157,7 +157,10 @@ impl<'a> Model<'a> {
         let Some(exit) = &latest.exit else {
             let previous = program.previous.as_ref().filter(|run| short_failure(run).is_some())?;
             let is_looping = lifecycle.kind == ComponentKind::Kubelet && self.is_in_crash_loop(program);
-            return (self.age_of(latest) < 5 || is_looping).then_some(previous);
+            // kube-proxy exits on purpose when its config file changes.
+            let is_once =
+                lifecycle.kind == ComponentKind::KubeProxy && lifecycle.pod().is_none() && program.restarts < 2;
+            return ((self.age_of(latest) < 5 && !is_once) || is_looping).then_some(previous);
         };
         let is_failure = exit.code != 0 || status.is_some_and(|status| !status.runs_once && program.restarts > 0);
         // Without its status, a pod that is being deleted looks the same for a while.
