@@ -179,21 +179,32 @@ fn v6_a_stock_bridge_lands_on_a_working_node_and_the_fix_spares_its_pods() {
 }
 
 #[test]
-fn a_config_without_a_default_route_is_told_from_a_pod_that_deletes_its_own() {
+fn a_config_with_bad_routes_is_told_from_a_pod_that_deletes_its_own() {
     let node = Node::shared().with_client();
     node.sh("in_pod default/client ip route delete default");
     node.expect_times(1, "", "ok");
     node.sh("in_pod default/client ip route add default via 10.244.0.1");
-    node.change(
-        "jq 'del(.plugins[0].ipam.routes)' /opt/lab/10-bridge.conflist >/etc/cni/net.d/10-bridge.conflist",
-        RESTORE,
-    );
-    // The runtime loads the file a moment after it has changed.
-    node.wait(
-        "kubectl delete pod new --ignore-not-found; start_pod default new; pod_ready default new
-        ! in_pod default/new ip route get $CLUSTER_DNS",
-    );
-    node.expect_times(1, "", "failing CniConfigInvalid node").mentions(&["no route to cluster DNS", "default/new"]);
+    node.change("", RESTORE);
+    for (edit, shows, words) in [
+        ("del(.routes)", "! in_pod default/new ip route get $CLUSTER_DNS", "no route to cluster DNS"),
+        (r#".routes[0].gw = "10.244.0.254""#, "in_pod default/new ip route | grep 0.254", "the gateway 10.244.0.254"),
+    ] {
+        node.sh(&format!(
+            "jq '.plugins[0].ipam |= ({edit})' /opt/lab/10-bridge.conflist >/etc/cni/net.d/10-bridge.conflist"
+        ));
+        // The runtime loads the file a moment after it has changed.
+        node.wait(&format!(
+            "kubectl delete pod new --ignore-not-found; start_pod default new; pod_ready default new; {shows}"
+        ));
+        node.expect_times(1, "", "failing CniConfigInvalid node").mentions(&[words, "default/new"]);
+    }
+}
+
+#[test]
+fn the_config_names_a_new_bridge_while_the_old_one_has_the_subnet() {
+    let node = Node::shared();
+    node.change("sed -i s/cni0/cni1/ /etc/cni/net.d/10-bridge.conflist", RESTORE);
+    node.expect_times(1, "", "failing CniSubnetMismatch node").mentions(&["cni0", "cni1"]);
 }
 
 #[test]

@@ -57,6 +57,9 @@ pub struct CniPlugin {
     /// What it routes in a pod, besides the pod's subnet. `None` for a plugin that adds routes of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routes: Option<Vec<IpNet>>,
+    /// The gateways that those routes name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gateways: Vec<IpAddr>,
     /// flannel's `subnet.env`.
     pub subnet_file: Option<String>,
     /// A file that its agent writes, and without which it refuses every pod.

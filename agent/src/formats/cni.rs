@@ -98,6 +98,7 @@ fn add_plugin(network: &mut CniNetwork, kind: &str, config: &Value) -> Result<()
         plugin.lease_dir = Some(crate::text::absolute(folder, &network.name));
         if ["bridge", "ptp"].contains(&kind) && enabled("isDefaultGateway") != Some(true) {
             let routes = field(ipam, "routes").as_array().into_iter().flatten();
+            plugin.gateways = routes.clone().filter_map(|route| text(route, "gw")?.parse().ok()).collect();
             plugin.routes = Some(routes.filter_map(|route| text(route, "dst")?.parse().ok()).collect());
         }
         match range_sets(ipam) {

@@ -73,3 +73,6 @@ pub const POLICY_GROUPS: &[&str] = &[
     "networking.k8s.aws",
     "policy.networking.k8s.io",
 ];
+
+/// Chained plugins that leave a pod's routes alone.
+pub const ADD_NO_ROUTES: &[&str] = &["portmap", "bandwidth", "firewall", "tuning", "loopback"];

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use crate::{
     facts::{AddressRange, Binary, Bridge, Cni, CniFile, CniNetwork, CniPlugin, Facts, RuntimeConfig, RuntimeKind},
     formats::cni::whole_range,
-    known::cni::RUNTIME_DEFAULT_SUBNETS,
+    known::cni::{ADD_NO_ROUTES, RUNTIME_DEFAULT_SUBNETS},
 };
 
 pub struct Setup<'a> {
@@ -95,8 +95,17 @@ impl<'a> Setup<'a> {
 
     /// Whether the file is known to leave pods without a route to the address.
     pub fn gives_no_route_to(&self, address: IpAddr) -> bool {
-        let routes = self.main_plugin().and_then(|plugin| plugin.routes.as_ref());
+        let mut chained = self.network.plugins.iter().skip(1);
+        let are_all_known = chained.all(|plugin| ADD_NO_ROUTES.contains(&plugin.kind.as_str()));
+        let routes = self.main_plugin().and_then(|plugin| plugin.routes.as_ref()).filter(|_| are_all_known);
         routes.is_some_and(|routes| routes.iter().all(|route| !route.contains(&address))) && !self.holds(address)
+    }
+
+    /// Those that the file gives pods, where it is known to.
+    pub fn gateways(&self) -> Vec<IpAddr> {
+        let Some(plugin) = self.main_plugin().filter(|plugin| plugin.routes.is_some()) else { return Vec::new() };
+        let of_ranges = plugin.range_sets.iter().flatten().map(|range| range.gateway);
+        plugin.gateways.iter().copied().chain(of_ranges).collect()
     }
 
     /// The pod ranges that something other than the winning file vouches for, with who says so.

@@ -73,6 +73,11 @@ impl<'a> Node<'a> {
             && ports.all(is_guests)
     }
 
+    /// The gateways that the CNI's config gives pods, and that are not this node.
+    pub fn outside_gateways(&self) -> Vec<IpAddr> {
+        self.cni.iter().flat_map(Setup::gateways).filter(|&gateway| !self.is_local(gateway)).collect()
+    }
+
     pub fn local_subnets(&self) -> Vec<IpNet> {
         self.cni.as_ref().map(Setup::subnets).unwrap_or_default()
     }

@@ -1,15 +1,43 @@
-//! A configuration that gives pods no route to cluster DNS.
+//! A configuration that gives pods no route to cluster DNS, or a gateway that is not there.
 
 use crate::{
     diagnose::{Notes, path::reason_of},
     facts::{Hop, Pod},
     model::{Model, Setup, path::HOPS},
-    report::{Affects, Claim, Fix, Reason, Severity},
+    report::{Affects, Claim, Evidence, Fix, Reason, Severity},
     text::list,
 };
 
-/// A chained plugin may add the route, so a pod has to show that it lacks one.
+/// A pod has to show it, since something else may correct its routes.
 pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) {
+    note_missing_route(model, setup, notes);
+    note_silent_gateway(model, setup, notes);
+}
+
+fn note_silent_gateway(model: &Model, setup: &Setup, notes: &mut Notes) {
+    let (gateways, path) = (model.outside_gateways(), &setup.file.path);
+    let attempts =
+        || model.path.targets.iter().flat_map(|target| target.failed_attempts().map(move |own| (target, own)));
+    let Some(gateway) = attempts().find_map(|(_, own)| own.silent_neighbor().filter(|own| gateways.contains(own)))
+    else {
+        return;
+    };
+    let cut_off = || attempts().filter(|(_, own)| own.silent_neighbor() == Some(gateway));
+    let message = format!("{path} gives pods the gateway {gateway}, which does not answer");
+    let claim = Claim::new(Reason::CniConfigInvalid, Severity::Failing, path, message);
+    let evidence = [Evidence::observed("no ARP or NDP reply reaches", list(cut_off().map(|(_, own)| own.sender())))];
+    // Where older pods fail too, it may be a router that is down.
+    let finding = match model.path.tested_by() {
+        Some(_) => claim.on_node_given(evidence),
+        None => claim.undetermined().with_evidence(evidence),
+    };
+    let summary =
+        format!(r#"correct "gw", "gateway" or "isGateway" in {path}; then recreate the pods that have that gateway"#);
+    notes.explains.extend(cut_off().map(|(target, _)| (reason_of(target.hop), finding.id.clone())));
+    notes.add(finding.fix(Fix::new(Affects::Node, summary)));
+}
+
+fn note_missing_route(model: &Model, setup: &Setup, notes: &mut Notes) {
     let unrouted = || {
         let probes = model.facts.probes.items().iter().filter(|probe| HOPS.contains(&probe.question.hop));
         probes.filter(|probe| probe.had_no_route() && setup.gives_no_route_to(probe.question.target.ip()))

@@ -185,8 +185,7 @@ fn evidence(target: &Target, attempt: &Attempt) -> Option<Evidence> {
 }
 
 fn is_unrouted_in_sender(attempt: &Attempt) -> bool {
-    let obstacle = attempt.traced.as_ref().and_then(|traced| traced.obstacle.as_ref());
-    attempt.losses().all(Probe::had_no_route) || matches!(obstacle, Some(Obstacle::Unresolved { link: None, .. }))
+    attempt.losses().all(Probe::had_no_route) || attempt.silent_neighbor().is_some()
 }
 
 fn next_step(model: &Model, target: &Target) -> Fix {

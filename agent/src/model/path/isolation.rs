@@ -114,6 +114,7 @@ impl<'a> Judge<'_, 'a> {
                 && was_stopped
                 && !is_blocked
                 && !attempt.blames_node()
+                && attempt.silent_neighbor().is_none_or(|own| !self.node.outside_gateways().contains(&own))
                 && attempt.pod.is_some_and(&fits)
         };
         let open: Vec<usize> = (0..target.attempts.len()).filter(|&index| is_open(&target.attempts[index])).collect();

@@ -6,7 +6,7 @@ use crate::{
     facts::{Hop, Outcome, Pod, Probe, Protocol},
     model::{
         Standing, Walked,
-        trace::{Traced, receiver},
+        trace::{Obstacle, Traced, receiver},
     },
 };
 
@@ -101,6 +101,14 @@ impl<'a> Attempt<'a> {
     /// Whether conntrack shows that a query passed the whole node, and that no reply came.
     pub fn left_unanswered(&self) -> bool {
         self.losses().any(|probe| probe.tracked.get().is_some_and(|entry| !entry.replied))
+    }
+
+    /// The neighbor that the pod has asked for in vain, so that its query never left.
+    pub fn silent_neighbor(&self) -> Option<IpAddr> {
+        match self.traced.as_ref()?.obstacle.as_ref()? {
+            Obstacle::Unresolved { link: None, address } => Some(*address),
+            _ => None,
+        }
     }
 
     pub fn blames_node(&self) -> bool {

@@ -109,7 +109,8 @@ impl<'a> Plan<'_, 'a> {
             pods.extend(all().next());
         }
         // Pods keep the routes that they started with, so only the newest shows what today's config gives.
-        if self.model.cni.as_ref().is_some_and(|setup| setup.gives_no_route_to(target.ip())) {
+        let lacks_route = self.model.cni.as_ref().is_some_and(|setup| setup.gives_no_route_to(target.ip()));
+        if lacks_route || !self.model.outside_gateways().is_empty() {
             let able = self
                 .model
                 .sources

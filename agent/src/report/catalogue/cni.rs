@@ -11,8 +11,8 @@ entries! {
         "containerd": "no network config found in",
         "CRI-O": "no CNI configuration file in";
     CniConfigInvalid =>
-        "The first CNI config file cannot be loaded. containerd does not fall back to the next file. Or it loads, and gives pods no route to cluster DNS.",
-        "The files are read in the runtime's order, by libcni's rules. A missing route has to show in a pod's probe too.",
+        "The first CNI config file cannot be loaded. containerd does not fall back to the next file. Or it loads, and gives pods no route to cluster DNS, or a gateway that does not answer.",
+        "The files are read in the runtime's order, by libcni's rules. A bad route has to show in a pod's probe too.",
         "Correct the file, or move it out of the directory if the next file is valid.",
         "Node condition": "NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized",
         "containerd": "failed to load CNI config list file";
