@@ -119,8 +119,16 @@ fn message(model: &Model, failed: &[&Target], loss: &Probe) -> (&'static str, St
     let (first, outcome) = (failed[0], &loss.outcome);
     let over = if first.protocol == Protocol::Tcp { " over TCP" } else { "" };
     let addresses = list(failed.iter().map(|target| target.address.ip()));
-    let pods = if admits_system_pods_alone(first) { "pods outside kube-system" } else { "pods" };
-    let at_times = if first.state == State::Lossy { "at times " } else { "" };
+    // A server that always refuses some and always answers others has an ACL.
+    let is_by_client = first.state == State::Lossy
+        && outcome.arrived()
+        && first.failed_attempts().all(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 2);
+    let pods = match admits_system_pods_alone(first) {
+        true => "pods outside kube-system",
+        false if is_by_client => "some pods",
+        false => "pods",
+    };
+    let at_times = if first.state == State::Lossy && !is_by_client { "at times " } else { "" };
     match first.hop {
         Hop::Service => {
             ("dns-service", format!("{at_times}{pods} get no cluster name resolved by {addresses}{over}: {outcome}"))
