@@ -76,3 +76,6 @@ pub const POLICY_GROUPS: &[&str] = &[
 
 /// Chained plugins that leave a pod's routes alone.
 pub const ADD_NO_ROUTES: &[&str] = &["portmap", "bandwidth", "firewall", "tuning", "loopback"];
+
+/// How the names of Docker's, libvirt's, LXD's and Podman's bridges start.
+pub const FOREIGN_BRIDGES: &[&str] = &["docker", "br-", "virbr", "lxdbr", "podman"];

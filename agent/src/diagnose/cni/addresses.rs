@@ -14,8 +14,8 @@ use crate::{
             kernel::delete_bridge,
         },
     },
-    facts::{CniFile, Link, Pod, Unreadable},
-    known::cni::provider_of,
+    facts::{CniFile, Link, MAIN_TABLE, Pod, Unreadable},
+    known::cni::{FOREIGN_BRIDGES, provider_of},
     model::{Model, Setup, is_runtime_default, shadowed_by},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
     text::list,
@@ -44,6 +44,9 @@ pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) -> Result<(), Unre
         return Ok(());
     }
     notes.add_all(detect_bridge_mismatch(model, setup)?.map(|fault| word_bridge_mismatch(model, setup, &fault)));
+    notes.add_all(
+        detect_rival_bridge(model, setup).map(|(wanted, rival)| word_rival_bridge(model, setup, wanted, rival)),
+    );
     let strays = detect_strays(model, |address| is_stray(model, setup, address));
     notes.add_all(strays.map(|strays| word_strays(model, setup, &strays, shadowed_by(setup.cni, setup.file))));
     Ok(())
@@ -87,6 +90,33 @@ fn word_bridge_mismatch(
         .on_node(&link.name, has)
         .observed(source, wanted)
         .fix(fix)
+}
+
+/// The config's bridge, and an earlier CNI's that holds the route to the same subnet.
+fn detect_rival_bridge<'a>(model: &Model<'a>, setup: &Setup<'a>) -> Option<(&'a str, &'a Link)> {
+    let (bridge, network) = (setup.bridge().filter(|bridge| bridge.is_gateway)?, model.facts.network.get()?);
+    let range = setup.range_sets().into_iter().flatten().next()?;
+    let route = network.route_in(MAIN_TABLE, range.last).filter(|route| route.destination == range.subnet)?;
+    let rival = network.link_at(route.device?).filter(|link| link.is_bridge() && link.name != bridge.name)?;
+    // Those are in use, and a lost probe names their route.
+    let is_foreign = FOREIGN_BRIDGES.iter().any(|prefix| rival.name.starts_with(prefix));
+    // The kernel can be told to ignore the routes of a bridge that has no port.
+    let has_ports = |link: &Link| network.links.iter().any(|port| port.master == Some(link.index));
+    let is_overruled = model.path.resolves() == Some(true) && !has_ports(rival);
+    (!is_foreign && !is_overruled).then_some((&bridge.name, rival))
+}
+
+fn word_rival_bridge(model: &Model, setup: &Setup, wanted: &str, rival: &Link) -> Finding {
+    let (path, old) = (&setup.file.path, &rival.name);
+    let message = format!("{path} puts new pods on {wanted}, but their subnet is routed to {old}: they get no replies");
+    let delete = Fix::new(Affects::Node, format!("delete {old}, and recreate this node's pods"))
+        .run(delete_bridge(rival).in_node(model.facts))
+        .run_all(recreate(model.facts, model.networked_pods()))
+        .risk(format_args!("Everything on {old} is cut off until it is recreated. {BARE_PODS}"));
+    Claim::new(Reason::CniSubnetMismatch, Severity::Failing, format_args!("link/{old}"), message)
+        .on_node(old, list(&rival.addresses))
+        .observed(setup.subnet_source(), list(setup.subnets()))
+        .fixes([delete, Fix::new(Affects::Node, format!(r#"set "bridge" to {old} in {path}"#))])
 }
 
 /// False too when the ranges say nothing about the address's family.

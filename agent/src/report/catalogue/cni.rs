@@ -38,7 +38,7 @@ entries! {
         "Restart the runtime. This does not stop running containers.",
         "Node condition": "NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized";
     CniSubnetMismatch =>
-        "The pod bridge has an address from another subnet than the configured one, so the bridge plugin refuses new pods.",
+        "The pod bridge has an address from another subnet than the configured one, so the bridge plugin refuses new pods. Or an earlier CNI's bridge still holds the route to the configured subnet.",
         "The bridge's addresses are compared with the gateway that the configuration or flannel's `subnet.env` implies.",
         "Delete the bridge and recreate its pods. The plugin creates the bridge again.",
         "pod event": "already has an IP address different from";
