@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use jiff::Timestamp;
+
 use super::{Parties, Sample};
 use crate::{
-    facts::{Pod, Traffic},
+    facts::{Pod, Stream, Tally, Traffic},
     model::Model,
 };
 
@@ -24,6 +26,18 @@ pub struct StaleSocket<'a> {
     pub port: Option<u16>,
 }
 
+/// While probes from new sockets go the same way, it is the Service's rules that are stale.
+fn rules_current_since(model: &Model, traffic: &Traffic) -> Timestamp {
+    let is_astray = |(stream, tally): &(Stream, Tally)| {
+        let is_to_service = stream.asked.is_some_and(|own| model.cluster_dns().contains(&own.ip()));
+        is_to_service && tally.unanswered > 0 && stream.server.is_none_or(|server| model.is_gone(server.ip()))
+    };
+    match traffic.probed.iter().rposition(|window| window.streams.iter().any(is_astray)) {
+        Some(last) => traffic.probed.get(last + 1).map_or(Timestamp::MAX, |window| window.started_at),
+        None => Timestamp::MIN,
+    }
+}
+
 pub fn find<'a>(model: &Model<'a>, parties: &Parties<'a>, watched: &Sample, traffic: &Traffic) -> Vec<StaleSocket<'a>> {
     let flows = model.stale_flows();
     let is_vacant = |address: IpAddr| {
@@ -31,7 +45,9 @@ pub fn find<'a>(model: &Model<'a>, parties: &Parties<'a>, watched: &Sample, traf
         is_here && parties.pod(address).is_none() && !parties.is_node(address) && model.facts.pods.get().is_some()
     };
     let mut found: BTreeMap<(IpAddr, IpAddr), (StaleSocket, Vec<usize>)> = BTreeMap::new();
-    for row in watched.rows.iter().filter(|row| row.tally.unanswered > 0 && row.tally.replies() == 0) {
+    let since = rules_current_since(model, traffic);
+    let rows = watched.rows.iter().filter(|row| watched.windows[row.window].started_at >= since);
+    for row in rows.filter(|row| row.tally.unanswered > 0 && row.tally.replies() == 0) {
         let (Some(client), Some(asked)) = (row.stream.client, row.stream.asked.map(|own| own.ip())) else { continue };
         let is_to_service = model.cluster_dns().contains(&asked);
         // A query for a neighbour that does not answer is never seen after NAT.
