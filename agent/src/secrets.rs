@@ -65,8 +65,11 @@ pub fn redact(message: &str) -> String {
 /// For the messages of kubelet, the runtime and the API server, which name Secrets and keys and never print them.
 pub fn redact_values(message: &str) -> String {
     let is_digest = |word: &str| word.contains("@sha256:") && !word.contains("://");
-    let words =
-        message.split_whitespace().map(|word| if is_digest(word) { word.to_owned() } else { redact_word(word) });
+    // The CNI plugin that failed.
+    let is_plugin = |word: &str| word.strip_prefix("type=").is_some_and(|name| redact_word(name) == name);
+    let words = message
+        .split_whitespace()
+        .map(|word| if is_digest(word) || is_plugin(word) { word.to_owned() } else { redact_word(word) });
     words.collect::<Vec<_>>().join(" ")
 }
 
@@ -96,6 +99,12 @@ mod tests {
         let error =
             r#"endpoint "unix:///run/containerd/containerd.sock": rpc error: code = Unavailable desc = refused"#;
         assert_eq!(redact(error), error);
+    }
+
+    #[test]
+    fn the_name_of_a_failed_cni_plugin_stays() {
+        let error = r#"plugin type="bridge" failed (add): pw="hunter2""#;
+        assert_eq!(redact_values(error), r#"plugin type="bridge" failed (add): pw=[redacted]"#);
     }
 
     #[test]
