@@ -2,7 +2,7 @@
 
 use crate::{
     diagnose::{Notes, commands, kubelet_setting::KubeletSetting, steps},
-    facts::{Facts, Origin},
+    facts::{ErrorKind, Facts, Origin},
     known::kubelet_errors::{HostCheck, failed_host_check},
     model::Model,
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -74,8 +74,10 @@ fn runtime_down(facts: &Facts) -> Finding {
     let message = format!("no container runtime answers at {socket}, so no pod can start here");
     let claim = Claim::new(Reason::RuntimeDown, Severity::Failing, "runtime", message);
     let Some(process) = facts.runtime_process.get() else {
-        let fix = Fix::new(Affects::Node, "start it").run(steps::units::start(facts, &commands::runtime_unit(facts)));
-        return claim.on_node("processes", "no runtime runs").fix(fix);
+        let flaw = facts.runtime_config.error().filter(|error| error.kind == ErrorKind::Other);
+        let summary = flaw.map_or("start it".to_owned(), |flaw| format!("correct {}, and then start it", flaw.what));
+        let fix = Fix::new(Affects::Node, summary).run(steps::units::start(facts, &commands::runtime_unit(facts)));
+        return claim.on_node("processes", "no runtime runs").observed_if("its configuration", flaw).fix(fix);
     };
     let fix = "check that kubelet names the right socket and that the runtime's disabled_plugins does not list cri, \
                then restart the runtime";

@@ -97,6 +97,9 @@ fn installation_fix(facts: &Facts, folder: &str) -> Fix {
         (_, Some(source)) => {
             format!("see why it was not written on this node; it comes from {}", installation.expand(source))
         }
+        (_, None) if folder != "/etc/cni/net.d" => format!(
+            "most CNI add-ons write to /etc/cni/net.d: if the config is there, point the runtime at that and not at {folder}; otherwise see why no add-on's pod has started here"
+        ),
         (_, None) => {
             "install a CNI add-on; if the cluster has one, see why its pod has not started on this node".to_owned()
         }

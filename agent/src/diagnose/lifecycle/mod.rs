@@ -168,6 +168,14 @@ pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
                 // Starting a unit again is still the first thing to try.
                 let leads = lifecycle.pod().is_some() || !matches!(stall, Stall::Exited(..));
                 absorb(model, symptom, account(model, lifecycle, &stall), leads);
+                if let (Stall::Exited(program, _), Some(fix), false) = (&stall, symptom.fixes.first_mut(), leads)
+                    && program.restarts >= 2
+                {
+                    *fix = fix.clone().reworded(format!(
+                        "correct what its error names, since restarts have not helped; then {}",
+                        fix.summary
+                    ));
+                }
                 findings.retain(|other| {
                     other.subject != own || !matches!(other.reason, Reason::KubeProxyFailing | Reason::CniAgentFailing)
                 });
