@@ -101,11 +101,13 @@ impl<'a> Setup<'a> {
         routes.is_some_and(|routes| routes.iter().all(|route| !route.contains(&address))) && !self.holds(address)
     }
 
-    /// Those that the file gives pods, where it is known to.
-    pub fn gateways(&self) -> Vec<IpAddr> {
+    /// Those that the file gives pods, less those that the plugin itself puts on the node.
+    pub fn other_gateways(&self) -> Vec<IpAddr> {
         let Some(plugin) = self.main_plugin().filter(|plugin| plugin.routes.is_some()) else { return Vec::new() };
-        let of_ranges = plugin.range_sets.iter().flatten().map(|range| range.gateway);
-        plugin.gateways.iter().copied().chain(of_ranges).collect()
+        let of_ranges: Vec<IpAddr> = plugin.range_sets.iter().flatten().map(|range| range.gateway).collect();
+        let is_assigned = plugin.bridge.as_ref().is_none_or(|bridge| bridge.is_gateway);
+        let all = plugin.gateways.iter().chain(&of_ranges).copied();
+        all.filter(|gateway| !(is_assigned && of_ranges.contains(gateway))).collect()
     }
 
     /// The pod ranges that something other than the winning file vouches for, with who says so.

@@ -75,7 +75,7 @@ impl<'a> Node<'a> {
 
     /// The gateways that the CNI's config gives pods, and that are not this node.
     pub fn outside_gateways(&self) -> Vec<IpAddr> {
-        self.cni.iter().flat_map(Setup::gateways).filter(|&gateway| !self.is_local(gateway)).collect()
+        self.cni.iter().flat_map(Setup::other_gateways).filter(|&gateway| !self.is_local(gateway)).collect()
     }
 
     pub fn local_subnets(&self) -> Vec<IpNet> {
