@@ -269,6 +269,22 @@ fn a_flow_to_a_pod_that_is_gone_is_stale_only_while_another_could_take_it() {
 }
 
 #[test]
+fn a_finished_querys_flow_is_not_stale_just_after_kube_proxy_has_caught_up() {
+    let mut facts = healthy();
+    let (now, address) = (facts.collected_at, |text: &str| text.parse().unwrap());
+    let (client, service, target) = (address("10.244.0.9"), address("10.96.0.10"), address("10.244.0.250"));
+    facts.dns_flows = Fact::Read(vec![DnsFlow { client, service, target, timeout: Some(20), seen_before: None }]);
+    facts.cluster.endpoints = Fact::Read(Vec::new());
+    facts.cluster.endpoints_changed_at = Fact::Read(now - jiff::SignedDuration::from_secs(300));
+    facts.proxy_process = root_process("kube-proxy");
+    for (proxy_age, is_stale) in [(10, false), (100, true)] {
+        read(&mut facts.proxy_process).started_at = Some(now - jiff::SignedDuration::from_secs(proxy_age));
+        let findings = report_of(&facts).findings;
+        assert_eq!(findings.iter().any(|found| found.reason == Reason::ConntrackStale), is_stale, "{proxy_age}");
+    }
+}
+
+#[test]
 fn the_runtimes_word_for_a_pod_out_of_memory_is_quoted() {
     let mut facts = healthy();
     crash(&mut facts, Signal::Fatal).exit = Some(Exit { code: 137, reason: "OOMKilled".into(), at: None });

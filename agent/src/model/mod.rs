@@ -77,11 +77,15 @@ impl<'a> Model<'a> {
         if self.facts.cluster.endpoints.get().is_some() && self.endpoints.is_empty() {
             return Vec::new();
         }
+        // Until it was restarted, its rules may still have sent new queries there.
+        let proxy_started_at = self.facts.proxy_process.get().and_then(|proxy| proxy.started_at);
+        let has_new_proxy =
+            proxy_started_at.is_some_and(|at| self.seconds_since(at) < i64::from(FINISHED_QUERY_TIMEOUT + 10));
         let lasts = |flow: &DnsFlow| {
             let outlives_a_query = flow.timeout.is_none_or(|seconds| seconds > FINISHED_QUERY_TIMEOUT);
             let left_long_ago = self.facts.cluster.endpoints_changed_at.get().is_some()
                 && !self.endpoints_changed_within(FINISHED_QUERY_TIMEOUT + 5);
-            flow.seen_before.unwrap_or(outlives_a_query || left_long_ago)
+            flow.seen_before.unwrap_or(outlives_a_query || (left_long_ago && !has_new_proxy))
         };
         self.facts
             .dns_flows
