@@ -185,9 +185,19 @@ fn a_config_with_bad_routes_is_told_from_a_pod_that_deletes_its_own() {
     node.expect_times(1, "", "ok");
     node.sh("in_pod default/client ip route add default via 10.244.0.1");
     node.change("", RESTORE);
-    for (edit, shows, words) in [
-        ("del(.routes)", "! in_pod default/new ip route get $CLUSTER_DNS", "no route to cluster DNS"),
-        (r#".routes[0].gw = "10.244.0.254""#, "in_pod default/new ip route | grep 0.254", "the gateway 10.244.0.254"),
+    for (edit, shows, verdict, words) in [
+        (
+            "del(.routes)",
+            "! in_pod default/new ip route get $CLUSTER_DNS",
+            "failing CniConfigInvalid node",
+            "no route to cluster DNS",
+        ),
+        (
+            r#".routes[0].gw = "10.244.0.254""#,
+            "in_pod default/new ip route | grep 0.254",
+            "warning CniConfigInvalid undetermined",
+            "the gateway 10.244.0.254",
+        ),
     ] {
         node.sh(&format!(
             "jq '.plugins[0].ipam |= ({edit})' /opt/lab/10-bridge.conflist >/etc/cni/net.d/10-bridge.conflist"
@@ -196,8 +206,12 @@ fn a_config_with_bad_routes_is_told_from_a_pod_that_deletes_its_own() {
         node.wait(&format!(
             "kubectl delete pod new --ignore-not-found; start_pod default new; pod_ready default new; {shows}"
         ));
-        node.expect_times(1, "", "failing CniConfigInvalid node").mentions(&[words, "default/new"]);
+        node.expect_times(1, "", verdict).mentions(&[words, "default/new"]);
     }
+    // Two namespaces are no longer one tenant's doing.
+    node.start_pod("shop", "first", ".");
+    node.start_pod("blog", "second", ".");
+    node.expect_times(1, "", "failing CniConfigInvalid node").mentions(&["the gateway 10.244.0.254"]);
 }
 
 #[test]

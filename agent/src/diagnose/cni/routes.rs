@@ -3,7 +3,7 @@
 use crate::{
     diagnose::{Notes, path::reason_of},
     facts::{Hop, Pod},
-    model::{Model, Setup, path::HOPS},
+    model::{Model, Setup, Standing, path::HOPS},
     report::{Affects, Claim, Evidence, Fix, Reason, Severity},
     text::list,
 };
@@ -24,12 +24,16 @@ fn note_silent_gateway(model: &Model, setup: &Setup, notes: &mut Notes) {
     };
     let cut_off = || attempts().filter(|(_, own)| own.silent_neighbor() == Some(gateway));
     let message = format!("{path} gives pods the gateway {gateway}, which does not answer");
-    let claim = Claim::new(Reason::CniConfigInvalid, Severity::Failing, path, message);
+    // A tenant can drop its own pods' ARP.
+    let pods = || cut_off().filter_map(|(_, own)| own.pod);
+    let is_one_tenants = pods()
+        .all(|pod| Standing::of(Some(pod)) == Standing::Tenant && pods().all(|other| other.namespace == pod.namespace));
+    let claim = Claim::new(Reason::CniConfigInvalid, Severity::failing_if(!is_one_tenants), path, message);
     let evidence = [Evidence::observed("no ARP or NDP reply reaches", list(cut_off().map(|(_, own)| own.sender())))];
     // Where older pods fail too, it may be a router that is down.
     let finding = match model.path.tested_by() {
-        Some(_) => claim.on_node_given(evidence),
-        None => claim.undetermined().with_evidence(evidence),
+        Some(_) if !is_one_tenants => claim.on_node_given(evidence),
+        _ => claim.undetermined().with_evidence(evidence),
     };
     let summary =
         format!(r#"correct "gw", "gateway" or "isGateway" in {path}; then recreate the pods that have that gateway"#);
