@@ -2,14 +2,14 @@
 
 use std::process::Command;
 
-use node53_tests::{Host, repository};
+use node53_tests::{Host, packages};
 
 struct Dist;
 
 impl Host for Dist {
     fn shell(&self) -> Command {
         let mut command = Command::new("bash");
-        command.current_dir(repository().join("dist")).args(["-o", "pipefail", "-ec"]);
+        command.current_dir(packages()).args(["-o", "pipefail", "-ec"]);
         command
     }
 }

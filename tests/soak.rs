@@ -35,7 +35,7 @@ fn rollouts_restarts_and_churn_change_no_condition_and_then_a_fault_does() {
     first.sh(SPREAD_DNS);
     for node in nodes {
         node.sh(&format!("start_pod locked {0}; pod_ready locked {0}; {DENY}; rm /usr/local/bin/node53", node.name));
-        node.copy_in("dist", "/dist");
+        node.copy_packages();
         node.sh("dpkg -i /dist/*.deb");
         // The nodes have only just booted, and the grace would hide what this test looks for.
         node.sh("echo \"startup-grace = '0s'\" >>/etc/node53/config.toml; systemctl restart node53");

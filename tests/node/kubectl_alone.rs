@@ -50,7 +50,7 @@ fn from_the_fleet_to_the_evidence_the_fix_and_the_morning_after() {
     second.wait("pod_resolves default/client");
     first.sh(ACCOUNT);
     second.sh("rm /usr/local/bin/node53");
-    second.copy_in("dist", "/dist");
+    second.copy_packages();
     assert_says(&first, "kubectl node53 status test-far", 2, &["no permission to get nodes/proxy"]);
     grant(&first, "get", "nodes/proxy");
     assert_says(&first, "kubectl node53 status test-far", 2, &["sees no /var/log/node53"]);

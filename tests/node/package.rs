@@ -14,7 +14,7 @@ pub const QUICK: &str = "interval = '500ms'\nfail-after = '1s'\nclear-after = '1
 pub fn with_packages(name: &str, arguments: &[&str]) -> Node {
     let node = Node::own(name, arguments);
     node.sh("rm /usr/local/bin/node53");
-    node.copy_in("dist", "/dist");
+    node.copy_packages();
     node
 }
 

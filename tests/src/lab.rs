@@ -4,7 +4,7 @@ use std::{
     sync::{Condvar, Mutex},
 };
 
-use crate::{Host, Report, agent_binary, repository};
+use crate::{Host, Report, agent_binary, packages, repository};
 
 /// Booted once and shared: a test leaves its node as healthy as it found it.
 const SHARED: [&str; 4] = ["test-a", "test-b", "test-c", "test-d"];
@@ -72,6 +72,11 @@ impl Node {
     pub fn copy_in(&self, from: &str, to: &str) {
         self.sh(&format!("rm -rf {to}"));
         run_lab(&["copy", &self.name, repository().join(from).to_str().unwrap(), to]);
+    }
+
+    /// Puts the packages under test into `/dist`.
+    pub fn copy_packages(&self) {
+        self.copy_in(packages().to_str().unwrap(), "/dist");
     }
 
     /// Runs a script now, and its opposite when the test ends.

@@ -34,6 +34,11 @@ pub fn agent_binary() -> PathBuf {
     std::env::var_os("AGENT_BINARY").map_or_else(beside, PathBuf::from)
 }
 
+/// The folder that `scripts/package` wrote: `AGENT_PACKAGES`, else its default.
+pub fn packages() -> PathBuf {
+    std::env::var_os("AGENT_PACKAGES").map_or_else(|| repository().join("dist"), PathBuf::from)
+}
+
 /// A number from the environment, with which a seeded test draws more, or others.
 pub fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
