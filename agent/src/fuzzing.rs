@@ -10,6 +10,7 @@ use crate::{
     facts::{Backend, Dump, IPV4_FORWARDING, Network, Protocol, Rules, ServerKind},
     firewall::{End, Node, Packet, Ruleset},
     formats::{self, corefile::Nowhere, flags::Flags, runtime_config::File, *},
+    secrets::Redactor,
     stub::{Library, Stub, Transcript},
 };
 
@@ -133,7 +134,7 @@ pub const PARSERS: &[Parser] = &[
     },
     Parser {
         name: "pod log",
-        parse: |text| shown(pod_log::matching_lines(text)),
+        parse: |text| shown(pod_log::matching_lines(text, &Redactor::without_inputs())),
         sample: "2026-01-01T00:00:00Z stderr P listen tcp :53: bi\n2026-01-01T00:00:00Z stderr F nd: permission denied\n\
                  {\"log\":\"[FATAL] plugin/loop: Loop (a) detected, see https://a?b=c\\n\"}\n",
     },
@@ -141,8 +142,9 @@ pub const PARSERS: &[Parser] = &[
         name: "any log",
         parse: |text| {
             let messages = pod_log::messages(text);
-            let errors = log_errors::reduce(&messages, log_errors::Reading { now: None, has_names: true });
-            shown((errors, kubelet_log::sync_errors(&messages)))
+            let redactor = Redactor::without_inputs();
+            let errors = log_errors::reduce(&messages, log_errors::Reading { now: None, has_names: true }, &redactor);
+            shown((errors, kubelet_log::sync_errors(&messages, &redactor)))
         },
         sample: "2026-01-01T00:00:00Z stderr F E0101 1 a.go:1] \"Error syncing pod\" err=\"failed to \\\"StartContainer\\\" \
                  for \\\"a\\\" with B: \\\"c\\\"\" pod=\"d/e\" podUID=f\n\

@@ -11,11 +11,12 @@ use crate::{
     facts::{
         ComponentKind, ContainerStatus, Fact, HealthAction, HealthCheck, HealthKind, Lifecycle, Pod, PodStatus, RunAs,
     },
-    formats::kubelet_log::shortened,
+    formats::kubelet_log::shown_error,
     known::{
         components::{kind_of, workload_of},
         dns,
     },
+    secrets::Redactor,
     text::clip,
 };
 
@@ -147,7 +148,7 @@ impl Object {
                 || status.phase == "Succeeded"
                 || (status.phase == "Failed" && !is_rejected),
             is_ready: self.holds("Ready"),
-            rejection: is_rejected.then(|| shortened(&format!("{}: {}", status.reason, status.message))),
+            rejection: is_rejected.then(|| shown(&format!("{}: {}", status.reason, status.message))),
             unmet_gates: gates.filter(|gate| !self.holds(gate)).map(str::to_owned).collect(),
             volumes: spec.volumes.iter().filter_map(volume).collect(),
             containers: first.chain(spec.containers.iter().map(|container| self.container(container, false))).collect(),
@@ -158,7 +159,7 @@ impl Object {
         let mut states = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
         let state = states.find(|state| state.name == container.name);
         let waiting = state.map(|state| &state.state["waiting"]).and_then(|waiting| {
-            Some((clip(waiting["reason"].as_str()?, 63), shortened(waiting["message"].as_str().unwrap_or_default())))
+            Some((clip(waiting["reason"].as_str()?, 63), shown(waiting["message"].as_str().unwrap_or_default())))
         });
         let probes = [
             (HealthKind::Startup, &container.startup_probe),
@@ -185,6 +186,11 @@ impl Object {
             health_checks: probes.into_iter().filter_map(check).collect(),
         }
     }
+}
+
+/// kubelet's words on a pod may quote any part of its spec, and Secrets that node53 never sees.
+fn shown(error: &str) -> String {
+    shown_error(error, &Redactor::without_inputs())
 }
 
 fn volume(volume: &Value) -> Option<(String, String)> {

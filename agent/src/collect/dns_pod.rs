@@ -2,9 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
+use jiff::Timestamp;
+
 use super::{
     cri::{self, Cri, messages},
-    docker, file_capability, parsed,
+    docker, file_capability, inputs, parsed,
     sandbox::{netns, pause_process},
     sockets,
 };
@@ -14,6 +16,7 @@ use crate::{
     },
     formats::{corefile, flags::Flags, oci, pod_log, resolv_conf, server_flags},
     known::dns::server_kind,
+    secrets::Redactor,
     text::{absolute, file_name, parent},
     view::{Root, View},
 };
@@ -122,7 +125,8 @@ async fn server(
     if let Some(before) = attempts.get(1).filter(|_| exit.is_none())
         && let Some(before) = cri.container(&before.id, false).await?
     {
-        previous = exit_of(&before.status).map(|exit| (exit, log_of(view, &before.status).ok().unwrap_or_default()));
+        previous = exit_of(&before.status)
+            .map(|exit| (exit, log_of(view, &before.status, &spec, None).ok().unwrap_or_default()));
     }
     let server = DnsServer {
         container: latest.metadata.name.clone(),
@@ -133,7 +137,7 @@ async fn server(
         cache_upstream: server_flags::cache_upstream(&flags, &spec, corefile.get()),
         api: server_flags::api_address(kind, &flags, &spec, corefile.get()),
         log_path: status.log_path.clone(),
-        log: log_of(view, &status),
+        log: log_of(view, &status, &spec, cri::timestamp(status.started_at)),
         image: status.image.name,
         exit,
         launch,
@@ -160,8 +164,14 @@ pub(super) fn exit_of(status: &messages::ContainerStatus) -> Option<Exit> {
     })
 }
 
-fn log_of(view: &View, status: &messages::ContainerStatus) -> Fact<Vec<LogLine>> {
-    view.runtime_root().tail(&status.log_path, LOG_TAIL).map(|log| pod_log::matching_lines(&log))
+fn log_of(
+    view: &View,
+    status: &messages::ContainerStatus,
+    spec: &oci::Spec,
+    started_at: Option<Timestamp>,
+) -> Fact<Vec<LogLine>> {
+    let redactor = Redactor::new(|| inputs::of_container(view, Some(spec), started_at));
+    view.runtime_root().tail(&status.log_path, LOG_TAIL).map(|log| pod_log::matching_lines(&log, &redactor))
 }
 
 fn read_corefile(files: &Mounted, kind: ServerKind, flags: &Flags, flags_known: bool) -> Fact<Corefile> {

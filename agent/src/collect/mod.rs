@@ -12,6 +12,7 @@ mod dns_pod;
 mod docker;
 mod file_capability;
 pub mod holders;
+mod inputs;
 mod journal;
 pub mod kubelet;
 mod libraries;

@@ -1,11 +1,11 @@
 //! The container runtime: what it says of itself, and failing that, what its files say.
 
-use super::{components, cri, runtime_files, runtime_location::RuntimeLocation};
+use super::{components, cri, inputs, runtime_files, runtime_location::RuntimeLocation};
 use crate::{
     facts::{Component, Fact, Runtime, RuntimeConfig, RuntimeKind, Unreadable},
     formats::runtime_config as format,
     known::layout::{RUNTIMES, RuntimeLayout},
-    secrets::redact,
+    secrets::Redactor,
     view::{Proc, View},
 };
 
@@ -17,8 +17,8 @@ pub struct Findings {
 
 pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
     let socket = place.socket.as_str();
-    let (mut peer, mut told) = (None, None);
-    let runtime = cri::session(&view.root, socket, async |cri| {
+    let (mut peer, mut told, mut complaint) = (None, None, None);
+    let mut runtime = cri::session(&view.root, socket, async |cri| {
         peer = cri.peer;
         let status = cri.status().await?;
         let json = |key| status.info.get(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
@@ -28,6 +28,7 @@ pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
         let not_ready =
             status.status.conditions.iter().find(|condition| condition.kind == "NetworkReady" && !condition.status);
         let load_error = status.info.get("lastCNILoadStatus").filter(|text| *text != "OK");
+        complaint = not_ready.map(|condition| load_error.unwrap_or(&condition.message).clone());
         let names = networks["Networks"]
             .as_array()
             .into_iter()
@@ -37,8 +38,7 @@ pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
             socket: socket.to_owned(),
             name: cri.version.runtime_name.clone(),
             version: cri.version.runtime_version.clone(),
-            network_not_ready: not_ready
-                .map(|condition| crate::text::clip(&redact(load_error.unwrap_or(&condition.message)), 300)),
+            network_not_ready: None,
             loaded_network: names.into_iter().find(|name| *name != "cni-loopback").map(str::to_owned),
             snapshotter: config["containerd"]["snapshotter"].as_str().map(str::to_owned),
         })
@@ -48,7 +48,11 @@ pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
         Ok(None) => (layouts_for(socket)[0].kind, Fact::Absent),
         Err(error) => (layouts_for(socket)[0].kind, Fact::Unreadable(error)),
     };
-    let config = runtime_files::collect(view, place, kind, process.get(), told).into();
+    let config = Fact::from(runtime_files::collect(view, place, kind, process.get(), told));
+    if let Fact::Read(runtime) = &mut runtime {
+        let redactor = Redactor::new(|| inputs::of_cni(view, config.get().map(|config| config.cni_conf_dir.as_str())));
+        runtime.network_not_ready = complaint.map(|complaint| redactor.kubernetes_error(&complaint));
+    }
     Findings { runtime, process: process.map(|process| components::describe(view, &process)), config }
 }
 

@@ -2,11 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::journal;
+use super::{inputs, journal};
 use crate::{
     facts::{Distribution, Fact, Installation, SyncError, SyncStep},
     formats::{kubelet_log, pod_log::Message},
     known::components::RKE2_KUBELET_LOG,
+    secrets::Redactor,
     view::View,
 };
 
@@ -15,10 +16,15 @@ const FILE_TAIL: u64 = 512 << 10;
 const ERROR_LIMIT: usize = 64;
 
 /// The errors that kubelet still repeats about these pods.
-pub fn collect(view: &View, installation: &Installation, uids: &[String]) -> Fact<Vec<SyncError>> {
+pub fn collect(
+    view: &View,
+    installation: &Installation,
+    cni_folder: Option<&str>,
+    uids: &[String],
+) -> Fact<Vec<SyncError>> {
     let now = Timestamp::now();
     messages(view, installation).map(|messages| {
-        let mut errors = kubelet_log::sync_errors(&messages);
+        let mut errors = kubelet_log::sync_errors(&messages, &Redactor::new(|| inputs::of_cni(view, cni_folder)));
         errors.retain(|error| {
             uids.contains(&error.uid) && now.duration_since(error.line.last_at) < retry_within(&error.step)
         });

@@ -5,7 +5,11 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use crate::facts::{Corefile, Effect, Forward, HttpListener, Override, ServerBlock, Upstream};
+use crate::{
+    facts::{Corefile, Effect, Forward, HttpListener, Override, ServerBlock, Upstream},
+    known::words::COREDNS_PLUGINS,
+    secrets::{MARK, Redactor},
+};
 
 const MAX_DEPTH: usize = 16;
 const MAX_LINES: usize = 50_000;
@@ -50,12 +54,24 @@ pub fn parse(text: &str, default_port: u16, surroundings: &dyn Surroundings) -> 
             None if lines.get(index + 1).is_some_and(|next| next.words.is_empty()) => {}
             // A single server needs no braces.
             None => {
-                servers.push(server(&zones, &lines[index + 1..], default_port));
+                let directives = &lines[index + 1..];
+                // With no plugin below it, it is a stray line, and could be anything that somebody pasted.
+                let zones = if directives.first().is_some_and(is_plugin) { zones } else { vec![MARK.to_owned()] };
+                servers.push(server(&zones, directives, default_port));
                 break;
             }
         }
     }
     Ok(Corefile { servers, incomplete: reader.incomplete })
+}
+
+fn is_plugin(line: &Line) -> bool {
+    line.words.first().is_some_and(|word| COREDNS_PLUGINS.split_whitespace().any(|plugin| plugin == word))
+}
+
+/// A word that no finding rests on, such as an interface's name, is kept only if it is known to be harmless.
+fn redacted(word: &str) -> String {
+    if Redactor::without_inputs().log_line(word) == word { word } else { MARK }.to_owned()
 }
 
 /// Words with their line numbers. Quotes group, and `#` starts a comment.
@@ -183,7 +199,7 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
         server.names_api |= directive == "kubernetes" && line.block.iter().flatten().any(names_api);
         server.overrides.extend(overrides(line, directive, arguments));
         match (directive.as_str(), arguments) {
-            ("bind", _) => server.bind.extend_from_slice(arguments),
+            ("bind", _) => server.bind.extend(arguments.iter().map(|word| redacted(word))),
             ("forward" | "proxy", [zone, to @ ..]) => server.forwards.push(forward(line, zone, to)),
             ("kubernetes", []) => server.cluster_zones.extend(server.zones.iter().map(|zone| zone.0.clone())),
             ("kubernetes", _) => server.cluster_zones.extend(arguments.iter().map(|zone| zone_name(zone))),
@@ -262,7 +278,7 @@ fn upstream(target: &str) -> Upstream {
         // node-cache fills this in when it starts.
         Upstream::File("/etc/resolv.conf".to_owned())
     } else if target.starts_with('/') {
-        Upstream::File(target.to_owned())
+        Upstream::File(redacted(target))
     } else {
         Upstream::Other
     }

@@ -6,25 +6,18 @@ use super::{klog, pod_log::Message};
 use crate::{
     facts::{Logged, SyncError, SyncStep},
     known::kubelet_errors::is_network_teardown,
-    secrets::redact_values,
+    secrets::Redactor,
     text::clip,
 };
 
-/// The cause is at the end of a long chain.
-const ERROR_BYTES: usize = 480;
-
-/// Cuts an error of kubelet's or the runtime's down to what can be shown.
-pub fn shortened(error: &str) -> String {
+/// An error of kubelet's or the runtime's, as it can be shown.
+pub fn shown_error(error: &str, redactor: &Redactor) -> String {
     let own = error.split_once(" desc = ").filter(|(before, _)| before.contains("rpc error: code = "));
-    let error = redact_values(own.map_or(error, |(_, own)| own));
-    if error.len() <= ERROR_BYTES {
-        return error;
-    }
-    format!("{} {}", clip(&error, ERROR_BYTES / 2), &error[error.ceil_char_boundary(error.len() - ERROR_BYTES / 2)..])
+    redactor.kubernetes_error(own.map_or(error, |(_, own)| own))
 }
 
 /// For each pod, the errors of the last step that it has failed at.
-pub fn sync_errors(messages: &[Message]) -> Vec<SyncError> {
+pub fn sync_errors(messages: &[Message], redactor: &Redactor) -> Vec<SyncError> {
     let (mut errors, mut names) = (Vec::<SyncError>::new(), BTreeMap::new());
     for message in messages {
         let (Some(line), Some(at)) = (klog::parse(&message.text), message.at) else { continue };
@@ -42,14 +35,17 @@ pub fn sync_errors(messages: &[Message]) -> Vec<SyncError> {
             let is_same = |known: &SyncError| known.uid == uid && known.step == step;
             let before = errors.iter().find(|known| is_same(known)).map(|known| known.line.clone());
             let first_at = before.as_ref().map_or(at, |line| line.first_at);
-            let text =
-                before.filter(|_| is_network_teardown(&error)).map_or_else(|| shortened(&error), |line| line.text);
+            let text = before.filter(|_| is_network_teardown(&error)).map_or(error, |line| line.text);
             errors.retain(|known| known.uid != uid || (!is_same(known) && are_side_by_side(&known.step, &step)));
             let line = Logged { text, first_at, last_at: at };
             errors.push(SyncError { uid: uid.clone(), pod: None, step, line });
         }
     }
-    errors.into_iter().map(|error| SyncError { pod: names.get(&error.uid).cloned(), ..error }).collect()
+    for error in &mut errors {
+        error.pod = names.get(&error.uid).cloned();
+        error.line.text = shown_error(&error.line.text, redactor);
+    }
+    errors
 }
 
 /// Whether both can fail at once. A pod that fails a later step has passed the earlier ones.
@@ -105,7 +101,7 @@ mod tests {
             at: jiff::Timestamp::from_second(second).ok(),
             text: (*text).into(),
         };
-        sync_errors(&(0..).zip(lines).map(message).collect::<Vec<_>>())
+        sync_errors(&(0..).zip(lines).map(message).collect::<Vec<_>>(), &Redactor::without_inputs())
     }
 
     #[test]
@@ -134,7 +130,8 @@ mod tests {
 
     #[test]
     fn a_long_error_keeps_its_start_and_its_cause() {
-        let error = shortened(&format!("failed to pull: {}é: connection refused", "step é: ".repeat(200)));
+        let error = format!("failed to pull: {}é: connection refused", "step é: ".repeat(200));
+        let error = shown_error(&error, &Redactor::without_inputs());
         assert!(error.len() < 490 && error.starts_with("failed to pull") && error.ends_with("connection refused"));
     }
 }

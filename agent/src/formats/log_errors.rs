@@ -6,11 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     klog,
-    pod_log::{LINE_BYTES, Message, without_surroundings},
+    pod_log::{Message, without_surroundings},
 };
 use crate::{
     facts::{LogErrors, Logged, Refusal, RefusalKind},
-    secrets::{redact, redact_names, redact_values},
+    secrets::{Redactor, redact_names},
     text::clip,
 };
 
@@ -48,7 +48,7 @@ pub struct Reading {
     pub has_names: bool,
 }
 
-pub fn reduce(messages: &[Message], reading: Reading) -> LogErrors {
+pub fn reduce(messages: &[Message], reading: Reading, redactor: &Redactor) -> LogErrors {
     let (mut errors, mut last_line) = (LogErrors::default(), None);
     for Message { at, text } in messages {
         // An indented line continues another: a stack, or a list of flags.
@@ -75,16 +75,16 @@ pub fn reduce(messages: &[Message], reading: Reading) -> LogErrors {
         None => last_before_exit(errors.last, last_line),
     };
     let shown = |text: &str| match reading.has_names {
-        true => clip(&redact_names(&redact(without_surroundings(text))), LINE_BYTES),
-        false => clip(&redact(text), LINE_BYTES),
+        true => redactor.log_line(&redact_names(without_surroundings(text))),
+        false => redactor.log_line(text),
     };
     let ended_at = messages.last().and_then(|message| message.at);
-    LogErrors {
-        last: last.map(|line| Logged { text: shown(&line.text), ..line }),
-        refusal: errors
-            .refusal
-            .filter(|refusal| reading.now.or(ended_at).is_some_and(|now| is_repeating(&refusal.line, now))),
+    let mut refusal =
+        errors.refusal.filter(|refusal| reading.now.or(ended_at).is_some_and(|now| is_repeating(&refusal.line, now)));
+    if let Some(Refusal { line, .. }) = &mut refusal {
+        line.text = redactor.kubernetes_error(&line.text);
     }
+    LogErrors { last: last.map(|line| Logged { text: shown(&line.text), ..line }), refusal }
 }
 
 /// An error from long before the end is not what the program died of.
@@ -170,21 +170,28 @@ fn continued(known: Option<Refusal>, mut kind: RefusalKind, words: &str, at: Tim
         (Some(known), kind) if known.kind == *kind => known.line.first_at,
         _ => at,
     };
-    Refusal { kind, line: Logged { text: clip(&redact_values(words), LINE_BYTES), first_at, last_at: at } }
+    Refusal { kind, line: Logged { text: words.to_owned(), first_at, last_at: at } }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::secrets::Inputs;
 
     fn second(seconds: i64) -> Timestamp {
         Timestamp::from_second(seconds).unwrap()
     }
 
+    fn all_in_sight() -> Inputs {
+        let mut inputs = Inputs::default();
+        inputs.is_complete = true;
+        inputs
+    }
+
     fn read(lines: &[(i64, &str)], now: Option<i64>) -> LogErrors {
         let messages: Vec<_> =
             lines.iter().map(|&(at, text)| Message { at: Some(second(at)), text: text.into() }).collect();
-        reduce(&messages, Reading { now: now.map(second), has_names: true })
+        reduce(&messages, Reading { now: now.map(second), has_names: true }, &Redactor::new(all_in_sight))
     }
 
     fn died_of(lines: &[&str]) -> String {

@@ -4,11 +4,8 @@ use jiff::Timestamp;
 
 use crate::{
     facts::{LogLine, Signal},
-    secrets::redact,
-    text::clip,
+    secrets::Redactor,
 };
-
-pub const LINE_BYTES: usize = 240;
 
 /// One line of any log.
 #[derive(Clone, Debug)]
@@ -30,17 +27,17 @@ pub fn messages(log: &str) -> Vec<Message> {
 }
 
 /// The last line of each kind, oldest first.
-pub fn matching_lines(log: &str) -> Vec<LogLine> {
+pub fn matching_lines(log: &str, redactor: &Redactor) -> Vec<LogLine> {
     let mut lines: Vec<LogLine> = Vec::new();
     for message in messages(log) {
         if message.text.starts_with("[INFO] Reloading complete") {
             lines.retain(|line| !matches!(line.signal, Signal::ReloadFailed { .. }));
         } else if let Some((signal, text)) = classify(message.text.trim()) {
             lines.retain(|line| std::mem::discriminant(&line.signal) != std::mem::discriminant(&signal));
-            lines.push(LogLine { at: message.at, signal, text: clip(&redact(text), LINE_BYTES) });
+            lines.push(LogLine { at: message.at, signal, text: text.to_owned() });
         }
     }
-    lines
+    lines.into_iter().map(|line| LogLine { text: redactor.log_line(&line.text), ..line }).collect()
 }
 
 /// A line in the CRI's format or in Docker's: its time, its text, and whether it ends a message.
@@ -127,9 +124,13 @@ fn failed_port(message: &str) -> Option<u16> {
 mod tests {
     use super::*;
 
+    fn lines_of(log: &str) -> Vec<LogLine> {
+        matching_lines(log, &Redactor::without_inputs())
+    }
+
     fn signals(messages: &[&str]) -> Vec<(Signal, String)> {
         let log: String = messages.iter().map(|text| format!("2026-01-01T00:00:00.5Z stderr F {text}\n")).collect();
-        matching_lines(&log).into_iter().map(|line| (line.signal, line.text)).collect()
+        lines_of(&log).into_iter().map(|line| (line.signal, line.text)).collect()
     }
 
     #[test]
@@ -165,7 +166,7 @@ mod tests {
             "2026-01-01T00:00:00Z stderr P listen tcp :53: bi\n2026-01-01T00:00:00Z stderr F nd: permission denied\n";
         let docker =
             r#"{"log":"listen tcp :53: bind: permission denied\n","stream":"stderr","time":"2026-01-01T00:00:00Z"}"#;
-        assert_eq!(matching_lines(cri).len(), 1);
-        assert_eq!(matching_lines(cri), matching_lines(docker));
+        assert_eq!(lines_of(cri).len(), 1);
+        assert_eq!(lines_of(cri), lines_of(docker));
     }
 }

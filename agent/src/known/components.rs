@@ -61,6 +61,30 @@ pub const WATCHED_RESOURCES: &[&str] = &[
     "servicecidrs.networking.k8s.io",
 ];
 
+/// The file that a unit's program reads when no flag names one.
+pub const UNIT_CONFIG_FILES: &[(&str, &str)] = &[
+    ("containerd.service", "/etc/containerd/config.toml"),
+    ("crio.service", "/etc/crio/crio.conf"),
+    ("docker.service", "/etc/docker/daemon.json"),
+    ("k3s.service", "/etc/rancher/k3s/config.yaml"),
+    ("k3s-agent.service", "/etc/rancher/k3s/config.yaml"),
+    ("rke2-server.service", "/etc/rancher/rke2/config.yaml"),
+    ("rke2-agent.service", "/etc/rancher/rke2/config.yaml"),
+];
+
+/// What kubelet or the runtime mounts in every container, and what kube-proxy needs of the kernel.
+pub const MOUNTS_WITHOUT_CONFIG: &[&str] = &[
+    "/dev",
+    "/etc/hostname",
+    "/etc/hosts",
+    "/etc/resolv.conf",
+    "/lib/modules",
+    "/run/.containerenv",
+    "/run/xtables.lock",
+    "/sys",
+    "/var/run/secrets/kubernetes.io/serviceaccount",
+];
+
 /// RKE2 runs kubelet as its child, and keeps its log apart.
 pub const RKE2_KUBELET_LOG: &str = "/var/lib/rancher/rke2/agent/logs/kubelet.log";
 

@@ -8,3 +8,4 @@ pub mod dns;
 pub mod drops;
 pub mod kubelet_errors;
 pub mod layout;
+pub mod words;

@@ -8,7 +8,7 @@ use hyper::{body::Bytes, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use crate::{facts::Outcome, secrets::redact, text::clip};
+use crate::{facts::Outcome, secrets::Redactor, text::clip};
 
 /// CoreDNS names the plugins that are not ready.
 const BODY_BYTES: usize = 80;
@@ -30,5 +30,6 @@ async fn exchange(stream: TcpStream, target: SocketAddr, path: &str) -> Option<O
         _ => response.into_body().frame().await.and_then(|frame| frame.ok()?.into_data().ok()),
     };
     let text = String::from_utf8_lossy(start.as_deref().unwrap_or_default());
-    Some(Outcome::Http { status, body: clip(&redact(text.lines().next().unwrap_or_default()), BODY_BYTES) })
+    let line = Redactor::without_inputs().log_line(text.lines().next().unwrap_or_default());
+    Some(Outcome::Http { status, body: clip(&line, BODY_BYTES) })
 }

@@ -71,8 +71,9 @@ impl Inspector {
             return Fact::NotCollected;
         }
         let installation = located.runtime.installation.clone();
+        let cni_folder = facts.runtime_config.get().map(|config| config.cni_conf_dir.clone());
         let read = on(&self.workers, &located.view, "kubelet's log", move |view| {
-            collect::sync_errors::collect(view, &installation, &uids)
+            collect::sync_errors::collect(view, &installation, cni_folder.as_deref(), &uids)
         });
         read.await.unwrap_or_else(Fact::Unreadable)
     }

@@ -7,8 +7,8 @@ mod unit;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::unit::exists as unit_exists;
-use self::{files::ConfigFiles, rancher::Launcher, unit::UnitFiles};
+pub use self::unit::{UnitFiles, exists as unit_exists};
+use self::{files::ConfigFiles, rancher::Launcher};
 use crate::{
     facts::{Addition, Distribution, Fact, Installation, Kubelet, Origin, Setting, Unreadable},
     formats::{flags::Flags, kubelet_config},

@@ -9,15 +9,16 @@ use crate::{
     collect::{
         cri::{self, Cri, messages},
         dns_pod::{LOG_TAIL, exit_of},
-        docker,
+        docker, inputs,
     },
     facts::{ComponentKind, Pod, Program, Run, Unreadable},
     formats::{
-        kubelet_log::shortened,
+        kubelet_log::shown_error,
         log_errors::{self, Reading},
         oci, pod_log,
     },
     known::dns::SERVER_NAMES,
+    secrets::Redactor,
     text::file_name,
     view::{Proc, View},
 };
@@ -32,15 +33,20 @@ pub async fn collect(view: &View, cri: &Cri, pod: &Pod, kind: ComponentKind) -> 
         let latest = &attempts[0];
         let Some(response) = cri.container(&latest.id, true).await? else { continue };
         let (info, status) = (docker::complete(view, &latest.id, cri::verbose_info(&response.info)), response.status);
+        let spec = info.runtime_spec.as_ref();
         let mut previous = None;
         if let Some(before) = attempts.get(1).filter(|_| exit_of(&status).is_none()) {
-            previous = cri.container(&before.id, false).await?.map(|before| run_of(view, &before.status, kind));
+            let redactor = Redactor::new(|| inputs::of_container(view, spec, None));
+            let before = cri.container(&before.id, false).await?;
+            previous = before.map(|before| run_of(view, &before.status, kind, &redactor));
         }
-        let limit = info.runtime_spec.as_ref().and_then(|spec| spec.linux.resources["memory"]["limit"].as_u64());
+        let started_at = cri::timestamp(status.started_at);
+        let redactor = Redactor::new(move || inputs::of_container(view, spec, started_at));
+        let limit = spec.and_then(|spec| spec.linux.resources["memory"]["limit"].as_u64());
         programs.push(Program {
             name: latest.metadata.name.clone(),
             restarts: latest.metadata.attempt,
-            latest: run_of(view, &status, kind),
+            latest: run_of(view, &status, kind, &redactor),
             previous: previous.filter(|run| ended_lately(run, &status)),
             halted: exit_of(&status)
                 .is_none()
@@ -60,7 +66,7 @@ fn ended_lately(run: &Run, successor: &messages::ContainerStatus) -> bool {
     run.exit.is_some() && since.is_none_or(|at| Timestamp::now().duration_since(at).as_secs() < 180)
 }
 
-fn run_of(view: &View, status: &messages::ContainerStatus, kind: ComponentKind) -> Run {
+fn run_of(view: &View, status: &messages::ContainerStatus, kind: ComponentKind, redactor: &Redactor) -> Run {
     let exit = exit_of(status);
     let reading = Reading { now: exit.is_none().then(Timestamp::now), has_names: kind.serves_dns() };
     let log = view.runtime_root().tail(&status.log_path, LOG_TAIL);
@@ -68,9 +74,9 @@ fn run_of(view: &View, status: &messages::ContainerStatus, kind: ComponentKind) 
     Run {
         started_at: cri::timestamp(status.started_at),
         exit,
-        start_error: never_ran.then(|| shortened(&status.message)),
+        start_error: never_ran.then(|| shown_error(&status.message, redactor)),
         log_path: status.log_path.clone(),
-        log: log.map(|log| log_errors::reduce(&pod_log::messages(&log), reading)),
+        log: log.map(|log| log_errors::reduce(&pod_log::messages(&log), reading, redactor)),
     }
 }
 

@@ -4,13 +4,14 @@ use jiff::Timestamp;
 
 use super::{cni_agents, halted};
 use crate::{
-    collect::{journal, kubelet::unit_exists},
+    collect::{inputs, journal, kubelet::unit_exists},
     facts::{ComponentKind, Fact, Lifecycle, Program, Run, RunAs, Unit},
     formats::{
         journal::{UnitRun, runs},
         log_errors::{self, Reading},
     },
     known::components::{AGENT_UNITS, ROOTLESS_UNITS},
+    secrets::Redactor,
     view::{Proc, View},
 };
 
@@ -66,22 +67,24 @@ fn read(view: &View, kind: ComponentKind, unit: Unit, process: Option<&Proc>) ->
         halted: process.and_then(|process| halted::among(view, std::slice::from_ref(process))),
         ..Program::default()
     };
+    let redactor = Redactor::new(|| inputs::of_unit(view, &unit));
     match journal::of_unit(view, &unit, LINES).map(runs) {
         Fact::Read(mut runs) => {
             program.restarts = runs.iter().rev().skip(1).take_while(|run| run.failure.is_some()).count() as u32;
             let (latest, previous) = (runs.pop().unwrap_or_default(), runs.pop());
-            program.previous = previous.filter(|run| run.failure.is_some() && !latest.was_stopped).map(run_of);
+            program.previous =
+                previous.filter(|run| run.failure.is_some() && !latest.was_stopped).map(|run| run_of(run, &redactor));
             // What a program said before it was told to stop is no error of its own.
-            program.latest = run_of(if latest.was_stopped { UnitRun::default() } else { latest });
+            program.latest = run_of(if latest.was_stopped { UnitRun::default() } else { latest }, &redactor);
         }
         other => program.latest.log = other.map(|_| Default::default()),
     }
     program.latest.started_at = process.and_then(Proc::started_at).or(program.latest.started_at);
-    Lifecycle { programs: vec![program], ..Lifecycle::new(kind, RunAs::Unit(unit)) }
+    Lifecycle { programs: vec![program], ..Lifecycle::new(kind, RunAs::Unit(unit.clone())) }
 }
 
-fn run_of(run: UnitRun) -> Run {
+fn run_of(run: UnitRun, redactor: &Redactor) -> Run {
     let reading = Reading { now: run.failure.is_none().then(Timestamp::now), has_names: false };
-    let log = Fact::Read(log_errors::reduce(&run.messages, reading));
+    let log = Fact::Read(log_errors::reduce(&run.messages, reading, redactor));
     Run { started_at: run.started_at, exit: run.failure, log, ..Run::default() }
 }

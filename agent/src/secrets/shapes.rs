@@ -1,6 +1,7 @@
-//! Takes what could be a credential out of another program's message, before it becomes a fact.
+//! What a program got while it ran is in none of its inputs. Such a credential is known by its shape or its label.
 
-const MARK: &str = "[redacted]";
+use super::MARK;
+
 const NAMES: &[&str] = &["token", "passw", "secret", "credential", "bearer", "basic", "authorization", "key"];
 
 /// Long enough to be a key, and with the mixture of letters and digits that no word has.
@@ -24,8 +25,9 @@ fn is_file_error(path: &str, rest: &str) -> bool {
 }
 
 fn redact_word(word: &str) -> String {
-    // gRPC words its errors as `code = Unavailable`, and a socket's path is no secret.
-    if word == "=" || word.trim_start_matches('"').starts_with("unix:///") {
+    // gRPC words its errors as `code = Unavailable`. A socket's path and an image's digest are no secrets.
+    let is_digest = word.contains("@sha256:") && !word.contains("://");
+    if word == "=" || word.trim_start_matches('"').starts_with("unix:///") || is_digest {
         return word.to_owned();
     }
     if let Some((scheme, rest)) = word.split_once("://") {
@@ -41,36 +43,31 @@ fn redact_word(word: &str) -> String {
         return format!("{MARK}@{}", redact_word(host));
     }
     match word.split_once('=') {
+        // The CNI plugin that failed.
+        Some(("type", plugin)) => format!("type={}", redact_word(plugin)),
         Some((name, _)) => format!("{}={MARK}", redact_word(name)),
         None if looks_random(word) => MARK.to_owned(),
         None => word.to_owned(),
     }
 }
 
-/// Keeps a URL's host alone, no assigned value, no random word, and nothing from a word that names a secret on.
-pub fn redact(message: &str) -> String {
-    let (mut words, mut rest) = (Vec::new(), message);
+/// Keeps nothing from a word that names a secret on.
+pub fn redact_from_label(message: &str) -> String {
+    let mut rest = message;
     for word in message.split(' ') {
+        let before = &message[..message.len() - rest.len()];
         rest = rest.get(word.len() + 1..).unwrap_or_default();
         let name = word.split(['=', '?', '@']).next().unwrap_or(word);
         if names_a_secret(name) && !word.contains("://") && !is_file_error(word, rest) {
-            words.push(MARK.to_owned());
-            break;
+            return format!("{before}{MARK}");
         }
-        words.push(redact_word(word));
     }
-    words.join(" ")
+    message.to_owned()
 }
 
-/// For the messages of kubelet, the runtime and the API server, which name Secrets and keys and never print them.
+/// Keeps a URL's host alone, no assigned value and no random word.
 pub fn redact_values(message: &str) -> String {
-    let is_digest = |word: &str| word.contains("@sha256:") && !word.contains("://");
-    // The CNI plugin that failed.
-    let is_plugin = |word: &str| word.strip_prefix("type=").is_some_and(|name| redact_word(name) == name);
-    let words = message
-        .split_whitespace()
-        .map(|word| if is_digest(word) || is_plugin(word) { word.to_owned() } else { redact_word(word) });
-    words.collect::<Vec<_>>().join(" ")
+    message.split(' ').map(redact_word).collect::<Vec<_>>().join(" ")
 }
 
 /// Takes out whatever has the form of a DNS name, since a pod may have looked it up.
@@ -93,6 +90,10 @@ pub fn redact_names(message: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn redact(message: &str) -> String {
+        redact_values(&redact_from_label(message))
+    }
 
     #[test]
     fn a_runtimes_grpc_error_stays_readable() {

@@ -1,0 +1,185 @@
+use base64::Engine;
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    diagnose::tests::report_of,
+    facts::{Exit, Fact},
+    fixtures::{healthy, read},
+    formats::{corefile, kubelet_log, log_errors, pod_log},
+    known::kubelet_errors,
+    report::Reason,
+};
+
+const COREFILE: &str = "/etc/coredns/Corefile";
+
+fn inputs(source: Source, text: &str, is_complete: bool) -> Redactor<'static> {
+    let mut inputs = Inputs::default();
+    inputs.add(source, text);
+    inputs.is_complete = is_complete;
+    Redactor::new(|| inputs)
+}
+
+fn with_corefile(text: &str) -> Redactor<'static> {
+    inputs(Source::File(COREFILE.into()), text, true)
+}
+
+#[test]
+fn a_word_of_the_config_is_withheld_and_its_line_is_named() {
+    let redactor = with_corefile(".:53 {\n cache Winter-Garden-2026\n forwrd . 10.0.0.1\n proxy\n}");
+    for (line, shown) in [
+        (
+            r#"plugin/cache: strconv.Atoi: parsing "Winter-Garden-2026": invalid syntax"#,
+            r#"plugin/cache: strconv.Atoi: parsing "[redacted]": invalid syntax (redacted from /etc/coredns/Corefile:2)"#,
+        ),
+        (
+            "/etc/coredns/Corefile:3 - Error during parsing: Unknown directive 'forwrd'",
+            "/etc/coredns/Corefile:3 - Error during parsing: Unknown directive '[redacted]' (did you mean `forward`?)",
+        ),
+        (
+            "/etc/coredns/Corefile:4 - Error during parsing: Unknown directive 'proxy'",
+            "/etc/coredns/Corefile:4 - Error during parsing: Unknown directive 'proxy'",
+        ),
+    ] {
+        assert_eq!(redactor.log_line(line), shown);
+    }
+}
+
+#[test]
+fn a_passphrase_of_harmless_words_is_withheld_too() {
+    let shown = with_corefile("open-the-old-gate").log_line("unknown property 'open-the-old-gate'");
+    assert_eq!(shown, "unknown property '[redacted]' (redacted from /etc/coredns/Corefile:1)");
+}
+
+#[test]
+fn a_misspelt_flag_is_placed_and_a_real_one_is_shown() {
+    let unit = "[Service]\nExecStart=/bin/kube-proxy --proxy-mood=a --network-plugin=cni";
+    let redactor = inputs(Source::File("/a.service".into()), unit, false);
+    assert_eq!(
+        redactor.log_line("unknown flag: --proxy-mood"),
+        "unknown flag: [redacted] (redacted from /a.service:2; did you mean `proxy-mode`?)"
+    );
+    assert_eq!(redactor.log_line("unknown flag: --network-plugin"), "unknown flag: --network-plugin");
+}
+
+#[test]
+fn an_unfamiliar_word_is_shown_only_while_all_inputs_are_in_sight() {
+    let line = "the flux capacitor is not ready";
+    assert_eq!(with_corefile(".").log_line(line), line);
+    assert_eq!(Redactor::without_inputs().log_line(line), "the [redacted] is not ready");
+}
+
+#[test]
+fn harmless_lines_cost_no_reading() {
+    let line = "plugin/ready: Still waiting on: \"kubernetes\"";
+    assert_eq!(Redactor::new(|| panic!("the inputs were read")).log_line(line), line);
+}
+
+#[test]
+fn the_usual_errors_stay_whole_with_no_input_in_sight() {
+    for error in [
+        "failed to run Kubelet: running with swap on is not supported, please disable swap or set --fail-swap-on flag to false",
+        "failed to validate kubelet configuration, error: kubelet is configured to not run on a host using cgroup v1",
+        "failed to create kubelet: misconfiguration: kubelet cgroup driver: \"systemd\" is different from docker cgroup driver",
+        "unable to load bootstrap kubeconfig: stat /etc/kubernetes/bootstrap-kubelet.conf: no such file or directory",
+        "failed to get sandbox image \"registry.example/team/pause:3.10\": dial tcp [fd00::1]:443: connect: connection refused",
+        "OCI runtime create failed: unable to retrieve OCI runtime error: fork/exec /usr/sbin/runc: exec format error",
+        "plugin type=\"bridge\" failed (add): failed to set bridge addr: \"cni0\" already has an IP address different from 10.244.1.1/24",
+        "plugin type=\"calico\" failed (add): error getting ClusterInformation: connection is unauthorized: Unauthorized",
+        "SysctlForbidden: Pod was rejected: forbidden sysctl: \"net.ipv4.ip_unprivileged_port_start\" not allowlisted",
+        "container has runAsNonRoot and image will run as root; container's runAsUser breaks non-root policy",
+        "x509: certificate has expired or is not yet valid: current time 2026-01-01T00:00:00Z is after 2025-01-01T00:00:00Z",
+        "configmap \"corednz\" not found",
+    ] {
+        assert_eq!(Redactor::without_inputs().kubernetes_error(error), error);
+    }
+}
+
+#[test]
+fn no_phrase_that_decides_a_verdict_is_redacted() {
+    let source = include_str!("../known/kubelet_errors.rs");
+    let functions = &source[source.find("pub fn failed_host_check").unwrap()..source.find("#[cfg(test)]").unwrap()];
+    let phrases = functions.replace("'\"'", "");
+    let phrases = phrases.split('"').skip(1).step_by(2);
+    for phrase in phrases.chain(kubelet_errors::HOST_CHECKS.iter().map(|check| check.flag)) {
+        assert_eq!(Redactor::without_inputs().kubernetes_error(phrase), phrase.trim());
+    }
+}
+
+fn secret() -> impl Strategy<Value = String> {
+    let word = prop::sample::select(&["Winter", "garden", "Tulip", "swordfish", "Kürbis", "пароль", "staple"][..]);
+    let passphrase = (prop::collection::vec(word, 1..4), "[-_ .:/+]?", "[0-9]{0,4}!?");
+    prop_oneof![
+        passphrase.prop_map(|(words, joint, end)| words.join(&joint) + &end),
+        any::<[u8; 16]>().prop_map(|key| base64::prelude::BASE64_STANDARD.encode(key)),
+        "[0-9a-f]{12,32}",
+        "[a-z]{10,14}",
+        "[0-9]{8}",
+        "[a-zA-Z0-9]{6}[!@$%^&*,;=]{1,2}[a-zA-Z0-9]{6}",
+    ]
+}
+
+/// As a program may write it.
+fn quoted(secret: &str, manner: usize) -> String {
+    match manner {
+        0 => secret.to_owned(),
+        1 => format!("'{secret}'"),
+        2 => format!("{:?}", format!("a\n{secret}")),
+        3 => format!("{}.:53", secret.to_lowercase()),
+        4 => format!("--{secret}"),
+        5 => format!("/etc/{secret}"),
+        6 => format!("https://{secret}/a"),
+        _ => format!("`{}...`", String::from_iter(secret.chars().take(9))),
+    }
+}
+
+/// Whether the output has six letters in a row that it would not have without the secret.
+fn leaks(secret: &str, output: &str, without: &str) -> bool {
+    let (output, without) = (output.to_lowercase(), without.to_lowercase());
+    let letters: Vec<char> = secret.to_lowercase().chars().collect();
+    letters.windows(6).map(String::from_iter).any(|part| output.contains(&part) && !without.contains(&part))
+}
+
+/// The facts and the report of a node whose CoreDNS has died of this Corefile, and what other readers make of its log.
+fn outputs(corefile: &str, quote: &str, redactor: &Redactor) -> String {
+    let logged = |line: String| format!("2026-01-01T00:00:00Z stderr F {line}\n");
+    let mut facts = healthy();
+    let server = &mut read(&mut facts.dns_pods)[0].servers[0];
+    let log = logged(format!("[ERROR] plugin/reload: Corefile changed but reload failed: not a zone: {quote}"))
+        + &logged(format!("E0101 1 a.go:1] failed to list *v1.Service: x509: certificate is not valid for {quote}"))
+        + &logged(format!("{COREFILE}:2 - Error during parsing: Unknown directive {quote}"));
+    server.log = Fact::Read(pod_log::matching_lines(&log, redactor));
+    server.corefile = Fact::Read(corefile::parse(corefile, 53, &corefile::Nowhere).unwrap());
+    server.exit = Some(Exit { code: 1, ..Exit::default() });
+    let report = report_of(&facts);
+    assert!(report.findings.iter().any(|finding| finding.reason == Reason::DnsPodCrashing));
+    let reading = log_errors::Reading { now: None, has_names: false };
+    let errors = log_errors::reduce(&pod_log::messages(&log), reading, redactor);
+    let of_kubelet = kubelet_log::shown_error(&format!("unable to start container process: exec: {quote}"), redactor);
+    serde_json::to_string(&(facts, report, errors, of_kubelet)).unwrap()
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(600))]
+    #[test]
+    fn a_planted_word_reaches_no_output(secret in secret(), place in 0..8usize, manner in 0..8usize) {
+        let stock = ".:53 {\n kubernetes cluster.local\n forward . /etc/resolv.conf\n}\n";
+        let corefile = match place {
+            0 => stock.replace("{\n", &format!("{{\n {secret}\n")),
+            1 => format!("{secret}\n{stock}"),
+            2 => format!("{stock}{secret}\n"),
+            3 => stock.replace("conf\n", &format!("conf /{secret}\n bind {secret}\n")),
+            _ => stock.to_owned(),
+        };
+        let redactor = match place {
+            ..4 => with_corefile(&corefile),
+            4 => inputs(Source::Arguments, &format!("/coredns\n-a={secret}"), true),
+            5 => inputs(Source::Environment, &format!("A=b\nC={secret}"), true),
+            // It has been edited out since, or is in a file that cannot be read.
+            6 => inputs(Source::File(COREFILE.into()), stock, false),
+            _ => Redactor::without_inputs(),
+        };
+        let output = outputs(&corefile, &quoted(&secret, manner), &redactor);
+        prop_assert!(!leaks(&secret, &output, &outputs(stock, "x", &redactor)), "{output}");
+    }
+}
