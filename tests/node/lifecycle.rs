@@ -110,10 +110,12 @@ fn c4_kube_proxy_is_refused_by_the_api_server_and_then_dies_of_a_flag() {
     node.wait(
         "journalctl -u kube-proxy --since -1min >/log; grep 'Failed with result' /log; grep 'Error: unknown flag' /log",
     );
-    node.expect("warning KubeProxyFailing undetermined").mentions(&["unknown flag: --proxy-mood"]);
+    let misspelt =
+        ["unknown flag: [redacted]", "/etc/systemd/system/kube-proxy.service:2", "did you mean `proxy-mode`"];
+    node.expect("warning KubeProxyFailing undetermined").mentions(&misspelt);
     node.sh("stop_dns; start_dns");
     node.wait("[ -n \"$(ready_endpoints)\" ]; ! pod_resolves default/client");
-    node.expect("failing ServiceRulesMissing node").mentions(&["unknown flag: --proxy-mood"]);
+    node.expect("failing ServiceRulesMissing node").mentions(&misspelt);
 }
 
 #[test]

@@ -32,6 +32,7 @@ mod publishing;
 mod resolver;
 mod rollout;
 mod rootless;
+mod secrets;
 mod snapshots;
 mod survival;
 mod traffic;

@@ -132,6 +132,16 @@ impl Node {
         self.wait("curl -sf localhost:10530/v1/report | jq -e '.checks[0]'");
     }
 
+    /// Installs the DEB, and waits until its daemon has found the node healthy with these settings.
+    #[track_caller]
+    pub fn start_packaged_daemon(&self, settings: &str) {
+        self.copy_packages();
+        self.change("dpkg -i /dist/*.deb; kubectl delete events --field-selector source=node53", "dpkg -P node53");
+        self.write("/etc/node53/config.toml", settings);
+        self.sh("systemctl restart node53");
+        self.wait("curl -sf localhost:10530/healthz");
+    }
+
     /// Undoes every change, and waits until both dig and the agent find the node healthy.
     pub fn restore(&self) {
         let mut steps = self.undo.take();
