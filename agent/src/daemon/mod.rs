@@ -155,6 +155,8 @@ impl Daemon {
         loop {
             self.node.borrow().iter().for_each(|node| self.inspector.watched(node.facts()));
             let collected = self.inspector.begin().await;
+            // On a starved node, a whole round can take longer than the watchdog allows.
+            notify(&[NotifyState::Watchdog]);
             self.triggers.watch(collected.view(), &collected.facts).await;
             let view = collected.view().cloned();
             let facts = self.inspector.finish(collected, pace).await;
@@ -204,7 +206,8 @@ impl Daemon {
             self.history_json = self.history.json();
         }
         // After a restart of the agent or the node, a fault that is still there is pending once more.
-        let just_started = timers.node_is_starting || running_for < options.fail_after;
+        let is_new_daemon = running_for < options.fail_after;
+        let just_started = timers.node_is_starting || is_new_daemon;
         let in_doubt = is_unknown(&report) || report.findings.iter().any(|finding| finding.pending);
         let settling = (just_started && in_doubt) || self.debouncer.holds_unknown();
 
@@ -222,6 +225,8 @@ impl Daemon {
             report,
             api: self.inspector.api().clone(),
             settling,
+            is_new_daemon,
+            has_seen_health: self.debouncer.has_seen_health(),
             repeats_summary,
             heartbeat: self.options.heartbeat,
             label_key: self.options.label_key.clone(),

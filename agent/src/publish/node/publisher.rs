@@ -1,7 +1,6 @@
 //! Writes to the Node when the verdict changes or the heartbeat is due, and keeps trying when it cannot.
 
 use std::{
-    collections::BTreeSet,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,6 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::watch::{Receiver, Sender};
 
 use super::{
+    events::{Announced, News},
     marks::{self, Marks},
     node_path,
     watch::{Watch, offer},
@@ -32,6 +32,10 @@ pub struct Round {
     pub api: Fact<Api>,
     /// The verdict may be about to change, so one that is on the Node already had better stay.
     pub settling: bool,
+    /// It started less than `fail-after` ago.
+    pub is_new_daemon: bool,
+    /// The round itself found the node healthy, whatever the debounced report says.
+    pub has_seen_health: bool,
     /// The round before had the same summary.
     pub repeats_summary: bool,
     pub heartbeat: Duration,
@@ -48,8 +52,7 @@ pub struct Publisher {
     backoff: Backoff,
     writes: Burst<3>,
     events: Allowance,
-    /// The causes whose Event has been sent, by this process or the one before it.
-    announced: Option<BTreeSet<String>>,
+    announced: Option<Announced>,
 }
 
 impl Publisher {
@@ -151,10 +154,14 @@ impl Publisher {
         };
         let marks = Marks::of(&round.report, &node, round.label_key.as_deref(), Timestamp::now(), round.heartbeat);
         let heartbeat_due = self.heartbeat_at.is_some_and(|at| at <= now);
-        let holds_back = round.settling && can_wait(round.report.status, node.annotation("status"));
+        let holds_back =
+            round.settling && can_wait(round.report.status, node.annotation("status"), round.is_new_daemon);
         let says_the_same = marks.are_on(&node) && !(round.repeats_summary && marks.names_another_culprit_than(&node));
         let is_current = self.heartbeat_at.is_some() && says_the_same && self.state.borrow().last_error.is_none();
         if !heartbeat_due && (holds_back || is_current) {
+            if is_current {
+                self.announce(api, round, &node).await;
+            }
             return Ok(self.heartbeat_at);
         }
         // A heartbeat that is shorter than the spacing asks for more writes, and gets them.
@@ -175,48 +182,38 @@ impl Publisher {
             self.watch = Some((Watch::start(api.clone(), name.clone(), self.node.clone()), api.fingerprint, name));
         }
         self.state.send_modify(|state| (state.last_success, state.last_error) = (Some(Timestamp::now()), None));
-        self.announce(api, &round.report, &node, &marks).await;
+        self.announce(api, round, &node).await;
         Ok(self.heartbeat_at)
     }
 
-    async fn announce(&mut self, api: &Api, report: &Report, before: &Node, marks: &Marks) {
-        let causes_in =
-            |details: &super::details::Details| details.own_causes().map(str::to_owned).collect::<BTreeSet<_>>();
-        let announced =
-            self.announced.take().or_else(|| marks::details_on(before).as_ref().map(causes_in)).unwrap_or_default();
-        let mut current = causes_in(&marks.details);
-        if report.status == Status::Unknown {
-            // Out of sight is not cleared.
-            current.extend(announced.iter().cloned());
-        }
-        for reason in current.symmetric_difference(&announced) {
-            let event = match report
-                .findings
-                .iter()
-                .find(|finding| finding.reason.to_string() == *reason && current.contains(reason))
-            {
-                Some(finding) => marks::event(&report.node_name, true, reason, &finding.message, Timestamp::now()),
-                None => marks::event(
-                    &report.node_name,
-                    false,
-                    &format!("{reason}Cleared"),
-                    &format!("{reason} is no longer seen"),
-                    Timestamp::now(),
-                ),
+    /// Once the Node says the same as the round.
+    async fn announce(&mut self, api: &Api, round: &Round, before: &Node) {
+        let left_on_node = || marks::details_on(before).as_ref().map(Announced::before).unwrap_or_default();
+        let (announced, name) = (self.announced.get_or_insert_with(left_on_node), &round.report.node_name);
+        for news in announced.update(&round.report, round.has_seen_health) {
+            let (is_warning, reason, message) = match news {
+                News::Appeared(finding) => (true, finding.reason.to_string(), finding.message.clone()),
+                News::Cleared(reason) => (false, format!("{reason}Cleared"), format!("{reason} is no longer seen")),
             };
+            let event = marks::event(name, is_warning, &reason, &message, Timestamp::now());
             if self.events.take(1, Instant::now()) == 1
                 && let Err(error) = api.create("/api/v1/namespaces/default/events", &event).await
             {
                 tracing::warn!(error = %escaped(error.to_string()), "cannot create an Event");
             }
         }
-        self.announced = Some(current);
     }
 }
 
-/// Whether the Node may keep its status while findings are pending. A confirmed outage does not wait for them.
-fn can_wait(status: Status, on_node: Option<&str>) -> bool {
-    on_node.is_some_and(|old| status != Status::Failing || old == "failing")
+/// Whether the Node may keep its status while findings are pending. A confirmed outage does not wait for them, and
+/// an `ok` from before a restart lasts no longer than any other that no round bears out.
+fn can_wait(status: Status, on_node: Option<&str>, is_new_daemon: bool) -> bool {
+    match on_node {
+        None => false,
+        Some("failing") => true,
+        Some("ok" | "warning") if status == Status::Unknown => is_new_daemon,
+        Some(_) => status != Status::Failing,
+    }
 }
 
 #[cfg(test)]
@@ -225,9 +222,14 @@ mod tests {
 
     #[test]
     fn only_a_first_verdict_and_a_new_outage_are_written_while_findings_are_pending() {
-        assert!(!can_wait(Status::Unknown, None));
-        assert!(["ok", "warning", "unknown"].into_iter().all(|old| !can_wait(Status::Failing, Some(old))));
-        assert!(Status::ALL.into_iter().all(|status| can_wait(status, Some("failing"))));
-        assert!(can_wait(Status::Unknown, Some("ok")));
+        assert!(!can_wait(Status::Unknown, None, true));
+        assert!(["ok", "warning", "unknown"].into_iter().all(|old| !can_wait(Status::Failing, Some(old), true)));
+        assert!(Status::ALL.into_iter().all(|status| can_wait(status, Some("failing"), false)));
+        assert!(can_wait(Status::Unknown, Some("ok"), true));
+    }
+
+    #[test]
+    fn an_ok_from_before_a_reboot_does_not_outlast_the_daemons_first_rounds() {
+        assert!(["ok", "warning"].into_iter().all(|old| !can_wait(Status::Unknown, Some(old), false)));
     }
 }
