@@ -33,6 +33,7 @@ mod resolver;
 mod rollout;
 mod rootless;
 mod secrets;
+mod slowness;
 mod snapshots;
 mod survival;
 mod traffic;

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use http::{Method, Request, Response, StatusCode, header};
+use http::{Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
@@ -18,7 +18,8 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// Above etcd's limit for one object.
 const OBJECT_LIMIT: usize = 4 << 20;
 
-const EVIDENCE_DEADLINE: Duration = Duration::from_secs(1);
+/// However slow a server is, its kernel takes a connection at once.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(1);
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const PAGE_LIMIT: usize = 12 << 20;
 
@@ -27,7 +28,8 @@ pub struct Api {
     client: kube::Client,
     pub identity: String,
     pub fingerprint: u64,
-    evidence_deadline: Duration,
+    /// The server's, or its proxy's.
+    url: Uri,
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +40,7 @@ pub struct ApiError {
     /// The reply was a Status object, and not the words of a proxy or of a kubelet behind the server.
     pub is_from_api_server: bool,
     /// Nothing took the connection, or answered on it.
-    is_silence: bool,
+    pub(super) is_silence: bool,
 }
 
 impl ApiError {
@@ -112,17 +114,20 @@ impl Api {
             header::USER_AGENT,
             header::HeaderValue::from_static(concat!("node53/", env!("CARGO_PKG_VERSION"))),
         ));
+        let url = config.proxy_url.clone().unwrap_or_else(|| config.cluster_url.clone());
         match kube::Client::try_from(config) {
-            Ok(client) => Ok(Self { client, identity, fingerprint, evidence_deadline: EVIDENCE_DEADLINE }),
+            Ok(client) => Ok(Self { client, identity, fingerprint, url }),
             // This error quotes the plugin's environment and output.
             Err(kube::Error::Auth(_)) => Err(Unreadable::new(identity, "the credential plugin or token failed")),
             Err(error) => Err(Unreadable::new(identity, ApiError::from_cause(&error))),
         }
     }
 
-    /// For a person's own machine, which may be far from the server.
-    pub fn patient(self) -> Self {
-        Self { evidence_deadline: DEADLINE, ..self }
+    /// Tells a server that is slow from one that is gone or cut off.
+    pub(super) async fn takes_connections(&self) -> bool {
+        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let port = self.url.port_u16().unwrap_or(if self.url.scheme_str() == Some("https") { 443 } else { 80 });
+        matches!(tokio::time::timeout(CONNECT_DEADLINE, tokio::net::TcpStream::connect((host, port))).await, Ok(Ok(_)))
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Response<Body>, ApiError> {
@@ -160,7 +165,7 @@ impl Api {
     /// For evidence that a diagnosis can do without.
     pub async fn fact<T: DeserializeOwned>(&self, what: &str, path: &str) -> Fact<T> {
         let read = async { read_json(self.send(Method::GET, path, None).await?, PAGE_LIMIT).await };
-        match within(self.evidence_deadline, read).await {
+        match within(DEADLINE, read).await {
             Ok(value) => Fact::Read(value),
             Err(error) if error.is_not_found() => Fact::Absent,
             Err(error) => Fact::unreadable(format_args!("{what} from the API server"), error),
@@ -217,7 +222,10 @@ impl Api {
     }
 }
 
-async fn within<T>(deadline: Duration, request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+pub(super) async fn within<T>(
+    deadline: Duration,
+    request: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
     let silent = |_| Err(ApiError::silence(format_args!("no answer within {}", humantime::format_duration(deadline))));
     tokio::time::timeout(deadline, request).await.unwrap_or_else(silent)
 }

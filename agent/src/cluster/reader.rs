@@ -8,15 +8,16 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Api, ApiError, Node, dns_service, pods};
+use super::{Api, ApiError, Node, client::within, dns_service, pods};
 use crate::{
     backoff::{Backoff, jittered},
     facts::{Cluster, Corefile, DnsService, Endpoint, ErrorKind, Fact, Lifecycle, NodeObject, Unreadable},
 };
 
 const MAX_AGE: Duration = Duration::from_secs(600);
-/// For all of a round's reads together.
-const DEADLINE: Duration = Duration::from_millis(1500);
+const DEADLINE: Duration = Duration::from_secs(5);
+/// A server that has not answered by now may be gone.
+const USUAL_ANSWER: Duration = Duration::from_millis(500);
 
 pub struct Reader {
     node: Cached<NodeObject>,
@@ -92,19 +93,22 @@ impl Reader {
         };
         // One after the other, so that they share a connection.
         self.expire_if_doubted(now);
+        let requests = &mut Requests::to(api);
         let node = async {
             let path = Node::path(node_name).ok_or_else(|| ApiError::new("that is not a valid node name"))?;
             Ok(api.get::<Node>(&path).await?.facts())
         };
-        let node = self.node.get(&format!("Node {node_name}"), now, node).await;
-        let dns_service = self.service.get("the DNS Service", now, dns_service::service(api, cluster_dns)).await;
+        let node = self.node.get(&format!("Node {node_name}"), now, requests.send(node)).await;
+        let dns_service =
+            self.service.get("the DNS Service", now, requests.send(dns_service::service(api, cluster_dns))).await;
         let endpoints = match &dns_service {
             Fact::Read(service) => {
-                self.endpoints.get("the DNS Service's endpoints", now, dns_service::endpoints(api, service)).await
+                let request = requests.send(dns_service::endpoints(api, service));
+                self.endpoints.get("the DNS Service's endpoints", now, request).await
             }
             other => other.clone().map(|_| Default::default()),
         };
-        let corefile = self.corefile.get("the Corefile", now, dns_service::corefile(api)).await;
+        let corefile = self.corefile.get("the Corefile", now, requests.send(dns_service::corefile(api))).await;
         let endpoints_changed_at = endpoints.as_ref().and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read));
         Cluster {
             node,
@@ -131,13 +135,42 @@ impl Reader {
         if let Some(silence) = self.node.fact.error().filter(|error| error.kind == ErrorKind::Unreachable) {
             return namespaces.into_iter().map(|namespace| (namespace, Fact::Unreadable(silence.clone()))).collect();
         }
-        let mut read = BTreeMap::new();
+        let (mut read, mut requests) = (BTreeMap::new(), Requests::to(api));
         for namespace in namespaces {
             let cached = self.pods.entry(namespace.clone()).or_default();
-            let pods = cached.get("the pods' status", now, pods::on_node(api, &namespace, node_name)).await;
+            let pods =
+                cached.get("the pods' status", now, requests.send(pods::on_node(api, &namespace, node_name))).await;
             read.insert(namespace, pods);
         }
         read
+    }
+}
+
+/// Waits for a server that is slow, and only once for one that is silent.
+struct Requests<'a> {
+    api: &'a Api,
+    silence: Option<ApiError>,
+}
+
+impl<'a> Requests<'a> {
+    fn to(api: &'a Api) -> Self {
+        Self { api, silence: None }
+    }
+
+    async fn send<T>(&mut self, request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+        if let Some(silence) = &self.silence {
+            return Err(silence.clone());
+        }
+        let is_gone = async {
+            tokio::time::sleep(USUAL_ANSWER).await;
+            !self.api.takes_connections().await
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = within(DEADLINE, request) => answer,
+            true = is_gone => Err(ApiError::silence("no answer, and it takes no connection")),
+        };
+        answer.inspect_err(|error| self.silence = error.is_silence.then(|| error.clone()))
     }
 }
 
@@ -165,8 +198,9 @@ impl<T: Clone> Cached<T> {
 
     async fn get(&mut self, what: &str, now: Instant, request: impl Future<Output = Result<T, ApiError>>) -> Fact<T> {
         if self.is_due(now) {
-            let answer = tokio::time::timeout_at((now + DEADLINE).into(), request).await;
-            self.store(what, answer.unwrap_or_else(|_| Err(ApiError::silence("no answer within 1.5 s"))), now);
+            let began = Instant::now();
+            let answer = request.await;
+            self.store(what, answer, now + began.elapsed());
         }
         self.fact.clone()
     }

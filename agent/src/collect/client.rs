@@ -25,7 +25,7 @@ pub enum Sought {
 }
 
 pub fn find(view: &View, socket: &str, namespace: &str, name: &str) -> Fact<Sought> {
-    cri::session(&view.root, socket, async |cri| {
+    cri::session(view, socket, async |cri| {
         let sandboxes = cri.ready_sandboxes().await?;
         let others = sandboxes.iter().map(|own| format!("{}/{}", own.metadata.namespace, own.metadata.name)).collect();
         let own = sandboxes.into_iter().filter(|own| own.metadata.namespace == namespace && own.metadata.name == name);

@@ -1,17 +1,13 @@
 //! A container's spec from Docker itself, since neither the dockershim nor cri-dockerd passes it on.
 
-use std::{
-    io::{Read, Write},
-    time::Duration,
-};
+use std::io::{Read, Write};
 
 use crate::{
     formats::{self, docker, oci},
-    view::{Root, View},
+    view::{ANSWER_DEADLINE, Root, View},
 };
 
 const SOCKET: &str = "/var/run/docker.sock";
-const TIMEOUT: Duration = Duration::from_millis(500);
 const RESPONSE_LIMIT: u64 = 1 << 20;
 
 /// Leaves `info` as it is where it has a spec, or where Docker does not know the container.
@@ -27,7 +23,7 @@ pub fn complete(view: &View, id: &str, mut info: oci::Info) -> oci::Info {
 
 fn inspect(root: &Root, id: &str) -> Option<docker::Container> {
     let mut stream = root.connect(SOCKET).ok().filter(|_| id.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
-    stream.set_nonblocking(false).and_then(|()| stream.set_read_timeout(Some(TIMEOUT))).ok()?;
+    stream.set_nonblocking(false).and_then(|()| stream.set_read_timeout(Some(ANSWER_DEADLINE))).ok()?;
     stream.write_all(format!("GET /containers/{id}/json HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
     let mut response = String::new();
     stream.take(RESPONSE_LIMIT).read_to_string(&mut response).ok()?;

@@ -1,15 +1,12 @@
 //! The end of a unit's log, or of the kernel's.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::{
     facts::{Fact, Unit},
     formats::journal::{self, Entry},
-    view::{Netns, View, programs::Program},
+    view::{ANSWER_DEADLINE, Netns, View, programs::Program},
 };
-
-/// Shorter than a collector's deadline, so that a slow journal leaves no process behind.
-const DEADLINE: Duration = Duration::from_millis(1700);
 
 pub fn of_unit(view: &View, unit: &Unit, lines: usize) -> Fact<Vec<Entry>> {
     match unit.user {
@@ -29,7 +26,7 @@ fn read(view: &View, matches: &[String], lines: usize) -> Fact<Vec<Entry>> {
     let (count, folder) = (format!("--lines={lines}"), own_folder(view));
     let mut arguments = vec!["--quiet", "--no-pager", "--all", "--reverse", "--output=json", &count];
     arguments.extend(folder.iter().chain(matches).map(String::as_str));
-    match Program::Journalctl.run(&Netns::own(), &arguments, Instant::now() + DEADLINE) {
+    match Program::Journalctl.run(&Netns::own(), &arguments, Instant::now() + ANSWER_DEADLINE) {
         Fact::Absent => Fact::unreadable("the journal", "journalctl is not installed where node53 runs"),
         output => output.map(|output| journal::entries(&output)),
     }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     facts::{Corefile, DnsPod, Fact, Kubelet, Origin, PendingPod, Pod, ResolvConf, Unreadable},
-    formats::corefile,
+    formats::{corefile, oci},
     known::{
         components::workload_of,
         dns::{MESH_ANNOTATIONS, role_of},
@@ -33,7 +33,7 @@ pub struct Findings {
 /// `known` are the last round's pods. A ready sandbox keeps its addresses, so the runtime is not asked again.
 pub fn collect(view: &View, socket: &str, kubelet: &Kubelet, corefile: Option<&str>, known: &[Pod]) -> Findings {
     let mut handed_out = None;
-    let both = cri::session(&view.root, socket, async |cri| {
+    let both = cri::session(view, socket, async |cri| {
         let described = stream::iter(cri.ready_sandboxes().await?).map(|sandbox| describe(cri, sandbox, known));
         let pods: Vec<Option<Pod>> = described.buffered(REQUESTS_AT_ONCE).try_collect().await?;
         let mut pods: Vec<Pod> = pods.into_iter().flatten().collect();
@@ -142,7 +142,7 @@ fn waiting(view: &View, kubelet: &Kubelet, pending: &[PendingPod]) -> Vec<Corefi
 /// The networks of those of the pods that still run, by UID. Drop them before the round ends: an open handle
 /// keeps a deleted pod's network alive.
 pub fn networks(view: &View, socket: &str, pods: &[Pod]) -> Fact<BTreeMap<String, Result<Netns, Unreadable>>> {
-    cri::session(&view.root, socket, async |cri| {
+    let asked = cri::session(view, socket, async |cri| {
         let mut networks = BTreeMap::new();
         for pod in pods {
             if let Some(sandbox) = cri.sandbox(&pod.sandbox, true).await? {
@@ -150,5 +150,10 @@ pub fn networks(view: &View, socket: &str, pods: &[Pod]) -> Fact<BTreeMap<String
             }
         }
         Ok(networks)
-    })
+    });
+    if asked.error().is_none() {
+        return asked;
+    }
+    // Without the runtime, a sandbox's own process still leads to its network.
+    Fact::Read(pods.iter().map(|pod| (pod.uid.clone(), netns(view, pod, &oci::Info::default()))).collect())
 }

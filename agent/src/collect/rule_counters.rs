@@ -1,17 +1,15 @@
 //! How many packets have met a rule.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::{
     facts::{Backend, RulePlace},
-    view::{View, programs::Program},
+    view::{ANSWER_DEADLINE, View, programs::Program},
 };
-
-const DEADLINE: Duration = Duration::from_millis(1500);
 
 /// `None` for a rule that has no counter, or could not be listed.
 pub fn read(view: &View, rules: &[RulePlace]) -> Vec<Option<u64>> {
-    let deadline = Instant::now() + DEADLINE;
+    let deadline = Instant::now() + ANSWER_DEADLINE;
     let chains = rules.chunk_by(|one, next| *one == RulePlace { position: one.position, ..next.clone() });
     let mut counts = Vec::new();
     for chain in chains {

@@ -18,7 +18,7 @@ pub struct Findings {
 pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
     let socket = place.socket.as_str();
     let (mut peer, mut told, mut complaint) = (None, None, None);
-    let mut runtime = cri::session(&view.root, socket, async |cri| {
+    let mut runtime = cri::session(view, socket, async |cri| {
         peer = cri.peer;
         let status = cri.status().await?;
         let json = |key| status.info.get(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();

@@ -60,6 +60,9 @@ pub struct Facts {
     pub runtime: Fact<Runtime>,
     pub runtime_config: Fact<RuntimeConfig>,
     pub pods: Fact<Vec<Pod>>,
+    /// While `pods` is unreadable: those that the daemon last saw. They only lend their networks to probes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_pods: Vec<Pod>,
     pub dns_pods: Fact<Vec<DnsPod>>,
     /// Corefiles of DNS pods that kubelet has accepted and that have no sandbox yet.
     pub waiting_dns_pods: Vec<Corefile>,
@@ -120,7 +123,11 @@ impl Facts {
 
     pub fn pod(&self, uid: &str) -> Option<&Pod> {
         let dns_pods = self.dns_pods.items().iter().map(|dns| &dns.pod);
-        self.pods.items().iter().chain(dns_pods).find(|pod| pod.uid == uid)
+        self.last_known_pods().iter().chain(dns_pods).find(|pod| pod.uid == uid)
+    }
+
+    pub fn last_known_pods(&self) -> &[Pod] {
+        self.pods.get().unwrap_or(&self.earlier_pods)
     }
 
     /// `None` for the node itself.
@@ -149,6 +156,7 @@ impl Facts {
             runtime: error.fact(),
             runtime_config: error.fact(),
             pods: error.fact(),
+            earlier_pods: Vec::new(),
             dns_pods: error.fact(),
             waiting_dns_pods: Vec::new(),
             pending_pods: Vec::new(),

@@ -68,7 +68,7 @@ impl Connection {
             options.context.as_ref().map(|name| ["--context".to_owned(), name.clone()]),
         ];
         let mut connection = Self {
-            api: Api::new(credentials).map_err(|error| error.to_string())?.patient(),
+            api: Api::new(credentials).map_err(|error| error.to_string())?,
             context,
             kubectl: "kubectl".to_owned(),
             options: given.into_iter().flatten().flatten().collect(),

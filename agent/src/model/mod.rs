@@ -35,7 +35,7 @@ pub use self::{
     sources::{Sources, Standing},
 };
 use self::{firewall::Firewall, path::Path};
-use crate::facts::{DnsFlow, ErrorKind, Facts, Hop, Outcome, Question, RulePlace};
+use crate::facts::{DnsFlow, Facts, Hop, Outcome, Question, RulePlace};
 
 /// The entry of a finished UDP query expires within this many seconds.
 const FINISHED_QUERY_TIMEOUT: u32 = 30;
@@ -133,23 +133,9 @@ impl<'a> Model<'a> {
         })
     }
 
-    /// Whether a rollout or a slow machine may be all that is wrong, so that another look could find nothing.
+    /// Whether a rollout may be all that is wrong, so that another look could find nothing.
     pub fn is_unsettled(&self) -> bool {
         let facts = self.facts;
-        let errors = [
-            facts.runtime.error(),
-            facts.pods.error(),
-            facts.sockets.error(),
-            facts.network.error(),
-            facts.probes.error(),
-            facts.lifecycles.error(),
-            facts.sync_errors.error(),
-        ];
-        let programs = facts.lifecycles.items().iter().flat_map(|lifecycle| &lifecycle.programs);
-        let errors = errors.into_iter().chain(programs.map(|program| program.latest.log.error()));
-        if errors.flatten().any(|error| error.kind == ErrorKind::TimedOut) {
-            return true;
-        }
         // It may be the first kubelet after a repair.
         if self.is_kubelet_down() && !facts.kubelet_process.is_absent() {
             return true;

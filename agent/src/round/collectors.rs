@@ -9,7 +9,7 @@ use crate::{
     view::{READ_DEADLINE, View, Workers},
 };
 
-/// What the last round found. It only saves work.
+/// What the last round found. It saves work, and lets probes go on while the runtime is silent.
 #[derive(Default)]
 pub struct Remembered {
     holders: holders::Remembered,
@@ -25,7 +25,7 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
     let runtime = on(workers, view, &format!("the runtime at {}", place.socket), move |view| {
         collect::runtime::collect(view, &place)
     });
-    let (place, settings, known) = (located.runtime.clone(), kubelet.clone(), std::mem::take(&mut remembered.pods));
+    let (place, settings, known) = (located.runtime.clone(), kubelet.clone(), remembered.pods.clone());
     let pods = on(workers, view, "the pods and their files", move |view| {
         collect::pods::collect(view, &place.socket, &settings, place.overrides.corefile.as_deref(), &known)
     });
@@ -78,7 +78,10 @@ pub async fn read_node(workers: &Workers, located: &Located, remembered: &mut Re
     facts.proxy = proxy.and_then(|(_, settings)| settings);
 
     let (ports, last) = (wanted_ports(facts), remembered.holders.clone());
-    remembered.pods = facts.pods.items().to_vec();
+    match facts.pods.error() {
+        Some(_) => facts.earlier_pods = remembered.pods.clone(),
+        None => remembered.pods = facts.pods.items().to_vec(),
+    }
     let sockets = on(workers, view, "the sockets on port 53", move |view| {
         collect::sockets::on_ports(&view.netns, &ports).map(|mut sockets| {
             let holders = collect::holders::attach(view, &mut sockets, &last);

@@ -39,7 +39,7 @@ const LOOKS: u32 = 3;
 /// After this, the pods that asked are no longer those that were listed before.
 const LONG_OBSERVATION: Duration = Duration::from_secs(10);
 
-/// Inspects the node, once or again and again. But for the counts of traffic, what it keeps only saves work.
+/// Inspects the node, once or again and again. But for the counts of traffic and the last pods, what it keeps only saves work.
 pub struct Inspector {
     settings: Settings,
     workers: Workers,
@@ -128,7 +128,7 @@ impl Inspector {
             if look == LOOKS || !(has_changed || is_outdated || Model::new(&facts).is_unsettled()) {
                 return Facts { rules, ..facts };
             }
-            tracing::debug!(look, "the cluster is changing, or the machine is slow; looking again");
+            tracing::debug!(look, "the cluster is changing; looking again");
             if !self.monitor.has_observed {
                 self.monitor = Monitor::default();
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -291,6 +291,6 @@ impl Inspector {
             })
         };
         self.api =
-            self.workers.run_within(READ_DEADLINE * 2, "the credentials", load).await.unwrap_or_else(Fact::Unreadable);
+            self.workers.run_within(READ_DEADLINE, "the credentials", load).await.unwrap_or_else(Fact::Unreadable);
     }
 }

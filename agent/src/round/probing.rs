@@ -202,10 +202,11 @@ impl Inspector {
             probe.question.hop != Hop::Upstream && probe.outcome.arrived() && probe.microseconds > 100_000
         });
         let elapsed = Duration::try_from(jiff::Timestamp::now().duration_since(facts.collected_at)).unwrap_or_default();
-        match was_slow || collect::load::is_starved() {
-            true => WAITING_ENDS.saturating_sub(elapsed).clamp(FULL_WAIT, STARVED_WAIT),
-            false => FULL_WAIT,
+        if !was_slow && !collect::load::is_starved() {
+            return FULL_WAIT;
         }
+        // A round that is already late is on the slowest of machines, and needs the wait most.
+        WAITING_ENDS.checked_sub(elapsed).map_or(STARVED_WAIT, |left| left.clamp(FULL_WAIT, STARVED_WAIT))
     }
 
     /// An isolated pod's losses are no reason to ask the API server, since others are answered.

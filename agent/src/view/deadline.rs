@@ -14,7 +14,10 @@ use crate::{
     text::escaped,
 };
 
-pub const READ_DEADLINE: Duration = Duration::from_secs(2);
+/// Long enough for a starved machine, which is when a verdict is needed most. Only what hangs waits this long.
+pub const READ_DEADLINE: Duration = Duration::from_secs(10);
+/// For the runtime or a program that a collector asks. It is shorter, so that silence leaves no thread behind.
+pub const ANSWER_DEADLINE: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Default)]
 pub struct Workers {

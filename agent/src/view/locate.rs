@@ -92,6 +92,7 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let gone = followed.filter(|kubelet| !kubelet.on_host).map(|kubelet| kubelet.uid);
     let gone = gone.or(installed_for.filter(|&uid| uid != 0)).filter(|_| kubelet.is_none());
     let view = View {
+        runtime_silence: Default::default(),
         root: root.with_rights_of(owner),
         runtime_root: Default::default(),
         netns,

@@ -14,20 +14,22 @@ use std::sync::OnceLock;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 pub use self::{
-    deadline::{READ_DEADLINE, Workers, block_on},
+    deadline::{ANSWER_DEADLINE, READ_DEADLINE, Workers, block_on},
     locate::{Choice, Followed, LocateError, locate},
     netns::{Netns, net_folder},
     owner::Owner,
     process::{Proc, ProcessTable, has_exited},
     root::Root,
 };
-use crate::facts::{Mounts, Placement};
+use crate::facts::{Mounts, Placement, Unreadable};
 
 /// kubelet's mount and network namespaces, or the host's when no kubelet runs.
 pub struct View {
     pub root: Root,
     /// Set once the runtime is found to see other files than kubelet.
     runtime_root: OnceLock<Root>,
+    /// Set once the runtime has missed its deadline, so that a round waits for it only once.
+    pub runtime_silence: OnceLock<Unreadable>,
     pub netns: Netns,
     /// The host's files, with the agent's own rights: only for paths that no other user chose.
     pub host: Root,
@@ -76,7 +78,7 @@ impl View {
     }
 
     /// The processes with these names in the node's network that root, the node's owner or a pod runs.
-    pub fn daemons(&self, names: &[&str]) -> Result<Vec<Proc>, crate::facts::Unreadable> {
+    pub fn daemons(&self, names: &[&str]) -> Result<Vec<Proc>, Unreadable> {
         let mut found = self.processes.named(names, |process| {
             let is_privileged = [0, self.owner_uid].contains(&process.owner.uid) && !process.is_set_uid_program();
             // A user can make a cgroup with a pod's name, but only in their own slice.

@@ -2,7 +2,7 @@
 
 pub mod messages;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -13,11 +13,9 @@ use self::messages::*;
 use crate::{
     facts::{ErrorKind, Fact, Unreadable},
     formats::oci,
-    view::{self, Root},
+    view::{self, ANSWER_DEADLINE, View},
 };
 
-/// Shorter than a collector's deadline, so that a silent socket leaves no thread behind.
-const DEADLINE: Duration = Duration::from_millis(1500);
 const MESSAGE_LIMIT: usize = 16 << 20;
 
 pub struct Cri {
@@ -30,18 +28,22 @@ pub struct Cri {
 }
 
 /// Absent when nothing listens there, or what listens does not speak CRI.
-pub fn session<T>(root: &Root, socket: &str, work: impl AsyncFnOnce(&Cri) -> Result<T, Unreadable>) -> Fact<T> {
-    root.connect(socket).and_then(|stream| {
+pub fn session<T>(view: &View, socket: &str, work: impl AsyncFnOnce(&Cri) -> Result<T, Unreadable>) -> Fact<T> {
+    if let Some(silence) = view.runtime_silence.get() {
+        return silence.fact();
+    }
+    view.root.connect(socket).and_then(|stream| {
         let talk = async {
             match Cri::start(socket, stream).await? {
                 Some(cri) => work(&cri).await.map(Fact::Read),
                 None => Ok(Fact::Absent),
             }
         };
-        match view::block_on(async { tokio::time::timeout(DEADLINE, talk).await }) {
+        match view::block_on(async { tokio::time::timeout(ANSWER_DEADLINE, talk).await }) {
             Ok(Ok(result)) => result.unwrap_or_else(Fact::Unreadable),
             Ok(Err(_)) => {
-                Unreadable::of_kind(ErrorKind::TimedOut, socket, "the runtime gave no answer within 1.5 s").fact()
+                let cause = format!("the runtime gave no answer within {} s", ANSWER_DEADLINE.as_secs());
+                view.runtime_silence.get_or_init(|| Unreadable::of_kind(ErrorKind::TimedOut, socket, cause)).fact()
             }
             Err(error) => Fact::unreadable(socket, error),
         }

@@ -38,7 +38,7 @@ pub fn of_pods(view: &View, socket: &str, pods: &[Pod]) -> Fact<Vec<Lifecycle>> 
     if wanted.is_empty() {
         return Fact::Read(Vec::new());
     }
-    cri::session(&view.root, socket, async |cri| {
+    cri::session(view, socket, async |cri| {
         let (mut sandboxes, mut lifecycles) = (cri.ready_sandboxes().await?, Vec::new());
         for (kind, pod) in wanted {
             let Some(sandbox) = sandboxes.iter_mut().find(|sandbox| sandbox.id == pod.sandbox) else { continue };

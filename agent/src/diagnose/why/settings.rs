@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::Inquiry;
 use crate::{
     diagnose::steps,
+    facts::Pod,
     report::{Affects, Claim, Finding, Fix, Reason},
-    text::{is_in_zone, list},
+    text::{is_in_zone, list, quote},
 };
 
 /// Where the pod's nameservers come from.
@@ -30,7 +31,6 @@ fn origin(inquiry: &Inquiry, server: IpAddr) -> Origin {
         Some(spec) if spec.dns_policy == "Default" => Origin::DefaultPolicy,
         Some(spec) if spec.dns_policy == "ClusterFirst" && spec.host_network => Origin::HostNetwork,
         Some(_) => Origin::Kubelet,
-        None if inquiry.case.client.pod.host_network => Origin::HostNetwork,
         None => Origin::Unknown,
     }
 }
@@ -48,7 +48,7 @@ fn gives(inquiry: &Inquiry, origin: Origin) -> String {
         Origin::Kubelet => {
             "kubelet's earlier settings, or the pod's own edit of resolv.conf, give it the nameserver".to_owned()
         }
-        Origin::Unknown => "the pod's dnsPolicy or dnsConfig gives it the nameserver".to_owned(),
+        Origin::Unknown => "the pod, whose spec could not be read, has the nameserver".to_owned(),
     }
 }
 
@@ -58,6 +58,16 @@ pub fn change_spec(inquiry: &Inquiry, summary: &str, spec: Value) -> Fix {
         Some(step) => Fix::new(Affects::Pod, summary).run(step).risk("This restarts the workload's pods."),
         None => Fix::new(Affects::Pod, format_args!("{summary} in the pod's manifest, and recreate the pod")),
     }
+}
+
+/// Its `dnsPolicy`, its `dnsConfig`, kubelet and the pod itself can each have chosen a nameserver.
+fn read_spec(pod: &Pod, policy: &str) -> Fix {
+    let summary = format!("read its dnsPolicy and dnsConfig; it asks cluster DNS under {policy} with no nameservers");
+    Fix::new(Affects::Pod, summary).read(format!(
+        "kubectl -n {} get pod {} -o jsonpath='{{.spec.dnsPolicy}} {{.spec.dnsConfig}}'",
+        quote(&pod.namespace),
+        quote(&pod.name)
+    ))
 }
 
 fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
@@ -83,7 +93,8 @@ fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
             }
             (Reason::PodDnsSettings, change_spec(inquiry, &summary, spec))
         }
-        _ => (
+        Origin::Unknown => (Reason::PodDnsSettings, read_spec(&case.client.pod, policy)),
+        Origin::DefaultPolicy | Origin::HostNetwork => (
             Reason::PodDnsSettings,
             change_spec(inquiry, &format!("set dnsPolicy: {policy}"), json!({"dnsPolicy": policy})),
         ),

@@ -185,3 +185,15 @@ fn what_is_no_name_in_a_pods_resolver_file_is_not_shown() {
     let shown = render(&answer, Look::PLAIN) + &serde_json::to_string(&answer).unwrap();
     assert!(shown.contains("nothing.corp.test") && !shown.contains("hunter2") && !shown.contains("[2J"), "{shown}");
 }
+
+#[test]
+fn a_pod_whose_spec_cannot_be_read_is_not_told_to_change_it() {
+    for host_network in [false, true] {
+        let mut case = case(Some(Library::Glibc), "nameserver 192.0.2.9\n", "api.public.test", usual);
+        case.client.pod.host_network = host_network;
+        case.spec = Fact::unreadable("the pod", "no answer");
+        let answer = explain(&case);
+        assert!(answer.summary.contains("whose spec could not be read"), "{}", answer.summary);
+        assert_eq!(answer.findings[0].fixes[0].needs_no_undo(), Some("nothing to undo, as it only reads"));
+    }
+}

@@ -49,7 +49,7 @@ impl Watcher {
         delay: Duration,
     ) -> Self {
         let (workers, (on_open, opened)) = (workers.clone(), oneshot::channel());
-        let deadline = plan.1.window * plan.1.windows as u32 + WAIT + READ_DEADLINE * 2;
+        let deadline = plan.1.window * plan.1.windows as u32 + WAIT + READ_DEADLINE;
         let watch = move || {
             let mut windows = Vec::new();
             let keep = |counted: queries::Counted| {
