@@ -11,7 +11,7 @@ use std::{
 };
 
 use node53::report::{AGENT_VERSION, CATALOGUE, Reason};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 fn goldens() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/goldens")
@@ -31,11 +31,14 @@ fn replay(name: &str, format: &str) -> String {
 }
 
 fn replay_with(name: &str, flags: &[&str]) -> String {
+    replay_file(&goldens().join(name).join("snapshot.json"), flags)
+}
+
+fn replay_file(snapshot: &Path, flags: &[&str]) -> String {
     let binary = std::env::var_os("AGENT_BINARY").unwrap_or(env!("CARGO_BIN_EXE_node53").into());
-    let snapshot = goldens().join(name).join("snapshot.json");
     let output =
         Command::new(binary).env_clear().arg("check").args(flags).arg("--from").arg(snapshot).output().unwrap();
-    assert!(output.stderr.is_empty(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.stderr.is_empty(), "{snapshot:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -90,6 +93,39 @@ fn to_ignore_a_loss_silences_the_probes_that_it_took_and_no_outage() {
         assert!(headline.contains(": ok: ") && !headline.contains("no pod could ask"), "{name}: {headline}");
     }
     assert!(headline("outage-after-partial-loss").contains("cluster DNS is failing"));
+}
+
+/// The round as it would be if the runtime had not answered, and the daemon had probed from the pods that it knew.
+fn silence_runtime(facts: &mut Value) {
+    facts["earlierPods"] = facts["pods"]["read"].take();
+    for fact in ["runtime", "pods", "dnsPods", "lifecycles"] {
+        facts[fact] = json!({"unreadable": {"what": "the runtime", "cause": "no answer", "kind": "timedOut"}});
+    }
+    (facts["pendingPods"], facts["waitingDnsPods"], facts["syncErrors"]) = (json!([]), json!([]), Value::Null);
+    if let Some(probes) = facts.pointer_mut("/probes/read").and_then(Value::as_array_mut) {
+        probes.retain(|probe| probe["question"]["hop"] == "service" || probe["question"]["hop"] == "endpoint");
+    }
+}
+
+#[test]
+fn a_silent_runtime_neither_passes_for_health_nor_adds_blame() {
+    let (file, mut tried, mut wrong) = (tempfile::NamedTempFile::new().unwrap(), 0, Vec::new());
+    for (name, verdict) in verdicts() {
+        let mut snapshot: Value =
+            serde_json::from_slice(&fs::read(goldens().join(&name).join("snapshot.json")).unwrap()).unwrap();
+        if snapshot["snapshotVersion"] != 2 || !snapshot["facts"]["pods"]["read"].is_array() {
+            continue;
+        }
+        silence_runtime(&mut snapshot["facts"]);
+        fs::write(&file, snapshot.to_string()).unwrap();
+        let report: Value = serde_json::from_str(&replay_file(file.path(), &["-o", "json"])).unwrap();
+        let is_earned = verdict.starts_with("failing") && (report["scope"] != "node" || verdict.ends_with("node"));
+        if report["status"] != "unknown" && !(report["status"] == "failing" && is_earned) {
+            wrong.push(format!("{name}: {} {} {}", report["status"], report["reason"], report["scope"]));
+        }
+        tried += 1;
+    }
+    assert!(tried > 100 && wrong.is_empty(), "of {tried}: {wrong:#?}");
 }
 
 #[test]

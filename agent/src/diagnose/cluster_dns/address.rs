@@ -35,7 +35,8 @@ pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Fault<'a>> {
     let is_held_here = model.is_local(given) && facts.sockets.items().iter().any(|socket| socket.address == given);
     // A cloud's own server may be meant, unless it says that it knows no cluster name.
     let may_be_meant = model.is_outside_nameserver(given) && !answer.is_some_and(Outcome::arrived);
-    if resolves(answer) || model.cache_at(given).is_some() || (is_held_here && answer.is_none()) || may_be_meant {
+    let may_be_cache = is_held_here && (answer.is_none() || facts.dns_pods.error().is_some());
+    if resolves(answer) || model.cache_at(given).is_some() || may_be_cache || may_be_meant {
         return None;
     }
     Some(Fault::Mismatch { given, right, service, answer })

@@ -145,6 +145,9 @@ fn symptoms_of(kind: ComponentKind) -> &'static [Reason] {
 
 /// Puts each component's own error into the finding about the work that it has not done.
 pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
+    if model.facts.pods.error().is_some() {
+        withhold_blame_for_pods(findings);
+    }
     for lifecycle in model.lifecycles() {
         let own = subject(lifecycle);
         for finding in
@@ -180,6 +183,16 @@ pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
                     other.subject != own || !matches!(other.reason, Reason::KubeProxyFailing | Reason::CniAgentFailing)
                 });
             }
+        }
+    }
+}
+
+/// Only the pod's own error tells a fault of this node from one that its DaemonSet has on every node.
+fn withhold_blame_for_pods(findings: &mut [Finding]) {
+    let of_pods = [symptoms_of(ComponentKind::KubeProxy), symptoms_of(ComponentKind::CniAgent)].concat();
+    for finding in findings.iter_mut().filter(|finding| finding.scope == Scope::Node) {
+        if of_pods.contains(&finding.reason) {
+            finding.scope = Scope::Undetermined;
         }
     }
 }
