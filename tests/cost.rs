@@ -84,8 +84,10 @@ fn a_healthy_node_at_a_load_of_80_stays_ok() {
     let node = Node::shared().with_client();
     node.start_packaged_daemon("startup-grace = '0s'\n");
     // Beside the runtime and the daemon, so that each gets an eightieth of the processors.
-    node.sh("for n in {1..80}; do systemd-run -q --collect -p CPUWeight=100 timeout 100 sh -c 'while :; do :; done'; done
-        while pgrep -x timeout >/dev/null; do sleep 1; done");
+    node.sh(
+        "for n in {1..80}; do systemd-run -q --collect -p CPUWeight=100 timeout 100 sh -c 'while :; do :; done'; done
+        while pgrep -x timeout >/dev/null; do sleep 1; done",
+    );
     let history = node.sh("curl -s localhost:10530/v1/history | jq -c 'map(select(.status != \"ok\") | .summary)'");
     assert_eq!(history, "[]");
 }

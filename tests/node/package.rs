@@ -141,7 +141,7 @@ fn the_unit_sees_what_a_shell_sees_and_obeys_its_signals_and_its_watchdog() {
 }
 
 #[test]
-fn restarts_a_rolling_update_and_a_reboot_change_no_verdict() {
+fn restarts_and_a_rolling_update_change_no_verdict_and_a_reboot_raises_no_finding() {
     let node = with_packages("reboot", &[]);
     node.start_pod("default", "client", ".");
     node.sh("dpkg -i /dist/*.deb; systemctl enable -q etcd containerd kubelet kube-{apiserver,controller-manager,scheduler,proxy}");
@@ -150,9 +150,8 @@ fn restarts_a_rolling_update_and_a_reboot_change_no_verdict() {
     assert_running_and_published(&node);
     let condition = r#"kubectl get node $HOSTNAME -o json | jq -c '.status.conditions[] | select(.type == "NodeDNSProblem") | [.status, .lastTransitionTime]'"#;
     let before = node.sh(condition);
-    let assert_unmoved = || {
+    let assert_never_blamed = || {
         node.wait("dns_answers; curl -s localhost:10530/v1/report | jq -e '.status == \"ok\" and all(.findings[]; .reason == \"AirGapped\") and .agent.publish.lastSuccess'");
-        assert_eq!(node.sh(condition), before);
         assert_eq!(node.sh("kubectl get events --field-selector source=node53 -o name; journalctl -b -u node53 | grep counted || true"), "");
     };
 
@@ -164,11 +163,14 @@ fn restarts_a_rolling_update_and_a_reboot_change_no_verdict() {
         node.sh(&format!("systemctl start {unit}"));
     }
     node.sh("k rollout restart deployment coredns; k rollout status deployment coredns");
-    assert_unmoved();
+    assert_never_blamed();
+    assert_eq!(node.sh(condition), before);
 
     node.write("/etc/node53/config.toml", "interval = '1s'\n");
     node.reboot();
-    assert_unmoved();
+    // The Node says `unknown` in between if DNS takes longer than `fail-after` to come back.
+    assert_never_blamed();
+    node.wait_for_output(VERDICT, "ok False");
 }
 
 #[test]
