@@ -53,10 +53,10 @@ impl<'a> Redactor<'a> {
         let text = shapes::redact_values(text);
         let words = shortened(&text, limit);
         let mut shown: Vec<String> = Vec::new();
-        for (word, before) in words.iter().zip(std::iter::once(&"").chain(&words)) {
+        for (index, word) in words.iter().enumerate() {
             let (opening, core, closing) = unquoted(word);
-            let is_object_name = opening.ends_with('"') && is_object_kind(before);
-            if self.may_show(core, is_object_name) {
+            let is_object_name = opening.ends_with('"') && index > 0 && is_object_kind(words[index - 1]);
+            if starts_with_place(&words[index..]) || self.may_show(core, is_object_name) {
                 shown.push((*word).to_owned());
             } else if let Some(last) = shown.last_mut().filter(|last| last.ends_with(MARK) && opening.is_empty()) {
                 last.push_str(closing);
@@ -73,7 +73,7 @@ impl<'a> Redactor<'a> {
         if word.contains(MARK) {
             return word.split(MARK).all(|rest| self.may_show(rest, false));
         }
-        if is_file_and_line(word) || word.parse::<jiff::Timestamp>().is_ok() {
+        if word.parse::<jiff::Timestamp>().is_ok() {
             return true;
         }
         let is_path_or_flag = word.starts_with('/') || word.starts_with("--");
@@ -96,7 +96,7 @@ impl<'a> Redactor<'a> {
         let first = located.as_ref().map(|(term, _)| *term).or(withheld.first());
         let keyword = first.and_then(|term| terms::misspelt_keyword(term));
         // CoreDNS names the line itself, and knows which of several it is.
-        let has_place = original.iter().any(|word| is_file_and_line(unquoted(word).1));
+        let has_place = (0..original.len()).any(|index| starts_with_place(&original[index..]));
         match (located.filter(|_| !has_place), keyword) {
             (Some((_, place)), Some(keyword)) => format!(" (redacted from {place}; did you mean `{keyword}`?)"),
             (Some((_, place)), None) => format!(" (redacted from {place})"),
@@ -114,8 +114,10 @@ fn is_object_kind(word: &str) -> bool {
     OBJECT_KINDS.split_whitespace().any(|kind| word.eq_ignore_ascii_case(kind))
 }
 
-fn is_file_and_line(word: &str) -> bool {
-    word.rsplit_once(':').is_some_and(|(path, line)| path.starts_with('/') && line.parse::<u16>().is_ok())
+/// CoreDNS's `FILE:LINE - Error during parsing`.
+fn starts_with_place(words: &[&str]) -> bool {
+    let [place, "-", ..] = words else { return false };
+    place.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u16>().is_ok())
 }
 
 /// A word, between the quotes and the punctuation that the sentence puts around it.
