@@ -234,3 +234,26 @@ fn a_pod_gets_the_dns_pods_address_after_the_leases_are_deleted() {
     node.apply_first_fix(&node.expect_times(1, "", "failing PodAddressDuplicate node").mentions(&["default/client"]));
     node.wait("is_healthy; pod_resolves default/client");
 }
+
+#[test]
+fn lost_leases_are_restored_before_a_pod_is_recreated() {
+    let node = Node::shared();
+    node.replace_dns(".");
+    node.wait("is_healthy");
+    node.start_pod("default", "web", ".");
+    // The next two addresses to be given out are the DNS pod's and web's.
+    node.sh("cd /var/lib/cni/networks/lab; address=$(dns_pod .status.podIP)
+        rm 10.244.*; printf 10.244.0.$((${address##*.} - 1)) >last_reserved_ip.0");
+    node.start_pod("default", "twin", ".");
+    let shared = "kubectl get pods -A -o json | jq -r '.items[].status.podIP' | sort | uniq -d";
+    node.wait_for_output(shared, &node.sh("dns_pod .status.podIP"));
+    node.wait("! pod_resolves default/twin");
+    node.apply_first_fix(&node.expect_times(1, "", "failing PodAddressDuplicate node"));
+    node.wait("dns_is_ready");
+    assert_eq!(node.sh(shared), "");
+    node.wait("pod_resolves default/web; pod_resolves default/twin");
+
+    let lease = format!("/var/lib/cni/networks/lab/{}", node.sh("kubectl get pod web -o jsonpath={.status.podIP}"));
+    node.sh(&format!("test -e {lease}; kubectl delete pod web --timeout=60s"));
+    node.wait(&format!("test ! -e {lease}"));
+}

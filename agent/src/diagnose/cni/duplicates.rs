@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use super::leases;
 use crate::{
     diagnose::steps::cluster::{BARE_PODS, recreate},
     facts::Pod,
@@ -37,10 +38,16 @@ pub fn detect(model: &Model, setup: &Setup) -> Option<Finding> {
         }
         None => claim.undetermined().with_evidence(evidence),
     };
-    let older = shared.iter().flat_map(|(_, pods)| &pods[..pods.len() - 1]).copied();
-    let fix =
-        Fix::new(Affects::Pod, "recreate the older pod of each address; then check again, since more may lack a lease")
-            .run_all(recreate(model.facts, older))
-            .risk(BARE_PODS);
+    let older: Vec<&Pod> = shared.iter().flat_map(|(_, pods)| &pods[..pods.len() - 1]).copied().collect();
+    let restore = leases::restore(model, setup);
+    let first = if restore.is_some() {
+        "write the lost leases again, so that no address is given out twice; then "
+    } else {
+        ""
+    };
+    let fix = Fix::new(Affects::Pod, format!("{first}recreate the older pod of each address"))
+        .run_all(restore)
+        .run_all(recreate(model.facts, older))
+        .risk(BARE_PODS);
     Some(finding.fix(fix))
 }

@@ -1,13 +1,16 @@
 //! host-local's leases, against its range.
 
-use std::{collections::HashSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::IpAddr,
+};
 
 use crate::{
     diagnose::{
         Notes,
         steps::{Backup, Placed, files, only_if},
     },
-    facts::{AddressRange, Facts, Lease},
+    facts::{AddressRange, Facts, Lease, Pod},
     model::{Model, Setup},
     report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
     text::quote,
@@ -104,4 +107,31 @@ fn remove(folder: &str, leaked: &[&Lease]) -> Step {
         format!(r"mkdir -p {kept} && {{ {find}; }} | xargs -rd '\n' mv -t {kept}"),
         only_if(&format!("[ -e {kept} ]"), &format!("cp -an {kept}/. {folder}; rm -r {kept}")),
     )
+}
+
+/// Gives each running pod's address a lease, where it has none. Of two pods with one address, the newer gets it.
+///
+/// A lease holds only the sandbox's id, which every version of host-local can release.
+pub fn restore(model: &Model, setup: &Setup) -> Option<Step> {
+    let folder = setup.main_plugin()?.lease_dir.as_ref()?;
+    let mut pods: Vec<&Pod> = model.networked_pods().collect();
+    pods.sort_by_key(|pod| pod.created_at);
+    let mut lost: BTreeMap<IpAddr, &str> = BTreeMap::new();
+    for pod in pods {
+        lost.extend(pod.addresses.iter().map(|&address| (address, pod.sandbox.as_str())));
+    }
+    // Calico takes host-local's range from the Node, and its file names none.
+    lost.retain(|&address, _| setup.holds(address) || setup.subnets().is_empty());
+    for lease in setup.cni.leases.get(folder).into_iter().flat_map(|leases| leases.items()) {
+        lost.remove(&lease.address);
+    }
+    if lost.is_empty() {
+        return None;
+    }
+    let leases: Vec<String> = lost.iter().map(|(address, sandbox)| quote(format!("{address}={sandbox}"))).collect();
+    let folder = quote(folder);
+    let each = format!("for lease in {}; do file={folder}/${{lease%=*}}", leases.join(" "));
+    let write = format!(r#"mkdir -p {folder} && {each}; [ -e "$file" ] || printf %s "${{lease#*=}}" > "$file"; done"#);
+    let remove = format!(r#"{each}; if grep -qsxF "${{lease#*=}}" "$file"; then rm "$file"; fi; done"#);
+    Some(Step::change(write, remove).in_runtime(model.facts))
 }
