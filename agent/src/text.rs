@@ -126,7 +126,7 @@ pub fn nearest(word: &str, known: impl IntoIterator<Item = String>) -> String {
 
 /// The leading numbers of a version, in an order that compares.
 pub fn version(text: &str) -> Vec<u32> {
-    text.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
+    text.trim_start_matches('v').split(['.', '-', '+', '~']).map_while(|part| part.parse().ok()).collect()
 }
 
 /// Whether a DNS name is the zone's own or lies below it. Neither has a final dot, but for the root.

@@ -48,12 +48,7 @@ fn kubeadm_and_the_clouds() {
     assert_known("eks", "eks", "/etc/cni/net.d", &["config.json.d/40-nodeadm.conf", "NodeConfig", restart]);
     assert_known("aks", "aks", "/etc/cni/net.d", &["/etc/default/kubelet", restart]);
     assert_known("gke", "gke", "/etc/cni/net.d", &["/home/kubernetes/kubelet-config.yaml", restart]);
-    assert_known(
-        "openshift",
-        "openshift",
-        "/etc/kubernetes/cni/net.d",
-        &["/etc/kubernetes/kubelet.conf", "KubeletConfig"],
-    );
+    assert_known("openshift", "openshift", "/etc/kubernetes/cni/net.d", &["KubeletConfig"]);
 }
 
 #[test]
@@ -109,7 +104,7 @@ fn h11_rke2_k0s_and_microk8s() {
 
 #[test]
 fn kind_and_minikube_from_inside_and_from_the_host() {
-    for (name, lasting) in [("kind", "kubeadmConfigPatches"), ("minikube", "--extra-config=kubelet.resolv-conf=")] {
+    for (name, lasting) in [("kind", "kubeadmConfigPatches"), ("minikube", "--extra-config=kubelet.")] {
         assert_known(name, name, "/etc/cni/net.d", &[lasting]);
         let host = assert_known(&format!("container one {name}"), name, "/etc/cni/net.d", &[lasting, "nsenter"]);
         assert_eq!(host.check(FLAGS)["nodeName"], "one");

@@ -147,3 +147,19 @@ fn h18_h19_the_network_routes_pods_and_no_node_is_blamed() {
     second.expect("failing PodRouteMissing undetermined").mentions(&["unless the network routes pods"]);
     first.expect("failing DnsEndpointUnreachable undetermined");
 }
+
+#[test]
+fn a_rootless_second_node_gets_its_route_on_the_host() {
+    let first = Node::own("rootful-peer", &[]);
+    let second = Node::own("rootless-peer", &["--join", &first.name, "--rootless"]);
+    first.sh(&format!("stop_dns; start_dns '.nodeName = \"{}\"'", first.name));
+    first.wait("is_healthy");
+    second.wait("cni_is_loaded");
+    // As in most clusters, pods keep their addresses on the way to other pods.
+    second.sh("jq '.plugins[0].ipMasq = false' /opt/lab/10-bridge.conflist >/etc/cni/net.d/10-bridge.conflist");
+    second.start_pod("default", "client", ".");
+    second.wait("service_rules | grep 10.244.0.; ! pod_resolves default/client");
+    second.apply_first_fix(&second.expect_times(1, "--kubelet-user kube", "failing PodRouteMissing undetermined"));
+    wait_for_pods_to_resolve(&second);
+    second.expect_with("--kubelet-user kube", "ok");
+}

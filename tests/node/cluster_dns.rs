@@ -112,6 +112,23 @@ fn v8_kubelet_and_the_runtime_are_down() {
 }
 
 #[test]
+fn a_disabled_runtime_and_a_masked_kubelet_run_again_after_their_fixes_and_a_reboot() {
+    let node = Node::own("disabled", &[]);
+    node.sh("systemctl enable -q etcd kube-{apiserver,controller-manager,scheduler,proxy}");
+    // Only a unit that a package has installed can be masked.
+    node.sh(
+        "systemctl disable --now kubelet containerd; mv /etc/systemd/system/kubelet.service /usr/lib/systemd/system
+        systemctl mask kubelet",
+    );
+    node.apply_first_fix(&node.check("").assert("failing RuntimeDown node"));
+    node.wait("ctr version");
+    assert_eq!(node.sh("systemctl is-enabled containerd"), "enabled");
+    node.apply_first_fix(&node.check("").assert("failing KubeletDown node").mentions(&["is masked"]));
+    node.reboot();
+    node.expect_healthy();
+}
+
+#[test]
 fn a_kubelet_that_keeps_dying_is_down_even_while_it_has_a_process() {
     let node = Node::shared();
     // As the OOM killer would. Each kubelet lives for eight seconds.

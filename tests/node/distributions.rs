@@ -48,9 +48,10 @@ fn s1_s2_s6_r1_h11_h25_on_minikube_from_inside_and_from_the_host_and_then_on_k3s
     assert_s6_names(&node, "/etc/cni/net.d", "--cni=");
 
     node.sh("stop_dns; kubelet_set resolvConf /etc/resolv.conf; start_dns");
-    crashed(&node, "failing ResolverLoop node")
-        .mentions(&["--extra-config=kubelet.resolv-conf=/run/systemd/resolve/resolv.conf"]);
+    let report = crashed(&node, "failing ResolverLoop node").mentions(&["--extra-config=kubelet."]);
     from_the_host(&node, "failing ResolverLoop node").mentions(&["plugin/loop: Loop", "nsenter"]);
+    node.apply_first_fix(&report);
+    node.wait("is_healthy");
 
     node.sh("stop_dns; rmdir /var/lib/minikube; /opt/lab/as-k3s; start_dns");
     assert_eq!(node.expect_healthy()["node"]["distribution"], "k3s");

@@ -52,7 +52,7 @@ pub fn has_own_systemd(facts: &Facts) -> bool {
 }
 
 pub fn systemctl(facts: &Facts, verb: &str, unit: &Unit) -> String {
-    let name = quote(unit.name.strip_suffix(".service").unwrap_or(&unit.name));
+    let name = quote(unit.stem());
     with_manager(facts, unit, &format!("{verb} {name}"))
 }
 
@@ -71,7 +71,7 @@ pub fn system_unit(name: &str) -> Unit {
 
 /// The end of a unit's log.
 pub fn journal(facts: &Facts, unit: &Unit) -> String {
-    let name = quote(unit.name.strip_suffix(".service").unwrap_or(&unit.name));
+    let name = quote(unit.stem());
     match unit.user {
         _ if has_own_systemd(facts) => in_node(facts, format!("journalctl -n 30 --no-pager -u {name}")),
         Some(uid) => format!("journalctl -n 30 --no-pager _UID={uid} _SYSTEMD_USER_UNIT={}", quote(&unit.name)),

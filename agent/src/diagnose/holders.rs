@@ -114,7 +114,7 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
             );
             return vec![
                 fix.run(setting.on_system_files(facts))
-                    .run(Step::Reload(systemctl(facts, "reload", &system_unit("NetworkManager"))))
+                    .run(Step::reload(systemctl(facts, "reload", &system_unit("NetworkManager"))))
                     .risk("Split DNS for VPNs stops working."),
             ];
         }
@@ -130,7 +130,7 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
             let [edit, stop, start] = ["net-edit", "net-destroy", "net-start"]
                 .map(|verb| in_node(facts, format!("virsh {verb} {}", quote(network))));
             return vec![
-                fix.run_all([in_editor(edit), Step::Reload(stop), Step::Reload(start)])
+                fix.run_all([in_editor(edit), Step::reload(stop), Step::reload(start)])
                     .risk("Its guests lose their network for a moment, and need another DNS server."),
             ];
         }
@@ -194,7 +194,7 @@ fn dnsmasq_fix(facts: &Facts, holder: &Holder, unit: &Unit, socket: &Socket, wan
         };
         Fix::new(Affects::Node, "turn dnsmasq's DNS off; its DHCP and TFTP go on")
             // dnsmasq refuses to start with two `port` lines.
-            .run(Step::change(edit("port=[^0]", "#node53 &"), edit("#node53 ", "")).in_node(facts))
+            .run(files::edit(edit("port=[^0]", "#node53 &"), edit("#node53 ", "")).in_node(facts))
             .run(files::append(file, &["port=0"], "^port=0").in_node(facts))
             .risk(LOSES_RESOLVER)
     };
@@ -205,6 +205,6 @@ fn socket_unit_fix(facts: &Facts, socket: &Socket, holder: &Holder) -> Fix {
     let service = holder.unit.as_ref().filter(|_| kind(holder) != HolderKind::SocketActivation);
     Fix::new(Affects::Node, "stop the socket unit, which holds the port even while its service is down")
         .run(units::disable_socket_units(socket.port).in_node(facts))
-        .run_all(service.map(|unit| Step::Renew(systemctl(facts, "stop", unit))))
+        .run_all(service.map(|unit| Step::renew(systemctl(facts, "stop", unit))))
         .risk(LOSES_RESOLVER)
 }

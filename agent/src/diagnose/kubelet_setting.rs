@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     facts::{Addition, Distribution, Facts, Origin},
-    report::{Affects, Fix, Step},
+    known::managers::Asset,
+    report::{Affects, Fix, Need, Step},
     text::absolute,
 };
 
@@ -38,16 +39,15 @@ impl KubeletSetting<'_> {
     }
 
     /// `then` follows kubelet's restart. A fix has no commands when no simple edit is sure to work.
-    pub fn fixes(&self, facts: &Facts, summary: &str, new: &str, then: &[Step], risk: Option<&str>) -> Vec<Fix> {
-        let distribution = facts.distribution();
-        let fix = |summary: String, steps: Option<Vec<Step>>, lasting: Option<&str>| {
-            let fix = Fix::new(Affects::Node, summary)
-                .run_all(steps.iter().flat_map(|first| first.iter().chain(then)).cloned());
-            let risks: Vec<&str> = risk.into_iter().chain(lasting).collect();
-            if risks.is_empty() { fix } else { fix.risk(risks.join(" ")) }
+    pub fn fix(&self, facts: &Facts, summary: &str, new: &str, then: &[Step], risk: Option<&str>) -> Fix {
+        let fix = |summary: String, steps: Option<Vec<Step>>| {
+            Fix::new(Affects::Node, summary)
+                .run_all(steps.iter().flat_map(|first| first.iter().chain(then)).cloned())
+                .needs(Need::Unmanaged(Asset::KubeletConfig))
+                .risk_if(risk)
         };
         let launcher_file = facts.installation.get().and_then(|installation| installation.launcher_file.as_deref());
-        let how = match (distribution, self.origin, launcher_file) {
+        let how = match (facts.distribution(), self.origin, launcher_file) {
             (Distribution::K0s, Origin::File(_) | Origin::Default, _) => {
                 let flag = format!("--kubelet-extra-args=--{}={new}", self.flag);
                 let unit = commands::kubelet_unit(facts);
@@ -55,7 +55,7 @@ impl KubeletSetting<'_> {
                     by_hand(commands::systemctl(facts, "edit --full", &unit)),
                     steps::units::restart_kubelet(facts),
                 ];
-                return vec![fix(format!("{summary}: add {flag} to ExecStart of {}", unit.name), Some(steps), None)];
+                return fix(format!("{summary}: add {flag} to ExecStart of {}", unit.name), Some(steps));
             }
             (_, Origin::Launcher(Some(file)), _) => format!("{summary}: change {} in {file}", self.flag),
             (_, Origin::Launcher(None) | Origin::Assumed, Some(file)) if self.flag == "resolv-conf" => {
@@ -69,16 +69,7 @@ impl KubeletSetting<'_> {
             }
             _ => summary.to_owned(),
         };
-        let by_minikube = (distribution == Distribution::Minikube).then(|| {
-            let [start, undo] = [new, self.old]
-                .map(|value| commands::minikube_start(facts, &format!("--extra-config=kubelet.{}={value}", self.flag)));
-            fix(
-                format!("{summary}, with minikube's --extra-config, as the user who started it"),
-                Some(vec![Step::change(start, undo)]),
-                None,
-            )
-        });
-        by_minikube.into_iter().chain([fix(how, self.edit(facts, new), distribution.layout().lasting_change)]).collect()
+        fix(how, self.edit(facts, new))
     }
 
     fn edit(&self, facts: &Facts, new: &str) -> Option<Vec<Step>> {
@@ -105,14 +96,14 @@ impl KubeletSetting<'_> {
             Origin::File(file) | Origin::Flag(Some(file)) | Origin::Launcher(Some(file)) if self.old == "true" => {
                 let name = format!(r#"({}"?\s*:\s*|{any_spelling}=)"#, self.key);
                 let swap = |from: &str, to: &str| files::sed(file, &format!(r"s#{name}{from}#\1{to}#"));
-                Step::change(swap(self.old, new), swap(new, self.old))
+                files::edit(swap(self.old, new), swap(new, self.old))
             }
             Origin::File(file) if self.old.is_empty() => {
                 let (value, empty) = if value == new { (format!("\"{new}\""), r#""""#) } else { (value, "[]") };
                 let swap = |from: &str, to: &str| {
                     files::sed(file, &format!(r#"s#({}"?\s*:)\s*{from}#\1 {}#"#, self.key, files::replacement(to)))
                 };
-                Step::change(swap(r#"(""|''|\[\s*\])"#, &value), swap(&files::pattern(&value), empty))
+                files::edit(swap(r#"(""|''|\[\s*\])"#, &value), swap(&files::pattern(&value), empty))
             }
             _ if self.old.is_empty() => return None,
             // The undo could not tell the new value from the one that is listed already.
@@ -124,7 +115,7 @@ impl KubeletSetting<'_> {
         };
         let is_unit = matches!(self.origin, Origin::Flag(Some(file)) | Origin::Launcher(Some(file)) if file.contains("/systemd/"));
         let reload = is_unit
-            .then(|| Step::Reload(commands::with_manager(facts, &commands::kubelet_unit(facts), "daemon-reload")));
+            .then(|| Step::reload(commands::with_manager(facts, &commands::kubelet_unit(facts), "daemon-reload")));
         Some(
             [Some(edit.in_node(facts)), reload, Some(steps::units::restart_kubelet(facts))]
                 .into_iter()

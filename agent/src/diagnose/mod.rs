@@ -14,6 +14,7 @@ mod network;
 mod node_facts;
 mod path;
 mod port53;
+mod preconditions;
 mod remarks;
 mod resolver;
 mod rootless;
@@ -146,6 +147,7 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
     }
     lifecycle::explain(model, &mut report.findings);
     for finding in &mut report.findings {
+        preconditions::enforce(model, finding);
         commands::use_own_kubectl(facts, finding);
         finding.ignored = selection.ignore.contains(&finding.reason);
         if !model.is_member() {

@@ -96,6 +96,12 @@ pub struct TcFilter {
     pub parent: Option<u16>,
 }
 
+impl TcFilter {
+    pub fn redirects(&self) -> bool {
+        self.name.as_deref() == Some("mirred")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Qdisc {
     pub kind: String,

@@ -43,6 +43,25 @@ pub struct Lifecycle {
     pub ready_volumes: Fact<Vec<String>>,
     /// Those on the ports of its health checks.
     pub sockets: Fact<Vec<Socket>>,
+    /// Of a system unit that may be down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit_file: Option<UnitFile>,
+}
+
+/// Whether systemd may start a unit, and does at boot.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnitFile {
+    pub mask: Option<Mask>,
+    pub is_enabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mask {
+    Persistent,
+    /// Until the next boot.
+    Runtime,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,6 +83,7 @@ impl Lifecycle {
             status: Fact::NotCollected,
             ready_volumes: Fact::NotCollected,
             sockets: Fact::NotCollected,
+            unit_file: None,
         }
     }
 

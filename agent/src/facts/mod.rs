@@ -130,6 +130,13 @@ impl Facts {
         self.pods.get().unwrap_or(&self.earlier_pods)
     }
 
+    pub fn unit_file(&self, unit: &Unit) -> Option<UnitFile> {
+        self.lifecycles.items().iter().find_map(|lifecycle| match &lifecycle.host {
+            RunAs::Unit(own) if own.user == unit.user && own.stem() == unit.stem() => lifecycle.unit_file,
+            _ => None,
+        })
+    }
+
     /// `None` for the node itself.
     pub fn sender_of(&self, probe: &Probe) -> Option<&Pod> {
         self.pod(probe.question.pod_uid.as_ref()?)

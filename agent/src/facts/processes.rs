@@ -36,6 +36,13 @@ pub struct Unit {
     pub user: Option<u32>,
 }
 
+impl Unit {
+    /// Its name, as people give it to `systemctl`.
+    pub fn stem(&self) -> &str {
+        self.name.strip_suffix(".service").unwrap_or(&self.name)
+    }
+}
+
 /// What a rootless node needs from its host.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

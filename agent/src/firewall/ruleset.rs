@@ -91,6 +91,8 @@ pub struct Ruleset<'a> {
     /// By name: the set's type and its members.
     pub(super) ipsets: HashMap<&'a str, (&'a str, Vec<&'a str>)>,
     pub(super) rules: &'a Rules,
+    /// The mark of a packet that comes in from a link, where a tc program sets one.
+    pub entry_mark: u32,
 }
 
 impl<'a> Table<'a> {
@@ -109,7 +111,7 @@ impl<'a> Table<'a> {
 
 impl<'a> Ruleset<'a> {
     pub fn index(rules: &'a Rules) -> Self {
-        let mut ruleset = Self { tables: Vec::new(), ipsets: HashMap::new(), rules };
+        let mut ruleset = Self { tables: Vec::new(), ipsets: HashMap::new(), rules, entry_mark: 0 };
         for dump in &rules.dumps {
             ruleset.tables.extend(if dump.backend == Backend::Nftables {
                 nft_tables(dump)

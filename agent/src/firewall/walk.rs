@@ -113,8 +113,11 @@ impl<'a> Ruleset<'a> {
         let from_node = packet.source.address.is_some_and(|address| node.network.is_local(address));
         if from_node {
             packet.output = node.link_to(packet.destination.address);
-        } else if packet.input == Some("") {
-            packet.input = node.link_to(packet.source.address);
+        } else {
+            packet.mark = Some(self.entry_mark);
+            if packet.input == Some("") {
+                packet.input = node.link_to(packet.source.address);
+            }
         }
         let as_addressed = Packet { output: node.link_to(packet.destination.address), ..packet };
         if !node.filters_bridges && node.is_bridged(&as_addressed) == Some(true) {
@@ -219,7 +222,7 @@ impl<'w, 'a> Walker<'w, 'a> {
             input: if local { Some("") } else { request.output },
             output: if local { request.input } else { Some("") },
             is_reply: true,
-            mark: Some(0),
+            mark: Some(if local { 0 } else { self.ruleset.entry_mark }),
             tracking: Tracking::Unseen,
             ..request
         };

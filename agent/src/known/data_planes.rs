@@ -22,6 +22,8 @@ pub struct DataPlane {
     pub hides_policy: bool,
     /// Chains that, where they exist, show that it enforces policy in netfilter after all.
     pub policy_shows_in: Option<&'static str>,
+    /// The mark that its tc programs give every packet that they pass, if it runs any.
+    pub tc_mark: Option<TcMark>,
     /// Pods' packets may cross the node without the kernel's forwarding.
     pub bypasses_forwarding: bool,
     /// It turns forwarding on at each start, whatever sysctl.d says.
@@ -32,11 +34,21 @@ pub struct DataPlane {
     pub adds_egress_link: bool,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct TcMark {
+    pub value: u32,
+    /// Its rules test for the mark only while it runs those programs. As iptables and nft print that test.
+    pub tests: [&'static str; 2],
+}
+
+const CALICO_SEEN: TcMark = TcMark { value: 0x100_0000, tests: ["0x1000000/0x1000000", "mark & 0x01000000 "] };
+
 const PLAIN: DataPlane = DataPlane {
     pod_routes: PodRoutes::Either,
     hides_nat: false,
     hides_policy: false,
     policy_shows_in: None,
+    tc_mark: None,
     bypasses_forwarding: false,
     enables_forwarding: false,
     enables_bridge_filter: false,
@@ -55,7 +67,15 @@ const PROVIDERS: &[(&[&str], DataPlane)] = &[
         PLAIN,
     ),
     (&["flannel", "weave", "kindnet", "kube-router"], ROUTED_BY_AGENT),
-    (&["calico"], DataPlane { policy_shows_in: Some("cali-from-wl-dispatch"), enables_forwarding: true, ..OPAQUE }),
+    (
+        &["calico"],
+        DataPlane {
+            policy_shows_in: Some("cali-from-wl-dispatch"),
+            tc_mark: Some(CALICO_SEEN),
+            enables_forwarding: true,
+            ..OPAQUE
+        },
+    ),
     (&["cilium", "ovn-kubernetes"], DataPlane { bypasses_forwarding: true, enables_forwarding: true, ..OPAQUE }),
     (&["antrea"], DataPlane { bypasses_forwarding: true, ..OPAQUE }),
     (&["aws-vpc", "azure-vnet", "oci-ipvlan", "terway"], DataPlane { hides_policy: true, ..ROUTED_BY_NETWORK }),
@@ -86,6 +106,7 @@ impl DataPlane {
                 .policy_shows_in
                 .or(other.policy_shows_in)
                 .filter(|_| !always_hides(self) && !always_hides(other)),
+            tc_mark: self.tc_mark.or(other.tc_mark),
             bypasses_forwarding: self.bypasses_forwarding || other.bypasses_forwarding,
             enables_forwarding: self.enables_forwarding || other.enables_forwarding,
             enables_bridge_filter: self.enables_bridge_filter || other.enables_bridge_filter,
@@ -97,6 +118,8 @@ impl DataPlane {
 /// Prefixes of the chains and tables in which NetworkPolicy engines keep their rules.
 pub const POLICY_CHAINS: &[&str] =
     &["cali-", "KUBE-POD-FW", "KUBE-NWPLCY", "KUBE-ROUTER", "WEAVE-NPC", "CILIUM_", "AZURE-NPM"];
+/// How their comments start, on the rules that they put straight in a built-in chain.
+pub const POLICY_COMMENTS: &[&str] = &["\"cali:", "\"cilium:", "\"kube-router "];
 pub const POLICY_TABLES: &[&str] = &["calico", "kube-network-policies", "kindnet-network-policies", "kube-router"];
 
 /// Links that hold Service addresses for IPVS, where no server listens.

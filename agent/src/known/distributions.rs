@@ -23,8 +23,6 @@ pub struct Layout {
     pub cni_conf_dir: Option<&'static str>,
     pub cni_bin_dirs: &'static [&'static str],
     pub kubectl: &'static str,
-    /// Why an edit of kubelet's files does not last, and what does.
-    pub lasting_change: Option<&'static str>,
     /// What puts a CNI configuration on a node.
     pub cni_source: Option<&'static str>,
 }
@@ -51,7 +49,6 @@ const KUBEADM: Layout = Layout {
     cni_conf_dir: None,
     cni_bin_dirs: &[],
     kubectl: "kubectl",
-    lasting_change: None,
     cni_source: None,
 };
 
@@ -69,7 +66,7 @@ const RANCHER: Layout = Layout {
     runtime: Some(OwnRuntime {
         socket: "/run/k3s/containerd/containerd.sock",
         config: "{data}/agent/etc/containerd/config.toml",
-        template: "{data}/agent/etc/containerd/config.toml.tmpl",
+        template: "{data}/agent/etc/containerd/config.toml.tmpl (which starts as a copy of config.toml)",
         unit: None,
     }),
     ..KUBEADM
@@ -141,9 +138,6 @@ pub const LAYOUTS: &[Layout] = &[
         markers: &["/etc/eks", "/etc/kubernetes/kubelet/config.json", "/etc/kubernetes/kubelet/kubelet-config.json"],
         kubelet_configs: &["/etc/kubernetes/kubelet/config.json", "/etc/kubernetes/kubelet/kubelet-config.json"],
         kubelet_config_dir: Some("/etc/kubernetes/kubelet/config.json.d"),
-        lasting_change: Some(
-            "EKS writes kubelet's files from the node group's user data: change spec.kubelet of its NodeConfig too.",
-        ),
         cni_source: Some("aws-node, the pod of the VPC CNI add-on"),
         ..OTHER
     },
@@ -153,9 +147,6 @@ pub const LAYOUTS: &[Layout] = &[
         markers: &["/home/kubernetes/kubelet-config.yaml"],
         kubelet_configs: &["/home/kubernetes/kubelet-config.yaml"],
         cni_bin_dirs: &["/home/kubernetes/bin"],
-        lasting_change: Some(
-            "GKE writes kubelet's files again at each boot: find what changed them, or replace the node.",
-        ),
         cni_source: Some("netd, anetd or calico-node, or containerd itself once the Node has a pod range"),
         ..OTHER
     },
@@ -168,9 +159,6 @@ pub const LAYOUTS: &[Layout] = &[
         cni_conf_dir: Some("/etc/kubernetes/cni/net.d"),
         cni_bin_dirs: &["/var/lib/cni/bin"],
         kubectl: "oc",
-        lasting_change: Some(
-            "The Machine Config Operator marks an edited node as degraded: make the change in a KubeletConfig too.",
-        ),
         cni_source: Some("the node's pods in openshift-multus and openshift-ovn-kubernetes"),
         ..OTHER
     },
@@ -179,23 +167,15 @@ pub const LAYOUTS: &[Layout] = &[
         title: "AKS",
         markers: &["/opt/azure", "/etc/kubernetes/azure.json", "/etc/default/kubeletconfig.json"],
         kubelet_configs: &[],
-        lasting_change: Some("AKS writes kubelet's files again when it reimages the node: find what changed them."),
         cni_source: Some("azure-cns or the node's provisioning; a cluster with networkPlugin none needs an add-on"),
         ..OTHER
     },
     OTHER,
-    Layout {
-        distribution: Distribution::Minikube,
-        title: "minikube",
-        markers: &["/var/lib/minikube"],
-        lasting_change: Some("The next `minikube start` writes kubelet's files again."),
-        ..KUBEADM
-    },
+    Layout { distribution: Distribution::Minikube, title: "minikube", markers: &["/var/lib/minikube"], ..KUBEADM },
     Layout {
         distribution: Distribution::Usernetes,
         title: "Usernetes",
         markers: &["/usernetes", "/u7s-entrypoint.sh"],
-        lasting_change: Some("A new node starts from Usernetes's kubeadm-config.yaml: make the change there too."),
         cni_source: Some("flannel, which `make install-flannel` installs"),
         ..KUBEADM
     },
@@ -203,7 +183,6 @@ pub const LAYOUTS: &[Layout] = &[
         distribution: Distribution::Kind,
         title: "kind",
         markers: &["/kind"],
-        lasting_change: Some("A new cluster starts without it: add it to kubeadmConfigPatches in kind's config too."),
         cni_source: Some("kindnet, unless kind's config has disableDefaultCNI"),
         ..KUBEADM
     },

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use crate::{
     facts::{Facts, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Network, Probe, Rules},
     firewall::{self, End, Hit, Hook, Packet, Ruleset, Side, Verdict, Walk},
-    known::data_planes::{DataPlane, POLICY_CHAINS, POLICY_TABLES},
+    known::data_planes::{DataPlane, POLICY_CHAINS, POLICY_COMMENTS, POLICY_TABLES},
 };
 
 pub struct Firewall<'a> {
@@ -66,12 +66,22 @@ pub fn service_of<'a>(hit: &Hit<'a>) -> Option<(&'a str, &'a str)> {
 pub fn is_policy_chain(hit: &Hit) -> bool {
     POLICY_CHAINS.iter().any(|prefix| hit.chain.starts_with(prefix))
         || POLICY_TABLES.iter().any(|prefix| hit.table.starts_with(prefix))
+        || hit.rule.is_some_and(|(_, text)| POLICY_COMMENTS.iter().any(|tag| text.contains(tag)))
+}
+
+/// The mark that a packet from a link has before netfilter sees it.
+fn entry_mark(plane: &DataPlane, rules: &Rules) -> u32 {
+    let Some(mark) = plane.tc_mark else { return 0 };
+    let is_tested = rules.dumps.iter().any(|dump| mark.tests.iter().any(|test| dump.text.contains(test)));
+    if is_tested { mark.value } else { 0 }
 }
 
 impl<'a> Firewall<'a> {
-    pub(super) fn new(facts: &'a Facts) -> Option<Self> {
+    pub(super) fn new(facts: &'a Facts, plane: &DataPlane) -> Option<Self> {
         let rules = facts.rules.get()?;
-        Some(Self { facts, network: facts.network.get()?, rules, ruleset: Ruleset::index(rules) })
+        let mut ruleset = Ruleset::index(rules);
+        ruleset.entry_mark = entry_mark(plane, rules);
+        Some(Self { facts, network: facts.network.get()?, rules, ruleset })
     }
 
     pub(super) fn holds_rules_of(&self, plane: &DataPlane) -> bool {

@@ -14,6 +14,7 @@ pub mod lookup;
 pub mod network_policy;
 mod node;
 mod observed_rules;
+mod ownership;
 pub mod path;
 mod routing;
 mod servers;
@@ -31,6 +32,7 @@ pub use self::{
     inbound::{ShutOut, WayBack},
     lifecycle::Suspicion,
     node::Node,
+    ownership::Owner,
     servers::{Server, forwards_to_resolv_conf},
     sources::{Sources, Standing},
 };
@@ -60,7 +62,8 @@ impl<'a> Deref for Model<'a> {
 
 impl<'a> Model<'a> {
     pub fn new(facts: &'a Facts) -> Self {
-        let (node, firewall) = (Node::new(facts), Firewall::new(facts));
+        let node = Node::new(facts);
+        let firewall = Firewall::new(facts, &node.data_plane);
         Self { path: Path::new(&node, firewall.as_ref()), node, firewall }
     }
 

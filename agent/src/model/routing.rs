@@ -28,6 +28,13 @@ impl<'a> Node<'a> {
             && (is_slirps || address == IpAddr::from([169, 254, 1, 1]))
     }
 
+    /// Whether slirp4netns or pasta is the node's only way out.
+    pub fn has_user_mode_network(&self) -> bool {
+        let uplink = self.facts.network.get().and_then(|network| network.uplink(false));
+        self.facts.kubelet_process.get().is_some_and(|kubelet| kubelet.user_namespace == Some(true))
+            && uplink.is_some_and(|link| link.kind.as_deref() == Some("tun"))
+    }
+
     pub fn is_empty_in_ipvs(&self, question: &Question) -> bool {
         let mut services =
             self.facts.rules.get().into_iter().flat_map(|rules| rules.virtual_servers_for(question.protocol));

@@ -5,7 +5,10 @@ use std::fmt::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::{escaped, quote};
+use crate::{
+    known::{footprints::NetworkPart, managers::Asset, versions::Feature},
+    text::{escaped, quote},
+};
 
 const NOTHING_TO_UNDO: &str = "nothing to undo, as it ";
 
@@ -21,6 +24,9 @@ pub struct Fix {
     pub risk: Option<String>,
     #[serde(skip)]
     steps: Vec<Step>,
+    /// Its own, and its steps'.
+    #[serde(skip)]
+    needs: Vec<Need>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,50 +37,78 @@ pub enum Affects {
     Cluster,
 }
 
-/// One command, by what it leaves behind. Every word from outside must have gone through `text::quote`.
+/// What has to hold for a step to work, to last and to do no harm. `diagnose::preconditions` decides whether it does.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    Read(String),
-    Change {
-        command: String,
-        undo: String,
-    },
-    /// It puts the changes before it into effect, so it follows their undo too.
-    Reload(String),
-    /// It removes what comes back by itself, such as a controller's pod.
-    Renew(String),
-    /// It removes what node53 knows too little about to put back.
-    Irreversible {
-        command: String,
-        advice: String,
-    },
+pub enum Need {
+    Version(Feature),
+    /// No distribution or operating system writes it again.
+    Unmanaged(Asset),
+    /// It is neither a CNI's nor part of encryption.
+    Unowned(NetworkPart),
+}
+
+/// One command. Every word from outside must have gone through `text::quote`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    command: String,
+    effect: Effect,
+    needs: Vec<Need>,
+}
+
+/// What a command leaves behind.
+#[derive(Clone, Debug, PartialEq)]
+enum Effect {
+    Read,
+    Change { undo: String },
+    Reload,
+    Renew,
+    Irreversible { advice: String },
 }
 
 impl Step {
-    pub fn change(command: impl Into<String>, undo: impl Into<String>) -> Self {
-        Self::Change { command: command.into(), undo: undo.into() }
+    fn new(command: impl Into<String>, effect: Effect) -> Self {
+        Self { command: command.into(), effect, needs: Vec::new() }
     }
 
+    pub fn read(command: impl Into<String>) -> Self {
+        Self::new(command, Effect::Read)
+    }
+
+    pub fn change(command: impl Into<String>, undo: impl Into<String>) -> Self {
+        Self::new(command, Effect::Change { undo: undo.into() })
+    }
+
+    /// It puts the changes before it into effect, so it follows their undo too.
+    pub fn reload(command: impl Into<String>) -> Self {
+        Self::new(command, Effect::Reload)
+    }
+
+    /// It removes what comes back by itself, such as a controller's pod.
+    pub fn renew(command: impl Into<String>) -> Self {
+        Self::new(command, Effect::Renew)
+    }
+
+    /// It removes what node53 knows too little about to put back.
     pub fn irreversible(command: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self::Irreversible { command: command.into(), advice: advice.into() }
+        Self::new(command, Effect::Irreversible { advice: advice.into() })
+    }
+
+    pub fn needs(self, need: Need) -> Self {
+        self.needs_all([need])
+    }
+
+    pub fn needs_all(mut self, needs: impl IntoIterator<Item = Need>) -> Self {
+        self.needs.extend(needs);
+        self
     }
 
     /// Rewrites its commands, in both directions.
-    pub fn map(self, rewrite: impl Fn(&str) -> String) -> Self {
-        match self {
-            Self::Read(command) => Self::Read(rewrite(&command)),
-            Self::Change { command, undo } => Self::change(rewrite(&command), rewrite(&undo)),
-            Self::Reload(command) => Self::Reload(rewrite(&command)),
-            Self::Renew(command) => Self::Renew(rewrite(&command)),
-            Self::Irreversible { command, advice } => Self::irreversible(rewrite(&command), advice),
+    pub fn map(mut self, rewrite: impl Fn(&str) -> String) -> Self {
+        self.command = rewrite(&self.command);
+        if let Effect::Change { undo } = &mut self.effect {
+            *undo = rewrite(undo);
         }
-    }
-
-    pub fn command(&self) -> &str {
-        match self {
-            Self::Read(command) | Self::Reload(command) | Self::Renew(command) => command,
-            Self::Change { command, .. } | Self::Irreversible { command, .. } => command,
-        }
+        self
     }
 }
 
@@ -83,16 +117,16 @@ fn undo(steps: &[Step]) -> Vec<String> {
     let say = |words: String| format!("echo {}", quote(words));
     let (mut commands, mut reloads) = (Vec::new(), Vec::new());
     for step in steps {
-        match step {
-            Step::Change { undo, .. } => commands.insert(0, undo.clone()),
-            Step::Irreversible { advice, .. } => commands.insert(0, say(format!("by hand: {advice}"))),
-            Step::Reload(command) => reloads.push(command.clone()),
-            Step::Read(_) | Step::Renew(_) => {}
+        match &step.effect {
+            Effect::Change { undo } => commands.insert(0, undo.clone()),
+            Effect::Irreversible { advice } => commands.insert(0, say(format!("by hand: {advice}"))),
+            Effect::Reload => reloads.push(step.command.clone()),
+            Effect::Read | Effect::Renew => {}
         }
     }
     commands.dedup();
     if commands.is_empty() && !steps.is_empty() {
-        let only_reads = steps.iter().all(|step| matches!(step, Step::Read(_)));
+        let only_reads = steps.iter().all(|step| step.effect == Effect::Read);
         let why = if only_reads { "only reads" } else { "changes no setting" };
         return vec![say(format!("{NOTHING_TO_UNDO}{why}"))];
     }
@@ -102,7 +136,15 @@ fn undo(steps: &[Step]) -> Vec<String> {
 impl Fix {
     pub fn new(affects: Affects, summary: impl Display) -> Self {
         let summary = escaped(summary.to_string());
-        Self { summary, commands: Vec::new(), undo: Vec::new(), affects, risk: None, steps: Vec::new() }
+        Self {
+            summary,
+            commands: Vec::new(),
+            undo: Vec::new(),
+            affects,
+            risk: None,
+            steps: Vec::new(),
+            needs: Vec::new(),
+        }
     }
 
     pub fn reworded(self, summary: impl Display) -> Self {
@@ -111,11 +153,11 @@ impl Fix {
 
     /// Adds a command that changes nothing.
     pub fn read(self, command: impl Display) -> Self {
-        self.run(Step::Read(command.to_string()))
+        self.run(Step::read(command.to_string()))
     }
 
     pub fn read_all(self, commands: impl IntoIterator<Item = String>) -> Self {
-        self.run_all(commands.into_iter().map(Step::Read))
+        self.run_all(commands.into_iter().map(Step::read))
     }
 
     pub fn run(self, step: Step) -> Self {
@@ -125,12 +167,36 @@ impl Fix {
     /// A step that it has already is left out, unless it is a reload, which has to follow each change.
     pub fn run_all(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
         for step in steps {
-            if matches!(step, Step::Reload(_)) || !self.steps.contains(&step) {
+            if step.effect == Effect::Reload || !self.steps.contains(&step) {
+                self.needs.extend(step.needs.iter().cloned());
                 self.steps.push(step);
             }
         }
         self.render();
         self
+    }
+
+    /// For what its words propose. Its steps bring their own needs.
+    pub fn needs(mut self, need: Need) -> Self {
+        self.needs.insert(0, need);
+        self
+    }
+
+    pub fn take_needs(&mut self) -> Vec<Need> {
+        std::mem::take(&mut self.needs)
+    }
+
+    /// Without the steps that change something.
+    pub fn in_words(mut self) -> Self {
+        self.steps.retain(|step| step.effect == Effect::Read);
+        self.render();
+        self
+    }
+
+    /// In words, followed by sentences that say why and what to do.
+    pub fn withheld(self, advice: &str) -> Self {
+        let summary = format!("{}. {}", self.summary, escaped(advice.trim_end_matches('.')));
+        Self { summary, ..self.in_words() }
     }
 
     pub fn steps(&self) -> Vec<Step> {
@@ -143,7 +209,7 @@ impl Fix {
     }
 
     fn render(&mut self) {
-        self.commands = self.steps.iter().map(|step| escaped(step.command())).collect();
+        self.commands = self.steps.iter().map(|step| escaped(&step.command)).collect();
         self.undo = undo(&self.steps).iter().map(escaped).collect();
     }
 
@@ -155,6 +221,16 @@ impl Fix {
 
     pub fn risk(self, risk: impl Display) -> Self {
         self.risk_if(Some(risk))
+    }
+
+    pub fn also_risk(self, more: &str) -> Self {
+        let more = escaped(more);
+        let risk = match self.risk {
+            Some(risk) if risk.contains(&more) => risk,
+            Some(risk) => format!("{risk} {more}"),
+            None => more,
+        };
+        Self { risk: Some(risk), ..self }
     }
 
     pub fn risk_if(self, risk: Option<impl Display>) -> Self {
@@ -177,9 +253,9 @@ mod tests {
             Step::irreversible("b", "put b back"),
             Step::change("c", "not c"),
             Step::change("a", "not a"),
-            Step::Reload("reload".into()),
-            Step::Reload("restart".into()),
-            Step::Renew("delete pod".into()),
+            Step::reload("reload"),
+            Step::reload("restart"),
+            Step::renew("delete pod"),
         ]);
         assert_eq!(fix.commands, ["a", "b", "c", "reload", "restart", "delete pod"]);
         assert_eq!(fix.undo, ["not c", "echo 'by hand: put b back'", "not a", "reload", "restart"]);
@@ -188,8 +264,8 @@ mod tests {
 
     #[test]
     fn a_fix_that_changes_nothing_says_so() {
-        assert_eq!(fix(vec![Step::Read("ls".into())]).needs_no_undo(), Some("nothing to undo, as it only reads"));
-        let restart = fix(vec![Step::Reload("restart".into())]);
+        assert_eq!(fix(vec![Step::read("ls")]).needs_no_undo(), Some("nothing to undo, as it only reads"));
+        let restart = fix(vec![Step::reload("restart")]);
         assert_eq!(restart.needs_no_undo(), Some("nothing to undo, as it changes no setting"));
         assert!(fix(Vec::new()).undo.is_empty());
     }

@@ -7,7 +7,7 @@ mod unit;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::unit::{UnitFiles, exists as unit_exists};
+pub use self::unit::{UnitFiles, exists as unit_exists, file_state as unit_file_state};
 use self::{files::ConfigFiles, rancher::Launcher};
 use crate::{
     facts::{Addition, Distribution, Fact, Installation, Kubelet, Origin, Setting, Unreadable},

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
+    facts::{Mask, UnitFile},
     formats::unit::Service,
     known::layout::UNIT_FOLDERS,
     text::{absolute, file_name},
@@ -21,8 +22,25 @@ pub fn exists(root: &Root, unit: &str) -> bool {
     UNIT_FOLDERS.iter().any(|folder| root.exists(&absolute(folder, unit)))
 }
 
+/// Whether any target or unit pulls it in. A link in /run does not outlast the boot.
 pub fn is_enabled(root: &Root, unit: &str) -> bool {
-    root.exists(&absolute("/etc/systemd/system/multi-user.target.wants", unit))
+    UNIT_FOLDERS.iter().filter(|folder| !is_volatile(folder)).any(|folder| {
+        let entries = root.list(folder).ok().unwrap_or_default();
+        let mut lists = entries.iter().filter(|name| name.ends_with(".wants") || name.ends_with(".requires"));
+        lists.any(|list| root.is_link(&format!("{folder}/{list}/{unit}")))
+    })
+}
+
+fn is_volatile(folder: &str) -> bool {
+    folder.starts_with("/run/")
+}
+
+/// `None` if it is not installed. The first file of that name counts, and masks the unit if it is /dev/null or empty.
+pub fn file_state(root: &Root, unit: &str) -> Option<UnitFile> {
+    let (folder, file) =
+        UNIT_FOLDERS.iter().find_map(|folder| Some((folder, root.metadata(&absolute(folder, unit)).ok()?)))?;
+    let mask = if is_volatile(folder) { Mask::Runtime } else { Mask::Persistent };
+    Some(UnitFile { mask: (file.len() == 0).then_some(mask), is_enabled: is_enabled(root, unit) })
 }
 
 impl UnitFiles {

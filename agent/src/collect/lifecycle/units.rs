@@ -4,7 +4,10 @@ use jiff::Timestamp;
 
 use super::{cni_agents, halted};
 use crate::{
-    collect::{inputs, journal, kubelet::unit_exists},
+    collect::{
+        inputs, journal,
+        kubelet::{unit_exists, unit_file_state},
+    },
     facts::{ComponentKind, Fact, Lifecycle, Program, Run, RunAs, Unit},
     formats::{
         journal::{UnitRun, runs},
@@ -80,7 +83,9 @@ fn read(view: &View, kind: ComponentKind, unit: Unit, process: Option<&Proc>) ->
         other => program.latest.log = other.map(|_| Default::default()),
     }
     program.latest.started_at = process.and_then(Proc::started_at).or(program.latest.started_at);
-    Lifecycle { programs: vec![program], ..Lifecycle::new(kind, RunAs::Unit(unit.clone())) }
+    let unit_file =
+        if process.is_none() && unit.user.is_none() { unit_file_state(&view.root, &unit.name) } else { None };
+    Lifecycle { programs: vec![program], unit_file, ..Lifecycle::new(kind, RunAs::Unit(unit.clone())) }
 }
 
 fn run_of(run: UnitRun, redactor: &Redactor) -> Run {

@@ -9,8 +9,12 @@ use crate::{
     },
     facts::{Distribution, Facts, Launch, PORT_START, RuntimeKind},
     formats::oci::{NET_BIND_SERVICE, capability_names},
+    known::{
+        managers::Asset,
+        versions::{POD_PORT_SYSCTL, UNPRIVILEGED_PORTS_OPTION},
+    },
     model::Server,
-    report::{Affects, Fix, Step},
+    report::{Affects, Fix, Need, Step},
     text::{list, version},
 };
 
@@ -59,7 +63,7 @@ pub fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
                 format!("let this pod bind low ports: set {PORT_START}={port} in its securityContext"),
             )
             .run_all(patch_pod_spec(facts, server.pod(), json!({"securityContext": {"sysctls": sysctls}})))
-            .risk_if(reapplied(facts)),
+            .needs(Need::Version(POD_PORT_SYSCTL)),
         );
         fixes.extend(runtime_default_fix(facts));
     } else {
@@ -90,22 +94,6 @@ pub fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
     fixes
 }
 
-/// Who puts the stock CoreDNS back.
-fn reapplied(facts: &Facts) -> Option<String> {
-    let installation = facts.installation.get()?;
-    Some(match installation.distribution {
-        Distribution::K3s => installation.expand(
-            "k3s can put its own CoreDNS back from {data}/server/manifests/coredns.yaml; a coredns.yaml.skip beside it prevents that.",
-        ),
-        Distribution::Rke2 => "An upgrade of RKE2 undoes it, unless a HelmChartConfig for rke2-coredns has it too.".to_owned(),
-        Distribution::Minikube => "`minikube start` can put the stock CoreDNS back.".to_owned(),
-        Distribution::K0s | Distribution::Aks | Distribution::Gke | Distribution::Openshift => {
-            format!("{} manages this workload, and may undo the change.", installation.distribution.layout().title)
-        }
-        _ => return None,
-    })
-}
-
 fn runtime_default_fix(facts: &Facts) -> Option<Fix> {
     let config = facts.runtime_config.get().filter(|config| config.opens_low_ports != Some(true))?;
     let own = facts.installation.get().zip(facts.distribution().layout().runtime.as_ref());
@@ -124,10 +112,12 @@ fn runtime_default_fix(facts: &Facts) -> Option<Fix> {
         RuntimeKind::Docker => return None,
     };
     let restart = commands::systemctl(facts, "restart", &commands::runtime_unit(facts));
-    Some(Fix::new(
-        Affects::Node,
-        format!("do so for every new pod here: {setting}, run `{restart}` and recreate the pod"),
-    ))
+    let summary = format!("open low ports for every new pod here: {setting}, run `{restart}` and recreate the pod");
+    let fix = Fix::new(Affects::Node, summary).needs(Need::Unmanaged(Asset::HostFiles));
+    Some(match config.kind {
+        RuntimeKind::Containerd => fix.needs(Need::Version(UNPRIVILEGED_PORTS_OPTION)),
+        RuntimeKind::CriO | RuntimeKind::Docker => fix,
+    })
 }
 
 pub fn upgrade_fix(facts: &Facts) -> Fix {

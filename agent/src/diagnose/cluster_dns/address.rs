@@ -60,7 +60,7 @@ pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
                 "kubelet has no clusterDNS, so pods get the node's nameservers and cannot resolve cluster names";
             Claim::new(Reason::ClusterDnsUnset, unless_unapplied(kubelet), "kubelet", message)
                 .on_node(setting.place(facts), "empty")
-                .fixes(unset_fixes(facts, &setting, right))
+                .fix(unset_fix(facts, &setting, right))
         }
         Fault::Mismatch { given, right, service, answer } => {
             let message = format!("kubelet gives pods the nameserver {given}, but the DNS Service is at {right}");
@@ -83,26 +83,24 @@ pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
             let finding = finding
                 .observed(format_args!("the Service {}/{}", service.namespace, service.name), list(&service.addresses))
                 .observed_if(format_args!("a query to {given}"), answer);
-            finding.fixes(start_cache(facts, given)).fixes(set_to(facts, &setting, right))
+            finding.fixes(start_cache(facts, given)).fix(set_to(facts, &setting, right))
         }
     }
 }
 
-fn set_to(facts: &Facts, setting: &KubeletSetting, address: IpAddr) -> Vec<Fix> {
-    setting.fixes(facts, &format!("set clusterDNS to {address}"), &address.to_string(), &[], Some(OLD_PODS))
+fn set_to(facts: &Facts, setting: &KubeletSetting, address: IpAddr) -> Fix {
+    setting.fix(facts, &format!("set clusterDNS to {address}"), &address.to_string(), &[], Some(OLD_PODS))
 }
 
-fn unset_fixes(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> Vec<Fix> {
+fn unset_fix(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> Fix {
     match right {
         _ if facts.distribution() == Distribution::Microk8s => {
-            vec![
-                Fix::new(Affects::Cluster, "turn MicroK8s's DNS add-on on")
-                    .run(Step::change("microk8s enable dns", "microk8s disable dns"))
-                    .risk(OLD_PODS),
-            ]
+            Fix::new(Affects::Cluster, "turn MicroK8s's DNS add-on on")
+                .run(Step::change("microk8s enable dns", "microk8s disable dns"))
+                .risk(OLD_PODS)
         }
         Some(right) => set_to(facts, setting, right),
-        None => vec![Fix::new(Affects::Node, "set clusterDNS to the DNS Service's address").risk(OLD_PODS)],
+        None => Fix::new(Affects::Node, "set clusterDNS to the DNS Service's address").risk(OLD_PODS),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     diagnose::{Notes, commands, kubelet_setting::KubeletSetting, steps},
-    facts::{ErrorKind, Facts, Origin},
+    facts::{ErrorKind, Facts, Origin, Unit, UnitFile},
     known::kubelet_errors::{HostCheck, failed_host_check},
     model::Model,
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -43,13 +43,22 @@ fn kubelet_down(facts: &Facts) -> Finding {
     Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", format!("kubelet {state}, so no pod can start here"))
         .on_node("processes", processes)
         .with_evidence(refusals)
+        .with_evidence(unit_state(facts, &commands::kubelet_unit(facts)))
         .observed_if("its configuration", facts.kubelet.error().filter(|_| facts.joined_at.get().is_some()))
         .fix(start_kubelet(facts))
 }
 
+fn unit_state(facts: &Facts, unit: &Unit) -> Option<Evidence> {
+    match facts.unit_file(unit)? {
+        UnitFile { mask: Some(_), .. } => Some(Evidence::observed(&unit.name, "is masked")),
+        UnitFile { is_enabled: false, .. } => Some(Evidence::observed(&unit.name, "is not enabled")),
+        _ => None,
+    }
+}
+
 fn start_kubelet(facts: &Facts) -> Fix {
     Fix::new(Affects::Node, "start it, and read its log")
-        .run(steps::units::start(facts, &commands::kubelet_unit(facts)))
+        .run_all(steps::units::start(facts, &commands::kubelet_unit(facts)))
         .read(commands::journal(facts, &commands::kubelet_unit(facts)))
 }
 
@@ -63,10 +72,10 @@ fn host_refused(facts: &Facts, check: &HostCheck) -> Finding {
     let finding = Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", message)
         .on_node(setting.place(facts), set.map_or(check.default, |set| &set.value));
     let allow = match old {
-        "false" => vec![start_kubelet(facts)],
-        _ => setting.fixes(facts, &format!("set {}: false", check.key), "false", &[], Some(check.risk)),
+        "false" => start_kubelet(facts),
+        _ => setting.fix(facts, &format!("set {}: false", check.key), "false", &[], Some(check.risk)),
     };
-    finding.fixes(allow).fix(Fix::new(Affects::Node, check.remedy))
+    finding.fix(allow).fix(Fix::new(Affects::Node, check.remedy))
 }
 
 fn runtime_down(facts: &Facts) -> Finding {
@@ -76,8 +85,12 @@ fn runtime_down(facts: &Facts) -> Finding {
     let Some(process) = facts.runtime_process.get() else {
         let flaw = facts.runtime_config.error().filter(|error| error.kind == ErrorKind::Other);
         let summary = flaw.map_or("start it".to_owned(), |flaw| format!("correct {}, and then start it", flaw.what));
-        let fix = Fix::new(Affects::Node, summary).run(steps::units::start(facts, &commands::runtime_unit(facts)));
-        return claim.on_node("processes", "no runtime runs").observed_if("its configuration", flaw).fix(fix);
+        let fix = Fix::new(Affects::Node, summary).run_all(steps::units::start(facts, &commands::runtime_unit(facts)));
+        return claim
+            .on_node("processes", "no runtime runs")
+            .with_evidence(unit_state(facts, &commands::runtime_unit(facts)))
+            .observed_if("its configuration", flaw)
+            .fix(fix);
     };
     let fix = "check that kubelet names the right socket and that the runtime's disabled_plugins does not list cri, \
                then restart the runtime";

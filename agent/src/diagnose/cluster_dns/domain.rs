@@ -54,11 +54,11 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
         origin: &configured.origin,
         old: &configured.value,
     };
-    let fixes = match zones.first().filter(|zone| is_plain(zone)) {
-        Some(zone) => setting.fixes(facts, &format!("set clusterDomain to {zone}"), zone, &[], Some(OLD_PODS)),
-        None => vec![
-            Fix::new(Affects::Node, "set clusterDomain to the zone of the Corefile's kubernetes plugin").risk(OLD_PODS),
-        ],
+    let set_domain = match zones.first().filter(|zone| is_plain(zone)) {
+        Some(zone) => setting.fix(facts, &format!("set clusterDomain to {zone}"), zone, &[], Some(OLD_PODS)),
+        None => {
+            Fix::new(Affects::Node, "set clusterDomain to the zone of the Corefile's kubernetes plugin").risk(OLD_PODS)
+        }
     };
     let severity = if configured.value.is_empty() { Severity::Warning } else { unless_unapplied(kubelet) };
     let claim = Claim::new(Reason::ClusterDomainMismatch, severity, "kubelet", message);
@@ -84,5 +84,5 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
     finding
         .observed_if("the Corefile's zones", (!zones.is_empty()).then(|| list(zones)))
         .observed_if(format_args!("kubernetes.default.svc.{domain}"), *answer)
-        .fixes(fixes)
+        .fix(set_domain)
 }

@@ -40,7 +40,7 @@ pub fn of_cache(model: &Model) -> Option<Finding> {
     let (label, value) = pod_selector(namespace).split_once('=')?;
     let step = match &upstream.service {
         Some(name) => Object::new(model.facts, namespace, "service", name).select(label, value),
-        None => Step::Read(format!("kubectl -n {} get services -o wide", quote(namespace))),
+        None => Step::read(format!("kubectl -n {} get services -o wide", quote(namespace))),
     };
     let claim =
         Claim::new(Reason::DnsNoEndpoints, Severity::Failing, format_args!("service/{namespace}/{name}"), message);

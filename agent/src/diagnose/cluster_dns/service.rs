@@ -10,7 +10,7 @@ use crate::{
         steps::{self, cluster::Object},
     },
     facts::{DnsService, Endpoint, Lifecycle, PROXY_NAME_LABEL, Protocol, ServicePort},
-    known::dns::pod_selector,
+    known::{dns::pod_selector, managers::Asset},
     model::{Model, Server, ServiceFault},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
     text::list,
@@ -30,7 +30,7 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
         DnsService { namespace: "kube-system".to_owned(), name: "kube-dns".to_owned(), ..DnsService::default() };
     let service = model.facts.cluster.dns_service.get().unwrap_or(&usual);
     let name = &service.name;
-    let object = &Object::new(model.facts, &service.namespace, "service", name);
+    let object = &Object::new(model.facts, &service.namespace, "service", name).managed_as(Asset::DnsService);
     let (message, evidence, fixes) = match fault {
         ServiceFault::Missing(server) => {
             let seen = Evidence::observed("the DNS pod here", &server.pod().name);

@@ -6,8 +6,9 @@ use crate::{
         steps::{self, Placed},
     },
     facts::{Cni, CniFile, Distribution, Facts, Runtime, RuntimeConfig},
+    known::footprints::NetworkPart,
     model::{Model, Setup, shadowed_by},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
+    report::{Affects, Claim, Finding, Fix, Need, Reason, Severity, Step},
     text::{file_name, list},
 };
 
@@ -92,7 +93,8 @@ fn installation_fix(facts: &Facts, folder: &str) -> Fix {
         (Distribution::Minikube, _) => {
             let [start, undo] = ["--cni=bridge", "--cni=auto"].map(|flag| commands::minikube_start(facts, flag));
             let summary = "let minikube install a CNI, as the user who started it";
-            return Fix::new(Affects::Cluster, summary).run(Step::change(start, undo));
+            return Fix::new(Affects::Cluster, summary)
+                .run(Step::change(start, undo).needs(Need::Unowned(NetworkPart::PodNetwork)));
         }
         (_, Some(source)) => {
             format!("see why it was not written on this node; it comes from {}", installation.expand(source))
@@ -119,8 +121,11 @@ fn config_invalid(facts: &Facts, cni: &Cni, file: &CniFile, cause: &str, severit
 }
 
 pub fn set_aside(facts: &Facts, files: &[&CniFile], next: &CniFile) -> Fix {
-    let rename =
-        |file: &&CniFile| steps::files::rename(&file.path, &format!("{}.disabled", file.path)).in_runtime(facts);
+    let rename = |file: &&CniFile| {
+        steps::files::rename(&file.path, &format!("{}.disabled", file.path))
+            .in_runtime(facts)
+            .needs(Need::Unowned(NetworkPart::ConfigFile(file.path.clone())))
+    };
     let names = list(files.iter().map(|file| file_name(&file.path)));
     Fix::new(Affects::Node, format!("move {names} aside, so that {} wins", file_name(&next.path)))
         .run_all(files.iter().map(rename))

@@ -256,6 +256,7 @@ pub(super) fn restart(model: &Model, lifecycle: &Lifecycle) -> Fix {
         RunAs::Pod(pod) => Fix::new(Affects::Pod, format!("recreate {} on this node", title(lifecycle)))
             .run_all(steps::cluster::recreate(model.facts, [pod])),
         RunAs::Unit(unit) => Fix::new(Affects::Node, format!("restart {}", title(lifecycle)))
+            .run_all(steps::units::enable(model.facts, unit))
             .run(steps::units::restart(model.facts, unit)),
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use crate::{
     diagnose::{
         corefile_words,
-        steps::cluster::{by_hand, edit_corefile},
+        steps::cluster::{edit_corefile, edit_usual_corefile},
     },
     facts::{NOERROR, Outcome, Override},
     model::lookup::{Fault, Forwarding, Heard, Lookups, Name, Purpose, Said},
@@ -100,8 +100,7 @@ pub fn evidence(name: &Name) -> Vec<Evidence> {
 
 pub fn in_corefile(lookups: &Lookups, summary: impl std::fmt::Display) -> Fix {
     let pod = lookups.forwarding.as_ref().and_then(Forwarding::pod);
-    let usual = || by_hand("kubectl -n kube-system edit configmap coredns".to_owned());
-    Fix::new(Affects::Cluster, summary).run(pod.map_or_else(usual, edit_corefile))
+    Fix::new(Affects::Cluster, summary).run(pod.map_or_else(edit_usual_corefile, edit_corefile))
 }
 
 /// The zone that a block for this name would have.

@@ -76,7 +76,7 @@ fn keep_on(facts: &Facts, key: &str) -> Option<Step> {
                 let lines = format!("{},$", setting.line);
                 files::sed(&setting.file, &format!(r"{lines}s#((^|\r)[-/[:space:]]*({keys})\s*=\s*){from}\b#\1{to}#"))
             };
-            Some(Step::change(swap(0, 1), swap(1, 0)).on_system_files(facts))
+            Some(files::edit(swap(0, 1), swap(1, 0)).on_system_files(facts))
         }
         _ => kernel::sysctl_at_boot(facts, key, 1),
     }

@@ -13,7 +13,7 @@ use crate::{
     facts::{Backend, Hop, Protocol},
     firewall::{Hit, Hook, Side},
     model::{Model, is_policy_chain},
-    report::{Affects, Fix, Step},
+    report::{Affects, Fix, Need, Step},
     text::{list, quote},
 };
 
@@ -295,6 +295,8 @@ fn plain(model: &Model, Block { hit, openings, .. }: &Block) -> (Vec<Step>, Opti
         let (tool, position) = (netfilter::iptables_in(&hit.dump.command, hit.table), hit.rule.map(|rule| rule.0));
         rules.iter().map(|rule| netfilter::add_iptables(&tool, hit.chain, position, rule)).collect()
     };
+    let needs: Vec<Need> = [netfilter::unowned(hit)].into_iter().chain(netfilter::skips_no_policy(hit)).collect();
+    let steps = steps.into_iter().map(|step| step.needs_all(needs.clone())).collect();
     (steps, boot_file(model, hit).map(|file| netfilter::add_to_file(file, hit, &rules, &tag)))
 }
 

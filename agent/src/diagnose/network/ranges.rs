@@ -9,9 +9,9 @@ use crate::{
     diagnose::steps::{Placed, netfilter::add_iptables},
     facts::{Hop, Outcome},
     firewall::Verdict,
-    known::data_planes::PodRoutes,
+    known::{data_planes::PodRoutes, footprints::NetworkPart},
     model::Model,
-    report::{Affects, Claim, Fix, Reason},
+    report::{Affects, Claim, Fix, Need, Reason},
 };
 
 fn goes_outside(failure: &Failure) -> bool {
@@ -78,7 +78,7 @@ pub fn masquerade_missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option
         format!("packets from {source} leave this node with the pod's address, and {address} has no way to answer it");
     let rule = format!("-s {range} ! -d {range} -j MASQUERADE");
     let fix = Fix::new(Affects::Node, "masquerade the pod range on its way out of the cluster")
-        .run(add_iptables(&format!("{tool} -t nat"), "POSTROUTING", None, &rule).in_node(model.facts))
+        .run(add_iptables(&format!("{tool} -t nat"), "POSTROUTING", None, &rule).in_node(model.facts)).needs(Need::Unowned(NetworkPart::Masquerade))
         .risk("This lasts until the next boot: correct the range that the CNI masquerades too (ipMasq, flannel's Network, Calico's natOutgoing).");
     let claim = Claim::new(Reason::MasqueradeMissing, worst(&explained), format_args!("range/{range}"), message);
     let seen = "answers the node, and not the pod";

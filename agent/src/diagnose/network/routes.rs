@@ -13,16 +13,18 @@ use crate::{
         commands::{self, in_node},
         lifecycle::restart_cni_agent,
         steps::{
-            Placed,
+            Backup, Placed,
             cluster::{BARE_PODS, recreate},
-            kernel, words,
+            kernel,
+            netfilter::add_iptables,
+            words,
         },
         trace_words,
     },
-    facts::{ComponentKind, Hop, Link, MAIN_TABLE, Route},
-    known::{cni::provider_of, data_planes::PodRoutes},
+    facts::{Hop, Link, Route},
+    known::{data_planes::PodRoutes, footprints::NetworkPart},
     model::{Model, Setup, WayBack},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
+    report::{Affects, Claim, Evidence, Finding, Fix, Need, Reason, Severity, Step},
     text::{list, quote},
 };
 
@@ -217,12 +219,7 @@ fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding
     let mut links = model.facts.network.get().into_iter().flat_map(|network| &network.links);
     let fallen = links.find(|link| link.tunnel_port.is_some() && !link.up);
     let finding = finding.observed_if("the tunnel", fallen.map(|link| format!("{} is down", link.name)));
-    let has_agent = model.cni.as_ref().is_some_and(|setup| provider_of(setup.network).is_some())
-        || model.data_plane.pod_routes == PodRoutes::Agent
-        || model.lifecycles().any(|own| own.kind == ComponentKind::CniAgent);
-    let has_tunnel =
-        model.facts.network.get().is_some_and(|network| network.links.iter().any(|link| link.tunnel_port.is_some()));
-    let by_hand = peer.filter(|_| !has_agent && !has_tunnel && address.is_ipv4());
+    let by_hand = peer.filter(|_| address.is_ipv4());
     finding.fix(by_hand.map_or_else(|| restart_agent(model), |peer| add_route(model, address, peer)))
 }
 
@@ -236,16 +233,44 @@ fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
     let ask_cluster =
         format!("{kubectl} get node {name} -o {} 2>/dev/null", quote("jsonpath={.status.addresses[0].address}"));
     let gateway = format!("\"$({ask_cluster} || getent ahostsv4 {name} | sed 's/ .*//;q')\"");
+    let fix = if model.has_user_mode_network() {
+        route_on_host(model, peer, range, &gateway)
+    } else {
+        route_in_node(model, peer, range, &gateway)
+    };
+    fix.needs(Need::Unowned(NetworkPart::PodRoutes)).risk(
+"It takes both nodes on one subnet, and lasts until the next boot: add it to the host's network configuration too.",
+)
+}
+
+fn route_in_node(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix {
     let facts = model.facts;
-    let replaced = facts.network.get().and_then(|network| network.route_in(MAIN_TABLE, address));
-    let undo = match replaced.filter(|route| route.destination == range) {
+    let mut routes = facts.network.get().into_iter().flat_map(|network| &network.routes);
+    let undo = match routes.find(|route| route.is_main() && route.destination == range) {
         Some(route) => format!("ip route replace {}", words(&trace_words::of_route(model, route))),
         None => format!("ip route delete {range}"),
     };
+    let add = format!("{} {gateway}", in_node(facts, format!("ip route replace {range} via")));
     Fix::new(Affects::Node, format!("route the pod range of {peer} to it, here or in the cloud's routes"))
-        .run(Step::change(
-            format!("{} {gateway}", in_node(facts, format!("ip route replace {range} via"))),
-            in_node(facts, undo),
-        ))
-        .risk("This lasts until the next boot: add it to the host's network configuration too.")
+        .run(Step::change(add, in_node(facts, undo)))
+}
+
+/// Behind slirp4netns or pasta, no other node is a neighbor. They send the packets anew, by the host's routes, and
+/// bring replies back only to the node's own address.
+fn route_on_host(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix {
+    let summary = format!(
+        "on the host, outside the rootless node, route the pod range of {peer} to it, and masquerade it inside; if \
+         {peer} is rootless too, install an overlay such as flannel's VXLAN"
+    );
+    // The host's routes are not among the facts, so one that it has already is left alone.
+    let add = Backup::on_node(&format!("host-route-{range}")).around(
+        &format!("! ip route show exact {range} | grep -q ."),
+        &format!("echo {range}"),
+        &format!("ip route add {range} via {gateway}"),
+        "xargs ip route delete",
+    );
+    let masquerade = add_iptables("iptables -t nat", "POSTROUTING", Some(1), &format!("-d {range} -j MASQUERADE"));
+    let runs_on_host = model.facts.placement.enter_through.is_some();
+    let fix = Fix::new(Affects::Node, summary);
+    if runs_on_host { fix.run(add).run(masquerade.in_node(model.facts)) } else { fix }
 }

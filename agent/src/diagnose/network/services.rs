@@ -161,7 +161,7 @@ fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) ->
                 .read(commands::journal(facts, &commands::kubelet_unit(facts)))
         }
         (None, None) if facts.proxy_unit_exists => Fix::new(Affects::Node, "start kube-proxy, and read its log")
-            .run(steps::units::start(facts, &commands::system_unit("kube-proxy")))
+            .run_all(steps::units::start(facts, &commands::system_unit("kube-proxy")))
             .read(commands::journal(facts, &commands::system_unit("kube-proxy"))),
         (None, None) => Fix::new(Affects::Node, "see why kube-proxy's pod does not run on this node")
             .read(commands::pods_on_this_node(facts)),

@@ -86,7 +86,12 @@ fn last_error<'a>(model: &Model<'a>, address: IpAddr) -> Option<&'a str> {
 
 /// A node cannot read another's address, so it cannot tell a wrong gateway from a node that is down.
 fn with_route(model: &Model, address: IpAddr, finding: Finding) -> Finding {
-    let route = model.facts.network.get().and_then(|network| network.route_to(address));
+    let Some(network) = model.facts.network.get() else { return finding };
+    // A routing rule may have chosen that table, as Calico's does for WireGuard.
+    if network.routes.iter().any(|route| !route.is_main() && route.destination.contains(&address)) {
+        return finding;
+    }
+    let route = network.route_to(address);
     let is_direct = model.link_to(address).is_some_and(|link| link.tunnel_port.is_none());
     let route = route.filter(|route| is_direct && route.gateway.is_some() && route.destination.prefix_len() > 0);
     let peer = model.endpoint_at(address).and_then(|endpoint| endpoint.node.as_deref());

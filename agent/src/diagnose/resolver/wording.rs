@@ -63,7 +63,7 @@ fn unusable(node: &Inherited, reason: Reason, flaw: String) -> Finding {
         format_args!("{flaw}, so it can start no pod{when}"),
     )
     .on_node(setting(node).place(facts), &node.resolver.path)
-    .fixes(repoint(node, &[]))
+    .fix(repoint(node, &[]))
 }
 
 fn defective(node: &Inherited, conf: &ResolvConf, defect: Defect, suffering: &[Server]) -> Finding {
@@ -96,10 +96,10 @@ fn defective(node: &Inherited, conf: &ResolvConf, defect: Defect, suffering: &[S
     for &server in suffering.iter().take(2) {
         finding = with_copy(finding, server);
     }
-    finding.fixes(repoint(node, suffering))
+    finding.fix(repoint(node, suffering))
 }
 
-fn repoint(node: &Inherited, suffering: &[Server]) -> Vec<Fix> {
+fn repoint(node: &Inherited, suffering: &[Server]) -> Fix {
     let recreate = steps::cluster::recreate(node.model.facts, suffering.iter().map(|server| server.pod()));
     let usable = node
         .resolver
@@ -110,14 +110,12 @@ fn repoint(node: &Inherited, suffering: &[Server]) -> Vec<Fix> {
         let summary =
             "list upstream servers that pods can reach in /etc/pods-resolv.conf, and point kubelet at that file";
         // Pasted before that file is written, the commands would leave kubelet with none.
-        let fixes = setting(node).fixes(node.model.facts, summary, "/etc/pods-resolv.conf", &[], None);
-        let in_words = |fix: Fix| {
-            Fix::new(fix.affects, format_args!("{}; then restart kubelet and recreate the DNS pods", fix.summary))
-        };
-        return fixes.into_iter().take(1).map(in_words).collect();
+        let fix = setting(node).fix(node.model.facts, summary, "/etc/pods-resolv.conf", &[], None).in_words();
+        let summary = format!("{}; then restart kubelet and recreate the DNS pods", fix.summary);
+        return fix.reworded(summary);
     };
     let summary = format!("point kubelet's resolvConf at {path}, which lists {}", list(conf.inherited()));
-    setting(node).fixes(node.model.facts, &summary, path, &recreate, None)
+    setting(node).fix(node.model.facts, &summary, path, &recreate, None)
 }
 
 fn cluster_first(node: &Inherited, server: Server) -> Finding {
@@ -152,10 +150,13 @@ fn corefile_loop(server: Server, line: usize, address: IpAddr) -> Finding {
         .in_cluster()
         .observed(format_args!("Corefile:{line}"), format_args!("forward to {address}"))
         .observed_if("log", logged_loop(server))
-        .fix(Fix::new(
-            Affects::Cluster,
-            "name the real upstream servers, or /etc/resolv.conf, in the Corefile's forward",
-        ))
+        .fix(
+            Fix::new(
+                Affects::Cluster,
+                "name the real upstream servers, or /etc/resolv.conf, in the Corefile's forward",
+            )
+            .run(steps::cluster::edit_corefile(server.pod())),
+        )
 }
 
 fn upstream_loop(server: Server) -> Finding {

@@ -108,7 +108,7 @@ fn controllers_missing(host: &Prerequisites, user: &str, delegation: &Delegation
                     "/etc/systemd/system/user@.service.d/zz-delegate.conf",
                     &["[Service]", DELEGATE],
                 ))
-                .run(Step::Reload("systemctl daemon-reload".to_owned()))
+                .run(Step::reload("systemctl daemon-reload".to_owned()))
         }
         (true, None) => advice(&format!("set {DELEGATE} in the unit that starts the node")),
     };

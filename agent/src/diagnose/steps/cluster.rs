@@ -6,8 +6,8 @@ use super::{Backup, Placed, only_if};
 use crate::{
     diagnose::commands::kubectl,
     facts::{DnsRole, Facts, Pod, Workload},
-    known::dns::OPENSHIFT_NAMESPACE,
-    report::Step,
+    known::managers::Asset,
+    report::{Need, Step},
     text::quote,
 };
 
@@ -18,6 +18,8 @@ pub struct Object {
     target: String,
     /// What the names of its backups start with.
     place: String,
+    /// Of each step that changes it.
+    need: Option<Need>,
 }
 
 impl Object {
@@ -26,16 +28,26 @@ impl Object {
             kubectl: format!("{} -n {}", kubectl(facts), quote(namespace)),
             target: format!("{kind} {}", quote(name)),
             place: place(facts, namespace),
+            need: None,
         }
     }
 
     /// `None` for a pod whose controller is not known.
     pub fn owner_of(facts: &Facts, pod: &Pod) -> Option<Self> {
-        match &pod.workload {
-            Workload::Deployment(name) => Some(Self::new(facts, &pod.namespace, "deployment", name)),
-            Workload::DaemonSet(name) => Some(Self::new(facts, &pod.namespace, "daemonset", name)),
-            Workload::Static | Workload::Other => None,
-        }
+        let object = match &pod.workload {
+            Workload::Deployment(name) => Self::new(facts, &pod.namespace, "deployment", name),
+            Workload::DaemonSet(name) => Self::new(facts, &pod.namespace, "daemonset", name),
+            Workload::Static | Workload::Other => return None,
+        };
+        Some(Self { need: if_cluster_dns(pod, Asset::DnsWorkload), ..object })
+    }
+
+    pub fn managed_as(self, asset: Asset) -> Self {
+        Self { need: Some(Need::Unmanaged(asset)), ..self }
+    }
+
+    fn change(&self, command: String, undo: String) -> Step {
+        Step::change(command, undo).needs_all(self.need.clone())
     }
 
     pub fn target(&self) -> &str {
@@ -55,7 +67,7 @@ impl Object {
     }
 
     pub fn patch(&self, operations: &Value, undo: &Value) -> Step {
-        Step::change(self.json_patch(operations), self.json_patch(undo))
+        self.change(self.json_patch(operations), self.json_patch(undo))
     }
 
     pub fn set(&self, field: &str, new: Value, old: Value) -> Step {
@@ -69,19 +81,18 @@ impl Object {
         let selector = json!({label: value});
         let is_other = format!("! {} | grep -qxF {}", self.get(".spec.selector"), quote(selector.to_string()));
         let set = self.json_patch(&json!([{"op": "add", "path": "/spec/selector", "value": selector}]));
-        self.backup().around(&is_other, &self.command("get", "-o json"), &set, &self.replace_from_backup(""))
+        self.backup()
+            .around(&is_other, &self.command("get", "-o json"), &set, &self.replace_from_backup(""))
+            .needs_all(self.need.clone())
     }
 
     /// For a change that takes a new object.
     pub fn replace_headless(&self, service: &Value) -> Step {
         let is_headless = format!("{} | grep -qx None", self.get(".spec.clusterIP"));
         let replace = format!("echo {} | {} replace --force -f -", quote(service.to_string()), self.kubectl);
-        self.backup().around(
-            &is_headless,
-            &self.command("get", "-o json"),
-            &replace,
-            &self.replace_from_backup(" --force"),
-        )
+        self.backup()
+            .around(&is_headless, &self.command("get", "-o json"), &replace, &self.replace_from_backup(" --force"))
+            .needs_all(self.need.clone())
     }
 
     fn backup(&self) -> Backup {
@@ -101,21 +112,21 @@ impl Object {
         };
         let remove = json!([{"op": "test", "path": place, "value": item}, {"op": "remove", "path": place}]);
         let is_longer = format!("{} 2>/dev/null | grep -q .", self.get(&format!(".spec.{list}[{length}]")));
-        Step::change(format!("{is_longer} || {}", self.json_patch(&add)), self.json_patch(&remove))
+        self.change(format!("{is_longer} || {}", self.json_patch(&add)), self.json_patch(&remove))
     }
 
     pub fn create(&self, object: &Value) -> Step {
         let apply = format!("echo {} | {} apply -f -", quote(object.to_string()), self.kubectl);
-        Step::change(apply, self.command("delete", "--ignore-not-found"))
+        self.change(apply, self.command("delete", "--ignore-not-found"))
     }
 
     pub fn unlabel(&self, key: &str, value: &str) -> Step {
         let put_back = format!("--overwrite {}", quote(format!("{key}={value}")));
-        Step::change(self.command("label", &quote(format!("{key}-"))), self.command("label", &put_back))
+        self.change(self.command("label", &quote(format!("{key}-"))), self.command("label", &put_back))
     }
 
     pub fn scale(&self, new: usize, old: usize) -> Step {
-        Step::change(
+        self.change(
             self.command("scale", &format!("--replicas {new}")),
             self.command("scale", &format!("--replicas {old}")),
         )
@@ -130,11 +141,16 @@ impl Object {
         let (mark, roll_back) =
             (Backup::at_home(&format!("{}-rollback-{}", self.place, pod.name)), self.command("rollout undo", ""));
         let mark = mark.path();
-        Step::change(
+        self.change(
             only_if(&format!("[ ! -e {mark} ]"), &format!("{roll_back} && touch {mark}")),
             only_if(&format!("[ -e {mark} ]"), &format!("{roll_back} && rm {mark}")),
         )
     }
+}
+
+/// Distributions manage the pods of cluster DNS, and leave a node's cache to whoever installed it.
+fn if_cluster_dns(pod: &Pod, asset: Asset) -> Option<Need> {
+    (pod.dns_role == Some(DnsRole::Cluster)).then_some(Need::Unmanaged(asset))
 }
 
 /// One home folder serves many clusters, and the node's name is all that a node knows of its own.
@@ -162,14 +178,14 @@ pub fn recreate<'a>(facts: &Facts, pods: impl IntoIterator<Item = &'a Pod>) -> V
             format!("{} -n {} delete pod {names} --ignore-not-found", kubectl(facts), quote(&pods[0].namespace));
         match pods.iter().any(|pod| pod.workload == Workload::Other) {
             true => Step::irreversible(command, "create each pod anew that no controller has brought back"),
-            false => Step::Renew(command),
+            false => Step::renew(command),
         }
     };
     // Deleting a static pod's mirror leaves the pod running.
     let socket = facts.runtime.get().map(|runtime| format!(" -r {}", quote(format!("unix://{}", runtime.socket))));
     let crictl = format!("crictl{}", socket.unwrap_or_default());
     let remove = fixed.iter().map(|pod| {
-        Step::Renew(format!("{crictl} pods -q --id {} | xargs -r {crictl} rmp -f", quote(&pod.sandbox))).in_node(facts)
+        Step::renew(format!("{crictl} pods -q --id {} | xargs -r {crictl} rmp -f", quote(&pod.sandbox))).in_node(facts)
     });
     managed.chunk_by(|a, b| a.namespace == b.namespace).map(delete).chain(remove).collect()
 }
@@ -177,23 +193,28 @@ pub fn recreate<'a>(facts: &Facts, pods: impl IntoIterator<Item = &'a Pod>) -> V
 /// `None` for a pod whose controller is not known.
 pub fn patch_pod_spec(facts: &Facts, pod: &Pod, spec: Value) -> Option<Step> {
     let (owner, patch) = (Object::owner_of(facts, pod)?, json!({"spec": {"template": {"spec": spec}}}));
-    Some(Step::change(
-        owner.command("patch", &format!("-p {}", quote(patch.to_string()))),
-        owner.command("rollout undo", ""),
-    ))
+    Some(
+        owner.change(
+            owner.command("patch", &format!("-p {}", quote(patch.to_string()))),
+            owner.command("rollout undo", ""),
+        ),
+    )
 }
 
-/// Every distribution names the Corefile's ConfigMap after the workload, but for OpenShift's operator, which owns it.
+/// Every distribution names the Corefile's ConfigMap after the workload.
 pub fn edit_corefile(pod: &Pod) -> Step {
     let name = match &pod.workload {
-        _ if pod.namespace == OPENSHIFT_NAMESPACE => {
-            return by_hand("kubectl edit dns.operator.openshift.io default".to_owned());
-        }
         Workload::Deployment(name) | Workload::DaemonSet(name) if name != "kube-dns" => name,
         _ if pod.dns_role == Some(DnsRole::NodeCache) => "node-local-dns",
         _ => "coredns",
     };
     by_hand(format!("kubectl -n {} edit configmap {}", quote(&pod.namespace), quote(name)))
+        .needs_all(if_cluster_dns(pod, Asset::Corefile))
+}
+
+/// For a node that has no DNS pod to go by.
+pub fn edit_usual_corefile() -> Step {
+    by_hand("kubectl -n kube-system edit configmap coredns".to_owned()).needs(Need::Unmanaged(Asset::Corefile))
 }
 
 /// A node cannot see a pod that is bound to none, so the step does nothing unless there are no replicas.

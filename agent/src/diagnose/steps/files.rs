@@ -2,7 +2,8 @@
 
 use super::only_if;
 use crate::{
-    report::Step,
+    known::managers::Asset,
+    report::{Need, Step},
     text::{absolute, file_name, parent, quote},
 };
 
@@ -19,6 +20,11 @@ pub fn replacement(text: &str) -> String {
     with_backslashes(text, r"\&#").replace('\n', r"\n")
 }
 
+/// A change to one of the node's configuration files.
+pub fn edit(command: impl Into<String>, undo: impl Into<String>) -> Step {
+    Step::change(command, undo).needs(Need::Unmanaged(Asset::HostFiles))
+}
+
 pub fn sed(file: &str, script: &str) -> String {
     format!("sed -E -i --follow-symlinks {} {}", quote(script), quote(file))
 }
@@ -29,13 +35,13 @@ pub fn substitute(file: &str, lines: &str, old: &str, new: &str) -> Step {
     let swap = |from: &str, to: &str| {
         sed(file, &format!(r"{lines}s#(^|{EDGE}){}({EDGE}|$)#\1{}\2#", pattern(from), replacement(to)))
     };
-    Step::change(swap(old, new), swap(new, old))
+    edit(swap(old, new), swap(new, old))
 }
 
 /// Adds lines at the end, unless a line matches the regular expression `present`.
 pub fn append(file: &str, lines: &[&str], present: &str) -> Step {
     let (command, undo) = appending(file, lines, present);
-    Step::change(command, undo)
+    edit(command, undo)
 }
 
 fn appending(file: &str, lines: &[&str], present: &str) -> (String, String) {
@@ -51,7 +57,7 @@ fn appending(file: &str, lines: &[&str], present: &str) -> (String, String) {
 pub fn append_or_create(file: &str, lines: &[&str], present: &str) -> Step {
     let (command, undo) = appending(file, lines, present);
     let path = quote(file);
-    Step::change(
+    edit(
         format!("mkdir -p {} && {{ {command}; }}", quote(parent(file))),
         only_if(&format!("[ -e {path} ]"), &format!("{undo} && find {path} -empty -delete")),
     )
@@ -67,7 +73,7 @@ pub fn create(file: &str, lines: &[&str]) -> Step {
         if is_optional { format!(" && find {} -maxdepth 0 -empty -delete", quote(folder)) } else { String::new() };
     let write = format!(r"mkdir -p {} && printf '%s\n' {words} > {path}", quote(folder));
     let is_ours = format!(r#"[ "$(cat {path} 2>/dev/null)" = "$(printf '%s\n' {words})" ]"#);
-    Step::change(only_if(&format!("[ ! -e {path} ]"), &write), only_if(&is_ours, &format!("rm {path}{tidy}")))
+    edit(only_if(&format!("[ ! -e {path} ]"), &write), only_if(&is_ours, &format!("rm {path}{tidy}")))
 }
 
 pub fn rename(from: &str, to: &str) -> Step {
@@ -96,7 +102,7 @@ pub fn link_into(folder: &str, files: &[String]) -> Step {
 pub fn replace_with_link(file: &str, target: &str) -> Step {
     let (path, kept, target) = (quote(file), quote(format!("{file}.node53")), quote(target));
     let is_linked = format!("[ \"$(readlink {path})\" = {target} ]");
-    Step::change(
+    edit(
         format!("{is_linked} || ln -sfb -S .node53 {target} {path}"),
         only_if(&format!("{is_linked} && {{ [ -L {kept} ] || [ -e {kept} ]; }}"), &format!("mv {kept} {path}")),
     )
@@ -107,14 +113,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::report::{Affects, Fix};
 
     /// The file after the step, after the step again, and after its undo.
     fn rehearse(before: Option<&str>, step: impl Fn(&str) -> Step) -> [Option<String>; 3] {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a file");
         before.iter().for_each(|text| std::fs::write(&path, text).unwrap());
-        let Step::Change { command, undo } = step(path.to_str().unwrap()) else { panic!("no change") };
-        [&command, &command, &undo].map(|script| {
+        let fix = Fix::new(Affects::Node, "").run(step(path.to_str().unwrap()));
+        let (command, undo) = (&fix.commands[0], &fix.undo[0]);
+        [command, command, undo].map(|script| {
             assert!(std::process::Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
             std::fs::read_to_string(&path).ok()
         })

@@ -8,7 +8,8 @@ use super::{Backup, Placed, files, only_if, unless_gone, words};
 use crate::{
     diagnose::commands::reads_sysctl_files,
     facts::{Facts, Link},
-    report::Step,
+    known::footprints::NetworkPart,
+    report::{Need, Step},
     text::quote,
 };
 
@@ -26,7 +27,7 @@ pub fn sysctl_file(key: &str, value: impl Display) -> Step {
     let file = format!("/etc/sysctl.d/zz-{}.conf", key.replace('/', "-"));
     let (line, path) = (format!("{key} = {value}"), quote(&file));
     let remove = files::sed(&file, &format!(r"\#^{}$#d", files::pattern(&line)));
-    Step::change(
+    files::edit(
         format!("grep -qsxF {0} {path} || {{ mkdir -p /etc/sysctl.d && echo {0} >> {path}; }}", quote(line)),
         only_if(&format!("[ -e {path} ]"), &format!("{remove} && find {path} -empty -delete")),
     )
@@ -70,7 +71,11 @@ pub fn set_link_up(link: &Link) -> Step {
 pub fn delete_bridge(link: &Link) -> Step {
     let name = quote(&link.name);
     let is_the_same = format!("ip -o link show | grep -q {}", quote(format!("^{}: ", link.index)));
-    Step::Renew(only_if(&is_the_same, &format!("ip link delete {name}")))
+    Step::renew(only_if(&is_the_same, &format!("ip link delete {name}"))).needs(unowned_link(link))
+}
+
+fn unowned_link(link: &Link) -> Need {
+    Need::Unowned(NetworkPart::Link(link.name.clone()))
 }
 
 /// A link that only holds addresses.
@@ -100,6 +105,7 @@ pub fn delete_address(link: &Link, address: IpNet) -> Step {
         only_if(&is_there, &format!("ip addr delete {address} dev {name}")),
         format!("ip addr replace {address} dev {name}"),
     )
+    .needs(unowned_link(link))
 }
 
 /// `route` is spelled as `ip route` prints it. Its metric and its other attributes are in the backup.
@@ -131,5 +137,5 @@ pub fn delete_rule(ip: &str, rule: &str) -> Step {
 
 pub fn delete_flows(facts: &Facts, service: IpAddr, receiver: IpAddr) -> Step {
     let delete = format!("conntrack -D -p udp --orig-dst {service} --reply-src {receiver}");
-    Step::Renew(unless_gone(&delete, 1)).in_node(facts)
+    Step::renew(unless_gone(&delete, 1)).in_node(facts)
 }

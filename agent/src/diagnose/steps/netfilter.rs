@@ -1,7 +1,13 @@
 //! Rules of iptables and nftables. A rule that a fix adds carries a comment, by which it is found again.
 
 use super::{Backup, files, only_if};
-use crate::{facts::Backend, firewall::Hit, report::Step, text::quote};
+use crate::{
+    facts::Backend,
+    firewall::Hit,
+    known::footprints::NetworkPart,
+    report::{Need, Step},
+    text::quote,
+};
 
 /// Names the rules that go ahead of one blocking rule. It differs from that of any earlier fix that is still loaded.
 pub fn tag(hit: &Hit, rules: &[String]) -> String {
@@ -13,6 +19,28 @@ pub fn tag(hit: &Hit, rules: &[String]) -> String {
 /// The rule as its file would have it, without its handle.
 pub fn text<'a>(hit: &Hit<'a>) -> Option<&'a str> {
     hit.rule.map(|(_, text)| text.rsplit_once(" # handle ").map_or(text, |(rule, _)| rule))
+}
+
+/// For a step that deletes the rule, or lets packets past it.
+pub fn unowned(hit: &Hit) -> Need {
+    let [table, chain, text] = [hit.table, hit.chain, text(hit).unwrap_or_default()].map(str::to_owned);
+    Need::Unowned(NetworkPart::FirewallRule { table, chain, text })
+}
+
+/// For an ACCEPT ahead of the rule, which also skips the rest of its built-in chain. In nftables, a CNI has tables of
+/// its own, and they still see the packet.
+pub fn skips_no_policy(hit: &Hit) -> Option<Need> {
+    let outermost = hit.trail().next()?;
+    let chain = outermost.strip_prefix("-A ")?.split(' ').next()?;
+    let later = rules_of(hit, chain).skip_while(|rule| *rule != outermost).skip(1);
+    Some(Need::Unowned(NetworkPart::LaterRules(later.map(str::to_owned).collect())))
+}
+
+/// Of a chain in the hit's iptables table.
+fn rules_of<'a>(hit: &Hit<'a>, chain: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let (table, start) = (format!("*{}", hit.table), format!("-A {chain} "));
+    let in_table = hit.dump.text.lines().skip_while(move |own| *own != table).take_while(|own| *own != "COMMIT");
+    in_table.filter(move |own| own.starts_with(&start))
 }
 
 fn handle(hit: &Hit) -> Option<u64> {
@@ -43,12 +71,10 @@ pub fn add_iptables(tool: &str, chain: &str, position: Option<usize>, rule: &str
 pub fn delete_iptables(hit: &Hit, line: &str) -> Option<Step> {
     let words = shlex::split(line.strip_prefix("-A ")?)?;
     let (chain, rule) = words.split_first()?;
-    let (table, start) = (format!("*{}", hit.table), format!("-A {chain} "));
-    let in_table = hit.dump.text.lines().skip_while(|own| *own != table).take_while(|own| *own != "COMMIT");
-    let position = in_table.filter(|own| own.starts_with(&start)).position(|own| own == line).map(|index| index + 1);
+    let position = rules_of(hit, chain).position(|own| own == line).map(|index| index + 1);
     let rule = rule.iter().map(quote).collect::<Vec<_>>().join(" ");
     let (add, delete) = iptables_commands(&iptables_in(&hit.dump.command, hit.table), chain, position, &rule);
-    Some(Step::change(delete, add))
+    Some(Step::change(delete, add).needs(unowned(hit)))
 }
 
 /// Deletes the rules of the table `raw` that name one of these addresses.
@@ -93,7 +119,10 @@ pub fn delete_nft(hit: &Hit) -> Option<Step> {
     let pattern = files::pattern(rule);
     let exists =
         format!("nft -s list chain {chain} | grep -qE {}", quote(format!(r"^\s*{}$", pattern.replace(r"\#", "#"))));
-    Some(Step::change(delete_matching(&chain, &pattern), format!("{exists} || nft {place} {}", quote(rule))))
+    Some(
+        Step::change(delete_matching(&chain, &pattern), format!("{exists} || nft {place} {}", quote(rule)))
+            .needs(unowned(hit)),
+    )
 }
 
 pub fn delete_nft_table(hit: &Hit) -> Step {
@@ -112,7 +141,7 @@ pub fn add_to_file(file: &str, hit: &Hit, rules: &[String], tag: &str) -> Step {
         None => format!(r"\#^:{} DROP#,/^COMMIT/s#^(\s*)COMMIT#{lines}&#", files::pattern(hit.chain)),
     };
     let has_tag = format!("grep -q {tag} {}", quote(file));
-    Step::change(
+    files::edit(
         format!("{has_tag} || {}", files::sed(file, &script)),
         only_if(&has_tag, &files::sed(file, &format!("/{tag}/d"))),
     )

@@ -3,13 +3,14 @@
 use super::{Backup, only_if, unless_gone};
 use crate::{
     diagnose::commands::{kubelet_unit, runtime_unit, systemctl},
-    facts::{Facts, Socket, Unit},
-    report::Step,
+    facts::{Facts, Mask, Socket, Unit},
+    known::managers::Asset,
+    report::{Need, Step},
     text::quote,
 };
 
 pub fn restart(facts: &Facts, unit: &Unit) -> Step {
-    Step::Reload(systemctl(facts, "restart", unit))
+    Step::reload(systemctl(facts, "restart", unit)).needs(Need::Unmanaged(Asset::UnitRestart))
 }
 
 pub fn restart_kubelet(facts: &Facts) -> Step {
@@ -21,12 +22,28 @@ pub fn restart_runtime(facts: &Facts) -> Step {
 }
 
 /// For a unit whose program does not run. A restart also cuts short the wait between two failures.
-pub fn start(facts: &Facts, unit: &Unit) -> Step {
-    Step::change(systemctl(facts, "restart", unit), systemctl(facts, "stop", unit))
+pub fn start(facts: &Facts, unit: &Unit) -> Vec<Step> {
+    let start = switch(facts, unit, "restart", "stop").needs(Need::Unmanaged(Asset::UnitStart));
+    enable(facts, unit).into_iter().chain([start]).collect()
+}
+
+/// What a unit that is down lacks to start, now and at the next boot.
+pub fn enable(facts: &Facts, unit: &Unit) -> Vec<Step> {
+    let Some(file) = facts.unit_file(unit) else { return Vec::new() };
+    let unmask = file.mask.map(|mask| match mask {
+        Mask::Persistent => switch(facts, unit, "unmask", "mask"),
+        Mask::Runtime => switch(facts, unit, "unmask --runtime", "mask --runtime"),
+    });
+    let enable = (!file.is_enabled).then(|| switch(facts, unit, "enable", "disable"));
+    unmask.into_iter().chain(enable).collect()
+}
+
+fn switch(facts: &Facts, unit: &Unit, verb: &str, opposite: &str) -> Step {
+    Step::change(systemctl(facts, verb, unit), systemctl(facts, opposite, unit))
 }
 
 pub fn disable(facts: &Facts, unit: &Unit) -> Step {
-    Step::change(systemctl(facts, "disable --now", unit), systemctl(facts, "enable --now", unit))
+    switch(facts, unit, "disable --now", "enable --now")
 }
 
 /// systemd forgets such a unit when it stops.

@@ -6,6 +6,7 @@ use super::words;
 use crate::{
     diagnose::steps::cluster::{Object, patch_pod_spec},
     facts::{CpuUsage, Workload},
+    known::managers::Asset,
     model::{
         Model,
         traffic::{
@@ -13,7 +14,7 @@ use crate::{
             pressure::{Gauged, Overload},
         },
     },
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Claim, Finding, Fix, Need, Reason, Severity},
 };
 
 pub fn subject(server: &Gauged) -> String {
@@ -70,7 +71,7 @@ fn add_pods(model: &Model, server: &Gauged) -> Option<Fix> {
     let Workload::Deployment(name) = &pod.workload else { return None };
     let replicas = model.facts.cluster.endpoints.get().map(|endpoints| endpoints.len().max(1));
     let scale = replicas.map(|old| Object::new(model.facts, &pod.namespace, "deployment", name).scale(2 * old, old));
-    Some(Fix::new(Affects::Cluster, "add DNS pods").run_all(scale))
+    Some(Fix::new(Affects::Cluster, "add DNS pods").run_all(scale).needs(Need::Unmanaged(Asset::DnsReplicas)))
 }
 
 pub fn low_memory(model: &Model, server: Gauged) -> Option<Finding> {

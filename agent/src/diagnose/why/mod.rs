@@ -11,7 +11,7 @@ mod service;
 mod settings;
 mod silence;
 
-use super::{commands, diagnose};
+use super::{commands, diagnose, preconditions};
 use crate::{
     model::{Model, case::Case},
     report::{Answer, CheckId, Finding, Reason, Report, Selection, Severity, Status},
@@ -84,7 +84,10 @@ pub fn explain(case: &Case) -> Answer {
         findings.extend(policy::unenforced(&inquiry).filter(|_| case.is_clean()));
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     }
-    findings.iter_mut().for_each(|finding| commands::use_own_kubectl(facts, finding));
+    for finding in &mut findings {
+        preconditions::enforce(inquiry.model, finding);
+        commands::use_own_kubectl(facts, finding);
+    }
     let root = findings.first().filter(|root| root.counts());
     let is_unsure =
         !lookup.resolves() && !case.client.is_library_known() && case.lookups.iter().any(|own| own.resolves());

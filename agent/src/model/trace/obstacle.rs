@@ -71,20 +71,11 @@ impl RouteFault<'_> {
 impl Obstacle<'_> {
     /// Whether neither a pod, nor its policy, nor another host can have brought it about.
     pub fn is_nodes_doing(&self, node: &Node) -> bool {
-        let limits_pods =
-            node.cni.iter().flat_map(|setup| &setup.network.plugins).any(|plugin| plugin.kind == "bandwidth");
         match self {
             Self::Unresolved { .. } => false,
             Self::NoCarrier(link) => !node.is_pods_link(link.index),
-            Self::Filters(link, _) if node.data_plane.hides_policy => {
-                !link.is_pair() && !node.data_plane.bypasses_forwarding
-            }
-            Self::Filters(link, filters) => {
-                !(limits_pods && link.is_pair() && filters.iter().all(|filter| redirects(filter)))
-            }
-            Self::Queue(link, _) if node.is_pods_link(link.index) || link.kind.as_deref() == Some("ifb") => {
-                !limits_pods
-            }
+            Self::Filters(link, filters) => filters.iter().any(|filter| node.cni_of_filter(link, filter).is_none()),
+            Self::Queue(link, _) => node.cni_of_queue(link).is_none(),
             _ => true,
         }
     }
@@ -106,10 +97,6 @@ impl Obstacle<'_> {
                 | Self::PortsIsolated(..)
         )
     }
-}
-
-fn redirects(filter: &TcFilter) -> bool {
-    filter.name.as_deref() == Some("mirred")
 }
 
 pub(super) struct Examiner<'m, 'a> {
@@ -390,7 +377,8 @@ impl<'a> Examiner<'_, 'a> {
             is_to_pods && own.destination.contains(&to) && (own.device, own.gateway) != (taken.device, taken.gateway)
         };
         if !taken.is_main() {
-            return self.network.route_in(MAIN_TABLE, to).filter(is_other).is_some();
+            let usual = self.network.route_in(MAIN_TABLE, to).filter(is_other);
+            return usual.is_some_and(|usual| !self.node.is_meant_for_pods(taken, usual));
         }
         let is_tunnel = |own: &Route| {
             own.device.and_then(|link| self.network.link_at(link)).is_some_and(|link| link.tunnel_port.is_some())
@@ -466,7 +454,7 @@ impl<'a> Examiner<'_, 'a> {
         let role = if ending.is_reply { Role::Reply } else { Role::Query };
         let mut entered =
             ending.sightings.iter().filter(|seen| seen.pod_uid.is_none() && !seen.outgoing && seen.packet.role == role);
-        entered.find_map(|seen| self.filters(seen.link, |filter| filter.ingress && redirects(filter)))
+        entered.find_map(|seen| self.filters(seen.link, |filter| filter.ingress && filter.redirects()))
     }
 }
 

@@ -11,7 +11,7 @@ entries! {
     BindDenied =>
         "A DNS pod lacks the privilege to bind its port. This never means that the port is taken.",
         "The kernel's bind rules are applied to the container's UID, capability sets, no_new_privs, file capability and the pod's own `ip_unprivileged_port_start`. The log is searched for `bind: permission denied`.",
-        "Set `net.ipv4.ip_unprivileged_port_start` for the pod, or let the runtime do so. The host's value matters only to a host-network pod.",
+        "Set `net.ipv4.ip_unprivileged_port_start` for the pod (kubelet 1.22 or later), or let the runtime do so (containerd 1.6 or later). With older ones, use an image whose binary has the file capability. The host's value matters only to a host-network pod.",
         "CoreDNS": "listen tcp ...:53: bind: permission denied";
     SysctlUnsupported =>
         "The runtime is configured to set `ip_unprivileged_port_start` in every pod, but this kernel has no such sysctl, so no pod sandbox starts.",

@@ -54,5 +54,5 @@ entries! {
     PodAddressDuplicate =>
         "Two running pods have the same IP address. This happens when host-local's lease files are deleted under running pods.",
         "The container runtime lists one address for two ready pod sandboxes.",
-        "Recreate the older pod, which has no lease.";
+        "Write the lost leases again, and then recreate the older pod.";
 }

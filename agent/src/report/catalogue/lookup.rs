@@ -6,7 +6,7 @@ entries! {
     CorefileForwardMissing =>
         "The Corefile has no `forward` for external names, although the node has a working nameserver.",
         "Cluster DNS returns an error for the root zone, and no `forward` in the Corefile covers that zone.",
-        "Add `forward . /etc/resolv.conf` to the Corefile.",
+        "Add `forward . /etc/resolv.conf` to the Corefile. If the distribution manages the Corefile, make the change where the report says.",
         "CoreDNS": "no next plugin found";
     OutsideNamesFail =>
         "Cluster DNS, or one of its upstreams, returns SERVFAIL or times out for external names.",

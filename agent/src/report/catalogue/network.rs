@@ -25,7 +25,7 @@ entries! {
     RouteDrops =>
         "An `ip rule` or a route drops pods' packets or sends them the wrong way. VPN clients often add such rules, and Docker's subnets often overlap others.",
         "A probe is lost, and the kernel's route lookup for its source, interface and mark fails or picks the wrong next hop.",
-        "Send the pods' traffic to the main table ahead of that rule, or delete the route.";
+        "Send the pods' traffic to the main table ahead of that rule, or delete the route. If it is the CNI's, restart the CNI's agent. If it leads into an encrypted tunnel, repair the tunnel or change its ranges.";
     ReversePathFilterDrops =>
         "`rp_filter` drops pods' packets, because they arrive on one interface and the route back uses another.",
         "A probe is lost, the kernel's route lookup rejects it, and the route to its source uses another interface.",
@@ -38,7 +38,7 @@ entries! {
     TrafficControlDrops =>
         "A tc filter, a qdisc or an XDP program on an interface drops pods' packets.",
         "A probe is lost at that interface, and the kernel's drop reason or the interface's counters confirm it.",
-        "Remove it, or change it in the tool that installed it.";
+        "Remove it, or change it in the tool that installed it. Never remove a CNI's program: change the policy that it enforces.";
     ServiceRulesMissing =>
         "This node has no kube-proxy rule that translates a Service's cluster IP to a current endpoint.",
         "A probe of the cluster IP fails. No iptables, nftables or IPVS rule matches it, or the rules point only at deleted pods. With IPVS, the cluster IP must also be on an interface.",
@@ -50,11 +50,11 @@ entries! {
     PodRouteMissing =>
         "This node has no route to a DNS pod, back to its own pods, or back to another node's pods that ask its DNS pod.",
         "A probe fails or such a query comes in, and only the default route, or a blackhole or unreachable route, covers the address.",
-        "Restart the CNI's agent, or add the route.";
+        "Restart the CNI's agent. Add the route yourself only if no agent writes routes.";
     MasqueradeMissing =>
         "A DNS pod's queries leave the node without source NAT, and the upstream has no route back to the pod's IP.",
         "The upstream answers the node but not the pod, and no rule masquerades the pod's packets.",
-        "Masquerade the pod CIDR, or correct the CIDR that the CNI masquerades.";
+        "Correct the CIDR that the CNI masquerades. If the CNI has no agent, masquerade the pod CIDR yourself.";
     ConntrackFull =>
         "The connection tracking table is full, or nearly, and the kernel then drops new connections.",
         "`nf_conntrack_count` is compared with `nf_conntrack_max`.",

@@ -39,7 +39,7 @@ fn step(model: &Model, obstacle: &Obstacle) -> Option<Step> {
     let port = |link: &Link, setting: &str| format!("bridge link set dev {} {setting}", quote(&link.name));
     let step = match obstacle {
         Obstacle::LinkDown(link) => kernel::set_link_up(link),
-        Obstacle::NoCarrier(link) => Step::Read(format!("ip -s -d link show dev {}", quote(&link.name))),
+        Obstacle::NoCarrier(link) => Step::read(format!("ip -s -d link show dev {}", quote(&link.name))),
         Obstacle::PortState(link, state) => {
             let number =
                 ["disabled", "listening", "learning", "forwarding", "blocking"].iter().position(|own| own == state);

@@ -103,7 +103,7 @@ fn scoped(claim: Claim, failure: &Failure, evidence: Vec<Evidence>) -> Finding {
 type Wording = (String, Vec<Evidence>, Vec<Fix>);
 
 fn list_ipsec_policies(model: &Model) -> Fix {
-    Fix::new(Affects::Node, "find the policy that covers the pods' addresses; exempt them, or bring its tunnel up")
+    Fix::new(Affects::Node, "find the policy that covers the pods' addresses, and bring its tunnel up; narrow it only if they are not meant to be encrypted")
         .read(in_node(model.facts, "ip xfrm policy"))
 }
 

@@ -12,11 +12,12 @@ use crate::{
         trace_words,
     },
     facts::{Link, PolicyRule, Route, Routed},
+    known::footprints::NetworkPart,
     model::{
         Model,
         trace::{Obstacle, RouteFault},
     },
-    report::{Affects, Evidence, Fix},
+    report::{Affects, Evidence, Fix, Need},
 };
 
 pub const HOST_ONLY: &str = "a bridge that has no pod, and no port to another host";
@@ -101,6 +102,10 @@ fn ip(ipv6: bool) -> &'static str {
     if ipv6 { "ip -6" } else { "ip" }
 }
 
+fn unowned(rule: &PolicyRule) -> Need {
+    Need::Unowned(NetworkPart::RoutingRule(rule.clone()))
+}
+
 /// Rules just ahead of it, for the lost flows both ways. `None` if there is no room ahead.
 fn go_round(model: &Model, rule: &PolicyRule, faults: &[&RouteFault]) -> Option<Fix> {
     let priority = rule.priority.checked_sub(1).filter(|&own| own > 0)?;
@@ -115,7 +120,8 @@ fn go_round(model: &Model, rule: &PolicyRule, faults: &[&RouteFault]) -> Option<
     let add = |selector| {
         kernel::add_rule(ip(rule.ipv6), &format!("priority {priority} {selector} lookup main")).in_node(model.facts)
     };
-    let fix = Fix::new(Affects::Node, "send this traffic to the main table, just ahead of that rule");
+    let fix =
+        Fix::new(Affects::Node, "send this traffic to the main table, just ahead of that rule").needs(unowned(rule));
     Some(
         fix.run_all(selectors.into_iter().map(add))
             .risk("It then goes round the VPN, if that is one. The rules last until the next boot."),
@@ -123,7 +129,8 @@ fn go_round(model: &Model, rule: &PolicyRule, faults: &[&RouteFault]) -> Option<
 }
 
 fn delete_rule(model: &Model, rule: &PolicyRule) -> Fix {
-    let (ip, fix) = (ip(rule.ipv6), Fix::new(Affects::Node, "delete the rule").risk(UNTIL_SET_AGAIN));
+    let (ip, fix) =
+        (ip(rule.ipv6), Fix::new(Affects::Node, "delete the rule").needs(unowned(rule)).risk(UNTIL_SET_AGAIN));
     // A rule that cannot be spelled in full could not be put back.
     if rule.has_other_selector {
         return fix.read(in_node(model.facts, format!("{ip} rule show priority {}", rule.priority)));
@@ -146,6 +153,7 @@ fn fix_main_table(model: &Model, fault: &RouteFault) -> Fix {
 pub fn delete_route(model: &Model, route: &Route) -> Fix {
     let ip = ip(route.destination.addr().is_ipv6());
     Fix::new(Affects::Node, "delete the route")
+        .needs(Need::Unowned(NetworkPart::Route(route.clone())))
         .run(
             kernel::delete_route(ip, &trace_words::of_route(model, route), route.device.is_none()).in_node(model.facts),
         )

@@ -8,8 +8,9 @@ use crate::{
         trace_words,
     },
     facts::TcFilter,
+    known::footprints::NetworkPart,
     model::{Model, trace::Obstacle},
-    report::{Affects, Evidence, Fix, Step},
+    report::{Affects, Evidence, Fix, Need, Step},
     text::{list, quote},
 };
 
@@ -19,7 +20,9 @@ pub fn word(model: &Model, obstacle: &Obstacle) -> Option<Wording> {
             let (name, first) = (quote(&link.name), filters.first()?);
             let removal = first.priority.filter(|_| filters.len() == 1).map(|own| {
                 let filter = format!("dev {name} {} pref {own}", hook(first));
-                only_if(&format!("tc filter show {filter} | grep ."), &format!("tc filter delete {filter}"))
+                let command =
+                    only_if(&format!("tc filter show {filter} | grep ."), &format!("tc filter delete {filter}"));
+                (command, NetworkPart::Filter(link.index, (*first).clone()))
             });
             let look = if first.priority.is_some() {
                 format!("tc -s filter show dev {name} {}", hook(first))
@@ -36,14 +39,14 @@ pub fn word(model: &Model, obstacle: &Obstacle) -> Option<Wording> {
             (
                 link,
                 format!("tc -s qdisc show dev {name}"),
-                Some(only_if(&is_there, &format!("tc qdisc delete dev {name} root"))),
+                Some((only_if(&is_there, &format!("tc qdisc delete dev {name} root")), NetworkPart::Queue(link.index))),
             )
         }
         _ => return None,
     };
-    // A data plane's own programs carry all of its pods' traffic.
-    let remove = removal.filter(|_| obstacle.is_nodes_doing(model)).map(|command| {
+    let remove = removal.map(|(command, part)| {
         Fix::new(Affects::Node, "remove it")
+            .needs(Need::Unowned(part))
             .run(Step::irreversible(command, "add it again with tc, as the fix has printed it").in_node(model.facts))
             .risk("Whatever else it was put there to do ends too.")
     });
