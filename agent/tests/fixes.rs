@@ -246,3 +246,12 @@ fn the_work_of_a_cnis_agent_is_not_done_by_hand() {
     broken_file().check().runs("mv -b");
     broken_file().with_agent_pod("cilium").check().never_runs("mv -b").says("writes its configuration file");
 }
+
+#[test]
+fn on_k3s_the_agent_that_owns_the_routes_is_k3s_itself() {
+    let node = Node::of("real-flannel-stopped-link-deleted-b").on("k3s");
+    let node = node.replace("/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d");
+    let node =
+        node.set("/installation/read/unit/name", "k3s.service").set("/cni/read/agents/read", json!(["k3s-server"]));
+    node.check().is("failing PodRouteMissing node").runs("systemctl restart k3s");
+}

@@ -139,9 +139,10 @@ fn leave_to(model: &Model, part: &NetworkPart, owner: Owner) -> Fix {
             restart_cni_agent(model, "which owns the routes")
         }
         NetworkPart::Link(name) => restart_cni_agent(model, &format!("which owns {name}")),
-        NetworkPart::ConfigFile(_) | NetworkPart::PodNetwork => {
-            restart_cni_agent(model, "which writes its configuration file")
-        }
+        NetworkPart::ConfigFile(_) | NetworkPart::PodNetwork => restart_cni_agent(
+            model,
+            "which writes its configuration file; if the fault comes back, correct it in the CNI's settings",
+        ),
         NetworkPart::Masquerade => restart_cni_agent(
             model,
             "which masquerades the pods if its settings say so (ipMasq, flannel's Network, Calico's natOutgoing)",

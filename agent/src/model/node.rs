@@ -4,8 +4,11 @@ use std::net::IpAddr;
 
 use super::{Server, Setup, Sources, cni, data_plane, endpoints, kubelet, servers};
 use crate::{
-    facts::{CacheUpstream, DnsRole, Endpoint, Fact, Facts, Kubelet, Link, Pod, Protocol},
-    known::data_planes::{DataPlane, IPVS_LINKS},
+    facts::{CacheUpstream, Distribution, DnsRole, Endpoint, Fact, Facts, Kubelet, Link, Pod, Protocol},
+    known::{
+        cni::name_of,
+        data_planes::{DataPlane, IPVS_LINKS},
+    },
 };
 
 pub struct Node<'a> {
@@ -56,6 +59,12 @@ impl<'a> Node<'a> {
 
     pub fn has_pods(&self, ipv6: bool) -> bool {
         self.networked_pods().flat_map(|pod| &pod.addresses).any(|address| address.is_ipv6() == ipv6)
+    }
+
+    /// k3s keeps the configuration of its own flannel among its agent's files.
+    pub fn has_built_in_flannel(&self) -> bool {
+        let is_own = |setup: &Setup| name_of(setup.network) == "flannel" && setup.file.path.contains("/agent/etc/");
+        self.facts.distribution() == Distribution::K3s && self.cni.as_ref().is_some_and(is_own)
     }
 
     /// Service addresses depend on bridge netfilter only where kube-proxy meets a bridge.

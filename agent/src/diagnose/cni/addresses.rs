@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::shadowed;
+use super::{config::no_agent_writes, shadowed};
 use crate::{
     diagnose::{
         Notes,
@@ -116,7 +116,10 @@ fn word_rival_bridge(model: &Model, setup: &Setup, wanted: &str, rival: &Link) -
     Claim::new(Reason::CniSubnetMismatch, Severity::Failing, format_args!("link/{old}"), message)
         .on_node(old, list(&rival.addresses))
         .observed(setup.subnet_source(), list(setup.subnets()))
-        .fixes([delete, Fix::new(Affects::Node, format!(r#"set "bridge" to {old} in {path}"#))])
+        .fixes([
+            delete,
+            Fix::new(Affects::Node, format!(r#"set "bridge" to {old} in {path}"#)).needs(no_agent_writes(path)),
+        ])
 }
 
 /// False too when the ranges say nothing about the address's family.

@@ -120,11 +120,16 @@ fn config_invalid(facts: &Facts, cni: &Cni, file: &CniFile, cause: &str, severit
         .fix(by_hand)
 }
 
+/// For a fix that edits or moves the file.
+pub fn no_agent_writes(path: &str) -> Need {
+    Need::Unowned(NetworkPart::ConfigFile(path.to_owned()))
+}
+
 pub fn set_aside(facts: &Facts, files: &[&CniFile], next: &CniFile) -> Fix {
     let rename = |file: &&CniFile| {
         steps::files::rename(&file.path, &format!("{}.disabled", file.path))
             .in_runtime(facts)
-            .needs(Need::Unowned(NetworkPart::ConfigFile(file.path.clone())))
+            .needs(no_agent_writes(&file.path))
     };
     let names = list(files.iter().map(|file| file_name(&file.path)));
     Fix::new(Affects::Node, format!("move {names} aside, so that {} wins", file_name(&next.path)))

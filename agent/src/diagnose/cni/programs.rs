@@ -8,7 +8,7 @@ use crate::{
         lifecycle,
         steps::{self, Placed},
     },
-    facts::{Binary, ComponentKind, Distribution, Unreadable},
+    facts::{Binary, ComponentKind, Unreadable},
     known::cni::{Provider, provider_of},
     model::{Model, Setup, shadowed_by},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
@@ -79,16 +79,16 @@ fn word_agent(model: &Model, setup: &Setup, &AgentFault { provider, runs, state 
         .with_evidence(state)
         .observed_if("shadowed", shadowed.map(|next| &next.path))
         .fixes(left_over)
-        .fix(start_agent(model, name, path));
+        .fix(start_agent(model, name));
     Finding { stands_alone: shadowed.is_some(), ..finding }
 }
 
-fn start_agent(model: &Model, provider: &str, config_path: &str) -> Fix {
+fn start_agent(model: &Model, provider: &str) -> Fix {
     let facts = model.facts;
     if let Some(agent) = model.lifecycles().find(|own| own.kind == ComponentKind::CniAgent) {
         return lifecycle::restart(model, agent);
     }
-    if provider == "flannel" && facts.distribution() == Distribution::K3s && config_path.contains("/agent/etc/") {
+    if model.has_built_in_flannel() {
         return Fix::new(Affects::Node, "restart k3s, which has flannel built in, and read its log")
             .run(steps::units::restart_kubelet(facts))
             .read(commands::journal(facts, &commands::kubelet_unit(facts)));

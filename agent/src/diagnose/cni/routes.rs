@@ -1,5 +1,6 @@
 //! A configuration that gives pods no route to cluster DNS, or a gateway that is not there.
 
+use super::config::no_agent_writes;
 use crate::{
     diagnose::{Notes, path::reason_of},
     facts::{Hop, Pod},
@@ -38,7 +39,7 @@ fn note_silent_gateway(model: &Model, setup: &Setup, notes: &mut Notes) {
     let summary =
         format!(r#"correct "gw", "gateway" or "isGateway" in {path}; then recreate the pods that have that gateway"#);
     notes.explains.extend(cut_off().map(|(target, _)| (reason_of(target.hop), finding.id.clone())));
-    notes.add(finding.fix(Fix::new(Affects::Node, summary)));
+    notes.add(finding.fix(Fix::new(Affects::Node, summary).needs(no_agent_writes(path))));
 }
 
 fn note_missing_route(model: &Model, setup: &Setup, notes: &mut Notes) {
@@ -60,7 +61,7 @@ fn note_missing_route(model: &Model, setup: &Setup, notes: &mut Notes) {
     let finding = Claim::new(Reason::CniConfigInvalid, Severity::Failing, path, message)
         .on_node("its routes", if routes.is_empty() { "none".to_owned() } else { list(routes) })
         .observed("the network is unreachable in", list(pods.iter().map(|pod| pod.full_name())))
-        .fix(Fix::new(Affects::Node, summary));
+        .fix(Fix::new(Affects::Node, summary).needs(no_agent_writes(path)));
     notes.explains.extend(unrouted().map(|probe| (reason_of(probe.question.hop), finding.id.clone())));
     notes.add(finding);
 }

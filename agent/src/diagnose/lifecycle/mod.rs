@@ -268,6 +268,10 @@ pub(super) fn restart_cni_agent(model: &Model, why: &str) -> Fix {
             let fix = restart(model, agent);
             fix.clone().reworded(format!("{}, {why}", fix.summary))
         }
+        None if model.has_built_in_flannel() => {
+            Fix::new(Affects::Node, format!("restart k3s, and with it flannel, {why}"))
+                .run(steps::units::restart_kubelet(model.facts))
+        }
         None => Fix::new(Affects::Node, format!("restart the CNI's agent on this node, {why}"))
             .read(commands::pods_on_this_node(model.facts)),
     }
