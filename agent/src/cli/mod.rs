@@ -199,6 +199,9 @@ pub struct History {
     /// Print the whole report from this incident's onset; ID.2 is that of its second cause
     #[arg(long, value_name = "ID", value_parser = incident, conflicts_with = "since")]
     pub incident: Option<(String, u32)>,
+    /// The daemon's address, for what it could not write [default: the config file's `listen`]
+    #[arg(long, env = "NODE53_ADDRESS", default_value = DEFAULT_ADDRESS, hide_default_value = true, value_parser = address)]
+    pub address: SocketAddr,
     /// The form of the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Format,

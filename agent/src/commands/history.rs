@@ -1,14 +1,20 @@
+use std::path::Path;
+
 use jiff::Timestamp;
 
-use super::{give_up, look, own_name, print, print_json};
+use super::{UNKNOWN, give_up, local_daemon, look, own_name, print, print_json};
 use crate::{
     cli::{Format, History},
     fleet::{Connection, remote::logs::NodeLogs},
     incidents::{
         DEFAULT_FOLDER,
         archive::{self, Disk, Source},
+        unwritten::Unwritten,
     },
-    publish::terminal,
+    publish::{
+        http::{Holder, holder_of},
+        terminal,
+    },
     text::quote,
 };
 
@@ -34,12 +40,24 @@ async fn show(source: &impl Source, options: &History, target: &str) -> Result<u
             Format::Json => print_json(&report),
         });
     }
-    let history = archive::history(source, options.since).await?;
+    let mut history = archive::history(source, options.since, in_memory(options).await).await?;
+    history.node_name = history.node_name.or_else(|| options.node.clone());
     let folder = options.files.state_dir.to_string_lossy();
     let folder = if folder == DEFAULT_FOLDER { String::new() } else { format!(" --state-dir {}", quote(folder)) };
     let command = format!("{} history{target}{folder}", own_name());
-    Ok(match options.output {
+    let written = match options.output {
         Format::Text => print(&terminal::history::render(&history, &command, Timestamp::now(), look())),
         Format::Json => print_json(&history),
-    })
+    };
+    Ok(if history.incomplete { UNKNOWN } else { written })
+}
+
+/// What this machine's daemon cannot write to that folder.
+async fn in_memory(options: &History) -> Option<Unwritten> {
+    let address = local_daemon::reached_at(options.address);
+    if options.node.is_some() || holder_of(address) == Holder::Nobody {
+        return None;
+    }
+    let held: Unwritten = local_daemon::get(address, "/v1/unwritten").await.ok()?;
+    (held.error.is_some() && Path::new(&held.state_dir) == options.files.state_dir).then_some(held)
 }

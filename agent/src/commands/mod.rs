@@ -4,6 +4,7 @@ mod check;
 mod explain;
 mod fleet;
 mod history;
+mod local_daemon;
 mod logging;
 mod plugin;
 mod rootless;

@@ -1,34 +1,20 @@
-use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
-};
+use jiff::Timestamp;
 
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper::body::Bytes;
-use hyper_util::rt::TokioIo;
-
-use super::{UNKNOWN, complain, give_up, look, print, print_report};
+use super::{UNKNOWN, complain, give_up, local_daemon, look, print, print_report};
 use crate::{
     cli::{Output, Status},
     fleet::{Connection, remote::logs::NodeLogs},
     incidents::{RESTING_REFRESH, archive},
-    publish::http::{Holder, holder_of},
     report::Report,
     text::span,
 };
-
-const DEADLINE: Duration = Duration::from_secs(5);
-const REPORT_LIMIT: usize = 8 << 20;
 
 pub async fn run(options: Status) -> u8 {
     if let Some(node) = &options.node {
         return of_node(node, &options).await.unwrap_or_else(give_up);
     }
-    let mut address = options.address;
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
-    match tokio::time::timeout(DEADLINE, fetch(address)).await.unwrap_or_else(|_| Err("no answer within 5 s".into())) {
+    let address = local_daemon::reached_at(options.address);
+    match local_daemon::get(address, "/v1/report").await {
         Ok(report) => print_report(&report, &options.verdict),
         Err(error) => give_up(format_args!("no report from a daemon at {address}: {error}; `node53 check` needs none")),
     }
@@ -37,12 +23,21 @@ pub async fn run(options: Status) -> u8 {
 async fn of_node(node: &str, options: &Status) -> Result<u8, String> {
     let connection = Connection::open(&(&options.cluster).into())?;
     let logs = NodeLogs::open(&connection, node, &options.files.state_dir, "status").await?;
-    let report = archive::report(&logs, None).await?;
-    let age = jiff::Timestamp::now().duration_since(report.checked_at);
-    let is_abandoned = age.as_secs() > (RESTING_REFRESH * 2).as_secs().cast_signed();
-    let outdated = logs
-        .contradiction(&report)
-        .or_else(|| is_abandoned.then(|| "The agent has stopped, or cannot write to its disk".to_owned()));
+    let stored = archive::report(&logs, None).await;
+    let records_error = archive::write_error(&logs, stored.as_ref().ok().map(|own| own.checked_at)).await;
+    let mut report = match stored {
+        Ok(report) => report,
+        Err(cause) if records_error.is_none() => return Err(cause),
+        Err(_) => {
+            let summary = format!("the agent has stored no report.{}", logs.last_published());
+            let mut report = Report::incomplete(node, Timestamp::now(), &summary);
+            report.agent.get_or_insert_default().records_error = records_error;
+            return Ok(print_report(&report, &options.verdict));
+        }
+    };
+    report.agent.get_or_insert_default().records_error = records_error;
+    let age = Timestamp::now().duration_since(report.checked_at);
+    let outdated = why_outdated(&logs, &report, age);
     let note = format!(
         "This report is {} old, from {:.0}. {}.",
         span(age),
@@ -57,21 +52,14 @@ async fn of_node(node: &str, options: &Status) -> Result<u8, String> {
     Ok(if outdated.is_some() { UNKNOWN } else { code })
 }
 
-async fn fetch(address: SocketAddr) -> Result<Report, Box<dyn std::error::Error + Send + Sync>> {
-    let holder = holder_of(address);
-    if let Holder::Stranger { uid } = holder {
-        return Err(format!("uid {uid} holds that port, and only root's report or your own is believed").into());
+fn why_outdated(logs: &NodeLogs, report: &Report, age: jiff::SignedDuration) -> Option<String> {
+    if let Some(contradiction) = logs.contradiction(report) {
+        Some(contradiction)
+    } else if report.agent.as_ref().is_some_and(|agent| agent.records_error.is_some()) {
+        Some("It may be out of date: the agent could not write a newer one".to_owned())
+    } else if age.as_secs() > (RESTING_REFRESH * 2).as_secs().cast_signed() {
+        Some("The agent has stopped, or cannot write to its disk".to_owned())
+    } else {
+        None
     }
-    let stream = tokio::net::TcpStream::connect(address).await?;
-    if holder_of(address) != holder {
-        return Err("the port changed hands meanwhile".into());
-    }
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let request = http::Request::get("/v1/report").header(http::header::HOST, address.to_string());
-    let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
-    if !response.status().is_success() {
-        return Err(format!("it answered {}", response.status()).into());
-    }
-    Ok(serde_json::from_slice(&Limited::new(response.into_body(), REPORT_LIMIT).collect().await?.to_bytes())?)
 }

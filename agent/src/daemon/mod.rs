@@ -28,7 +28,7 @@ use crate::{
     incidents::{Keeper, Observation},
     own_process,
     publish::{
-        http::{self, Served},
+        http::{self, Past, Served},
         metrics::Progress,
         node::{Publisher, Round},
         terminal,
@@ -71,13 +71,14 @@ pub async fn run(options: DaemonSettings, reload: impl Fn() -> Result<DaemonSett
     let handle = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
     let (mut terminate, mut interrupt) = (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?);
     let hangup = handle(SignalKind::hangup())?;
-    let daemon = Daemon::start(options).await?;
+    let mut daemon = Daemon::start(options).await?;
     tokio::select! {
         () = daemon.keep_inspecting(hangup, reload) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     notify(&[NotifyState::Stopping]);
+    daemon.keeper.flush().await;
     Ok(())
 }
 
@@ -93,8 +94,8 @@ impl Daemon {
         first.agent = Some(Agent::default());
         let (started, history) = (Instant::now(), History::default());
         let stale_at = started + options.interval * 3 + ROUND_LIMIT;
-        let (served, latest) =
-            watch::channel(Served::new(Arc::new(first), Progress::default(), history.json(), stale_at));
+        let past = Past { changes: history.json(), unwritten: watch::channel(Default::default()).1 };
+        let (served, latest) = watch::channel(Served::new(Arc::new(first), Progress::default(), past, stale_at));
         http::start(options.listen, http::all_routes(latest.clone())).await?;
         if let Some(address) = options.metrics_listen {
             http::start(address, http::metrics_routes(latest)).await?;
@@ -123,7 +124,7 @@ impl Daemon {
         })
     }
 
-    async fn keep_inspecting(mut self, mut hangup: Signal, reload: impl Fn() -> Result<DaemonSettings, String>) {
+    async fn keep_inspecting(&mut self, mut hangup: Signal, reload: impl Fn() -> Result<DaemonSettings, String>) {
         // The watchdog is fed by rounds alone, so a long interval is cut to what it allows.
         let longest = sd_notify::watchdog_enabled().map_or(Duration::MAX, |limit| limit / 2);
         let mut pace = Pace::Full;
@@ -143,6 +144,10 @@ impl Daemon {
                         break Pace::Full;
                     }
                     Ok(()) = self.publishing.changed() => {
+                        let report = Report::clone(&self.served.borrow().report);
+                        self.serve(report);
+                    }
+                    Ok(()) = self.keeper.error_changed() => {
                         let report = Report::clone(&self.served.borrow().report);
                         self.serve(report);
                     }
@@ -234,12 +239,13 @@ impl Daemon {
     }
 
     fn serve(&mut self, mut report: Report) -> Arc<Report> {
-        report.agent = Some(Agent { publish: self.publishing.borrow_and_update().clone() });
+        let publish = self.publishing.borrow_and_update().clone();
+        report.agent = Some(Agent { publish, records_error: self.keeper.error() });
         let report = Arc::new(report);
         self.served.send_replace(Served::new(
             report.clone(),
             self.progress.clone(),
-            self.history_json.clone(),
+            Past { changes: self.history_json.clone(), unwritten: self.keeper.unwritten() },
             self.stale_at,
         ));
         report

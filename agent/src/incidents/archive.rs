@@ -7,11 +7,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Folder, names,
+    Folder,
+    coverage::{Coverage, Gap},
+    names,
     record::{self, Blip, Blips, Incident},
+    unwritten::Unwritten,
 };
 use crate::{
-    report::{Report, SCHEMA_VERSION},
+    report::{Report, SCHEMA_VERSION, WriteError},
     snapshot::Snapshot,
     text::escaped,
     view::Workers,
@@ -29,6 +32,12 @@ pub trait Source {
     async fn names(&self) -> Result<Vec<String>, String>;
     /// `None` for a file that is not there.
     async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, String>;
+    /// What shows, apart from the files, that the daemon cannot write them.
+    async fn write_error(&self) -> Option<WriteError>;
+    /// Whether it is known that no daemon keeps the folder now.
+    async fn is_abandoned(&self) -> bool {
+        false
+    }
 }
 
 pub struct Disk(pub PathBuf);
@@ -69,26 +78,92 @@ impl Source for Disk {
         let own = name.to_owned();
         self.within(name, move |folder| folder.read(&own, limit)).await
     }
+
+    async fn write_error(&self) -> Option<WriteError> {
+        let is_read_only = self.within("", |folder| Ok(folder.is_read_only())).await == Ok(Some(true));
+        is_read_only.then(|| WriteError { since: None, cause: format!("{} is read-only", self.place()) })
+    }
+
+    async fn is_abandoned(&self) -> bool {
+        self.within("", |folder| Ok(folder.is_claimed())).await == Ok(Some(false))
+    }
 }
 
 /// What `history -o json` gives.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct History {
     schema_version: u32,
     pub node_name: Option<String>,
-    /// When the agent last wrote its report. Nothing later is known.
+    /// When the agent last wrote its report. Nothing later is known, unless it is among `unwritten`.
     pub checked_at: Option<Timestamp>,
+    /// Nothing earlier was recorded.
+    pub recorded_since: Option<Timestamp>,
     /// Oldest first.
     pub incidents: Vec<Incident>,
     pub blips: Vec<Blip>,
+    pub gaps: Vec<Gap>,
+    /// Why the daemon cannot write its files.
+    pub records_error: Option<WriteError>,
+    /// The IDs of the incidents that come from its memory or its reserve file.
+    pub unwritten: Vec<String>,
+    /// What the daemon could not write is not to be had from here either.
+    pub incomplete: bool,
     /// The files that were skipped, each with the cause.
     pub unreadable: Vec<String>,
 }
 
-pub async fn history(source: &impl Source, since: Option<Timestamp>) -> Result<History, String> {
+impl History {
+    fn skip_if_unreadable<T>(&mut self, read: Result<Option<T>, String>) -> Option<T> {
+        read.unwrap_or_else(|cause| {
+            self.unreadable.push(escaped(cause));
+            None
+        })
+    }
+
+    fn add(&mut self, held: &Unwritten) {
+        held.add_to(&mut self.incidents, &mut self.blips);
+        self.unwritten = held.incidents.iter().map(|own| own.id.clone()).collect();
+        self.records_error = held.error.clone();
+        self.incomplete = held.complete_until.is_none();
+    }
+
+    /// Sorts it, and leaves out what had ended by `since`.
+    fn narrow(&mut self, since: Timestamp) {
+        self.incidents.retain(|own| own.last_active_at(Timestamp::MAX) >= since);
+        self.incidents.sort_by(|one, other| (one.started_at, &one.id).cmp(&(other.started_at, &other.id)));
+        self.blips.retain(|own| own.ended_at >= since);
+        self.gaps.retain(|own| own.to.is_none_or(|end| end >= since));
+        self.recorded_since.take_if(|start| *start < since);
+        self.unreadable.sort();
+    }
+}
+
+/// `in_memory` is what the daemon itself has said that it cannot write.
+pub async fn history(
+    source: &impl Source,
+    since: Option<Timestamp>,
+    in_memory: Option<Unwritten>,
+) -> Result<History, String> {
+    let mut history = History { schema_version: SCHEMA_VERSION, ..History::default() };
+    let read = read_files(source, &mut history).await;
+    if let Some(held) = &in_memory {
+        history.add(held);
+    } else if history.records_error.is_none() {
+        history.records_error = write_error_since(source, history.checked_at).await;
+        history.incomplete = history.records_error.is_some();
+    }
+    if history.records_error.is_none() {
+        read?;
+    } else if let Err(cause) = read {
+        history.unreadable.push(escaped(cause));
+    }
+    history.narrow(since.unwrap_or(Timestamp::MIN));
+    Ok(history)
+}
+
+async fn read_files(source: &impl Source, history: &mut History) -> Result<(), String> {
     let mut names = source.names().await?;
-    let has_blips = names.iter().any(|name| name == names::BLIPS);
     if !names.iter().any(|name| names::is_ours(name)) {
         return Err(format!(
             "{} is empty: the daemon has not run, or its log says why it cannot write there",
@@ -99,38 +174,54 @@ pub async fn history(source: &impl Source, since: Option<Timestamp>) -> Result<H
     if names.len() > RECORD_LIMIT {
         return Err(format!("{} has more than the limit of {RECORD_LIMIT} incidents", source.place()));
     }
-    let current = report(source, None).await.ok();
-    let mut history = History {
-        schema_version: SCHEMA_VERSION,
-        node_name: current.as_ref().map(|own| own.node_name.clone()),
-        checked_at: current.map(|own| own.checked_at),
-        incidents: Vec::new(),
-        blips: Vec::new(),
-        unreadable: Vec::new(),
-    };
+    if let Ok(current) = report(source, None).await {
+        (history.node_name, history.checked_at) = (Some(current.node_name), Some(current.checked_at));
+    }
     for batch in names.chunks(AT_ONCE) {
         for read in join_all(batch.iter().map(|name| stored::<Incident>(source, name))).await {
-            history.incidents.extend(read.map_err(|cause| history.unreadable.push(escaped(cause))).ok().flatten());
+            let incident = history.skip_if_unreadable(read);
+            history.incidents.extend(incident);
         }
     }
-    if has_blips {
-        let blips =
-            stored::<Blips>(source, names::BLIPS).await.map_err(|cause| history.unreadable.push(escaped(cause)));
-        history.blips = blips.ok().flatten().unwrap_or_default().blips;
+    history.blips = history.skip_if_unreadable(stored::<Blips>(source, names::BLIPS).await).unwrap_or_default().blips;
+    let reserve = history.skip_if_unreadable(reserve(source).await).unwrap_or_default();
+    if reserve.error.is_some() {
+        history.add(&reserve);
+    }
+    if let Some(coverage) = history.skip_if_unreadable(stored::<Coverage>(source, names::COVERAGE).await) {
+        let last = coverage.gap_after(reserve.complete_until.max(history.checked_at), reserve.error.is_some());
+        (history.recorded_since, history.gaps) = (coverage.since, coverage.gaps);
+        if coverage.stopped_at.is_some() || source.is_abandoned().await {
+            history.gaps.push(last);
+        }
     }
     if !history.unreadable.is_empty() {
         // The fault may be the source's, as when a node goes down meanwhile.
         source.names().await?;
     }
-    let since = since.unwrap_or(Timestamp::MIN);
-    history.incidents.retain(|own| own.last_active_at(Timestamp::MAX) >= since);
-    history.incidents.sort_by(|one, other| (one.started_at, &one.id).cmp(&(other.started_at, &other.id)));
-    history.blips.retain(|own| own.ended_at >= since);
-    history.unreadable.sort();
-    Ok(history)
+    Ok(())
 }
 
-/// `None` for one that was evicted after it was listed.
+async fn reserve(source: &impl Source) -> Result<Option<Unwritten>, String> {
+    let bytes = source.read(names::RESERVE, record::SIZE_LIMIT).await?;
+    let read = bytes.map(|bytes| Unwritten::from_reserve(&bytes));
+    read.transpose().map_err(|cause| format!("{}: {cause}", names::RESERVE))
+}
+
+/// A report that was written after the failure began shows that it is over.
+async fn write_error_since(source: &impl Source, written_at: Option<Timestamp>) -> Option<WriteError> {
+    source.write_error().await.filter(|error| error.since.is_none() || error.since > written_at)
+}
+
+/// Why the daemon could not write after its report of that time, as far as the source shows.
+pub async fn write_error(source: &impl Source, written_at: Option<Timestamp>) -> Option<WriteError> {
+    match write_error_since(source, written_at).await {
+        Some(error) => Some(error),
+        None => reserve(source).await.ok()??.error,
+    }
+}
+
+/// `None` for one that was never written, or was evicted after it was listed.
 async fn stored<T: serde::de::DeserializeOwned>(source: &impl Source, name: &str) -> Result<Option<T>, String> {
     let bytes = source.read(name, record::SIZE_LIMIT).await?;
     bytes.map(|bytes| record::decode(&bytes).map_err(|cause| format!("{name}: {cause}"))).transpose()
@@ -151,7 +242,9 @@ async fn document<T>(
         source.names().await?;
         return Err(match of {
             Some((id, _)) => {
-                format!("{place} has no {name}: `history` lists the incidents, and {id} may not be among them")
+                format!(
+                    "{place} has no {name}: {id} is not among those that `history` lists, or the daemon could not write this"
+                )
             }
             None => format!(
                 "{place} has no {name}: the daemon has only just started, or its log says why it cannot write there"

@@ -10,7 +10,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::libc::{O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK};
+use nix::{
+    libc::{O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK},
+    sys::statvfs::{FsFlags, fstatvfs},
+};
 
 use super::names;
 
@@ -43,6 +46,15 @@ impl Folder {
             return Err(io::Error::other("other users may write to it"));
         }
         Ok(folder)
+    }
+
+    /// Whether an agent has claimed it, and still runs.
+    pub fn is_claimed(self) -> bool {
+        matches!(self.0.try_lock_shared(), Err(fs::TryLockError::WouldBlock))
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        fstatvfs(&self.0).is_ok_and(|disk| disk.flags().contains(FsFlags::ST_RDONLY))
     }
 
     pub fn was_removed(&self) -> bool {
@@ -85,6 +97,14 @@ impl Folder {
         }
         fs::rename(unfinished, self.path(name))?;
         self.0.sync_all()
+    }
+
+    /// Into the blocks that the file has, so it works on a full disk. A reader may see it half done.
+    pub fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let mut options = File::options();
+        options.write(true).create(true).truncate(false).mode(0o600).custom_flags(O_NOFOLLOW | O_NONBLOCK);
+        let mut file = options.open(self.path(name))?;
+        file.write_all(bytes).and_then(|()| file.sync_data())
     }
 
     pub fn remove(&self, name: &str) -> io::Result<()> {

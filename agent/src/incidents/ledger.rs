@@ -10,7 +10,7 @@ use crate::{
     text::clip,
 };
 
-const MAX_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
+pub const MAX_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
 const MAX_INCIDENTS: u64 = 400;
 const MAX_BYTES: u64 = 64 << 20;
 /// A reason with this many incidents in a day is flapping, and its next ones join the last.
@@ -144,8 +144,8 @@ impl Ledger {
         self.incidents.len() - 1
     }
 
-    /// Whether any of them is kept. A symptom is left out beside its cause.
-    pub fn add_blips(&mut self, passed: &[Finding], now: Timestamp) -> bool {
+    /// A symptom is left out beside its cause.
+    pub fn add_blips(&mut self, passed: &[Finding], now: Timestamp) {
         let is_root = |finding: &&Finding| !finding.ignored && finding.caused_by.is_none();
         for finding in passed.iter().filter(is_root) {
             let reason = finding.reason.to_string();
@@ -157,12 +157,10 @@ impl Ledger {
             self.blips.push(Blip { status, reason, summary, started_at: finding.since.unwrap_or(now), ended_at: now });
         }
         self.blips.drain(..self.blips.len().saturating_sub(MAX_BLIPS));
-        passed.iter().any(|own| is_root(&own))
     }
 
-    /// Whether any was too old.
-    pub fn evict_blips(&mut self, now: Timestamp) -> bool {
-        self.blips.extract_if(.., |own| now.duration_since(own.ended_at) > MAX_AGE).count() > 0
+    pub fn evict_blips(&mut self, now: Timestamp) {
+        self.blips.retain(|own| now.duration_since(own.ended_at) <= MAX_AGE);
     }
 
     /// Drops what is past the limits, and returns its IDs. `bytes` has the size of each incident's files. Without

@@ -3,6 +3,9 @@
 pub const REPORT: &str = "report.json";
 pub const SNAPSHOT: &str = "snapshot.json";
 pub const BLIPS: &str = "blips.json";
+pub const COVERAGE: &str = "coverage.json";
+/// Room that is set aside for the records, for when the disk is full.
+pub const RESERVE: &str = "reserve.json";
 /// Every file is written under this name, and then renamed.
 pub const UNFINISHED: &str = "unfinished.tmp";
 
@@ -32,5 +35,5 @@ pub fn is_record(name: &str) -> bool {
 }
 
 pub fn is_ours(name: &str) -> bool {
-    [REPORT, SNAPSHOT, BLIPS, UNFINISHED].contains(&name) || incident_of(name).is_some()
+    [REPORT, SNAPSHOT, BLIPS, COVERAGE, RESERVE, UNFINISHED].contains(&name) || incident_of(name).is_some()
 }

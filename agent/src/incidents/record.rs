@@ -62,7 +62,7 @@ pub struct Change {
     pub summary: String,
 }
 
-/// A finding that went away while it was still pending.
+/// A finding that was still pending when it went away, or when the daemon stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Blip {

@@ -87,8 +87,26 @@ pub struct Check {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Agent {
     pub publish: Publish,
+    /// Null while the daemon can write its reports and incidents to `state-dir`.
+    #[serde(default)]
+    pub records_error: Option<WriteError>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WriteError {
+    /// The first write that failed; null where that is not known.
+    pub since: Option<Timestamp>,
+    pub cause: String,
+}
+
+impl fmt::Display for WriteError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let since = self.since.map_or(String::new(), |at| format!(" since {at:.0}"));
+        write!(f, "could not write its records{since}: {}", self.cause)
+    }
 }
 
 /// How writing to the Node object goes.

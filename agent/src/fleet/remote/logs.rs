@@ -14,7 +14,9 @@ use crate::{
         member::{Agent, Member},
     },
     incidents::{archive::Source, names},
-    report::Report,
+    publish::node::details_on,
+    report::{Report, WriteError},
+    text::{clip, escaped},
 };
 
 const LISTING_LIMIT: usize = 4 << 20;
@@ -75,13 +77,18 @@ impl<'a> NodeLogs<'a> {
         }
     }
 
+    /// A sentence after a space, for where the files say too little.
+    pub fn last_published(&self) -> String {
+        self.member().map_or(String::new(), |own| format!(" Its annotations say: {}.", own.verdict()))
+    }
+
     fn debug_line(&self) -> String {
         debug_line(self.connection, self.name, self.on_node)
     }
 
     fn explain(&self, error: &ApiError) -> String {
         let (name, member) = (self.name, self.member());
-        let last = member.as_ref().map_or(String::new(), |own| format!(" Its annotations say: {}.", own.verdict()));
+        let last = self.last_published();
         match error.status {
             Some(StatusCode::FORBIDDEN) if error.is_from_api_server => format!(
                 "no permission to get nodes/proxy in {}. Ask for a ClusterRole with the verb get on nodes/proxy; it opens all of \
@@ -143,6 +150,11 @@ impl Source for NodeLogs<'_> {
             Err(error) if error.is_not_found() => Ok(None),
             read => read.map(Some).map_err(|error| self.explain(&error)),
         }
+    }
+
+    async fn write_error(&self) -> Option<WriteError> {
+        let error = details_on(self.node.as_ref()?)?.records_error?;
+        Some(WriteError { cause: clip(&escaped(error.cause), 300), ..error })
     }
 }
 

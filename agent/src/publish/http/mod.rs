@@ -17,13 +17,16 @@ pub use self::{
     routes::{all_routes, metrics_routes},
 };
 use super::metrics::Progress;
-use crate::report::{Report, Status};
+use crate::{
+    incidents::unwritten::Unwritten,
+    report::{Report, Status},
+};
 
 /// A report with its renderings, each made when it is first asked for.
 pub struct Served {
     pub report: Arc<Report>,
     progress: Progress,
-    history: Bytes,
+    past: Past,
     /// When three rounds will have been missed.
     stale_at: Instant,
     json: OnceLock<(Bytes, String)>,
@@ -31,14 +34,21 @@ pub struct Served {
     metrics: OnceLock<Bytes>,
 }
 
+#[derive(Clone)]
+pub struct Past {
+    /// As JSON.
+    pub changes: Bytes,
+    pub unwritten: tokio::sync::watch::Receiver<Unwritten>,
+}
+
 pub type Latest = tokio::sync::watch::Receiver<Arc<Served>>;
 
 impl Served {
-    pub fn new(report: Arc<Report>, progress: Progress, history: Bytes, stale_at: Instant) -> Arc<Self> {
+    pub fn new(report: Arc<Report>, progress: Progress, past: Past, stale_at: Instant) -> Arc<Self> {
         Arc::new(Self {
             report,
             progress,
-            history,
+            past,
             stale_at,
             json: OnceLock::new(),
             line: OnceLock::new(),
@@ -62,7 +72,7 @@ impl Served {
         for check in &mut report.checks {
             (check.status, check.summary) = (Status::Unknown, summary.to_owned());
         }
-        Self::new(Arc::new(report), self.progress.clone(), self.history.clone(), Instant::now())
+        Self::new(Arc::new(report), self.progress.clone(), self.past.clone(), Instant::now())
     }
 
     /// With its ETag.

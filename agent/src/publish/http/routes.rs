@@ -23,6 +23,7 @@ pub fn all_routes(latest: Latest) -> Router {
         .route("/healthz/{check}", get(check_health))
         .route("/v1/report", get(report))
         .route("/v1/history", get(history))
+        .route("/v1/unwritten", get(unwritten))
         .with_state(latest.clone())
         .merge(metrics_routes(latest))
 }
@@ -99,7 +100,12 @@ async fn report(State(latest): State<Latest>, headers: HeaderMap) -> Response {
 }
 
 async fn history(State(latest): State<Latest>) -> impl IntoResponse {
-    typed("application/json", latest.borrow().history.clone())
+    typed("application/json", latest.borrow().past.changes.clone())
+}
+
+async fn unwritten(State(latest): State<Latest>) -> impl IntoResponse {
+    let held = latest.borrow().past.unwritten.borrow().clone().without_changes();
+    typed("application/json", serde_json::to_vec(&held).unwrap_or_default().into())
 }
 
 /// A web page can point a name of its own at 127.0.0.1, but it cannot forge this header.

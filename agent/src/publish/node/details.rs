@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     facts::Hop,
-    report::{HopState, Reason, Report, Scope, Severity},
+    report::{HopState, Reason, Report, Scope, Severity, WriteError},
     text::clip,
 };
 
@@ -37,6 +37,9 @@ pub struct Details {
     /// The other nodes whose DNS pods this node's pods do not reach; absent from an agent that does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreached_nodes: Option<Vec<String>>,
+    /// For `history NODE` and `status NODE`, which cannot learn it from files that are not written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records_error: Option<WriteError>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +63,7 @@ impl Details {
             dns_answers: service.filter(|hop| hop.state != HopState::Unprobed).map(|hop| hop.state == HopState::Ok),
             serves_dns: report.node.serves_dns == Some(true),
             unreached_nodes: Some(unreached_nodes(report)),
+            records_error: report.agent.as_ref().and_then(|agent| agent.records_error.clone()),
         };
         for finding in report.findings.iter().filter(|finding| finding.counts()) {
             let found = Found {

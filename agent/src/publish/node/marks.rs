@@ -98,7 +98,8 @@ impl Marks {
         // A setting that is out of sight for a moment, such as a restarting runtime's version, has not changed.
         let details = details_on(node).is_some_and(|there| {
             let same_settings = self.details.settings.iter().all(|(key, value)| there.settings.get(key) == Some(value));
-            same_settings && there.own_causes().eq(self.details.own_causes())
+            let same_records = there.records_error.is_some() == self.details.records_error.is_some();
+            same_settings && same_records && there.own_causes().eq(self.details.own_causes())
         });
         let condition =
             node.status.conditions.iter().any(|there| there.kind == CONDITION && there.status == self.condition);

@@ -6,7 +6,10 @@ mod marks;
 mod publisher;
 mod watch;
 
-pub use self::publisher::{Publisher, Round};
+pub use self::{
+    marks::details_on,
+    publisher::{Publisher, Round},
+};
 use crate::cluster::{Api, ApiError, Node};
 
 fn node_path(name: &str) -> Result<String, ApiError> {

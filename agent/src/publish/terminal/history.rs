@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use crate::{
     incidents::{
         archive::History,
+        coverage::GapCause,
         record::{Blip, Cause, Incident},
     },
     page::{Look, Page, Style, mark},
@@ -13,16 +14,17 @@ use crate::{
 
 const PAUSES_SHOWN: usize = 5;
 const BLIPS_SHOWN: usize = 20;
+const GAPS_SHOWN: usize = 10;
 
 /// `command` is how `history` was called for this node.
 pub fn render(history: &History, command: &str, now: Timestamp, look: Look) -> String {
     let mut page = Page::new(look);
-    let counts = format!(
-        ": {}, {}; times are UTC",
-        count(history.incidents.len(), "incident"),
-        count(history.blips.len(), "blip")
-    );
-    page.line(&[(Style::Bold, history.node_name.as_deref().unwrap_or("this node")), (Style::Plain, &counts)]);
+    let name = history.node_name.as_deref().unwrap_or("this node");
+    page.line(&[(Style::Bold, name), (Style::Plain, &format!(": {}; times are UTC", counts(history)))]);
+    if let Some(error) = &history.records_error {
+        let missing = if history.incomplete { " What happened since then may be missing here." } else { "" };
+        page.line(&[(Style::Yellow, &format!("The agent {error}.{missing}"))]);
+    }
     let hidden = history.blips.len().saturating_sub(BLIPS_SHOWN);
     if hidden > 0 {
         page.line(&[(Style::Dim, &format!("-o json has the {} too", count(hidden, "earlier blip")))]);
@@ -30,16 +32,52 @@ pub fn render(history: &History, command: &str, now: Timestamp, look: Look) -> S
     let mut blips = history.blips[hidden..].iter().peekable();
     for incident in &history.incidents {
         write_blips(&mut page, std::iter::from_fn(|| blips.next_if(|own| own.started_at < incident.started_at)));
-        write_incident(&mut page, incident, command, now);
+        let has_files = !history.unwritten.contains(&incident.id);
+        write_incident(&mut page, incident, has_files.then_some(command), now);
     }
     write_blips(&mut page, blips);
     page.line(&[]);
+    write_gaps(&mut page, history);
     history.unreadable.iter().for_each(|cause| page.line(&[(Style::Yellow, "skipped: "), (Style::Plain, cause)]));
     let written = history.checked_at.map_or("has no current report there".to_owned(), |at| {
         format!("last wrote its report {} ago", span(now.duration_since(at)))
     });
     page.line(&[(Style::Dim, &format!("The agent {written}."))]);
     page.text
+}
+
+fn counts(history: &History) -> String {
+    let may_lack_some =
+        history.records_error.is_some() || history.gaps.iter().any(|gap| gap.cause != GapCause::Stopped);
+    let incidents = match history.incidents.len() {
+        0 if may_lack_some => "no incident on record".to_owned(),
+        number => count(number, "incident"),
+    };
+    format!("{incidents}, {}", count(history.blips.len(), "blip"))
+}
+
+fn write_gaps(page: &mut Page, history: &History) {
+    if let Some(start) = history.recorded_since {
+        page.line(&[(Style::Dim, &format!("The records begin at {}.", date(start)))]);
+    }
+    let hidden = history.gaps.len().saturating_sub(GAPS_SHOWN);
+    if hidden > 0 {
+        page.line(&[(Style::Dim, &format!("-o json has the {} too", count(hidden, "earlier gap")))]);
+    }
+    for gap in &history.gaps[hidden..] {
+        let when = match (gap.from, gap.to) {
+            (Some(from), Some(to)) => format!("from {} to {}", date(from), time(to, from)),
+            (Some(from), None) => format!("since {}", date(from)),
+            (None, Some(to)) => format!("before {}", date(to)),
+            (None, None) => "so far".to_owned(),
+        };
+        let (style, cause) = match gap.cause {
+            GapCause::Stopped => (Style::Dim, "was stopped"),
+            GapCause::WriteFailed => (Style::Yellow, "could not write, and then stopped"),
+            GapCause::Interrupted => (Style::Yellow, "was killed, or could not write"),
+        };
+        page.line(&[(style, &format!("gap: records may be missing {when}: the agent {cause}"))]);
+    }
 }
 
 fn date(at: Timestamp) -> String {
@@ -52,7 +90,8 @@ fn time(at: Timestamp, beside: Timestamp) -> String {
     if own == other { at.strftime("%H:%M:%S").to_string() } else { date(at) }
 }
 
-fn write_incident(page: &mut Page, incident: &Incident, command: &str, now: Timestamp) {
+/// With no `command` if its reports are not on disk.
+fn write_incident(page: &mut Page, incident: &Incident, command: Option<&str>, now: Timestamp) {
     let start = incident.started_at;
     let length = span(incident.last_active_at(now).duration_since(start));
     let end = match incident.ended_at {
@@ -70,6 +109,7 @@ fn write_incident(page: &mut Page, incident: &Incident, command: &str, now: Time
     ]);
     for (index, cause) in incident.causes.iter().enumerate() {
         write_cause(page, incident, cause, index == 0);
+        let Some(command) = command else { continue };
         let number = if index == 0 { String::new() } else { format!(".{}", cause.evidence) };
         page.command(
             (Style::Cyan, "    report: "),

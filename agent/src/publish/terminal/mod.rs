@@ -53,7 +53,9 @@ pub fn render(report: &Report, look: Look) -> String {
     }
     report.checks.iter().for_each(|check| write_check(&mut page, report, check));
     let publishing = report.agent.as_ref().and_then(|agent| agent.publish.last_error.as_ref());
+    let records = report.agent.as_ref().and_then(|agent| agent.records_error.as_ref());
     let notes = [
+        records.map(|error| format!("the agent {error}")),
         publishing.map(|error| format!("not published on the Node: {error}")),
         report.hint.as_ref().map(|hint| format!("hint: {hint}")),
     ];
