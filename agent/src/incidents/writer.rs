@@ -154,9 +154,9 @@ impl Writer {
         let is_due = self.has_new_evidence || (has_work && self.writes.next_allowed(now, SPACING) <= now);
         if is_due && self.failed_at.is_none_or(|at| now.duration_since(at) >= RETRY) {
             self.write(is_behind, time, now);
+            own_process::trim_heap();
         }
         self.share();
-        own_process::trim_heap();
     }
 
     /// Whatever the limits on writes say.
