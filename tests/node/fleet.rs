@@ -50,7 +50,7 @@ fn annotations(number: usize) -> Value {
     all.as_object().unwrap().iter().map(|(key, value)| (format!("node53/{key}"), value.clone())).collect()
 }
 
-fn create_nodes(node: &Node) {
+pub fn create_nodes(node: &Node) {
     let images: Vec<Value> =
         (0..20).map(|n| json!({"names": [format!("localhost/app-{n}@sha256:{n:064}")], "sizeBytes": n})).collect();
     let folder = tempfile::tempdir().unwrap();

@@ -55,7 +55,10 @@ pub enum Command {
     Fleet(Fleet),
     /// Show which nodes are rootless; for one node, what a taint would affect
     Rootless(Rootless),
-    /// Take everything that the agent wrote off its Node
+    /// Take everything that the agent wrote off its Node, or off every Node
+    #[command(
+        after_help = "Exit codes: 0 nothing is left, 2 a Node could not be cleared, 64 bad usage or configuration."
+    )]
     Unpublish(Unpublish),
 }
 
@@ -324,7 +327,19 @@ pub struct Context {
 }
 
 #[derive(Args)]
+#[command(mut_arg("context", |context| context.requires("all")))]
 pub struct Unpublish {
+    /// Clear every Node, with kubectl's access. Stop the daemons first, or they write again
+    #[arg(long)]
+    pub all: bool,
+    /// The key of the rootless label, if kubelet could not set it
+    #[arg(long, env = "NODE53_ROOTLESS_LABEL", value_name = "KEY", default_value = ROOTLESS_LABEL, value_parser = label_key)]
+    pub rootless_label: String,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    #[command(flatten)]
+    pub context: Context,
     #[command(flatten)]
     pub node: Identity,
 }

@@ -16,7 +16,7 @@ pub fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
         let takes_value =
             |word: &OsString| ["--context", "--kubeconfig", "-l", "--selector", "-o"].iter().any(|flag| word == flag);
         let is_command = |at: &usize| {
-            ["fleet", "rootless", "status", "history", "snapshot", "why", "top"]
+            ["fleet", "rootless", "status", "history", "snapshot", "why", "top", "unpublish"]
                 .iter()
                 .any(|name| arguments[*at] == *name)
                 && !takes_value(&arguments[at - 1])
@@ -38,6 +38,7 @@ mod tests {
             ("kubectl-node53 -l rootless", "kubectl-node53 fleet -l rootless"),
             ("kubectl-node53 --context a rootless b", "kubectl-node53 rootless --context a b"),
             ("kubectl-node53 --context top status b", "kubectl-node53 status --context top b"),
+            ("kubectl-node53 --context a unpublish --all", "kubectl-node53 unpublish --context a --all"),
             ("kubectl-node53 --help", "kubectl-node53 --help"),
             ("node53", "node53"),
         ] {

@@ -28,6 +28,8 @@ pub struct Connection {
     pub kubectl: String,
     /// Those options alone, which node53 takes too.
     pub options: Vec<String>,
+    /// There is no kubeconfig, and it has a pod's service account.
+    pub is_from_pod: bool,
     selector: String,
 }
 
@@ -47,7 +49,9 @@ struct PageMetadata {
 
 impl Connection {
     pub fn open(options: &ClusterAccess) -> Result<Self, String> {
-        let (config, context) = match merged_kubeconfig(options)? {
+        let file = merged_kubeconfig(options)?;
+        let is_from_pod = file.is_none();
+        let (config, context) = match file {
             Some(mut file) => {
                 let chosen = options.context.clone().or(file.current_context.take()).filter(|name| !name.is_empty());
                 let context = chosen.ok_or("the kubeconfig has no current context; name one with --context")?;
@@ -72,6 +76,7 @@ impl Connection {
             context,
             kubectl: "kubectl".to_owned(),
             options: given.into_iter().flatten().flatten().collect(),
+            is_from_pod,
             selector: options.selector.clone().unwrap_or_default(),
         };
         connection.kubectl += &connection.option_words();

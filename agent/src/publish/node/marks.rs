@@ -12,7 +12,7 @@ use crate::{
     text::clip,
 };
 
-const CONDITION: &str = "NodeDNSProblem";
+pub const CONDITION: &str = "NodeDNSProblem";
 /// Written with every patch; a change of their values alone causes none.
 const CARRIED: [&str; 4] = ["summary", "details", "checked-at", "expires-at"];
 
@@ -142,20 +142,6 @@ impl Marks {
     }
 }
 
-/// `None` when the Node has nothing of the agent's.
-pub fn removal(node: &Node) -> Option<Value> {
-    let ours = node.metadata.annotations.keys().filter(|key| key.starts_with(PREFIX));
-    let annotations: BTreeMap<_, _> = ours.map(|key| (key, Value::Null)).collect();
-    if annotations.is_empty() && node.status.conditions.iter().all(|condition| condition.kind != CONDITION) {
-        return None;
-    }
-    let mut patch = json!({"metadata": {"annotations": annotations}, "status": {"conditions": [{"type": CONDITION, "$patch": "delete"}]}});
-    if let Some(key) = details_on(node).and_then(|details| details.label) {
-        patch["metadata"]["labels"] = json!({key: null});
-    }
-    Some(patch)
-}
-
 /// A core/v1 Event, the only kind that kubelet may create. kubelet too gives the Node's name as its UID.
 pub fn event(node_name: &str, warning: bool, reason: &str, message: &str, now: Timestamp) -> Value {
     json!({
@@ -176,7 +162,7 @@ pub fn event(node_name: &str, warning: bool, reason: &str, message: &str, now: T
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{diagnose::tests::report_of, fixtures::healthy};
+    use crate::{diagnose::tests::report_of, fixtures::healthy, publish::node::removal::Removal};
 
     fn marks(report: &Report, before: &Node, label_key: Option<&str>) -> Marks {
         Marks::of(report, before, label_key, report.checked_at, Duration::from_secs(600))
@@ -231,7 +217,9 @@ mod tests {
         let labelled = written(&marks(&report, &Node::default(), Some("key")));
         assert_eq!(labelled.metadata.labels["key"], "false");
         let removes_label = |before: &Node| {
-            removal(&written(&marks(&report, before, None))).unwrap()["metadata"].get("labels").is_some()
+            let mut node = written(&marks(&report, before, None));
+            node.metadata.labels = labelled.metadata.labels.clone();
+            Removal::of(&node, "").unwrap().label.is_some()
         };
         assert!(removes_label(&labelled) && !removes_label(&Node::default()));
         for state in [Rootless::Unknown, Rootless::None, Rootless::Mixed] {
