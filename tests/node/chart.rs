@@ -4,7 +4,9 @@ use node53_tests::{Host, Node, tool};
 
 use crate::{
     daemon::VERDICT,
-    package::{configure, steady_facts, wait_for_fresh_rounds, with_packages},
+    package::{
+        LEFT_ON_NODE, REMOVALS, configure, steady_facts, wait_for_fresh_rounds, watch_the_condition, with_packages,
+    },
 };
 
 const INSTALL: &str = "helm install node53 /chart -n node53 --create-namespace --set port=10540,metrics.enabled=true,rootlessLabel.enabled=true \
@@ -25,12 +27,17 @@ fn assert_same_as_the_unit(node: &Node, verdict: &str) {
     );
 }
 
-#[test]
-fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_keys() {
-    let node = with_packages("chart", &[]);
+fn with_chart(name: &str) -> Node {
+    let node = with_packages(name, &[]);
     node.copy(&tool("helm"), "/usr/local/bin/helm");
     node.copy_in("packaging/chart/node53", "/chart");
     node.sh("ctr -n k8s.io images import /dist/*.oci.tar; helm lint --strict /chart");
+    node
+}
+
+#[test]
+fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_keys() {
+    let node = with_chart("chart");
     node.sh(&format!("stop_dns; mv /etc/cni/net.d/10-bridge.conflist /; {BREAK_SERVICES}; {INSTALL}"));
     node.wait_for_output(VERDICT, "failing CniConfigMissing True");
     node.sh("curl -sf $NODE_IP:10531/metrics | grep 'node53_publish_failing 0'; kubectl get nodes -l node.kubernetes.io/rootless=false | grep test-");
@@ -81,4 +88,70 @@ fn assert_confined(node: &Node) {
     node.sh(
         "kubectl delete node other; kubectl -n node53 delete pods --force --field-selector spec.nodeName!=$HOSTNAME",
     );
+}
+
+/// It has no kubelet, the marks of this node, and so much room that the scheduler prefers it.
+const DEAD_NODE: &str = r#"kubectl get node $HOSTNAME -o json | jq '{apiVersion, kind, status: (.status | .allocatable += {cpu: "999", memory: "999Gi"} | .capacity = .allocatable),
+    metadata: {name: "dead", annotations: (.metadata.annotations + {team: "a"}), labels: (.metadata.labels + {"kubernetes.io/hostname": "dead"})}}' | kubectl create -f -"#;
+const LEFT_IN_CLUSTER: &str = "kubectl get -A -o name jobs,daemonsets,serviceaccounts,resourcequotas,secrets,roles,rolebindings,\
+    clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings | grep node53 || true";
+
+#[test]
+fn an_uninstall_during_a_fault_clears_every_node_and_an_upgrade_clears_none() {
+    let node = with_chart("uninstall");
+    node.sh(&format!("stop_dns; mv /etc/cni/net.d/10-bridge.conflist /; {BREAK_SERVICES}; {INSTALL}"));
+    node.sh("kubectl taint node $HOSTNAME dedicated=a:NoExecute dedicated=a:NoSchedule");
+    node.wait_for_output(VERDICT, "failing CniConfigMissing True");
+    watch_the_condition(&node);
+    for restart in [
+        "helm upgrade node53 /chart -n node53 --reuse-values --set settings.interval=400ms",
+        "helm rollback node53 -n node53",
+        "kubectl -n node53 delete pods --all",
+    ] {
+        node.sh(&format!("{restart}; kubectl -n node53 rollout status daemonset node53 --timeout 100s"));
+        assert_eq!(
+            (node.sh(VERDICT), node.sh(REMOVALS)),
+            ("failing CniConfigMissing True".into(), "0".into()),
+            "{restart}"
+        );
+    }
+
+    node.sh(DEAD_NODE);
+    node.wait("kubectl -n node53 get pods --field-selector spec.nodeName=dead -o name | grep .");
+    node.sh("helm uninstall node53 -n node53");
+    assert_eq!(node.sh(LEFT_IN_CLUSTER), "");
+    node.wait("! pgrep -x node53");
+    assert_ne!(node.sh(REMOVALS), "0");
+    for name in ["$HOSTNAME", "dead"] {
+        assert_eq!(node.sh(&LEFT_ON_NODE.replace("$HOSTNAME", name)), "0", "{name}");
+    }
+    node.sh("kubectl get node dead -o json | jq -e '.metadata.annotations.team and any(.status.conditions[]; .type == \"Ready\")'");
+}
+
+#[test]
+fn the_uninstall_hook_may_only_remove_and_one_that_cannot_run_leaves_no_release_and_no_rights() {
+    let node = with_chart("no-hook");
+    node.sh(INSTALL);
+    node.wait_for_output(VERDICT, "ok False");
+    node.sh("systemctl stop kube-scheduler; systemd-run -q -u helm -E HOME=/root helm uninstall node53 -n node53 --timeout 30s");
+    node.wait("kubectl -n node53 get job node53-unpublish");
+    let as_hook = AS_AGENT.replacen("token=", "token=$(kubectl -n node53 create token node53-unpublish) # ", 1);
+    let patch = |patch: &str| format!("{as_hook}; agent PATCH nodes/$HOSTNAME/status '{patch}'");
+    // The server takes a moment to load a policy.
+    node.wait(&format!(
+        "{} | grep 'only remove'",
+        patch(r#"{"metadata": {"annotations": {"node53/status": "'$RANDOM'"}}}"#)
+    ));
+    for (change, answer) in [
+        (r#"{"metadata": {"labels": {"node.kubernetes.io/rootless": "true"}}}"#, "only remove"),
+        (r#"{"status": {"conditions": [{"type": "NodeDNSProblem", "status": "True"}]}}"#, "only remove"),
+        (r#"{"metadata": {"labels": {"kubernetes.io/os": null}}}"#, "Node's labels"),
+        (r#"{"status": {"conditions": [{"type": "Ready", "$patch": "delete"}]}}"#, "only its own condition"),
+        (r#"{"metadata": {"annotations": {"node53/cni": null}}}"#, "accepted"),
+    ] {
+        let reply = node.sh(&patch(change));
+        assert!(reply.contains(answer), "{change}: {reply}");
+    }
+    node.wait("systemctl is-failed helm");
+    assert_eq!(node.sh(LEFT_IN_CLUSTER), "");
 }

@@ -4,8 +4,10 @@ use node53_tests::{Host, Node, Report};
 
 use crate::daemon::VERDICT;
 
-const LEFT_ON_NODE: &str =
-    "kubectl get node $HOSTNAME -o yaml | grep -c -e node53 -e NodeDNSProblem -e /rootless || true";
+pub const LEFT_ON_NODE: &str =
+    "kubectl get node $HOSTNAME -o yaml | grep -c -e node53/ -e NodeDNSProblem -e /rootless || true";
+/// How often the Node has been without the condition since the watch began.
+pub const REMOVALS: &str = "systemctl is-active -q watch; grep -c '^marks: *$' /watched || true";
 const LEFT_ON_DISK: &str = "find /etc /usr /var/lib /var/log /run/systemd -name '*node53*' -not -path '*/containerd/*' -not -name 'invocation:*'";
 const MAIN_PID: &str = "systemctl show -P MainPID node53";
 pub const QUICK: &str = "interval = '500ms'\nfail-after = '1s'\nclear-after = '1s'\nstartup-grace = '0s'\n";
@@ -21,6 +23,13 @@ pub fn with_packages(name: &str, arguments: &[&str]) -> Node {
 pub fn configure(node: &Node, settings: &str) {
     node.write("/etc/node53/config.toml", settings);
     node.sh("systemctl restart node53");
+}
+
+/// For `REMOVALS`. A daemon that runs would hide a removal from any later look.
+pub fn watch_the_condition(node: &Node) {
+    node.sh(r#"systemctl stop watch || true; rm -f /watched; systemd-run -q --collect -u watch -E HOME=/root -p StandardOutput=file:/watched \
+        kubectl get node $HOSTNAME --watch -o jsonpath='marks: {.status.conditions[?(@.type=="NodeDNSProblem")].status}{"\n"}'"#);
+    node.wait("grep marks /watched");
 }
 
 fn assert_running_and_published(node: &Node) {
@@ -70,21 +79,30 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     let node = with_packages("packages", &[]);
     let upgrade = |command: &str| {
         let before = node.sh(&format!("echo 'label-rootless = true' >>/etc/node53/config.toml; {MAIN_PID}"));
+        watch_the_condition(&node);
         node.sh(command);
         assert_ne!(node.sh(MAIN_PID), before, "the upgrade did not restart it");
         assert_running_and_published(&node);
         node.wait("grep -x 'label-rootless = true' /etc/node53/config.toml; kubectl get nodes -l node.kubernetes.io/rootless=false | grep test-");
+        assert_eq!(node.sh(REMOVALS), "0", "the upgrade cleared the Node");
     };
 
     node.sh("dpkg -i /dist/*.deb");
     assert_running_and_published(&node);
     node.sh("systemctl is-enabled node53; kubectl-node53 --version; systemd-analyze verify --man=no node53.service");
-    let rating = node.sh("systemd-analyze security --threshold=41 node53 | tail -n 1; exit ${PIPESTATUS[0]}");
+    let rating = node.sh("systemd-analyze security --threshold=40 node53 | tail -n 1; exit ${PIPESTATUS[0]}");
     println!("{rating}");
+    node.sh("systemctl daemon-reload; journalctl --sync");
+    assert_eq!(
+        node.sh("journalctl -q -t systemd -p warning | grep node53 || true"),
+        "",
+        "systemd warns about the unit"
+    );
     upgrade("dpkg -i /dist/*.deb");
     node.sh("systemctl stop node53");
     assert_eq!(node.sh(VERDICT), "ok False", "a stop must leave the Node as it is");
     node.sh("systemctl start node53; kubectl taint node $HOSTNAME node.kubernetes.io/rootless=true:PreferNoSchedule");
+    node.sh("echo 'not valid' >>/etc/node53/config.toml");
     assert!(node.sh("dpkg -P node53 2>&1").contains("still has that taint"));
     node.sh("kubectl taint node $HOSTNAME node.kubernetes.io/rootless-");
     assert_eq!((node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)), ("0".to_owned(), String::new()));
@@ -97,7 +115,7 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     node.sh("rpm -i --nodeps /dist/*.rpm; systemctl is-enabled node53; systemctl start node53");
     assert_running_and_published(&node);
     upgrade("rpm --reinstall --nodeps /dist/*.rpm");
-    node.sh("sed -i '$d' /etc/node53/config.toml; rpm -e node53");
+    node.sh("echo 'not valid' >>/etc/node53/config.toml; rpm -e node53; rm -r /etc/node53");
     assert_eq!((node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)), ("0".to_owned(), String::new()));
 }
 

@@ -28,7 +28,7 @@ spec:
       terminationGracePeriodSeconds: 5
       containers:
         - name: node53
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: {{ include "node53.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [run]
           # As variables, so that `kubectl exec ... node53 check` has them too.
@@ -41,15 +41,7 @@ spec:
             - {name: NODE53_LABEL_ROOTLESS, value: {{ .Values.rootlessLabel.enabled | quote }}}
             - {name: NODE53_ROOTLESS_LABEL, value: {{ .Values.rootlessLabel.key | quote }}}
             - {name: NODE53_STATE_DIR, value: {{ include "node53.stateDir" . | quote }}}
-            {{- range $key, $value := .Values.settings }}
-            {{- if has ($key | replace "_" "-") (list "listen" "metrics-listen" "label-rootless" "rootless-label" "state-dir") }}
-            {{- fail (printf "settings.%s has a value of its own: see port, metrics, rootlessLabel and stateDir" $key) }}
-            {{- end }}
-            {{- with join "," $value }}
-            - name: NODE53_{{ $key | upper | replace "-" "_" }}
-              value: {{ quote . }}
-            {{- end }}
-            {{- end }}
+            {{- include "node53.settings" . | trim | nindent 12 }}
             {{- if .Values.metrics.enabled }}
             - name: HOST_IP
               valueFrom:
