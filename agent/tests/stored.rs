@@ -55,6 +55,15 @@ fn version_1_opens_whole() {
 }
 
 #[test]
+fn what_a_daemon_left_on_a_full_disk_opens_whole() {
+    let history = json(&example().with_file_name("v1-full-disk"), &["history", "-o", "json"]);
+    let reserve = stored("../v1-full-disk/reserve.json");
+    assert!(holds(&history["incidents"], &reserve["incidents"]) && holds(&history["recordsError"], &reserve["error"]));
+    assert!(holds(&history["gaps"][0], &stored("../v1-full-disk/coverage.json")["gaps"][0]));
+    assert_eq!((&history["gaps"][1]["cause"], &history["incomplete"]), (&"writeFailed".into(), &false.into()));
+}
+
+#[test]
 fn a_torn_or_newer_file_is_named_and_costs_only_itself() {
     let folder = tempfile::tempdir().unwrap();
     for entry in std::fs::read_dir(example()).unwrap().map(Result::unwrap) {

@@ -133,11 +133,16 @@ fn an_outage_on_a_disk_that_fills_up_outlasts_the_daemon() {
     let (text, json) = history(&host, 0);
     assert!(text.contains("failing CniConfigInvalid, until") && text.contains("No space left"), "{text}");
 
+    start(&host, AT_ONCE);
+    host.wait(&format!("{HISTORY} -o json | jq -e '.recordsError and .gaps[0].to'"));
+    stop(&host, "TERM");
+
     host.sh(FREE);
     start(&host, AT_ONCE);
     host.wait(&format!("{HISTORY} -o json | jq -e '.recordsError == null'"));
     let (_, later) = history(&host, 0);
     assert_eq!((&later["incidents"], &later["gaps"][0]["cause"]), (&json["incidents"], &"writeFailed".into()));
+    assert_eq!(later["gaps"].as_array().unwrap().len(), 2, "one for each restart: {later}");
 }
 
 #[test]

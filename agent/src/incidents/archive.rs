@@ -123,6 +123,7 @@ impl History {
 
     fn add(&mut self, held: &Unwritten) {
         held.add_to(&mut self.incidents, &mut self.blips);
+        held.add_gaps_to(&mut self.gaps);
         self.unwritten = held.incidents.iter().map(|own| own.id.clone()).collect();
         self.records_error = held.error.clone();
         self.incomplete = held.complete_until.is_none();
@@ -148,6 +149,7 @@ pub async fn history(
     let mut history = History { schema_version: SCHEMA_VERSION, ..History::default() };
     let read = read_files(source, &mut history).await;
     if let Some(held) = &in_memory {
+        history.gaps.retain(|gap| gap.to.is_some());
         history.add(held);
     } else if history.records_error.is_none() {
         history.records_error = write_error_since(source, history.checked_at).await;
@@ -185,15 +187,19 @@ async fn read_files(source: &impl Source, history: &mut History) -> Result<(), S
     }
     history.blips = history.skip_if_unreadable(stored::<Blips>(source, names::BLIPS).await).unwrap_or_default().blips;
     let reserve = history.skip_if_unreadable(reserve(source).await).unwrap_or_default();
-    if reserve.error.is_some() {
+    let coverage = history.skip_if_unreadable(stored::<Coverage>(source, names::COVERAGE).await);
+    let has_failed = reserve.error.is_some();
+    if let Some(coverage) = &coverage {
+        (history.recorded_since, history.gaps) = (coverage.since, coverage.gaps.clone());
+    }
+    if has_failed {
         history.add(&reserve);
     }
-    if let Some(coverage) = history.skip_if_unreadable(stored::<Coverage>(source, names::COVERAGE).await) {
-        let last = coverage.gap_after(reserve.complete_until.max(history.checked_at), reserve.error.is_some());
-        (history.recorded_since, history.gaps) = (coverage.since, coverage.gaps);
-        if coverage.stopped_at.is_some() || source.is_abandoned().await {
-            history.gaps.push(last);
-        }
+    // A daemon that cannot write does not take back the stop of the one before.
+    if let Some(coverage) = coverage
+        && ((coverage.stopped_at.is_some() && !has_failed) || source.is_abandoned().await)
+    {
+        history.gaps.push(coverage.gap_after(reserve.complete_until.max(history.checked_at), has_failed));
     }
     if !history.unreadable.is_empty() {
         // The fault may be the source's, as when a node goes down meanwhile.

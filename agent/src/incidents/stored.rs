@@ -46,6 +46,7 @@ impl Stored {
         let stored = decoded::<Coverage>(folder, names::COVERAGE);
         let has_failed = reserve.error.is_some();
         let mut coverage = stored.clone().unwrap_or_default();
+        reserve.add_gaps_to(&mut coverage.gaps);
         if stored.is_some() || has_failed {
             coverage.resume(coverage.gap_after(last_known, has_failed), started_at);
         } else if last_known.is_none() && incidents.is_empty() {

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::record::{self, Blip, Incident};
+use super::{
+    coverage::Gap,
+    record::{self, Blip, Incident},
+};
 use crate::report::WriteError;
 
 const RESERVE_SIZE: usize = 64 << 10;
@@ -18,6 +21,7 @@ pub struct Unwritten {
     pub complete_until: Option<Timestamp>,
     pub incidents: Vec<Incident>,
     pub blips: Vec<Blip>,
+    pub gaps: Vec<Gap>,
 }
 
 impl Unwritten {
@@ -62,6 +66,11 @@ impl Unwritten {
         incidents.extend_from_slice(&self.incidents);
         blips.retain(|stored| !self.blips.contains(stored));
         blips.extend_from_slice(&self.blips);
+    }
+
+    pub fn add_gaps_to(&self, gaps: &mut Vec<Gap>) {
+        gaps.retain(|stored| !self.gaps.contains(stored));
+        gaps.extend_from_slice(&self.gaps);
     }
 }
 

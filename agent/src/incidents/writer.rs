@@ -411,6 +411,7 @@ impl Writer {
             complete_until: self.report.as_ref().map(|report| report.checked_at),
             incidents: incidents.cloned().collect(),
             blips: self.ledger.blips.iter().filter(|own| !self.on_disk.blips.contains(own)).cloned().collect(),
+            gaps: self.coverage.gaps.clone(),
         }
     }
 
