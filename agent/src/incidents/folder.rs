@@ -48,8 +48,8 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Whether an agent has claimed it, and still runs.
-    pub fn is_claimed(self) -> bool {
+    /// Whether an agent has claimed it, and still runs. If not, none can until this is dropped.
+    pub fn is_claimed(&self) -> bool {
         matches!(self.0.try_lock_shared(), Err(fs::TryLockError::WouldBlock))
     }
 
