@@ -74,7 +74,8 @@ fn v9_v11_a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the
     names("second");
 
     node.sh("iptables -F wall");
-    node.wait("curl -sf localhost:10530/healthz");
+    // A round that the flush cuts in two is healthy, and still has the old rule as a pending warning.
+    node.wait(&format!("curl -sf localhost:10530/healthz; {REMARKS} | jq -e 'length == 0'"));
     node.sh(&block("third"));
     let first_seen = node.wait(&format!("{REMARKS} | jq -e '.[0].message'"));
     assert!(first_seen.contains("third"), "{first_seen}");

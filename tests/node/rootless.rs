@@ -65,7 +65,7 @@ fn s10_h17_v7_a_real_rootless_node() {
     node.wait("dns_has_exited; has_no_endpoints");
     package::assert_same_under_the_unit(&node, "failing BindDenied node");
     // Only the Node tells kubelet's version, on which the first fix depends.
-    node.expect("failing BindDenied node").mentions(&["its version could not be read"]);
+    node.expect_with("--offline", "failing BindDenied node").mentions(&["its version could not be read"]);
     node.apply_first_fix(&node.expect_with(TRUSTED, "failing BindDenied node").mentions(&["no file capability"]));
     node.wait("dns_answers");
     node.sh("stop_dns; in_node sh -c 'echo nameserver 127.0.0.1 >/var/lib/kubelet/resolv.conf'; start_dns");
