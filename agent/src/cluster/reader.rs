@@ -29,6 +29,7 @@ pub struct Reader {
     pods: BTreeMap<String, Cached<Vec<Lifecycle>>>,
     /// What looked unwell when they were last asked for.
     pods_asked_for: String,
+    requests: Requests,
     invalidations: Backoff,
     next_invalidation: Option<Instant>,
     /// An invalidation that waits for its back-off.
@@ -44,6 +45,7 @@ impl Default for Reader {
             corefile: Cached::default(),
             pods: BTreeMap::new(),
             pods_asked_for: String::new(),
+            requests: Requests::default(),
             // When cluster DNS is down, every node asks again at once, and for as long as it lasts.
             invalidations: Backoff::new(Duration::from_secs(4), Duration::from_secs(120)),
             next_invalidation: None,
@@ -56,6 +58,10 @@ impl Reader {
     /// Takes the Node from a running watch, which saves asking for it.
     pub fn watched(&mut self, node: NodeObject, now: Instant) {
         self.node.store("", Ok(node), now);
+    }
+
+    pub fn begin_round(&mut self) {
+        self.requests = Requests::default();
     }
 
     /// Something looks wrong, and a stale copy may be why: a `read` asks again as soon as the back-off allows.
@@ -93,22 +99,22 @@ impl Reader {
         };
         // One after the other, so that they share a connection.
         self.expire_if_doubted(now);
-        let requests = &mut Requests::to(api);
+        let requests = &mut self.requests;
         let node = async {
             let path = Node::path(node_name).ok_or_else(|| ApiError::new("that is not a valid node name"))?;
             Ok(api.get::<Node>(&path).await?.facts())
         };
-        let node = self.node.get(&format!("Node {node_name}"), now, requests.send(node)).await;
+        let node = self.node.get(&format!("Node {node_name}"), now, requests.send(api, node)).await;
         let dns_service =
-            self.service.get("the DNS Service", now, requests.send(dns_service::service(api, cluster_dns))).await;
+            self.service.get("the DNS Service", now, requests.send(api, dns_service::service(api, cluster_dns))).await;
         let endpoints = match &dns_service {
             Fact::Read(service) => {
-                let request = requests.send(dns_service::endpoints(api, service));
+                let request = requests.send(api, dns_service::endpoints(api, service));
                 self.endpoints.get("the DNS Service's endpoints", now, request).await
             }
             other => other.clone().map(|_| Default::default()),
         };
-        let corefile = self.corefile.get("the Corefile", now, requests.send(dns_service::corefile(api))).await;
+        let corefile = self.corefile.get("the Corefile", now, requests.send(api, dns_service::corefile(api))).await;
         let endpoints_changed_at = endpoints.as_ref().and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read));
         Cluster {
             node,
@@ -135,35 +141,32 @@ impl Reader {
         if let Some(silence) = self.node.fact.error().filter(|error| error.kind == ErrorKind::Unreachable) {
             return namespaces.into_iter().map(|namespace| (namespace, Fact::Unreadable(silence.clone()))).collect();
         }
-        let (mut read, mut requests) = (BTreeMap::new(), Requests::to(api));
+        let (mut read, requests) = (BTreeMap::new(), &mut self.requests);
         for namespace in namespaces {
             let cached = self.pods.entry(namespace.clone()).or_default();
-            let pods =
-                cached.get("the pods' status", now, requests.send(pods::on_node(api, &namespace, node_name))).await;
+            let pods = cached
+                .get("the pods' status", now, requests.send(api, pods::on_node(api, &namespace, node_name)))
+                .await;
             read.insert(namespace, pods);
         }
         read
     }
 }
 
-/// Waits for a server that is slow, and only once for one that is silent.
-struct Requests<'a> {
-    api: &'a Api,
+/// One round's requests. It waits for a server that is slow, and only once for one that is silent.
+#[derive(Default)]
+struct Requests {
     silence: Option<ApiError>,
 }
 
-impl<'a> Requests<'a> {
-    fn to(api: &'a Api) -> Self {
-        Self { api, silence: None }
-    }
-
-    async fn send<T>(&mut self, request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+impl Requests {
+    async fn send<T>(&mut self, api: &Api, request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
         if let Some(silence) = &self.silence {
             return Err(silence.clone());
         }
         let is_gone = async {
             tokio::time::sleep(USUAL_ANSWER).await;
-            !self.api.takes_connections().await
+            !api.takes_connections().await
         };
         let answer = tokio::select! {
             biased;

@@ -140,6 +140,7 @@ impl Inspector {
 
     /// The half of a round that sends no probe, and so waits for none.
     pub async fn begin(&mut self) -> Collected {
+        self.cluster.begin_round();
         let located = self.locate().await;
         Collected { facts: self.collect(&located).await, located: located.ok() }
     }
