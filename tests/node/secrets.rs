@@ -55,7 +55,13 @@ fn a_word_from_an_argument_a_variable_or_the_cni_config_is_withheld_and_placed()
     crashed(&node, "failing DnsPodCrashing cluster");
     assert_withheld(&node, COMMANDS);
 
-    node.sh("stop_dns; corefile ''");
+    for spec in [format!(r#"args = ["-conf", "/etc/{SECRET}"]"#), format!(r#"command = ["/coredns -a {SECRET}"]"#)] {
+        node.sh(&format!("stop_dns; corefile ''; start_dns '.containers[0].{spec}'"));
+        node.wait("dns_has_exited");
+        assert_withheld(&node, COMMANDS);
+    }
+
+    node.sh("stop_dns");
     node.change(
         &format!(
             r#"jq '.plugins[0].ipam.routes += [{{dst: "{SECRET}"}}]' /opt/lab/10-bridge.conflist >/etc/cni/net.d/10-bridge.conflist

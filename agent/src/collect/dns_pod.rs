@@ -16,7 +16,7 @@ use crate::{
     },
     formats::{corefile, flags::Flags, oci, pod_log, resolv_conf, server_flags},
     known::dns::server_kind,
-    secrets::Redactor,
+    secrets::{Redactor, if_harmless},
     text::{absolute, file_name, parent},
     view::{Root, View},
 };
@@ -88,7 +88,11 @@ async fn server(
     let Some(response) = cri.container(&latest.id, true).await? else { return Ok(None) };
     let (mut info, status) = (docker::complete(view, &latest.id, cri::verbose_info(&response.info)), response.status);
     let has_spec = info.runtime_spec.is_some();
-    let spec = info.runtime_spec.take().unwrap_or_else(|| spec_from_mounts(&status));
+    let mut spec = info.runtime_spec.take().unwrap_or_else(|| spec_from_mounts(&status));
+    // What has not been started may be no path at all, but a whole command line.
+    if let Some(command) = spec.process.args.first_mut().filter(|_| status.started_at == 0 || never_ran(&status)) {
+        *command = if_harmless(command);
+    }
     let program = spec.process.args.first().map_or("", |path| file_name(path));
     let by_program = server_kind(program);
     let by_image = (alone && status.image.name.contains("coredns")).then_some(ServerKind::CoreDns);
@@ -156,6 +160,10 @@ pub(super) fn spec_from_mounts(status: &messages::ContainerStatus) -> oci::Spec 
     oci::Spec { mounts: status.mounts.iter().map(mount).collect(), ..oci::Spec::default() }
 }
 
+pub(super) fn never_ran(status: &messages::ContainerStatus) -> bool {
+    ["StartError", "ContainerCannotRun"].contains(&status.reason.as_str())
+}
+
 pub(super) fn exit_of(status: &messages::ContainerStatus) -> Option<Exit> {
     (status.state == messages::CONTAINER_EXITED).then(|| Exit {
         code: status.exit_code,
@@ -189,7 +197,9 @@ fn read_corefile(files: &Mounted, kind: ServerKind, flags: &Flags, flags_known: 
     match parsed(&path, files.text(&path), |text| {
         corefile::parse(text, server_flags::default_port(flags), &surroundings)
     }) {
-        Fact::Absent => Fact::unreadable(format_args!("the Corefile {path}"), "it is in none of the pod's volumes"),
+        Fact::Absent => {
+            Fact::unreadable(format_args!("the Corefile {}", if_harmless(&path)), "it is in none of the pod's volumes")
+        }
         other => other,
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     facts::{Corefile, Effect, Forward, HttpListener, Override, ServerBlock, Upstream},
     known::words::COREDNS_PLUGINS,
-    secrets::{MARK, Redactor},
+    secrets::{MARK, if_harmless},
 };
 
 const MAX_DEPTH: usize = 16;
@@ -67,11 +67,6 @@ pub fn parse(text: &str, default_port: u16, surroundings: &dyn Surroundings) -> 
 
 fn is_plugin(line: &Line) -> bool {
     line.words.first().is_some_and(|word| COREDNS_PLUGINS.split_whitespace().any(|plugin| plugin == word))
-}
-
-/// A word that no finding rests on, such as an interface's name, is kept only if it is known to be harmless.
-fn redacted(word: &str) -> String {
-    if Redactor::without_inputs().log_line(word) == word { word } else { MARK }.to_owned()
 }
 
 /// Words with their line numbers. Quotes group, and `#` starts a comment.
@@ -199,7 +194,7 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
         server.names_api |= directive == "kubernetes" && line.block.iter().flatten().any(names_api);
         server.overrides.extend(overrides(line, directive, arguments));
         match (directive.as_str(), arguments) {
-            ("bind", _) => server.bind.extend(arguments.iter().map(|word| redacted(word))),
+            ("bind", _) => server.bind.extend(arguments.iter().map(|word| if_harmless(word))),
             ("forward" | "proxy", [zone, to @ ..]) => server.forwards.push(forward(line, zone, to)),
             ("kubernetes", []) => server.cluster_zones.extend(server.zones.iter().map(|zone| zone.0.clone())),
             ("kubernetes", _) => server.cluster_zones.extend(arguments.iter().map(|zone| zone_name(zone))),
@@ -278,7 +273,7 @@ fn upstream(target: &str) -> Upstream {
         // node-cache fills this in when it starts.
         Upstream::File("/etc/resolv.conf".to_owned())
     } else if target.starts_with('/') {
-        Upstream::File(redacted(target))
+        Upstream::File(if_harmless(target))
     } else {
         Upstream::Other
     }

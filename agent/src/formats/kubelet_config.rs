@@ -6,6 +6,7 @@ use super::flags::Flags;
 use crate::{
     facts::{Kubelet, Origin, Remark, Setting},
     known::kubelet_errors::HOST_CHECKS,
+    secrets::redact_values,
     text::{absolute, parent},
 };
 
@@ -70,7 +71,7 @@ impl Sources<'_> {
             cluster_dns: self.cluster_dns(),
             cluster_domain: self.text("cluster-domain", "clusterDomain").unwrap_or_default(),
             runtime_endpoint: plain("container-runtime-endpoint", "containerRuntimeEndpoint")
-                .map(|endpoint| endpoint.trim_start_matches("unix://").to_owned()),
+                .map(|endpoint| socket_of(&endpoint)),
             cgroup_root: plain("cgroup-root", "cgroupRoot"),
             host_checks: HOST_CHECKS
                 .iter()
@@ -81,6 +82,12 @@ impl Sources<'_> {
             ..Kubelet::default()
         }
     }
+}
+
+/// kubelet takes no other kind of URL, and one may have a login.
+fn socket_of(endpoint: &str) -> String {
+    let socket = endpoint.trim_start_matches("unix://");
+    if socket.starts_with('/') { socket.to_owned() } else { redact_values(endpoint) }
 }
 
 /// As Go joins paths: `..` drops the name before it, even if that is a link.
@@ -198,6 +205,12 @@ mod tests {
         let lines: Vec<_> = remarks("k", text, &parse(text).unwrap()).iter().map(Remark::place).collect();
         assert_eq!(lines, ["k:5", "k:3", "k:6", "k:10"]);
         assert!(!takes_another_line(text) && !takes_another_line(r#"{"kind": "a"}"#));
+    }
+
+    #[test]
+    fn a_runtime_endpoint_keeps_no_login() {
+        let kubelet = settings(&["containerRuntimeEndpoint: tcp://admin:hunter2@127.0.0.1:1"], &[]);
+        assert_eq!(kubelet.runtime_endpoint.unwrap(), "tcp://127.0.0.1:1/[redacted]");
     }
 
     #[test]

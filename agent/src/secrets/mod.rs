@@ -15,7 +15,7 @@ use std::cell::LazyCell;
 use self::terms::Familiarity;
 pub use self::{
     inputs::{Inputs, Source},
-    shapes::redact_names,
+    shapes::{redact_names, redact_values},
 };
 use crate::known::words::OBJECT_KINDS;
 
@@ -50,7 +50,7 @@ impl<'a> Redactor<'a> {
     }
 
     fn redact(&self, original: &str, text: &str, limit: usize) -> String {
-        let text = shapes::redact_values(text);
+        let text = redact_values(text);
         let words = shortened(&text, limit);
         let mut shown: Vec<String> = Vec::new();
         for (index, word) in words.iter().enumerate() {
@@ -106,6 +106,11 @@ impl<'a> Redactor<'a> {
     }
 }
 
+/// For a value from a config or a command line that is not known to be the name of anything.
+pub fn if_harmless(value: &str) -> String {
+    if Redactor::without_inputs().log_line(value) == value { value } else { MARK }.to_owned()
+}
+
 fn is_withheld(term: &str, shown: &str) -> bool {
     terms::familiarity(term) != Familiarity::Harmless && !shown.contains(term)
 }
@@ -116,7 +121,7 @@ fn is_object_kind(word: &str) -> bool {
 
 /// CoreDNS's `FILE:LINE - Error during parsing`.
 fn starts_with_place(words: &[&str]) -> bool {
-    let [place, "-", ..] = words else { return false };
+    let [place, "-", "Error" | "Syntax", ..] = words else { return false };
     place.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u16>().is_ok())
 }
 

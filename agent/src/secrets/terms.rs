@@ -15,8 +15,10 @@ pub enum Familiarity {
     Unknown,
 }
 
+/// An IPv6 address has none.
 pub fn of(word: &str) -> impl Iterator<Item = &str> {
-    let terms = word.split(|c: char| c.is_whitespace() || SEPARATORS.contains(c));
+    let parts = word.split(['[', ']', '/']).filter(|part| part.parse::<std::net::Ipv6Addr>().is_err());
+    let terms = parts.flat_map(|part| part.split(|c: char| c.is_whitespace() || SEPARATORS.contains(c)));
     terms.map(|term| term.trim_matches('-')).filter(|term| !term.is_empty())
 }
 
@@ -30,10 +32,9 @@ pub fn familiarity(term: &str) -> Familiarity {
     }
 }
 
-/// A port, a count, a group of an address, or a time such as `1m20s`.
+/// A port, a count, a part of an IPv4 address, or a time such as `1m20s`.
 fn is_figure(term: &str) -> bool {
-    let is_hex_group = term.len() <= 4 && term.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_hex_group || term.parse::<u16>().is_ok() || (term.len() <= 6 && humantime::parse_duration(term).is_ok())
+    term.parse::<u16>().is_ok() || (term.len() <= 6 && humantime::parse_duration(term).is_ok())
 }
 
 fn is_compound(term: &str) -> bool {

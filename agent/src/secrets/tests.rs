@@ -52,6 +52,16 @@ fn a_passphrase_of_harmless_words_is_withheld_too() {
 }
 
 #[test]
+fn a_secret_does_not_pass_for_an_address_or_a_place_or_by_being_short() {
+    for (given, quoted) in
+        [("9f3a:c0de:77b1:e402", "9f3a:c0de:77b1:e402"), ("zebra:42", "zebra:42 - a"), ("Xq7zK", "pwXq7zK")]
+    {
+        let shown = with_corefile(given).log_line(&format!("unknown policy '{quoted}'"));
+        assert!(shown.starts_with("unknown policy '[redacted]"), "{shown}");
+    }
+}
+
+#[test]
 fn a_misspelt_flag_is_placed_and_a_real_one_is_shown() {
     let unit = "[Service]\nExecStart=/bin/kube-proxy --proxy-mood=a --network-plugin=cni";
     let redactor = inputs(Source::File("/a.service".into()), unit, false);
@@ -90,6 +100,8 @@ fn the_usual_errors_stay_whole_with_no_input_in_sight() {
         "container has runAsNonRoot and image will run as root; container's runAsUser breaks non-root policy",
         "x509: certificate has expired or is not yet valid: current time 2026-01-01T00:00:00Z is after 2025-01-01T00:00:00Z",
         "configmap \"corednz\" not found",
+        "exec: \"runc\": executable file not found in $PATH",
+        "no IP addresses available in range set: fd00:10:244::/64",
     ] {
         assert_eq!(Redactor::without_inputs().kubernetes_error(error), error);
     }

@@ -8,7 +8,7 @@ use super::{confinement, halted};
 use crate::{
     collect::{
         cri::{self, Cri, messages},
-        dns_pod::{LOG_TAIL, exit_of},
+        dns_pod::{LOG_TAIL, exit_of, never_ran},
         docker, inputs,
     },
     facts::{ComponentKind, Pod, Program, Run, Unreadable},
@@ -70,11 +70,10 @@ fn run_of(view: &View, status: &messages::ContainerStatus, kind: ComponentKind, 
     let exit = exit_of(status);
     let reading = Reading { now: exit.is_none().then(Timestamp::now), has_names: kind.serves_dns() };
     let log = view.runtime_root().tail(&status.log_path, LOG_TAIL);
-    let never_ran = ["StartError", "ContainerCannotRun"].contains(&status.reason.as_str());
     Run {
         started_at: cri::timestamp(status.started_at),
         exit,
-        start_error: never_ran.then(|| shown_error(&status.message, redactor)),
+        start_error: never_ran(status).then(|| shown_error(&status.message, redactor)),
         log_path: status.log_path.clone(),
         log: log.map(|log| log_errors::reduce(&pod_log::messages(&log), reading, redactor)),
     }
