@@ -39,7 +39,7 @@ fn r35_coredns_dies_of_its_corefile_and_of_its_memory_limit() {
     let node = Node::shared();
     node.stop_dns();
     node.sh("corefile 's/loadbalance/nonsense/'; start_dns");
-    crashed(&node, "failing DnsPodCrashing cluster").mentions(&["Unknown directive 'nonsense'"]);
+    crashed(&node, "failing DnsPodCrashing cluster").mentions(&["Corefile:19", "Unknown directive '[redacted]'"]);
     // The lab's CoreDNS has too little to cache, so a program that fills its memory takes its place.
     node.sh(r#"stop_dns; corefile ''; start_dns '.containers[0] += {image: "localhost/busybox:lab", command: ["tail", "/dev/zero"], args: [], resources: {limits: {memory: "40Mi"}}}'"#);
     // On a busy machine containerd can miss the OOM event, and then says only how the program ended.

@@ -69,7 +69,7 @@ fn a_word_from_an_argument_a_variable_or_the_cni_config_is_withheld_and_placed()
         ),
         "cp /opt/lab/10-bridge.conflist /etc/cni/net.d; systemctl restart containerd",
     );
-    node.wait(&format!("[ $(kubelet_errors 'Error syncing pod.*{SECRET}') -ge 2 ]"));
+    node.wait(&format!("[ $(kubelet_errors 'Error syncing pod.*CIDR address: {SECRET}') -ge 2 ]"));
     node.check("").mentions(&["invalid CIDR address", "/etc/cni/net.d/10-bridge.conflist:"]);
     assert_withheld(&node, COMMANDS);
 }

@@ -146,11 +146,11 @@ fn an_impostor_and_a_pods_links_get_nothing_run_and_nothing_leaked() {
 fn a_hostile_log_line_stays_text_on_the_node_and_in_every_output() {
     let node = Node::shared();
     node.start_daemon(QUICK);
-    node.write("/srv/hostile/start", r#"printf '[FATAL] \033[2J\r"\377 $(kill 1) <b>\n'; exit 1"#);
+    node.write("/srv/hostile/start", r#"printf '[FATAL] \033[2m\r"\377 $(kill 1) <b>\n'; exit 1"#);
     node.replace_dns(r#".volumes += [{name: "hostile", hostPath: {path: "/srv/hostile"}}] | .containers[0] |=
         (.image = "localhost/busybox:lab" | .command = ["sh", "/hostile/start"] | .volumeMounts += [{name: "hostile", mountPath: "/hostile"}])"#);
     node.wait_for_output(VERDICT, "failing DnsPodCrashing Unknown");
-    let shown = "[FATAL] \\u{1b}[2J\\r\"\u{fffd} $(kill 1) <b>";
+    let shown = "[FATAL] \\u{1b}[2m\\r\"\u{fffd} $(kill 1) <b>";
     assert!(node.sh("kubectl get node -o jsonpath='{..annotations.node53/summary}'").ends_with(shown));
     let outputs = "node53 status || node53 status -o line || true
         curl -s localhost:10530/{,healthz?verbose,metrics,v1/report,v1/history}; journalctl -a -u daemon";

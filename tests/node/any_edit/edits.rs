@@ -81,7 +81,7 @@ const SCHEDULING: &[(&str, &str, &str)] = &[
 ];
 
 const COREFILE: &[(&str, &str, &str)] = &[
-    ("s/forward/froward/", CRASHES, "froward"),
+    ("s/forward/froward/", CRASHES, "did you mean `forward`"),
     ("s/cache 30/cache 30 {/", CRASHES, "Corefile"),
     ("s/cache 30/cache -30/", CRASHES, "plugin/cache"),
     ("s/pods insecure/pods unsafe/", CRASHES, "unsafe"),
