@@ -4,7 +4,7 @@ use node53_tests::{Host, Node, REMARKS, cluster::DROP_DNS};
 
 use crate::{daemon::VERDICT, package};
 
-const EVENTS: &str = "kubectl get events --field-selector source=node53 -o jsonpath='{..reason}'";
+const EVENTS: &str = "kubectl get events --field-selector source=node53 --sort-by .reason -o jsonpath='{..reason}'";
 
 /// Runs a command while a program is stopped for its first three seconds.
 fn with_late(program: &str, command: &str) -> String {
