@@ -82,10 +82,11 @@ fn v10_one_drop_among_ten_thousand_services_is_found_within_the_units_memory() {
 #[test]
 fn a_healthy_node_at_a_load_of_80_stays_ok() {
     let node = Node::shared().with_client();
-    node.start_packaged_daemon("startup-grace = '0s'\n");
-    // Beside the runtime and the daemon, so that each gets an eightieth of the processors.
+    // With no debouncing, every missed deadline shows.
+    node.start_packaged_daemon("interval = '1s'\nfail-after = '0s'\nstartup-grace = '0s'\n");
+    // They outweigh the runtime and the daemon, which get a hundredth of a processor each.
     node.sh(
-        "for n in {1..80}; do systemd-run -q --collect -p CPUWeight=100 timeout 100 sh -c 'while :; do :; done'; done
+        "for n in {1..80}; do systemd-run -q --collect -p CPUWeight=250 timeout 50 sh -c 'while :; do :; done'; done
         while pgrep -x timeout >/dev/null; do sleep 1; done",
     );
     let history = node.sh("curl -s localhost:10530/v1/history | jq -c 'map(select(.status != \"ok\") | .summary)'");
