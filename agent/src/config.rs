@@ -12,8 +12,7 @@ use toml::{Spanned, Value};
 
 use crate::{
     cli::{Cli, DEFAULT_CONFIG},
-    formats::line_at,
-    text::{escaped, nearest},
+    text::{escaped, line_at, nearest},
 };
 
 const SIZE_LIMIT: u64 = 64 << 10;

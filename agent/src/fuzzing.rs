@@ -7,11 +7,12 @@ use crate::{
         drops::{KernelLayout, btf::Btf},
         packet,
     },
-    facts::{Backend, Dump, IPV4_FORWARDING, Network, Protocol, Rules, ServerKind},
-    firewall::{End, Node, Packet, Ruleset},
-    formats::{self, corefile::Nowhere, flags::Flags, runtime_config::File, *},
+    facts::{Backend, Dump, IPV4_FORWARDING, Library, Network, Protocol, Rules, ServerKind},
+    firewall::{End, Node, Packet, Ruleset, iptables_skew},
+    formats,
+    formats::{corefile::Nowhere, flags::Flags, runtime_config::File, *},
     secrets::Redactor,
-    stub::{Library, Stub, Transcript},
+    stub::{Stub, Transcript},
 };
 
 pub struct Parser {

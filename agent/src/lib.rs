@@ -32,7 +32,6 @@ pub mod report;
 mod reporting;
 mod round;
 mod secrets;
-mod settings;
 mod snapshot;
 pub mod stub;
 mod text;

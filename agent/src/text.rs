@@ -135,6 +135,10 @@ pub fn is_in_zone(name: &str, zone: &str) -> bool {
     zone == "." || name.strip_suffix(&zone).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
+pub fn line_at(text: &str, offset: usize) -> usize {
+    text.as_bytes()[..offset.min(text.len())].iter().filter(|&&byte| byte == b'\n').count() + 1
+}
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
@@ -153,6 +157,18 @@ pub fn absolute(folder: &str, path: &str) -> String {
     } else {
         format!("{}/{path}", folder.trim_end_matches('/'))
     }
+}
+
+/// Prints an enum as the JSON spells it.
+#[macro_export]
+macro_rules! display_as_serialized {
+    ($($name:ty),*) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(serde_json::to_value(self).unwrap_or_default().as_str().unwrap_or_default())
+            }
+        }
+    )*};
 }
 
 #[cfg(test)]

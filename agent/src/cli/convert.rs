@@ -1,43 +1,13 @@
 //! Between clap's types and the core's, which knows nothing of clap.
 
-use clap::{ValueEnum, builder::PossibleValue};
-
 use super::{Cluster, Context, Identity, Inspection, Kubectl, Overrides, Run};
 use crate::{
-    facts::Distribution,
-    report::{CheckId, Selection, Status},
-    settings::{self, ClusterAccess, DaemonSettings, NodeSettings, Settings},
+    collect,
+    daemon::DaemonSettings,
+    fleet::ClusterAccess,
+    report::Selection,
+    round::{NodeSettings, Settings},
 };
-
-impl ValueEnum for CheckId {
-    fn value_variants<'a>() -> &'a [Self] {
-        Self::all()
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.to_string()))
-    }
-}
-
-impl ValueEnum for Status {
-    fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.to_string()))
-    }
-}
-
-impl ValueEnum for Distribution {
-    fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.to_string()))
-    }
-}
 
 impl From<Inspection> for Settings {
     fn from(Inspection { only, skip, ignore, no_probes, no_capture, offline, probe_names, node }: Inspection) -> Self {
@@ -59,7 +29,7 @@ impl From<Identity> for NodeSettings {
     }
 }
 
-impl From<Overrides> for settings::Overrides {
+impl From<Overrides> for collect::Overrides {
     fn from(given: Overrides) -> Self {
         Self {
             distribution: given.distribution,

@@ -277,6 +277,7 @@ pub struct Fleet {
     pub reason: Vec<String>,
     /// Only the nodes that have one of these statuses
     #[arg(long, value_name = "STATUS,...", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = values::one_of(&crate::report::Status::ALL))]
     pub status: Vec<crate::report::Status>,
     /// The mildest status that exits with 1
     #[arg(long, value_name = "STATUS", default_value = "failing")]
@@ -365,9 +366,11 @@ pub struct VerdictOutput {
 pub struct Inspection {
     /// Run only these checks
     #[arg(long, env = "NODE53_ONLY", value_name = "ID,...", value_delimiter = ',')]
+    #[arg(value_parser = values::one_of(CheckId::all()))]
     pub only: Vec<CheckId>,
     /// Leave these checks out
     #[arg(long, env = "NODE53_SKIP", value_name = "ID,...", value_delimiter = ',')]
+    #[arg(value_parser = values::one_of(CheckId::all()))]
     pub skip: Vec<CheckId>,
     /// Report these reasons, and keep them out of the verdict
     #[arg(long, env = "NODE53_IGNORE", value_name = "REASON,...", value_delimiter = ',')]
@@ -410,6 +413,7 @@ pub struct Identity {
 pub struct Overrides {
     /// The distribution
     #[arg(long, env = "NODE53_DISTRIBUTION", value_name = "NAME")]
+    #[arg(value_parser = values::one_of(&Distribution::ALL))]
     pub distribution: Option<Distribution>,
     /// The data folder of k3s, RKE2, k0s or MicroK8s
     #[arg(long, env = "NODE53_DATA_DIR", value_name = "FOLDER", value_parser = full_path)]

@@ -1,11 +1,20 @@
 //! Parsers for the options' values. Each error says what a valid one looks like.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{fmt::Display, net::SocketAddr, time::Duration};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::{Timestamp, tz::TimeZone};
 
 use super::{DEFAULT_ADDRESS, Topic};
 use crate::report::reasons_with_error;
+
+/// One of an enum's values, by the name that it prints as.
+pub fn one_of<T: Copy + Display + Send + Sync>(all: &'static [T]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(T::to_string)).map(|name| {
+        let chosen = all.iter().find(|value| value.to_string().eq_ignore_ascii_case(&name));
+        *chosen.expect("clap has refused every other name")
+    })
+}
 
 pub fn not_empty(text: &str) -> Result<String, String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it is empty".to_owned())

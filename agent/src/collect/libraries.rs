@@ -3,8 +3,8 @@
 use std::os::unix::fs::FileExt;
 
 use crate::{
-    formats::elf::{self, Linkage},
-    stub::Library,
+    facts::Library,
+    formats::{elf, elf::Linkage},
     view::{Proc, View},
 };
 

@@ -21,6 +21,7 @@ pub mod load;
 mod modules;
 mod netlink;
 pub mod network;
+mod overrides;
 mod pod_resolvers;
 pub mod pods;
 pub mod prerequisites;
@@ -37,6 +38,7 @@ pub mod sockets;
 pub mod sync_errors;
 pub mod sysctls;
 
+pub use self::overrides::Overrides;
 use crate::facts::Fact;
 
 /// A file's text through a parser whose error is the cause.

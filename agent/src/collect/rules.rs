@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     facts::{Backend, Dump, Fact, Network, Rules, Unreadable, VirtualServer},
-    formats::iptables_skew,
+    firewall::iptables_skew,
     view::{Netns, View, net_folder, programs::Program},
 };
 

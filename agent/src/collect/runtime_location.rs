@@ -1,10 +1,10 @@
 //! Where the container runtime is, before it is asked.
 
 use crate::{
+    collect::Overrides,
     facts::Installation,
     formats::flags::Flags,
     known::layout::{CONTAINERD_SOCKET, DOCKERSHIM_SOCKET, RUNTIMES},
-    settings::Overrides,
     view::View,
 };
 

@@ -8,8 +8,7 @@ use super::{USAGE, complain, exit_code, logging, print_report};
 use crate::{
     cli::{Check, Format},
     reporting::report_on,
-    round::Inspector,
-    settings::Settings,
+    round::{Inspector, Settings},
     snapshot::Snapshot,
     view::Workers,
 };

@@ -2,9 +2,8 @@ use super::{complain, give_up, logging, print_json};
 use crate::{
     cli,
     fleet::{Connection, remote::logs::NodeLogs},
-    incidents::archive::{self, Disk},
-    round::Inspector,
-    settings::Settings,
+    incidents::{archive, archive::Disk},
+    round::{Inspector, Settings},
     snapshot::Snapshot,
     text::span,
 };

@@ -9,8 +9,7 @@ use crate::{
     cli::{Format, Top},
     fleet::{Connection, remote::Runner},
     publish::terminal,
-    round::Inspector,
-    settings::Settings,
+    round::{Inspector, Settings},
     text::escaped,
 };
 

@@ -5,8 +5,7 @@ use crate::{
     facts::Fact,
     fleet::Connection,
     publish::node::unpublish::{Failure, Label, Outcome, Unpublisher},
-    round::Inspector,
-    settings::Settings,
+    round::{Inspector, Settings},
     text::{count, escaped, quote, thousands},
 };
 

@@ -10,8 +10,7 @@ use crate::{
     fleet::{Connection, remote::Runner},
     publish::terminal,
     report::{Answer, CheckId, Selection},
-    round::{Inspector, Unasked, afar},
-    settings::Settings,
+    round::{Inspector, Settings, Unasked, afar},
 };
 
 pub async fn run(options: Why) -> u8 {

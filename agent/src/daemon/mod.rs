@@ -1,7 +1,8 @@
 //! `node53 run`: the schedule of rounds, and what happens to each report.
 
-mod debounce;
+pub mod debounce;
 mod history;
+mod settings;
 mod triggers;
 
 use std::{
@@ -17,6 +18,7 @@ use tokio::{
     sync::watch,
 };
 
+pub use self::settings::DaemonSettings;
 use self::{
     debounce::{Change, Debouncer, Timers},
     history::History,
@@ -36,7 +38,6 @@ use crate::{
     report::{Agent, CheckId, Finding, Publish, Report, Status},
     reporting::report_with_facts,
     round::{Inspector, Pace, ROUND_LIMIT},
-    settings::DaemonSettings,
     snapshot::Snapshot,
     text::escaped,
     view::Workers,

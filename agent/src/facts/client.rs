@@ -6,8 +6,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Pod, Protocol};
-use crate::stub::Library;
+use super::{Library, Pod, Protocol};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -124,4 +123,19 @@ pub struct Requirement {
     pub key: String,
     pub operator: String,
     pub values: Vec<String>,
+}
+
+impl Client {
+    pub fn is_library_known(&self) -> bool {
+        !self.programs.is_empty() && self.programs.iter().all(|(_, library)| library.is_some())
+    }
+
+    /// All three, where some program's does not show.
+    pub fn libraries(&self) -> Vec<Library> {
+        let mut libraries: Vec<Library> = self.programs.iter().filter_map(|(_, library)| *library).collect();
+        libraries.extend(Library::CURRENT.into_iter().filter(|_| !self.is_library_known()));
+        libraries.sort();
+        libraries.dedup();
+        libraries
+    }
 }

@@ -73,3 +73,5 @@ impl Remark {
         self.line.map_or_else(|| self.file.clone(), |line| format!("{}:{line}", self.file))
     }
 }
+
+crate::display_as_serialized!(Distribution);

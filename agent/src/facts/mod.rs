@@ -12,6 +12,7 @@ mod installation;
 mod kernel;
 mod kubelet;
 mod latencies;
+mod library;
 mod lifecycle;
 mod network;
 mod pods;
@@ -31,9 +32,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cluster::*, cni::*, datapath::*, fact::*, installation::*, kernel::*, kubelet::*, latencies::*, lifecycle::*,
-    network::*, pods::*, probes::*, processes::*, resolver::*, rules::*, runtime::*, sockets::*, trace::*, traffic::*,
-    unreadable::*,
+    cluster::*, cni::*, datapath::*, fact::*, installation::*, kernel::*, kubelet::*, latencies::*, library::*,
+    lifecycle::*, network::*, pods::*, probes::*, processes::*, resolver::*, rules::*, runtime::*, sockets::*,
+    trace::*, traffic::*, unreadable::*,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -233,3 +233,5 @@ impl fmt::Display for Outcome {
         }
     }
 }
+
+crate::display_as_serialized!(Hop);

@@ -5,6 +5,7 @@
 
 mod guard;
 mod iptables;
+pub mod iptables_skew;
 mod nft;
 mod node;
 mod packet;
@@ -13,7 +14,7 @@ mod ruleset;
 mod tests;
 mod verdict;
 mod walk;
-pub(crate) mod words;
+mod words;
 
 pub use self::{
     node::Node,

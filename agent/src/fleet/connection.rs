@@ -13,13 +13,21 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     cluster::{Api, ApiError, Credentials},
-    settings::ClusterAccess,
     text::{quote, thousands},
     view::Root,
 };
 
 const PAGE_SIZE: usize = 500;
 const RETRIES: u32 = 5;
+
+/// How a command finds the cluster, and which of its nodes it shows.
+pub struct ClusterAccess {
+    pub selector: Option<String>,
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    /// The kubeconfig may come from the node's config file, and nobody at the keyboard chose it.
+    pub may_be_the_nodes: bool,
+}
 
 pub struct Connection {
     pub api: Api,

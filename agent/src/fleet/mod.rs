@@ -16,7 +16,7 @@ pub mod screen;
 mod tests;
 
 pub use self::{
-    connection::Connection,
+    connection::{ClusterAccess, Connection},
     dns_workload::{Obstacle, obstacles},
     member::Member,
     overview::Overview,

@@ -1,6 +1,6 @@
 //! Which resolver a program has, from its ELF headers. Each read is small, whatever the file claims.
 
-use crate::stub::Library;
+use crate::facts::Library;
 
 const START_BYTES: usize = 4096;
 const NAMES_BYTES: usize = 8192;

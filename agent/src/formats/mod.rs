@@ -7,7 +7,6 @@ pub mod corefile;
 pub mod docker;
 pub mod elf;
 pub mod flags;
-pub mod iptables_skew;
 pub mod journal;
 pub mod klog;
 pub mod kubelet_config;
@@ -78,10 +77,6 @@ pub fn assignments(text: &str) -> Vec<(String, String)> {
         Some((key.trim().to_owned(), unquoted.unwrap_or(value).to_owned()))
     };
     joined.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])).filter_map(assignment).collect()
-}
-
-pub fn line_at(text: &str, offset: usize) -> usize {
-    text.as_bytes()[..offset.min(text.len())].iter().filter(|&&byte| byte == b'\n').count() + 1
 }
 
 /// The names and UIDs in `/etc/passwd`. libc's look-up would load the host's NSS modules.

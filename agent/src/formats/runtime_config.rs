@@ -23,7 +23,10 @@ pub fn parse_toml(text: &str) -> Result<Table, String> {
     let table: Table = text.parse().map_err(|error: toml::de::Error| match error.message().contains("recurs") {
         true => super::TOO_DEEP.to_owned(),
         false => {
-            format!("it is not valid TOML at line {}", super::line_at(text, error.span().map_or(0, |span| span.start)))
+            format!(
+                "it is not valid TOML at line {}",
+                crate::text::line_at(text, error.span().map_or(0, |span| span.start))
+            )
         }
     })?;
     match table.get("version") {

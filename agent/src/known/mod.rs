@@ -10,5 +10,6 @@ pub mod footprints;
 pub mod kubelet_errors;
 pub mod layout;
 pub mod managers;
+pub mod signals;
 pub mod versions;
 pub mod words;

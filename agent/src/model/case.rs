@@ -5,38 +5,22 @@ use std::{net::IpAddr, time::Duration};
 use super::service_name::ServiceName;
 use crate::{
     facts::{
-        Fact, Facts, NOERROR, NXDOMAIN, Outcome, Protocol,
+        Fact, Facts, Library, NOERROR, NXDOMAIN, Outcome, Protocol,
         client::{Client, Members, PodSpec, Policies, Service},
     },
-    stub::{Library, Lookup, Pending, Query, RecordKind, Stub, Transcript},
+    stub::{Lookup, Pending, Query, RecordKind, Stub, Transcript},
     text::is_in_zone,
 };
 
 pub const SLOW: Duration = Duration::from_secs(1);
 const SEARCH_LIMIT: usize = 64;
 const OUTSIDE_NAMES: usize = 4;
-const LIBRARIES: [Library; 3] = [Library::Glibc, Library::Musl, Library::Go];
 
 /// The libraries to ask as.
 pub struct Stubs {
     own: Vec<Stub>,
     /// They show whether a failure is one library's alone.
     others: Vec<Stub>,
-}
-
-impl Client {
-    pub fn is_library_known(&self) -> bool {
-        !self.programs.is_empty() && self.programs.iter().all(|(_, library)| library.is_some())
-    }
-
-    /// All three, where some program's does not show.
-    pub fn libraries(&self) -> Vec<Library> {
-        let mut libraries: Vec<Library> = self.programs.iter().filter_map(|(_, library)| *library).collect();
-        libraries.extend(LIBRARIES.into_iter().filter(|_| !self.is_library_known()));
-        libraries.sort();
-        libraries.dedup();
-        libraries
-    }
 }
 
 impl Stubs {
@@ -46,7 +30,7 @@ impl Stubs {
             Stub::new(library, &format!("{}{overrides}", client.resolv_conf), &client.hosts, name)
         };
         let libraries = client.libraries();
-        let others = LIBRARIES.into_iter().filter(|library| !libraries.contains(library)).map(stub).collect();
+        let others = Library::CURRENT.into_iter().filter(|library| !libraries.contains(library)).map(stub).collect();
         let stubs = Self { own: libraries.into_iter().map(stub).flat_map(Stub::in_each_turn).collect(), others };
         match stubs.own.iter().chain(&stubs.others).any(|stub| stub.config.search.len() > SEARCH_LIMIT) {
             true => Err(format!(

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{AGENT_VERSION, Finding, Reason, SCHEMA_VERSION, Scope, Status};
 use crate::{
-    facts::Protocol,
-    stub::{Library, RecordKind},
+    facts::{Library, Protocol},
+    stub::RecordKind,
     text::escaped,
 };
 

@@ -120,28 +120,6 @@ pub struct Publish {
     pub last_error: Option<String>,
 }
 
-/// Prints an enum as the JSON spells it.
-macro_rules! display_as_serialized {
-    ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(serde_json::to_value(self).unwrap_or_default().as_str().unwrap_or_default())
-            }
-        }
-    )*};
-}
-
-display_as_serialized!(
-    Status,
-    Severity,
-    Scope,
-    Affects,
-    CheckId,
-    Reason,
-    Rootless,
-    PacketKind,
-    Direction,
-    TrafficHop,
-    crate::facts::Hop,
-    crate::facts::Distribution
+crate::display_as_serialized!(
+    Status, Severity, Scope, Affects, CheckId, Reason, Rootless, PacketKind, Direction, TrafficHop
 );

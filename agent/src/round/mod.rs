@@ -7,6 +7,7 @@ mod inquiry;
 mod lookups;
 mod pacing;
 mod probing;
+mod settings;
 mod traffic;
 mod watched;
 mod wave;
@@ -21,14 +22,17 @@ use std::{
 use jiff::Timestamp;
 
 use self::{collectors::Remembered, pacing::Pacing, traffic::Monitor};
-pub use self::{probing::Pace, why::Unasked};
+pub use self::{
+    probing::Pace,
+    settings::{NodeSettings, Settings},
+    why::Unasked,
+};
 use crate::{
     capture::drops::KernelLayout,
     cluster::{Api, Credentials, Reader},
     collect::{self, kubelet::Invocation, runtime_location::RuntimeLocation},
     facts::{Cluster, Fact, Facts, Kubelet, Mounts, NodeObject, Unreadable},
     model::Model,
-    settings::Settings,
     view::{self, Choice, Followed, LocateError, READ_DEADLINE, View, Workers},
 };
 
@@ -89,7 +93,7 @@ impl Inspector {
             remembered: Remembered::default(),
             api: Fact::Absent,
             cluster: Reader::default(),
-            pacing: Pacing::default(),
+            pacing: new_pacing(),
             monitor: Monitor::default(),
             dns_policies: BTreeMap::new(),
             kernel_layout: Fact::NotCollected,
@@ -133,7 +137,7 @@ impl Inspector {
                 self.monitor = Monitor::default();
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
-            (self.pacing, self.cluster) = (Pacing::default(), Reader::default());
+            (self.pacing, self.cluster) = (new_pacing(), Reader::default());
             look += 1;
         }
     }
@@ -294,4 +298,9 @@ impl Inspector {
         self.api =
             self.workers.run_within(READ_DEADLINE, "the credentials", load).await.unwrap_or_else(Fact::Unreadable);
     }
+}
+
+/// Agents start at different endpoints.
+fn new_pacing() -> Pacing {
+    Pacing { turn: fastrand::usize(..1 << 16), ..Pacing::default() }
 }

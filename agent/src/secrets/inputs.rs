@@ -41,7 +41,7 @@ impl Inputs {
     pub(super) fn place_of(&self, word: &str) -> Option<String> {
         let word = word.to_lowercase();
         self.texts.iter().find_map(|(source, text)| {
-            let line = crate::formats::line_at(text, find_whole(text, &word)?);
+            let line = crate::text::line_at(text, find_whole(text, &word)?);
             Some(match source {
                 Source::File(path) => format!("{path}:{line}"),
                 Source::Arguments => "its arguments".to_owned(),

@@ -7,9 +7,7 @@ mod go;
 mod hosts;
 mod musl;
 
-use std::{fmt, net::IpAddr, time::Duration};
-
-use serde::Serialize;
+use std::{net::IpAddr, time::Duration};
 
 use self::exchange::Session;
 pub use self::{
@@ -17,34 +15,7 @@ pub use self::{
     exchange::{Query, RecordKind, Reply, Transcript},
     hosts::HostsEntry,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Library {
-    Glibc,
-    Musl,
-    /// It does not repeat a truncated query over TCP.
-    #[serde(rename = "musl-before-1.2.4")]
-    OldMusl,
-    Go,
-}
-
-impl Library {
-    pub fn is_musl(self) -> bool {
-        matches!(self, Self::Musl | Self::OldMusl)
-    }
-}
-
-impl fmt::Display for Library {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Glibc => "glibc",
-            Self::Musl => "musl",
-            Self::OldMusl => "musl before 1.2.4",
-            Self::Go => "Go's resolver",
-        })
-    }
-}
+use crate::facts::Library;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Resolution {

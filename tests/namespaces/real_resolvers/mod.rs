@@ -14,9 +14,9 @@ use std::{
 use fastrand::Rng;
 use nix::sched::{CloneFlags, unshare};
 use node53::{
-    facts::{Outcome, Protocol},
+    facts::{Library, Outcome, Protocol},
     read_reply,
-    stub::{Library, Query, RecordKind, Reply, Resolution, Stub, Transcript},
+    stub::{Query, RecordKind, Reply, Resolution, Stub, Transcript},
 };
 use node53_tests::{build_resolver, setting, tool};
 

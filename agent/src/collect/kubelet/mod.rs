@@ -10,10 +10,10 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::unit::{UnitFiles, exists as unit_exists, file_state as unit_file_state};
 use self::{files::ConfigFiles, rancher::Launcher};
 use crate::{
+    collect::Overrides,
     facts::{Addition, Distribution, Fact, Installation, Kubelet, Origin, Setting, Unreadable},
     formats::{flags::Flags, kubelet_config},
     known::layout::DOCKERSHIM_SOCKET,
-    settings::Overrides,
     text::{absolute, parent},
     view::{Proc, View, hostname_of},
 };

@@ -7,10 +7,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{distribution::is_server, unit::UnitFiles};
 use crate::{
+    collect::Overrides,
     facts::{Distribution, Installation, Kubelet, Origin, Setting, Unreadable},
     formats::{flags::Flags, rancher_config::Settings, resolv_conf},
     known::layout::RESOLVED_UPSTREAMS,
-    settings::Overrides,
     text::{absolute, file_name},
     view::View,
 };

@@ -1,5 +1,7 @@
 //! Keeps a moment's trouble out of the verdict. Pure: the last state and the time go in.
 
+pub mod events;
+
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
 use jiff::Timestamp;

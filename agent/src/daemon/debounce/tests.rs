@@ -2,10 +2,10 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
+    daemon::debounce::events::{Announced, News},
     diagnose::tests::report_of,
     facts::{Fact, Facts, Unreadable},
     fixtures::{healthy, read},
-    publish::node::events::{Announced, News},
     report::Reason,
 };
 

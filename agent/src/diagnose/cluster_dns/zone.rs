@@ -4,7 +4,7 @@ use crate::{
     diagnose::{corefile_words, steps},
     facts::{DnsRole, Kubelet, Outcome, Override, ServerBlock, ServerKind},
     formats::corefile::zone_name,
-    model::{Model, Server},
+    model::{Model, Server, lookup::overrides::overrides_behind},
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
     text::list,
 };
@@ -34,7 +34,7 @@ pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>>
     // A plugin for another domain is a disagreement with kubelet, and either may be wrong.
     let serves_another = corefile.cluster_domains().any(|zone| zone != domain);
     let serving = block.filter(|block| !block.cluster_zones.is_empty());
-    let overrides = serving.map(|block| block.overrides_behind(&name, answer)).unwrap_or_default();
+    let overrides = serving.map(|block| overrides_behind(block, &name, answer)).unwrap_or_default();
     let is_error = matches!(answer, Outcome::Answered { code: 1.., .. } | Outcome::NoAddress);
     let is_spoilt = is_error || matches!(answer, Outcome::BadReply(_));
     let is_fault = if serving.is_some() { is_spoilt && !overrides.is_empty() } else { is_error };

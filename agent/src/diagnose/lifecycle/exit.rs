@@ -6,13 +6,14 @@ use super::{Account, name, readiness, restart, roll_back};
 use crate::{
     diagnose::{commands, steps},
     facts::{Confinement, Exit, Lifecycle, Pod, Program, Run, RunAs, SecurityModule, Signal},
-    known::kubelet_errors::{is_about_spec, is_exhaustion},
+    known::{
+        kubelet_errors::{is_about_spec, is_exhaustion},
+        signals,
+    },
     model::{Model, Server},
     report::{Affects, Evidence, Fix, Scope},
     text::quote,
 };
-
-const SIGSYS: i32 = 128 + nix::libc::SIGSYS;
 
 /// One ending, with all that is known of it.
 struct Crash<'a> {
@@ -101,7 +102,8 @@ fn read_log(model: &Model, path: &str) -> Fix {
 fn cause_of<'a>(crash: &Crash<'a>) -> Cause<'a> {
     let mut confinement = crash.program.into_iter().flat_map(|program| &program.confinement);
     let is_it = |own: &&Confinement| {
-        own.denied.is_some() || (own.module == SecurityModule::Seccomp && crash.exit.code == SIGSYS)
+        own.denied.is_some()
+            || (own.module == SecurityModule::Seccomp && signals::of_exit_code(crash.exit.code) == Some("SIGSYS"))
     };
     match confinement.find(is_it) {
         _ if crash.exit.reason == "OOMKilled" => Cause::OutOfMemory,
@@ -128,9 +130,9 @@ pub(super) fn denials(program: &Program) -> impl Iterator<Item = Evidence> {
 }
 
 fn ending(exit: &Exit) -> String {
-    match nix::sys::signal::Signal::try_from(exit.code - 128) {
-        Ok(signal) if exit.code > 128 => format!("exit code {} ({signal})", exit.code),
-        _ => format!("exit code {}", exit.code),
+    match signals::of_exit_code(exit.code) {
+        Some(signal) => format!("exit code {} ({signal})", exit.code),
+        None => format!("exit code {}", exit.code),
     }
 }
 

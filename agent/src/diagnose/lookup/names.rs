@@ -8,7 +8,7 @@ use crate::{
         steps::cluster::{edit_corefile, edit_usual_corefile},
     },
     facts::{NOERROR, Outcome, Override},
-    model::lookup::{Fault, Forwarding, Heard, Lookups, Name, Purpose, Said},
+    model::lookup::{Fault, Forwarding, Heard, Lookups, Name, Purpose, Said, overrides::overrides_behind},
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
     text::{is_in_zone, list},
 };
@@ -38,7 +38,7 @@ fn overrides<'a>(name: &Name<'a>) -> Vec<&'a Override> {
     let block = name.route.as_ref().and_then(|route| route.block).filter(|_| is_known_upstream);
     block
         .zip(name.by_cluster)
-        .map(|(block, heard)| block.overrides_behind(&name.text, &heard.probe.outcome))
+        .map(|(block, heard)| overrides_behind(block, &name.text, &heard.probe.outcome))
         .unwrap_or_default()
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{Inquiry, policy, service};
 use crate::{
     facts::{
-        Facts, NXDOMAIN, Outcome, Pod, Protocol,
+        Facts, Library, NXDOMAIN, Outcome, Pod, Protocol,
         client::{Client, PodSpec},
     },
     model::{
@@ -13,7 +13,7 @@ use crate::{
         case::{Case, Stubs},
     },
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
-    stub::{Library, Reply, Transcript},
+    stub::{Reply, Transcript},
 };
 
 /// The lookup that a pod with kubelet's usual resolv.conf would make, if cluster DNS knew none of the names.

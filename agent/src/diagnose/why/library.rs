@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::{Inquiry, describe::shown, settings::change_spec};
 use crate::{
-    facts::NXDOMAIN,
+    facts::{Library, NXDOMAIN},
     report::{Affects, Claim, Finding, Fix, Reason},
-    stub::{Config, Library},
+    stub::Config,
 };
 
 /// A server that renames a query, and does not put the name back.

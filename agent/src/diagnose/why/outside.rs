@@ -4,7 +4,7 @@ use super::{Inquiry, chain, describe::shown};
 use crate::{
     diagnose::{corefile_words, lookup::names},
     facts::{NOERROR, NXDOMAIN},
-    model::lookup::{Fault, Lookups, Name, Purpose},
+    model::lookup::{Fault, Lookups, Name, Purpose, overrides::overrides_behind},
     report::{Affects, Claim, Finding, Fix, Reason},
     stub::{Query, Reply},
 };
@@ -99,7 +99,7 @@ fn overridden(inquiry: &Inquiry, (query, reply): &(Query, Reply)) -> Option<Find
     let lookups = Lookups::new(inquiry.model);
     let block =
         lookups.forwarding.as_ref()?.route(&query.name).block.filter(|_| inquiry.case.is_cluster_dns(query.server))?;
-    let (overrides, name) = (block.overrides_behind(&query.name, &reply.outcome), shown(&query.name));
+    let (overrides, name) = (overrides_behind(block, &query.name, &reply.outcome), shown(&query.name));
     let message = corefile_words::blame(&overrides, &name);
     let finding = Claim::new(Reason::ClusterZoneNotServed, inquiry.severity, "corefile", message)
         .in_cluster()

@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::explain;
 use crate::{
-    facts::{client::*, *},
+    facts::{Library, client::*, *},
     fixtures::healthy,
     model::case::{Case, Stubs},
     page::Look,
     publish::terminal::answer::render,
     report::Reason,
-    stub::{Library, Query, RecordKind, Reply, Transcript},
+    stub::{Query, RecordKind, Reply, Transcript},
 };
 
 const CLUSTER_FIRST: &str =

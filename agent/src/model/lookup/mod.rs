@@ -1,7 +1,7 @@
 //! Names outside the cluster: which are worth asking for, and what cluster DNS, its upstreams and the node say of each.
 
 mod fault;
-mod overrides;
+pub mod overrides;
 mod pod_resolvers;
 mod route;
 

@@ -1,7 +1,6 @@
 //! The verdict on the Node object: annotations, a condition, Events and an optional label.
 
 pub mod details;
-pub mod events;
 mod marks;
 mod publisher;
 mod removal;

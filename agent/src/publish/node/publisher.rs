@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use tokio::sync::watch::{Receiver, Sender};
 
 use super::{
-    events::{Announced, News},
     marks::{self, Marks},
     node_path,
     watch::{Watch, offer},
@@ -17,6 +16,7 @@ use super::{
 use crate::{
     backoff::{Backoff, jittered},
     cluster::{Api, ApiError, Node},
+    daemon::debounce::events::{Announced, News},
     facts::Fact,
     rate_limit::{Allowance, Burst},
     report::{Publish, Report, Status},
@@ -188,7 +188,8 @@ impl Publisher {
 
     /// Once the Node says the same as the round.
     async fn announce(&mut self, api: &Api, round: &Round, before: &Node) {
-        let left_on_node = || marks::details_on(before).as_ref().map(Announced::before).unwrap_or_default();
+        let left_on_node =
+            || marks::details_on(before).map(|details| Announced::before(details.own_causes())).unwrap_or_default();
         let (announced, name) = (self.announced.get_or_insert_with(left_on_node), &round.report.node_name);
         for news in announced.update(&round.report, round.has_seen_health) {
             let (is_warning, reason, message) = match news {

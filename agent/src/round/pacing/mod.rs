@@ -17,6 +17,7 @@ pub use self::{
 };
 use crate::probe::plan::Focus;
 
+#[derive(Default)]
 pub struct Pacing {
     pub turn: usize,
     pub focus: Focus,
@@ -30,25 +31,6 @@ pub struct Pacing {
     pub flows: FlowDumps,
     /// Whether the node's own query was answered, when it last stood in for the pods.
     pub stand_in: Option<bool>,
-}
-
-impl Default for Pacing {
-    fn default() -> Self {
-        Self {
-            // Agents start at different endpoints.
-            turn: fastrand::usize(..1 << 16),
-            focus: Focus::default(),
-            confirmations: Confirmations::default(),
-            examinations: Examinations::default(),
-            isolated: Isolated::default(),
-            lookups: LookupProbes::default(),
-            rare: RareProbes::default(),
-            rules: RuleDumps::default(),
-            inbound: InboundDumps::default(),
-            flows: FlowDumps::default(),
-            stand_in: None,
-        }
-    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::details::Details;
 use crate::report::{Finding, Report, Scope};
 
 /// The reasons of this node's own causes whose Event has been sent, and not yet its `Cleared`.
@@ -17,8 +16,8 @@ pub enum News<'a> {
 
 impl Announced {
     /// What the process before this one left on the Node.
-    pub fn before(details: &Details) -> Self {
-        Self(details.own_causes().map(str::to_owned).collect())
+    pub fn before<'a>(reasons: impl Iterator<Item = &'a str>) -> Self {
+        Self(reasons.map(str::to_owned).collect())
     }
 
     /// A cause that is out of sight, or hidden behind another, has not cleared. That takes a round that shows health.
