@@ -1,4 +1,4 @@
 //! A captured packet is anyone's bytes.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| node53::fuzzing::read_bytes(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| node53_fuzz::read_bytes(data));

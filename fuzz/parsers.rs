@@ -2,7 +2,7 @@
 //! a run needs no corpus to start from.
 #![no_main]
 
-use node53::fuzzing::PARSERS;
+use node53_fuzz::PARSERS;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [choice, place, rest @ ..] = data else { return };

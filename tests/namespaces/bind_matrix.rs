@@ -6,10 +6,8 @@ use std::{
 };
 
 use nix::unistd::{Uid, setfsuid};
-use node53::{
-    bind_rules::{Bind, Privilege, effective_after_exec, predict},
-    facts::{FileCapability, Launch, Protocol},
-};
+use node53_diagnose::model::bind_rules::{Bind, Privilege, effective_after_exec, predict};
+use node53_facts::{FileCapability, Launch, Protocol};
 use node53_tests::{Host, Sandbox, binds};
 
 const NET_BIND_SERVICE: u64 = 1 << 10;

@@ -1,6 +1,6 @@
 //! Random rulesets are loaded into the kernel, and real packets are sent through them.
 
-use node53::facts::{Backend, Dump, Rules};
+use node53_facts::{Backend, Dump, Rules};
 use node53_tests::{Host, Router, Tally, random_rules::Generator};
 
 const RULESETS: u64 = 250;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use node53::formats::corefile::{self, Nowhere};
+use node53_facts::formats::{corefile, corefile::Nowhere};
 use node53_tests::{Host, Sandbox};
 
 use crate::{LOCAL, joined};

@@ -1,6 +1,6 @@
 //! A router with the firewall tools of every Debian suite, of which one suite's are installed at a time.
 
-use node53::facts::Rules;
+use node53_facts::Rules;
 use node53_tests::{Host, Router, Tally, tool};
 
 /// Oldest first. forky has sid's, a few days later.

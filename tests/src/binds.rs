@@ -5,7 +5,8 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use node53::{bind_rules::Endpoint, facts::Protocol};
+use node53_diagnose::model::bind_rules::Endpoint;
+use node53_facts::Protocol;
 use socket2::{Domain, Socket, Type};
 
 /// Every combination of address, family, `IPV6_V6ONLY`, reuse options and bound device.

@@ -8,10 +8,8 @@ use std::{
 };
 
 use nix::poll::{PollFd, PollFlags, poll};
-use node53::{
-    facts::{Link, Network, Protocol, Route, Rules},
-    firewall::{Node, Packet, Ruleset, Verdict},
-};
+use node53_facts::{Link, Network, Protocol, Route, Rules};
+use node53_netfilter::{Node, Packet, Ruleset, Verdict};
 use socket2::{Domain, Socket, Type};
 
 use crate::{Host, Sandbox};

@@ -13,11 +13,11 @@ use std::{
 
 use fastrand::Rng;
 use nix::sched::{CloneFlags, unshare};
-use node53::{
-    facts::{Library, Outcome, Protocol},
-    read_reply,
+use node53_facts::{
+    Library, Outcome, Protocol,
     stub::{Query, RecordKind, Reply, Resolution, Stub, Transcript},
 };
+use node53_linux::probe::lookup::read_reply;
 use node53_tests::{build_resolver, setting, tool};
 
 use self::server::{Health, Listening, Server, question};

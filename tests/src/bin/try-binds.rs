@@ -3,7 +3,7 @@
 
 use std::io::ErrorKind;
 
-use node53::facts::Protocol;
+use node53_facts::Protocol;
 use node53_tests::binds;
 
 fn main() {

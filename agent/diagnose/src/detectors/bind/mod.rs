@@ -1,0 +1,139 @@
+//! May a DNS pod bind its port here?
+
+mod fixes;
+mod wording;
+
+use node53_facts::{
+    Facts, Launch, Runtime, RuntimeConfig, RuntimeKind, Signal, Unreadable,
+    formats::{docker::empties_capabilities, oci::NET_BIND_SERVICE},
+    text::list,
+};
+
+use super::{Notes, Outcome, Verdict};
+use crate::model::{
+    Model, Server,
+    bind_rules::{Privilege, effective_after_exec},
+};
+
+/// Fixed, on a kernel without the sysctl.
+const KERNEL_DEFAULT: u16 = 1024;
+
+enum Prediction {
+    Allowed(&'static str),
+    Denied { port: u16 },
+    ExecRefused,
+}
+
+enum Fault<'a> {
+    Denied {
+        server: Server<'a>,
+        port: u16,
+    },
+    /// The log reports a denial that the kernel's rules would no longer give.
+    DeniedUnexplained {
+        server: Server<'a>,
+        port: u16,
+    },
+    ExecDenied(Server<'a>),
+    SysctlUnsupported(&'a RuntimeConfig),
+    /// On a kernel without the sysctl, before any DNS pod runs.
+    DockerEmptiesCapabilities(&'a Runtime),
+}
+
+pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
+    let facts = model.facts;
+    let host = match facts.port_start.known()? {
+        Some(start) => format!("the host's ip_unprivileged_port_start is {start}"),
+        None => "this kernel has no ip_unprivileged_port_start".to_owned(),
+    };
+    notes.add_all(detect_old_kernel(model).map(|fault| wording::word(facts, fault)));
+    facts.dns_pods.known()?;
+    let (mut verdicts, mut unknown) = (Vec::new(), None);
+    for server in model.servers() {
+        let prediction = predict(facts, server);
+        if let Some(fault) = detect(server, &prediction) {
+            notes.add(wording::word(facts, fault));
+            continue;
+        }
+        match prediction {
+            Ok(Prediction::Allowed(how)) => verdicts.push(format!("{} may bind {how}", server.name())),
+            Ok(_) => {}
+            Err(error) if server.is_listening() => {
+                notes.unverified(format!("whether {} could bind again ({error})", server.pod().name));
+                verdicts.push(format!("{} has its port", server.name()));
+            }
+            Err(error) => unknown = Some(error),
+        }
+    }
+    let verdict = if verdicts.is_empty() { "no DNS pod runs here".to_owned() } else { list(verdicts) };
+    unknown.map_or(Ok(Verdict::Verified(format!("{verdict}; {host}"))), Err)
+}
+
+fn detect<'a>(server: Server<'a>, prediction: &Result<Prediction, Unreadable>) -> Option<Fault<'a>> {
+    let logged_port = server.last_log_lines().iter().find_map(|line| match line.signal {
+        Signal::BindDenied { port } => Some(port),
+        _ => None,
+    });
+    match (prediction, logged_port) {
+        (&Ok(Prediction::Denied { port }), _) | (Err(_), Some(port)) => Some(Fault::Denied { server, port }),
+        (Ok(_), Some(port)) => Some(Fault::DeniedUnexplained { server, port }),
+        (Ok(Prediction::ExecRefused), _) => Some(Fault::ExecDenied(server)),
+        _ => server.exited_with(|signal| signal == Signal::ExecDenied).map(|_| Fault::ExecDenied(server)),
+    }
+}
+
+/// What a kernel without the sysctl does to pods that have yet to come.
+fn detect_old_kernel<'a>(model: &Model<'a>) -> Option<Fault<'a>> {
+    let facts = model.facts;
+    let config = facts.runtime_config.get().filter(|_| facts.port_start.is_absent())?;
+    if config.opens_low_ports == Some(true) {
+        return Some(Fault::SysctlUnsupported(config));
+    }
+    let runtime = facts.runtime.get()?;
+    let applies = config.kind == RuntimeKind::Docker && empties_capabilities(&runtime.version);
+    (applies && model.servers.is_empty()).then_some(Fault::DockerEmptiesCapabilities(runtime))
+}
+
+pub(super) fn may_bind(facts: &Facts, server: Server) -> Option<bool> {
+    predict(facts, server).ok().map(|prediction| matches!(prediction, Prediction::Allowed(_)))
+}
+
+/// A user namespace has no power over a network that it does not own.
+fn owns_network(facts: &Facts, server: Server, launch: &Launch) -> bool {
+    let borrowed_network = facts.placement.own_user_namespace && !facts.placement.own_network;
+    !(server.pod().host_network && (launch.user_namespace || borrowed_network))
+}
+
+fn predict(facts: &Facts, server: Server) -> Result<Prediction, Unreadable> {
+    let container = server.container;
+    let cannot = |cause| {
+        Unreadable::new(format_args!("the privileges of {} in pod {}", container.container, server.pod().name), cause)
+    };
+    let launch = container.launch.known().and_then(|launch| launch.ok_or_else(|| cannot("the runtime does not tell")));
+    let effective = launch.clone().and_then(|launch| {
+        // Whatever the file carries, root's capabilities are its bounding set.
+        let file =
+            launch.file_capability.known().or_else(|error| if launch.uid == 0 { Ok(None) } else { Err(error) })?;
+        Ok(effective_after_exec(launch, file.copied()))
+    });
+    if effective == Ok(None) {
+        return Ok(Prediction::ExecRefused);
+    }
+    let known_port = container.listeners.iter().map(|listener| listener.port).min();
+    let port = known_port.unwrap_or(53);
+    let port_start = server.dns.port_start.known()?.copied().unwrap_or(KERNEL_DEFAULT);
+    if port >= port_start {
+        return Ok(Prediction::Allowed("without a capability"));
+    }
+    let launch = launch?;
+    let has_capability = effective?.is_some_and(|set| set & NET_BIND_SERVICE != 0);
+    if (Privilege { port_start, has_capability, owns_network: owns_network(facts, server, launch) }).allows(port) {
+        Ok(Prediction::Allowed(if launch.uid == 0 { "as root with NET_BIND_SERVICE" } else { "with NET_BIND_SERVICE" }))
+    } else if launch.wrapped {
+        Err(cannot("a wrapper starts the server"))
+    } else if known_port.is_none() {
+        Err(container.corefile.error().cloned().unwrap_or_else(|| cannot("its port is not known")))
+    } else {
+        Ok(Prediction::Denied { port })
+    }
+}

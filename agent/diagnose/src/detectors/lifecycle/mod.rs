@@ -1,0 +1,288 @@
+//! Says where a DNS pod, kube-proxy or the CNI's agent is stuck, in the words of whoever refused it.
+
+pub mod exit;
+mod halt;
+mod readiness;
+mod refusal;
+mod start;
+
+use node53_facts::{
+    ComponentKind, HealthKind, Hop, Lifecycle, Pod, RunAs,
+    known::{
+        components::provider_of_pod,
+        dns::server_name,
+        kubelet_errors::{failed_host_check, is_about_image},
+    },
+};
+
+use super::{Notes, commands};
+use crate::{
+    detectors::steps,
+    model::{Model, lifecycle::Stall},
+    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Scope, Severity},
+};
+
+/// What is wrong with one pod or unit. It becomes a finding, or part of the finding that it explains.
+pub struct Account {
+    message: String,
+    scope: Scope,
+    evidence: Vec<Evidence>,
+    fixes: Vec<Fix>,
+}
+
+impl Account {
+    fn new(scope: Scope, message: String) -> Self {
+        Self { message, scope, evidence: Vec::new(), fixes: Vec::new() }
+    }
+
+    fn observed(mut self, source: impl std::fmt::Display, value: impl std::fmt::Display) -> Self {
+        self.evidence.push(Evidence::observed(source, value));
+        self
+    }
+
+    fn fixes(mut self, fixes: impl IntoIterator<Item = Fix>) -> Self {
+        self.fixes.extend(fixes);
+        // Unless the spec is known to be at fault, what touches every node comes last.
+        self.fixes.sort_by_key(|fix| fix.risk.is_some() && self.scope != Scope::Cluster);
+        self
+    }
+
+    pub fn into_finding(self, reason: Reason, severity: Severity, subject: String) -> Finding {
+        let claim = Claim::new(reason, severity, subject, self.message);
+        let finding = match self.scope {
+            Scope::Node => claim.on_node_given(self.evidence),
+            Scope::Cluster => claim.in_cluster().with_evidence(self.evidence),
+            Scope::Undetermined => claim.undetermined().with_evidence(self.evidence),
+        };
+        Finding { stands_alone: self.scope == Scope::Cluster, ..finding.fixes(self.fixes) }
+    }
+}
+
+pub(super) fn check(model: &Model, notes: &mut Notes) {
+    notes.optional("the state of the DNS pods, kube-proxy and the CNI's agent", &model.facts.lifecycles);
+    notes.optional("why pods are pending", &model.facts.sync_errors);
+    for lifecycle in model.lifecycles() {
+        let Some(stall) = model.stall(lifecycle) else { continue };
+        notes.optional("the pod's status", &lifecycle.status);
+        let Some(reason) = reason_of(model, lifecycle, &stall) else { continue };
+        let severity = Severity::failing_if(lifecycle.kind.serves_dns() && model.has_outage());
+        let finding = account(model, lifecycle, &stall).into_finding(reason, severity, subject(lifecycle));
+        if reason == Reason::ApiAccessDenied && lifecycle.kind == ComponentKind::KubeProxy {
+            notes.explains.push((Reason::ServiceRulesMissing, finding.id.clone()));
+        } else if severity == Severity::Warning && is_the_silent_endpoint(model, lifecycle) {
+            notes.explains.push((Reason::DnsEndpointUnreachable, finding.id.clone()));
+        }
+        notes.add(finding);
+    }
+}
+
+fn is_the_silent_endpoint(model: &Model, lifecycle: &Lifecycle) -> bool {
+    let mut silent = model.path.failing(Hop::Endpoint).peekable();
+    silent.peek().is_some()
+        && silent.all(|target| lifecycle.pod().is_some_and(|pod| pod.addresses.contains(&target.address.ip())))
+}
+
+/// `None` where it is no finding by itself.
+fn reason_of(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Option<Reason> {
+    let agent_runs = || model.facts.cni.get().is_some_and(|cni| !cni.agents.items().is_empty());
+    Some(match (lifecycle.kind, stall) {
+        (ComponentKind::Kubelet | ComponentKind::Runtime, _) => return None,
+        (ComponentKind::CniAgent, Stall::Halted(..)) => Reason::CniAgentFailing,
+        // An agent can be unready over one peer, and be refused what it can do without.
+        (ComponentKind::CniAgent, Stall::Unready(_) | Stall::Refused(..)) => return None,
+        (ComponentKind::CniAgent, _) => Some(Reason::CniAgentFailing).filter(|_| !agent_runs())?,
+        (_, Stall::Refused(..)) => Reason::ApiAccessDenied,
+        (ComponentKind::KubeProxy, Stall::Unready(_)) => return None,
+        (ComponentKind::KubeProxy, _) => Reason::KubeProxyFailing,
+        (_, Stall::Waiting { reason, .. }) if is_about_image(reason) => Reason::DnsImagePullFailed,
+        (_, Stall::Rejected(_) | Stall::Volumes(_) | Stall::Sandbox(_) | Stall::Waiting { .. }) => {
+            Reason::DnsPodNotStarting
+        }
+        // A server's own exits are judged without this record, which an old snapshot lacks.
+        (_, Stall::Exited(program, _)) if model.server_in(lifecycle, &program.name).is_some() => return None,
+        (_, Stall::Exited(..)) => Reason::DnsPodCrashing,
+        (_, Stall::Halted(..)) => Reason::DnsPodHung,
+        (_, Stall::Unready(unready)) => match unready.check() {
+            Some(check) if check.check.kind == HealthKind::Liveness && check.program.previous.is_some() => {
+                Reason::DnsPodCrashing
+            }
+            _ => Reason::DnsPodNotReady,
+        },
+    })
+}
+
+fn account(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Account {
+    match stall {
+        Stall::Rejected(why) => start::rejected(model, lifecycle, why),
+        Stall::Volumes(volumes) => start::volumes(model, lifecycle, volumes),
+        Stall::Sandbox(error) => start::sandbox(model, lifecycle, *error),
+        Stall::Waiting { container, reason, error } if is_about_image(reason) => {
+            start::image(model, lifecycle, container, reason, error)
+        }
+        Stall::Waiting { container, reason, error } => start::container(model, lifecycle, container, reason, error),
+        Stall::Refused(program, refusal) => refusal::word(model, lifecycle, program, refusal),
+        Stall::Exited(program, run) => exit::of_program(model, lifecycle, program, run),
+        Stall::Halted(program, halted) => halt::word(model, lifecycle, program, halted),
+        Stall::Unready(unready) => readiness::word(model, lifecycle, unready),
+    }
+}
+
+/// The findings that a component's trouble explains.
+fn symptoms_of(kind: ComponentKind) -> &'static [Reason] {
+    use Reason::*;
+    match kind {
+        ComponentKind::KubeProxy => &[ServiceRulesMissing],
+        ComponentKind::CniAgent => &[
+            CniAgentMissing,
+            CniConfigMissing,
+            CniPluginMissing,
+            PodRouteMissing,
+            MasqueradeMissing,
+            NeighborEntryWrong,
+        ],
+        ComponentKind::Kubelet => &[KubeletDown],
+        ComponentKind::Runtime => &[RuntimeDown],
+        ComponentKind::ClusterDns | ComponentKind::NodeCache => &[],
+    }
+}
+
+/// Puts each component's own error into the finding about the work that it has not done.
+pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
+    if model.facts.pods.error().is_some() {
+        withhold_blame_for_pods(findings);
+    }
+    for lifecycle in model.lifecycles() {
+        let own = subject(lifecycle);
+        for finding in
+            findings.iter_mut().filter(|finding| finding.subject == own && finding.reason == Reason::BindDenied)
+        {
+            finding.evidence.extend(lifecycle.programs.iter().flat_map(exit::denials));
+        }
+        let is_symptom = |finding: &Finding| symptoms_of(lifecycle.kind).contains(&finding.reason);
+        let Some(symptom) = findings.iter_mut().find(|finding| is_symptom(finding)) else { continue };
+        match model.stall(lifecycle) {
+            Some(Stall::Refused(..)) if lifecycle.kind == ComponentKind::KubeProxy => {}
+            None | Some(Stall::Unready(_)) => symptom.evidence.extend(current_errors(model, lifecycle)),
+            // That finding has named the cause already.
+            Some(stall)
+                if lifecycle.kind == ComponentKind::Kubelet
+                    && model.kubelet_error().and_then(failed_host_check).is_some() =>
+            {
+                symptom.evidence.extend(account(model, lifecycle, &stall).evidence);
+            }
+            Some(stall) => {
+                // Starting a unit again is still the first thing to try.
+                let leads = lifecycle.pod().is_some() || !matches!(stall, Stall::Exited(..));
+                absorb(model, symptom, account(model, lifecycle, &stall), leads);
+                if let (Stall::Exited(program, _), Some(fix), false) = (&stall, symptom.fixes.first_mut(), leads)
+                    && program.restarts >= 2
+                {
+                    *fix = fix.clone().reworded(format!(
+                        "correct what its error names, since restarts have not helped; then {}",
+                        fix.summary
+                    ));
+                }
+                findings.retain(|other| {
+                    other.subject != own || !matches!(other.reason, Reason::KubeProxyFailing | Reason::CniAgentFailing)
+                });
+            }
+        }
+    }
+}
+
+/// Only the pod's own error tells a fault of this node from one that its DaemonSet has on every node.
+fn withhold_blame_for_pods(findings: &mut [Finding]) {
+    let of_pods = [symptoms_of(ComponentKind::KubeProxy), symptoms_of(ComponentKind::CniAgent)].concat();
+    for finding in findings.iter_mut().filter(|finding| finding.scope == Scope::Node) {
+        if of_pods.contains(&finding.reason) {
+            finding.scope = Scope::Undetermined;
+        }
+    }
+}
+
+fn absorb(model: &Model, symptom: &mut Finding, account: Account, leads: bool) {
+    symptom.message = format!("{}; {}", symptom.message, node53_facts::text::escaped(account.message));
+    symptom.evidence.extend(account.evidence);
+    if account.scope == Scope::Cluster && leads {
+        symptom.scope = Scope::Cluster;
+    }
+    if leads {
+        let listing = commands::pods_on_this_node(model.facts);
+        symptom.fixes.retain(|fix| !fix.commands.contains(&listing));
+        symptom.fixes.splice(..0, account.fixes);
+    }
+}
+
+fn current_errors(model: &Model, lifecycle: &Lifecycle) -> Vec<Evidence> {
+    let running = lifecycle.programs.iter().filter(|program| program.latest.exit.is_none());
+    let lines = running.filter_map(|program| Some((program, program.latest.log.get()?.last.as_ref()?)));
+    lines
+        .filter(|(_, line)| model.facts.booted_at.is_none_or(|booted| line.last_at >= booted))
+        .map(|(program, line)| {
+            Evidence::observed(format_args!("the log of {}", name(model, lifecycle, &program.name)), &line.text)
+        })
+        .collect()
+}
+
+fn subject(lifecycle: &Lifecycle) -> String {
+    match &lifecycle.host {
+        RunAs::Pod(pod) => format!("pod/{}", pod.full_name()),
+        RunAs::Unit(unit) => format!("unit/{}", unit.name),
+    }
+}
+
+/// The pod or the unit as a whole.
+fn title(lifecycle: &Lifecycle) -> String {
+    match (lifecycle.kind, &lifecycle.host) {
+        (_, RunAs::Unit(unit)) => unit.name.trim_end_matches(".service").to_owned(),
+        (ComponentKind::ClusterDns, _) => "the DNS pod".to_owned(),
+        (ComponentKind::NodeCache, _) => "NodeLocal DNSCache's pod".to_owned(),
+        (ComponentKind::KubeProxy, _) => "kube-proxy's pod".to_owned(),
+        (_, RunAs::Pod(pod)) => {
+            provider_of_pod(&pod.name).map_or("the CNI agent's pod".to_owned(), |name| format!("{name}'s pod"))
+        }
+    }
+}
+
+/// One of its programs.
+fn name(model: &Model, lifecycle: &Lifecycle, container: &str) -> String {
+    match model.server_in(lifecycle, container) {
+        Some(server) => server_name(server.container.kind).to_owned(),
+        None if lifecycle.pod().is_none() || container == "kube-proxy" => container.to_owned(),
+        None => format!("the container {container} of {}", title(lifecycle)),
+    }
+}
+
+/// Makes it start anew, on this node alone.
+pub(super) fn restart(model: &Model, lifecycle: &Lifecycle) -> Fix {
+    match &lifecycle.host {
+        RunAs::Pod(pod) => Fix::new(Affects::Pod, format!("recreate {} on this node", title(lifecycle)))
+            .run_all(steps::cluster::recreate(model.facts, [pod])),
+        RunAs::Unit(unit) => Fix::new(Affects::Node, format!("restart {}", title(lifecycle)))
+            .run_all(steps::units::enable(model.facts, unit))
+            .run(steps::units::restart(model.facts, unit)),
+    }
+}
+
+/// Restarts the CNI's agent here, or finds it.
+pub(super) fn restart_cni_agent(model: &Model, why: &str) -> Fix {
+    match model.lifecycles().find(|lifecycle| lifecycle.kind == ComponentKind::CniAgent) {
+        Some(agent) => {
+            let fix = restart(model, agent);
+            fix.clone().reworded(format!("{}, {why}", fix.summary))
+        }
+        None if model.has_built_in_flannel() => {
+            Fix::new(Affects::Node, format!("restart k3s, and with it flannel, {why}"))
+                .run(steps::units::restart_kubelet(model.facts))
+        }
+        None => Fix::new(Affects::Node, format!("restart the CNI's agent on this node, {why}"))
+            .read(commands::pods_on_this_node(model.facts)),
+    }
+}
+
+fn roll_back(model: &Model, pod: &Pod) -> Option<Fix> {
+    let owner = steps::cluster::Object::owner_of(model.facts, pod)?;
+    let fix =
+        Fix::new(Affects::Cluster, format!("if the last change to the {} brought this, take it back", owner.target()));
+    Some(fix.run(owner.roll_back(pod)).risk("It takes back all of that change, on every node."))
+}

@@ -1,0 +1,66 @@
+//! An address on the way to DNS that a workload has taken for itself, as any tenant can.
+
+use node53_facts::{Hop, Pod};
+use node53_netfilter::Hit;
+
+use super::failure::{Cause, Failure, matching, victims, worst};
+use crate::{
+    detectors::{steps::cluster::Object, trace_words},
+    model::{Model, service_of},
+    report::{Affects, Claim, Fix, Reason},
+};
+
+enum Claimant<'m> {
+    /// By its namespace and name.
+    Service(&'m str, &'m str),
+    HostPort(&'m Pod),
+}
+
+fn claimant<'m>(model: &Model<'m>, failure: &Failure<'m>) -> Option<(Claimant<'m>, &'m Hit<'m>)> {
+    let walked = failure.walked()?;
+    let hit = walked.proxy_refusal.as_ref().or(walked.walk.translated_by.as_ref())?;
+    let Some((namespace, name)) = service_of(hit) else {
+        let receiver = failure.probe.tracked.get()?.receiver;
+        let pod = model.networked_pods().find(|pod| pod.addresses.contains(&receiver) && pod.dns_role.is_none());
+        return Some((Claimant::HostPort(pod.filter(|_| model.is_local(failure.address()))?), hit));
+    };
+    let is_another = match failure.hop() {
+        Hop::Service => model.facts.cluster.dns_service.get().is_some_and(|own| {
+            own.addresses.contains(&failure.address())
+                && (own.namespace.as_str(), own.name.as_str()) != (namespace, name)
+        }),
+        Hop::Api => (namespace, name) != ("default", "kubernetes"),
+        _ => !failure.target.is_virtual,
+    };
+    is_another.then_some((Claimant::Service(namespace, name), hit))
+}
+
+pub fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+    let explained = matching(failures, |failure| claimant(model, failure).is_some());
+    // A Service's query fails too where it is the DNS pod's address that is taken.
+    let first = explained.iter().min_by_key(|failure| failure.hop() != Hop::Endpoint)?;
+    let ((claimant, hit), address) = (claimant(model, first)?, first.address());
+    let (subject, who, fix) = match claimant {
+        Claimant::Service(namespace, name) => (
+            format!("service/{namespace}/{name}"),
+            format!("the Service {namespace}/{name}"),
+            Fix::new(
+                Affects::Cluster,
+                format!("take {address} out of its externalIPs or its load balancer; if it is meant to have it, get its pods to answer"),
+            )
+            .run(Object::new(model.facts, namespace, "service", name).edit()),
+        ),
+        Claimant::HostPort(pod) => (
+            format!("pod/{}", pod.full_name()),
+            format!("the hostPort of pod {}", pod.full_name()),
+            Fix::new(Affects::Pod, format!("give that hostPort a hostIP other than {address}, or another port")),
+        ),
+    };
+    let message =
+        format!("pods do not reach {}: {who} takes what is sent to {}", victims(&explained), first.target.address);
+    let finding = Claim::new(Reason::DnsAddressClaimed, worst(&explained), subject, message)
+        .in_cluster()
+        .observed(hit.place(), hit.quoted())
+        .with_evidence(trace_words::evidence(model, first.attempt));
+    Some((finding.fix(fix), explained))
+}

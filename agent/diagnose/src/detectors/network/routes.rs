@@ -1,0 +1,279 @@
+//! A pod, here or on another node, that this node has no route to.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
+use node53_facts::{
+    Hop, Link, Route,
+    known::{data_planes::PodRoutes, footprints::NetworkPart},
+    text::{list, quote},
+};
+
+use super::{
+    drops::routing::{HOST_ONLY, delete_bridges_route, delete_route, host_only_bridge, move_bridge},
+    failure::{Cause, Failure, matching, worst},
+};
+use crate::{
+    detectors::{
+        commands,
+        commands::in_node,
+        lifecycle::restart_cni_agent,
+        steps::{
+            Backup, Placed,
+            cluster::{BARE_PODS, recreate},
+            kernel,
+            netfilter::add_iptables,
+            words,
+        },
+        trace_words,
+    },
+    model::{Model, Setup, WayBack},
+    report::{Affects, Claim, Evidence, Finding, Fix, Need, Reason, Severity, Step},
+};
+
+const CLIENTS_SHOWN: usize = 4;
+
+pub fn missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+    let explained = matching(failures, |failure| unrouted(model, failure).is_some());
+    let address = unrouted(model, explained.first()?)?;
+    let finding = if let Some(route) = model.overriding_discard(address) {
+        word_discard(model, route, address, &explained)
+    } else if model.is_pod_here(address) {
+        word_own(model, address, &explained)
+    } else {
+        word_remote(model, address, &explained)
+    };
+    Some((finding, explained))
+}
+
+/// A link that goes down takes its routes with it.
+pub fn fallen_tunnel(model: &Model) -> Option<Finding> {
+    let name = &model.fallen_tunnel()?.name;
+    let message = format!("the tunnel {name} is down, so other nodes' pods have no way to the DNS pod here");
+    let finding = Claim::new(Reason::LinkDown, Severity::Warning, format_args!("link/{name}"), message)
+        .on_node(name, "is down")
+        .observed("routes to other nodes' pods", "none")
+        .inferred("not tested", "no probe from this node takes that way");
+    Some(finding.fix(restart_cni_agent(model, "which sets the link up and writes its routes")))
+}
+
+/// A tenant can forge a client's address, so this is never more than a warning.
+pub fn no_way_back(model: &Model) -> Option<Finding> {
+    let clients = model.unroutable_clients();
+    let (client, way) = clients.first()?;
+    let claim = |reason, flaw: String| {
+        let message = format!("the DNS pod here cannot answer another node's pod at {client}: {flaw}");
+        Claim::new(reason, Severity::Warning, "routes/inbound", message)
+    };
+    let finding = match way {
+        WayBack::Discarded(route) | WayBack::IntoBridge(route) => {
+            let spelled = trace_words::of_route(model, route);
+            let bridge = host_only_bridge(model, route);
+            let effect = if bridge.is_some() { "takes" } else { "discards" };
+            let finding = claim(Reason::RouteDrops, format!("the route \"{spelled}\" {effect} the replies"))
+                .on_node("the main table", spelled);
+            match bridge {
+                Some(bridge) => finding
+                    .observed(&bridge.name, HOST_ONLY)
+                    .fixes([delete_bridges_route(model, route, bridge), move_bridge(bridge)]),
+                None if model.overriding_discard(*client).is_some() => finding.fix(delete_route(model, route)),
+                None => finding.fixes([restart_agent(model), delete_route(model, route)]),
+            }
+        }
+        WayBack::NoTunnelPeer(tunnel) => {
+            claim(Reason::NeighborEntryWrong, format!("{} lacks the neighbor or fdb entry for that node", tunnel.name))
+                .on_node(&tunnel.name, "has a route to that node's pods, and no address to send them to")
+                .fix(restart_cni_agent(model, "which writes those entries"))
+        }
+        WayBack::Missing { sign, is_sure: true } => {
+            claim(Reason::PodRouteMissing, "this node has no route to it".to_owned())
+                .on_node_given([route(model, *client), Evidence::inferred("it should have one", sign)])
+                .fix(restart_agent(model))
+        }
+        WayBack::Missing { sign, is_sure: false } => {
+            let message = format!(
+                "another node's pod at {client} asks the DNS pod here, and only the network's routes lead back to it"
+            );
+            Claim::new(Reason::PodRouteMissing, Severity::Info, "routes/inbound", message)
+                .undetermined()
+                .with_evidence([route(model, *client), Evidence::inferred("it may need a route", sign)])
+                .fix(restart_cni_agent(model, "if that pod gets no answers"))
+        }
+    };
+    let shown = clients.iter().take(CLIENTS_SHOWN).map(|(client, _)| client);
+    Some(finding.observed("queries have come from", list(shown)))
+}
+
+fn unrouted(model: &Model, failure: &Failure) -> Option<IpAddr> {
+    let plane = &model.data_plane;
+    if plane.bypasses_forwarding {
+        return None;
+    }
+    let is_ever_answered = || {
+        model.path.targets.iter().flat_map(|target| &target.attempts).any(|attempt| {
+            attempt.source() == Some(failure.source) && !attempt.is_failing() && !model.is_local(failure.source)
+        })
+    };
+    if model.lacks_route_to(failure.source) && (bridge(model).is_some() || !is_ever_answered()) {
+        return Some(failure.source);
+    }
+    let pods = failure.destinations();
+    let is_unrouted =
+        matches!(failure.hop(), Hop::Service | Hop::Endpoint) && pods.iter().all(|&pod| model.lacks_route_to(pod));
+    let is_to_pods = failure.hop() == Hop::Endpoint || failure.target.is_virtual;
+    let address = *pods.first().filter(|_| is_unrouted && is_to_pods)?;
+    let is_networks_job = plane.pod_routes == PodRoutes::Network && model.sign_of_own_route(address).is_none();
+    (!is_networks_job && !default_route_reaches_pods(model) && failure.answers_the_node() != Some(true))
+        .then_some(address)
+}
+
+fn default_route_reaches_pods(model: &Model) -> bool {
+    let mut answering = model
+        .path
+        .on(Hop::Endpoint)
+        .filter(|target| target.best_answered().is_some())
+        .map(|target| target.address.ip());
+    answering.any(|address| !model.is_pod_here(address) && model.lacks_route_to(address))
+}
+
+fn bridge<'a>(model: &Model<'a>) -> Option<&'a Link> {
+    model.facts.network.get()?.link(&model.cni.as_ref()?.bridge()?.name)
+}
+
+fn route(model: &Model, address: IpAddr) -> Evidence {
+    let route = match model.facts.network.get().and_then(|network| network.route_to(address)) {
+        Some(route) if route.device.is_none() => format!("{} discards packets", route.destination),
+        Some(route) if route.destination.prefix_len() > 0 => {
+            format!("only {}, to the default gateway", route.destination)
+        }
+        Some(_) => "only the default route".to_owned(),
+        None => "none".to_owned(),
+    };
+    Evidence::observed(format_args!("the route to {address}"), route)
+}
+
+fn restart_agent(model: &Model) -> Fix {
+    restart_cni_agent(model, "which owns the routes")
+}
+
+fn word_discard(model: &Model, route: &Route, address: IpAddr, explained: &[Failure]) -> Finding {
+    let spelled = trace_words::of_route(model, route);
+    let message = format!("the route \"{spelled}\" discards packets for the pod at {address}");
+    Claim::new(Reason::RouteDrops, worst(explained), "routes", message)
+        .on_node("the main table", spelled)
+        .fix(delete_route(model, route))
+}
+
+fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
+    let message = format!("this node has no route to its own pod at {address}");
+    let claim = Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
+    let subnet = model.local_subnets().into_iter().find(|subnet| subnet.contains(&address));
+    if let Some(gone) =
+        model.cni.as_ref().and_then(Setup::bridge).filter(|_| bridge(model).is_none() && subnet.is_some())
+    {
+        let fix = Fix::new(Affects::Node, "recreate this node's pods; the plugin makes the bridge again for the first")
+            .run_all(recreate(model.facts, model.networked_pods()))
+            .risk(BARE_PODS);
+        return claim
+            .on_node("the bridge", format_args!("{} is gone", gone.name))
+            .with_evidence([route(model, address)])
+            .fix(fix);
+    }
+    let Some((bridge, subnet)) = bridge(model).zip(subnet) else {
+        // A pod can take its own link down, and its route goes with it.
+        let pods: Vec<_> = explained.iter().filter_map(|failure| failure.attempt.pod).collect();
+        let namespaces: BTreeSet<&String> = pods.iter().map(|pod| &pod.namespace).collect();
+        let is_nodes = namespaces.len() > 1 || pods.iter().any(|pod| pod.dns_role.is_some());
+        let seen = [route(model, address)];
+        return if is_nodes { claim.on_node_given(seen) } else { claim.undetermined().with_evidence(seen) }
+            .fix(restart_agent(model));
+    };
+    let name = quote(&bridge.name);
+    let has_address = bridge.addresses.iter().any(|own| subnet.contains(&own.addr()));
+    // Unless told otherwise, the bridge plugin gives the bridge the first address.
+    let first = subnet.hosts().find(|&own| own != subnet.addr()).unwrap_or(subnet.addr());
+    let step = match (bridge.up, has_address) {
+        (false, _) => kernel::set_link_up(bridge),
+        (true, false) => kernel::add("ip addr", &format!("{first}/{} dev {name}", subnet.prefix_len())),
+        (true, true) => kernel::add("ip route", &format!("{subnet} dev {name}")),
+    };
+    let fix = Fix::new(Affects::Node, "restore the bridge's route, and keep any network manager off that link")
+        .run(step.in_node(model.facts));
+    claim
+        .on_node_given([route(model, address)])
+        .observed_if("the bridge", (!bridge.up).then(|| format!("{} is down", bridge.name)))
+        .fix(fix)
+}
+
+fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
+    let peer = model.endpoint_at(address).and_then(|endpoint| endpoint.node.as_deref());
+    let place = peer.map_or(String::new(), |peer| format!(" on {peer}"));
+    let claim = |message: String| Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
+    let finding = match model.sign_of_own_route(address) {
+        Some(sign) => claim(format!("this node has no route to the DNS pod at {address}{place}"))
+            .on_node_given([route(model, address), Evidence::inferred("it should have one", sign)]),
+        None => {
+            claim(format!("this node has no route to the DNS pod at {address}{place}, unless the network routes pods"))
+                .undetermined()
+                .with_evidence([route(model, address)])
+                .inferred("if the network routes pods", "the default route is right, and the fault lies further on")
+        }
+    };
+    let mut links = model.facts.network.get().into_iter().flat_map(|network| &network.links);
+    let fallen = links.find(|link| link.tunnel_port.is_some() && !link.up);
+    let finding = finding.observed_if("the tunnel", fallen.map(|link| format!("{} is down", link.name)));
+    let by_hand = peer.filter(|_| address.is_ipv4());
+    finding.fix(by_hand.map_or_else(|| restart_agent(model), |peer| add_route(model, address, peer)))
+}
+
+/// A worker's own credentials cannot read another Node, so the range comes from this node's, and the peer's address
+/// from its name if kubectl cannot tell.
+fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
+    let own = model.local_subnets().into_iter().find(|subnet| subnet.addr().is_ipv4());
+    let range =
+        own.and_then(|own| IpNet::new(address, own.prefix_len()).ok()).map_or(address.into(), |range| range.trunc());
+    let (kubectl, name) = (commands::kubectl(model.facts), quote(peer));
+    let ask_cluster =
+        format!("{kubectl} get node {name} -o {} 2>/dev/null", quote("jsonpath={.status.addresses[0].address}"));
+    let gateway = format!("\"$({ask_cluster} || getent ahostsv4 {name} | sed 's/ .*//;q')\"");
+    let fix = if model.has_user_mode_network() {
+        route_on_host(model, peer, range, &gateway)
+    } else {
+        route_in_node(model, peer, range, &gateway)
+    };
+    fix.needs(Need::Unowned(NetworkPart::PodRoutes)).risk(
+"It takes both nodes on one subnet, and lasts until the next boot: add it to the host's network configuration too.",
+)
+}
+
+fn route_in_node(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix {
+    let facts = model.facts;
+    let mut routes = facts.network.get().into_iter().flat_map(|network| &network.routes);
+    let undo = match routes.find(|route| route.is_main() && route.destination == range) {
+        Some(route) => format!("ip route replace {}", words(&trace_words::of_route(model, route))),
+        None => format!("ip route delete {range}"),
+    };
+    let add = format!("{} {gateway}", in_node(facts, format!("ip route replace {range} via")));
+    Fix::new(Affects::Node, format!("route the pod range of {peer} to it, here or in the cloud's routes"))
+        .run(Step::change(add, in_node(facts, undo)))
+}
+
+/// Behind slirp4netns or pasta, no other node is a neighbor. They send the packets anew, by the host's routes, and
+/// bring replies back only to the node's own address.
+fn route_on_host(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix {
+    let summary = format!(
+        "on the host, outside the rootless node, route the pod range of {peer} to it, and masquerade it inside; if \
+         {peer} is rootless too, install an overlay such as flannel's VXLAN"
+    );
+    // The host's routes are not among the facts, so one that it has already is left alone.
+    let add = Backup::on_node(&format!("host-route-{range}")).around(
+        &format!("! ip route show exact {range} | grep -q ."),
+        &format!("echo {range}"),
+        &format!("ip route add {range} via {gateway}"),
+        "xargs ip route delete",
+    );
+    let masquerade = add_iptables("iptables -t nat", "POSTROUTING", Some(1), &format!("-d {range} -j MASQUERADE"));
+    let runs_on_host = model.facts.placement.enter_through.is_some();
+    let fix = Fix::new(Affects::Node, summary);
+    if runs_on_host { fix.run(add).run(masquerade.in_node(model.facts)) } else { fix }
+}

@@ -1,0 +1,67 @@
+//! The report's `path.traces`: the way of each lost probe, link by link.
+
+use node53_facts::{Role, Sighting, text::escaped};
+
+use crate::{
+    detectors::trace_words,
+    model::{
+        Model,
+        path::Attempt,
+        trace::{Ending, Place},
+    },
+    report::{Direction, PacketKind, PacketTrace, TracePlace, TraceStep},
+};
+
+const TRACE_LIMIT: usize = 12;
+
+/// Those that show a cause come first, and those that are a pod's own matter last.
+pub fn describe(model: &Model) -> Vec<PacketTrace> {
+    let targets = model.path.broken.iter().flat_map(|broken| model.path.failing(broken.hop));
+    let mut traces: Vec<PacketTrace> =
+        targets.flat_map(|target| target.failed_attempts()).filter_map(|attempt| trace(model, attempt)).collect();
+    traces.sort_by_key(|trace| {
+        (trace.cause.is_none(), trace.place != TracePlace::OnNode, trace.place == TracePlace::AtServer)
+    });
+    traces.extend(model.path.excused().filter_map(|(_, attempt, _)| trace(model, attempt)));
+    traces.truncate(TRACE_LIMIT);
+    traces
+}
+
+fn trace(model: &Model, attempt: &Attempt) -> Option<PacketTrace> {
+    let traced = attempt.traced.as_ref()?;
+    let (ending, asked) = (traced.ending.as_ref()?, &traced.probe.question);
+    Some(PacketTrace {
+        hop: asked.hop,
+        pod: attempt.pod.map(|pod| escaped(pod.full_name())),
+        target: asked.target,
+        protocol: asked.protocol,
+        steps: ending.sightings.iter().map(|sighting| step(model, sighting)).collect(),
+        lost: if ending.is_reply { PacketKind::Reply } else { PacketKind::Query },
+        place: place(ending),
+        summary: escaped(trace_words::place(model, traced)?),
+        cause: trace_words::cause(model, attempt).map(escaped),
+        drop_reason: ending.reason().map(escaped),
+    })
+}
+
+fn place(ending: &Ending) -> TracePlace {
+    match ending.place {
+        Place::InSender => TracePlace::InSender,
+        Place::OnNode => TracePlace::OnNode,
+        Place::LeftNode => TracePlace::LeftNode,
+        Place::AtServer => TracePlace::AtServer,
+        Place::BackInSender => TracePlace::BackInSender,
+    }
+}
+
+fn step(model: &Model, Sighting { pod_uid, link, outgoing, packet }: &Sighting) -> TraceStep {
+    TraceStep {
+        packet: if packet.role == Role::Reply { PacketKind::Reply } else { PacketKind::Query },
+        pod: pod_uid.as_ref().and_then(|uid| model.facts.pod(uid)).map(|pod| escaped(pod.full_name())),
+        link: escaped(trace_words::link_name(model, pod_uid.as_ref(), *link)),
+        direction: if *outgoing { Direction::Out } else { Direction::In },
+        source: packet.source,
+        destination: packet.destination,
+        tunnel: packet.tunnel.map(|outer| format!("{} from {} to {}", outer.carrier, outer.source, outer.destination)),
+    }
+}

@@ -1,0 +1,137 @@
+//! Who holds port 53, and does that stop a DNS pod?
+
+mod nat;
+mod wording;
+
+use std::net::Ipv6Addr;
+
+use node53_facts::{Facts, Listener, LogLine, Protocol, ServerKind, Signal, Socket};
+
+use super::{Notes, Outcome, Verdict, bind, holders};
+use crate::{
+    model::{
+        Model, Server,
+        bind_rules::{Endpoint, collides},
+    },
+    report::HolderKind,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Port {
+    Dns,
+    /// Health, readiness or metrics.
+    Http,
+}
+
+/// A port that a host-network DNS pod wants and others hold.
+struct Collision<'a> {
+    server: Server<'a>,
+    kind: Port,
+    port: u16,
+    listeners: Vec<Listener>,
+    blocking: Vec<&'a Socket>,
+    logged: Option<&'a LogLine>,
+    /// The server is denied the port before it can find it taken.
+    is_hidden: bool,
+}
+
+pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
+    let facts = model.facts;
+    let sockets = facts.sockets.known()?.map_or(&[][..], Vec::as_slice);
+    for server in model.servers().filter(|server| server.pod().host_network) {
+        for kind in [Port::Dns, Port::Http] {
+            notes.add_all(detect(facts, server, kind).map(|collision| wording::word(facts, &collision)));
+        }
+    }
+    notes.add_all(nat::captured(model));
+    let on_53: Vec<&Socket> = sockets.iter().filter(|socket| socket.port == 53).collect();
+    if on_53.is_empty() {
+        return Ok(Verdict::Verified("nothing listens on port 53".to_owned()));
+    }
+    on_53.iter().try_for_each(|socket| socket.holders.known().map(drop))?;
+    facts.dns_pods.known()?;
+    for server in model.servers().filter(|server| server.pod().host_network && server.container.listeners.is_empty()) {
+        notes.optional(&format!("where {} listens", server.pod().name), &server.container.corefile);
+    }
+    Ok(Verdict::Verified(format!("{}; no conflict", holders::overview(on_53))))
+}
+
+/// Go sets `SO_REUSEADDR` on TCP listeners, and CoreDNS `SO_REUSEPORT` on all.
+fn wanted_endpoint(facts: &Facts, server: Server, listener: Listener, protocol: Protocol) -> Endpoint {
+    let is_dnsmasq = server.container.kind == ServerKind::Dnsmasq;
+    let map = facts.runtime_process.get().map(|runtime| runtime.uid_map.as_slice()).unwrap_or_default();
+    let host_uid = |uid: u32| {
+        map.iter()
+            .find_map(|range| uid.checked_sub(range.inside).filter(|&n| n < range.count)?.checked_add(range.outside))
+    };
+    Endpoint {
+        protocol,
+        address: listener.address.unwrap_or(Ipv6Addr::UNSPECIFIED.into()),
+        v6_only: Some(false),
+        device: Some(0),
+        uid: server.container.launch.get().and_then(|launch| host_uid(launch.uid)),
+        reuse_address: Some(is_dnsmasq || protocol == Protocol::Tcp),
+        reuse_port: Some(matches!(server.container.kind, ServerKind::CoreDns | ServerKind::NodeCache)),
+    }
+}
+
+/// The kernel does not tell a socket's reuse options; those of the common holders are known.
+fn held_endpoint(socket: &Socket) -> Endpoint {
+    use HolderKind::*;
+    let kind = holders::main_holder(socket).map(holders::kind);
+    let known = matches!(kind, Some(SystemdResolved | Dnsmasq | NetworkmanagerDnsmasq | LibvirtDnsmasq));
+    Endpoint {
+        protocol: socket.protocol,
+        address: socket.address,
+        v6_only: socket.v6_only,
+        device: socket.device,
+        uid: Some(socket.uid),
+        reuse_address: known.then_some(true),
+        reuse_port: known.then_some(false),
+    }
+}
+
+/// `is_logged` says that the server reported this very port as taken.
+fn blocks(facts: &Facts, server: Server, listener: Listener, socket: &Socket, is_logged: bool) -> bool {
+    if listener.port != socket.port || server.owns(socket) {
+        return false;
+    }
+    match collides(&wanted_endpoint(facts, server, listener, socket.protocol), &held_endpoint(socket)) {
+        // A socket with no holder may be the server's own, closed since.
+        Some(true) => is_logged || socket.holders.get().is_some(),
+        Some(false) => false,
+        None => is_logged,
+    }
+}
+
+fn detect<'a>(facts: &'a Facts, server: Server<'a>, kind: Port) -> Option<Collision<'a>> {
+    if server.is_listening() {
+        return None;
+    }
+    let logged = server.last_log_lines().iter().find_map(|line| match line.signal {
+        Signal::AddressInUse { port } => Some((port, line)),
+        _ => None,
+    });
+    let listeners = match (kind, logged) {
+        (Port::Dns, Some((port, _))) if server.container.listeners.is_empty() => vec![Listener { address: None, port }],
+        (Port::Dns, _) => server.container.listeners.clone(),
+        (Port::Http, _) => server.container.http_listeners(),
+    };
+    let mut blocking = Vec::new();
+    for socket in facts.sockets.items().iter().filter(|socket| kind == Port::Dns || socket.protocol == Protocol::Tcp) {
+        let is_logged = logged.is_some_and(|(port, _)| port == socket.port);
+        if listeners.iter().any(|&listener| blocks(facts, server, listener, socket, is_logged)) {
+            blocking.push(socket);
+        }
+    }
+    let port = blocking.first()?.port;
+    Some(Collision {
+        server,
+        kind,
+        port,
+        listeners,
+        blocking,
+        logged: logged.filter(|&(logged_port, _)| logged_port == port).map(|(_, line)| line),
+        is_hidden: bind::may_bind(facts, server) == Some(false),
+    })
+}

@@ -1,0 +1,113 @@
+//! Do kubelet and the runtime really run without root? Only their processes can say.
+
+mod prerequisites;
+mod wording;
+
+use node53_facts::{Component, Fact, Facts, IdRange, Nesting, Unreadable, text::list};
+
+use super::{Notes, Outcome, Verdict};
+use crate::{model::Model, report::Rootless};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Rootless,
+    Root,
+    /// A non-root user with no user namespace, which cannot run containers.
+    PlainUser,
+}
+
+fn standing(process: &Component) -> Standing {
+    let maps_root = process.uid_map.iter().any(|range| range.outside == 0);
+    match (process.host_uid, process.user_namespace) {
+        (0, _) => Standing::Root,
+        (_, Some(true)) if maps_root => Standing::Root,
+        (_, Some(true)) => Standing::Rootless,
+        _ => Standing::PlainUser,
+    }
+}
+
+pub(super) fn state(facts: &Facts) -> Result<Rootless, Unreadable> {
+    use Standing::{PlainUser, Root};
+    let (kubelet, runtime) = (facts.kubelet_process.known()?, facts.runtime_process.known()?);
+    match (kubelet.map(standing), runtime.map(standing)) {
+        (None, None) => Ok(Rootless::None),
+        (Some(Standing::Rootless), Some(Standing::Rootless)) => Ok(Rootless::Rootless),
+        (Some(Root) | None, Some(Root) | None) => Ok(Rootless::Rootful),
+        (Some(Standing::Rootless), Some(_)) | (Some(_), Some(Standing::Rootless)) => Ok(Rootless::Mixed),
+        (Some(Standing::Rootless), None) => {
+            Err(Unreadable::new("the runtime's user namespace", "kubelet runs without root, and no runtime runs"))
+        }
+        (None, Some(Standing::Rootless)) => {
+            Err(Unreadable::new("kubelet's user namespace", "the runtime runs without root, and no kubelet runs"))
+        }
+        _ => {
+            let plain = [kubelet, runtime].into_iter().flatten().filter(|process| standing(process) == PlainUser);
+            let who = list(
+                plain.map(|process| format!("{} (pid {}) runs as uid {}", process.name, process.pid, process.host_uid)),
+            );
+            Err(Unreadable::new(
+                "the node's user namespace",
+                format_args!("{who} without one, which no real node does"),
+            ))
+        }
+    }
+}
+
+enum Fault<'a> {
+    MapsRoot(Vec<&'a Component>),
+    /// The Node's `runningInUserNamespace` is `field`, and kubelet's process says the opposite.
+    StatusMismatch {
+        kubelet: &'a Component,
+        field: bool,
+    },
+    /// kubelet and the runtime, in that order.
+    Mixed([&'a Component; 2]),
+}
+
+pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
+    let facts = model.facts;
+    let pair: Vec<&Component> =
+        [&facts.kubelet_process, &facts.runtime_process].into_iter().filter_map(Fact::get).collect();
+    let names = list(pair.iter().map(|process| &process.name));
+    notes.add_all(detect_root_mapping(&pair).map(|fault| wording::word(facts, fault)));
+    if facts.kubelet_process.get().is_some() {
+        notes.optional("the Node's runningInUserNamespace", &facts.cluster.node);
+        notes.add_all(detect_status_mismatch(facts).map(|fault| wording::word(facts, fault)));
+    }
+    if model.is_kubelet_down() {
+        prerequisites::check_stopped(model, notes);
+    }
+    Ok(Verdict::Verified(match state(facts)? {
+        Rootless::Rootless => {
+            prerequisites::check_running(model, pair[0], notes);
+            let uid = list(pair.iter().map(|process| process.host_uid));
+            match facts.prerequisites.get().and_then(|host| host.nested_in) {
+                Some(Nesting::Pod) => {
+                    format!("yes: {names} run in a pod with hostUsers: false, as uid {uid} of that pod's node")
+                }
+                _ => format!("yes: {names} run in a user namespace as host uid {uid}"),
+            }
+        }
+        Rootless::Mixed => {
+            let finding = wording::word(facts, Fault::Mixed([pair[0], pair[1]]));
+            let summary = finding.message.clone();
+            notes.add(finding);
+            summary
+        }
+        Rootless::Rootful => format!("no: {names} {} as root", if pair.len() == 1 { "runs" } else { "run" }),
+        Rootless::None | Rootless::Unknown => "neither kubelet nor a container runtime runs here".to_owned(),
+    }))
+}
+
+fn detect_root_mapping<'a>(processes: &[&'a Component]) -> Option<Fault<'a>> {
+    let mut mapping = processes.to_vec();
+    mapping.retain(|process| process.user_namespace == Some(true) && standing(process) == Standing::Root);
+    (!mapping.is_empty()).then_some(Fault::MapsRoot(mapping))
+}
+
+fn detect_status_mismatch(facts: &Facts) -> Option<Fault<'_>> {
+    let (kubelet, field) = (facts.kubelet_process.get()?, facts.cluster.node.get()?.running_in_user_namespace?);
+    // kubelet may judge by the map alone, and so miss a namespace that has the identity map.
+    let could_miss_it = !field && kubelet.uid_map == [IdRange::IDENTITY];
+    (kubelet.user_namespace? != field && !could_miss_it).then_some(Fault::StatusMismatch { kubelet, field })
+}

@@ -1,0 +1,65 @@
+//! The findings for replies that are slow, and for those that are errors.
+
+use node53_facts::text::{latency, list, quote};
+
+use super::words;
+use crate::{
+    model::{
+        Model,
+        traffic::{Measured, SLOW, Spell},
+    },
+    report::{Affects, Claim, Finding, Fix, Reason, Severity, TrafficHop},
+};
+
+pub fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
+    let answers = spell.tally().answers;
+    let quantile = |share| latency(answers.quantile(share).unwrap_or_default());
+    let message = format!(
+        "{} of {} are slow: they take {}",
+        words::share(spell.count),
+        words::queries(model, measured, spell, false),
+        // The median of the slow ones.
+        quantile(1.0 - spell.count.share() / 2.0),
+    );
+    Claim::new(Reason::QueriesSlow, Severity::Warning, "queries", message)
+        .undetermined()
+        .with_evidence(words::evidence(model, measured, spell, &format!("slower than {}", latency(SLOW))))
+        .observed("time to a reply", format_args!("p50 {}, p99 {}", quantile(0.5), quantile(0.99)))
+        .fix(look_at_servers(model, measured, spell))
+}
+
+pub fn errors(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
+    let is_one_clients = measured.are_one_clients_errors(spell);
+    let message = format!(
+        "{} of {} get SERVFAIL or REFUSED",
+        words::share(spell.count),
+        words::queries(model, measured, spell, is_one_clients)
+    );
+    let severity = if is_one_clients { Severity::Info } else { Severity::Warning };
+    Claim::new(Reason::DnsServerErrors, severity, "queries", message)
+        .undetermined()
+        .with_evidence(words::evidence(model, measured, spell, "errors"))
+        .fix(look_at_servers(model, measured, spell))
+}
+
+fn look_at_servers(model: &Model, measured: &Measured, spell: &Spell) -> Fix {
+    let servers = words::servers(spell);
+    let named = list(servers.iter().map(|&own| words::server(model, measured, own)));
+    let pod = servers.iter().find_map(|own| measured.parties.pod(own.ip()));
+    match (spell.hop, pod) {
+        (TrafficHop::Upstream, _) => {
+            Fix::new(Affects::Cluster, format_args!("check {named} and the way to it, or use another upstream"))
+        }
+        (_, Some(pod)) => Fix::new(Affects::Cluster, format_args!("read the log of {named}")).read(format_args!(
+            "kubectl -n {} logs --tail 30 {}",
+            quote(&pod.namespace),
+            quote(&pod.name)
+        )),
+        _ => Fix::new(
+            Affects::Cluster,
+            format_args!(
+                "run node53 check --observe 30s on the node of {named}, which sees its load and its upstreams"
+            ),
+        ),
+    }
+}

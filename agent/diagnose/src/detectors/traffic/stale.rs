@@ -1,0 +1,29 @@
+//! The finding for a pod whose socket still leads to a DNS pod that is gone.
+
+use crate::{
+    detectors::{steps, steps::kernel::delete_flows},
+    model::{Model, traffic::StaleSocket},
+    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+};
+
+pub fn word(model: &Model, socket: &StaleSocket) -> Finding {
+    let (name, gone) = (socket.pod.full_name(), socket.gone);
+    let message = format!("pod {name} keeps sending queries to {gone}, where no DNS pod is any more");
+    let claim = Claim::new(Reason::StaleDnsSocket, Severity::Warning, format_args!("pod/{name}"), message);
+    let port = socket.port.map_or(String::new(), |port| format!(", the last from port {port}"));
+    let delete = socket.through.map(|service| {
+        Fix::new(Affects::Node, "delete the conntrack entries that lead there").run(delete_flows(
+            model.facts,
+            service,
+            gone,
+        ))
+    });
+    let restart = Fix::new(Affects::Pod, "recreate the pod, so that it opens a new socket")
+        .run_all(steps::cluster::recreate(model.facts, [socket.pod]));
+    claim
+        .undetermined()
+        .observed("unanswered", format_args!("all of {} watched queries{port}", socket.lost))
+        .observed_if("asked", socket.through.map(|service| format!("{service}, which NAT turns into {gone}")))
+        .fixes(delete)
+        .fix(restart)
+}

@@ -1,0 +1,126 @@
+//! Why one pod does or does not resolve one name. The first of these that has an explanation gives it: the way to the
+//! nameserver, the pod's settings, its library, the Service, and the servers behind cluster DNS.
+
+pub mod afar;
+mod describe;
+mod library;
+mod outside;
+mod policy;
+mod remarks;
+mod service;
+mod settings;
+mod silence;
+
+use node53_facts::text::{escaped, list};
+
+use super::{commands, diagnose, preconditions};
+use crate::{
+    model::{Model, case::Case},
+    report::{Answer, CheckId, Finding, Reason, Report, Selection, Severity, Status},
+};
+
+/// A case, with what the node's facts mean.
+struct Inquiry<'m, 'a> {
+    case: &'a Case,
+    model: &'m Model<'a>,
+    /// The node's own findings; none if it was not inspected.
+    report: Option<Report>,
+    /// Of whatever explains the lookup: `failing`, or a warning if it only makes it slow.
+    severity: Severity,
+}
+
+impl Inquiry<'_, '_> {
+    fn subject(&self) -> String {
+        format!("pod/{}", self.case.client.pod.full_name())
+    }
+
+    /// The root cause of the node's first finding that has one of these reasons.
+    fn node_cause(&self, reasons: &[Reason]) -> Option<Finding> {
+        let findings = &self.report.as_ref()?.findings;
+        let symptom = findings.iter().find(|finding| finding.counts() && reasons.contains(&finding.reason))?;
+        let causes = std::iter::successors(Some(symptom), |own| {
+            findings.iter().find(|cause| own.caused_by.as_ref() == Some(&cause.id))
+        });
+        causes.take(findings.len()).last().map(|cause| Finding { severity: self.severity, ..cause.clone() })
+    }
+
+    fn causes(&self) -> Vec<Finding> {
+        if self.case.is_clean() {
+            return Vec::new();
+        } else if let Some(finding) = library::discarded_reply(self) {
+            return vec![finding];
+        }
+        let by_name = || {
+            let finding = settings::explain(self).or_else(|| library::explain(self));
+            finding.map(|own| vec![own]).or_else(|| service::explain(self)).or_else(|| outside::explain(self))
+        };
+        match (silence::explain(self), self.case.lookup().resolves()) {
+            (Some(findings), _) => findings,
+            (None, true) => outside::fault(self).unwrap_or_default(),
+            (None, false) => by_name().unwrap_or_else(|| outside::last_resort(self)),
+        }
+    }
+}
+
+/// The cause first, if there is one.
+fn chain(cause: Option<Finding>, symptom: Finding) -> Vec<Finding> {
+    let caused_by = cause.as_ref().map(|cause| cause.id.clone());
+    cause.into_iter().chain([Finding { caused_by, ..symptom }]).collect()
+}
+
+pub fn explain(case: &Case) -> Answer {
+    let (facts, lookup) = (&case.facts, case.lookup());
+    let selection = Selection { skip: vec![CheckId::Lookup, CheckId::Traffic], ..Selection::default() };
+    let inquiry = Inquiry {
+        case,
+        model: &Model::new(facts),
+        report: facts.probes.is_collected().then(|| diagnose(facts, &selection)),
+        severity: Severity::failing_if(!lookup.resolves()),
+    };
+    let mut findings = inquiry.causes();
+    if lookup.resolves() {
+        let cause = findings.first().map(|cause| cause.id.clone());
+        findings.extend(remarks::slow(&inquiry).map(|slow| Finding { caused_by: cause, ..slow }));
+        findings.extend(remarks::all(&inquiry));
+        findings.extend(policy::unenforced(&inquiry).filter(|_| case.is_clean()));
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    }
+    for finding in &mut findings {
+        preconditions::enforce(inquiry.model, finding);
+        commands::use_own_kubectl(facts, finding);
+    }
+    let root = findings.first().filter(|root| root.counts());
+    let is_unsure =
+        !lookup.resolves() && !case.client.is_library_known() && case.lookups.iter().any(|own| own.resolves());
+    Answer {
+        status: if is_unsure { Status::Unknown } else { root.map_or(Status::Ok, |root| root.severity.status()) },
+        reason: root.map(|root| root.reason),
+        scope: root.map(|root| root.scope),
+        summary: escaped(summary(case, findings.first(), is_unsure)),
+        resolver: Some(describe::resolver(case)),
+        lookup: describe::lookup(lookup),
+        other_lookups: describe::other_lookups(case),
+        unverified: describe::unverified(case),
+        findings,
+        ..Answer::unknown(&facts.node_name, facts.collected_at, &case.client.pod.full_name(), &case.name, "")
+    }
+}
+
+fn summary(case: &Case, first: Option<&Finding>, is_unsure: bool) -> String {
+    let (lookup, cause) = (case.lookup(), first.map_or("", |finding| &finding.message));
+    if is_unsure {
+        return format!("it depends on the pod's resolver library, which does not show: {cause}");
+    } else if !lookup.resolves() {
+        return cause.to_owned();
+    }
+    let other_name =
+        lookup.found_as().filter(|name| *name != case.bare_name()).map_or(String::new(), |name| format!(", as {name}"));
+    let remark = match first {
+        Some(finding) if finding.reason != Reason::LookupSlow && !case.is_clean() => {
+            format!(", after {:.1} s: {cause}", lookup.duration.as_secs_f64())
+        }
+        Some(_) => format!("; {cause}"),
+        None => String::new(),
+    };
+    format!("{} resolves to {}{other_name}{remark}", case.name, list(lookup.resolution.addresses()))
+}

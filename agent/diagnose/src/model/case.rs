@@ -1,0 +1,176 @@
+//! One pod's lookup of one name, with all that `why` has found out about it.
+
+use std::{net::IpAddr, time::Duration};
+
+use node53_facts::{
+    Fact, Facts, Library, NOERROR, NXDOMAIN, Outcome, Protocol,
+    client::{Client, Members, PodSpec, Policies, Service},
+    stub::{Lookup, Pending, Query, RecordKind, Stub, Transcript},
+    text::is_in_zone,
+};
+
+use super::service_name::ServiceName;
+
+pub const SLOW: Duration = Duration::from_secs(1);
+const SEARCH_LIMIT: usize = 64;
+const OUTSIDE_NAMES: usize = 4;
+
+/// The libraries to ask as.
+pub struct Stubs {
+    own: Vec<Stub>,
+    /// They show whether a failure is one library's alone.
+    others: Vec<Stub>,
+}
+
+impl Stubs {
+    pub fn new(client: &Client, name: &str) -> Result<Self, String> {
+        let stub = |library| {
+            let overrides = if library == Library::Glibc { client.glibc_overrides.as_str() } else { "" };
+            Stub::new(library, &format!("{}{overrides}", client.resolv_conf), &client.hosts, name)
+        };
+        let libraries = client.libraries();
+        let others = Library::CURRENT.into_iter().filter(|library| !libraries.contains(library)).map(stub).collect();
+        let stubs = Self { own: libraries.into_iter().map(stub).flat_map(Stub::in_each_turn).collect(), others };
+        match stubs.own.iter().chain(&stubs.others).any(|stub| stub.config.search.len() > SEARCH_LIMIT) {
+            true => Err(format!(
+                "the resolv.conf of pod {} has more than the limit of {SEARCH_LIMIT} search domains",
+                client.pod.full_name()
+            )),
+            false => Ok(stubs),
+        }
+    }
+
+    pub fn first(&self) -> &Stub {
+        &self.own[0]
+    }
+
+    pub fn possible_queries(&self) -> Vec<Query> {
+        self.own.iter().flat_map(Stub::possible_queries).collect()
+    }
+
+    pub fn pending(&self, transcript: &Transcript, name: &str) -> Pending {
+        let (mut pending, mut has_failed) = (Pending::new(), false);
+        for stub in &self.own {
+            match stub.look_up(transcript) {
+                Ok(lookup) => {
+                    has_failed |= !lookup.resolves();
+                    pending
+                        .extend(wildcard_control(&lookup, name).filter(|query| transcript.reply(query, 0).is_none()));
+                }
+                Err(queries) => pending.extend(queries),
+            }
+        }
+        // Where a server is silent, that is the cause, and another library's way would only cost time.
+        if has_failed && !transcript.has_timeout() {
+            pending.extend(self.others.iter().filter_map(|stub| stub.look_up(transcript).err()).flatten());
+        }
+        pending
+    }
+}
+
+/// For a dotted name that was found under one of the node's search domains: a made-up name beside it.
+pub fn wildcard_control(lookup: &Lookup, name: &str) -> Option<Query> {
+    let domain = lookup.found_as()?.strip_prefix(name)?.strip_prefix('.').filter(|_| name.contains('.'))?;
+    let is_clusters = lookup.config.cluster_domain().is_some_and(|own| is_in_zone(domain, own));
+    let (query, _) =
+        lookup.sent.iter().find(|(query, reply)| query.kind == RecordKind::A && !reply.addresses.is_empty())?;
+    (!is_clusters).then(|| Query { name: format!("node53-no-such-name.{domain}"), ..query.clone() })
+}
+
+#[derive(Default)]
+pub struct Case {
+    pub name: String,
+    pub client: Client,
+    pub transcript: Transcript,
+    /// By each of the pod's libraries and each of its turns, the worst first.
+    pub lookups: Vec<Lookup>,
+    pub by_other_libraries: Vec<Lookup>,
+    /// Only kubelet's settings, unless the lookup gave a reason to inspect the node.
+    pub facts: Facts,
+    /// The pod's own network and rules, as if it were a node, where a query seems to have died inside it.
+    pub inside: Option<Facts>,
+    pub spec: Fact<PodSpec>,
+    pub services: Fact<Vec<Service>>,
+    /// Of the Service that the name is.
+    pub members: Fact<Members>,
+    pub policies: Fact<Policies>,
+    pub other_policy_kinds: Vec<String>,
+}
+
+impl Case {
+    pub fn new(name: &str, client: Client, stubs: &Stubs, transcript: Transcript) -> Result<Self, String> {
+        let lookups: Result<Vec<Lookup>, Pending> = stubs.own.iter().map(|stub| stub.look_up(&transcript)).collect();
+        let mut lookups =
+            lookups.map_err(|_| "the lookup is past the limit of 200 queries or 3 s of replies".to_owned())?;
+        lookups.sort_by_key(|lookup| (lookup.resolves(), lookup.duration < SLOW));
+        let by_other_libraries = stubs.others.iter().filter_map(|stub| stub.look_up(&transcript).ok()).collect();
+        Ok(Self { name: name.to_owned(), client, transcript, lookups, by_other_libraries, ..Self::default() })
+    }
+
+    /// The one that is explained.
+    pub fn lookup(&self) -> &Lookup {
+        &self.lookups[0]
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.lookup().resolves() && self.lookup().duration < SLOW
+    }
+
+    pub fn bare_name(&self) -> &str {
+        self.name.trim_end_matches('.')
+    }
+
+    /// The nameservers that answered none of the lookup's queries over a protocol, with how the first ended.
+    pub fn silent_servers(&self) -> Vec<(IpAddr, Protocol, &Outcome)> {
+        let (sent, mut silent) = (&self.lookup().sent, Vec::new());
+        for (query, reply) in sent {
+            let way = (query.server, query.protocol);
+            let was_answered =
+                sent.iter().any(|(other, reply)| (other.server, other.protocol) == way && reply.code().is_some());
+            if !was_answered && silent.iter().all(|&(server, protocol, _)| (server, protocol) != way) {
+                silent.push((query.server, query.protocol, &reply.outcome));
+            }
+        }
+        silent
+    }
+
+    pub fn cluster_domain(&self) -> &str {
+        let kubelets = self.facts.kubelet.get().map(|kubelet| kubelet.cluster_domain.value.trim_matches('.'));
+        kubelets
+            .filter(|domain| !domain.is_empty())
+            .or(self.lookup().config.cluster_domain())
+            .unwrap_or("cluster.local")
+    }
+
+    pub fn is_cluster_dns(&self, server: IpAddr) -> bool {
+        let facts = &self.facts;
+        facts.kubelet.get().is_some_and(|kubelet| kubelet.cluster_dns.value.contains(&server))
+            || facts.cluster.dns_service.get().is_some_and(|service| service.addresses.contains(&server))
+    }
+
+    pub fn service_name(&self) -> ServiceName {
+        ServiceName::parse(&self.name, &self.client.pod.namespace, self.cluster_domain())
+    }
+
+    pub fn service(&self) -> Option<&Service> {
+        self.service_name().exact(self.services.items()).map(|(_, service)| service)
+    }
+
+    /// The names outside the cluster that the lookup turned on, those that got an error or a late reply first.
+    pub fn outside_names(&self) -> Vec<String> {
+        if let Some(target) = self.service().and_then(|service| service.external_name.clone()) {
+            return Vec::from_iter(node53_facts::stub::host_name(&target.to_lowercase()));
+        }
+        let lookup = self.lookup();
+        let went_well = |name: &&str| {
+            lookup
+                .replies_for(name)
+                .all(|(_, reply)| matches!(reply.code(), Some(NOERROR | NXDOMAIN)) && reply.time < SLOW)
+        };
+        let mut names = lookup.names_asked();
+        names.retain(|name| !is_in_zone(name, self.cluster_domain()) && node53_facts::stub::host_name(name).is_ok());
+        // Nobody means a single label for a top-level domain.
+        names.sort_by_key(|name| (!name.contains('.'), went_well(name), *name != self.bare_name()));
+        names.into_iter().take(OUTSIDE_NAMES).map(str::to_lowercase).collect()
+    }
+}

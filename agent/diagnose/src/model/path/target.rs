@@ -1,0 +1,212 @@
+//! The probes of one address, counted by sender.
+
+use std::net::{IpAddr, SocketAddr};
+
+use node53_facts::{Hop, Outcome, Pod, Probe, Protocol};
+
+use crate::model::{
+    Standing, Walked,
+    trace::{Obstacle, Traced, receiver},
+};
+
+/// A cluster name must resolve. From the other hops, any answer will do.
+pub fn succeeded(probe: &Probe) -> bool {
+    match probe.question.hop {
+        Hop::Service => matches!(probe.outcome, Outcome::Answered { code: 0, .. }),
+        _ => probe.outcome.arrived(),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// No probe that counts went there, or one was lost and not repeated.
+    Untested,
+    Answered,
+    /// Some are answered, and the loss has repeated itself.
+    Lossy,
+    Lost,
+}
+
+/// Why one pod's loss says nothing about cluster DNS.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Excuse {
+    /// The pod's own rules, routes or addresses stop it.
+    InsidePod,
+    /// A rule on the node picks this pod out: its place, and its text.
+    OwnPolicy(String, String),
+    /// Others get through, and nothing shows that the query left the pod's own link.
+    UnseenPolicy,
+    /// The bridge cannot send a DNS pod's query back to it.
+    NoHairpin,
+}
+
+/// One sender's probes of one target.
+pub struct Attempt<'a> {
+    /// `None` for the node itself.
+    pub pod: Option<&'a Pod>,
+    pub probes: Vec<&'a Probe>,
+    pub walked: Option<Walked<'a>>,
+    pub traced: Option<Traced<'a>>,
+    pub excuse: Option<Excuse>,
+    /// Its loss was answered, but by a server that is no DNS pod, or from the wrong address.
+    pub went_astray: bool,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn standing(&self) -> Standing {
+        Standing::of(self.pod)
+    }
+
+    pub fn losses(&self) -> impl Iterator<Item = &'a Probe> {
+        self.probes.iter().copied().filter(|probe| !succeeded(probe))
+    }
+
+    /// The loss that is shown and walked. A filter that refuses some and drops the rest always gives the same one.
+    pub fn loss(&self) -> Option<&'a Probe> {
+        self.losses().min_by_key(|probe| match probe.outcome {
+            Outcome::WrongSource(_) => 0,
+            Outcome::Timeout => 2,
+            _ => 1,
+        })
+    }
+
+    pub fn state(&self) -> State {
+        let lost = self.losses().count();
+        let mut repeats = self.probes.iter().filter(|probe| probe.confirms).peekable();
+        let has_passed = repeats.peek().is_some() && repeats.all(|probe| succeeded(probe));
+        // A resolver discards a reply from the wrong address, and no lost packet looks like that.
+        let is_misdirected = self.losses().any(|probe| matches!(probe.outcome, Outcome::WrongSource(_)));
+        if lost == self.probes.len() || is_misdirected {
+            State::Lost
+        } else if lost < 2 || has_passed || self.name_that_works().is_some() {
+            State::Answered
+        } else {
+            State::Lossy
+        }
+    }
+
+    /// A name that an upstream always answers, while it drops queries for another.
+    pub fn name_that_works(&self) -> Option<&'a str> {
+        let answered = self.probes.iter().filter(|probe| probe.question.hop == Hop::Upstream && succeeded(probe));
+        let mut names = answered.map(|probe| probe.question.name.as_str()).filter(|_| self.loss().is_some());
+        // A forwarder answers for `localhost` even when it is cut off itself.
+        names.find(|&name| name != "localhost" && self.losses().all(|lost| lost.question.name != name))
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.state() != State::Answered
+    }
+
+    /// Whether conntrack shows that a query passed the whole node, and that no reply came.
+    pub fn left_unanswered(&self) -> bool {
+        self.losses().any(|probe| probe.tracked.get().is_some_and(|entry| !entry.replied))
+    }
+
+    /// The neighbor that the pod has asked for in vain, so that its query never left.
+    pub fn silent_neighbor(&self) -> Option<IpAddr> {
+        match self.traced.as_ref()?.obstacle.as_ref()? {
+            Obstacle::Unresolved { link: None, address } => Some(*address),
+            _ => None,
+        }
+    }
+
+    pub fn blames_node(&self) -> bool {
+        self.traced.as_ref().is_some_and(|traced| traced.blames_node)
+    }
+
+    pub fn source(&self) -> Option<IpAddr> {
+        let bound = self.probes.iter().find_map(|probe| probe.source).map(|source| source.ip());
+        bound.or_else(|| self.pod?.addresses.first().copied())
+    }
+
+    pub fn sender(&self) -> String {
+        self.pod.map_or("the node".to_owned(), |pod| format!("pod {}", pod.full_name()))
+    }
+}
+
+/// Every probe of one address over one protocol.
+pub struct Target<'a> {
+    pub hop: Hop,
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+    /// A Service's address, which exists only in rules.
+    pub is_virtual: bool,
+    pub attempts: Vec<Attempt<'a>>,
+    pub state: State,
+    /// The losses look just as they would under the pods' own policies, which this data plane hides.
+    pub may_be_policy: bool,
+}
+
+impl<'a> Target<'a> {
+    /// The attempts that say something about cluster DNS. A DNS pod's do only where no ordinary pod's does.
+    pub fn counted(&self) -> impl Iterator<Item = &Attempt<'a>> {
+        let believed = self.attempts.iter().filter(|attempt| attempt.pod.is_some() && attempt.excuse.is_none());
+        let has_ordinary = believed.clone().any(|attempt| attempt.standing() < Standing::DnsPod);
+        believed.filter(move |attempt| attempt.standing() < Standing::DnsPod || !has_ordinary)
+    }
+
+    pub fn failed_attempts(&self) -> impl Iterator<Item = &Attempt<'a>> {
+        self.counted().filter(|attempt| attempt.is_failing())
+    }
+
+    pub fn is_failing(&self) -> bool {
+        matches!(self.state, State::Lossy | State::Lost)
+    }
+
+    /// The most telling sender that gets every answer.
+    pub fn best_answered(&self) -> Option<Standing> {
+        self.attempts.iter().filter(|attempt| !attempt.is_failing()).map(Attempt::standing).min()
+    }
+
+    pub fn by_node(&self) -> Option<&Attempt<'a>> {
+        self.attempts.iter().find(|attempt| attempt.pod.is_none())
+    }
+
+    /// One refusal speaks for all: the kernel sends few ICMP errors, and the other queries time out.
+    pub(super) fn was_refused_before_nat(&self) -> bool {
+        let is_refused =
+            |probe: &Probe| probe.outcome == Outcome::Refused && probe.sender.get().is_none_or(|own| !own.has_firewall);
+        let mut losses = self.attempts.iter().flat_map(Attempt::losses);
+        self.is_virtual && losses.any(|probe| is_refused(probe) && receiver(probe, true).is_none())
+    }
+
+    /// Where conntrack says that the lost queries were sent.
+    pub fn lost_receivers(&self) -> impl Iterator<Item = IpAddr> {
+        let losses = self.attempts.iter().flat_map(Attempt::losses);
+        losses.filter_map(|probe| Some(probe.tracked.get()?.receiver)).filter(|&receiver| receiver != self.address.ip())
+    }
+
+    /// Where an attempt's packets are really headed. A Service's address that nothing translates leads nowhere.
+    pub fn destinations(&self, attempt: &Attempt) -> Vec<IpAddr> {
+        match &attempt.walked {
+            Some(walked) if walked.is_translated() => walked.receivers(),
+            _ if self.is_virtual => Vec::new(),
+            _ => vec![self.address.ip()],
+        }
+    }
+
+    /// One answer cancels no loss, and one lost packet is no fault.
+    pub(super) fn count(&self) -> State {
+        let Some(measure) = self.counted().map(Attempt::standing).min() else { return State::Untested };
+        if self.failed_attempts().next().is_none() {
+            return State::Answered;
+        }
+        let losses: Vec<&Probe> =
+            self.attempts.iter().filter(|attempt| attempt.excuse.is_none()).flat_map(Attempt::losses).collect();
+        if losses.len() < 2 && losses.iter().all(|probe| probe.outcome == Outcome::Timeout) {
+            return if self.counted().count() > 1 { State::Answered } else { State::Untested };
+        }
+        let is_total = self
+            .counted()
+            .filter(|attempt| attempt.standing() == measure)
+            .all(|attempt| attempt.state() == State::Lost);
+        let cut_off = self.counted().filter(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 1);
+        let is_random = self.attempts.iter().any(|attempt| attempt.state() == State::Lossy);
+        if is_total || (namespaces(cut_off) > 1 && !is_random) { State::Lost } else { State::Lossy }
+    }
+}
+
+pub(super) fn namespaces<'t, 'a: 't>(attempts: impl Iterator<Item = &'t Attempt<'a>>) -> usize {
+    let names = attempts.filter_map(|attempt| Some(&attempt.pod?.namespace));
+    names.collect::<std::collections::BTreeSet<_>>().len()
+}

@@ -1,0 +1,59 @@
+//! The pods whose networks a probe may start in, and how much each one's answer is worth.
+
+use node53_facts::{
+    Facts, Pod,
+    known::dns::{PLAIN_HANDLERS, SYSTEM_NAMESPACES},
+};
+
+/// Most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// A workload's pod: the measure of whether cluster DNS works.
+    Tenant,
+    /// A policy may admit this namespace alone.
+    System,
+    /// Its queries may only come back to it, past the rules that others meet.
+    DnsPod,
+    /// The node itself, which shows only that the far end answers.
+    Node,
+}
+
+impl Standing {
+    pub fn of(pod: Option<&Pod>) -> Self {
+        match pod {
+            None => Self::Node,
+            Some(pod) if pod.dns_role.is_some() => Self::DnsPod,
+            Some(pod) if SYSTEM_NAMESPACES.contains(&pod.namespace.as_str()) => Self::System,
+            Some(_) => Self::Tenant,
+        }
+    }
+}
+
+pub struct Sources<'a> {
+    /// The ordinary pods of each namespace, oldest first: a new pod's rules may not be in place yet.
+    /// Tenants' namespaces come first.
+    pub namespaces: Vec<Vec<&'a Pod>>,
+    pub dns_pods: Vec<&'a Pod>,
+}
+
+impl<'a> Sources<'a> {
+    pub(super) fn of(facts: &'a Facts) -> Self {
+        let mut pods: Vec<&Pod> = facts.last_known_pods().iter().filter(|pod| Self::unfit(pod).is_none()).collect();
+        pods.sort_by_key(|pod| (Standing::of(Some(pod)), &pod.namespace, pod.created_at, &pod.name));
+        let dns_pods = pods.split_off(pods.partition_point(|pod| pod.dns_role.is_none()));
+        Self { namespaces: pods.chunk_by(|a, b| a.namespace == b.namespace).map(<[_]>::to_vec).collect(), dns_pods }
+    }
+
+    /// Why no probe starts in this pod, if none does.
+    pub fn unfit(pod: &Pod) -> Option<&'static str> {
+        if pod.host_network || pod.addresses.is_empty() {
+            Some("it has no network of its own")
+        } else if pod.meshed {
+            Some("a service mesh intercepts its traffic")
+        } else if !PLAIN_HANDLERS.contains(&pod.runtime_handler.as_str()) {
+            Some("its runtime handler may have a network stack of its own")
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! When the firewall's rules and conntrack's table are listed.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use node53_facts::{DnsFlow, Fact, Hop, Peer, Rules};
+
+use crate::pacing::rate_limit::Allowance;
+
+/// With the next rounds, this keeps the rule that the Node names less than a minute old.
+const RULES_LIFETIME: Duration = Duration::from_secs(35);
+const INBOUND_LIFETIME: Duration = Duration::from_secs(60);
+const FLOWS_AFTER_FAILURE: Duration = Duration::from_secs(60);
+const FLOWS_OTHERWISE: Duration = Duration::from_secs(3600);
+
+pub struct RuleDumps {
+    allowance: Allowance,
+    /// With the hops that had losses then.
+    last: Option<(Instant, Vec<Hop>, Fact<Arc<Rules>>)>,
+}
+
+impl Default for RuleDumps {
+    fn default() -> Self {
+        Self { allowance: Allowance::per_minute(3), last: None }
+    }
+}
+
+impl RuleDumps {
+    /// The rules to use for losses on these hops, or `None` if they are to be listed now.
+    pub fn kept(&mut self, hops: &[Hop], now: Instant) -> Option<Fact<Arc<Rules>>> {
+        // Old rules would say nothing about the next fault.
+        self.last.take_if(|_| hops.is_empty());
+        let is_current = self.last.as_ref().is_some_and(|(at, before, _)| {
+            now.duration_since(*at) < RULES_LIFETIME && hops.iter().all(|hop| before.contains(hop))
+        });
+        if hops.is_empty() || is_current || self.allowance.take(1, now) == 0 {
+            return Some(self.last.as_ref().map(|(.., rules)| rules.clone()).unwrap_or_default());
+        }
+        // Freed first, so that two rulesets are never held at once.
+        self.last = None;
+        None
+    }
+
+    pub fn record(&mut self, hops: Vec<Hop>, rules: Fact<Arc<Rules>>, now: Instant) {
+        self.last = Some((now, hops, rules));
+    }
+}
+
+/// What other nodes' queries meet on their way to a DNS pod here. No probe fails for it, so it is read once a minute.
+#[derive(Default)]
+pub struct InboundDumps {
+    peers: Option<(Instant, Fact<Vec<Peer>>)>,
+    rules: Option<(Instant, Fact<Arc<Rules>>)>,
+}
+
+fn current<T: Clone>(last: &Option<(Instant, T)>, now: Instant) -> Option<T> {
+    last.as_ref().filter(|(at, _)| now.duration_since(*at) < INBOUND_LIFETIME).map(|(_, kept)| kept.clone())
+}
+
+impl InboundDumps {
+    pub fn kept_peers(&self, now: Instant) -> Option<Fact<Vec<Peer>>> {
+        current(&self.peers, now)
+    }
+
+    pub fn record_peers(&mut self, peers: Fact<Vec<Peer>>, now: Instant) {
+        self.peers = Some((now, peers));
+    }
+
+    pub fn kept_rules(&self, now: Instant) -> Option<Fact<Arc<Rules>>> {
+        current(&self.rules, now)
+    }
+
+    pub fn record_rules(&mut self, rules: Fact<Arc<Rules>>, now: Instant) {
+        self.rules = Some((now, rules));
+    }
+}
+
+/// A stale entry hurts only the client that keeps its port, so no probe fails: it is also looked for hourly.
+#[derive(Default)]
+pub struct FlowDumps {
+    last: Option<(Instant, Fact<Vec<DnsFlow>>)>,
+}
+
+impl FlowDumps {
+    pub fn kept(&self, has_loss: bool, now: Instant) -> Option<Fact<Vec<DnsFlow>>> {
+        let (at, flows) = self.last.as_ref()?;
+        let spacing = if has_loss || !flows.items().is_empty() { FLOWS_AFTER_FAILURE } else { FLOWS_OTHERWISE };
+        (now.duration_since(*at) < spacing).then(|| flows.clone())
+    }
+
+    /// Marks each flow with whether the last listing had it too.
+    pub fn record(&mut self, flows: Fact<Vec<DnsFlow>>, now: Instant) -> Fact<Vec<DnsFlow>> {
+        let before = self.last.as_ref().map(|(_, flows)| flows.items());
+        let mark = |flow: DnsFlow| DnsFlow {
+            seen_before: before.map(|known| known.iter().any(|known| known.target == flow.target)),
+            ..flow
+        };
+        let flows = flows.map(|flows| flows.into_iter().map(mark).collect());
+        self.last = Some((now, flows.clone()));
+        flows
+    }
+}

@@ -1,0 +1,38 @@
+//! What keeps the daemon's costly work rare from one round to the next. Pure: the time goes in.
+
+mod confirmations;
+mod dumps;
+mod examinations;
+mod isolated;
+mod lookups;
+mod rare;
+pub mod rate_limit;
+
+pub use self::{
+    confirmations::Confirmations,
+    dumps::{FlowDumps, InboundDumps, RuleDumps},
+    examinations::Examinations,
+    isolated::Isolated,
+    lookups::LookupProbes,
+    rare::RareProbes,
+};
+use crate::plan::Focus;
+
+#[derive(Default)]
+pub struct Pacing {
+    pub turn: usize,
+    pub focus: Focus,
+    pub confirmations: Confirmations,
+    pub examinations: Examinations,
+    pub isolated: Isolated,
+    pub lookups: LookupProbes,
+    pub rare: RareProbes,
+    pub rules: RuleDumps,
+    pub inbound: InboundDumps,
+    pub flows: FlowDumps,
+    /// Whether the node's own query was answered, when it last stood in for the pods.
+    pub stand_in: Option<bool>,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,93 @@
+//! The public document of `why`.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use node53_facts::{Library, Protocol, stub::RecordKind, text::escaped};
+use serde::Serialize;
+
+use super::{AGENT_VERSION, Finding, Reason, SCHEMA_VERSION, Scope, Status};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Answer {
+    pub schema_version: u32,
+    pub agent_version: &'static str,
+    pub node_name: String,
+    pub checked_at: Timestamp,
+    pub pod: String,
+    pub name: String,
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub scope: Option<Scope>,
+    pub summary: String,
+    /// Causes first.
+    pub findings: Vec<Finding>,
+    pub resolver: Option<PodResolverFacts>,
+    /// By the library that fares worst.
+    #[serde(flatten)]
+    pub lookup: LookupFacts,
+    /// By the pod's other libraries, where they come to another result.
+    pub other_lookups: Vec<LookupFacts>,
+    pub unverified: Vec<String>,
+    /// For a pod of another node where no query could be sent: the command that asks there.
+    pub command: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodResolverFacts {
+    pub libraries: Vec<Library>,
+    /// What they were told from; null when that is unsure, and all are tried.
+    pub programs: Option<Vec<String>>,
+    pub nameservers: Vec<IpAddr>,
+    pub search: Vec<String>,
+    pub options: Vec<String>,
+    pub dns_policy: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LookupFacts {
+    pub library: Option<Library>,
+    pub addresses: Vec<IpAddr>,
+    /// The name that had them.
+    pub resolved_as: Option<String>,
+    /// What the pod would wait, its timeouts included.
+    pub seconds: f64,
+    pub queries: Vec<QueryFacts>,
+}
+
+#[derive(Serialize)]
+pub struct QueryFacts {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: RecordKind,
+    pub server: IpAddr,
+    pub protocol: Protocol,
+    pub answer: String,
+    pub seconds: f64,
+}
+
+impl Answer {
+    pub fn unknown(node_name: &str, checked_at: Timestamp, pod: &str, name: &str, cause: &str) -> Self {
+        Self {
+            schema_version: SCHEMA_VERSION,
+            agent_version: AGENT_VERSION,
+            node_name: escaped(node_name),
+            checked_at,
+            pod: escaped(pod),
+            name: escaped(name),
+            status: Status::Unknown,
+            reason: Some(Reason::InspectionIncomplete),
+            scope: Some(Scope::Undetermined),
+            summary: escaped(cause),
+            findings: Vec::new(),
+            resolver: None,
+            lookup: LookupFacts::default(),
+            other_lookups: Vec::new(),
+            unverified: Vec::new(),
+            command: None,
+        }
+    }
+}

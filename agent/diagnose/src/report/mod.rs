@@ -1,0 +1,125 @@
+//! The public document. Its names are a promise: add freely, rename and remove nothing.
+
+mod answer;
+mod catalogue;
+mod finding;
+mod fix;
+mod node;
+mod path;
+mod selection;
+mod traffic;
+mod verdict;
+
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::{answer::*, catalogue::*, finding::*, fix::*, node::*, path::*, selection::Selection, traffic::*};
+
+pub const SCHEMA_VERSION: u32 = 1;
+pub const AGENT_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What `check -o json`, `status -o json` and `GET /v1/report` give.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub schema_version: u32,
+    pub agent_version: String,
+    pub node_name: String,
+    pub checked_at: Timestamp,
+    /// When the node's init process started, to the second.
+    #[serde(default)]
+    pub booted_at: Option<Timestamp>,
+    pub status: Status,
+    /// The root cause's reason; null for `ok`, and `InspectionIncomplete` for `unknown`.
+    pub reason: Option<Reason>,
+    pub scope: Option<Scope>,
+    pub summary: String,
+    /// How to let the agent see more, when a lack of privilege left something unknown.
+    pub hint: Option<String>,
+    pub checks: Vec<Check>,
+    /// Causes first, worst first.
+    pub findings: Vec<Finding>,
+    pub node: NodeFacts,
+    /// The way from a pod to DNS; null when no pod asked.
+    #[serde(default)]
+    pub path: Option<Path>,
+    /// Only the daemon's report has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Agent>,
+    /// What the summary of a healthy node goes on to say.
+    #[serde(skip)]
+    pub tested: &'static str,
+}
+
+/// In rising priority: the node's status is the highest that any check has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Skipped,
+    Ok,
+    Warning,
+    #[default]
+    Unknown,
+    Failing,
+}
+
+impl Status {
+    pub const ALL: [Self; 5] = [Self::Ok, Self::Warning, Self::Failing, Self::Unknown, Self::Skipped];
+
+    pub fn is_healthy(self) -> bool {
+        self <= Self::Warning
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    pub id: CheckId,
+    pub status: Status,
+    pub summary: String,
+    /// Optional evidence that was out of reach.
+    pub unverified: Vec<String>,
+    /// The status and the summary before any finding counts.
+    #[serde(skip)]
+    pub apart_from_findings: (Status, String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Agent {
+    pub publish: Publish,
+    /// Null while the daemon can write its reports and incidents to `state-dir`.
+    #[serde(default)]
+    pub records_error: Option<WriteError>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WriteError {
+    /// The first write that failed; null where that is not known.
+    pub since: Option<Timestamp>,
+    pub cause: String,
+}
+
+impl fmt::Display for WriteError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let since = self.since.map_or(String::new(), |at| format!(" since {at:.0}"));
+        write!(f, "could not write its records{since}: {}", self.cause)
+    }
+}
+
+/// How writing to the Node object goes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Publish {
+    /// Whose credentials are in use.
+    pub identity: Option<String>,
+    pub last_success: Option<Timestamp>,
+    /// Null again once publishing works.
+    pub last_error: Option<String>,
+}
+
+node53_facts::display_as_serialized!(
+    Status, Severity, Scope, Affects, CheckId, Reason, Rootless, PacketKind, Direction, TrafficHop
+);

@@ -1,0 +1,121 @@
+//! What `top` prints, and the totals behind the daemon's metrics.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
+
+use jiff::Timestamp;
+use node53_facts::Tally;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TrafficHop {
+    /// From this node or its pods to cluster DNS.
+    Service,
+    /// From NodeLocal DNSCache to cluster DNS.
+    Cache,
+    /// From a DNS pod to its upstreams.
+    Upstream,
+    /// From other nodes to a DNS pod here.
+    Inbound,
+    Other,
+}
+
+/// Since the daemon started, but for the gauges.
+#[derive(Clone, Default)]
+pub struct TrafficTotals {
+    pub watched: BTreeMap<TrafficHop, Tally>,
+    pub probed: BTreeMap<TrafficHop, Tally>,
+    pub missed_packets: u64,
+    /// In the last window.
+    pub per_second: BTreeMap<TrafficHop, f64>,
+    /// Of the DNS server here that is worst off.
+    pub throttled_share: Option<f64>,
+    pub memory_share: Option<f64>,
+}
+
+/// What `top -o json` gives. Each list is busiest first.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Top {
+    pub node_name: String,
+    pub started_at: Timestamp,
+    pub seconds: f64,
+    /// Packets that `top` itself had no room for. No query is counted as unanswered for them.
+    pub missed_packets: u64,
+    pub pods: Vec<TopPod>,
+    pub other_clients: Vec<TopClient>,
+    pub servers: Vec<TopServer>,
+    pub names: Vec<TopName>,
+}
+
+#[derive(Serialize)]
+pub struct TopPod {
+    /// `NAMESPACE/NAME`
+    pub pod: String,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopClient {
+    /// Null for all those past the limit.
+    pub address: Option<IpAddr>,
+    /// It is the node's, and so also that of its host-network pods.
+    pub is_node: bool,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Serialize)]
+pub struct TopServer {
+    /// After NAT, for the queries that got so far. Null for all those past the limit.
+    pub server: Option<SocketAddr>,
+    pub pod: Option<String>,
+    /// That of most of its queries.
+    pub hop: TrafficHop,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Serialize)]
+pub struct TopName {
+    pub name: String,
+    pub queries: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub queries: u64,
+    pub per_second: f64,
+    pub unanswered: u64,
+    /// Their reply may be among the missed packets.
+    pub unjudged: u64,
+    /// SERVFAIL and REFUSED.
+    pub errors: u64,
+    pub nxdomain: u64,
+    pub p50_seconds: Option<f64>,
+    pub p99_seconds: Option<f64>,
+}
+
+impl Figures {
+    pub fn new(tally: &Tally, seconds: f64) -> Self {
+        let mut replies = tally.answers.clone();
+        replies.add(&tally.errors);
+        let quantile = |share| replies.quantile(share).map(|time| time.as_secs_f64());
+        Self {
+            queries: tally.queries(),
+            per_second: tally.queries() as f64 / seconds.max(0.001),
+            unanswered: tally.unanswered,
+            unjudged: tally.unjudged,
+            errors: tally.errors.count(),
+            nxdomain: tally.misses,
+            p50_seconds: quantile(0.5),
+            p99_seconds: quantile(0.99),
+        }
+    }
+}

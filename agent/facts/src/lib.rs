@@ -1,0 +1,11 @@
+//! What was seen on a node, and what it takes to read that: parsers, tables of other software's names, and the
+//! behaviour of the resolver libraries. Nothing here does I/O.
+
+mod facts;
+pub mod formats;
+pub mod known;
+pub mod secrets;
+pub mod stub;
+pub mod text;
+
+pub use self::facts::*;

@@ -1,0 +1,9 @@
+//! Packets sent from inside a pod's network.
+
+mod http;
+pub mod lookup;
+mod message;
+mod send;
+mod sequence;
+
+pub use self::send::{Order, send};

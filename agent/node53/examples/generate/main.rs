@@ -1,0 +1,58 @@
+//! Writes what is generated from the code. With no argument: the pages in `docs/`. With a `share` folder: the
+//! man pages and the shell completions.
+
+mod examples;
+mod reasons;
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use node53::cli::Cli;
+use node53_diagnose::report::Report;
+
+fn schema() -> String {
+    let generator = schemars::generate::SchemaSettings::default().for_serialize().into_generator();
+    serde_json::to_string_pretty(&generator.into_root_schema_for::<Report>()).unwrap_or_default() + "\n"
+}
+
+/// By path from the repository's root.
+fn files() -> Vec<(std::path::PathBuf, String)> {
+    let files = [("docs/reasons.md", reasons::page()), ("docs/report.schema.json", schema())];
+    files.map(|(path, text)| (Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path), text)).into()
+}
+
+fn write_share(share: &Path) -> std::io::Result<()> {
+    let folder = |name: &str| std::fs::create_dir_all(share.join(name)).map(|()| share.join(name));
+    clap_mangen::generate_to(Cli::command(), folder("man/man1")?)?;
+    for (shell, place, name) in [
+        (Shell::Bash, "bash-completion/completions", "node53"),
+        (Shell::Fish, "fish/vendor_completions.d", "node53.fish"),
+        (Shell::Zsh, "zsh/site-functions", "_node53"),
+    ] {
+        clap_complete::generate(
+            shell,
+            &mut Cli::command(),
+            "node53",
+            &mut std::fs::File::create(folder(place)?.join(name))?,
+        );
+    }
+    Ok(())
+}
+
+fn main() -> std::io::Result<()> {
+    match std::env::args_os().nth(1) {
+        Some(share) => write_share(Path::new(&share)),
+        None => files().into_iter().try_for_each(|(path, text)| std::fs::write(path, text)),
+    }
+}
+
+#[test]
+fn the_generated_files_are_current() {
+    for (path, text) in files() {
+        assert!(
+            std::fs::read_to_string(&path).is_ok_and(|file| file == text),
+            "run `cargo run --example generate` for {path:?}"
+        );
+    }
+}

@@ -1,0 +1,222 @@
+//! The config file. Its keys are the options' names, and its values become their defaults, so a flag beats
+//! a variable and a variable beats the file.
+
+use std::{
+    ffi::OsString,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use clap::{Arg, CommandFactory, FromArgMatches};
+use node53_facts::text::{escaped, line_at, nearest};
+use toml::{Spanned, Value};
+
+use crate::cli::{Cli, DEFAULT_CONFIG};
+
+const SIZE_LIMIT: u64 = 64 << 10;
+
+pub enum Error {
+    /// Also `--help` and `--version`.
+    Usage(clap::Error),
+    /// Every fault of the file, one to a line.
+    File(String),
+}
+
+type Settings = Vec<(String, Vec<String>)>;
+
+pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
+    let mut command = Cli::command();
+    let matches = command.clone().try_get_matches_from(arguments).map_err(Error::Usage)?;
+    let chosen = matches
+        .subcommand()
+        .and_then(|(name, own)| Some((name, own.try_get_one::<PathBuf>("config").ok()?, own)))
+        // A snapshot gives the same report on any machine, whatever that machine's own file says.
+        .filter(|(_, given, own)| given.is_some() || !matches!(own.try_get_one::<PathBuf>("from"), Ok(Some(_))));
+    if let Some((name, given, _)) = chosen {
+        let path = given.map_or(Path::new(DEFAULT_CONFIG), |path| path);
+        let text = match read(path) {
+            Err(error) if given.is_none() && error.kind() == std::io::ErrorKind::NotFound => String::new(),
+            // These need no privileges.
+            Err(error)
+                if given.is_none()
+                    && ["status", "history"].contains(&name)
+                    && error.kind() == std::io::ErrorKind::PermissionDenied =>
+            {
+                String::new()
+            }
+            other => other.map_err(|error| Error::File(format!("{}: {error}", path.display())))?,
+        };
+        let settings = parse(&text, &path.display().to_string()).map_err(Error::File)?;
+        command = command.mut_subcommand(name, |own| own.mut_args(|option| with_default(option, &settings)));
+    }
+    Cli::from_arg_matches(&command.try_get_matches_from(arguments).map_err(Error::Usage)?).map_err(Error::Usage)
+}
+
+fn read(path: &Path) -> std::io::Result<String> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let file = std::fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    let mut bytes = Vec::new();
+    file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > SIZE_LIMIT {
+        return Err(std::io::Error::other("it is larger than the limit of 64 KiB"));
+    }
+    if bytes.contains(&0) {
+        return Err(std::io::Error::other("it is UTF-16 or binary; save it as UTF-8"));
+    }
+    // A comment in another encoding does no harm.
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+fn with_default(option: Arg, settings: &Settings) -> Arg {
+    let value_of = |key: &str| settings.iter().find(|setting| setting.0 == key).map(|setting| setting.1.clone());
+    let key = option.get_long().unwrap_or_default();
+    match value_of(key).or_else(|| value_of("listen").filter(|_| key == "address")) {
+        Some(values) if !values.is_empty() && suits(&option, &values[0]) => option.default_values(values),
+        _ => option,
+    }
+}
+
+/// An option that is no key can share a key's name. The agent's credentials are not a person's, and not every command
+/// has every form of output.
+fn suits(option: &Arg, value: &str) -> bool {
+    option.get_env().is_some() || option.get_possible_values().iter().any(|choice| choice.matches(value, false))
+}
+
+/// The options that have a variable, and so a key.
+fn keys() -> Vec<Arg> {
+    let mut keys: Vec<Arg> = Vec::new();
+    for option in Cli::command().get_subcommands().flat_map(|command| command.get_arguments()) {
+        if option.get_env().is_some()
+            && option.get_id() != "config"
+            && keys.iter().all(|key| key.get_id() != option.get_id())
+        {
+            keys.push(option.clone());
+        }
+    }
+    keys
+}
+
+fn parse(text: &str, path: &str) -> Result<Settings, String> {
+    let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+        format!("{path}:{}: {}", line_at(text, error.span().map_or(0, |span| span.start)), escaped(error.message()))
+    })?;
+    let mut entries: Vec<_> = table.into_iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    let (options, mut settings, mut faults) = (keys(), Settings::new(), Vec::new());
+    for (written, value) in entries {
+        let key = written.get_ref().replace('_', "-");
+        let values = match options.iter().find(|option| option.get_long() == Some(&key)) {
+            _ if settings.iter().any(|setting| setting.0 == key) => Err(format!("{key} is set twice")),
+            Some(option) => values_for(option, &value).map_err(|cause| format!("{key}: {cause}")),
+            None => {
+                let nearest = nearest(&key, options.iter().filter_map(Arg::get_long).map(str::to_owned));
+                Err(format!("unknown key \"{}\"; the nearest valid key is \"{nearest}\"", written.get_ref()))
+            }
+        };
+        match values {
+            Ok(values) => settings.push((key, values)),
+            Err(fault) => faults.push(format!("{path}:{}: {}", line_at(text, written.span().start), escaped(fault))),
+        }
+    }
+    if faults.is_empty() { Ok(settings) } else { Err(faults.join("\n")) }
+}
+
+/// The value as the option's arguments, checked by the option's own parser.
+fn values_for(option: &Arg, value: &Value) -> Result<Vec<String>, String> {
+    let scalar = |value: &Value| match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Boolean(switch) => Ok(switch.to_string()),
+        other => Err(format!("it cannot be of type {}", other.type_str())),
+    };
+    let values: Vec<String> = match (value, option.get_value_delimiter()) {
+        (Value::Array(items), Some(_)) => items.iter().map(scalar).collect::<Result<_, _>>()?,
+        (_, Some(comma)) => scalar(value)?.split(comma).map(|item| item.trim().to_owned()).collect(),
+        (_, None) => vec![scalar(value)?],
+    };
+    let checker = clap::Command::new("")
+        .no_binary_name(true)
+        .arg(Arg::new("value").value_parser(option.get_value_parser().clone()));
+    for value in &values {
+        checker.clone().try_get_matches_from(["--", value]).map_err(|error| {
+            let choices =
+                option.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).collect::<Vec<_>>();
+            let expected = match std::error::Error::source(&error) {
+                _ if !option.get_action().takes_values() => "it is true or false".to_owned(),
+                Some(cause) => cause.to_string(),
+                None => format!("it is one of {}", choices.join(", ")),
+            };
+            format!("\"{value}\" is not valid: {expected}")
+        })?;
+    }
+    Ok(values)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use node53_diagnose::report::{CheckId, Reason};
+
+    use super::*;
+    use crate::cli::Command;
+
+    fn run_with(file: &[u8], flags: &[&str]) -> Result<crate::cli::Run, String> {
+        let config = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&config, file).unwrap();
+        let arguments = ["node53", "run", "--config", config.path().to_str().unwrap()];
+        match load(&arguments.iter().chain(flags).map(OsString::from).collect::<Vec<_>>()) {
+            Ok(Cli { command: Command::Run(run) }) => Ok(run),
+            Err(Error::File(faults)) => Err(faults.replace(arguments[3], "FILE")),
+            _ => panic!("a usage error"),
+        }
+    }
+
+    #[test]
+    fn a_flag_beats_the_file_which_may_have_a_bom_and_crlf() {
+        let file = b"\xef\xbb\xbf# caf\xe9\r\ninterval = '3s'\r\nfail_after = '1m'\r\noffline = true\r\n\
+                     skip = ['cni', 'bind']\r\nignore = ['PortInUse']\r\nonly = []\r\nfail-on = 'warning'";
+        let run = run_with(file, &["--interval", "5s"]).unwrap();
+        assert_eq!((run.interval, run.fail_after), (Duration::from_secs(5), Duration::from_secs(60)));
+        assert_eq!(run.inspection.skip, [CheckId::Cni, CheckId::Bind]);
+        assert_eq!(run.inspection.ignore, [Reason::PortInUse]);
+        assert!(run.inspection.offline && !run.inspection.no_probes);
+    }
+
+    #[test]
+    fn every_fault_is_reported_at_once_with_its_line() {
+        let faults =
+            run_with(b"\nintervall = '1s'\nheartbeat = 10\nignore = ['PortInUs']\n[run]\n", &[]).err().unwrap();
+        let faults: Vec<&str> = faults.lines().collect();
+        assert_eq!(faults[0], "FILE:2: unknown key \"intervall\"; the nearest valid key is \"interval\"");
+        assert!(faults[1].starts_with("FILE:3: heartbeat: \"10\" is not valid: a duration has a unit"));
+        assert!(faults[2].ends_with("the nearest is PortInUse"));
+        assert!(faults[3].starts_with("FILE:5: unknown key \"run\""));
+    }
+
+    #[test]
+    fn the_packaged_file_shows_every_key_of_the_daemon_with_its_default() {
+        let shown = include_str!("../../../../packaging/config.toml")
+            .lines()
+            .filter_map(|line| line.strip_prefix("# "))
+            .filter(|line| line.contains(" = "));
+        let settings = parse(&shown.collect::<Vec<_>>().join("\n"), "").unwrap();
+        let command = Cli::command();
+        for option in command
+            .find_subcommand("run")
+            .unwrap()
+            .get_arguments()
+            .filter(|option| option.get_env().is_some() && option.get_id() != "config")
+        {
+            let (_, values) = settings.iter().find(|setting| Some(setting.0.as_str()) == option.get_long()).unwrap();
+            assert!(option.get_default_values().iter().all(|default| *default == *values[0]), "{option}");
+        }
+    }
+
+    #[test]
+    fn other_encodings_and_huge_files_are_refused_by_cause() {
+        assert!(run_with(b"\xff\xfea\0", &[]).err().unwrap().contains("UTF-16"));
+        assert!(run_with(b"node-name = ''", &[]).err().unwrap().ends_with("it is empty"));
+        assert!(run_with(&[b'#'; 70_000], &[]).err().unwrap().contains("64 KiB"));
+    }
+}

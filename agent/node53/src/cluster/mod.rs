@@ -1,0 +1,19 @@
+//! The API server: whose credentials to use, and the few requests that the agent makes.
+
+pub mod backoff;
+mod client;
+pub mod client_pod;
+mod credentials;
+pub mod dns_service;
+mod node;
+pub mod pods;
+pub mod policies;
+mod reader;
+pub mod services;
+
+pub use self::{
+    client::{Api, ApiError},
+    credentials::Credentials,
+    node::{ANNOTATION_PREFIX, Node, Taint, time_if_valid},
+    reader::Reader,
+};

@@ -1,0 +1,166 @@
+//! An agent's files, through the API server's proxy to kubelet's `/logs/`.
+
+use std::path::Path;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use node53_diagnose::report::{Report, WriteError};
+use node53_facts::text::{clip, escaped};
+
+use super::exec::debug_line;
+use crate::{
+    cluster::{ApiError, Node},
+    fleet::{
+        Connection,
+        connection::encode,
+        member::{Agent, Member},
+    },
+    incidents::{archive::Source, names},
+    publish::node::details_on,
+};
+
+const LISTING_LIMIT: usize = 4 << 20;
+
+pub struct NodeLogs<'a> {
+    connection: &'a Connection,
+    name: &'a str,
+    /// `None` without the right to read it.
+    node: Option<Node>,
+    folder: &'a Path,
+    /// The folder's path below `/var/log`, as in a URL.
+    below: String,
+    /// The same command as it is typed on the node.
+    on_node: &'a str,
+}
+
+impl<'a> NodeLogs<'a> {
+    pub async fn open(
+        connection: &'a Connection,
+        name: &'a str,
+        folder: &'a Path,
+        on_node: &'a str,
+    ) -> Result<Self, String> {
+        let outside = |_| format!("kubelet serves only what is under /var/log, and {} is not", folder.display());
+        let below = folder.strip_prefix("/var/log").map_err(outside)?.iter();
+        let below = below.map(|part| encode(&part.to_string_lossy()) + "/").collect();
+        let node = match connection.api.get::<Node>(&format!("/api/v1/nodes/{name}")).await {
+            Ok(node) => Some(node),
+            Err(error) if error.status == Some(StatusCode::FORBIDDEN) => None,
+            Err(error) if error.is_not_found() => return Err(format!("{} has no Node {name}", connection.context)),
+            Err(error) => return Err(connection.failure("get", "nodes", &error)),
+        };
+        Ok(Self { connection, name, node, folder, below, on_node })
+    }
+
+    async fn get(&self, path: &str, limit: usize) -> Result<Vec<u8>, ApiError> {
+        self.connection.api.bytes(&format!("/api/v1/nodes/{}/proxy/logs/{path}", self.name), limit).await
+    }
+
+    fn member(&self) -> Option<Member> {
+        let mut member = Member::of(self.node.as_ref()?);
+        member.expire(Timestamp::now());
+        Some(member)
+    }
+
+    /// Why the Node's annotations show this report to be out of date, if they do.
+    pub fn contradiction(&self, report: &Report) -> Option<String> {
+        let member = self.member()?;
+        let differs = (member.status, &member.reason) != (report.status, &report.reason.map(|own| own.to_string()));
+        // The Node was read first, so its verdict can also be the older one.
+        let is_later = |at: Option<Timestamp>| at.is_some_and(|at| at > report.checked_at);
+        match member.agent {
+            Agent::Stale if is_later(member.expires_at) => Some("The agent has stopped since".to_owned()),
+            Agent::Reporting if differs && is_later(member.checked_at) => {
+                Some(format!("It is out of date: the agent has since published {}", member.verdict()))
+            }
+            _ => None,
+        }
+    }
+
+    /// A sentence after a space, for where the files say too little.
+    pub fn last_published(&self) -> String {
+        self.member().map_or(String::new(), |own| format!(" Its annotations say: {}.", own.verdict()))
+    }
+
+    fn debug_line(&self) -> String {
+        debug_line(self.connection, self.name, self.on_node)
+    }
+
+    fn explain(&self, error: &ApiError) -> String {
+        let (name, member) = (self.name, self.member());
+        let last = self.last_published();
+        match error.status {
+            Some(StatusCode::FORBIDDEN) if error.is_from_api_server => format!(
+                "no permission to get nodes/proxy in {}. Ask for a ClusterRole with the verb get on nodes/proxy; it opens all of \
+                 kubelet's API, so it is for administrators.{last}",
+                self.connection.context
+            ),
+            Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) => format!(
+                "kubelet on {name} refuses: the API server's own user lacks get on nodes/log, or kubelet runs without root and may \
+                 not read the files.{last} Use: {}",
+                self.debug_line()
+            ),
+            Some(StatusCode::METHOD_NOT_ALLOWED) => format!(
+                "kubelet on {name} has its /logs/ endpoint off. Set enableSystemLogHandler and enableDebuggingHandlers to true in \
+                 its configuration, or run this on the node: node53 {}.{last}",
+                self.on_node
+            ),
+            Some(StatusCode::PAYLOAD_TOO_LARGE) => format!("a file of {name}: {}", error.message),
+            _ if member.is_some_and(|own| !own.ready) => format!(
+                "{name} is NotReady, and its kubelet does not answer ({error}). If the machine is up, run this there: node53 {}. \
+                 Otherwise its files are on its disk for when it is back.{last}",
+                self.on_node
+            ),
+            _ => format!(
+                "the API server does not reach kubelet on {name} ({error}). The node or its kubelet may be down; if it is up, run \
+                 this there: node53 {}.{last}",
+                self.on_node
+            ),
+        }
+    }
+
+    async fn explain_missing_folder(&self) -> String {
+        match self.get("", LISTING_LIMIT).await {
+            Err(error) if error.is_not_found() => self.explain(&ApiError::with_status(StatusCode::METHOD_NOT_ALLOWED)),
+            _ => format!(
+                "kubelet on {} sees no {}: no agent runs there, it is too old to keep files, or it has another state-dir, which \
+                 --state-dir names. A rootless kubelet may see another /var/log.",
+                self.name,
+                self.folder.display()
+            ),
+        }
+    }
+}
+
+impl Source for NodeLogs<'_> {
+    fn place(&self) -> String {
+        format!("{} on {}", self.folder.display(), self.name)
+    }
+
+    async fn names(&self) -> Result<Vec<String>, String> {
+        match self.get(&self.below, LISTING_LIMIT).await {
+            Ok(page) => Ok(names_in(&String::from_utf8_lossy(&page))),
+            Err(error) if error.is_not_found() => Err(self.explain_missing_folder().await),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, String> {
+        match self.get(&format!("{}{name}", self.below), limit).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            read => read.map(Some).map_err(|error| self.explain(&error)),
+        }
+    }
+
+    async fn write_error(&self) -> Option<WriteError> {
+        let error = details_on(self.node.as_ref()?)?.records_error?;
+        Some(WriteError { cause: clip(&escaped(error.cause), 300), ..error })
+    }
+}
+
+/// kubelet lists a folder as a page of links. Only our own names are taken from it, so none can lead elsewhere.
+fn names_in(page: &str) -> Vec<String> {
+    let words = page.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '-');
+    let names: std::collections::BTreeSet<&str> = words.filter(|word| names::is_ours(word)).collect();
+    names.into_iter().map(str::to_owned).collect()
+}

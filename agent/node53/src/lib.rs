@@ -1,0 +1,14 @@
+//! The commands and the daemon. This is no public API: it serves `main.rs`, the tests and the generator of the
+//! manual pages, and changes without notice.
+#![doc(hidden)]
+
+pub mod cli;
+mod cluster;
+mod commands;
+mod daemon;
+mod fleet;
+mod incidents;
+mod publish;
+mod round;
+
+pub use self::commands::main;

@@ -1,0 +1,106 @@
+//! What is kept of the counts from one round to the next, in bounded space. Pure: the time goes in.
+
+use std::{net::IpAddr, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use node53_diagnose::{
+    model::{
+        Node,
+        traffic::{Count, Parties, pressure},
+    },
+    report::{TrafficHop, TrafficTotals},
+};
+use node53_facts::{Fact, Facts, Reading, Traffic, Window};
+
+const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
+/// Of watched windows: a minute's, and more of them until they hold enough queries.
+const FEWEST_WINDOWS: usize = 6;
+const MOST_WINDOWS: usize = 30;
+const QUERIES_WANTED: u64 = 3_000;
+const PROBE_WINDOWS: usize = 90;
+const READINGS: usize = 7;
+const EVENTS: usize = 64;
+
+#[derive(Default)]
+pub struct History {
+    pub traffic: Traffic,
+    /// Each with when it last was one.
+    endpoints: Vec<(IpAddr, Timestamp)>,
+    pub totals: TrafficTotals,
+}
+
+fn keep_last<T>(items: &mut Vec<T>, count: usize) {
+    items.drain(..items.len().saturating_sub(count));
+}
+
+impl History {
+    pub fn add_watched(&mut self, window: Window, parties: &Parties) {
+        self.totals.missed_packets += window.missed_packets;
+        self.totals.per_second.values_mut().for_each(|rate| *rate = 0.0);
+        self.totals.per_second.entry(TrafficHop::Service).or_default();
+        for (stream, tally) in &window.streams {
+            self.totals.watched.entry(parties.hop(stream)).or_default().add(tally);
+            *self.totals.per_second.entry(parties.hop(stream)).or_default() += window.rate(tally.queries());
+        }
+        let mut windows = std::mem::take(&mut self.traffic.watched).ok().unwrap_or_default();
+        windows.push(Arc::new(window));
+        self.traffic.watched = Fact::Read(windows);
+    }
+
+    pub fn add_probed(&mut self, window: Window, parties: &Parties) {
+        for (stream, tally) in &window.streams {
+            self.totals.probed.entry(parties.hop(stream)).or_default().add(tally);
+        }
+        self.traffic.probed.extend((!window.streams.is_empty()).then(|| Arc::new(window)));
+    }
+
+    pub fn add_reading(&mut self, reading: Reading, facts: &Facts) {
+        self.traffic.readings.push(Arc::new(reading));
+        let servers = || pressure::servers(facts, &self.traffic.readings);
+        let throttled = servers().filter_map(|server| server.throttling().pop()).map(Count::share);
+        let memory = servers().filter_map(|server| server.usage.memory.get().copied());
+        self.totals.throttled_share = throttled.reduce(f64::max);
+        self.totals.memory_share =
+            memory.map(|memory| memory.used as f64 / memory.limit.max(1) as f64).reduce(f64::max);
+    }
+
+    pub fn note_dns_pods(&mut self, node: &Node) {
+        let (facts, traffic) = (node.facts, &mut self.traffic);
+        let starts = node.servers().filter_map(|server| server.container.started_at);
+        traffic.upheavals.extend(starts.chain(facts.cluster.endpoints_changed_at.get().copied()));
+        traffic.upheavals.sort();
+        traffic.upheavals.dedup();
+        keep_last(&mut traffic.upheavals, EVENTS);
+        let current: Vec<IpAddr> =
+            facts.cluster.endpoints.items().iter().chain(&node.endpoints).map(|own| own.address.ip()).collect();
+        self.endpoints.retain(|(address, _)| !current.contains(address));
+        keep_last(&mut self.endpoints, EVENTS);
+        // Another pod may have been given the address.
+        let former = self.endpoints.iter().map(|&(address, _)| address);
+        traffic.former_endpoints =
+            former.filter(|&address| node.is_gone(address) && !node.is_pod_here(address)).collect();
+        self.endpoints.extend(current.into_iter().map(|address| (address, facts.collected_at)));
+        self.endpoints.dedup();
+    }
+
+    /// For the daemon. A command keeps all that it has measured.
+    pub fn forget_old(&mut self, now: Timestamp) {
+        let is_recent = |at: Timestamp| now.duration_since(at).abs() < LIFETIME;
+        let traffic = &mut self.traffic;
+        if let Fact::Read(windows) = &mut traffic.watched {
+            windows.retain(|window| is_recent(window.started_at));
+            let mut queries = 0;
+            let needed = windows.iter().rev().take_while(|window| {
+                let lacks = queries < QUERIES_WANTED;
+                queries += window.queries();
+                lacks
+            });
+            let count = needed.count().clamp(FEWEST_WINDOWS, MOST_WINDOWS);
+            keep_last(windows, count);
+        }
+        traffic.probed.retain(|window| is_recent(window.started_at));
+        keep_last(&mut traffic.probed, PROBE_WINDOWS);
+        keep_last(&mut traffic.readings, READINGS);
+        self.endpoints.retain(|&(_, at)| is_recent(at));
+    }
+}
