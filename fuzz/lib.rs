@@ -240,10 +240,10 @@ mod tests {
     fn deep_nesting_is_refused_by_its_limit() {
         let deep = |open: &str, close: &str| format!("{}{}", open.repeat(100_000), close.repeat(100_000));
         for (name, text, refusal) in [
-            ("kubelet config", format!("a: {}", deep("[", "]")), "limit of 64"),
-            ("k3s config", deep("{a: ", "}"), "limit of 64"),
-            ("runtime config", format!("a = {}", deep("[", "]")), "limit of 64"),
-            ("Corefile", deep("a { ", "} "), "limit of 16"),
+            ("kubelet config", format!("a: {}", deep("[", "]")), "TooDeep"),
+            ("k3s config", deep("{a: ", "}"), "TooDeep"),
+            ("runtime config", format!("a = {}", deep("[", "]")), "TooDeep"),
+            ("Corefile", deep("a { ", "} "), "TooDeep"),
             ("CNI", deep("[", "]"), "(true"),
         ] {
             let result = (PARSERS.iter().find(|parser| parser.name == name).unwrap().parse)(&text);

@@ -15,6 +15,14 @@ pub const SLOW: Duration = Duration::from_secs(1);
 const SEARCH_LIMIT: usize = 64;
 const OUTSIDE_NAMES: usize = 4;
 
+#[derive(Debug, thiserror::Error)]
+pub enum PastLimit {
+    #[error("the resolv.conf of pod {pod} has more than the limit of {SEARCH_LIMIT} search domains")]
+    SearchDomains { pod: String },
+    #[error("the lookup is past the limit of 200 queries or 3 s of replies")]
+    Queries,
+}
+
 /// The libraries to ask as.
 pub struct Stubs {
     own: Vec<Stub>,
@@ -23,7 +31,7 @@ pub struct Stubs {
 }
 
 impl Stubs {
-    pub fn new(client: &Client, name: &str) -> Result<Self, String> {
+    pub fn new(client: &Client, name: &str) -> Result<Self, PastLimit> {
         let stub = |library| {
             let overrides = if library == Library::Glibc { client.glibc_overrides.as_str() } else { "" };
             Stub::new(library, &format!("{}{overrides}", client.resolv_conf), &client.hosts, name)
@@ -31,13 +39,10 @@ impl Stubs {
         let libraries = client.libraries();
         let others = Library::CURRENT.into_iter().filter(|library| !libraries.contains(library)).map(stub).collect();
         let stubs = Self { own: libraries.into_iter().map(stub).flat_map(Stub::in_each_turn).collect(), others };
-        match stubs.own.iter().chain(&stubs.others).any(|stub| stub.config.search.len() > SEARCH_LIMIT) {
-            true => Err(format!(
-                "the resolv.conf of pod {} has more than the limit of {SEARCH_LIMIT} search domains",
-                client.pod.full_name()
-            )),
-            false => Ok(stubs),
+        if stubs.own.iter().chain(&stubs.others).any(|stub| stub.config.search.len() > SEARCH_LIMIT) {
+            return Err(PastLimit::SearchDomains { pod: client.pod.full_name() });
         }
+        Ok(stubs)
     }
 
     pub fn first(&self) -> &Stub {
@@ -98,10 +103,9 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(name: &str, client: Client, stubs: &Stubs, transcript: Transcript) -> Result<Self, String> {
+    pub fn new(name: &str, client: Client, stubs: &Stubs, transcript: Transcript) -> Result<Self, PastLimit> {
         let lookups: Result<Vec<Lookup>, Pending> = stubs.own.iter().map(|stub| stub.look_up(&transcript)).collect();
-        let mut lookups =
-            lookups.map_err(|_| "the lookup is past the limit of 200 queries or 3 s of replies".to_owned())?;
+        let mut lookups = lookups.map_err(|_| PastLimit::Queries)?;
         lookups.sort_by_key(|lookup| (lookup.resolves(), lookup.duration < SLOW));
         let by_other_libraries = stubs.others.iter().filter_map(|stub| stub.look_up(&transcript).ok()).collect();
         Ok(Self { name: name.to_owned(), client, transcript, lookups, by_other_libraries, ..Self::default() })

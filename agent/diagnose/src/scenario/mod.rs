@@ -73,8 +73,12 @@ fn coredns() -> DnsPod {
     }
 }
 
+pub fn cni_config(json: &str) -> Fact<Result<CniNetwork, String>> {
+    Fact::Read(Ok(formats::cni::parse("a.conf", json.as_bytes()).unwrap()))
+}
+
 pub fn healthy() -> Facts {
-    let network = Fact::Read(formats::cni::parse("a.conf", BRIDGE.as_bytes()));
+    let network = cni_config(BRIDGE);
     Facts {
         collected_at: "2026-01-01T00:00:00Z".parse().unwrap(),
         node_name: "worker".into(),

@@ -4,7 +4,7 @@ mod version1;
 
 use std::io::Read;
 
-use node53_facts::Facts;
+use node53_facts::{Facts, text::clip};
 use serde::{Deserialize, Serialize};
 
 use crate::report::{AGENT_VERSION, Selection};
@@ -29,50 +29,75 @@ struct Header {
     snapshot_version: Option<u64>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("it is larger than the limit of 128 MiB")]
+    TooLarge,
+    #[error(transparent)]
+    Encoding(#[from] NotText),
+    #[error("it is not a snapshot; `node53 snapshot > FILE` writes one")]
+    NotJson,
+    #[error("it is not a snapshot, for it has no snapshotVersion; `node53 snapshot > FILE` writes one")]
+    NoVersion,
+    #[error("it has format version {0}, and node53 {AGENT_VERSION} reads up to {VERSION}: use a newer node53")]
+    Newer(u64),
+    #[error("it is damaged: it ends early, at line {line}")]
+    Truncated { line: usize },
+    #[error("it is damaged: {}", clip(&.0.to_string(), 300))]
+    Damaged(serde_json::Error),
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        if error.is_eof() { Self::Truncated { line: error.line() } } else { Self::Damaged(error) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotText {
+    #[error("it is compressed; unpack it first")]
+    Compressed,
+    #[error("it is damaged: it is not UTF-8")]
+    NotUtf8,
+    #[error("it is damaged: it is not valid UTF-16")]
+    NotUtf16,
+}
+
 impl Snapshot {
     pub fn new(facts: Facts, selection: Selection) -> Self {
         Self { snapshot_version: VERSION, agent_version: AGENT_VERSION.to_owned(), selection, facts }
     }
 
-    pub fn read(input: impl Read) -> Result<Self, String> {
+    pub fn read(input: impl Read) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        input.take(SIZE_LIMIT + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+        input.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > SIZE_LIMIT {
-            return Err("it is larger than the limit of 128 MiB".to_owned());
+            return Err(Error::TooLarge);
         }
         let text = decode(bytes)?;
         let json = text.trim_start_matches('\u{feff}');
-        let damaged = |error: serde_json::Error| match error.is_eof() {
-            true => format!("it is damaged: it ends early, at line {}", error.line()),
-            false => format!("it is damaged: {}", node53_facts::text::clip(&error.to_string(), 300)),
-        };
         if !json.trim_start().starts_with('{') {
-            return Err("it is not a snapshot; `node53 snapshot > FILE` writes one".to_owned());
+            return Err(Error::NotJson);
         }
-        match serde_json::from_str::<Header>(json).map_err(damaged)?.snapshot_version {
-            Some(VERSION) => serde_json::from_str(json).map_err(damaged),
-            Some(1) => {
-                serde_json::from_str(json).map(version1::migrate).and_then(serde_json::from_value).map_err(damaged)
-            }
-            Some(newer) if newer > VERSION => Err(format!(
-                "it has format version {newer}, and node53 {AGENT_VERSION} reads up to {VERSION}: use a newer node53"
-            )),
-            _ => {
-                Err("it is not a snapshot, for it has no snapshotVersion; `node53 snapshot > FILE` writes one"
-                    .to_owned())
-            }
+        match serde_json::from_str::<Header>(json)?.snapshot_version {
+            Some(VERSION) => Ok(serde_json::from_str(json)?),
+            Some(1) => Ok(serde_json::from_value(version1::migrate(serde_json::from_str(json)?))?),
+            Some(newer) if newer > VERSION => Err(Error::Newer(newer)),
+            _ => Err(Error::NoVersion),
         }
     }
 }
 
 /// PowerShell's `>` saves the output of `ssh` or `kubectl exec` as UTF-16.
-pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
+pub fn decode(bytes: Vec<u8>) -> Result<String, NotText> {
     let unit: fn([u8; 2]) -> u16 = match bytes[..] {
         [0xff, 0xfe, ..] | [b'{', 0, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] | [0, b'{', ..] => u16::from_be_bytes,
-        [0x1f, 0x8b, ..] | [b'P', b'K', ..] => return Err("it is compressed; unpack it first".to_owned()),
-        _ => return String::from_utf8(bytes).map_err(|_| "it is damaged: it is not UTF-8".to_owned()),
+        [0x1f, 0x8b, ..] | [b'P', b'K', ..] => return Err(NotText::Compressed),
+        _ => return String::from_utf8(bytes).map_err(|_| NotText::NotUtf8),
     };
     let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16(&units).map_err(|_| "it is damaged: it is not valid UTF-16".to_owned())
+    String::from_utf16(&units).map_err(|_| NotText::NotUtf16)
 }

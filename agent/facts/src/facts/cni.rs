@@ -26,7 +26,7 @@ pub struct Cni {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CniFile {
     pub path: String,
-    /// The inner error is why libcni refuses the file.
+    /// The inner error is why libcni refuses the file, in the words that snapshots store.
     pub network: Fact<Result<CniNetwork, String>>,
 }
 

@@ -4,7 +4,8 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("cannot read {what}: {cause}")]
 pub struct Unreadable {
     /// A path, a socket or a request.
     pub what: String,
@@ -57,11 +58,5 @@ impl Unreadable {
 
     pub fn of_kind(kind: ErrorKind, what: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self { what: what.to_string(), cause: cause.to_string(), kind }
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot read {}: {}", self.what, self.cause)
     }
 }

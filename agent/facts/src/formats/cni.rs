@@ -26,22 +26,49 @@ pub fn is_too_deep(bytes: &[u8]) -> bool {
     }
 }
 
-/// The error says why libcni refuses the file.
-pub fn parse(file_name: &str, bytes: &[u8]) -> Result<CniNetwork, String> {
+/// Why libcni refuses a file.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("it starts with a byte order mark, which is not JSON")]
+    ByteOrderMark,
+    #[error("it is empty")]
+    Empty,
+    #[error("it is not valid JSON: {0}")]
+    NotJson(#[from] serde_json::Error),
+    #[error("it has no \"name\"")]
+    NoName,
+    #[error("it has no \"plugins\" list, which a .conflist needs")]
+    NoPlugins,
+    #[error("it has a \"plugins\" list, which only a file named .conflist may have")]
+    PluginsInConf,
+    #[error("plugin {position} has no \"type\"")]
+    NoType { position: usize },
+    #[error("plugin {position} has a \"type\" with a slash in it")]
+    SlashInType { position: usize },
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SubnetFlaw {
+    #[error("host-local refuses a \"subnet\" that is not in CIDR form")]
+    NotCidr,
+    #[error("host-local refuses the subnet {0}, which has host bits set, and wants {wanted}", wanted = .0.trunc())]
+    HostBits(IpNet),
+}
+
+pub fn parse(file_name: &str, bytes: &[u8]) -> Result<CniNetwork, Refusal> {
     if bytes.starts_with(b"\xef\xbb\xbf") || bytes.starts_with(b"\xff\xfe") {
-        return Err("it starts with a byte order mark, which is not JSON".to_owned());
+        return Err(Refusal::ByteOrderMark);
     }
     if bytes.trim_ascii().is_empty() {
-        return Err("it is empty".to_owned());
+        return Err(Refusal::Empty);
     }
-    let config: Value = serde_json::from_str(&String::from_utf8_lossy(bytes))
-        .map_err(|error| format!("it is not valid JSON: {error}"))?;
+    let config: Value = serde_json::from_str(&String::from_utf8_lossy(bytes))?;
     let (name, plugins) = if file_name.ends_with(".conflist") {
-        let name = config["name"].as_str().ok_or("it has no \"name\"")?;
+        let name = config["name"].as_str().ok_or(Refusal::NoName)?;
         let plugins = config["plugins"].as_array().filter(|plugins| !plugins.is_empty());
-        (name, plugins.ok_or("it has no \"plugins\" list, which a .conflist needs")?.as_slice())
+        (name, plugins.ok_or(Refusal::NoPlugins)?.as_slice())
     } else if text(&config, "type").is_none() && config["plugins"].is_array() {
-        return Err("it has a \"plugins\" list, which only a file named .conflist may have".to_owned());
+        return Err(Refusal::PluginsInConf);
     } else {
         (text(&config, "name").unwrap_or_default(), std::slice::from_ref(&config))
     };
@@ -52,8 +79,8 @@ pub fn parse(file_name: &str, bytes: &[u8]) -> Result<CniNetwork, String> {
             Some("libcni refuses a \"name\" that is not letters, digits, dots, dashes and underscores".to_owned());
     }
     for (position, config) in (1..).zip(plugins) {
-        let kind = text(config, "type").ok_or_else(|| format!("plugin {position} has no \"type\""))?;
-        add_plugin(&mut network, kind, config).map_err(|error| format!("plugin {position} {error}"))?;
+        let kind = text(config, "type").ok_or(Refusal::NoType { position })?;
+        add_plugin(&mut network, position, kind, config)?;
     }
     Ok(network)
 }
@@ -69,7 +96,7 @@ fn text<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     field(object, key).as_str().filter(|text| !text.is_empty())
 }
 
-fn add_plugin(network: &mut CniNetwork, kind: &str, config: &Value) -> Result<(), String> {
+fn add_plugin(network: &mut CniNetwork, position: usize, kind: &str, config: &Value) -> Result<(), Refusal> {
     let mut plugin = CniPlugin { kind: kind.to_owned(), ..CniPlugin::default() };
     let is_flannel = kind == "flannel";
     // flannel hands the work to bridge and host-local without naming them.
@@ -103,13 +130,13 @@ fn add_plugin(network: &mut CniNetwork, kind: &str, config: &Value) -> Result<()
         }
         match range_sets(ipam) {
             Ok(sets) => plugin.range_sets = sets,
-            Err(flaw) => network.flaw = Some(flaw),
+            Err(flaw) => network.flaw = Some(flaw.to_string()),
         }
     }
     // Azure's azure-cns names a service, not a program.
     for program in [kind, worker].into_iter().chain(allocator).filter(|&name| name != "azure-cns") {
         if program.contains('/') {
-            return Err("has a \"type\" with a slash in it".to_owned());
+            return Err(Refusal::SlashInType { position });
         }
         if !network.programs.iter().any(|known| known == program) {
             network.programs.push(program.to_owned());
@@ -119,7 +146,7 @@ fn add_plugin(network: &mut CniNetwork, kind: &str, config: &Value) -> Result<()
     Ok(())
 }
 
-fn range_sets(ipam: &Value) -> Result<Vec<Vec<AddressRange>>, String> {
+fn range_sets(ipam: &Value) -> Result<Vec<Vec<AddressRange>>, SubnetFlaw> {
     let listed = field(ipam, "ranges").as_array().into_iter().flatten().filter_map(Value::as_array);
     let mut sets = Vec::new();
     for set in std::iter::once(std::slice::from_ref(ipam)).chain(listed.map(Vec::as_slice)) {
@@ -131,17 +158,14 @@ fn range_sets(ipam: &Value) -> Result<Vec<Vec<AddressRange>>, String> {
     Ok(sets)
 }
 
-fn range(entry: &Value) -> Result<Option<AddressRange>, String> {
+fn range(entry: &Value) -> Result<Option<AddressRange>, SubnetFlaw> {
     // Calico replaces usePodCidr and usePodCidrIPv6 itself.
     let Some(subnet) = text(entry, "subnet").filter(|subnet| !subnet.to_lowercase().starts_with("usepodcidr")) else {
         return Ok(None);
     };
-    let subnet: IpNet = subnet.parse().map_err(|_| "host-local refuses a \"subnet\" that is not in CIDR form")?;
+    let subnet: IpNet = subnet.parse().map_err(|_| SubnetFlaw::NotCidr)?;
     if subnet != subnet.trunc() {
-        return Err(format!(
-            "host-local refuses the subnet {subnet}, which has host bits set, and wants {}",
-            subnet.trunc()
-        ));
+        return Err(SubnetFlaw::HostBits(subnet));
     }
     let whole = whole_range(subnet);
     let address = |key| text(entry, key).and_then(|address| address.parse().ok());
@@ -210,7 +234,7 @@ mod tests {
             ("a.conf", r#"{"name":"a","plugins":[{"type":"bridge"}]}"#, "only a file named .conflist"),
             ("a.json", "[]", "no \"type\""),
         ] {
-            let error = parse(name, config.as_bytes()).unwrap_err();
+            let error = parse(name, config.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(cause), "{config}: {error}");
         }
     }

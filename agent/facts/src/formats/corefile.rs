@@ -34,6 +34,22 @@ impl Surroundings for Nowhere {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("line {line} closes a block that is not open")]
+    StrayBrace { line: usize },
+    #[error("the block that opens on line {line} is never closed")]
+    Unclosed { line: usize },
+    #[error("line {line} is nested deeper than the limit of {MAX_DEPTH}")]
+    TooDeep { line: usize },
+    #[error("its imports go past the limit of {MAX_DEPTH} levels or {MAX_LINES} lines")]
+    TooManyImports,
+    #[error("in {target}, {cause}")]
+    InImport { target: String, cause: Box<Error> },
+}
+
+impl crate::Cause for Error {}
+
 #[derive(Clone, Default)]
 struct Line {
     number: usize,
@@ -41,7 +57,7 @@ struct Line {
     block: Option<Vec<Line>>,
 }
 
-pub fn parse(text: &str, default_port: u16, surroundings: &dyn Surroundings) -> Result<Corefile, String> {
+pub fn parse(text: &str, default_port: u16, surroundings: &dyn Surroundings) -> Result<Corefile, Error> {
     let mut reader = Reader { surroundings, snippets: HashMap::new(), incomplete: false, lines_left: MAX_LINES };
     let lines = reader.expand(nest(text, surroundings)?, 0)?;
     let mut servers = Vec::new();
@@ -107,12 +123,12 @@ fn substitute(word: &str, surroundings: &dyn Surroundings) -> String {
     })
 }
 
-fn nest(text: &str, surroundings: &dyn Surroundings) -> Result<Vec<Line>, String> {
+fn nest(text: &str, surroundings: &dyn Surroundings) -> Result<Vec<Line>, Error> {
     let mut outer: Vec<Vec<Line>> = Vec::new();
     let mut lines: Vec<Line> = Vec::new();
     for (number, word) in words(text) {
         if word == "}" {
-            let enclosing = outer.pop().ok_or_else(|| format!("line {number} closes a block that is not open"))?;
+            let enclosing = outer.pop().ok_or(Error::StrayBrace { line: number })?;
             let block = std::mem::replace(&mut lines, enclosing);
             if let Some(opener) = lines.last_mut() {
                 opener.block = Some(block);
@@ -125,14 +141,14 @@ fn nest(text: &str, surroundings: &dyn Surroundings) -> Result<Vec<Line>, String
         if word == "{" {
             outer.push(std::mem::take(&mut lines));
             if outer.len() > MAX_DEPTH {
-                return Err(format!("line {number} is nested deeper than the limit of {MAX_DEPTH}"));
+                return Err(Error::TooDeep { line: number });
             }
         } else if let Some(line) = lines.last_mut() {
             line.words.push(substitute(&word, surroundings));
         }
     }
     match outer.first().and_then(|lines| lines.last()) {
-        Some(opener) => Err(format!("the block that opens on line {} is never closed", opener.number)),
+        Some(opener) => Err(Error::Unclosed { line: opener.number }),
         None => Ok(lines),
     }
 }
@@ -146,11 +162,11 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Replaces each `import` with the snippet or the files that it names.
-    fn expand(&mut self, lines: Vec<Line>, depth: usize) -> Result<Vec<Line>, String> {
+    fn expand(&mut self, lines: Vec<Line>, depth: usize) -> Result<Vec<Line>, Error> {
         let mut expanded = Vec::new();
         for mut line in lines {
             if depth > MAX_DEPTH || self.lines_left == 0 {
-                return Err(format!("its imports go past the limit of {MAX_DEPTH} levels or {MAX_LINES} lines"));
+                return Err(Error::TooManyImports);
             }
             self.lines_left -= 1;
             match line.words.as_slice() {
@@ -170,7 +186,7 @@ impl Reader<'_> {
         Ok(expanded)
     }
 
-    fn imported(&mut self, target: &str) -> Result<Vec<Line>, String> {
+    fn imported(&mut self, target: &str) -> Result<Vec<Line>, Error> {
         if let Some(snippet) = self.snippets.get(target) {
             return Ok(snippet.clone());
         }
@@ -178,7 +194,10 @@ impl Reader<'_> {
         self.incomplete |= texts.is_none();
         let mut lines = Vec::new();
         for text in texts.unwrap_or_default() {
-            lines.extend(nest(&text, self.surroundings).map_err(|error| format!("in {target}, {error}"))?);
+            lines.extend(
+                nest(&text, self.surroundings)
+                    .map_err(|cause| Error::InImport { target: target.to_owned(), cause: cause.into() })?,
+            );
         }
         Ok(lines)
     }
@@ -351,9 +370,9 @@ mod tests {
 
     #[test]
     fn broken_and_endless_files_are_refused_by_cause() {
-        assert!(parse("a {\n b {\n}\n", 53, &Container).unwrap_err().contains("line 1 is never closed"));
-        assert!(parse("import self", 53, &Container).unwrap_err().contains("limit"));
-        assert!(parse(&"a { ".repeat(99), 53, &Container).unwrap_err().contains("limit"));
+        assert!(parse("a {\n b {\n}\n", 53, &Container).unwrap_err().to_string().contains("line 1 is never closed"));
+        assert!(parse("import self", 53, &Container).unwrap_err().to_string().contains("limit"));
+        assert!(parse(&"a { ".repeat(99), 53, &Container).unwrap_err().to_string().contains("limit"));
         assert!(parse(". {\n import elsewhere\n}", 53, &Container).unwrap().incomplete);
     }
 }

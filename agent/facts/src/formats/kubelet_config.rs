@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::flags::Flags;
+use super::{Error, flags::Flags};
 use crate::{
     facts::{Kubelet, Origin, Remark, Setting},
     known::kubelet_errors::HOST_CHECKS,
@@ -99,17 +99,17 @@ fn join_as_text(folder: &str, path: &str) -> String {
     }
 }
 
-pub fn parse(text: &str) -> Result<Value, String> {
+pub fn parse(text: &str) -> Result<Value, Error> {
     let config: Value = super::yaml(text)?;
     if !config.is_object() {
-        return Err("it holds no KubeletConfiguration".to_owned());
+        return Err(Error::NoKubeletConfig);
     }
     let wrong_type = |key: &str, fits: fn(&Value) -> bool| !config[key].is_null() && !fits(&config[key]);
     if wrong_type("clusterDNS", Value::is_array) {
-        return Err("clusterDNS is not a list, so kubelet refuses the file".to_owned());
+        return Err(Error::WrongType { key: "clusterDNS", wanted: "list" });
     }
     match ["resolvConf", "clusterDomain"].into_iter().find(|key| wrong_type(key, Value::is_string)) {
-        Some(key) => Err(format!("{key} is not a string, so kubelet refuses the file")),
+        Some(key) => Err(Error::WrongType { key, wanted: "string" }),
         None => Ok(config),
     }
 }
@@ -215,8 +215,8 @@ mod tests {
 
     #[test]
     fn an_error_names_the_line_and_quotes_nothing() {
-        let error = parse("a: 1\nsecret: [hunter2\nb: {").unwrap_err();
+        let error = parse("a: 1\nsecret: [hunter2\nb: {").unwrap_err().to_string();
         assert!(error.contains("line") && !error.contains("hunter2"), "{error}");
-        assert!(parse("clusterDNS: 10.0.0.1").unwrap_err().contains("not a list"));
+        assert!(parse("clusterDNS: 10.0.0.1").unwrap_err().to_string().contains("not a list"));
     }
 }

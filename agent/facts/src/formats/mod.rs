@@ -25,10 +25,32 @@ use serde::de::DeserializeOwned;
 
 /// For YAML, JSON and TOML.
 pub const MAX_DEPTH: usize = 64;
-pub const TOO_DEEP: &str = "it is nested deeper than the limit of 64 levels";
 
-/// Reads YAML, and so JSON. The error names the place and quotes nothing: the file may hold keys.
-pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+/// Why a config file cannot be used. It names the place and quotes nothing: the file may hold keys.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is nested deeper than the limit of {MAX_DEPTH} levels")]
+    TooDeep,
+    #[error("it is past the limit on YAML's nodes or aliases")]
+    YamlTooLarge,
+    #[error("it is not valid YAML at line {line}, column {column}")]
+    NotYamlAt { line: u64, column: u64 },
+    #[error("it is not valid YAML")]
+    NotYaml,
+    #[error("it is not valid TOML at line {line}")]
+    NotTomlAt { line: usize },
+    #[error("it holds no KubeletConfiguration")]
+    NoKubeletConfig,
+    #[error("{key} is not a {wanted}, so kubelet refuses the file")]
+    WrongType { key: &'static str, wanted: &'static str },
+    #[error("its version is not a number, so the runtime refuses it")]
+    VersionIsNoNumber,
+}
+
+impl crate::Cause for Error {}
+
+/// Reads YAML, and so JSON.
+pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     let mut options = serde_saphyr::Options::default();
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     let text = text.trim_start_matches('\u{feff}');
@@ -37,12 +59,12 @@ pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_saphyr::from_str_with_options(&text[..end.unwrap_or(text.len())], options).map_err(|error| {
         if let serde_saphyr::Error::Budget { breach, .. } = error.without_snippet() {
             let is_depth = matches!(breach, serde_saphyr::budget::BudgetBreach::Depth { .. });
-            return if is_depth { TOO_DEEP } else { "it is past the limit on YAML's nodes or aliases" }.to_owned();
+            return if is_depth { Error::TooDeep } else { Error::YamlTooLarge };
         }
         match error.location() {
-            _ if error.without_snippet().to_string().contains("recursion limit") => TOO_DEEP.to_owned(),
-            Some(place) => format!("it is not valid YAML at line {}, column {}", place.line(), place.column()),
-            None => "it is not valid YAML".to_owned(),
+            _ if error.without_snippet().to_string().contains("recursion limit") => Error::TooDeep,
+            Some(place) => Error::NotYamlAt { line: place.line(), column: place.column() },
+            None => Error::NotYaml,
         }
     })
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::flags::Flags;
+use super::{Error, flags::Flags};
 
 /// Each value with its key and the file that it is written in.
 #[derive(Default)]
@@ -14,7 +14,7 @@ impl Settings {
     }
 
     /// A key replaces what earlier files said, unless it ends in `+`.
-    pub fn add_file(&mut self, path: &str, text: &str) -> Result<(), String> {
+    pub fn add_file(&mut self, path: &str, text: &str) -> Result<(), Error> {
         let config: Option<serde_json::Map<String, Value>> = super::yaml(text)?;
         for (key, value) in config.unwrap_or_default() {
             self.0.retain(|known| known.0 != key);

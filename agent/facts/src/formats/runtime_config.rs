@@ -3,8 +3,11 @@
 use serde_json::Value as Json;
 use toml::{Table, Value};
 
-use super::flags::Flags;
-use crate::facts::{Remark, RuntimeConfig, RuntimeKind};
+use super::{Error, flags::Flags};
+use crate::{
+    facts::{Remark, RuntimeConfig, RuntimeKind},
+    text::line_at,
+};
 
 pub fn defaults(kind: RuntimeKind) -> RuntimeConfig {
     RuntimeConfig {
@@ -18,21 +21,17 @@ pub fn defaults(kind: RuntimeKind) -> RuntimeConfig {
     }
 }
 
-pub fn parse_toml(text: &str) -> Result<Table, String> {
+pub fn parse_toml(text: &str) -> Result<Table, Error> {
     let text = text.trim_start_matches('\u{feff}');
-    let table: Table = text.parse().map_err(|error: toml::de::Error| match error.message().contains("recurs") {
-        true => super::TOO_DEEP.to_owned(),
-        false => {
-            format!(
-                "it is not valid TOML at line {}",
-                crate::text::line_at(text, error.span().map_or(0, |span| span.start))
-            )
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        if error.message().contains("recurs") {
+            Error::TooDeep
+        } else {
+            Error::NotTomlAt { line: line_at(text, error.span().map_or(0, |span| span.start)) }
         }
     })?;
     match table.get("version") {
-        Some(version) if !version.is_integer() => {
-            Err("its version is not a number, so the runtime refuses it".to_owned())
-        }
+        Some(version) if !version.is_integer() => Err(Error::VersionIsNoNumber),
         _ => Ok(table),
     }
 }
@@ -215,7 +214,7 @@ mod tests {
 
     #[test]
     fn broken_toml_is_refused_by_line() {
-        assert_eq!(parse_toml("a = 1\nb = \n").unwrap_err(), "it is not valid TOML at line 2");
-        assert!(parse_toml("version = '2'").unwrap_err().contains("not a number"));
+        assert_eq!(parse_toml("a = 1\nb = \n").unwrap_err().to_string(), "it is not valid TOML at line 2");
+        assert!(parse_toml("version = '2'").unwrap_err().to_string().contains("not a number"));
     }
 }

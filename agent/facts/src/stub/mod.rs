@@ -154,27 +154,43 @@ fn found<'r>(name: &str, replies: impl IntoIterator<Item = &'r Reply>) -> Option
     (!addresses.is_empty()).then(|| Resolution::Found { name: name.to_owned(), addresses })
 }
 
-/// A name that a program could pass to its resolver. The error says why not.
-pub fn host_name(text: &str) -> Result<String, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidName {
+    #[error("that is no DNS name: it is an address, and needs no lookup")]
+    Address,
+    #[error("that is no DNS name: give the host alone, without a scheme, a port or a path")]
+    Url,
+    #[error("that is no DNS name: write an international name in its xn-- form")]
+    International,
+    #[error("that is no DNS name: it may hold only letters, digits, dots, hyphens and underscores")]
+    Character,
+    #[error("that is no DNS name: it may have 253 characters, with 1 to 63 between its dots")]
+    Length,
+    #[error("that is no DNS name: it may not start with a hyphen, or be all digits")]
+    Start,
+}
+
+/// A name that a program could pass to its resolver.
+pub fn host_name(text: &str) -> Result<String, InvalidName> {
     let name = text.trim();
     let bare = name.strip_suffix('.').unwrap_or(name);
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let flaw = if name.parse::<IpAddr>().is_ok() {
-        "it is an address, and needs no lookup"
+        InvalidName::Address
     } else if name.contains([':', '/', '@']) {
-        "give the host alone, without a scheme, a port or a path"
+        InvalidName::Url
     } else if !name.is_ascii() {
-        "write an international name in its xn-- form"
+        InvalidName::International
     } else if !name.chars().all(is_allowed) {
-        "it may hold only letters, digits, dots, hyphens and underscores"
+        InvalidName::Character
     } else if !can_be_sent(bare) {
-        "it may have 253 characters, with 1 to 63 between its dots"
+        InvalidName::Length
     } else if name.starts_with('-') || bare.chars().all(|c| c.is_ascii_digit() || c == '.') {
-        "it may not start with a hyphen, or be all digits"
+        InvalidName::Start
     } else {
         return Ok(name.to_owned());
     };
-    Err(format!("that is no DNS name: {flaw}"))
+    Err(flaw)
 }
 
 #[cfg(test)]

@@ -72,7 +72,7 @@ fn what_is_no_name_is_refused_with_its_flaw() {
         ("", "1 to 63"),
         ("1.2.3", "digits"),
     ] {
-        assert!(host_name(text).unwrap_err().contains(flaw), "{text}");
+        assert!(host_name(text).unwrap_err().to_string().contains(flaw), "{text}");
     }
     assert_eq!(host_name(" _ldap._tcp.Corp.test. ").unwrap(), "_ldap._tcp.Corp.test.");
 }

@@ -27,9 +27,9 @@ pub fn collect(view: &View, config: &RuntimeConfig, pods: &[Pod]) -> Result<Cni,
             let network = match root.bytes(&path) {
                 Fact::Absent => Fact::Read(Err("it is a link to a file that does not exist".to_owned())),
                 Fact::Read(bytes) if format::is_too_deep(&bytes) => {
-                    Fact::unreadable(&path, node53_facts::formats::TOO_DEEP)
+                    Fact::unreadable(&path, node53_facts::formats::Error::TooDeep)
                 }
-                bytes => bytes.map(|bytes| format::parse(&name, &bytes)),
+                bytes => bytes.map(|bytes| format::parse(&name, &bytes).map_err(|refusal| refusal.to_string())),
             };
             cni.files.push(CniFile { path, network });
         }

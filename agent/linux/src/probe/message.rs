@@ -4,7 +4,7 @@ use hickory_proto::{
     op::{Edns, Message, MessageType, Query},
     rr::{Name, RecordType, rdata::opt::EdnsOption},
 };
-use node53_facts::{Hop, Outcome, Question};
+use node53_facts::{Cause, Hop, Outcome, Question};
 
 /// A reply to a query for one address is a small fraction of this.
 pub const REPLY_LIMIT: usize = 4096;
@@ -17,8 +17,14 @@ pub struct Asked {
     is_foreign: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is not a valid name")]
+pub struct InvalidName(String);
+
+impl Cause for InvalidName {}
+
 impl Asked {
-    pub fn new(question: &Question) -> Result<Self, String> {
+    pub fn new(question: &Question) -> Result<Self, InvalidName> {
         let (name, kind) = match question.hop {
             _ if question.name == "." => (".".to_owned(), RecordType::NS),
             Hop::Health => (".".to_owned(), RecordType::A),
@@ -30,8 +36,7 @@ impl Asked {
         };
         let mut message = Message::query();
         message.metadata.recursion_desired = true;
-        message
-            .add_query(Query::query(Name::from_ascii(&name).map_err(|_| format!("{name} is not a valid name"))?, kind));
+        message.add_query(Query::query(Name::from_ascii(&name).map_err(|_| InvalidName(name.clone()))?, kind));
         let mut edns = Edns::new();
         edns.set_max_payload(1232);
         message.set_edns(edns);

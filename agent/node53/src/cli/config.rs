@@ -15,18 +15,39 @@ use crate::cli::{Cli, DEFAULT_CONFIG};
 
 const SIZE_LIMIT: u64 = 64 << 10;
 
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// Also `--help` and `--version`.
-    Usage(clap::Error),
+    #[error(transparent)]
+    Usage(#[from] clap::Error),
+    #[error("{}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: std::io::Error },
     /// Every fault of the file, one to a line.
-    File(String),
+    #[error("{}", faults.iter().map(|(line, fault)| escaped(format!("{}:{line}: {fault}", path.display()))).collect::<Vec<_>>().join("\n"))]
+    Invalid { path: PathBuf, faults: Faults },
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{}", .0.message())]
+    Syntax(Box<toml::de::Error>),
+    #[error("unknown key \"{key}\"; the nearest valid key is \"{nearest}\"")]
+    UnknownKey { key: String, nearest: String },
+    #[error("{key} is set twice")]
+    SetTwice { key: String },
+    #[error("{key}: it cannot be of type {found}")]
+    WrongType { key: String, found: &'static str },
+    #[error("{key}: \"{value}\" is not valid: {expected}")]
+    InvalidValue { key: String, value: String, expected: String },
+}
+
+/// Each with its line.
+type Faults = Vec<(usize, Fault)>;
 type Settings = Vec<(String, Vec<String>)>;
 
 pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
     let mut command = Cli::command();
-    let matches = command.clone().try_get_matches_from(arguments).map_err(Error::Usage)?;
+    let matches = command.clone().try_get_matches_from(arguments)?;
     let chosen = matches
         .subcommand()
         .and_then(|(name, own)| Some((name, own.try_get_one::<PathBuf>("config").ok()?, own)))
@@ -44,12 +65,12 @@ pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
             {
                 String::new()
             }
-            other => other.map_err(|error| Error::File(format!("{}: {error}", path.display())))?,
+            other => other.map_err(|cause| Error::Unreadable { path: path.into(), cause })?,
         };
-        let settings = parse(&text, &path.display().to_string()).map_err(Error::File)?;
+        let settings = parse(&text).map_err(|faults| Error::Invalid { path: path.into(), faults })?;
         command = command.mut_subcommand(name, |own| own.mut_args(|option| with_default(option, &settings)));
     }
-    Cli::from_arg_matches(&command.try_get_matches_from(arguments).map_err(Error::Usage)?).map_err(Error::Usage)
+    Cli::from_arg_matches(&command.try_get_matches_from(arguments)?).map_err(Error::Usage)
 }
 
 fn read(path: &Path) -> std::io::Result<String> {
@@ -96,9 +117,9 @@ fn keys() -> Vec<Arg> {
     keys
 }
 
-fn parse(text: &str, path: &str) -> Result<Settings, String> {
+fn parse(text: &str) -> Result<Settings, Faults> {
     let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
-        format!("{path}:{}: {}", line_at(text, error.span().map_or(0, |span| span.start)), escaped(error.message()))
+        vec![(line_at(text, error.span().map_or(0, |span| span.start)), Fault::Syntax(error.into()))]
     })?;
     let mut entries: Vec<_> = table.into_iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
@@ -106,28 +127,28 @@ fn parse(text: &str, path: &str) -> Result<Settings, String> {
     for (written, value) in entries {
         let key = written.get_ref().replace('_', "-");
         let values = match options.iter().find(|option| option.get_long() == Some(&key)) {
-            _ if settings.iter().any(|setting| setting.0 == key) => Err(format!("{key} is set twice")),
-            Some(option) => values_for(option, &value).map_err(|cause| format!("{key}: {cause}")),
+            _ if settings.iter().any(|setting| setting.0 == key) => Err(Fault::SetTwice { key: key.clone() }),
+            Some(option) => values_for(&key, option, &value),
             None => {
                 let nearest = nearest(&key, options.iter().filter_map(Arg::get_long).map(str::to_owned));
-                Err(format!("unknown key \"{}\"; the nearest valid key is \"{nearest}\"", written.get_ref()))
+                Err(Fault::UnknownKey { key: written.get_ref().clone(), nearest })
             }
         };
         match values {
             Ok(values) => settings.push((key, values)),
-            Err(fault) => faults.push(format!("{path}:{}: {}", line_at(text, written.span().start), escaped(fault))),
+            Err(fault) => faults.push((line_at(text, written.span().start), fault)),
         }
     }
-    if faults.is_empty() { Ok(settings) } else { Err(faults.join("\n")) }
+    if faults.is_empty() { Ok(settings) } else { Err(faults) }
 }
 
 /// The value as the option's arguments, checked by the option's own parser.
-fn values_for(option: &Arg, value: &Value) -> Result<Vec<String>, String> {
+fn values_for(key: &str, option: &Arg, value: &Value) -> Result<Vec<String>, Fault> {
     let scalar = |value: &Value| match value {
         Value::String(text) => Ok(text.clone()),
         Value::Integer(number) => Ok(number.to_string()),
         Value::Boolean(switch) => Ok(switch.to_string()),
-        other => Err(format!("it cannot be of type {}", other.type_str())),
+        other => Err(Fault::WrongType { key: key.to_owned(), found: other.type_str() }),
     };
     let values: Vec<String> = match (value, option.get_value_delimiter()) {
         (Value::Array(items), Some(_)) => items.iter().map(scalar).collect::<Result<_, _>>()?,
@@ -146,7 +167,7 @@ fn values_for(option: &Arg, value: &Value) -> Result<Vec<String>, String> {
                 Some(cause) => cause.to_string(),
                 None => format!("it is one of {}", choices.join(", ")),
             };
-            format!("\"{value}\" is not valid: {expected}")
+            Fault::InvalidValue { key: key.to_owned(), value: value.clone(), expected }
         })?;
     }
     Ok(values)
@@ -167,8 +188,8 @@ mod tests {
         let arguments = ["node53", "run", "--config", config.path().to_str().unwrap()];
         match load(&arguments.iter().chain(flags).map(OsString::from).collect::<Vec<_>>()) {
             Ok(Cli { command: Command::Run(run) }) => Ok(run),
-            Err(Error::File(faults)) => Err(faults.replace(arguments[3], "FILE")),
-            _ => panic!("a usage error"),
+            Err(error) => Err(error.to_string().replace(arguments[3], "FILE")),
+            Ok(_) => panic!("another command"),
         }
     }
 
@@ -200,7 +221,7 @@ mod tests {
             .lines()
             .filter_map(|line| line.strip_prefix("# "))
             .filter(|line| line.contains(" = "));
-        let settings = parse(&shown.collect::<Vec<_>>().join("\n"), "").unwrap();
+        let settings = parse(&shown.collect::<Vec<_>>().join("\n")).unwrap();
         let command = Cli::command();
         for option in command
             .find_subcommand("run")

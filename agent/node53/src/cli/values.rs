@@ -1,12 +1,49 @@
-//! Parsers for the options' values. Each error says what a valid one looks like.
+//! Parsers for the options' values.
 
 use std::{fmt::Display, net::SocketAddr, time::Duration};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::{Timestamp, tz::TimeZone};
-use node53_diagnose::report::reasons_with_error;
+use node53_diagnose::report::{UnknownReason, reasons_with_error};
 
 use super::{DEFAULT_ADDRESS, Topic};
+
+/// Each says what a valid value looks like.
+#[derive(Debug, thiserror::Error)]
+pub enum Invalid {
+    #[error("it is empty")]
+    Empty,
+    #[error("no reason has that error text; run `node53 check` on the node")]
+    ErrorText,
+    #[error("no Node can have that name")]
+    NodeName,
+    #[error("no pod can have that name")]
+    PodName,
+    #[error("give the namespace too, as in default/web-0")]
+    NoNamespace,
+    #[error("give the whole path, from /")]
+    RelativePath,
+    #[error("a duration has a unit, as in 500ms, 10s or 2m")]
+    Duration,
+    #[error("the limit is one year")]
+    OverAYear,
+    #[error("it must be longer than zero")]
+    Zero,
+    #[error("give a time from 1s to 1h")]
+    WatchingTime,
+    #[error("/etc/passwd has no such user; give the UID")]
+    User,
+    #[error("that is not a valid label key")]
+    LabelKey,
+    #[error("give a time ago such as 12h, or a time in UTC such as 03:10 or 2026-01-31T03:10")]
+    Time,
+    #[error("an ID is like 20260131-031000, as `history` prints it")]
+    IncidentId,
+    #[error("an address is an IP address and a port, as in {DEFAULT_ADDRESS}")]
+    Address,
+    #[error(transparent)]
+    Reason(#[from] UnknownReason),
+}
 
 /// One of an enum's values, by the name that it prints as.
 pub fn one_of<T: Copy + Display + Send + Sync>(all: &'static [T]) -> impl TypedValueParser<Value = T> {
@@ -16,78 +53,76 @@ pub fn one_of<T: Copy + Display + Send + Sync>(all: &'static [T]) -> impl TypedV
     })
 }
 
-pub fn not_empty(text: &str) -> Result<String, String> {
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it is empty".to_owned())
+pub fn not_empty(text: &str) -> Result<String, Invalid> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or(Invalid::Empty)
 }
 
-pub fn topic(text: &str) -> Result<Topic, String> {
+pub fn topic(text: &str) -> Result<Topic, Invalid> {
     match (text.parse(), reasons_with_error(text)) {
         (Ok(reason), _) => Ok(Topic::Reason(reason)),
         (_, reasons) if !reasons.is_empty() => Ok(Topic::Error(reasons)),
-        _ if text.contains(' ') => Err("no reason has that error text; run `node53 check` on the node".to_owned()),
-        (Err(nearest), _) => Err(nearest),
+        _ if text.contains(' ') => Err(Invalid::ErrorText),
+        (Err(unknown), _) => Err(unknown.into()),
     }
 }
 
-pub fn node_name(text: &str) -> Result<String, String> {
+pub fn node_name(text: &str) -> Result<String, Invalid> {
     let name = text.trim().trim_start_matches("node/");
-    crate::cluster::Node::path(name).map(|_| name.to_owned()).ok_or_else(|| "no Node can have that name".to_owned())
+    crate::cluster::Node::path(name).map(|_| name.to_owned()).ok_or(Invalid::NodeName)
 }
 
-pub fn pod_name(text: &str) -> Result<(String, String), String> {
+pub fn pod_name(text: &str) -> Result<(String, String), Invalid> {
     let is_name = |name: &str| crate::cluster::Node::path(name).is_some();
     let text = text.trim();
     // As a finding's subject spells it.
     let text = text.strip_prefix("pod/").filter(|rest| rest.contains('/')).unwrap_or(text);
     match text.split_once('/') {
         Some((namespace, name)) if is_name(namespace) && is_name(name) => Ok((namespace.to_owned(), name.to_owned())),
-        Some(_) => Err("no pod can have that name".to_owned()),
-        None => Err("give the namespace too, as in default/web-0".to_owned()),
+        Some(_) => Err(Invalid::PodName),
+        None => Err(Invalid::NoNamespace),
     }
 }
 
-pub fn full_path(text: &str) -> Result<String, String> {
+pub fn full_path(text: &str) -> Result<String, Invalid> {
     let path = text.trim().trim_start_matches("unix://").trim_end_matches('/');
-    path.starts_with('/').then(|| path.to_owned()).ok_or_else(|| "give the whole path, from /".to_owned())
+    path.starts_with('/').then(|| path.to_owned()).ok_or(Invalid::RelativePath)
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, Invalid> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration.as_secs() <= 366 * 86_400 => Ok(duration),
-        Ok(_) => Err("the limit is one year".to_owned()),
-        Err(_) => Err("a duration has a unit, as in 500ms, 10s or 2m".to_owned()),
+        Ok(_) => Err(Invalid::OverAYear),
+        Err(_) => Err(Invalid::Duration),
     }
 }
 
-pub fn period(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or_else(|| "it must be longer than zero".to_owned())
+pub fn period(text: &str) -> Result<Duration, Invalid> {
+    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or(Invalid::Zero)
 }
 
-pub fn watching_time(text: &str) -> Result<Duration, String> {
+pub fn watching_time(text: &str) -> Result<Duration, Invalid> {
     let is_within = |time: &Duration| (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(time);
-    Some(duration(text)?).filter(is_within).ok_or_else(|| "give a time from 1s to 1h".to_owned())
+    Some(duration(text)?).filter(is_within).ok_or(Invalid::WatchingTime)
 }
 
 /// Takes no host name but `localhost`: the agent must work while DNS does not.
-pub fn address(text: &str) -> Result<SocketAddr, String> {
+pub fn address(text: &str) -> Result<SocketAddr, Invalid> {
     let text = text.trim_start_matches("http://").trim_end_matches('/').replace("localhost:", "127.0.0.1:");
     let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text };
     // A pod's spec must bracket the node's address without knowing its family.
     let bare = || text.replace(['[', ']'], "").parse().map(SocketAddr::V4);
-    text.parse()
-        .or_else(|_| bare())
-        .map_err(|_| format!("an address is an IP address and a port, as in {DEFAULT_ADDRESS}"))
+    text.parse().or_else(|_| bare()).map_err(|_| Invalid::Address)
 }
 
-pub fn user(text: &str) -> Result<u32, String> {
+pub fn user(text: &str) -> Result<u32, Invalid> {
     let by_name = || {
         let passwd = std::fs::read_to_string("/etc/passwd").ok()?;
         node53_facts::formats::passwd_entries(&passwd).find(|entry| entry.0 == text).map(|entry| entry.1)
     };
-    text.parse().ok().or_else(by_name).ok_or_else(|| "/etc/passwd has no such user; give the UID".to_owned())
+    text.parse().ok().or_else(by_name).ok_or(Invalid::User)
 }
 
-pub fn label_key(text: &str) -> Result<String, String> {
+pub fn label_key(text: &str) -> Result<String, Invalid> {
     let is_word = |word: &str, longest| {
         let inner = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
@@ -95,11 +130,11 @@ pub fn label_key(text: &str) -> Result<String, String> {
     };
     let valid =
         text.split_once('/').map_or(is_word(text, 63), |(prefix, name)| is_word(prefix, 253) && is_word(name, 63));
-    valid.then(|| text.to_owned()).ok_or_else(|| "that is not a valid label key".to_owned())
+    valid.then(|| text.to_owned()).ok_or(Invalid::LabelKey)
 }
 
 /// A time ago, or a date and a time, in UTC unless it has an offset.
-pub fn past_time(text: &str) -> Result<Timestamp, String> {
+pub fn past_time(text: &str) -> Result<Timestamp, Invalid> {
     let (text, now) = (text.trim(), Timestamp::now());
     let in_utc = |time: jiff::civil::DateTime| TimeZone::UTC.to_timestamp(time).ok();
     let ago = || now.checked_sub(humantime::parse_duration(text.trim_end_matches(" ago")).ok()?).ok();
@@ -110,19 +145,17 @@ pub fn past_time(text: &str) -> Result<Timestamp, String> {
         Some(if today > now { today - Duration::from_secs(86_400) } else { today })
     };
     let parsed = text.parse().ok().or_else(|| in_utc(text.parse().ok()?)).or_else(ago).or_else(last_time_of_day);
-    parsed.ok_or_else(|| "give a time ago such as 12h, or a time in UTC such as 03:10 or 2026-01-31T03:10".to_owned())
+    parsed.ok_or(Invalid::Time)
 }
 
 /// The ID, and the number of one of its causes.
-pub fn incident(text: &str) -> Result<(String, u32), String> {
+pub fn incident(text: &str) -> Result<(String, u32), Invalid> {
     let (id, number) = text.trim().split_once('.').unwrap_or((text.trim(), "1"));
     let number = number.parse().ok().filter(|_| crate::incidents::names::is_id(id));
-    number
-        .map(|number| (id.to_owned(), number))
-        .ok_or_else(|| "an ID is like 20260131-031000, as `history` prints it".to_owned())
+    number.map(|number| (id.to_owned(), number)).ok_or(Invalid::IncidentId)
 }
 
-pub fn folder(text: &str) -> Result<std::path::PathBuf, String> {
+pub fn folder(text: &str) -> Result<std::path::PathBuf, Invalid> {
     full_path(text).map(Into::into)
 }
 
@@ -136,8 +169,8 @@ mod tests {
             assert_eq!(past_time(text).unwrap().to_string(), "2026-01-31T03:10:00Z");
         }
         assert_eq!(past_time("2026-01-31").unwrap().to_string(), "2026-01-31T00:00:00Z");
-        let hours_ago = |text| past_time(text).map(|at| Timestamp::now().duration_since(at).as_hours());
-        assert_eq!((hours_ago("12h"), hours_ago("2 days ago")), (Ok(12), Ok(48)));
-        assert!((0..24).contains(&hours_ago("03:10").unwrap()) && hours_ago("12").is_err());
+        let hours_ago = |text| past_time(text).ok().map(|at| Timestamp::now().duration_since(at).as_hours());
+        assert_eq!((hours_ago("12h"), hours_ago("2 days ago")), (Some(12), Some(48)));
+        assert!((0..24).contains(&hours_ago("03:10").unwrap()) && hours_ago("12").is_none());
     }
 }

@@ -37,7 +37,7 @@ pub async fn run(options: Check) -> u8 {
 async fn replay(path: &Path, options: &Check) -> u8 {
     let read = match path.to_str() {
         Some("-") => Snapshot::read(std::io::stdin()),
-        _ => File::open(path).map_err(|error| error.to_string()).and_then(Snapshot::read),
+        _ => File::open(path).map_err(Into::into).and_then(Snapshot::read),
     };
     let Snapshot { facts, mut selection, .. } = match read {
         Ok(snapshot) => snapshot,

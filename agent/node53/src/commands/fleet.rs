@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use node53_diagnose::report::{CATALOGUE, Status};
 use node53_facts::text::nearest;
 
-use super::{USAGE, complain, exit_code, give_up, look, own_name, print, print_json};
+use super::{Failure, USAGE, complain, exit_code, give_up, look, own_name, print, print_json};
 use crate::{
     cli::{Fleet, FleetOutput},
     fleet::{Connection, Member, Overview, Roster, Screen, html, obstacles, screen},
@@ -94,7 +94,7 @@ async fn show(connection: &Connection, roster: &Roster, options: &Fleet) -> u8 {
 }
 
 /// Ends when the reader goes away, or the server refuses.
-async fn watch(connection: &Connection, roster: &Roster, options: &Fleet) -> Result<u8, String> {
+async fn watch(connection: &Connection, roster: &Roster, options: &Fleet) -> Result<u8, Failure> {
     let (mut dns_workload, mut read_at) = (Vec::new(), None::<Instant>);
     let mut current = async || {
         if read_at.is_none_or(|at| at.elapsed() >= WORKLOAD_LIFETIME) {
@@ -128,6 +128,6 @@ async fn watch(connection: &Connection, roster: &Roster, options: &Fleet) -> Res
     };
     tokio::select! {
         code = redraw => Ok(code),
-        refusal = roster.follow(connection, complain) => Err(refusal),
+        refusal = roster.follow(connection, complain) => Err(refusal.into()),
     }
 }

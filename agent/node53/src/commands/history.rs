@@ -3,7 +3,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use node53_facts::text::quote;
 
-use super::{UNKNOWN, give_up, local_daemon, look, own_name, print, print_json};
+use super::{Failure, UNKNOWN, give_up, local_daemon, look, own_name, print, print_json};
 use crate::{
     cli::{Format, History},
     fleet::{Connection, remote::logs::NodeLogs},
@@ -30,7 +30,7 @@ pub async fn run(options: History) -> u8 {
 }
 
 /// `target` has the arguments that lead to the same node.
-async fn show(source: &impl Source, options: &History, target: &str) -> Result<u8, String> {
+async fn show(source: &impl Source, options: &History, target: &str) -> Result<u8, Failure> {
     if let Some(incident) = &options.incident {
         let report = archive::report(source, Some(incident)).await?;
         let note =

@@ -29,6 +29,9 @@ use crate::{
     publish::{terminal, terminal::page::Look},
 };
 
+/// Why a command gives up. It is only printed.
+type Failure = Box<dyn std::error::Error>;
+
 const FAILING: u8 = 1;
 const UNKNOWN: u8 = 2;
 const USAGE: u8 = 64;
@@ -45,8 +48,8 @@ pub fn main() -> ExitCode {
             let _ = error.print();
             return ExitCode::from(if error.use_stderr() { USAGE } else { 0 });
         }
-        Err(config::Error::File(faults)) => {
-            faults.lines().for_each(complain);
+        Err(error) => {
+            error.to_string().lines().for_each(complain);
             return ExitCode::from(USAGE);
         }
     };

@@ -1,4 +1,4 @@
-use super::{give_up, look, print, print_json};
+use super::{Failure, give_up, look, print, print_json};
 use crate::{
     cli::{Format, Rootless},
     fleet::{
@@ -11,7 +11,7 @@ pub async fn run(options: Rootless) -> u8 {
     report(&options).await.unwrap_or_else(give_up)
 }
 
-async fn report(options: &Rootless) -> Result<u8, String> {
+async fn report(options: &Rootless) -> Result<u8, Failure> {
     let (connection, key) = (Connection::open(&(&options.kubectl).into())?, &options.rootless_label);
     Ok(match (&options.node, options.output) {
         (None, Format::Text) => print(&rollout::render_survey(&Survey::read(&connection, key).await?, look())),

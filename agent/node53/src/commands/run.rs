@@ -12,16 +12,14 @@ pub async fn run(options: Run, arguments: Vec<OsString>) -> u8 {
     }
     let logging = (options.log_format, options.logging.log_level);
     logging::start(options.log_format, options.logging.log_level);
-    let reload = move || match config::load(&arguments).map(|cli| cli.command) {
-        Ok(Command::Run(options)) => {
-            if (options.log_format, options.logging.log_level) != logging {
-                tracing::warn!("log-format and log-level change only at a restart");
-            }
-            Ok(options.into())
+    let reload = move || {
+        let Command::Run(options) = config::load(&arguments)?.command else {
+            unreachable!("the arguments are the same")
+        };
+        if (options.log_format, options.logging.log_level) != logging {
+            tracing::warn!("log-format and log-level change only at a restart");
         }
-        Ok(_) => Err("the command has changed".to_owned()),
-        Err(config::Error::File(faults)) => Err(faults.replace('\n', "; ")),
-        Err(config::Error::Usage(error)) => Err(error.to_string()),
+        Ok::<_, config::Error>(options.into())
     };
     match daemon::run(options.into(), reload).await {
         Ok(()) => 0,

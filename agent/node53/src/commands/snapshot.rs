@@ -1,7 +1,7 @@
 use node53_diagnose::snapshot::Snapshot;
 use node53_facts::text::span;
 
-use super::{complain, give_up, logging, print_json};
+use super::{Failure, complain, give_up, logging, print_json};
 use crate::{
     cli,
     fleet::{Connection, remote::logs::NodeLogs},
@@ -19,7 +19,7 @@ pub async fn run(options: cli::Snapshot) -> u8 {
     print_json(&Snapshot::new(Inspector::new(settings).facts().await, selection))
 }
 
-async fn stored(options: &cli::Snapshot) -> Result<u8, String> {
+async fn stored(options: &cli::Snapshot) -> Result<u8, Failure> {
     let (folder, incident) = (&options.files.state_dir, options.incident.as_ref());
     let snapshot = match &options.of_node {
         Some(node) => {

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use node53_diagnose::report::Report;
 use node53_facts::text::span;
 
-use super::{UNKNOWN, complain, give_up, local_daemon, look, print, print_report};
+use super::{Failure, UNKNOWN, complain, give_up, local_daemon, look, print, print_report};
 use crate::{
     cli::{Output, Status},
     fleet::{Connection, remote::logs::NodeLogs},
@@ -20,14 +20,14 @@ pub async fn run(options: Status) -> u8 {
     }
 }
 
-async fn of_node(node: &str, options: &Status) -> Result<u8, String> {
+async fn of_node(node: &str, options: &Status) -> Result<u8, Failure> {
     let connection = Connection::open(&(&options.cluster).into())?;
     let logs = NodeLogs::open(&connection, node, &options.files.state_dir, "status").await?;
     let stored = archive::report(&logs, None).await;
     let records_error = archive::write_error(&logs, stored.as_ref().ok().map(|own| own.checked_at)).await;
     let mut report = match stored {
         Ok(report) => report,
-        Err(cause) if records_error.is_none() => return Err(cause),
+        Err(cause) if records_error.is_none() => return Err(cause.into()),
         Err(_) => {
             let summary = format!("the agent has stored no report.{}", logs.last_published());
             let mut report = Report::incomplete(node, Timestamp::now(), &summary);

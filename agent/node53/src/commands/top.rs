@@ -6,7 +6,7 @@ use std::{
 
 use node53_facts::text::escaped;
 
-use super::{UNKNOWN, complain, give_up, logging, look, print, print_json};
+use super::{Failure, UNKNOWN, complain, give_up, logging, look, print, print_json};
 use crate::{
     cli::{Format, Top},
     fleet::{Connection, remote::Runner},
@@ -44,7 +44,7 @@ pub async fn run(options: Top) -> u8 {
     }
 }
 
-async fn on_node(node: &str, options: &Top) -> Result<u8, String> {
+async fn on_node(node: &str, options: &Top) -> Result<u8, Failure> {
     let connection = Connection::open(&options.context.with(&options.node))?;
     if connection
         .api
@@ -52,7 +52,7 @@ async fn on_node(node: &str, options: &Top) -> Result<u8, String> {
         .await
         .is_err_and(|own| own.is_not_found())
     {
-        return Err(format!("{} has no Node {node}", connection.context));
+        return Err(connection.no_such_node(node).into());
     }
     let mut arguments = vec!["top".to_owned()];
     arguments.extend(options.time.map(|time| format!("--for={}ms", time.as_millis()).replace("000ms", "s")));

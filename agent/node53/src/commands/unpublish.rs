@@ -3,12 +3,12 @@ use node53_facts::{
     text::{count, escaped, quote, thousands},
 };
 
-use super::{UNKNOWN, complain, give_up, print, print_json};
+use super::{Failure, UNKNOWN, complain, give_up, print, print_json};
 use crate::{
     cli::{Format, Identity, Unpublish},
     cluster::Api,
     fleet::Connection,
-    publish::node::unpublish::{Failure, Label, Outcome, Unpublisher},
+    publish::node::unpublish::{self, Label, Outcome, Unpublisher},
     round::{Inspector, Settings},
 };
 
@@ -23,7 +23,7 @@ async fn connect_as_agent(node: &Identity) -> (String, Fact<Api>) {
     (inspector.connect().await, inspector.api().clone())
 }
 
-async fn own_node(options: &Unpublish) -> Result<u8, String> {
+async fn own_node(options: &Unpublish) -> Result<u8, Failure> {
     let (name, api) = connect_as_agent(&options.node).await;
     let api = match api {
         Fact::Read(api) => api,
@@ -32,7 +32,7 @@ async fn own_node(options: &Unpublish) -> Result<u8, String> {
                 "this host has no credentials for an API server; --all clears every Node, with kubectl's".into()
             );
         }
-        Fact::Unreadable(error) => return Err(error.to_string()),
+        Fact::Unreadable(error) => return Err(error.into()),
     };
     let mut unpublisher = Unpublisher::new(&api, &options.rootless_label);
     unpublisher.add_by_name(&name).await.map_err(|error| format!("cannot change Node {name}: {error}"))?;
@@ -47,7 +47,7 @@ async fn own_node(options: &Unpublish) -> Result<u8, String> {
     Ok(show(&outcome, &summary, "kubectl", options.output))
 }
 
-async fn every_node(options: &Unpublish) -> Result<u8, String> {
+async fn every_node(options: &Unpublish) -> Result<u8, Failure> {
     let mut connection = Connection::open(&options.context.with(&options.node))?;
     // The Service that a pod is given needs kube-proxy's rules, which may be what is broken.
     if connection.is_from_pod
@@ -88,7 +88,7 @@ fn show(outcome: &Outcome, summary: &str, kubectl: &str, format: Format) -> u8 {
             quote(format!("{key}-"))
         ));
     }
-    for Failure { node, error } in &outcome.failed {
+    for unpublish::Failure { node, error } in &outcome.failed {
         complain(format_args!("cannot change Node {node}: {error}"));
     }
     let written = match format {

@@ -46,8 +46,8 @@ pub async fn run(options: Why) -> u8 {
             format!("pod {namespace}/{pod} is not scheduled, and has no network yet")
         }
         (Some(connection), Fact::Absent, _) => format!("there is no pod {namespace}/{pod} in {}", connection.context),
-        (_, Fact::Unreadable(error), Unasked::Other(cause)) => format!("{cause}; and {error}"),
-        (_, _, Unasked::Other(cause)) => cause,
+        (_, Fact::Unreadable(error), cause) => format!("{cause}; and {error}"),
+        (_, _, cause) => cause.to_string(),
     };
     if options.output == Format::Text {
         complain(cause);

@@ -5,6 +5,7 @@ mod settings;
 mod triggers;
 
 use std::{
+    fmt::Display,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -63,9 +64,20 @@ struct Daemon {
     node: watch::Receiver<Option<Node>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot handle signals: {0}")]
+    Signals(std::io::Error),
+    #[error(transparent)]
+    Listen(#[from] http::ListenError),
+}
+
 /// Returns at SIGTERM or SIGINT, or when it cannot start.
-pub async fn run(options: DaemonSettings, reload: impl Fn() -> Result<DaemonSettings, String>) -> Result<(), String> {
-    let handle = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
+pub async fn run<E: Display>(
+    options: DaemonSettings,
+    reload: impl Fn() -> Result<DaemonSettings, E>,
+) -> Result<(), StartError> {
+    let handle = |kind| signal(kind).map_err(StartError::Signals);
     let (mut terminate, mut interrupt) = (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?);
     let hangup = handle(SignalKind::hangup())?;
     let mut daemon = Daemon::start(options).await?;
@@ -84,7 +96,7 @@ fn notify(states: &[NotifyState]) {
 }
 
 impl Daemon {
-    async fn start(options: DaemonSettings) -> Result<Self, String> {
+    async fn start(options: DaemonSettings) -> Result<Self, http::ListenError> {
         let inspector = Inspector::new(options.round.clone());
         let mut first =
             Report::incomplete(&inspector.node_name(), Timestamp::now(), "the first round has not finished");
@@ -121,7 +133,11 @@ impl Daemon {
         })
     }
 
-    async fn keep_inspecting(&mut self, mut hangup: Signal, reload: impl Fn() -> Result<DaemonSettings, String>) {
+    async fn keep_inspecting<E: Display>(
+        &mut self,
+        mut hangup: Signal,
+        reload: impl Fn() -> Result<DaemonSettings, E>,
+    ) {
         // The watchdog is fed by rounds alone, so a long interval is cut to what it allows.
         let longest = sd_notify::watchdog_enabled().map_or(Duration::MAX, |limit| limit / 2);
         let mut pace = Pace::Full;
@@ -248,10 +264,12 @@ impl Daemon {
         report
     }
 
-    fn reload(&mut self, loaded: Result<DaemonSettings, String>) {
+    fn reload(&mut self, loaded: Result<DaemonSettings, impl Display>) {
         let options = match loaded {
             Ok(options) => options,
-            Err(faults) => return tracing::error!(error = %escaped(faults), "keeping the old configuration"),
+            Err(faults) => {
+                return tracing::error!(error = %escaped(faults.to_string().replace('\n', "; ")), "keeping the old configuration");
+            }
         };
         let fixed = |options: &DaemonSettings| (options.listen, options.metrics_listen);
         if fixed(&options) != fixed(&self.options) {

@@ -58,26 +58,32 @@ fn shown(text: &str, bytes: usize) -> String {
     clip(&escaped(clip(text, bytes)), bytes)
 }
 
-fn parsed<T: DeserializeOwned>(node: &Node, key: &str) -> Result<Option<T>, String> {
+fn parsed<T: DeserializeOwned>(node: &Node, key: &str) -> Result<Option<T>, BadAnnotation> {
     let parse = |text: &str| serde_json::from_value(text.into()).map_err(|_| invalid(key, text));
     node.annotation(key).map(parse).transpose()
 }
 
-fn invalid(key: &str, text: &str) -> String {
-    format!("{ANNOTATION_PREFIX}{key} has the invalid value \"{}\"", shown(text, 80))
+#[derive(Debug, thiserror::Error)]
+enum BadAnnotation {
+    #[error("{ANNOTATION_PREFIX}{0} is absent")]
+    Absent(&'static str),
+    #[error("{ANNOTATION_PREFIX}{key} has the invalid value \"{value}\"")]
+    Invalid { key: String, value: String },
+    #[error("{key} is larger than the limit of 4 KiB")]
+    TooLarge { key: String },
+    #[error("a newer agent wrote {ANNOTATION_PREFIX}details in format {0}: use a newer node53")]
+    Newer(u64),
 }
 
-fn absent(key: &str) -> String {
-    format!("{ANNOTATION_PREFIX}{key} is absent")
+fn invalid(key: &str, text: &str) -> BadAnnotation {
+    BadAnnotation::Invalid { key: key.to_owned(), value: shown(text, 80) }
 }
 
-fn details_on(node: &Node) -> Result<Details, String> {
+fn details_on(node: &Node) -> Result<Details, BadAnnotation> {
     let Some(text) = node.annotation("details") else { return Ok(Details::default()) };
     let json: serde_json::Value = serde_json::from_str(text).map_err(|_| invalid("details", text))?;
     match json["v"].as_u64() {
-        Some(newer) if newer > details::VERSION.into() => {
-            Err(format!("a newer agent wrote {ANNOTATION_PREFIX}details in format {newer}: use a newer node53"))
-        }
+        Some(newer) if newer > details::VERSION.into() => Err(BadAnnotation::Newer(newer)),
         _ => serde_json::from_value(json).map_err(|_| invalid("details", text)),
     }
 }
@@ -102,24 +108,24 @@ impl Member {
         }
         silent.clone().with_verdict(node).unwrap_or_else(|cause| Self {
             agent: Agent::Unreadable,
-            summary: Some(cause),
+            summary: Some(cause.to_string()),
             ..silent
         })
     }
 
-    fn with_verdict(self, node: &Node) -> Result<Self, String> {
+    fn with_verdict(self, node: &Node) -> Result<Self, BadAnnotation> {
         let mut ours = node.metadata.annotations.iter().filter(|(key, _)| key.starts_with(ANNOTATION_PREFIX));
         if let Some((key, _)) = ours.find(|(_, value)| value.len() > details::SIZE_LIMIT) {
-            return Err(format!("{} is larger than the limit of 4 KiB", shown(key, 80)));
+            return Err(BadAnnotation::TooLarge { key: shown(key, 80) });
         }
         let details = details_on(node)?;
-        let status: Status = parsed(node, "status")?.ok_or_else(|| absent("status"))?;
+        let status: Status = parsed(node, "status")?.ok_or(BadAnnotation::Absent("status"))?;
         let is_word = |text: &str| (1..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric());
         let reason = match (status, node.annotation("reason")) {
             (Status::Skipped, _) => return Err(invalid("status", "skipped")),
             (_, Some(reason)) if !is_word(reason) => return Err(invalid("reason", reason)),
             (Status::Ok, _) => None,
-            (_, reason) => Some(reason.ok_or_else(|| absent("reason"))?.to_owned()),
+            (_, reason) => Some(reason.ok_or(BadAnnotation::Absent("reason"))?.to_owned()),
         };
         let settings =
             details.settings.iter().take(SETTINGS_KEPT).map(|(key, value)| (shown(key, 32), shown(value, 128)));
@@ -129,7 +135,7 @@ impl Member {
             summary: node.annotation("summary").filter(|_| reason.is_some()).map(|summary| shown(summary, 512)),
             reason,
             checked_at: parsed(node, "checked-at")?,
-            expires_at: Some(parsed(node, "expires-at")?.ok_or_else(|| absent("expires-at"))?),
+            expires_at: Some(parsed(node, "expires-at")?.ok_or(BadAnnotation::Absent("expires-at"))?),
             rootless: parsed(node, "rootless")?.unwrap_or_default(),
             port53: node.annotation("port53").map(|holders| shown(holders, 256)),
             settings: settings.collect(),

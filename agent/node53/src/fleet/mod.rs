@@ -5,6 +5,7 @@ mod contrast;
 mod dns_workload;
 mod group;
 pub mod html;
+mod kubeconfig;
 mod member;
 mod overview;
 mod reach;
@@ -16,8 +17,9 @@ pub mod screen;
 mod tests;
 
 pub use self::{
-    connection::{ClusterAccess, Connection},
+    connection::{Connection, RequestError},
     dns_workload::{Obstacle, obstacles},
+    kubeconfig::ClusterAccess,
     member::Member,
     overview::Overview,
     roster::Roster,

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
+    RequestError,
     connection::{Connection, encode},
     member::Member,
 };
@@ -31,7 +32,7 @@ struct Event {
 }
 
 impl Roster {
-    pub async fn list(connection: &Connection) -> Result<Self, String> {
+    pub async fn list(connection: &Connection) -> Result<Self, RequestError> {
         let mut members = Vec::new();
         let version =
             connection.list("nodes", &connection.nodes_path(), |node| members.push(Member::of(&node))).await?;
@@ -45,7 +46,7 @@ impl Roster {
     }
 
     /// Outlasts an outage of the server, which goes to `warn`. Returns only a refusal.
-    pub async fn follow(&self, connection: &Connection, warn: impl Fn(String)) -> String {
+    pub async fn follow(&self, connection: &Connection, warn: impl Fn(String)) -> RequestError {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
         loop {
             let path = format!(
@@ -60,7 +61,7 @@ impl Roster {
             match ended {
                 Ok(Ok(())) => backoff.reset(),
                 Ok(Err(error)) if matches!(error.status, Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED)) => {
-                    return connection.failure("watch", "nodes", &error);
+                    return connection.failure("watch", "nodes", error);
                 }
                 _ => match Self::list(connection).await {
                     Ok(fresh) => {

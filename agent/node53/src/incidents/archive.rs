@@ -26,12 +26,38 @@ const RECORD_LIMIT: usize = 2_000;
 const AT_ONCE: usize = 8;
 const DISK_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
 
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{place} does not exist, so no daemon has run here; for another node, give its name")]
+    NoFolder { place: String },
+    #[error("{place} is empty: the daemon has not run, or its log says why it cannot write there")]
+    EmptyFolder { place: String },
+    #[error("{place} has more than the limit of {RECORD_LIMIT} incidents")]
+    TooManyIncidents { place: String },
+    #[error("{place} has no {name}: the daemon has only just started, or its log says why it cannot write there")]
+    NotWrittenYet { place: String, name: String },
+    #[error("{place} has no {name}: {id} is not among those that `history` lists, or the daemon could not write this")]
+    NoSuchIncident { place: String, name: String, id: String },
+    #[error("cannot read {path}, which is for root alone: run node53 with sudo")]
+    NeedsRoot { path: String },
+    #[error("cannot read {path}: {cause}")]
+    Io { path: String, cause: std::io::Error },
+    #[error("{name}: {cause}")]
+    BadRecord { name: String, cause: record::Error },
+    #[error("{name} in {place}: {cause}")]
+    BadDocument { place: String, name: String, cause: Cause },
+    #[error(transparent)]
+    Unreachable(Cause),
+}
+
 pub trait Source {
     /// The folder, for messages.
     fn place(&self) -> String;
-    async fn names(&self) -> Result<Vec<String>, String>;
+    async fn names(&self) -> Result<Vec<String>, Error>;
     /// `None` for a file that is not there.
-    async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, String>;
+    async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, Error>;
     /// What shows, apart from the files, that the daemon cannot write them.
     async fn write_error(&self) -> Option<WriteError>;
     /// Whether it is known that no daemon keeps the folder now.
@@ -47,17 +73,15 @@ impl Disk {
         &self,
         name: &str,
         work: impl FnOnce(Folder) -> std::io::Result<T> + Send + 'static,
-    ) -> Result<Option<T>, String> {
+    ) -> Result<Option<T>, Error> {
         let (path, what) = (self.0.clone(), self.0.join(name).display().to_string());
         let done =
             Workers::default().run_within(DISK_DEADLINE, &what, move || Folder::open(&path).and_then(work)).await;
-        match done.map_err(|error| error.to_string())? {
+        match done.map_err(|error| Error::Unreachable(error.into()))? {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                Err(format!("cannot read {what}, which is for root alone: run node53 with sudo"))
-            }
-            Err(error) => Err(format!("cannot read {what}: {error}")),
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(Error::NeedsRoot { path: what }),
+            Err(cause) => Err(Error::Io { path: what, cause }),
         }
     }
 }
@@ -67,25 +91,23 @@ impl Source for Disk {
         self.0.display().to_string()
     }
 
-    async fn names(&self) -> Result<Vec<String>, String> {
+    async fn names(&self) -> Result<Vec<String>, Error> {
         let entries = self.within("", |folder| folder.entries()).await?;
-        let missing =
-            || format!("{} does not exist, so no daemon has run here; for another node, give its name", self.place());
-        Ok(entries.ok_or_else(missing)?.into_iter().map(|(name, _)| name).collect())
+        Ok(entries.ok_or_else(|| Error::NoFolder { place: self.place() })?.into_iter().map(|(name, _)| name).collect())
     }
 
-    async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, String> {
+    async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, Error> {
         let own = name.to_owned();
         self.within(name, move |folder| folder.read(&own, limit)).await
     }
 
     async fn write_error(&self) -> Option<WriteError> {
-        let is_read_only = self.within("", |folder| Ok(folder.is_read_only())).await == Ok(Some(true));
+        let is_read_only = matches!(self.within("", |folder| Ok(folder.is_read_only())).await, Ok(Some(true)));
         is_read_only.then(|| WriteError { since: None, cause: format!("{} is read-only", self.place()) })
     }
 
     async fn is_abandoned(&self) -> bool {
-        self.within("", |folder| Ok(folder.is_claimed())).await == Ok(Some(false))
+        matches!(self.within("", |folder| Ok(folder.is_claimed())).await, Ok(Some(false)))
     }
 }
 
@@ -114,9 +136,9 @@ pub struct History {
 }
 
 impl History {
-    fn skip_if_unreadable<T>(&mut self, read: Result<Option<T>, String>) -> Option<T> {
+    fn skip_if_unreadable<T>(&mut self, read: Result<Option<T>, Error>) -> Option<T> {
         read.unwrap_or_else(|cause| {
-            self.unreadable.push(escaped(cause));
+            self.unreadable.push(escaped(cause.to_string()));
             None
         })
     }
@@ -145,7 +167,7 @@ pub async fn history(
     source: &impl Source,
     since: Option<Timestamp>,
     in_memory: Option<Unwritten>,
-) -> Result<History, String> {
+) -> Result<History, Error> {
     let mut history = History { schema_version: SCHEMA_VERSION, ..History::default() };
     let read = read_files(source, &mut history).await;
     if let Some(held) = &in_memory {
@@ -158,23 +180,20 @@ pub async fn history(
     if history.records_error.is_none() {
         read?;
     } else if let Err(cause) = read {
-        history.unreadable.push(escaped(cause));
+        history.unreadable.push(escaped(cause.to_string()));
     }
     history.narrow(since.unwrap_or(Timestamp::MIN));
     Ok(history)
 }
 
-async fn read_files(source: &impl Source, history: &mut History) -> Result<(), String> {
+async fn read_files(source: &impl Source, history: &mut History) -> Result<(), Error> {
     let mut names = source.names().await?;
     if !names.iter().any(|name| names::is_ours(name)) {
-        return Err(format!(
-            "{} is empty: the daemon has not run, or its log says why it cannot write there",
-            source.place()
-        ));
+        return Err(Error::EmptyFolder { place: source.place() });
     }
     names.retain(|name| names::is_record(name));
     if names.len() > RECORD_LIMIT {
-        return Err(format!("{} has more than the limit of {RECORD_LIMIT} incidents", source.place()));
+        return Err(Error::TooManyIncidents { place: source.place() });
     }
     if let Ok(current) = report(source, None).await {
         (history.node_name, history.checked_at) = (Some(current.node_name), Some(current.checked_at));
@@ -208,10 +227,10 @@ async fn read_files(source: &impl Source, history: &mut History) -> Result<(), S
     Ok(())
 }
 
-async fn reserve(source: &impl Source) -> Result<Option<Unwritten>, String> {
+async fn reserve(source: &impl Source) -> Result<Option<Unwritten>, Error> {
     let bytes = source.read(names::RESERVE, record::SIZE_LIMIT).await?;
     let read = bytes.map(|bytes| Unwritten::from_reserve(&bytes));
-    read.transpose().map_err(|cause| format!("{}: {cause}", names::RESERVE))
+    read.transpose().map_err(|cause| Error::BadRecord { name: names::RESERVE.to_owned(), cause })
 }
 
 /// A report that was written after the failure began shows that it is over.
@@ -228,43 +247,39 @@ pub async fn write_error(source: &impl Source, written_at: Option<Timestamp>) ->
 }
 
 /// `None` for one that was never written, or was evicted after it was listed.
-async fn stored<T: serde::de::DeserializeOwned>(source: &impl Source, name: &str) -> Result<Option<T>, String> {
+async fn stored<T: serde::de::DeserializeOwned>(source: &impl Source, name: &str) -> Result<Option<T>, Error> {
     let bytes = source.read(name, record::SIZE_LIMIT).await?;
-    bytes.map(|bytes| record::decode(&bytes).map_err(|cause| format!("{name}: {cause}"))).transpose()
+    bytes
+        .map(|bytes| record::decode(&bytes).map_err(|cause| Error::BadRecord { name: name.to_owned(), cause }))
+        .transpose()
 }
 
 /// An incident's ID, and the number of one of its causes.
 pub type Evidence<'a> = Option<&'a (String, u32)>;
 
-async fn document<T>(
+async fn document<T, E: Into<Cause>>(
     source: &impl Source,
     of: Evidence<'_>,
     kind: &str,
-    parse: impl Fn(&[u8]) -> Result<T, String>,
-) -> Result<T, String> {
+    parse: impl Fn(&[u8]) -> Result<T, E>,
+) -> Result<T, Error> {
     let (name, place) = (of.map_or(kind.to_owned(), |(id, number)| names::evidence(id, *number, kind)), source.place());
     let Some(bytes) = source.read(&name, FILE_LIMIT).await? else {
         // Its error says more, if the whole folder is missing.
         source.names().await?;
         return Err(match of {
-            Some((id, _)) => {
-                format!(
-                    "{place} has no {name}: {id} is not among those that `history` lists, or the daemon could not write this"
-                )
-            }
-            None => format!(
-                "{place} has no {name}: the daemon has only just started, or its log says why it cannot write there"
-            ),
+            Some((id, _)) => Error::NoSuchIncident { place, name, id: id.clone() },
+            None => Error::NotWrittenYet { place, name },
         });
     };
-    parse(&bytes).map_err(|cause| format!("{name} in {place}: {cause}"))
+    parse(&bytes).map_err(|cause| Error::BadDocument { place, name, cause: cause.into() })
 }
 
 /// The current one, or an incident's.
-pub async fn report(source: &impl Source, of: Evidence<'_>) -> Result<Report, String> {
+pub async fn report(source: &impl Source, of: Evidence<'_>) -> Result<Report, Error> {
     document(source, of, names::REPORT, record::json).await
 }
 
-pub async fn snapshot(source: &impl Source, of: Evidence<'_>) -> Result<Snapshot, String> {
+pub async fn snapshot(source: &impl Source, of: Evidence<'_>) -> Result<Snapshot, Error> {
     document(source, of, names::SNAPSHOT, |bytes| Snapshot::read(bytes)).await
 }

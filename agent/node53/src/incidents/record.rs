@@ -2,7 +2,10 @@
 //! migrate. `tests/incidents/v1` has an example.
 
 use jiff::Timestamp;
-use node53_diagnose::report::{AGENT_VERSION, Scope, Status};
+use node53_diagnose::{
+    report::{AGENT_VERSION, Scope, Status},
+    snapshot::NotText,
+};
 use node53_facts::text::clip;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -86,27 +89,35 @@ pub fn encode(content: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(&Versioned { version: VERSION, content }).unwrap_or_default()
 }
 
-/// The error says why the file is of no use.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+/// Why a file is of no use.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Encoding(#[from] NotText),
+    #[error("it has format version {0}, and node53 {AGENT_VERSION} reads {VERSION}: use a newer node53")]
+    OtherVersion(u64),
+    #[error("it is damaged: it ends early")]
+    Truncated,
+    #[error("it is damaged, or a newer node53 wrote it: {}", clip(&.0.to_string(), 120))]
+    Damaged(serde_json::Error),
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     #[derive(Deserialize)]
     struct Header {
         version: u64,
     }
     match json::<Header>(bytes)?.version {
         VERSION => json(bytes),
-        other => Err(format!(
-            "it has format version {other}, and node53 {AGENT_VERSION} reads {VERSION}: use a newer node53"
-        )),
+        other => Err(Error::OtherVersion(other)),
     }
 }
 
 /// Also for a copy that has been through an editor or another system's shell.
-pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     let text = node53_diagnose::snapshot::decode(bytes.to_vec())?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| match error.is_eof() {
-        true => "it is damaged: it ends early".to_owned(),
-        false => format!("it is damaged, or a newer node53 wrote it: {}", clip(&error.to_string(), 120)),
-    })
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| if error.is_eof() { Error::Truncated } else { Error::Damaged(error) })
 }
 
 impl Incident {

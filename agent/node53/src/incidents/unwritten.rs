@@ -43,7 +43,7 @@ impl Unwritten {
         bytes
     }
 
-    pub fn from_reserve(bytes: &[u8]) -> Result<Self, String> {
+    pub fn from_reserve(bytes: &[u8]) -> Result<Self, record::Error> {
         if bytes.is_empty() {
             // A disk that was full from the start had room for the name alone.
             let error = WriteError { since: None, cause: "the disk was full".to_owned() };

@@ -490,7 +490,7 @@ mod tests {
         writer
     }
 
-    fn records(path: &std::path::Path) -> Vec<Result<Incident, String>> {
+    fn records(path: &std::path::Path) -> Vec<Result<Incident, record::Error>> {
         let folder = Folder::open(path).unwrap();
         let mut names: Vec<String> =
             folder.entries().unwrap().into_iter().map(|own| own.0).filter(|own| names::is_record(own)).collect();
@@ -523,7 +523,7 @@ mod tests {
         let mut writer = start_in(folder.path());
         writer.take(round(60, false), start);
         let [torn, whole] = &records(folder.path())[..] else { panic!("{:?}", records(folder.path())) };
-        assert!(torn.as_ref().unwrap_err().contains("ends early") && whole.as_ref().unwrap().ended_unseen);
+        assert!(torn.as_ref().unwrap_err().to_string().contains("ends early") && whole.as_ref().unwrap().ended_unseen);
         writer.take(round(40 * 86_400, false), start + RESTING_REFRESH);
         assert_eq!(records(folder.path()).len(), 2, "the clock may be wrong");
         writer.take(round(40 * 86_400 + 3600, false), start + RESTING_REFRESH + CLOCK_TRIAL);

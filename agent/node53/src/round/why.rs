@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use node53_diagnose::{
     model::{
         Model,
-        case::{Case, Stubs},
+        case::{Case, PastLimit, Stubs},
         lookup::{Lookups, Purpose},
     },
     plan::{Focus, lookups::about_name},
@@ -36,26 +36,38 @@ use super::{
 use crate::cluster::{Api, client_pod, dns_service, policies, services};
 
 /// Why nothing can be told on this machine.
+#[derive(Debug, thiserror::Error)]
 pub enum Unasked {
     /// The runtime answers, and has no such pod.
+    #[error("{0}")]
     NoSuchPod(String),
-    Other(String),
-}
-
-impl From<String> for Unasked {
-    fn from(cause: String) -> Self {
-        Self::Other(cause)
-    }
+    #[error("asking from a pod's network takes root: run node53 with sudo")]
+    NotRoot,
+    #[error("kubelet does not run")]
+    NoKubelet,
+    #[error("no container runtime answers at {socket}")]
+    NoRuntime { socket: String },
+    #[error(
+        "pod {pod} runs under the runtime handler {handler}, which may be sandboxed: its network stack cannot be \
+         entered from the node"
+    )]
+    Sandboxed { pod: String, handler: String },
+    #[error("{0}; --kubelet-user vouches for that user")]
+    ForeignNetwork(Unreadable),
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+    #[error(transparent)]
+    PastLimit(#[from] PastLimit),
 }
 
 impl Inspector {
     pub async fn investigate(&mut self, namespace: &str, pod: &str, name: &str) -> Result<Case, Unasked> {
         if !nix::unistd::geteuid().is_root() {
-            return Err("asking from a pod's network takes root: run node53 with sudo".to_owned().into());
+            return Err(Unasked::NotRoot);
         }
         let located = self.locate().await.map_err(|error| match error {
-            LocateError::Unreadable(error) => error.to_string(),
-            LocateError::KubeletGone(_) => "kubelet does not run".to_owned(),
+            LocateError::Unreadable(error) => error.into(),
+            LocateError::KubeletGone(_) => Unasked::NoKubelet,
         })?;
         let (client, netns) = self.find_client(&located, namespace, pod).await?;
         let stubs = Arc::new(Stubs::new(&client, name)?);
@@ -81,7 +93,7 @@ impl Inspector {
                 }
             }
         };
-        let mut case = Case::new(name, client, &stubs, transcript.flatten().map_err(|error| error.to_string())?)?;
+        let mut case = Case::new(name, client, &stubs, transcript.flatten()?)?;
         case.facts = match facts {
             Some(facts) => facts,
             None if case.is_clean() => self.kubelets_facts(&located).await,
@@ -114,9 +126,9 @@ impl Inspector {
         let sought = on(&self.workers, &located.view, "the pod", move |view| {
             collect::client::find(view, &socket, &own.0, &own.1)
         });
-        let sought = sought.await.and_then(Fact::into_known).map_err(|error| error.to_string())?;
+        let sought = sought.await.and_then(Fact::into_known)?;
         let (client, netns) =
-            match sought.ok_or_else(|| format!("no container runtime answers at {}", located.runtime.socket))? {
+            match sought.ok_or_else(|| Unasked::NoRuntime { socket: located.runtime.socket.clone() })? {
                 Sought::Running(client, netns) => (*client, netns),
                 Sought::Missing(others) => {
                     return Err(Unasked::NoSuchPod(self.why_missing(located, namespace, name, others).await));
@@ -124,17 +136,13 @@ impl Inspector {
             };
         let pod = &client.pod;
         if !PLAIN_HANDLERS.contains(&pod.runtime_handler.as_str()) {
-            return Err(format!(
-                "pod {} runs under the runtime handler {}, which may be sandboxed: its network stack cannot be entered from the node",
-                pod.full_name(),
-                pod.runtime_handler
-            ).into());
+            return Err(Unasked::Sandboxed { pod: pod.full_name(), handler: pod.runtime_handler.clone() });
         }
         let view = &located.view;
         let kubelet_process =
             view.kubelet.as_ref().map_or(Fact::Absent, |own| Fact::Read(collect::components::describe(view, own)));
         let owners = Owners::of(&Facts { placement: view.placement.clone(), kubelet_process, ..Facts::default() });
-        Ok((client, owners.admit(netns).map_err(|error| format!("{error}; --kubelet-user vouches for that user"))?))
+        Ok((client, owners.admit(netns).map_err(Unasked::ForeignNetwork)?))
     }
 
     async fn why_missing(&mut self, located: &Located, namespace: &str, name: &str, others: Vec<String>) -> String {

@@ -138,7 +138,7 @@ fn each_kind_of_holder_gets_its_own_fix() {
 fn r5_ipv4_nameservers_are_of_no_use_to_ipv6_pods() {
     let mut facts = healthy();
     let config = BRIDGE.replace("10.244.0.0/24", "fd00:244::/64");
-    read(&mut facts.cni).files[0].network = Fact::Read(formats::cni::parse("a.conf", config.as_bytes()));
+    read(&mut facts.cni).files[0].network = cni_config(&config);
     read(&mut facts.dns_pods)[0].pod.addresses = vec!["fd00:244::2".parse().unwrap()];
     facts.pods = Fact::Read(vec![read(&mut facts.dns_pods)[0].pod.clone()]);
     assert_verdict(&facts, Status::Failing, Some(Reason::ResolverWrongFamily));
@@ -159,7 +159,7 @@ fn a_bad_file_is_only_a_warning_while_the_pod_has_a_good_copy() {
 fn the_symptom_of_an_ignored_cause_still_counts() {
     let mut facts = healthy();
     let cni = read(&mut facts.cni);
-    cni.files[0].network = Fact::Read(formats::cni::parse("a.conf", br#"{"name":"a","type":"cilium-cni"}"#));
+    cni.files[0].network = cni_config(r#"{"name":"a","type":"cilium-cni"}"#);
     cni.binaries.insert("cilium-cni".into(), Binary::Missing(None));
     assert_verdict(&facts, Status::Failing, Some(Reason::CniAgentMissing));
     let report = diagnose(&facts, &Selection { ignore: vec![Reason::CniAgentMissing], ..Default::default() });
@@ -244,8 +244,7 @@ fn a_module_that_nothing_loads_at_boot_is_a_warning() {
 #[test]
 fn a_stopped_runtime_explains_a_missing_cni_agent() {
     let mut facts = healthy();
-    read(&mut facts.cni).files[0].network =
-        Fact::Read(formats::cni::parse("a.conf", br#"{"name":"a","type":"cilium-cni"}"#));
+    read(&mut facts.cni).files[0].network = cni_config(r#"{"name":"a","type":"cilium-cni"}"#);
     facts.runtime = Fact::Absent;
     assert_verdict(&facts, Status::Failing, Some(Reason::CniAgentMissing));
     facts.runtime_process = Fact::Absent;

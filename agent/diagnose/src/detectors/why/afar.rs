@@ -12,13 +12,13 @@ use super::{Inquiry, policy, service};
 use crate::{
     model::{
         Model,
-        case::{Case, Stubs},
+        case::{Case, PastLimit, Stubs},
     },
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
 /// The lookup that a pod with kubelet's usual resolv.conf would make, if cluster DNS knew none of the names.
-pub fn supposed_case(facts: Facts, spec: &PodSpec, name: &str) -> Result<Case, String> {
+pub fn supposed_case(facts: Facts, spec: &PodSpec, name: &str) -> Result<Case, PastLimit> {
     let service = facts.cluster.dns_service.get();
     let server = service.and_then(|own| own.addresses.first().copied()).unwrap_or(IpAddr::from([0; 4]));
     let domain = name.split_once(".svc.").map(|(_, domain)| domain.trim_end_matches('.'));

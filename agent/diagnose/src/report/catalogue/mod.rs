@@ -35,7 +35,7 @@ use serde::Serialize;
 pub use self::{
     check::CheckId,
     error_text::{ErrorText, reasons_with_error},
-    reason::{CATALOGUE, Reason},
+    reason::{CATALOGUE, Reason, UnknownReason},
 };
 
 #[derive(Serialize)]

@@ -174,14 +174,20 @@ impl Reason {
     }
 }
 
-impl std::str::FromStr for Reason {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("there is no such reason; the nearest is {nearest}")]
+pub struct UnknownReason {
+    nearest: String,
+}
 
-    fn from_str(name: &str) -> Result<Self, String> {
+impl std::str::FromStr for Reason {
+    type Err = UnknownReason;
+
+    fn from_str(name: &str) -> Result<Self, UnknownReason> {
         let names = || CATALOGUE.iter().map(|entry| (entry.reason, entry.reason.to_string()));
         names().find(|(_, known)| known.eq_ignore_ascii_case(name)).map(|(reason, _)| reason).ok_or_else(|| {
             let nearest = node53_facts::text::nearest(name, names().map(|(_, known)| known));
-            format!("there is no such reason; the nearest is {nearest}")
+            UnknownReason { nearest }
         })
     }
 }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use node53_facts::text::{escaped, quote};
 use serde_json::Value;
 
-use crate::fleet::{Connection, connection::encode};
+use crate::fleet::{Connection, RequestError, connection::encode};
 
 /// For a node that has the package. A debugging pod has the node's root at `/host`.
 pub fn debug_line(connection: &Connection, node: &str, arguments: &str) -> String {
@@ -25,6 +25,21 @@ pub struct Output {
     /// Escaped, since a node wrote it.
     pub text: String,
     pub code: u8,
+}
+
+/// Why it did not run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error("no pod of the chart runs on {node}")]
+    NoPod { node: String },
+    #[error("cannot run kubectl ({cause}) for `{command}`")]
+    NoKubectl { command: String, cause: std::io::Error },
+    #[error("`{command}` failed: {stderr}; it takes the verb create on pods/exec")]
+    Forbidden { command: String, stderr: String },
+    #[error("`{command}` failed: {stderr}")]
+    Failed { command: String, stderr: String },
 }
 
 /// A tenant can give a pod the chart's labels, but not the host's processes.
@@ -47,35 +62,39 @@ impl<'a> Runner<'a> {
     }
 
     /// Its namespace and name.
-    async fn pod(&self) -> Result<(String, String), String> {
+    async fn pod(&self) -> Result<(String, String), Error> {
         let fields = encode(&format!("spec.nodeName={},status.phase=Running", self.node));
         let path =
             format!("/api/v1/pods?labelSelector={}&fieldSelector={fields}", encode("app.kubernetes.io/name=node53"));
         let mut found = None;
         self.connection.list("pods", &path, |pod: Value| found = found.take().or(Some(pod).filter(is_agent))).await?;
-        let pod = found.ok_or_else(|| format!("no pod of the chart runs on {}", self.node))?;
+        let pod = found.ok_or_else(|| Error::NoPod { node: self.node.to_owned() })?;
         let [namespace, name] =
             ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap_or_default().to_owned());
         Ok((namespace, name))
     }
 
-    /// With `is_live`, it has the terminal and the output is empty. The error says why it did not run.
-    pub async fn run(&self, is_live: bool) -> Result<Output, String> {
+    /// With `is_live`, it has the terminal and the output is empty.
+    pub async fn run(&self, is_live: bool) -> Result<Output, Error> {
         let (namespace, pod) = self.pod().await?;
         let mut kubectl = tokio::process::Command::new("kubectl");
         kubectl.args(&self.connection.options).args(["exec", "-n", &namespace, &pod, "-c", "node53"]);
         kubectl.args(is_live.then_some("-it")).args(["--", "node53"]).args(&self.arguments).stderr(Stdio::piped());
         let child = kubectl.stdout(if is_live { Stdio::inherit() } else { Stdio::piped() }).spawn();
-        let by_hand = format!("{} exec -n {namespace} {pod} -- node53 {}", self.connection.kubectl, self.words());
-        let failure = |error| format!("cannot run kubectl ({error}) for `{by_hand}`");
+        let command = format!("{} exec -n {namespace} {pod} -- node53 {}", self.connection.kubectl, self.words());
+        let failure = |cause| Error::NoKubectl { command: command.clone(), cause };
         let output = child.map_err(failure)?.wait_with_output().await.map_err(failure)?;
         let errors = String::from_utf8_lossy(&output.stderr);
         let has_ended_there = |line: &&str| line.starts_with("command terminated with exit code");
         let said: Vec<&str> = errors.lines().filter(|line| !has_ended_there(line)).collect();
         // kubectl's own failure has the exit code of a name that does not resolve.
         if output.stdout.is_empty() && !said.is_empty() && !output.status.success() {
-            let right = if errors.contains("orbidden") { "; it takes the verb create on pods/exec" } else { "" };
-            return Err(format!("`{by_hand}` failed: {}{right}", said.join(" ")));
+            let stderr = said.join(" ");
+            return Err(if errors.contains("orbidden") {
+                Error::Forbidden { command, stderr }
+            } else {
+                Error::Failed { command, stderr }
+            });
         }
         let text = String::from_utf8_lossy(&output.stdout).lines().map(|line| escaped(line) + "\n").collect();
         // Ctrl-C is how a live view ends.

@@ -1,6 +1,6 @@
 //! An agent's files, through the API server's proxy to kubelet's `/logs/`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -11,15 +11,60 @@ use super::exec::debug_line;
 use crate::{
     cluster::{ApiError, Node},
     fleet::{
-        Connection,
+        Connection, RequestError,
         connection::encode,
         member::{Agent, Member},
     },
-    incidents::{archive::Source, names},
+    incidents::{archive, archive::Source, names},
     publish::node::details_on,
 };
 
 const LISTING_LIMIT: usize = 4 << 20;
+
+/// `last` is a sentence on what the agent last published, and `on_node` the command as it is typed on the node.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error("kubelet serves only what is under /var/log, and {} is not", .0.display())]
+    OutsideVarLog(PathBuf),
+    #[error(
+        "no permission to get nodes/proxy in {context}. Ask for a ClusterRole with the verb get on nodes/proxy; it \
+         opens all of kubelet's API, so it is for administrators.{last}"
+    )]
+    NoProxyRight { context: String, last: String },
+    #[error(
+        "kubelet on {node} refuses: the API server's own user lacks get on nodes/log, or kubelet runs without root \
+         and may not read the files.{last} Use: {debug_line}"
+    )]
+    KubeletRefuses { node: String, last: String, debug_line: String },
+    #[error(
+        "kubelet on {node} has its /logs/ endpoint off. Set enableSystemLogHandler and enableDebuggingHandlers to \
+         true in its configuration, or run this on the node: node53 {on_node}.{last}"
+    )]
+    EndpointOff { node: String, on_node: String, last: String },
+    #[error("a file of {node}: {}", cause.message)]
+    TooLarge { node: String, cause: ApiError },
+    #[error(
+        "{node} is NotReady, and its kubelet does not answer ({cause}). If the machine is up, run this there: \
+         node53 {on_node}. Otherwise its files are on its disk for when it is back.{last}"
+    )]
+    NotReady { node: String, cause: ApiError, on_node: String, last: String },
+    #[error(
+        "the API server does not reach kubelet on {node} ({cause}). The node or its kubelet may be down; if it is \
+         up, run this there: node53 {on_node}.{last}"
+    )]
+    Unreachable { node: String, cause: ApiError, on_node: String, last: String },
+    #[error("kubelet on {node} sees no {}: no agent runs there, it is too old to keep files, or it has another \
+         state-dir, which --state-dir names. A rootless kubelet may see another /var/log.", folder.display())]
+    NoFolder { node: String, folder: PathBuf },
+}
+
+impl From<Error> for archive::Error {
+    fn from(error: Error) -> Self {
+        Self::Unreachable(error.into())
+    }
+}
 
 pub struct NodeLogs<'a> {
     connection: &'a Connection,
@@ -39,15 +84,15 @@ impl<'a> NodeLogs<'a> {
         name: &'a str,
         folder: &'a Path,
         on_node: &'a str,
-    ) -> Result<Self, String> {
-        let outside = |_| format!("kubelet serves only what is under /var/log, and {} is not", folder.display());
+    ) -> Result<Self, Error> {
+        let outside = |_| Error::OutsideVarLog(folder.into());
         let below = folder.strip_prefix("/var/log").map_err(outside)?.iter();
         let below = below.map(|part| encode(&part.to_string_lossy()) + "/").collect();
         let node = match connection.api.get::<Node>(&format!("/api/v1/nodes/{name}")).await {
             Ok(node) => Some(node),
             Err(error) if error.status == Some(StatusCode::FORBIDDEN) => None,
-            Err(error) if error.is_not_found() => return Err(format!("{} has no Node {name}", connection.context)),
-            Err(error) => return Err(connection.failure("get", "nodes", &error)),
+            Err(error) if error.is_not_found() => return Err(connection.no_such_node(name).into()),
+            Err(error) => return Err(connection.failure("get", "nodes", error).into()),
         };
         Ok(Self { connection, name, node, folder, below, on_node })
     }
@@ -82,52 +127,27 @@ impl<'a> NodeLogs<'a> {
         self.member().map_or(String::new(), |own| format!(" Its annotations say: {}.", own.verdict()))
     }
 
-    fn debug_line(&self) -> String {
-        debug_line(self.connection, self.name, self.on_node)
-    }
-
-    fn explain(&self, error: &ApiError) -> String {
-        let (name, member) = (self.name, self.member());
+    fn explain(&self, cause: ApiError) -> Error {
+        let (node, on_node) = (self.name.to_owned(), self.on_node.to_owned());
         let last = self.last_published();
-        match error.status {
-            Some(StatusCode::FORBIDDEN) if error.is_from_api_server => format!(
-                "no permission to get nodes/proxy in {}. Ask for a ClusterRole with the verb get on nodes/proxy; it opens all of \
-                 kubelet's API, so it is for administrators.{last}",
-                self.connection.context
-            ),
-            Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) => format!(
-                "kubelet on {name} refuses: the API server's own user lacks get on nodes/log, or kubelet runs without root and may \
-                 not read the files.{last} Use: {}",
-                self.debug_line()
-            ),
-            Some(StatusCode::METHOD_NOT_ALLOWED) => format!(
-                "kubelet on {name} has its /logs/ endpoint off. Set enableSystemLogHandler and enableDebuggingHandlers to true in \
-                 its configuration, or run this on the node: node53 {}.{last}",
-                self.on_node
-            ),
-            Some(StatusCode::PAYLOAD_TOO_LARGE) => format!("a file of {name}: {}", error.message),
-            _ if member.is_some_and(|own| !own.ready) => format!(
-                "{name} is NotReady, and its kubelet does not answer ({error}). If the machine is up, run this there: node53 {}. \
-                 Otherwise its files are on its disk for when it is back.{last}",
-                self.on_node
-            ),
-            _ => format!(
-                "the API server does not reach kubelet on {name} ({error}). The node or its kubelet may be down; if it is up, run \
-                 this there: node53 {}.{last}",
-                self.on_node
-            ),
+        match cause.status {
+            Some(StatusCode::FORBIDDEN) if cause.is_from_api_server => {
+                Error::NoProxyRight { context: self.connection.context.clone(), last }
+            }
+            Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) => {
+                Error::KubeletRefuses { node, last, debug_line: debug_line(self.connection, self.name, self.on_node) }
+            }
+            Some(StatusCode::METHOD_NOT_ALLOWED) => Error::EndpointOff { node, on_node, last },
+            Some(StatusCode::PAYLOAD_TOO_LARGE) => Error::TooLarge { node, cause },
+            _ if self.member().is_some_and(|member| !member.ready) => Error::NotReady { node, cause, on_node, last },
+            _ => Error::Unreachable { node, cause, on_node, last },
         }
     }
 
-    async fn explain_missing_folder(&self) -> String {
+    async fn explain_missing_folder(&self) -> Error {
         match self.get("", LISTING_LIMIT).await {
-            Err(error) if error.is_not_found() => self.explain(&ApiError::with_status(StatusCode::METHOD_NOT_ALLOWED)),
-            _ => format!(
-                "kubelet on {} sees no {}: no agent runs there, it is too old to keep files, or it has another state-dir, which \
-                 --state-dir names. A rootless kubelet may see another /var/log.",
-                self.name,
-                self.folder.display()
-            ),
+            Err(error) if error.is_not_found() => self.explain(ApiError::with_status(StatusCode::METHOD_NOT_ALLOWED)),
+            _ => Error::NoFolder { node: self.name.to_owned(), folder: self.folder.into() },
         }
     }
 }
@@ -137,18 +157,18 @@ impl Source for NodeLogs<'_> {
         format!("{} on {}", self.folder.display(), self.name)
     }
 
-    async fn names(&self) -> Result<Vec<String>, String> {
+    async fn names(&self) -> Result<Vec<String>, archive::Error> {
         match self.get(&self.below, LISTING_LIMIT).await {
             Ok(page) => Ok(names_in(&String::from_utf8_lossy(&page))),
-            Err(error) if error.is_not_found() => Err(self.explain_missing_folder().await),
-            Err(error) => Err(self.explain(&error)),
+            Err(error) if error.is_not_found() => Err(self.explain_missing_folder().await.into()),
+            Err(error) => Err(self.explain(error).into()),
         }
     }
 
-    async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, String> {
+    async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, archive::Error> {
         match self.get(&format!("{}{name}", self.below), limit).await {
             Err(error) if error.is_not_found() => Ok(None),
-            read => read.map(Some).map_err(|error| self.explain(&error)),
+            read => read.map(Some).map_err(|error| self.explain(error).into()),
         }
     }
 

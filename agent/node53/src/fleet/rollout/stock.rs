@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::{Node, Taint},
-    fleet::{Connection, SCHEMA_VERSION, connection::encode, member::Member},
+    fleet::{Connection, RequestError, SCHEMA_VERSION, connection::encode, member::Member},
 };
 
 /// What `rootless NODE -o json` gives.
@@ -39,7 +39,7 @@ pub struct Stock {
 }
 
 impl Stock {
-    pub async fn read(connection: &Connection, name: &str, key: &str) -> Result<Self, String> {
+    pub async fn read(connection: &Connection, name: &str, key: &str) -> Result<Self, RequestError> {
         let node: Node = connection.get("nodes", &format!("/api/v1/nodes/{}", encode(name))).await?;
         let mut member = Member::of(&node);
         member.expire(Timestamp::now());
@@ -100,7 +100,7 @@ impl Stock {
 }
 
 /// The spec of the PersistentVolume; `None` while the claim is unbound.
-async fn volume_behind(connection: &Connection, namespace: &str, claim: &str) -> Result<Option<Value>, String> {
+async fn volume_behind(connection: &Connection, namespace: &str, claim: &str) -> Result<Option<Value>, RequestError> {
     let path = format!("/api/v1/namespaces/{}/persistentvolumeclaims/{}", encode(namespace), encode(claim));
     let claim: Value = connection.get("persistentvolumeclaims", &path).await?;
     let Some(name) = claim["spec"]["volumeName"].as_str() else { return Ok(None) };
@@ -110,7 +110,7 @@ async fn volume_behind(connection: &Connection, namespace: &str, claim: &str) ->
 }
 
 /// The DaemonSets that belong on the node once it is labelled, and do not tolerate the taint.
-async fn kept_out(connection: &Connection, mut node: Node, key: &str) -> Result<Vec<String>, String> {
+async fn kept_out(connection: &Connection, mut node: Node, key: &str) -> Result<Vec<String>, RequestError> {
     node.metadata.labels.insert(key.to_owned(), "true".to_owned());
     node.spec.taints.retain(|taint| taint.key != key);
     let taint = Taint { key: key.to_owned(), value: "true".to_owned(), effect: "NoSchedule".to_owned() };

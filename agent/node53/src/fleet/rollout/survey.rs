@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     cluster::Node,
     fleet::{
-        Connection, SCHEMA_VERSION,
+        Connection, RequestError, SCHEMA_VERSION,
         member::{Agent, Member},
     },
 };
@@ -39,7 +39,7 @@ pub struct Standing {
 }
 
 impl Survey {
-    pub async fn read(connection: &Connection, key: &str) -> Result<Self, String> {
+    pub async fn read(connection: &Connection, key: &str) -> Result<Self, RequestError> {
         let (mut nodes, now) = (Vec::new(), Timestamp::now());
         let add = |node: Node| {
             let mut member = Member::of(&node);

@@ -14,7 +14,7 @@ use hyper::body::Bytes;
 use node53_diagnose::report::{Report, Status};
 
 pub use self::{
-    port::{Holder, holder_of, start},
+    port::{Holder, ListenError, holder_of, start},
     routes::{all_routes, metrics_routes},
 };
 use super::metrics::Progress;

@@ -42,21 +42,31 @@ pub fn holder_of(address: SocketAddr) -> Holder {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}")]
+pub struct ListenError {
+    address: SocketAddr,
+    cause: io::Error,
+}
+
 /// Fails for a wrong address, or beside a second daemon. Another user's hold on the port only delays the serving.
-pub async fn start(address: SocketAddr, routes: Router) -> Result<(), String> {
-    let bound = TcpListener::bind(address).await;
-    if let Err(error) = &bound {
-        let holder = holder_of(address);
-        if error.kind() != io::ErrorKind::AddrInUse || matches!(holder, Holder::Trusted(_)) {
-            return Err(format!("cannot listen on {address}: {error}"));
+pub async fn start(address: SocketAddr, routes: Router) -> Result<(), ListenError> {
+    let bound = match TcpListener::bind(address).await {
+        Ok(listener) => Some(listener),
+        Err(cause) => {
+            let holder = holder_of(address);
+            if cause.kind() != io::ErrorKind::AddrInUse || matches!(holder, Holder::Trusted(_)) {
+                return Err(ListenError { address, cause });
+            }
+            tracing::warn!(%address, ?holder, "another user holds the port; inspecting and publishing go on without it");
+            None
         }
-        tracing::warn!(%address, ?holder, "another user holds the port; inspecting and publishing go on without it");
-    }
+    };
     let announce = move |listener: TcpListener| {
         tracing::info!(version = AGENT_VERSION, address = %listener.local_addr().unwrap_or(address), "listening");
         listener
     };
-    let mut listener = bound.ok().map(announce);
+    let mut listener = bound.map(announce);
     tokio::spawn(async move {
         loop {
             if let Some(listener) = listener {
