@@ -3,20 +3,15 @@ use std::collections::BTreeSet;
 use node53_facts::{Endpoint, Fact, Facts, LeftOut, Outcome, Probe, Sender};
 
 use super::*;
-use crate::scenario::{healthy, read};
+use crate::scenario::{Scenario, read};
 
 /// Twenty endpoints, and two pods in each of these namespaces.
 fn node(namespaces: &[&str]) -> Facts {
-    let mut facts = healthy();
-    let endpoint = |host| Endpoint { address: ([10, 244, host, 2], 53).into(), ready: true, pod: None, node: None };
-    facts.cluster.endpoints = Fact::Read((1..=20).map(endpoint).collect());
-    let pods = read(&mut facts.pods);
-    for name in namespaces.iter().flat_map(|namespace| [format!("{namespace}/1"), format!("{namespace}/2")]) {
-        let (namespace, addresses) =
-            (name.split('/').next().unwrap().to_owned(), vec![[10, 244, 0, 10 + pods.len() as u8].into()]);
-        pods.push(Pod { uid: name.clone(), name, namespace, addresses, ..Default::default() });
-    }
-    facts
+    let node = (1..=20).fold(Scenario::healthy(), Scenario::replica_on);
+    let node = namespaces
+        .iter()
+        .fold(node, |node, namespace| node.pods(&[&format!("{namespace}/1"), &format!("{namespace}/2")]));
+    node.with(|facts| _ = read(&mut facts.cluster.endpoints).remove(0)).unprobed()
 }
 
 fn plan<T>(facts: &Facts, breadth: Breadth, focus: &Focus, wave: impl Fn(&Plan) -> T) -> T {
@@ -76,7 +71,7 @@ fn a_pod_that_is_left_out_gives_way_to_its_sibling_and_two_to_another_namespace(
         assert_eq!(question.pod_uid.as_deref(), Some(expected));
         facts.left_out.push(LeftOut {
             namespace: "a".into(),
-            pod: expected.into(),
+            pod: expected.rsplit('/').next().unwrap().into(),
             question,
             outcome: Some(Outcome::Timeout),
         });

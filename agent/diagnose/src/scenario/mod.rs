@@ -1,123 +1,152 @@
-//! The facts of a healthy node, for unit tests to change.
+//! Nodes for tests. A scenario starts healthy, and a test breaks it in a few lines:
+//!
+//! ```ignore
+//! Scenario::healthy()
+//!     .pods(&["shop/web", "bank/api"])
+//!     .rule("-A FORWARD -p udp --dport 53 -j DROP")
+//!     .drop_on_node(Query::is_forwarded_dns)
+//!     .expect("failing FirewallBlocks node");
+//! ```
+//!
+//! The real plan chooses the probes, and the test says which of them fail. A rule stops nothing by itself, so a
+//! test can also have a rule that only looks guilty, or a loss that no rule explains.
 
-use node53_facts::{
-    formats,
-    formats::{corefile::Nowhere, oci::NET_BIND_SERVICE},
-    *,
-};
+mod healthy;
+mod netfilter;
+mod round;
 
+use std::net::IpAddr;
+
+use node53_facts::{Backend, DnsServer, Endpoint, Fact, Facts, Outcome, Pod};
+
+use self::round::Fault;
+pub use self::{healthy::*, round::Query};
 use crate::{
     diagnose,
     report::{Report, Selection},
 };
 
-pub const BRIDGE: &str = r#"{"name":"pods","type":"bridge","isGateway":true,"ipam":{"type":"host-local","subnet":"10.244.0.0/24","routes":[{"dst":"0.0.0.0/0"}]}}"#;
+pub struct Scenario {
+    /// What the collectors find.
+    facts: Facts,
+    /// Lines of each backend's filter table, as `iptables-save` prints them.
+    filters: Vec<(Backend, String)>,
+    /// The first that matches a query decides how it ends.
+    faults: Vec<Fault>,
+}
 
-pub fn socket(protocol: Protocol, address: &str, holder: Option<Holder>) -> Socket {
-    let holders = holder.map_or(Fact::Absent, |holder| Fact::Read(vec![holder]));
-    Socket {
-        protocol,
-        address: address.parse().unwrap(),
-        port: 53,
-        v6_only: Some(false),
-        device: Some(0),
-        uid: 0,
-        inode: 1,
-        cgroup_id: None,
-        holders,
+impl Scenario {
+    pub fn healthy() -> Self {
+        Self { facts: healthy(), filters: Vec::new(), faults: Vec::new() }
+    }
+
+    /// Changes any fact.
+    pub fn with(mut self, change: impl FnOnce(&mut Facts)) -> Self {
+        change(&mut self.facts);
+        self
+    }
+
+    /// Each is `NAMESPACE/NAME`, which is also its UID. Their addresses count up from 10.244.0.11.
+    pub fn pods(mut self, names: &[&str]) -> Self {
+        let pods = read(&mut self.facts.pods);
+        for full_name in names {
+            let (namespace, name) = full_name.split_once('/').unwrap();
+            pods.push(Pod {
+                namespace: namespace.into(),
+                name: name.into(),
+                uid: (*full_name).into(),
+                addresses: vec![[10, 244, 0, 10 + pods.len() as u8].into()],
+                ..Default::default()
+            });
+        }
+        self
+    }
+
+    /// A ready DNS pod on the node `worker-N`, at `replica(N)`, with a route to that node's pods.
+    pub fn replica_on(mut self, node: u8) -> Self {
+        let (range, gateway) = (format!("10.244.{node}.0/24"), format!("10.200.0.{}", 2 + node));
+        read(&mut self.facts.network).routes.push(route(&range, Some(&gateway), UPLINK));
+        read(&mut self.facts.cluster.endpoints).push(Endpoint {
+            address: (replica(node), 53).into(),
+            ready: true,
+            pod: Some(format!("coredns-on-{node}")),
+            node: Some(format!("worker-{node}")),
+        });
+        self
+    }
+
+    pub fn without_dns_pod(mut self) -> Self {
+        self.facts.dns_pods = Fact::Read(Vec::new());
+        read(&mut self.facts.pods).retain(|pod| pod.dns_role.is_none());
+        read(&mut self.facts.cluster.endpoints).retain(|endpoint| endpoint.address.ip() != DNS_POD);
+        self
+    }
+
+    pub fn corefile(self, text: &str) -> Self {
+        self.with(|facts| dns_server(facts).corefile = corefile(text))
+    }
+
+    /// The file that kubelet gives to DNS pods, and the copy in the one that runs.
+    pub fn resolv_conf(mut self, text: &str) -> Self {
+        read(&mut self.facts.resolver).file = resolv_conf(text);
+        for pod in read(&mut self.facts.dns_pods) {
+            pod.resolv_conf = resolv_conf(text);
+        }
+        self
+    }
+
+    pub fn sysctl(mut self, key: &str, value: u64) -> Self {
+        read(&mut self.facts.sysctls).now.insert(key.to_owned(), Fact::Read(value));
+        self
+    }
+
+    /// A rule of iptables-nft's filter table, or a chain with its policy, as in `:FORWARD DROP`.
+    pub fn rule(self, line: &str) -> Self {
+        self.rule_in(Backend::IptablesNft, line)
+    }
+
+    pub fn rule_in(mut self, backend: Backend, line: &str) -> Self {
+        self.filters.push((backend, line.to_owned()));
+        self
+    }
+
+    /// These queries time out, and conntrack never confirms them.
+    pub fn drop_on_node(self, hits: impl Fn(&Query) -> bool + 'static) -> Self {
+        self.fail(Fault { hits: Box::new(hits), outcome: Outcome::Timeout, is_tracked: false })
+    }
+
+    /// These queries pass netfilter, and nothing comes back.
+    pub fn lose(self, hits: impl Fn(&Query) -> bool + 'static) -> Self {
+        self.answer(Outcome::Timeout, hits)
+    }
+
+    pub fn answer(self, outcome: Outcome, hits: impl Fn(&Query) -> bool + 'static) -> Self {
+        self.fail(Fault { hits: Box::new(hits), outcome, is_tracked: true })
+    }
+
+    fn fail(mut self, fault: Fault) -> Self {
+        self.faults.push(fault);
+        self
+    }
+
+    /// As with `--no-probes`.
+    pub fn unprobed(self) -> Facts {
+        self.facts
+    }
+
+    /// Probes the node as `check` does, and asserts a verdict such as `ok` or `failing BindDenied node`.
+    #[track_caller]
+    pub fn expect(&self, verdict: &str) -> Report {
+        expect(&self.probed(), verdict)
     }
 }
 
-pub fn root_process(name: &str) -> Fact<Component> {
-    Fact::Read(Component {
-        name: name.into(),
-        pid: 7,
-        user_namespace: Some(false),
-        uid_map: vec![IdRange::IDENTITY],
-        ..Default::default()
-    })
+pub fn replica(node: u8) -> IpAddr {
+    [10, 244, node, 2].into()
 }
 
-fn coredns() -> DnsPod {
-    let launch = Launch {
-        executable: "/coredns".into(),
-        bounding: NET_BIND_SERVICE,
-        permitted: NET_BIND_SERVICE,
-        no_new_privs: true,
-        file_capability: Fact::Absent,
-        ..Default::default()
-    };
-    let corefile = ".:53 {\n kubernetes cluster.local\n forward . /etc/resolv.conf\n}";
-    DnsPod {
-        pod: Pod {
-            namespace: "kube-system".into(),
-            name: "coredns-1".into(),
-            uid: "uid".into(),
-            addresses: vec!["10.244.0.2".parse().unwrap()],
-            workload: Workload::Deployment("coredns".into()),
-            dns_role: Some(DnsRole::Cluster),
-            ..Default::default()
-        },
-        port_start: Fact::Read(1024),
-        resolv_conf: Fact::Read(formats::resolv_conf::parse("nameserver 192.0.2.53")),
-        sockets: Fact::Read(vec![socket(Protocol::Tcp, "::", None)]),
-        servers: vec![DnsServer {
-            container: "coredns".into(),
-            started_at: Some(jiff::Timestamp::UNIX_EPOCH),
-            launch: Fact::Read(launch),
-            corefile: Fact::Read(formats::corefile::parse(corefile, 53, &Nowhere).unwrap()),
-            listeners: vec![Listener { address: None, port: 53 }],
-            ..Default::default()
-        }],
-        ..Default::default()
-    }
-}
-
-pub fn cni_config(json: &str) -> Fact<Result<CniNetwork, String>> {
-    Fact::Read(Ok(formats::cni::parse("a.conf", json.as_bytes()).unwrap()))
-}
-
-pub fn healthy() -> Facts {
-    let network = cni_config(BRIDGE);
-    Facts {
-        collected_at: "2026-01-01T00:00:00Z".parse().unwrap(),
-        node_name: "worker".into(),
-        agent_is_root: true,
-        joined_at: Fact::Read(Default::default()),
-        kubelet_process: root_process("kubelet"),
-        runtime_process: root_process("containerd"),
-        kubelet: Fact::Read(Kubelet {
-            configured: true,
-            cluster_dns: Setting { value: vec!["10.96.0.10".parse().unwrap()], origin: Origin::Default },
-            cluster_domain: Setting { value: "cluster.local".into(), origin: Origin::Default },
-            ..Default::default()
-        }),
-        runtime: Fact::Read(Runtime { name: "containerd".into(), ..Default::default() }),
-        runtime_config: Fact::Read(formats::runtime_config::defaults(RuntimeKind::Containerd)),
-        pods: Fact::Read(vec![coredns().pod]),
-        dns_pods: Fact::Read(vec![coredns()]),
-        sockets: Fact::Read(Vec::new()),
-        port_start: Fact::Read(1024),
-        network: Fact::Read(Network::default()),
-        sysctls: Fact::Read(Sysctls {
-            now: [(IPV4_FORWARDING, 1), (IPV6_FORWARDING, 1), (IPV4_BRIDGE_FILTER, 1), (IPV6_BRIDGE_FILTER, 1)]
-                .map(|(key, value)| (key.to_owned(), Fact::Read(value)))
-                .into(),
-            ..Default::default()
-        }),
-        proxy_process: Fact::Absent,
-        cni: Fact::Read(Cni {
-            files: vec![CniFile { path: "/etc/cni/net.d/a.conf".into(), network }],
-            agents: Fact::Read(Vec::new()),
-            ..Default::default()
-        }),
-        resolver: Fact::Read(Resolver {
-            path: "/etc/resolv.conf".into(),
-            file: coredns().resolv_conf,
-            ..Default::default()
-        }),
-        ..Default::default()
-    }
+pub fn dns_server(facts: &mut Facts) -> &mut DnsServer {
+    &mut read(&mut facts.dns_pods)[0].servers[0]
 }
 
 pub fn report_of(facts: &Facts) -> Report {
@@ -127,4 +156,18 @@ pub fn report_of(facts: &Facts) -> Report {
 pub fn read<T>(fact: &mut Fact<T>) -> &mut T {
     let Fact::Read(value) = fact else { panic!("the fact was not read") };
     value
+}
+
+/// The status, and the reason and the scope if there are any.
+pub fn verdict_of(report: &Report) -> String {
+    let reason = report.reason.map_or(String::new(), |reason| format!(" {reason}"));
+    let scope = report.scope.map_or(String::new(), |scope| format!(" {scope}"));
+    format!("{}{reason}{scope}", report.status)
+}
+
+#[track_caller]
+pub fn expect(facts: &Facts, verdict: &str) -> Report {
+    let report = report_of(facts);
+    assert_eq!(verdict_of(&report), verdict, "{}\n{:#?}", report.summary, report.findings);
+    report
 }
