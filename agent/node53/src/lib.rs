@@ -11,4 +11,7 @@ mod incidents;
 mod publish;
 mod round;
 
-pub use self::commands::main;
+pub use self::{
+    commands::main,
+    publish::terminal::{page::Look, render},
+};

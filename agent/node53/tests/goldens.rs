@@ -1,6 +1,6 @@
-//! Each snapshot in `tests/goldens` must give its stored report, as JSON and as text.
+//! Each folder in `tests/goldens` is a test: its snapshot must give its verdict and its stored reports.
 //!
-//! `UPDATE_EXPECT=1 cargo test --test goldens` writes the reports anew. It leaves `verdicts.tsv` alone, so a
+//! `INSTA_UPDATE=always cargo test --test goldens` writes the reports anew. It leaves `verdicts.tsv` alone, so a
 //! verdict changes only when someone edits that file.
 
 use std::{
@@ -10,161 +10,121 @@ use std::{
     process::Command,
 };
 
-use node53_diagnose::report::{AGENT_VERSION, CATALOGUE, Reason};
-use serde_json::{Value, json};
+use libtest_mimic::{Arguments, Trial};
+use node53::{Look, render};
+use node53_diagnose::{
+    diagnose,
+    report::{AGENT_VERSION, Reason, Report, Scope, Status},
+    scenario::verdict_of,
+    snapshot::Snapshot,
+};
+use node53_facts::{ErrorKind, Fact, Facts, Hop, Unreadable};
+use serde_json::Value;
+
+fn main() {
+    let table = fs::read_to_string(goldens().join("verdicts.tsv")).unwrap().leak();
+    let verdicts: Vec<(&str, &str)> = table.lines().map(|line| line.split_once('\t').unwrap()).collect();
+    let names = verdicts.iter().map(|(name, _)| name.to_string()).collect();
+    let mut trials = vec![trial("every-folder-has-a-verdict", move || assert_eq!(folders(), names))];
+    trials.extend(verdicts.into_iter().map(|(name, verdict)| trial(name, || check(name, verdict))));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit()
+}
+
+fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name, || {
+        test();
+        Ok(())
+    })
+}
 
 fn goldens() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/goldens")
 }
 
-fn verdicts() -> Vec<(String, String)> {
-    let table = fs::read_to_string(goldens().join("verdicts.tsv")).unwrap();
-    table
-        .lines()
-        .map(|line| line.split_once('\t').unwrap())
-        .map(|(name, verdict)| (name.into(), verdict.into()))
-        .collect()
+fn folders() -> BTreeSet<String> {
+    let entries = fs::read_dir(goldens()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
+    entries.map(|entry| entry.file_name().into_string().unwrap()).collect()
 }
 
-fn replay(name: &str, format: &str) -> String {
-    replay_with(name, &["-o", format])
-}
-
-fn replay_with(name: &str, flags: &[&str]) -> String {
-    replay_file(&goldens().join(name).join("snapshot.json"), flags)
-}
-
-fn replay_file(snapshot: &Path, flags: &[&str]) -> String {
-    let binary = std::env::var_os("AGENT_BINARY").unwrap_or(env!("CARGO_BIN_EXE_node53").into());
-    let output =
-        Command::new(binary).env_clear().arg("check").args(flags).arg("--from").arg(snapshot).output().unwrap();
-    assert!(output.stderr.is_empty(), "{snapshot:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-fn report(name: &str) -> Value {
-    serde_json::from_str(&replay(name, "json")).unwrap()
+fn check(name: &str, verdict: &str) {
+    let folder = goldens().join(name);
+    let snapshot = Snapshot::read(fs::File::open(folder.join("snapshot.json")).unwrap()).unwrap();
+    let report = diagnose(&snapshot.facts, &snapshot.selection);
+    assert_eq!(verdict_of(&report), verdict, "{}", report.summary);
+    insta::with_settings!({snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!("report.txt", render(&report, Look::PLAIN));
+        insta::assert_snapshot!("report.json", in_lines(&report));
+    });
+    every_fix_has_an_undo_and_a_shell_can_parse_both(&report);
+    ignoring_a_loss_silences_its_probes_and_no_outage(&snapshot, &report);
+    if snapshot.facts.pods.get().is_some() {
+        a_silent_runtime_neither_passes_for_health_nor_adds_blame(snapshot, &report);
+    }
 }
 
 /// One line for each field, check and finding, so that a diff names what changed.
-fn in_lines(mut report: Value) -> String {
-    assert_eq!(report.as_object_mut().unwrap().remove("agentVersion").unwrap(), AGENT_VERSION);
-    let fields = report.as_object().unwrap().iter().map(|(key, value)| match value.as_array() {
+fn in_lines(report: &Report) -> String {
+    let mut fields: serde_json::Map<String, Value> =
+        serde_json::from_str(&serde_json::to_string(report).unwrap()).unwrap();
+    assert_eq!(fields.remove("agentVersion").unwrap(), AGENT_VERSION);
+    let lines = fields.iter().map(|(key, value)| match value.as_array() {
         Some(items) if !items.is_empty() => {
             format!("{key:?}:[\n {}\n]", items.iter().map(Value::to_string).collect::<Vec<_>>().join(",\n "))
         }
         _ => format!("{key:?}:{value}"),
     });
-    format!("{{\n{}\n}}\n", fields.collect::<Vec<_>>().join(",\n"))
+    format!("{{\n{}\n}}\n", lines.collect::<Vec<_>>().join(",\n"))
 }
 
-#[test]
-fn every_snapshot_gives_its_stored_report() {
-    let mut changed = Vec::new();
-    for (name, _) in verdicts() {
-        for (file, actual) in [("report.txt", replay(&name, "text")), ("report.json", in_lines(report(&name)))] {
-            let path = goldens().join(&name).join(file);
-            if std::panic::catch_unwind(|| expect_test::expect_file![path].assert_eq(&actual)).is_err() {
-                changed.push(format!("{name}/{file}"));
-            }
+fn every_fix_has_an_undo_and_a_shell_can_parse_both(report: &Report) {
+    let mut script = String::new();
+    for fix in report.findings.iter().flat_map(|finding| &finding.fixes) {
+        assert_eq!(fix.commands.is_empty(), fix.undo.is_empty(), "{fix:?}");
+        script.extend(fix.commands.iter().chain(&fix.undo).map(|command| format!("{command}\n")));
+    }
+    let parsed = Command::new("sh").args(["-n", "-c", &script]).output().unwrap();
+    assert!(parsed.status.success(), "{parsed:?}");
+}
+
+fn ignoring_a_loss_silences_its_probes_and_no_outage(snapshot: &Snapshot, report: &Report) {
+    let mut selection = snapshot.selection.clone();
+    selection.ignore.push(Reason::QueriesLost);
+    let ignoring = diagnose(&snapshot.facts, &selection);
+    match report.reason {
+        Some(Reason::QueriesLost) if report.status == Status::Warning => {
+            assert_eq!(ignoring.status, Status::Ok, "{}", ignoring.summary);
+            assert!(!ignoring.summary.contains("no pod could ask"), "{}", ignoring.summary);
         }
+        Some(Reason::QueriesLost) => {}
+        _ => assert_eq!(ignoring.status, report.status, "{}", ignoring.summary),
     }
-    assert!(changed.is_empty(), "these differ: {changed:#?}");
 }
 
-#[test]
-fn every_snapshot_gives_its_verdict() {
-    let mut wrong = Vec::new();
-    for (name, wanted) in verdicts() {
-        let report = report(&name);
-        let verdict = ["status", "reason", "scope"].iter().filter_map(|key| report[key].as_str()).collect::<Vec<_>>();
-        if verdict.join(" ") != wanted {
-            wrong.push(format!("{name}: {}, and not {wanted}", verdict.join(" ")));
-        }
-    }
-    assert!(wrong.is_empty(), "{wrong:#?}");
-}
-
-#[test]
-fn to_ignore_a_loss_silences_the_probes_that_it_took_and_no_outage() {
-    let headline = |name: &str| replay_with(name, &["--ignore", "QueriesLost"]).lines().next().unwrap().to_owned();
-    for (name, _) in verdicts().iter().filter(|(_, verdict)| verdict.starts_with("warning QueriesLost")) {
-        let headline = headline(name);
-        assert!(headline.contains(": ok: ") && !headline.contains("no pod could ask"), "{name}: {headline}");
-    }
-    assert!(headline("outage-after-partial-loss").contains("cluster DNS is failing"));
+fn a_silent_runtime_neither_passes_for_health_nor_adds_blame(mut snapshot: Snapshot, report: &Report) {
+    silence_runtime(&mut snapshot.facts);
+    let blind = diagnose(&snapshot.facts, &snapshot.selection);
+    let adds_blame = blind.scope == Some(Scope::Node) && report.scope != Some(Scope::Node);
+    let still_fails = blind.status == Status::Failing && report.status == Status::Failing;
+    assert!(
+        blind.status == Status::Unknown || (still_fails && !adds_blame),
+        "{}: {}",
+        verdict_of(&blind),
+        blind.summary
+    );
 }
 
 /// The round as it would be if the runtime had not answered, and the daemon had probed from the pods that it knew.
-fn silence_runtime(facts: &mut Value) {
-    facts["earlierPods"] = facts["pods"]["read"].take();
-    for fact in ["runtime", "pods", "dnsPods", "lifecycles"] {
-        facts[fact] = json!({"unreadable": {"what": "the runtime", "cause": "no answer", "kind": "timedOut"}});
+fn silence_runtime(facts: &mut Facts) {
+    let silence = Unreadable::of_kind(ErrorKind::TimedOut, "the runtime", "no answer");
+    facts.earlier_pods = facts.last_known_pods().to_vec();
+    facts.runtime = silence.fact();
+    facts.pods = silence.fact();
+    facts.dns_pods = silence.fact();
+    facts.lifecycles = silence.fact();
+    facts.sync_errors = Fact::NotCollected;
+    facts.pending_pods.clear();
+    facts.waiting_dns_pods.clear();
+    if let Fact::Read(probes) = &mut facts.probes {
+        probes.retain(|probe| matches!(probe.question.hop, Hop::Service | Hop::Endpoint));
     }
-    (facts["pendingPods"], facts["waitingDnsPods"], facts["syncErrors"]) = (json!([]), json!([]), Value::Null);
-    if let Some(probes) = facts.pointer_mut("/probes/read").and_then(Value::as_array_mut) {
-        probes.retain(|probe| probe["question"]["hop"] == "service" || probe["question"]["hop"] == "endpoint");
-    }
-}
-
-#[test]
-fn a_silent_runtime_neither_passes_for_health_nor_adds_blame() {
-    let (file, mut tried, mut wrong) = (tempfile::NamedTempFile::new().unwrap(), 0, Vec::new());
-    for (name, verdict) in verdicts() {
-        let mut snapshot: Value =
-            serde_json::from_slice(&fs::read(goldens().join(&name).join("snapshot.json")).unwrap()).unwrap();
-        if snapshot["snapshotVersion"] != 2 || !snapshot["facts"]["pods"]["read"].is_array() {
-            continue;
-        }
-        silence_runtime(&mut snapshot["facts"]);
-        fs::write(&file, snapshot.to_string()).unwrap();
-        let report: Value = serde_json::from_str(&replay_file(file.path(), &["-o", "json"])).unwrap();
-        let is_earned = verdict.starts_with("failing") && (report["scope"] != "node" || verdict.ends_with("node"));
-        if report["status"] != "unknown" && !(report["status"] == "failing" && is_earned) {
-            wrong.push(format!("{name}: {} {} {}", report["status"], report["reason"], report["scope"]));
-        }
-        tried += 1;
-    }
-    assert!(tried > 100 && wrong.is_empty(), "of {tried}: {wrong:#?}");
-}
-
-#[test]
-fn every_folder_has_a_verdict() {
-    let entries = fs::read_dir(goldens()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
-    let folders: BTreeSet<String> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
-    assert_eq!(folders, verdicts().into_iter().map(|(name, _)| name).collect());
-}
-
-#[test]
-fn every_reason_has_a_golden() {
-    let mut missing: BTreeSet<String> = CATALOGUE.iter().map(|entry| entry.reason.to_string()).collect();
-    let of_why = fs::read_to_string(goldens().join("why.txt")).unwrap();
-    missing.retain(|reason| !(reason.parse::<Reason>().unwrap().is_only_of_why() && of_why.contains(reason)));
-    for (name, _) in verdicts() {
-        let report = report(&name);
-        for holder in report["findings"].as_array().unwrap().iter().chain([&report]) {
-            missing.remove(holder["reason"].as_str().unwrap_or_default());
-        }
-    }
-    assert!(missing.is_empty(), "no golden shows {missing:?}; scripts/add-golden adds one");
-}
-
-#[test]
-fn every_fix_with_commands_has_an_undo_and_a_shell_can_parse_both() {
-    let mut script = String::new();
-    for (name, _) in verdicts() {
-        let stored: Value =
-            serde_json::from_slice(&fs::read(goldens().join(&name).join("report.json")).unwrap()).unwrap();
-        for fix in
-            stored["findings"].as_array().unwrap().iter().flat_map(|finding| finding["fixes"].as_array().unwrap())
-        {
-            let [commands, undo] = ["commands", "undo"].map(|key| fix[key].as_array().unwrap());
-            assert_eq!(commands.is_empty(), undo.is_empty(), "{name}: {fix}");
-            script.extend(commands.iter().chain(undo).map(|command| format!("{}\n", command.as_str().unwrap())));
-        }
-    }
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, script).unwrap();
-    let parsed = Command::new("sh").arg("-n").arg(file.path()).output().unwrap();
-    assert!(parsed.status.success(), "{parsed:?}");
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 const EVIDENCE_LINES: usize = 3;
 /// The reports of `why`, as text.
-const WHY: &str = "why.txt";
+const WHY: &str = "why.txt.snap";
 
 pub struct Example {
     reason: String,
@@ -27,9 +27,12 @@ impl Example {
 pub fn by_reason() -> BTreeMap<String, Example> {
     let goldens = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/goldens");
     let read = |path: &str| fs::read_to_string(goldens.join(path)).unwrap_or_else(|error| panic!("{path}: {error}"));
-    let mut all = in_why(&read(WHY));
+    let mut all = in_why(without_header(&read(WHY)));
     for (name, _) in read("verdicts.tsv").lines().filter_map(|line| line.split_once('\t')) {
-        all.extend(in_report(name, &serde_json::from_str(&read(&format!("{name}/report.json"))).expect(name)));
+        all.extend(in_report(
+            name,
+            &serde_json::from_str(without_header(&read(&format!("{name}/report.json.snap")))).expect(name),
+        ));
     }
     all.sort_by_cached_key(Example::rank);
     let mut best = BTreeMap::new();
@@ -37,6 +40,10 @@ pub fn by_reason() -> BTreeMap<String, Example> {
         best.entry(example.reason.clone()).or_insert(example);
     }
     best
+}
+
+fn without_header(snap: &str) -> &str {
+    snap.split_once("\n---\n").map_or(snap, |(_, content)| content)
 }
 
 fn text(value: &Value) -> &str {

@@ -13,7 +13,7 @@ a log or an event. In an error text, `...` stands for a part that varies. The sa
 
 Each example is the start of a finding from a recorded node. For the whole report with its fixes, run
 `node53 check --from tests/goldens/NAME/snapshot.json` in a checkout. In those named `edited-*`, some facts were edited
-because the test lab cannot produce them. `why.txt` holds the output of `node53 why` for simulated pods.
+because the test lab cannot produce them. `why.txt.snap` holds the output of `node53 why` for simulated pods.
 ";
 
 pub fn page() -> String {
@@ -22,7 +22,10 @@ pub fn page() -> String {
         page += &check.map_or("\n## Any check\n".to_owned(), |check| format!("\n## `{check}`: {}\n", check.question()));
         for entry in CATALOGUE.iter().filter(|entry| entry.check == check) {
             let example = examples.get(&entry.reason.to_string());
-            page += &section(entry, example.unwrap_or_else(|| panic!("no golden shows {}", entry.reason)));
+            page += &section(
+                entry,
+                example.unwrap_or_else(|| panic!("no golden shows {}; scripts/add-golden adds one", entry.reason)),
+            );
         }
     }
     page

@@ -4,6 +4,7 @@ mod bind;
 mod cni;
 mod conntrack;
 mod firewall;
+mod fixes;
 mod path;
 mod resolver;
 mod rootless;

@@ -1,4 +1,4 @@
-//! `tests/goldens/why.txt` holds the text of each kind of answer.
+//! `tests/goldens/why.txt.snap` holds the text of each kind of answer.
 
 use std::net::IpAddr;
 
@@ -143,7 +143,10 @@ fn each_kind_of_answer_has_its_stored_text() {
         assert_eq!(format!("{}{reason}", answer.status), *verdict, "{}", render(&answer, Look::PLAIN));
         text += &format!("{}\n", render(&answer, Look::PLAIN));
     }
-    expect_test::expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/goldens/why.txt")].assert_eq(&text);
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/goldens");
+    insta::with_settings!({snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!("why.txt", text);
+    });
 }
 
 #[test]
