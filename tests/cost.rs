@@ -62,7 +62,7 @@ const SERVICES: &str = r#"{ echo '*nat'; seq 10000 | awk '{
     } }' | LC_ALL=C sort -s -k1.1,1.1 -r; echo COMMIT; } | iptables-restore --noflush"#;
 
 #[test]
-fn v10_one_drop_among_ten_thousand_services_is_found_within_the_units_memory() {
+fn one_drop_among_ten_thousand_services_is_found_within_the_units_memory() {
     let node = Node::own("services", &[]);
     node.start_pod("default", "client", ".");
     node.sh("systemctl stop kube-proxy; iptables -I FORWARD -p udp --dport 53 -j DROP");

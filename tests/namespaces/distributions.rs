@@ -20,7 +20,7 @@ fn fixes(report: &Report) -> String {
     report["findings"][0]["fixes"].to_string()
 }
 
-/// R1's fix must hold each of `fix`, and S6 must name `cni_folder`.
+/// The fix for a loop must hold each of `fix`, and a missing CNI config must name `cni_folder`.
 #[track_caller]
 fn assert_known(layout: &str, distribution: &str, cni_folder: &str, fix: &[&str]) -> Sandbox {
     let looping = host_with("/etc/resolv.conf", layout);
@@ -52,7 +52,7 @@ fn kubeadm_and_the_clouds() {
 }
 
 #[test]
-fn h11_k3s_has_no_kubelet_process_and_nothing_in_the_usual_folders() {
+fn k3s_has_no_kubelet_process_and_nothing_in_the_usual_folders() {
     let (config, cni) = ("/etc/rancher/k3s/config.yaml", "/k3s/agent/etc/cni/net.d");
     let host = assert_known("k3s_server", "k3s", cni, &[config, "systemctl restart k3s\""]);
     host.sh("! pgrep -x kubelet && test ! -e /etc/cni/net.d -a ! -e /opt/cni/bin");
@@ -96,7 +96,7 @@ fn an_old_file_moved_into_place_is_not_yet_in_force() {
 }
 
 #[test]
-fn h11_rke2_k0s_and_microk8s() {
+fn rke2_k0s_and_microk8s_are_found_in_their_own_folders() {
     assert_known("rke2", "rke2", "/etc/cni/net.d", &["/etc/rancher/rke2/config.yaml", "systemctl restart rke2-agent"]);
     assert_known("k0s", "k0s", "/etc/cni/net.d", &["--kubelet-extra-args", "k0sworker"]);
     assert_known("microk8s", "microk8s", "/args/cni-network", &["/args/kubelet", "microk8s"]);

@@ -15,7 +15,7 @@ time.sleep(1000000)
 ";
 
 #[test]
-fn h1_dnsmasq_on_the_wildcard_is_named_in_both_families_and_is_no_fault() {
+fn dnsmasq_on_the_wildcard_is_named_in_both_families_and_is_no_fault() {
     let host = Sandbox::start();
     host.sh(DNSMASQ);
     let report = host.check(LOCAL).assert("ok");

@@ -10,7 +10,7 @@ fn in_user_namespace(host: &Sandbox, uid: u32, map: &str, name: &str) {
 }
 
 #[test]
-fn s10_both_in_a_users_namespace_is_rootless_and_too_few_ids_is_a_warning() {
+fn both_in_a_users_namespace_is_rootless_and_too_few_ids_is_a_warning() {
     let host = Sandbox::start();
     host.impostor(&format!("{AS_USER} unshare -Ur"), "kubelet", "");
     host.impostor(&format!("{AS_USER} unshare -Ur"), "containerd", "");
@@ -24,7 +24,7 @@ fn s10_both_in_a_users_namespace_is_rootless_and_too_few_ids_is_a_warning() {
 }
 
 #[test]
-fn s11_only_one_in_a_user_namespace_is_mixed() {
+fn only_one_in_a_user_namespace_is_mixed() {
     for (inside, outside) in [("kubelet", "containerd"), ("crio", "kubelet"), ("dockerd", "kubelet")] {
         let host = Sandbox::start();
         in_user_namespace(&host, 1000, "0 1000 1\\n1 100000 65536", inside);
@@ -38,7 +38,7 @@ fn s11_only_one_in_a_user_namespace_is_mixed() {
 }
 
 #[test]
-fn s12_a_namespace_that_maps_root_is_rootful() {
+fn a_namespace_that_maps_root_is_rootful() {
     for (uid, map) in [(0, "0 0 1"), (0, "0 0 4294967295"), (1000, "0 1000 1\\n1 0 1")] {
         let host = Sandbox::start();
         in_user_namespace(&host, uid, map, "kubelet");

@@ -8,7 +8,7 @@ use node53_tests::{
 use crate::{diverted::docker_bridge, firewall::wait_for_pods_to_resolve};
 
 #[test]
-fn r22_r23_c7_across_routes_and_across_vxlan() {
+fn a_missing_route_a_small_mtu_and_a_lost_tunnel_are_named_across_routes_and_vxlan() {
     let (first, second) = pair("first", "second");
     let connect = |how: &str| [&first, &second].map(|node| node.sh(&format!("/opt/lab/connect {how}")));
     assert_eq!(second.expect("ok").check("path")["status"], "skipped");
@@ -43,8 +43,8 @@ fn r22_r23_c7_across_routes_and_across_vxlan() {
         .apply_first_fix(&second.expect("failing FirewallBlocks node").mentions(&["udp port 8472 from another node"]));
     second.expect("ok");
 
-    crate::lifecycle::c7_the_tunnel_is_deleted_under_flannel(&second);
-    crate::lookups::l2_on_a_node_without_a_dns_pod(&first, &second);
+    crate::lifecycle::the_tunnel_is_deleted_under_flannel(&second);
+    crate::lookups::a_failing_upstream_is_seen_from_a_node_without_a_dns_pod(&first, &second);
 
     [&first, &second].iter().for_each(|node| node.start_daemon(crate::daemon::QUICK));
     first.wait("node53 fleet | grep '2 nodes  ✓ 2 ok'");
@@ -63,7 +63,7 @@ fn r22_r23_c7_across_routes_and_across_vxlan() {
     second.expect("failing DnsEndpointUnreachable undetermined");
     first.sh("iptables -D FORWARD -i flannel.1 -j DROP");
 
-    // R24 looks like this: kube-proxy's translated packets alone are lost inside the tunnel.
+    // A tunnel's broken checksum offload looks like this: kube-proxy's translated packets alone are lost inside the tunnel.
     second.sh(
         "sed -i '$a iptables: {masqueradeAll: true}' /var/lib/kube-proxy/config.conf; systemctl restart kube-proxy",
     );
@@ -106,7 +106,7 @@ fn the_way_back_is_broken(first: &Node, second: &Node) {
 }
 
 #[test]
-fn v1_v2_with_a_replica_on_each_node_twenty_checks_give_one_verdict() {
+fn with_a_replica_on_each_node_twenty_checks_give_one_verdict() {
     let (first, second) = pair("left", "right");
     first.sh(SPREAD_DNS);
     second.start_pod("default", "client", ".");
@@ -126,7 +126,7 @@ fn v1_v2_with_a_replica_on_each_node_twenty_checks_give_one_verdict() {
 }
 
 #[test]
-fn h18_h19_the_network_routes_pods_and_no_node_is_blamed() {
+fn the_network_routes_pods_and_no_node_is_blamed() {
     let (first, second) = pair("north", "south");
     first.on_router(
         "for link in all lan0; do echo 0 >/proc/sys/net/ipv4/conf/$link/send_redirects; done; echo 1 >/proc/sys/net/ipv4/ip_forward

@@ -11,7 +11,7 @@ pub fn crashed(node: &Node, verdict: &str) -> Report {
 }
 
 #[test]
-fn s1_r20_non_root_without_a_file_capability_is_denied_and_the_first_fix_works() {
+fn non_root_without_a_file_capability_is_denied_and_the_first_fix_works() {
     let node = Node::shared();
     node.replace_dns(NON_ROOT);
     let report = crashed(&node, "failing BindDenied node").mentions(&[
@@ -36,7 +36,7 @@ fn s1_r20_non_root_without_a_file_capability_is_denied_and_the_first_fix_works()
 }
 
 #[test]
-fn r21_a_file_capability_that_the_pod_drops_refuses_the_exec_even_for_root() {
+fn a_file_capability_that_the_pod_drops_refuses_the_exec_even_for_root() {
     let node = Node::shared();
     node.sh("import_image coredns-filecap");
     node.replace_dns(&format!("{WITH_FILE_CAPABILITY} | sc.capabilities.add = []"));

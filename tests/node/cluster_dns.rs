@@ -3,7 +3,7 @@ use node53_tests::{Host, Node};
 use crate::{bind::crashed, port53::start_node_cache};
 
 #[test]
-fn r29_r30_kubelet_disagrees_with_the_service_and_with_the_corefile() {
+fn kubelet_disagrees_with_the_service_and_with_the_corefile() {
     let node = Node::shared();
     for (key, wrong, verdict, right) in [
         ("clusterDNS", "[10.100.0.10]", "failing ClusterDnsMismatch node", "set clusterDNS to 10.96.0.10"),
@@ -35,7 +35,7 @@ fn a_setting_that_kubelet_has_not_read_yet_is_only_a_warning() {
 }
 
 #[test]
-fn r35_coredns_dies_of_its_corefile_and_of_its_memory_limit() {
+fn coredns_dies_of_its_corefile_and_of_its_memory_limit() {
     let node = Node::shared();
     node.stop_dns();
     node.sh("corefile 's/loadbalance/nonsense/'; start_dns");
@@ -54,7 +54,7 @@ fn r35_coredns_dies_of_its_corefile_and_of_its_memory_limit() {
 }
 
 #[test]
-fn r36_coredns_is_scaled_to_zero() {
+fn coredns_is_scaled_to_zero() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     node.change("k scale deployment coredns --replicas=0", "k scale deployment coredns --replicas=1");
@@ -91,7 +91,7 @@ fn a_host_network_pod_loses_its_health_port() {
 }
 
 #[test]
-fn v8_kubelet_and_the_runtime_are_down() {
+fn kubelet_and_the_runtime_are_down() {
     let node = Node::shared();
     node.change("systemctl stop kubelet", "systemctl start containerd kubelet");
     node.check("").assert("failing KubeletDown node");
@@ -148,7 +148,7 @@ fn a_kubelet_that_keeps_dying_is_down_even_while_it_has_a_process() {
 }
 
 #[test]
-fn h5_v5_a_node_cache_on_a_link_that_is_down_and_then_killed() {
+fn a_node_cache_on_a_link_that_is_down_and_then_killed() {
     let node = Node::shared();
     node.change("", "iptables -t raw -F");
     start_node_cache(&node, "169.254.20.10 10.96.0.10");
@@ -174,7 +174,7 @@ fn h5_v5_a_node_cache_on_a_link_that_is_down_and_then_killed() {
 }
 
 #[test]
-fn h14_h29_old_errors_and_a_rolling_restart_are_no_fault() {
+fn old_errors_and_a_rolling_restart_are_no_fault() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     node.change(
@@ -241,7 +241,7 @@ systemctl daemon-reload; systemctl restart kubelet
 "#;
 
 #[test]
-fn s4_s5_legacy_kube_dns_with_and_without_its_backend() {
+fn legacy_kube_dns_with_and_without_its_backend() {
     let node = Node::own("legacy", &[]);
     node.sh(r#"stop_dns; k get service kube-dns -o json |
         jq 'del(.metadata.resourceVersion, .spec.clusterIPs) | .spec.clusterIP = "172.17.114.114"' >/service.json"#);

@@ -44,7 +44,7 @@ fn attach_dns_to(node: &Node, file: &str, network: &str, subnet: &str) {
 }
 
 #[test]
-fn s6_a_node_that_joined_before_any_cni() {
+fn a_node_that_joined_before_any_cni() {
     let node = Node::shared();
     node.stop_dns();
     node.change("mv /etc/cni/net.d/10-bridge.conflist{,.bak}; start_dns", RESTORE);
@@ -54,7 +54,7 @@ fn s6_a_node_that_joined_before_any_cni() {
 }
 
 #[test]
-fn r7_plugins_in_another_folder_are_found_and_the_first_fix_works() {
+fn plugins_in_another_folder_are_found_and_the_first_fix_works() {
     let node = Node::shared();
     node.stop_dns();
     node.change("mv /opt/cni/bin /usr/libexec/cni; start_dns", "rm -rf /opt/cni/bin; mv /usr/libexec/cni /opt/cni/bin");
@@ -68,7 +68,7 @@ fn r7_plugins_in_another_folder_are_found_and_the_first_fix_works() {
 }
 
 #[test]
-fn r8_a_left_over_calico_config_shadows_the_good_one() {
+fn a_left_over_calico_config_shadows_the_good_one() {
     let node = Node::shared();
     add_config(&node, "05-calico.conflist", CALICO);
     let report =
@@ -79,7 +79,7 @@ fn r8_a_left_over_calico_config_shadows_the_good_one() {
 }
 
 #[test]
-fn r9_r10_flannel_without_its_agent_and_then_with_another_subnet_than_the_bridge() {
+fn flannel_without_its_agent_and_then_with_another_subnet_than_the_bridge() {
     let node = Node::shared();
     install_flannel(&node);
     node.expect("failing CniAgentMissing node").mentions(&["/run/flannel/subnet.env", "flanneld"]);
@@ -90,7 +90,7 @@ fn r9_r10_flannel_without_its_agent_and_then_with_another_subnet_than_the_bridge
 }
 
 #[test]
-fn s8_a_pod_keeps_its_address_from_an_earlier_cni() {
+fn a_pod_keeps_its_address_from_an_earlier_cni() {
     let node = Node::shared();
     attach_dns_to(&node, "05-earlier.conflist", "weave", "10.32.1.0/24");
     node.sh("rm /etc/cni/net.d/05-earlier.conflist");
@@ -101,7 +101,7 @@ fn s8_a_pod_keeps_its_address_from_an_earlier_cni() {
 }
 
 #[test]
-fn r11_the_runtimes_default_bridge_wins() {
+fn the_runtimes_default_bridge_wins() {
     let node = Node::shared();
     attach_dns_to(&node, "05-containerd-net.conflist", "podman0", "10.88.0.0/16");
     node.expect_with("--offline", "failing PodOutsideClusterNetwork node");
@@ -112,7 +112,7 @@ fn r11_the_runtimes_default_bridge_wins() {
 }
 
 #[test]
-fn r12_containerd_misses_a_folder_that_was_made_anew() {
+fn containerd_misses_a_folder_that_was_made_anew() {
     let node = Node::shared();
     node.change("rm -r /etc/cni/net.d", "systemctl restart containerd");
     node.wait("cni_is_not_loaded");
@@ -124,7 +124,7 @@ fn r12_containerd_misses_a_folder_that_was_made_anew() {
 }
 
 #[test]
-fn r13_leaked_leases_use_up_the_range() {
+fn leaked_leases_use_up_the_range() {
     let node = Node::shared();
     node.start_pod("default", "second", ".");
     node.change(
@@ -138,7 +138,7 @@ fn r13_leaked_leases_use_up_the_range() {
 }
 
 #[test]
-fn h10_only_the_first_config_counts_and_a_bad_first_one_has_no_fallback() {
+fn only_the_first_config_counts_and_a_bad_first_one_has_no_fallback() {
     let node = Node::shared();
     for (name, content) in [
         ("00-multus.conf.cilium_bak", "{"),
@@ -161,7 +161,7 @@ fn h10_only_the_first_config_counts_and_a_bad_first_one_has_no_fallback() {
 }
 
 #[test]
-fn v6_a_stock_bridge_lands_on_a_working_node_and_the_fix_spares_its_pods() {
+fn a_stock_bridge_lands_on_a_working_node_and_the_fix_spares_its_pods() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     let stock = node.sh("sed 's/\"lab\"/\"crio\"/; s#10.244.0.0/24#10.85.0.0/16#' /opt/lab/10-bridge.conflist");

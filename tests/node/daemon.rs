@@ -52,7 +52,7 @@ fn with_the_api_server_down_all_but_the_annotations_work() {
 }
 
 #[test]
-fn v9_v11_a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the_current_rule() {
+fn a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the_current_rule() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     let block = |name: &str| {

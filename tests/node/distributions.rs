@@ -38,7 +38,7 @@ fn assert_s6_names(node: &Node, folder: &str, hint: &str) {
 }
 
 #[test]
-fn s1_s2_s6_r1_h11_h25_on_minikube_from_inside_and_from_the_host_and_then_on_k3s() {
+fn a_denied_bind_a_missing_cni_and_a_loop_are_named_on_minikube_and_on_k3s() {
     let node = Node::own("layouts", &[]);
     node.sh("mkdir /var/lib/minikube");
     let report = from_the_host(&node, "ok");
@@ -69,7 +69,7 @@ fn s1_s2_s6_r1_h11_h25_on_minikube_from_inside_and_from_the_host_and_then_on_k3s
     );
     node.expect_healthy();
 
-    // S2. The mount hides the sysctl from the agent alone, as Linux 3.10 has none.
+    // The mount hides the sysctl from the agent alone, as Linux 3.10 has none.
     node.sh("stop_dns; start_dns 'sc.runAsUser = 65532'");
     crashed(&node, "failing BindDenied node");
     let old_kernel = "cp -r /proc/sys/net/ipv4/ip_forward /tmp; mount -t tmpfs tmpfs /proc/sys/net/ipv4; cp /tmp/ip_forward /proc/sys/net/ipv4";

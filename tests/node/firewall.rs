@@ -11,7 +11,7 @@ pub fn wait_for_pods_to_resolve(node: &Node) {
 }
 
 #[test]
-fn s7_a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_works() {
+fn a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_works() {
     let node = Node::shared().with_client();
     node.write("/etc/nftables.conf", "table ip wall {\n chain input {\n  type filter hook input priority 0;\n  iifname \"cni0\" tcp dport 6443 drop\n }\n}\n");
     node.change("nft -f /etc/nftables.conf", "nft delete table ip wall; rm /etc/nftables.conf");
@@ -41,7 +41,7 @@ fn s7_a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_works
 }
 
 #[test]
-fn r14_h8_a_catch_all_before_the_pods_accept_and_the_first_fix_works() {
+fn a_catch_all_before_the_pods_accept_and_the_first_fix_works() {
     let node = Node::shared().with_client();
     node.change("iptables-save -t filter >/filter.saved", "iptables-restore </filter.saved");
     node.sh("iptables -P FORWARD DROP; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT; iptables-legacy -A FORWARD -j ACCEPT");
@@ -63,7 +63,7 @@ fn r14_h8_a_catch_all_before_the_pods_accept_and_the_first_fix_works() {
 }
 
 #[test]
-fn r17_one_backend_drops_what_the_other_accepts() {
+fn one_backend_drops_what_the_other_accepts() {
     let node = Node::shared().with_client();
     node.change(
         "iptables-legacy -A FORWARD -s 10.244.0.0/16 -j ACCEPT; iptables -P FORWARD DROP",
@@ -96,7 +96,7 @@ fn a_match_that_cannot_be_judged_is_settled_by_its_counter_and_a_working_probe_o
 }
 
 #[test]
-fn r15_r16_real_firewalld_and_real_ufw_and_their_first_fixes() {
+fn real_firewalld_and_real_ufw_are_named_and_their_first_fixes_work() {
     let node = Node::own("walls", &[]).with_client();
     // firewalld flushes the CNI's rules when it starts and stops, so the pods come after it, as they do at boot.
     node.sh("systemctl start firewalld");

@@ -1,7 +1,7 @@
 use node53_tests::{Host, Node};
 
 #[test]
-fn h1_h2_a_healthy_node_is_ok_with_the_holders_that_ss_shows() {
+fn a_healthy_node_is_ok_with_the_holders_that_ss_shows() {
     let node = Node::shared();
     let report = node.expect_healthy();
     assert!(report.is_quiet(), "{report}");
@@ -22,7 +22,7 @@ fn h1_h2_a_healthy_node_is_ok_with_the_holders_that_ss_shows() {
 }
 
 #[test]
-fn h6_a_node_with_no_pod_is_ok() {
+fn a_node_with_no_pod_is_ok() {
     let node = Node::shared();
     node.stop_dns();
     node.wait("! pgrep -x pause");
@@ -30,7 +30,7 @@ fn h6_a_node_with_no_pod_is_ok() {
 }
 
 #[test]
-fn s9_the_feature_gate_and_a_pods_user_namespace_do_not_make_a_node_rootless() {
+fn the_feature_gate_and_a_pods_user_namespace_do_not_make_a_node_rootless() {
     let node = Node::shared();
     node.set_kubelet("oomScoreAdj", "0\\nfeatureGates: {KubeletInUserNamespace: true}");
     node.start_pod("default", "nested", ".");

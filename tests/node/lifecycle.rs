@@ -12,7 +12,7 @@ fn pod_lists(node: &Node) -> String {
 }
 
 #[test]
-fn c1_coredns_may_not_list_endpoint_slices() {
+fn coredns_may_not_list_endpoint_slices() {
     let node = Node::shared().with_client();
     let before = pod_lists(&node);
     node.expect_healthy();
@@ -31,7 +31,7 @@ fn c1_coredns_may_not_list_endpoint_slices() {
 }
 
 #[test]
-fn c2_an_image_that_cannot_be_pulled_is_named_also_without_the_api_server() {
+fn an_image_that_cannot_be_pulled_is_named_also_without_the_api_server() {
     let node = Node::shared();
     node.replace_dns(r#".containers[0].image = "localhost/coredns:1.8.44""#);
     node.wait("dns_waits_for Image; has_no_endpoints");
@@ -57,7 +57,7 @@ fn a_missing_volume_is_named_and_a_replica_that_is_stuck_beside_a_working_one_is
 }
 
 #[test]
-fn c3_output_drops_kubelets_probes() {
+fn output_drops_kubelets_probes() {
     let node = Node::shared().with_client();
     node.change(
         "iptables -A OUTPUT -o lo -j ACCEPT; iptables -A OUTPUT -o eth0 -j ACCEPT
@@ -84,7 +84,7 @@ fn c3_output_drops_kubelets_probes() {
 }
 
 #[test]
-fn c4_kube_proxy_is_refused_by_the_api_server_and_then_dies_of_a_flag() {
+fn kube_proxy_is_refused_by_the_api_server_and_then_dies_of_a_flag() {
     let node = Node::shared().with_client();
     node.change(
         "edit_object clusterrolebinding system:node-proxier '.subjects = []'
@@ -119,7 +119,7 @@ fn c4_kube_proxy_is_refused_by_the_api_server_and_then_dies_of_a_flag() {
 }
 
 #[test]
-fn c5_the_server_is_stopped_or_frozen_and_a_sidecar_crashes() {
+fn the_server_is_stopped_or_frozen_and_a_sidecar_crashes() {
     let node = Node::shared().with_client();
     node.replace_dns("del(.containers[0].livenessProbe)");
     node.wait("is_healthy");
@@ -155,7 +155,7 @@ fn a_seccomp_profile_that_kills_the_server_is_named() {
 }
 
 #[test]
-fn c6_runc_cannot_execute_and_a_tenants_own_broken_pods_are_no_fault() {
+fn runc_cannot_execute_and_a_tenants_own_broken_pods_are_no_fault() {
     let node = Node::shared();
     node.change(
         r#"start_pod shop volume '.spec.volumes = [{name: "v", configMap: {name: "none"}}] | .spec.containers[0].volumeMounts = [{name: "v", mountPath: "/v"}]'
@@ -185,7 +185,7 @@ jq -n --arg node "$HOSTNAME" '{apiVersion: "apps/v1", kind: "DaemonSet", metadat
   kubectl -n kube-flannel create -f -"#;
 
 /// On a node with a client, whose DNS pod is across the tunnel.
-pub fn c7_the_tunnel_is_deleted_under_flannel(node: &Node) {
+pub fn the_tunnel_is_deleted_under_flannel(node: &Node) {
     node.sh(FLANNEL);
     node.wait("pgrep -x flanneld; pod_resolves default/client");
     node.sh("ip link delete flannel.1");

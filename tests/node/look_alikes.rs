@@ -5,7 +5,7 @@ use node53_tests::{Host, Node};
 use crate::firewall::wait_for_pods_to_resolve;
 
 #[test]
-fn h21_the_global_switch_is_off_and_the_links_that_need_it_forward() {
+fn the_global_switch_is_off_and_the_links_that_need_it_forward() {
     let node = Node::shared().with_client();
     node.change(
         "sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.{cni0,eth0}.forwarding=1",
@@ -19,7 +19,7 @@ fn h21_the_global_switch_is_off_and_the_links_that_need_it_forward() {
 }
 
 #[test]
-fn h22_one_outside_server_is_both_cluster_dns_and_the_nodes_nameserver() {
+fn one_outside_server_is_both_cluster_dns_and_the_nodes_nameserver() {
     let node = Node::shared().with_client();
     node.stop_dns();
     node.change(
@@ -38,7 +38,7 @@ fn h22_one_outside_server_is_both_cluster_dns_and_the_nodes_nameserver() {
 }
 
 #[test]
-fn h23_pods_reach_a_nameserver_of_the_other_family_through_a_second_link() {
+fn pods_reach_a_nameserver_of_the_other_family_through_a_second_link() {
     let node = Node::shared();
     node.stop_dns();
     node.change(
@@ -61,7 +61,7 @@ fn h23_pods_reach_a_nameserver_of_the_other_family_through_a_second_link() {
 }
 
 #[test]
-fn h24_kubelet_does_not_see_the_runtimes_folders() {
+fn kubelet_does_not_see_the_runtimes_folders() {
     let node = Node::shared().with_client();
     let restart = "systemctl daemon-reload; systemctl restart kubelet";
     node.write(
@@ -79,7 +79,7 @@ fn h24_kubelet_does_not_see_the_runtimes_folders() {
 }
 
 #[test]
-fn h26_the_upstream_drops_queries_for_the_root_zone() {
+fn the_upstream_drops_queries_for_the_root_zone() {
     let node = Node::shared();
     // The first byte after the DNS header is the length of the first label, which is 0 for the root.
     node.on_router("nft 'add table ip picky; add chain ip picky in { type filter hook input priority 0; }; add rule ip picky in udp dport 53 @th,160,8 0 drop'");
@@ -93,7 +93,7 @@ fn h26_the_upstream_drops_queries_for_the_root_zone() {
 }
 
 #[test]
-fn h27_a_timeout_is_not_blamed_on_a_kube_proxy_that_cilium_has_replaced() {
+fn a_timeout_is_not_blamed_on_a_kube_proxy_that_cilium_has_replaced() {
     let node = Node::shared().with_client();
     node.change(
         r#"cp /opt/cni/bin/{portmap,cilium-cni}; cp /bin/sleep /usr/local/bin/cilium-agent; systemd-run -q --collect -u cilium cilium-agent 1000

@@ -22,7 +22,7 @@ fn restart_dns(node: &Node, edit: &str) {
 }
 
 #[test]
-fn l1_l2_no_forward_a_failing_upstream_and_one_that_lacks_the_sites_zone() {
+fn no_forward_a_failing_upstream_and_one_that_lacks_the_sites_zone() {
     let node = at_a_site(SITE).with_client();
     restart_dns(&node, "");
     let report = node.expect_with("--probe-names db.corp.test,db,kubernetes.default", "ok");
@@ -53,7 +53,7 @@ fn l1_l2_no_forward_a_failing_upstream_and_one_that_lacks_the_sites_zone() {
 }
 
 #[test]
-fn l3_l5_a_dead_forwarder_and_upstreams_that_disagree() {
+fn a_dead_forwarder_and_upstreams_that_disagree() {
     let node = at_a_site(BOTH).with_client();
     restart_dns(&node, "");
     let both = ["10.200.0.53", "10.200.0.54", "policy sequential", "corp.test:53"];
@@ -102,7 +102,7 @@ fn start_musl_pod(node: &Node, name: &str) {
 }
 
 #[test]
-fn l4_search_domains_that_break_musl_and_pods_with_an_old_nameserver() {
+fn search_domains_that_break_musl_and_pods_with_an_old_nameserver() {
     let node = at_a_site("nameserver 10.200.0.53\nsearch nodata.test\n").with_client();
     restart_dns(&node, "");
     start_musl_pod(&node, "alpine");
@@ -139,7 +139,7 @@ fn l4_search_domains_that_break_musl_and_pods_with_an_old_nameserver() {
 }
 
 /// `far` has a client, and its DNS pod is on `near`.
-pub fn l2_on_a_node_without_a_dns_pod(near: &Node, far: &Node) {
+pub fn a_failing_upstream_is_seen_from_a_node_without_a_dns_pod(near: &Node, far: &Node) {
     let restart = |edit: &str| {
         near.sh(&format!("stop_dns; corefile '{edit}'; start_dns '.nodeName = \"{}\"'", near.name));
         near.wait("is_healthy");

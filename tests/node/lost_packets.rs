@@ -10,7 +10,7 @@ use crate::{daemon::QUICK, firewall::wait_for_pods_to_resolve};
 const TUNNEL: &str = "-p udp --dport 8472 -j DROP";
 
 #[test]
-fn p2_p3_p4_p5_p6_between_two_nodes() {
+fn a_packet_lost_between_two_nodes_is_followed_to_where_it_ends() {
     let (first, second) = pair("east", "west");
     [&first, &second].iter().for_each(|node| drop(node.sh("/opt/lab/connect vxlan")));
     second.start_pod("default", "client", ".");
@@ -95,7 +95,7 @@ fn p2_p3_p4_p5_p6_between_two_nodes() {
 }
 
 #[test]
-fn p1_strict_rp_filter_where_the_route_back_leads_to_another_link() {
+fn strict_rp_filter_where_the_route_back_leads_to_another_link() {
     let node = Node::shared();
     node.stop_dns();
     node.change(&format!("{ROUTED_PODS}; start_dns"), "cp /opt/lab/10-bridge.conflist /etc/cni/net.d/");
@@ -134,7 +134,7 @@ fn p1_strict_rp_filter_where_the_route_back_leads_to_another_link() {
 }
 
 #[test]
-fn p7_the_node_cache_has_its_own_way_upstream() {
+fn the_node_cache_has_its_own_way_upstream() {
     let node = Node::shared();
     node.change(
         "k create service clusterip kube-dns-upstream --tcp=53 --dry-run=client -o json | jq '.spec.selector = {\"k8s-app\": \"kube-dns\"}' | k create -f -",

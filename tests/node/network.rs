@@ -5,7 +5,7 @@ use crate::firewall::wait_for_pods_to_resolve;
 const HARDENING: &str = "/etc/sysctl.d/60-hardening.conf";
 
 #[test]
-fn r26_r27_forwarding_is_off_at_the_next_boot_and_then_now_and_the_first_fix_works() {
+fn forwarding_is_off_at_the_next_boot_and_then_now_and_the_first_fix_works() {
     let node = Node::shared().with_client();
     node.change(
         &format!("printf '# CIS\\nnet.ipv4.ip_forward = 0\\n' >{HARDENING}"),
@@ -26,7 +26,7 @@ fn r26_r27_forwarding_is_off_at_the_next_boot_and_then_now_and_the_first_fix_wor
 }
 
 #[test]
-fn r25_bridged_replies_come_from_the_wrong_address_and_the_first_fix_works() {
+fn bridged_replies_come_from_the_wrong_address_and_the_first_fix_works() {
     let node = Node::shared().with_client();
     node.change(
         "sysctl -qw net.bridge.bridge-nf-call-iptables=0",
@@ -40,7 +40,7 @@ fn r25_bridged_replies_come_from_the_wrong_address_and_the_first_fix_works() {
 }
 
 #[test]
-fn h7_h12_without_a_bridge_its_netfilter_does_not_matter_and_nor_does_a_small_mtu() {
+fn without_a_bridge_its_netfilter_does_not_matter_and_nor_does_a_small_mtu() {
     let node = Node::shared();
     node.stop_dns();
     node.change(
@@ -57,7 +57,7 @@ fn h7_h12_without_a_bridge_its_netfilter_does_not_matter_and_nor_does_a_small_mt
 }
 
 #[test]
-fn r28_h9_without_kube_proxy_services_are_missing_unless_something_else_translates_them() {
+fn without_kube_proxy_services_are_missing_unless_something_else_translates_them() {
     let node = Node::shared().with_client();
     node.change(
         "systemctl stop kube-proxy; kube-proxy --cleanup &>/dev/null; conntrack -F",
@@ -95,7 +95,7 @@ fn kube_proxy_in_nftables_mode_is_followed_to_the_blocking_rule() {
 }
 
 #[test]
-fn r31_the_upstream_lies_inside_the_pod_range() {
+fn the_upstream_lies_inside_the_pod_range() {
     let node = Node::shared();
     node.stop_dns();
     node.write("/etc/pod-resolv.conf", "nameserver 10.244.0.200\n");
@@ -106,7 +106,7 @@ fn r31_the_upstream_lies_inside_the_pod_range() {
 }
 
 #[test]
-fn r32_masquerading_does_not_cover_the_pods() {
+fn masquerading_does_not_cover_the_pods() {
     let node = Node::shared().with_client();
     node.stop_dns();
     node.change(
@@ -121,7 +121,7 @@ fn r32_masquerading_does_not_cover_the_pods() {
 }
 
 #[test]
-fn r34_a_conntrack_entry_outlives_its_dns_pod() {
+fn a_conntrack_entry_outlives_its_dns_pod() {
     let node = Node::shared();
     // kube-proxy would clear the entry at its next sync.
     node.change("systemctl stop kube-proxy", "systemctl start kube-proxy");

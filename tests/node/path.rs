@@ -57,7 +57,7 @@ fn with_every_packet_dropped_it_takes_under_five_seconds() {
 }
 
 #[test]
-fn h15_one_pods_own_policy_is_no_fault_of_the_node() {
+fn one_pods_own_policy_is_no_fault_of_the_node() {
     let node = Node::shared();
     node.start_pod("kube-system", "locked", ".");
     node.sh(&format!("{} nft 'add table inet locked; add chain inet locked in {{ type filter hook input priority 0; policy drop; }}'", in_pod(CLIENT)));
@@ -73,7 +73,7 @@ fn h15_one_pods_own_policy_is_no_fault_of_the_node() {
 }
 
 #[test]
-fn h16_an_upstream_that_refuses_is_reachable_and_a_silent_one_is_not_blamed_on_the_node() {
+fn an_upstream_that_refuses_is_reachable_and_a_silent_one_is_not_blamed_on_the_node() {
     let node = Node::shared();
     node.change(
         "systemd-run -q --collect -u air-gap dnsmasq -k -C /dev/null --no-resolv --bind-interfaces --listen-address=10.200.0.2 --except-interface=lo",
@@ -102,7 +102,7 @@ fn a_garbled_reply_is_a_failed_probe_with_its_reason() {
 }
 
 #[test]
-fn r6_a_search_domain_with_a_wildcard() {
+fn a_search_domain_with_a_wildcard() {
     let node = Node::shared();
     node.write("/etc/pod-resolv.conf", "nameserver 10.200.0.1\nsearch tame.test wild.test\n");
     node.set_kubelet("resolvConf", "/etc/pod-resolv.conf");
@@ -111,7 +111,7 @@ fn r6_a_search_domain_with_a_wildcard() {
 }
 
 #[test]
-fn r19_a_host_port_captures_the_hosts_own_queries() {
+fn a_host_port_captures_the_hosts_own_queries() {
     let node = Node::shared();
     node.replace_dns(".containers[0].ports[0].hostPort = 53");
     node.wait("dig +short @127.0.0.53 kubernetes.default.svc.cluster.local | grep 10.96.0.1");

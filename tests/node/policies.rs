@@ -63,12 +63,12 @@ fn a_pod_that_spoils_its_own_packets_is_no_fault_of_the_node() {
 }
 
 #[test]
-fn h20_v3_under_kube_routers_rules() {
+fn policies_under_kube_routers_rules_never_blame_the_node() {
     tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(&Node::shared(), "kube-router");
 }
 
 #[test]
-fn h20_v3_v12_under_calicos_rules() {
+fn policies_and_a_silent_upstream_under_calicos_rules_never_blame_the_node() {
     let node = Node::shared();
     like_calico(&node);
     tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(&node, "calico");
@@ -102,7 +102,7 @@ fn an_isolated_pod_costs_the_daemon_no_request_and_no_waiting() {
 }
 
 #[test]
-fn v4_a_pod_that_may_not_send_hides_no_outage_from_the_daemon() {
+fn a_pod_that_may_not_send_hides_no_outage_from_the_daemon() {
     let node = Node::shared();
     start_pods(&node, &["a"]);
     node.sh("in_pod a/client iptables -A OUTPUT -j DROP");
@@ -116,7 +116,7 @@ fn v4_a_pod_that_may_not_send_hides_no_outage_from_the_daemon() {
 }
 
 #[test]
-fn h28_a_pod_whose_mesh_answers_inside_it_is_no_evidence() {
+fn a_pod_whose_mesh_answers_inside_it_is_no_evidence() {
     let node = Node::shared();
     start_pods(&node, &["a"]);
     node.sh("in_pod a/client dnsmasq -C /dev/null --pid-file=/run/mesh.pid --no-resolv -p 15053 --address=/#/

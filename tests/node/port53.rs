@@ -14,7 +14,7 @@ fn start_dnsmasq(node: &Node) {
 }
 
 #[test]
-fn s3_resolved_stops_a_host_network_pod_and_the_first_fix_works() {
+fn resolved_stops_a_host_network_pod_and_the_first_fix_works() {
     let node = Node::shared();
     node.change("", "rm -rf /etc/systemd/resolved.conf.d; ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf; systemctl restart systemd-resolved");
     node.replace_dns(HOST_NETWORK);
@@ -30,7 +30,7 @@ fn s3_resolved_stops_a_host_network_pod_and_the_first_fix_works() {
 }
 
 #[test]
-fn h1_s3_dnsmasq_stops_only_a_host_network_pod_and_the_first_fix_works() {
+fn dnsmasq_stops_only_a_host_network_pod_and_the_first_fix_works() {
     let node = Node::shared();
     start_dnsmasq(&node);
     node.wait("ss -lntp | grep dnsmasq");
@@ -65,7 +65,7 @@ pub fn start_node_cache_with(node: &Node, addresses: &str, corefile: &str) {
 }
 
 #[test]
-fn r18_dnsmasq_on_the_wildcard_stops_the_node_cache_and_need_not_be_turned_off() {
+fn dnsmasq_on_the_wildcard_stops_the_node_cache_and_need_not_be_turned_off() {
     let node = Node::shared();
     start_dnsmasq(&node);
     start_node_cache(&node, "169.254.25.10");

@@ -14,7 +14,7 @@ fn hand_out(node: &Node, content: &str) {
 }
 
 #[test]
-fn r1_a_loopback_nameserver_loops_and_the_first_fix_works() {
+fn a_loopback_nameserver_loops_and_the_first_fix_works() {
     let node = Node::shared();
     node.stop_dns();
     node.set_kubelet("resolvConf", "/etc/resolv.conf");
@@ -27,7 +27,7 @@ fn r1_a_loopback_nameserver_loops_and_the_first_fix_works() {
 }
 
 #[test]
-fn r2_a_file_that_does_not_exist_or_that_kubelet_refuses_starts_no_pod() {
+fn a_file_that_does_not_exist_or_that_kubelet_refuses_starts_no_pod() {
     let node = Node::shared();
     hand_out(&node, "");
     node.sh(&format!("rm {FILE}"));
@@ -42,7 +42,7 @@ fn r2_a_file_that_does_not_exist_or_that_kubelet_refuses_starts_no_pod() {
 }
 
 #[test]
-fn r3_h4_a_file_without_a_nameserver_matters_only_to_a_corefile_that_forwards_to_it() {
+fn a_file_without_a_nameserver_matters_only_to_a_corefile_that_forwards_to_it() {
     let node = Node::shared();
     hand_out(&node, "\u{feff}nameserver 10.200.0.1\r\nsearch corp.test\r\n");
     node.expect_with(ALONE, "warning ResolverEmpty node").mentions(&["pod-resolv.conf:1", "byte order mark"]);
@@ -54,7 +54,7 @@ fn r3_h4_a_file_without_a_nameserver_matters_only_to_a_corefile_that_forwards_to
 }
 
 #[test]
-fn r4_a_pod_keeps_its_bad_copy_after_the_file_is_corrected() {
+fn a_pod_keeps_its_bad_copy_after_the_file_is_corrected() {
     let node = Node::shared();
     hand_out(&node, "nameserver 127.0.0.1\n");
     node.sh("start_dns");
@@ -65,7 +65,7 @@ fn r4_a_pod_keeps_its_bad_copy_after_the_file_is_corrected() {
 }
 
 #[test]
-fn r5_ipv6_nameservers_are_of_no_use_to_ipv4_pods() {
+fn ipv6_nameservers_are_of_no_use_to_ipv4_pods() {
     let node = Node::shared();
     hand_out(&node, "nameserver fd00::53\nnameserver fd00::54\nnameserver fd00::55\nnameserver 10.200.0.1\n");
     node.expect_with(ALONE, "warning ResolverWrongFamily node");
@@ -75,7 +75,7 @@ fn r5_ipv6_nameservers_are_of_no_use_to_ipv4_pods() {
 }
 
 #[test]
-fn h3_h13_a_corefile_with_its_own_upstreams_and_a_fourth_nameserver_are_healthy() {
+fn a_corefile_with_its_own_upstreams_and_a_fourth_nameserver_are_healthy() {
     let node = Node::shared();
     hand_out(&node, "nameserver 127.0.0.53\n");
     node.sh("corefile 's#/etc/resolv.conf#10.200.0.1#'; start_dns");

@@ -5,7 +5,7 @@ use crate::package;
 const TRUSTED: &str = "--kubelet-user kube";
 
 #[test]
-fn s10_h17_v7_a_real_rootless_node() {
+fn a_real_rootless_node_is_recognised_and_its_faults_are_named() {
     let node = package::with_packages("rootless", &["--rootless"]);
     node.sh("dpkg -i /dist/*.deb");
     node.sh("in_node sh -c 'echo nameserver 10.0.2.3 >/var/lib/kubelet/resolv.conf'");

@@ -35,7 +35,7 @@ fn assert_share(report: &Report, percent: f64) {
 }
 
 #[test]
-fn t1_a_rule_drops_a_share_of_the_queries_or_of_the_replies() {
+fn a_rule_drops_a_share_of_the_queries_or_of_the_replies() {
     let node = settled_with_client();
     load(&node, &format!("default/client 500 {NAME}"));
     node.change(
@@ -125,7 +125,7 @@ fn the_daemon_publishes_a_loss_and_its_end_and_keeps_no_name() {
 }
 
 #[test]
-fn t2_coredns_is_short_of_cpu_under_one_pods_flood() {
+fn coredns_is_short_of_cpu_under_one_pods_flood() {
     let node = Node::shared().with_client();
     node.start_pod("shop", "flooder", ".");
     node.replace_dns(
@@ -149,7 +149,7 @@ fn t2_coredns_is_short_of_cpu_under_one_pods_flood() {
 }
 
 #[test]
-fn t3_the_network_drops_queries_to_the_upstream_above_a_rate() {
+fn the_network_drops_queries_to_the_upstream_above_a_rate() {
     let node = Node::own("limited", &[]).with_client();
     wait_until_settled(&node);
     node.on_router(
@@ -182,7 +182,7 @@ def relay(number, query, client):
 for number in itertools.count(): threading.Thread(target=relay, args=(number, *own.recvfrom(999))).start()";
 
 #[test]
-fn t4_the_upstream_is_late_or_fails_at_times() {
+fn the_upstream_is_late_or_fails_at_times() {
     let node = Node::shared().with_client();
     node.write("/relay.py", RELAY);
     node.change("echo >/run/lab/mode; systemd-run -q --collect -u relay python3 /relay.py", "systemctl stop relay");
@@ -200,7 +200,7 @@ fn t4_the_upstream_is_late_or_fails_at_times() {
 }
 
 #[test]
-fn t5_a_client_keeps_its_socket_to_a_dns_pod_that_is_gone() {
+fn a_client_keeps_its_socket_to_a_dns_pod_that_is_gone() {
     let node = Node::shared().with_client();
     node.start_pod("shop", "stubborn", ".");
     node.sh("dns_pod .status.podIP >/run/lab/old");
@@ -242,7 +242,7 @@ fn a_dns_pod_is_near_its_memory_limit() {
 }
 
 #[test]
-fn h30_misses_on_the_search_list_and_one_pods_own_policy_are_no_fault() {
+fn misses_on_the_search_list_and_one_pods_own_policy_are_no_fault() {
     let node = Node::shared().with_client();
     node.start_pod("locked", "denied", ".");
     wait_until_settled(&node);

@@ -13,7 +13,7 @@ fn start_pods(node: &Node, pods: &[(&str, &str)]) {
 }
 
 #[test]
-fn l6_the_pods_own_settings_are_named_and_change_no_status() {
+fn the_pods_own_settings_are_named_and_change_no_status() {
     let node = Node::shared();
     start_pods(
         &node,
@@ -50,7 +50,7 @@ fn l6_the_pods_own_settings_are_named_and_change_no_status() {
 }
 
 #[test]
-fn l7_a_name_that_is_no_services_and_input_that_is_bad() {
+fn a_name_that_is_no_services_and_input_that_is_bad() {
     let node = Node::shared();
     start_pods(&node, &[("web", ".")]);
     node.change(
@@ -91,7 +91,7 @@ fn l7_a_name_that_is_no_services_and_input_that_is_bad() {
 }
 
 #[test]
-fn l8_a_rule_for_one_pod_and_a_policy_that_opens_tcp_alone() {
+fn a_rule_for_one_pod_and_a_policy_that_opens_tcp_alone() {
     let node = Node::shared().with_client();
     start_pods(&node, &[("web", ".")]);
     let address = node.sh("kubectl -n shop get pod web -o jsonpath='{.status.podIP}'");

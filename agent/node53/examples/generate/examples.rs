@@ -16,11 +16,11 @@ pub struct Example {
 }
 
 impl Example {
-    /// The lowest is taken. The goldens named after a case, such as `r14-...`, show a fault in its usual form.
+    /// The lowest is taken. A fault in its usual form is named after its reason, or more briefly than its variants.
     fn rank(&self) -> impl Ord + use<> {
         let name = &self.golden;
-        let is_case = name.as_bytes()[1].is_ascii_digit();
-        (name == WHY, !self.is_headline, name.starts_with("edited-"), !is_case, name.len(), name.clone())
+        let is_namesake = name.replace('-', "").eq_ignore_ascii_case(&self.reason);
+        (name == WHY, !self.is_headline, !is_namesake, name.starts_with("edited-"), name.len(), name.clone())
     }
 }
 

@@ -164,18 +164,18 @@ fn a_managed_corefile_is_changed_where_the_change_lasts() {
 #[test]
 fn a_dns_workload_that_is_reconciled_is_not_patched() {
     for distribution in ["aks", "gke", "k0s", "openshift"] {
-        Node::of("s1-r20-bind-denied").on(distribution).check().never_runs("patch").says("reverts");
+        Node::of("bind-denied").on(distribution).check().never_runs("patch").says("reverts");
     }
 }
 
 #[test]
 fn a_rendered_file_is_not_edited() {
-    let node = || Node::of("r29-cluster-dns-mismatch");
+    let node = || Node::of("cluster-dns-mismatch");
     node().check().runs("sed ");
     node().set("/kernel", "6.6.58-talos").check().never_runs("sed ").says("talosctl edit machineconfig");
     node().set("/runtime/read/version", "1.7.22+bottlerocket").check().never_runs("sed ").says("apiclient set");
     node().on("openshift").check().never_runs("sed ").says("KubeletConfig");
-    let forwarding = Node::of("r26-forwarding-off").set("/kernel", "6.6.58-talos");
+    let forwarding = Node::of("forwarding-disabled").set("/kernel", "6.6.58-talos");
     forwarding.check().never_runs("/etc/").says("talosctl");
 }
 
@@ -198,7 +198,7 @@ fn no_fix_sends_in_clear_text_what_a_tunnel_encrypts() {
 
 #[test]
 fn a_cnis_routing_rule_is_left_to_its_agent() {
-    let with_table = |table| Node::of("p5-vpn-rule").replace("51820", table);
+    let with_table = |table| Node::of("vpn-rule").replace("51820", table);
     with_table("77").check().runs("ip rule add");
     for (agent, table) in [("kube-router", "77"), ("cilium", "2005")] {
         with_table(table).with_agent_pod(agent).check().never_runs("ip rule").says("which owns the routes");
@@ -227,19 +227,23 @@ fn calicos_guard_stops_nothing_that_its_tc_program_has_marked() {
 #[test]
 fn no_accept_goes_ahead_of_a_cnis_rule_or_of_encryption() {
     const REJECT: &str = "-A FORWARD -j REJECT --reject-with icmp-host-prohibited";
-    let with = |rules: &str| Node::of("r14-catch-all-reject").replace(REJECT, rules).check();
+    let with = |rules: &str| Node::of("catch-all-reject").replace(REJECT, rules).check();
     with(REJECT).runs("-j ACCEPT");
     with(&format!(r"{REJECT}\n-A FORWARD -j KUBE-ROUTER-FORWARD")).never_runs("-j ACCEPT").says("skip NetworkPolicy");
     with(r#"-A FORWARD -m comment --comment \"cali:x\" -j REJECT"#).never_runs("-j ACCEPT").says("NetworkPolicy");
     let tunnel = json!({"index": 99, "name": "wg0", "kind": "wireguard", "up": true, "mtu": 1420, "addresses": []});
-    let kill_switch = Node::of("r14-catch-all-reject").replace(REJECT, "-A FORWARD ! -o wg0 -j REJECT");
+    let kill_switch = Node::of("catch-all-reject").replace(REJECT, "-A FORWARD ! -o wg0 -j REJECT");
     kill_switch.push("/network/read/links", tunnel).check().never_runs("-j ACCEPT").says("wg0");
 }
 
 #[test]
 fn the_work_of_a_cnis_agent_is_not_done_by_hand() {
-    Node::of("r32-no-masquerade").with_agent_pod("kube-flannel-ds").check().never_runs("MASQUERADE").says("ipMasq");
-    Node::of("r22-no-route").with_agent_pod("kube-router").check().never_runs("ip route").says("owns the routes");
+    Node::of("no-masquerade").with_agent_pod("kube-flannel-ds").check().never_runs("MASQUERADE").says("ipMasq");
+    Node::of("no-route-to-the-dns-pod")
+        .with_agent_pod("kube-router")
+        .check()
+        .never_runs("ip route")
+        .says("owns the routes");
     let broken_file = || Node::of("cni-config-invalid").replace("05-saved", "05-cilium");
     broken_file().check().runs("mv -b");
     broken_file().with_agent_pod("cilium").check().never_runs("mv -b").says("writes its configuration file");
