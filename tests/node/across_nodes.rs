@@ -51,7 +51,7 @@ fn a_missing_route_a_small_mtu_and_a_lost_tunnel_are_named_across_routes_and_vxl
     second.sh("mv /etc/cni/net.d/10-bridge.conflist /");
     // kubelet reports the node as not Ready, before the agent does or after.
     let heading = "CniConfigMissing  1 node, the node's fault(, 1 not Ready)?: test-second";
-    first.wait(&format!("! node53 fleet >/screen; grep -E \"{heading}\" /screen"));
+    first.wait(&format!("not node53 fleet >/screen; grep -E \"{heading}\" /screen"));
     first.sh("grep '1 failing  ✓ 1 ok' /screen");
     second.sh("cp /10-bridge.conflist /etc/cni/net.d; systemctl stop daemon");
     first.sh("systemctl stop daemon");

@@ -110,7 +110,7 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     // The lab's RPM database is empty, so it knows neither /bin/sh nor libc.
     node.write("/etc/systemd/system-preset/00-none.preset", "disable *\n");
     node.sh(
-        "rpm -i --nodeps /dist/*.rpm; ! systemctl is-enabled node53; rpm -e node53; rm /etc/systemd/system-preset/*",
+        "rpm -i --nodeps /dist/*.rpm; not systemctl is-enabled node53; rpm -e node53; rm /etc/systemd/system-preset/*",
     );
     node.sh("rpm -i --nodeps /dist/*.rpm; systemctl is-enabled node53; systemctl start node53");
     assert_running_and_published(&node);

@@ -9,6 +9,7 @@ use crate::{Host, agent_binary, repository};
 const HELPERS: &str = r#"
 set -eu
 spawn() { setsid "$@" </dev/null >>/run/spawned.log 2>&1 & }
+not() { ! "$@"; }
 as_user() { setpriv --reuid 1000 --regid 1000 --clear-groups "$@"; }
 # jq 1.6 takes empty input for success, even with -e.
 jq() { if [[ $1 == -e* ]]; then (set -o pipefail; command jq "$@" | grep .); else command jq "$@"; fi; }

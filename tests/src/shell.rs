@@ -5,12 +5,20 @@ use std::{
 
 use crate::{Report, eventually};
 
+/// A command such as `! pgrep x` that others follow.
+fn ignored_negation(script: &str) -> Option<&str> {
+    let (earlier, _) = script.trim_end().rsplit_once([';', '\n'])?;
+    let mut commands = earlier.split([';', '\n']).map(str::trim);
+    commands.find(|command| command.starts_with("! ") && !command.starts_with("! {") && !command.contains("||"))
+}
+
 /// A place where scripts run as root and `node53` is installed.
 pub trait Host {
     /// A command that runs the script given as its next argument.
     fn shell(&self) -> Command;
 
     fn output(&self, script: &str) -> Output {
+        assert_eq!(ignored_negation(script), None, "`bash -e` ignores this unless it is last; use `not`");
         self.shell().arg(script).stdin(Stdio::null()).output().unwrap()
     }
 

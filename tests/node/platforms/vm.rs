@@ -13,7 +13,7 @@ fn boot(name: &str, arguments: &[&str]) -> (Node, Node) {
     let first = Node::own(&format!("{name}-api"), &[]);
     first.sh("kubectl cordon $HOSTNAME; stop_dns");
     let node = package::with_packages(name, &[&["--vm", "--join", &first.name], arguments].concat());
-    node.sh("has_cgroup2; ! grep -v ^0: /proc/self/cgroup; grep -x Y /sys/module/apparmor/parameters/enabled");
+    node.sh("has_cgroup2; not grep -v ^0: /proc/self/cgroup; grep -x Y /sys/module/apparmor/parameters/enabled");
     node.sh("dpkg-deb -x /dist/*.deb /; start_dns");
     node.wait("is_healthy");
     (node.with_client(), first)
@@ -50,7 +50,7 @@ fn the_package_apparmor_throttling_swap_and_ipvs() {
     node.apply_first_fix(&report.unwrap());
     node.expect_healthy();
     node.sh("k scale deployment coredns --replicas=0");
-    node.wait("! pgrep -x coredns; ! ipvsadm -Sn | grep -- '-u 10.96.0.10:53 -r'");
+    node.wait("not pgrep -x coredns; ! ipvsadm -Sn | grep -- '-u 10.96.0.10:53 -r'");
     node.expect("failing DnsNoEndpoints cluster");
     node.sh("node53 check | grep 'IPVS refuses it'");
 
