@@ -69,6 +69,7 @@ fn one_drop_among_ten_thousand_services_is_found_within_the_units_memory() {
     node.sh(SERVICES);
     node.copy_in("systemd/node53.service", "/etc/systemd/system/node53.service");
     node.expect("failing FirewallBlocks node");
+    node.declare_faults(&["FirewallBlocks"]);
     node.sh("cp /usr/local/bin/node53 /usr/bin; systemctl daemon-reload; systemctl start node53");
     node.wait(&format!("{REMARKS} | jq -e '.[0]'"));
     node.report_of("node53 status -o json").mentions(&["FirewallBlocks", "--dport 53 -j DROP"]);

@@ -61,6 +61,8 @@ fn rollouts_restarts_and_churn_change_no_condition_and_then_a_fault_does() {
     assert_eq!(nodes.map(|node| node.sh("journalctl -u node53 -o cat | grep counted: || true")), ["", ""]);
     println!("{cycles} cycles; the agents made {} requests", first.sh("agent_requests | wc -l"));
 
+    second.declare_faults(&["FirewallBlocks"]);
+    first.declare_faults(&["DnsEndpointUnreachable"]);
     second.start_pod("web", "client", ".");
     for (change, verdict) in [("-I", "failing FirewallBlocks True"), ("-D", "ok False")] {
         let changed = Instant::now();

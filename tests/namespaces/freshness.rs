@@ -18,6 +18,7 @@ fn daemon(host: &Sandbox, wrapper: &str, interval: &str) {
 fn a_changed_file_address_or_route_starts_a_round() {
     let host = joined();
     host.sh("mkdir /run/a; mv /etc/resolv.conf /run/a; ln -s /run/a/resolv.conf /etc; ip link add cni0 type bridge");
+    host.declare_faults(&["ResolverLoop", "CniConfigMissing", "CniPluginMissing", "CniSubnetMismatch"]);
     daemon(&host, "", "1h");
     for (change, reasons) in [
         ("echo nameserver 127.0.0.1 >/run/a/new; mv /run/a/new /run/a/resolv.conf", "ResolverLoop"),
@@ -41,6 +42,7 @@ fn a_changed_file_address_or_route_starts_a_round() {
 fn pods_start_no_round_and_a_flapping_file_only_a_few() {
     let host = joined();
     host.sh("ip link add cni0 type bridge; ip link set cni0 mtu 1500 up; ip addr add 10.244.0.1/24 dev cni0");
+    host.declare_faults(&["CniConfigMissing"]);
     daemon(&host, "", "1h");
     host.sh("for pod in $(seq 2 40); do ip link add veth$pod type veth peer name pod$pod; ip link set veth$pod master cni0 up
         ip link set pod$pod up; ip route add 10.244.0.$pod dev veth$pod; touch /etc/other; ip link delete veth$pod; done");
@@ -57,6 +59,7 @@ fn pods_start_no_round_and_a_flapping_file_only_a_few() {
 fn without_inotify_the_interval_remains() {
     let host = joined();
     host.install(env!("CARGO_BIN_EXE_without"));
+    host.declare_faults(&["CniConfigMissing"]);
     daemon(&host, "without inotify,new-calls", "100ms");
     host.sh("rm /etc/cni/net.d/*");
     host.wait_for_output(REASONS, "CniConfigMissing");
@@ -84,6 +87,7 @@ fn the_daemon_equals_a_fresh_check_after_a_holder_a_pid_and_a_file_are_replaced(
     };
     let options = "-k -C /dev/null --no-resolv -z -a 127.0.0.9";
     replace(&format!("first {options}"));
+    host.declare_faults(&["ResolverLoop"]);
     daemon(&host, "", "200ms");
     assert_same(&["tcp 127.0.0.9 first", "udp 127.0.0.9 first"], "ok");
     replace(&format!("second {options}"));

@@ -16,6 +16,7 @@ fn daemon(flags: &str) -> Sandbox {
 #[test]
 fn every_route_follows_a_fault_and_its_repair() {
     let host = daemon("--interval 200ms --fail-after 2s --clear-after 500ms --log-format json");
+    host.declare_faults(&["CniConfigMissing"]);
     host.sh("mv /etc/cni/net.d /etc/cni/away");
     host.wait("curl -s localhost:10530/v1/report | jq -e '.status == \"ok\" and .findings[0].pending'");
     host.wait("curl -s localhost:10530/healthz | grep '^failing CniConfigMissing: '");

@@ -16,6 +16,7 @@ const AT_ONCE: &str = "--fail-after 0s --state-dir /state";
 const HISTORY: &str = "node53 history --state-dir /state";
 
 fn start(host: &Sandbox, flags: &str) {
+    host.declare_faults(&["CniConfigInvalid"]);
     host.sh(&format!("spawn node53 run --interval 200ms --clear-after 0s --startup-grace 0s {LOCAL} {flags}"));
     host.wait("curl -sf localhost:10530/healthz");
 }

@@ -111,6 +111,7 @@ fn hostile_names_stay_text_in_every_output_and_command() {
     let report = host.check(LOCAL).assert("failing CniConfigInvalid node");
     assert_eq!(report.port53(), ["tcp 127.0.0.1 a\\u{1b}[2J\\n\"\u{fffd}) b"]);
 
+    host.declare_faults(&["CniConfigInvalid"]);
     host.sh(&format!("spawn node53 run --fail-after 0s {LOCAL}"));
     host.wait("curl -s localhost:10530/healthz | grep CniConfigInvalid");
     let routes = "curl -s localhost:10530/{,healthz?verbose,metrics,v1/report,v1/history}";

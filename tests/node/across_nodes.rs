@@ -46,6 +46,7 @@ fn a_missing_route_a_small_mtu_and_a_lost_tunnel_are_named_across_routes_and_vxl
     crate::lifecycle::the_tunnel_is_deleted_under_flannel(&second);
     crate::lookups::a_failing_upstream_is_seen_from_a_node_without_a_dns_pod(&first, &second);
 
+    second.declare_faults(&["CniConfigMissing"]);
     [&first, &second].iter().for_each(|node| node.start_daemon(crate::daemon::QUICK));
     first.wait("node53 fleet | grep '2 nodes  ✓ 2 ok'");
     second.sh("mv /etc/cni/net.d/10-bridge.conflist /");

@@ -7,6 +7,7 @@ pub const VERDICT: &str = r#"kubectl get node $HOSTNAME -o json | jq -r '[.metad
 #[test]
 fn healthz_and_the_node_follow_a_fault_and_its_repair() {
     let node = Node::shared();
+    node.declare_faults(&["BindDenied"]);
     node.start_daemon(QUICK);
     node.wait_for_output(VERDICT, "ok False");
     let yaml = node.sh("kubectl get node -o yaml");
@@ -62,6 +63,7 @@ fn a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the_curren
         &format!("iptables -N wall; iptables -I FORWARD -j wall; {}", block("first")),
         "iptables -D FORWARD -j wall; iptables -F wall; iptables -X wall",
     );
+    node.declare_faults(&["FirewallBlocks"]);
     node.start_daemon("--interval 1s --fail-after 5s --clear-after 1s --startup-grace 0s");
     node.sh("! curl -sf localhost:10530/healthz");
     let names = |name: &str| {

@@ -56,6 +56,7 @@ fn from_the_fleet_to_the_evidence_the_fix_and_the_morning_after() {
     assert_says(&first, "kubectl node53 status test-far", 2, &["sees no /var/log/node53"]);
     assert_says(&first, "kubectl node53 history test-nowhere", 2, &["has no Node test-nowhere"]);
 
+    second.declare_faults(&["FirewallBlocks", "KubeletDown", "RuntimeDown"]);
     second.sh("dpkg -i /dist/*.deb");
     configure(&second, QUICK);
     follow_a_fault(&first, &second, 1);

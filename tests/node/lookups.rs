@@ -70,6 +70,7 @@ fn a_dead_forwarder_and_upstreams_that_disagree() {
         report.mentions(&["zone lab.test", "upstream 192.0.2.53 of"]);
     }
     node.record("", "warning ForwardedZoneFails undetermined");
+    node.declare_faults(&["ForwardedZoneFails"]);
     node.start_daemon(crate::daemon::QUICK);
     node.wait("node53 status -o json | jq -e '.findings[] | select(.subject == \"zone/lab.test\")'");
     let since =

@@ -44,6 +44,8 @@ fn a_packet_lost_between_two_nodes_is_followed_to_where_it_ends() {
 
     first.sh(&format!("iptables -I INPUT {TUNNEL}"));
     let report = first.expect("failing FirewallBlocks node").mentions(&["other nodes' pods", "chain INPUT", "8472"]);
+    first.declare_faults(&["FirewallBlocks"]);
+    second.declare_faults(&["DnsEndpointUnreachable"]);
     [&first, &second].iter().for_each(|node| node.start_daemon(QUICK));
     first.wait("not node53 fleet >/screen; tr -s '\\n ' ' ' </screen | grep '1 node cannot reach the DNS pod on test-east; test-east itself shows FirewallBlocks'");
     [&first, &second].iter().for_each(|node| drop(node.sh("systemctl stop daemon")));

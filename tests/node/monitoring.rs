@@ -19,6 +19,7 @@ fn prometheus_accepts_the_metrics_raises_the_alerts_and_answers_every_panel() {
     node.copy_in("tests/alerts.yaml", "/monitoring/tests.yaml");
     node.sh("cd /monitoring; promtool check rules --lint-fatal alerts.yaml; promtool test rules tests.yaml");
 
+    node.declare_faults(&["CniPluginMissing"]);
     node.start_daemon(&format!("{} --metrics-listen 127.0.0.1:10531", crate::daemon::QUICK));
     node.write("/prometheus.yaml", CONFIG);
     node.change(

@@ -107,6 +107,7 @@ fn a_pod_that_may_not_send_hides_no_outage_from_the_daemon() {
     start_pods(&node, &["a"]);
     node.sh("in_pod a/client iptables -A OUTPUT -j DROP");
     node.expect("ok").mentions(&["PodDnsBlocked", "stopped inside the sender"]);
+    node.declare_faults(&["DnsNoEndpoints"]);
     node.start_daemon(QUICK);
     node.wait_for_output(VERDICT, "ok False");
     node.change("k scale deployment coredns --replicas=0", "k scale deployment coredns --replicas=1");

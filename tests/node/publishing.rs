@@ -44,6 +44,7 @@ fn writes(node: &Node) -> u64 {
 fn a_frozen_api_server_at_the_start_or_later_holds_nothing_else_up() {
     let node = Node::shared();
     node.change("pkill -STOP kube-apiserver", &format!("pkill -CONT kube-apiserver; {REPAIR}"));
+    node.declare_faults(&["CniPluginMissing"]);
     node.start_daemon(&format!("{QUICK} --only port53,bind,rootless,cni,resolver"));
     node.change("", "pkill -CONT kube-apiserver");
     node.wait(&format!("curl -sf localhost:10530/healthz; {LAST_ERROR} | grep -v null"));
@@ -132,6 +133,7 @@ fn a_flapping_fault_stays_within_the_limits_and_a_restart_replays_no_event() {
     let node = Node::shared();
     node.change("kubectl delete events --field-selector source=node53", REPAIR);
     let (before, started) = (writes(&node), Instant::now());
+    node.declare_faults(&["CniPluginMissing"]);
     node.start_daemon("--interval 200ms --fail-after 0s --clear-after 0s --startup-grace 0s");
     for _ in 0..10 {
         node.sh(&format!("{BREAK}; sleep 0.5; {REPAIR}; sleep 0.5"));

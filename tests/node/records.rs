@@ -20,6 +20,7 @@ fn assert_says_so(node: &Node, command: &str, exit_code: i32, cause: &str) {
 fn another_machine_is_told_that_records_could_not_be_written() {
     let node = Node::own("records", &[]);
     node.sh("mkdir /var/log/node53; mount -t tmpfs -o ro,size=2m,mode=700 tmpfs /var/log/node53");
+    node.declare_faults(&["CniConfigInvalid"]);
     node.sh(&format!("systemd-run -q --collect -u daemon node53 run {QUICK} --heartbeat 2s"));
     node.wait(&format!("{DETAILS} | grep recordsError"));
     assert_says_so(&node, "history", 2, "Read-only");

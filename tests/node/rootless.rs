@@ -7,6 +7,13 @@ const TRUSTED: &str = "--kubelet-user kube";
 #[test]
 fn a_real_rootless_node_is_recognised_and_its_faults_are_named() {
     let node = package::with_packages("rootless", &["--rootless"]);
+    node.declare_faults(&[
+        "ForwardingDisabled",
+        "RootlessPrerequisiteMissing",
+        "KubeletDown",
+        "BindDenied",
+        "ResolverLoop",
+    ]);
     node.sh("dpkg -i /dist/*.deb");
     node.sh("in_node sh -c 'echo nameserver 10.0.2.3 >/var/lib/kubelet/resolv.conf'");
     node.sh("kubelet_set resolvConf /var/lib/kubelet/resolv.conf; stop_dns; start_dns");

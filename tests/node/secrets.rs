@@ -21,6 +21,7 @@ fn assert_withheld(node: &Node, script: &str) {
 #[test]
 fn a_word_that_coredns_quotes_from_its_corefile_is_published_nowhere() {
     let node = Node::shared();
+    node.declare_faults(&["DnsPodCrashing", "KubeletDown"]);
     node.start_packaged_daemon(package::QUICK);
     node.stop_dns();
     node.sh(&format!("corefile '2i {SECRET}'; start_dns"));

@@ -31,6 +31,7 @@ fn a_slow_runtime_and_a_slow_api_server_are_waited_for() {
 #[test]
 fn an_outage_is_published_while_the_runtime_gives_no_answer() {
     let node = Node::shared().with_client();
+    node.declare_faults(&["FirewallBlocks"]);
     node.start_packaged_daemon(package::QUICK);
     node.change("pkill -STOP -x containerd", "pkill -CONT -x containerd");
     node.wait("curl -s localhost:10530/healthz | grep '^unknown.*the runtime gave no answer'");

@@ -130,6 +130,7 @@ fn an_impostor_and_a_pods_links_get_nothing_run_and_nothing_leaked() {
         "systemd-run -q --collect -u impostor setpriv --reuid 1234 /tmp/impostor/kubelet --kubeconfig=/tmp/impostor/kubeconfig --resolv-conf=/root/secret",
         "systemctl stop impostor",
     );
+    node.declare_faults(&["KubeletDown"]);
     node.start_daemon(QUICK);
     let trap = r#".metadata.labels["k8s-app"] = "node-local-dns" | .spec.volumes = [{name: "trap", hostPath: {path: "/srv/trap"}}] |
         .spec.containers[0] += {name: "coredns", command: ["sh", "-c", "sleep 1000", "-conf", "/etc/Corefile"], volumeMounts: [{name: "trap", mountPath: "/etc"}]}"#;
@@ -145,6 +146,7 @@ fn an_impostor_and_a_pods_links_get_nothing_run_and_nothing_leaked() {
 #[test]
 fn a_hostile_log_line_stays_text_on_the_node_and_in_every_output() {
     let node = Node::shared();
+    node.declare_faults(&["DnsPodCrashing"]);
     node.start_daemon(QUICK);
     node.write("/srv/hostile/start", r#"printf '[FATAL] \033[2m\r"\377 $(kill 1) <b>\n'; exit 1"#);
     node.replace_dns(r#".volumes += [{name: "hostile", hostPath: {path: "/srv/hostile"}}] | .containers[0] |=

@@ -67,6 +67,7 @@ fn a_rule_drops_a_share_of_the_queries_or_of_the_replies() {
 fn an_outage_is_not_put_down_to_a_loss_that_the_daemon_measured_before_it() {
     let node = settled_with_client();
     node.change("iptables-save >/run/lab/rules", "iptables-restore </run/lab/rules");
+    node.declare_faults(&["QueriesLost", "FirewallBlocks"]);
     node.start_daemon(QUICK);
     load(&node, &format!("default/client 200 {NAME}"));
     node.sh("iptables -I FORWARD -p udp --dport 53 -m statistic --mode nth --every 6 --packet 0 -j DROP");
@@ -111,6 +112,7 @@ fn answers_over_tcp_do_not_make_a_partial_loss_of_an_outage_over_udp() {
 fn the_daemon_publishes_a_loss_and_its_end_and_keeps_no_name() {
     let node = settled_with_client();
     load(&node, &format!("default/client 400 {NAME} confidential.wild.test"));
+    node.declare_faults(&["QueriesLost"]);
     node.start_daemon(&QUICK.replace("500ms", "2s"));
     node.wait("curl -s localhost:10530/metrics | grep '^node53_sampled_queries_total{hop=\"service\",result=\"answered\"} [1-9]'");
     node.wait_for_output(VERDICT, "ok False");

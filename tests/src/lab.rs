@@ -4,17 +4,21 @@ use std::{
     sync::{Condvar, Mutex},
 };
 
-use crate::{Host, Report, agent_binary, packages, repository};
+use crate::{Host, Report, agent_binary, faults::Faults, packages, repository};
 
 /// Booted once and shared: a test leaves its node as healthy as it found it.
 const SHARED: [&str; 4] = ["test-a", "test-b", "test-c", "test-d"];
 static FREE: Mutex<Option<Vec<&str>>> = Mutex::new(None);
 static RETURNED: Condvar = Condvar::new();
 
+/// What the daemon has logged since the last call, under either of its units.
+const NEW_DAEMON_LOG: &str = "journalctl -aq -o cat -u daemon -u node53 --cursor-file /run/lab/daemon.cursor";
+
 /// A real node, for one test at a time.
 pub struct Node {
     pub name: String,
     undo: RefCell<Vec<String>>,
+    faults: Faults,
 }
 
 fn lab() -> Command {
@@ -34,18 +38,18 @@ impl Node {
             RETURNED.wait_while(FREE.lock().unwrap(), |free| free.as_ref().is_some_and(Vec::is_empty)).unwrap();
         let name = free.get_or_insert_with(|| SHARED.into_iter().rev().collect()).pop().unwrap();
         drop(free);
-        let node = Self { name: name.to_owned(), undo: RefCell::default() };
+        let node = Self { name: name.to_owned(), undo: RefCell::default(), faults: Faults::default() };
         if node.try_sh("test -e /run/lab/healthy").is_err() {
             node.boot(&[]);
         }
-        node.sh("rm -f /run/lab/healthy");
+        node.sh(&format!("rm -f /run/lab/healthy; {NEW_DAEMON_LOG}"));
         node.copy(agent_binary().to_str().unwrap(), "/usr/local/bin/node53");
         node
     }
 
     /// A node for this test alone, booted with these arguments of `lab up`.
     pub fn own(name: &str, arguments: &[&str]) -> Self {
-        let node = Self { name: format!("test-{name}"), undo: RefCell::default() };
+        let node = Self { name: format!("test-{name}"), undo: RefCell::default(), faults: Faults::default() };
         node.boot(arguments);
         node.copy(agent_binary().to_str().unwrap(), "/usr/local/bin/node53");
         node
@@ -57,6 +61,10 @@ impl Node {
         if !arguments.contains(&"--join") && !arguments.contains(&"--bare") {
             self.wait("is_healthy");
         }
+    }
+
+    fn take_down(&self) {
+        let _ = lab().args(["down", &self.name]).status();
     }
 
     pub fn reboot(&self) {
@@ -122,6 +130,11 @@ impl Node {
         self
     }
 
+    /// The test fails at its end if a daemon has counted any other reason than these and their symptoms.
+    pub fn declare_faults(&self, reasons: &[&'static str]) {
+        self.faults.declare(reasons);
+    }
+
     /// Starts `node53 run` as a plain service, and waits for its first round.
     #[track_caller]
     pub fn start_daemon(&self, flags: &str) {
@@ -185,15 +198,21 @@ impl Drop for Lease {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        match SHARED.into_iter().find(|name| *name == self.name).map(Lease) {
-            // Without its mark, the next test boots it anew.
-            Some(_lease) if std::thread::panicking() => {}
-            Some(_lease) => {
-                self.restore();
-                self.sh("touch /run/lab/healthy");
+        let lease = SHARED.into_iter().find(|name| *name == self.name).map(Lease);
+        // A shared node stays without its mark, so the next test boots it anew.
+        if std::thread::panicking() {
+            if lease.is_none() && std::env::var_os("LAB_KEEP").is_none() {
+                self.take_down();
             }
-            None if std::thread::panicking() && std::env::var_os("LAB_KEEP").is_some() => {}
-            None => drop(lab().args(["down", &self.name]).status()),
+            return;
         }
+        let daemon_log = self.try_sh(NEW_DAEMON_LOG);
+        if lease.is_some() {
+            self.restore();
+            self.sh("touch /run/lab/healthy");
+        } else {
+            self.take_down();
+        }
+        self.faults.assert_only_these_in(&daemon_log.unwrap());
     }
 }

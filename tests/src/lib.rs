@@ -3,6 +3,7 @@
 pub mod binds;
 mod browser;
 pub mod cluster;
+mod faults;
 mod lab;
 pub mod random_rules;
 mod report;

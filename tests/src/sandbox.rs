@@ -4,7 +4,7 @@ use std::{
     sync::Once,
 };
 
-use crate::{Host, agent_binary, repository};
+use crate::{Host, agent_binary, faults::Faults, repository};
 
 const HELPERS: &str = r#"
 set -eu
@@ -21,6 +21,7 @@ impostor() { printf '#!/bin/sh\nsleep 1000000\n' >"/usr/local/bin/$1"; chmod +x 
 pub struct Sandbox {
     holder: Child,
     init: String,
+    faults: Faults,
 }
 
 impl Sandbox {
@@ -33,7 +34,12 @@ impl Sandbox {
         BufReader::new(holder.stdout.take().unwrap()).read_line(&mut line).unwrap();
         assert_eq!(line, "ready\n", "the sandbox did not start");
         let init = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.id())).unwrap();
-        Self { holder, init: init.trim().to_owned() }
+        Self { holder, init: init.trim().to_owned(), faults: Faults::default() }
+    }
+
+    /// The test fails at its end if a spawned daemon has counted any other reason than these and their symptoms.
+    pub fn declare_faults(&self, reasons: &[&'static str]) {
+        self.faults.declare(reasons);
     }
 
     /// Starts a program that takes any arguments, under `wrapper`, and waits until it runs.
@@ -71,7 +77,12 @@ impl Host for Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        // A test that has spawned nothing has no log.
+        let log = std::fs::read(format!("/proc/{}/root/run/spawned.log", self.init)).unwrap_or_default();
         drop(self.holder.stdin.take());
         let _ = self.holder.wait();
+        if !std::thread::panicking() {
+            self.faults.assert_only_these_in(&String::from_utf8_lossy(&log));
+        }
     }
 }

@@ -63,6 +63,7 @@ fn apply(node: &Node, Edit { object, change, .. }: &Edit) {
 
 /// No node may read a pod that is bound to none.
 fn ask_fleet(node: &Node) -> String {
+    node.declare_faults(&["DnsNoEndpoints"]);
     node.sh(&format!("systemd-run -q --collect -u daemon node53 run {}", crate::daemon::QUICK));
     node.wait("kubectl get nodes -o json | grep DnsNoEndpoints");
     node.sh("node53 fleet -o json | jq -c .dnsWorkload; systemctl stop daemon; node53 unpublish")

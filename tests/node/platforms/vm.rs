@@ -26,6 +26,7 @@ fn the_package_apparmor_throttling_swap_and_ipvs() {
     assert!(node.expect("ok").is_quiet());
 
     first.sh("start_pod default remote; pod_ready default remote");
+    node.declare_faults(&["FirewallBlocks"]);
     node.sh("dpkg -i /dist/*.deb");
     package::configure(&node, "interval = '3s'\nfail-after = '1s'\nclear-after = '1s'\nstartup-grace = '0s'\n");
     package::assert_same_under_the_unit(&node, "ok");
