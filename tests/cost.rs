@@ -4,8 +4,16 @@ use node53_tests::{Host, Node, REMARKS};
 
 /// One figure from each line of numbers.
 fn sorted(runs: &str, figure: impl Fn(Vec<f64>) -> f64) -> Vec<f64> {
-    let mut values: Vec<f64> =
-        runs.lines().map(|line| figure(line.split(' ').map(|number| number.parse().unwrap()).collect())).collect();
+    let mut values: Vec<f64> = runs
+        .lines()
+        .map(|line| {
+            figure(
+                line.split(' ')
+                    .map(|number| number.parse().unwrap())
+                    .collect(),
+            )
+        })
+        .collect();
     values.sort_by(f64::total_cmp);
     values
 }
@@ -15,8 +23,12 @@ fn a_round_takes_under_100_ms_and_16_mib() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     node.expect_healthy();
-    let runs = node.sh("for run in {1..15}; do /usr/bin/time -f '%e %M' node53 check 2>&1 >/dev/null; done");
-    let (median_seconds, peak_kib) = (sorted(&runs, |run| run[0])[7], sorted(&runs, |run| run[1])[14]);
+    let runs = node
+        .sh("for run in {1..15}; do /usr/bin/time -f '%e %M' node53 check 2>&1 >/dev/null; done");
+    let (median_seconds, peak_kib) = (
+        sorted(&runs, |run| run[0])[7],
+        sorted(&runs, |run| run[1])[14],
+    );
     println!("median {median_seconds} s, peak {peak_kib} KiB");
     assert!(median_seconds < 0.1 && peak_kib < 16.0 * 1024.0, "{runs}");
 }
@@ -24,10 +36,19 @@ fn a_round_takes_under_100_ms_and_16_mib() {
 #[test]
 fn why_answers_a_working_lookup_in_under_200_ms() {
     let node = Node::shared().with_client();
-    for arguments in ["kubernetes.default", "upstream.test", "upstream.test --kubeconfig /root/.kube/config"] {
-        let command = format!("/usr/bin/time -f %e node53 why default/client {arguments} 2>&1 >/dev/null");
-        let median: f64 =
-            node.sh(&format!("for run in {{1..9}}; do {command}; done | sort -n | sed -n 5p")).parse().unwrap();
+    for arguments in [
+        "kubernetes.default",
+        "upstream.test",
+        "upstream.test --kubeconfig /root/.kube/config",
+    ] {
+        let command =
+            format!("/usr/bin/time -f %e node53 why default/client {arguments} 2>&1 >/dev/null");
+        let median: f64 = node
+            .sh(&format!(
+                "for run in {{1..9}}; do {command}; done | sort -n | sed -n 5p"
+            ))
+            .parse()
+            .unwrap();
         println!("why {arguments}: median {median} s");
         assert!(median < 0.2);
     }
@@ -44,8 +65,13 @@ fn a_hundred_thousand_rules_are_walked_in_under_2_s_and_64_mib() {
     // The helper's time and memory are counted too.
     let runs = node
         .sh("for run in {1..5}; do /usr/bin/time -qf '%U %S %M' node53 check -o json 2>&1 >/report.json || true; done");
-    node.report_of("cat /report.json; exit 1").assert("failing FirewallBlocks node").mentions(&["rule 100001"]);
-    let (median_seconds, peak_kib) = (sorted(&runs, |run| run[0] + run[1])[2], sorted(&runs, |run| run[2])[4]);
+    node.report_of("cat /report.json; exit 1")
+        .assert("failing FirewallBlocks node")
+        .mentions(&["rule 100001"]);
+    let (median_seconds, peak_kib) = (
+        sorted(&runs, |run| run[0] + run[1])[2],
+        sorted(&runs, |run| run[2])[4],
+    );
     println!("median {median_seconds:.2} s of CPU, peak {peak_kib} KiB");
     assert!(median_seconds < 2.0 && peak_kib < 64.0 * 1024.0, "{runs}");
 }
@@ -67,14 +93,17 @@ fn one_drop_among_ten_thousand_services_is_found_within_the_units_memory() {
     node.start_pod("default", "client", ".");
     node.sh("systemctl stop kube-proxy; iptables -I FORWARD -p udp --dport 53 -j DROP");
     node.sh(SERVICES);
-    node.copy_in("systemd/node53.service", "/etc/systemd/system/node53.service");
+    node.copy_in(
+        "systemd/node53.service",
+        "/etc/systemd/system/node53.service",
+    );
     node.expect("failing FirewallBlocks node");
     node.declare_faults(&["FirewallBlocks"]);
     node.sh("cp /usr/local/bin/node53 /usr/bin; systemctl daemon-reload; systemctl start node53");
     node.wait(&format!("{REMARKS} | jq -e '.[0]'"));
-    node.report_of("node53 status -o json").mentions(&["FirewallBlocks", "--dport 53 -j DROP"]);
-    let peak =
-        "cd $(cgroup_of $(systemctl show -P MainPID node53) memory); cat memory.peak || cat memory.max_usage_in_bytes";
+    node.report_of("node53 status -o json")
+        .mentions(&["FirewallBlocks", "--dport 53 -j DROP"]);
+    let peak = "cd $(cgroup_of $(systemctl show -P MainPID node53) memory); cat memory.peak || cat memory.max_usage_in_bytes";
     let peak: u64 = node.sh(peak).parse().unwrap();
     println!("the unit's peak: {} MiB", peak >> 20);
     assert!(peak < 128 << 20);
@@ -90,6 +119,8 @@ fn a_healthy_node_at_a_load_of_80_stays_ok() {
         "for n in {1..80}; do systemd-run -q --collect -p CPUWeight=250 timeout 50 sh -c 'while :; do :; done'; done
         while pgrep -x timeout >/dev/null; do sleep 1; done",
     );
-    let history = node.sh("curl -s localhost:10530/v1/history | jq -c 'map(select(.status != \"ok\") | .summary)'");
+    let history = node.sh(
+        "curl -s localhost:10530/v1/history | jq -c 'map(select(.status != \"ok\") | .summary)'",
+    );
     assert_eq!(history, "[]");
 }

@@ -9,7 +9,9 @@ struct Dist;
 impl Host for Dist {
     fn shell(&self) -> Command {
         let mut command = Command::new("bash");
-        command.current_dir(packages()).args(["-o", "pipefail", "-ec"]);
+        command
+            .current_dir(packages())
+            .args(["-o", "pipefail", "-ec"]);
         command
     }
 }
@@ -44,10 +46,18 @@ fn lintian_and_rpmlint_report_no_error() {
 fn centos_7_has_the_glibc_and_the_rpm_that_it_needs() {
     let binary = node53_tests::agent_binary();
     assert_eq!(
-        Dist.sh(&format!("objdump -T {binary:?} | grep -o 'GLIBC_[0-9.]*' | sort -uV | tail -n 1")),
+        Dist.sh(&format!(
+            "objdump -T {binary:?} | grep -o 'GLIBC_[0-9.]*' | sort -uV | tail -n 1"
+        )),
         "GLIBC_2.17"
     );
-    assert_eq!(Dist.sh("rpm -qp --qf '%{PAYLOADFORMAT} %{PAYLOADCOMPRESSOR}' *.rpm"), "cpio gzip");
+    assert_eq!(
+        Dist.sh("rpm -qp --qf '%{PAYLOADFORMAT} %{PAYLOADCOMPRESSOR}' *.rpm"),
+        "cpio gzip"
+    );
     let features = Dist.sh("rpm -qp --requires *.rpm | grep ^rpmlib | cut -d ' ' -f 1");
-    assert_eq!(features, "rpmlib(CompressedFileNames)\nrpmlib(FileDigests)\nrpmlib(PayloadFilesHavePrefix)");
+    assert_eq!(
+        features,
+        "rpmlib(CompressedFileNames)\nrpmlib(FileDigests)\nrpmlib(PayloadFilesHavePrefix)"
+    );
 }

@@ -21,11 +21,15 @@ fn churn(node: &Node, cycle: usize) {
     let name = format!("{}-{cycle}", node.name);
     let passing = r#".metadata.labels.life = "short""#;
     node.sh(&format!("for namespace in web locked; do start_pod $namespace {name} '{passing}'; pod_ready $namespace {name}; done; {DENY}"));
-    node.sh(&format!("pod_resolves web/{name} || pod_resolves web/{name}; ! pod_resolves locked/{name}"));
+    node.sh(&format!(
+        "pod_resolves web/{name} || pod_resolves web/{name}; ! pod_resolves locked/{name}"
+    ));
     let unit = ["kubelet", "containerd", "kube-proxy", "node53"][cycle % 4];
     node.sh(&format!("systemctl restart {unit}"));
     node.wait("is_healthy");
-    node.sh(&format!("kubectl delete pods -A -l life=short --grace-period=1; {DENY}"));
+    node.sh(&format!(
+        "kubectl delete pods -A -l life=short --grace-period=1; {DENY}"
+    ));
 }
 
 #[test]
@@ -34,11 +38,16 @@ fn rollouts_restarts_and_churn_change_no_condition_and_then_a_fault_does() {
     let nodes = [&first, &second];
     first.sh(SPREAD_DNS);
     for node in nodes {
-        node.sh(&format!("start_pod locked {0}; pod_ready locked {0}; {DENY}; rm /usr/local/bin/node53", node.name));
+        node.sh(&format!(
+            "start_pod locked {0}; pod_ready locked {0}; {DENY}; rm /usr/local/bin/node53",
+            node.name
+        ));
         node.copy_packages();
         node.sh("dpkg -i /dist/*.deb");
         // The nodes have only just booted, and the grace would hide what this test looks for.
-        node.sh("echo \"startup-grace = '0s'\" >>/etc/node53/config.toml; systemctl restart node53");
+        node.sh(
+            "echo \"startup-grace = '0s'\" >>/etc/node53/config.toml; systemctl restart node53",
+        );
         node.wait_for_output(VERDICT, "ok False");
     }
     let seconds = setting("SOAK_SECONDS", 1800) as u64;
@@ -54,12 +63,26 @@ fn rollouts_restarts_and_churn_change_no_condition_and_then_a_fault_does() {
     while began.elapsed() < Duration::from_secs(seconds) {
         first.sh("k rollout restart deployment coredns; k rollout status deployment coredns");
         nodes.iter().for_each(|node| churn(node, cycles));
-        assert_eq!(first.sh(CONDITIONS), before, "{}", nodes.map(|node| node.sh("journalctl -u node53")).join("\n"));
+        assert_eq!(
+            first.sh(CONDITIONS),
+            before,
+            "{}",
+            nodes.map(|node| node.sh("journalctl -u node53")).join("\n")
+        );
         cycles += 1;
     }
-    assert_eq!(first.sh("kubectl get events -A --field-selector source=node53 -o name"), "");
-    assert_eq!(nodes.map(|node| node.sh("journalctl -u node53 -o cat | grep counted: || true")), ["", ""]);
-    println!("{cycles} cycles; the agents made {} requests", first.sh("agent_requests | wc -l"));
+    assert_eq!(
+        first.sh("kubectl get events -A --field-selector source=node53 -o name"),
+        ""
+    );
+    assert_eq!(
+        nodes.map(|node| node.sh("journalctl -u node53 -o cat | grep counted: || true")),
+        ["", ""]
+    );
+    println!(
+        "{cycles} cycles; the agents made {} requests",
+        first.sh("agent_requests | wc -l")
+    );
 
     second.declare_faults(&["FirewallBlocks"]);
     first.declare_faults(&["DnsEndpointUnreachable"]);

@@ -6,9 +6,15 @@ use crate::{CNI, LOCAL, joined};
 
 #[track_caller]
 fn assert_unknown(host: &Sandbox, check: &str, texts: &[&str]) {
-    let report = host.check(LOCAL).assert("unknown InspectionIncomplete undetermined");
+    let report = host
+        .check(LOCAL)
+        .assert("unknown InspectionIncomplete undetermined");
     let summary = report.check(check)["summary"].as_str().unwrap();
-    assert!(report.check(check)["status"] == "unknown" && texts.iter().all(|text| summary.contains(text)), "{report}");
+    assert!(
+        report.check(check)["status"] == "unknown"
+            && texts.iter().all(|text| summary.contains(text)),
+        "{report}"
+    );
     assert_eq!(report.check("port53")["status"], "ok");
 }
 
@@ -39,8 +45,15 @@ fn malformed_configuration_names_the_line() {
     let host = joined();
     host.write("/etc/containerd/config.toml", "version = 2\n[plugins\n");
     assert_unknown(&host, "cni", &["/etc/containerd/config.toml", "line 2"]);
-    host.write("/var/lib/kubelet/config.yaml", "kind: a\nresolvConf: a: b\n");
-    assert_unknown(&host, "resolver", &["/var/lib/kubelet/config.yaml", "line 2"]);
+    host.write(
+        "/var/lib/kubelet/config.yaml",
+        "kind: a\nresolvConf: a: b\n",
+    );
+    assert_unknown(
+        &host,
+        "resolver",
+        &["/var/lib/kubelet/config.yaml", "line 2"],
+    );
 }
 
 #[test]
@@ -49,17 +62,27 @@ fn a_runtime_socket_that_never_answers_costs_only_its_own_checks() {
     host.write("/deaf.py", "import socket, time\ns = socket.socket(socket.AF_UNIX)\ns.bind('/run/containerd/containerd.sock')\ns.listen()\ntime.sleep(1000000)");
     host.sh("mkdir /run/containerd; spawn python3 /deaf.py");
     host.wait("ss -lx | grep containerd.sock");
-    assert_unknown(&host, "bind", &["/run/containerd/containerd.sock", "no answer"]);
+    assert_unknown(
+        &host,
+        "bind",
+        &["/run/containerd/containerd.sock", "no answer"],
+    );
     assert_eq!(host.check(LOCAL).check("resolver")["status"], "ok");
 }
 
 #[test]
 fn a_host_that_has_not_joined_is_never_failing() {
     let host = Sandbox::start();
-    assert_eq!(host.check("").assert("ok").finding("CniConfigMissing")["severity"], "info");
+    assert_eq!(
+        host.check("").assert("ok").finding("CniConfigMissing")["severity"],
+        "info"
+    );
     host.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
     host.check("").assert("warning ResolverLoop node");
-    host.write("/run/systemd/resolve/resolv.conf", "nameserver 192.0.2.53\n");
+    host.write(
+        "/run/systemd/resolve/resolv.conf",
+        "nameserver 192.0.2.53\n",
+    );
     host.check("").assert("ok");
     host.write("/etc/cni/net.d/10-broken.conflist", "{");
     host.check("").assert("warning CniConfigInvalid node");
@@ -75,10 +98,20 @@ fn dev_null_is_an_empty_file() {
 #[test]
 fn a_config_that_loads_and_gives_pods_no_network_is_failing() {
     let host = joined();
-    host.write("/etc/cni/net.d/10-bridge.conflist", &CNI.replace("10.244.0.0/24", "10.244.0.1/24"));
-    host.check(LOCAL).assert("failing CniConfigInvalid node").mentions(&["host bits", "10.244.0.0/24"]);
-    host.write("/etc/cni/net.d/10-bridge.conflist", r#"{"name": "lo", "plugins": [{"type": "loopback"}]}"#);
-    host.check(LOCAL).assert("failing CniConfigMissing node").mentions(&["only the loopback link"]);
+    host.write(
+        "/etc/cni/net.d/10-bridge.conflist",
+        &CNI.replace("10.244.0.0/24", "10.244.0.1/24"),
+    );
+    host.check(LOCAL)
+        .assert("failing CniConfigInvalid node")
+        .mentions(&["host bits", "10.244.0.0/24"]);
+    host.write(
+        "/etc/cni/net.d/10-bridge.conflist",
+        r#"{"name": "lo", "plugins": [{"type": "loopback"}]}"#,
+    );
+    host.check(LOCAL)
+        .assert("failing CniConfigMissing node")
+        .mentions(&["only the loopback link"]);
 }
 
 #[test]
@@ -86,21 +119,38 @@ fn a_bridges_first_address_decides_and_calico_needs_its_agents_file() {
     let host = joined();
     host.sh("ip link add cni0 type bridge; ip addr add 10.244.1.1/24 dev cni0; ip addr add 10.244.0.1/24 dev cni0");
     host.check(LOCAL).assert("failing CniSubnetMismatch node");
-    host.write("/etc/cni/net.d/05-calico.conflist", r#"{"name": "k8s", "plugins": [{"type": "calico"}]}"#);
+    host.write(
+        "/etc/cni/net.d/05-calico.conflist",
+        r#"{"name": "k8s", "plugins": [{"type": "calico"}]}"#,
+    );
     host.sh("cp /opt/cni/bin/loopback /opt/cni/bin/calico");
     host.impostor("", "calico-node", "");
-    host.check(LOCAL).assert("failing CniAgentMissing node").mentions(&["has not written /var/lib/calico/nodename"]);
+    host.check(LOCAL)
+        .assert("failing CniAgentMissing node")
+        .mentions(&["has not written /var/lib/calico/nodename"]);
     host.write("/var/lib/calico/nodename", "sandbox");
-    assert_eq!(host.check(LOCAL).assert("ok")["node"]["cni"]["provider"], "calico");
+    assert_eq!(
+        host.check(LOCAL).assert("ok")["node"]["cni"]["provider"],
+        "calico"
+    );
 }
 
 #[test]
 fn a_stopped_kubelets_settings_come_from_its_unit() {
     let host = joined();
-    host.write("/lib/systemd/system/kubelet.service", "[Service]\nExecStart=/usr/bin/kubelet\n");
+    host.write(
+        "/lib/systemd/system/kubelet.service",
+        "[Service]\nExecStart=/usr/bin/kubelet\n",
+    );
     let drop_in = "[Service]\nEnvironmentFile=-/etc/default/kubelet\nExecStart=\nExecStart=/usr/bin/kubelet $EXTRA\n";
-    host.write("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", drop_in);
-    host.write("/etc/default/kubelet", "EXTRA=\"--resolv_conf /etc/gone.conf\"\n");
+    host.write(
+        "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
+        drop_in,
+    );
+    host.write(
+        "/etc/default/kubelet",
+        "EXTRA=\"--resolv_conf /etc/gone.conf\"\n",
+    );
     let report = host
         .check(LOCAL)
         .assert("warning ResolverFileMissing node")
@@ -114,7 +164,10 @@ fn each_runtime_has_its_own_folders_and_its_own_rule_for_a_bad_first_file() {
     let host = joined();
     host.write("/srv/net.d/05-broken.conflist", "{");
     host.write("/srv/net.d/10-bridge.conflist", CNI);
-    host.write("/etc/containerd/config.toml", "version = 2\nimports = ['conf.d/*.toml']\n");
+    host.write(
+        "/etc/containerd/config.toml",
+        "version = 2\nimports = ['conf.d/*.toml']\n",
+    );
     host.write(
         "/etc/containerd/conf.d/cni.toml",
         "[plugins.'io.containerd.grpc.v1.cri'.cni]\nconf_dir = '/srv/net.d'\n",
@@ -123,9 +176,15 @@ fn each_runtime_has_its_own_folders_and_its_own_rule_for_a_bad_first_file() {
         .assert("failing CniConfigInvalid node")
         .mentions(&["/srv/net.d/05-broken.conflist", "10-bridge.conflist"]);
 
-    host.write("/etc/crio/crio.conf.d/10-cni.conf", "[crio.network]\nnetwork_dir = '/srv/net.d/'\n");
+    host.write(
+        "/etc/crio/crio.conf.d/10-cni.conf",
+        "[crio.network]\nnetwork_dir = '/srv/net.d/'\n",
+    );
     host.impostor("", "crio", "");
-    assert_eq!(host.check(LOCAL).assert("ok")["node"]["cni"]["configFile"], "/srv/net.d/10-bridge.conflist");
+    assert_eq!(
+        host.check(LOCAL).assert("ok")["node"]["cni"]["configFile"],
+        "/srv/net.d/10-bridge.conflist"
+    );
 }
 
 #[test]

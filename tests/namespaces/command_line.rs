@@ -11,10 +11,19 @@ fn exit_codes_follow_the_status_and_bad_usage_is_64() {
     let host = joined();
     host.write("/etc/resolv.conf", "nameserver 127.0.0.1\n");
     assert_eq!(exit_code(&host, &format!("node53 check {LOCAL}")), 0);
-    assert_eq!(exit_code(&host, &format!("node53 check {LOCAL} --fail-on warning")), 1);
+    assert_eq!(
+        exit_code(&host, &format!("node53 check {LOCAL} --fail-on warning")),
+        1
+    );
     assert_eq!(exit_code(&host, "node53 check --only cni --skip cni"), 2);
     assert_eq!(exit_code(&host, "node53 status"), 2);
-    for usage in ["", "check --only nothing", "explain Nothing", "run --interval 0s", "check --config /none"] {
+    for usage in [
+        "",
+        "check --only nothing",
+        "explain Nothing",
+        "run --interval 0s",
+        "check --config /none",
+    ] {
         assert_eq!(exit_code(&host, &format!("node53 {usage}")), 64, "{usage}");
     }
 }
@@ -24,12 +33,20 @@ fn a_flag_beats_a_variable_and_a_variable_beats_the_file() {
     let host = Sandbox::start();
     host.write("/etc/node53/config.toml", "node-name = 'file'\n");
     assert_eq!(host.check("")["nodeName"], "file");
-    assert_eq!(host.report_of("NODE53_NODE_NAME=variable node53 check -o json")["nodeName"], "variable");
-    assert_eq!(host.report_of("NODE53_NODE_NAME=variable node53 check -o json --node-name flag")["nodeName"], "flag");
+    assert_eq!(
+        host.report_of("NODE53_NODE_NAME=variable node53 check -o json")["nodeName"],
+        "variable"
+    );
+    assert_eq!(
+        host.report_of("NODE53_NODE_NAME=variable node53 check -o json --node-name flag")["nodeName"],
+        "flag"
+    );
     host.write("/etc/node53/config.toml", "\nnodename = 'file'\n");
     let error = host.try_sh("node53 check").unwrap_err();
     assert!(
-        error.contains("status: 64") && error.contains("/etc/node53/config.toml:2") && error.contains("\"node-name\""),
+        error.contains("status: 64")
+            && error.contains("/etc/node53/config.toml:2")
+            && error.contains("\"node-name\""),
         "{error}"
     );
 }
@@ -40,7 +57,10 @@ fn an_ignored_finding_stays_in_the_report_and_out_of_the_verdict() {
     host.sh("rm /etc/cni/net.d/*");
     host.check(LOCAL).assert("failing CniConfigMissing node");
     host.write("/etc/node53/config.toml", "ignore = ['CniConfigMissing']\n");
-    assert_eq!(host.check(LOCAL).assert("ok").finding("CniConfigMissing")["ignored"], true);
+    assert_eq!(
+        host.check(LOCAL).assert("ok").finding("CniConfigMissing")["ignored"],
+        true
+    );
 }
 
 #[test]
@@ -57,19 +77,38 @@ fn one_line_fits_in_80_bytes_and_wait_returns_once_the_node_passes() {
     let host = joined();
     host.sh("mv /etc/cni/net.d /etc/cni/later");
     let line = host.output(&format!("node53 check {LOCAL} -o line --wait 1s"));
-    assert!(line.stdout.starts_with(b"failing CniConfigMissing: ") && line.stdout.len() <= 80, "{line:?}");
+    assert!(
+        line.stdout.starts_with(b"failing CniConfigMissing: ") && line.stdout.len() <= 80,
+        "{line:?}"
+    );
     assert_eq!(line.status.code(), Some(1));
-    host.sh(&format!("(sleep 1; mv /etc/cni/later /etc/cni/net.d) & node53 check {LOCAL} --wait 1m"));
+    host.sh(&format!(
+        "(sleep 1; mv /etc/cni/later /etc/cni/net.d) & node53 check {LOCAL} --wait 1m"
+    ));
 }
 
 #[test]
 fn explain_lists_every_reason_and_tells_of_one() {
     let host = Sandbox::start();
     assert!(host.sh("node53 explain").contains("CniAddressesExhausted"));
-    assert!(host.sh("node53 explain binddenied").contains("never means that the port is taken"));
-    assert_eq!(host.sh("node53 explain PortInUse -o json | jq -r .check"), "port53");
+    assert!(
+        host.sh("node53 explain binddenied")
+            .contains("never means that the port is taken")
+    );
+    assert_eq!(
+        host.sh("node53 explain PortInUse -o json | jq -r .check"),
+        "port53"
+    );
     let pasted = "node53 explain 'Listen: listen tcp :53: bind: address already in use'";
     assert!(host.sh(pasted).starts_with("PortInUse (check port53)"));
-    assert_eq!(host.sh(&format!("{pasted} -o json | jq -r '.[].errorTexts[0].source'")), "CoreDNS");
-    assert!(host.sh("node53 explain 'cni plugin not initialized'").contains("CniNotLoaded"));
+    assert_eq!(
+        host.sh(&format!(
+            "{pasted} -o json | jq -r '.[].errorTexts[0].source'"
+        )),
+        "CoreDNS"
+    );
+    assert!(
+        host.sh("node53 explain 'cni plugin not initialized'")
+            .contains("CniNotLoaded")
+    );
 }

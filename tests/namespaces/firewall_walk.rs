@@ -10,9 +10,24 @@ fn list(router: &Router) -> Rules {
         "nft -a -s list table inet mixed; echo ===; iptables-nft-save; echo ===; iptables-legacy-save; echo ===; ipset save",
     );
     let mut parts = listed.split("===\n").map(str::to_owned);
-    let dump = |backend| Dump { backend, ipv6: false, command: String::new(), text: parts.next().unwrap() };
-    let dumps = [Backend::Nftables, Backend::IptablesNft, Backend::IptablesLegacy].map(dump).into();
-    Rules { dumps, ipsets: parts.next().unwrap(), ..Rules::default() }
+    let dump = |backend| Dump {
+        backend,
+        ipv6: false,
+        command: String::new(),
+        text: parts.next().unwrap(),
+    };
+    let dumps = [
+        Backend::Nftables,
+        Backend::IptablesNft,
+        Backend::IptablesLegacy,
+    ]
+    .map(dump)
+    .into();
+    Rules {
+        dumps,
+        ipsets: parts.next().unwrap(),
+        ..Rules::default()
+    }
 }
 
 #[test]
@@ -21,7 +36,9 @@ fn whenever_the_walk_decides_the_kernel_agrees() {
     for seed in 0..RULESETS {
         // Every fifth also has matches that the walk cannot judge.
         let is_common = seed % 5 != 0;
-        router.load(&Generator::new(seed, is_common).script()).unwrap();
+        router
+            .load(&Generator::new(seed, is_common).script())
+            .unwrap();
         let rules = list(&router);
         let tally = router.compare(&rules).unwrap_or_else(|error| {
             let dumps: Vec<&str> = rules.dumps.iter().map(|dump| dump.text.as_str()).collect();

@@ -5,7 +5,8 @@ use node53_tests::{Host, Sandbox, eventually};
 use crate::{LOCAL, joined};
 
 const ROUNDS: &str = "curl -s localhost:10530/metrics | awk '/^node53_rounds_total/ {print $2}'";
-const REASONS: &str = "curl -s localhost:10530/v1/report | jq -r '[.findings[].reason] | join(\" \")'";
+const REASONS: &str =
+    "curl -s localhost:10530/v1/report | jq -r '[.findings[].reason] | join(\" \")'";
 
 fn daemon(host: &Sandbox, wrapper: &str, interval: &str) {
     host.sh(&format!(
@@ -18,10 +19,18 @@ fn daemon(host: &Sandbox, wrapper: &str, interval: &str) {
 fn a_changed_file_address_or_route_starts_a_round() {
     let host = joined();
     host.sh("mkdir /run/a; mv /etc/resolv.conf /run/a; ln -s /run/a/resolv.conf /etc; ip link add cni0 type bridge");
-    host.declare_faults(&["ResolverLoop", "CniConfigMissing", "CniPluginMissing", "CniSubnetMismatch"]);
+    host.declare_faults(&[
+        "ResolverLoop",
+        "CniConfigMissing",
+        "CniPluginMissing",
+        "CniSubnetMismatch",
+    ]);
     daemon(&host, "", "1h");
     for (change, reasons) in [
-        ("echo nameserver 127.0.0.1 >/run/a/new; mv /run/a/new /run/a/resolv.conf", "ResolverLoop"),
+        (
+            "echo nameserver 127.0.0.1 >/run/a/new; mv /run/a/new /run/a/resolv.conf",
+            "ResolverLoop",
+        ),
         ("echo nameserver 192.0.2.53 >/run/a/resolv.conf", ""),
         ("mv /etc/cni /etc/away", "CniConfigMissing"),
         ("mv /etc/away /etc/cni", ""),
@@ -68,7 +77,9 @@ fn without_inotify_the_interval_remains() {
 #[test]
 fn the_daemon_equals_a_fresh_check_after_a_holder_a_pid_and_a_file_are_replaced() {
     let host = joined();
-    host.sh("cp /usr/sbin/dnsmasq /usr/local/bin/first; cp /usr/sbin/dnsmasq /usr/local/bin/second");
+    host.sh(
+        "cp /usr/sbin/dnsmasq /usr/local/bin/first; cp /usr/sbin/dnsmasq /usr/local/bin/second",
+    );
     // PID 5000 each time, so that what the daemon remembers of it is wrong.
     let replace = |program: &str| {
         host.sh(&format!(
@@ -80,9 +91,12 @@ fn the_daemon_equals_a_fresh_check_after_a_holder_a_pid_and_a_file_are_replaced(
         eventually(60, || {
             let (daemon, fresh) = (host.report_of("node53 status -o json"), host.check(LOCAL));
             fresh.says(verdict)?;
-            let is_same =
-                ["status", "reason", "summary", "checks", "node"].iter().all(|part| daemon[part] == fresh[part]);
-            (is_same && fresh.port53() == holders).then_some(()).ok_or(format!("{}\n{}", *daemon, *fresh))
+            let is_same = ["status", "reason", "summary", "checks", "node"]
+                .iter()
+                .all(|part| daemon[part] == fresh[part]);
+            (is_same && fresh.port53() == holders)
+                .then_some(())
+                .ok_or(format!("{}\n{}", *daemon, *fresh))
         })
     };
     let options = "-k -C /dev/null --no-resolv -z -a 127.0.0.9";

@@ -19,7 +19,8 @@ mod user_namespaces;
 use node53_tests::{Host, Sandbox};
 
 const CNI: &str = include_str!("../lab/node/10-bridge.conflist");
-const KUBELET_HEADER: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
+const KUBELET_HEADER: &str =
+    "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
 /// No runtime answers in a sandbox, so these are the checks that its files and processes can settle.
 const LOCAL: &str = "--offline --only port53,bind,rootless,cni,resolver";
 
@@ -27,7 +28,10 @@ const LOCAL: &str = "--offline --only port53,bind,rootless,cni,resolver";
 fn joined() -> Sandbox {
     let host = Sandbox::start();
     host.write("/etc/kubernetes/kubelet.conf", "kind: Config\n");
-    host.write("/var/lib/kubelet/config.yaml", &format!("{KUBELET_HEADER}clusterDNS: [10.96.0.10]\n"));
+    host.write(
+        "/var/lib/kubelet/config.yaml",
+        &format!("{KUBELET_HEADER}clusterDNS: [10.96.0.10]\n"),
+    );
     host.write("/etc/cni/net.d/10-bridge.conflist", CNI);
     host.write("/etc/containerd/config.toml", "version = 2\n");
     host

@@ -15,22 +15,44 @@ fn containerd_and_node53_agree_on_the_cni_folders() {
         "version = 2\nimports = [\"/etc/containerd/d/*.toml\"]\n{cri}\nconf_dir = '/main'\nbin_dir = '/main'\n"
     );
     for (main, imported) in [
-        ("[plugins.cri.cni]\nconf_dir = '/one'\n".to_owned(), String::new()),
-        ("version = 2\n[plugins.'io.containerd.cri.v1.runtime'.cni]\nconf_dir = '/three'\n".to_owned(), String::new()),
+        (
+            "[plugins.cri.cni]\nconf_dir = '/one'\n".to_owned(),
+            String::new(),
+        ),
+        (
+            "version = 2\n[plugins.'io.containerd.cri.v1.runtime'.cni]\nconf_dir = '/three'\n"
+                .to_owned(),
+            String::new(),
+        ),
         (
             format!(
                 "\u{feff}version = 2\r\n# conf_dir = '/no'\r\n\t{cri}\r\n\tbin_dir = \"/crlf\" # note\r\n\tunknown = 1"
             ),
             String::new(),
         ),
-        (importing.clone(), format!("version = 2\n{cri}\nbin_dir = '/imported'\n")),
-        (importing.clone(), "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = 'x'\n".to_owned()),
-        (importing.clone(), "version = 2\n[debug]\nlevel = 'info'\n".to_owned()),
-        (importing.replace("/etc/containerd/d/*", "d/a"), format!("{cri}\nconf_dir = '/relative'\n")),
+        (
+            importing.clone(),
+            format!("version = 2\n{cri}\nbin_dir = '/imported'\n"),
+        ),
+        (
+            importing.clone(),
+            "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = 'x'\n".to_owned(),
+        ),
+        (
+            importing.clone(),
+            "version = 2\n[debug]\nlevel = 'info'\n".to_owned(),
+        ),
+        (
+            importing.replace("/etc/containerd/d/*", "d/a"),
+            format!("{cri}\nconf_dir = '/relative'\n"),
+        ),
     ] {
         host.write("/etc/containerd/config.toml", &main);
         host.write("/etc/containerd/d/a.toml", &imported);
-        host.write("/etc/containerd/d/a.toml.bak", &format!("version = 2\n{cri}\nbin_dir = '/backup'\n"));
+        host.write(
+            "/etc/containerd/d/a.toml.bak",
+            &format!("version = 2\n{cri}\nbin_dir = '/backup'\n"),
+        );
         // `config dump` mixes in defaults that the daemon does not use, so the daemon's own account is taken.
         let real = host.sh(r#"timeout 20 containerd &>/log & until grep -q 'Start cri plugin' /log; do kill -0 $!; sleep 0.05; done; kill $!; wait
             grep -oE 'NetworkPlugin(Bin|Conf)Dir:[^ ]*' /log | cut -d : -f 2 | xargs; rm /log"#);
@@ -57,10 +79,16 @@ fn coredns_and_node53_agree_on_the_listeners() {
             ss -Hlnu | awk '{print $4}'; kill $!; wait; rm /log");
         let mut ours = BTreeSet::new();
         for server in corefile::parse(text, 53, &Nowhere).unwrap().servers {
-            let addresses = if server.bind.is_empty() { vec!["*".to_owned()] } else { server.bind };
-            ours.extend(
-                server.zones.iter().flat_map(|zone| addresses.iter().map(|address| format!("{address}:{}", zone.1))),
-            );
+            let addresses = if server.bind.is_empty() {
+                vec!["*".to_owned()]
+            } else {
+                server.bind
+            };
+            ours.extend(server.zones.iter().flat_map(|zone| {
+                addresses
+                    .iter()
+                    .map(|address| format!("{address}:{}", zone.1))
+            }));
         }
         assert_eq!(ours, real.lines().map(str::to_owned).collect(), "{text}");
     }

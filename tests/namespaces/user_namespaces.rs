@@ -6,7 +6,9 @@ const AS_USER: &str = "setpriv --reuid 1000 --regid 1000 --clear-groups";
 /// Starts a program in a new user namespace with this UID map, as host UID `uid`.
 fn in_user_namespace(host: &Sandbox, uid: u32, map: &str, name: &str) {
     host.impostor(&format!("setpriv --reuid {uid} unshare -U"), name, "");
-    host.sh(&format!("printf '{map}' >/map; cat /map >/proc/$(pgrep -nx {name})/uid_map"));
+    host.sh(&format!(
+        "printf '{map}' >/map; cat /map >/proc/$(pgrep -nx {name})/uid_map"
+    ));
 }
 
 #[test]
@@ -25,7 +27,11 @@ fn both_in_a_users_namespace_is_rootless_and_too_few_ids_is_a_warning() {
 
 #[test]
 fn only_one_in_a_user_namespace_is_mixed() {
-    for (inside, outside) in [("kubelet", "containerd"), ("crio", "kubelet"), ("dockerd", "kubelet")] {
+    for (inside, outside) in [
+        ("kubelet", "containerd"),
+        ("crio", "kubelet"),
+        ("dockerd", "kubelet"),
+    ] {
         let host = Sandbox::start();
         in_user_namespace(&host, 1000, "0 1000 1\\n1 100000 65536", inside);
         host.impostor("", outside, "");
@@ -39,11 +45,17 @@ fn only_one_in_a_user_namespace_is_mixed() {
 
 #[test]
 fn a_namespace_that_maps_root_is_rootful() {
-    for (uid, map) in [(0, "0 0 1"), (0, "0 0 4294967295"), (1000, "0 1000 1\\n1 0 1")] {
+    for (uid, map) in [
+        (0, "0 0 1"),
+        (0, "0 0 4294967295"),
+        (1000, "0 1000 1\\n1 0 1"),
+    ] {
         let host = Sandbox::start();
         in_user_namespace(&host, uid, map, "kubelet");
         host.impostor("", "containerd", "");
-        let report = host.check(ROOTLESS).assert("warning UserNamespaceMapsRoot node");
+        let report = host
+            .check(ROOTLESS)
+            .assert("warning UserNamespaceMapsRoot node");
         assert_eq!(report["node"]["rootless"], "rootful", "{map}");
         assert_eq!(report["node"]["components"][0]["userNamespace"], true);
     }
@@ -55,21 +67,36 @@ fn a_users_own_containerd_does_not_make_a_rootful_node_mixed() {
     host.sh("mkdir /run/containerd");
     host.impostor("", "kubelet", "");
     host.impostor(&format!("{AS_USER} unshare -Ur"), "containerd", "");
-    assert_eq!(host.check(ROOTLESS).assert("ok")["node"]["rootless"], "rootful");
+    assert_eq!(
+        host.check(ROOTLESS).assert("ok")["node"]["rootless"],
+        "rootful"
+    );
 }
 
 #[test]
 fn with_neither_running_the_state_is_none() {
-    assert_eq!(Sandbox::start().check(ROOTLESS).assert("ok")["node"]["rootless"], "none");
+    assert_eq!(
+        Sandbox::start().check(ROOTLESS).assert("ok")["node"]["rootless"],
+        "none"
+    );
 }
 
 #[test]
 fn a_node_inside_a_pods_user_namespace_says_so() {
     let host = Sandbox::start();
     host.write("/nested", include_str!("../lab/node/nested"));
-    let report = host.report_of(&format!("bash /nested writable 'node53 check -o json {ROOTLESS}'")).assert("ok");
+    let report = host
+        .report_of(&format!(
+            "bash /nested writable 'node53 check -o json {ROOTLESS}'"
+        ))
+        .assert("ok");
     assert_eq!(report["node"]["rootless"], "rootless");
-    assert!(report.check("rootless")["summary"].to_string().contains("hostUsers: false, as uid 4259840"), "{report}");
+    assert!(
+        report.check("rootless")["summary"]
+            .to_string()
+            .contains("hostUsers: false, as uid 4259840"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -88,7 +115,10 @@ fn ubuntus_restriction_is_blamed_only_once_it_has_refused_the_nodes_launcher() {
     host.expect_with("--offline", "failing KubeletDown node");
     refuse("rootlesskit");
     host.expect_with("--offline", "failing RootlessPrerequisiteMissing node")
-        .mentions(&["AppArmor does not let rootlesskit", "/usr/local/bin/rootlesskit flags=(unconfined) { userns, }"]);
+        .mentions(&[
+            "AppArmor does not let rootlesskit",
+            "/usr/local/bin/rootlesskit flags=(unconfined) { userns, }",
+        ]);
     // It has got its namespace since.
     host.impostor(&format!("{AS_USER} unshare -Ur"), "holder", "");
     host.check("--offline").assert("failing KubeletDown node");

@@ -36,7 +36,9 @@ impl Versions {
         let router = Router::start();
         for (suite, folder) in SUITES.iter().zip(folders) {
             router.host.copy_in(&folder, &format!("/opt/{suite}"));
-            router.host.sh(&format!("cd /opt/{suite}; [ -e lib ] || ln -s usr/lib lib"));
+            router
+                .host
+                .sh(&format!("cd /opt/{suite}; [ -e lib ] || ln -s usr/lib lib"));
         }
         router.host.install(env!("CARGO_BIN_EXE_list-rules"));
         router.host.sh(REDIRECT);
@@ -55,7 +57,12 @@ impl Versions {
         let read = |lister| {
             let rules: Rules = serde_json::from_str(&self.run(lister, "list-rules")).unwrap();
             let compared = rules.unread.is_empty().then(|| self.0.compare(&rules));
-            Reading { lister, is_older: age(lister) < age(loader), rules, compared }
+            Reading {
+                lister,
+                is_older: age(lister) < age(loader),
+                rules,
+                compared,
+            }
         };
         Ok(SUITES.map(read).into())
     }
@@ -72,11 +79,17 @@ impl Reading {
             Some(Err(contradiction)) => Some(contradiction.clone()),
             _ if self.is_older => None,
             None => Some(format!("not listed: {:?}", self.rules.unread)),
-            Some(Ok(tally)) => (tally.undecided > 0 && !may_be_undecided).then(|| format!("{tally:?}")),
+            Some(Ok(tally)) => {
+                (tally.undecided > 0 && !may_be_undecided).then(|| format!("{tally:?}"))
+            }
         }
     }
 
     pub fn listing(&self) -> String {
-        self.rules.dumps.iter().map(|dump| dump.text.as_str()).collect()
+        self.rules
+            .dumps
+            .iter()
+            .map(|dump| dump.text.as_str())
+            .collect()
     }
 }

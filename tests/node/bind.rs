@@ -21,7 +21,11 @@ fn non_root_without_a_file_capability_is_denied_and_the_first_fix_works() {
         "the pod adds NET_BIND_SERVICE",
     ]);
     assert_eq!(report.check("port53")["status"], "ok");
-    let last = report["findings"][0]["fixes"].as_array().unwrap().last().unwrap();
+    let last = report["findings"][0]["fixes"]
+        .as_array()
+        .unwrap()
+        .last()
+        .unwrap();
     assert!(last["summary"].as_str().unwrap().contains("runAsUser: 0") && last["risk"].is_string());
 
     // The host's value says nothing about the pod.
@@ -29,26 +33,43 @@ fn non_root_without_a_file_capability_is_denied_and_the_first_fix_works() {
         "sysctl -qw net.ipv4.ip_unprivileged_port_start=0",
         "sysctl -qw net.ipv4.ip_unprivileged_port_start=1024",
     );
-    assert_eq!(node.expect("failing BindDenied node")["node"]["unprivilegedPortStart"], 0);
+    assert_eq!(
+        node.expect("failing BindDenied node")["node"]["unprivilegedPortStart"],
+        0
+    );
 
     node.apply_first_fix(&report);
-    assert_eq!(node.expect_healthy()["node"]["dnsPods"][0]["unprivilegedPortStart"], 53);
+    assert_eq!(
+        node.expect_healthy()["node"]["dnsPods"][0]["unprivilegedPortStart"],
+        53
+    );
 }
 
 #[test]
 fn a_file_capability_that_the_pod_drops_refuses_the_exec_even_for_root() {
     let node = Node::shared();
     node.sh("import_image coredns-filecap");
-    node.replace_dns(&format!("{WITH_FILE_CAPABILITY} | sc.capabilities.add = []"));
-    let report = crashed(&node, "failing ExecDenied cluster")
-        .mentions(&["operation not permitted", "file capability NET_BIND_SERVICE"]);
-    assert!(!report["findings"][0]["fixes"].to_string().contains("runAsUser"));
+    node.replace_dns(&format!(
+        "{WITH_FILE_CAPABILITY} | sc.capabilities.add = []"
+    ));
+    let report = crashed(&node, "failing ExecDenied cluster").mentions(&[
+        "operation not permitted",
+        "file capability NET_BIND_SERVICE",
+    ]);
+    assert!(
+        !report["findings"][0]["fixes"]
+            .to_string()
+            .contains("runAsUser")
+    );
     node.apply_first_fix(&report);
     node.wait("dns_answers");
 
     node.replace_dns(&format!("{WITH_FILE_CAPABILITY} | {NON_ROOT}"));
     let report = node.expect_healthy();
-    assert_eq!(report["node"]["dnsPods"][0]["containers"][0]["fileCapabilities"][0], "NET_BIND_SERVICE");
+    assert_eq!(
+        report["node"]["dnsPods"][0]["containers"][0]["fileCapabilities"][0],
+        "NET_BIND_SERVICE"
+    );
 }
 
 #[test]
@@ -60,7 +81,10 @@ fn a_host_network_pod_is_judged_by_the_hosts_sysctl_and_a_denial_hides_a_taken_p
     let report = node.check("");
     assert_eq!(
         (report.verdict(), report.roots()),
-        ("failing BindDenied node".to_owned(), vec!["BindDenied", "PortInUse"])
+        (
+            "failing BindDenied node".to_owned(),
+            vec!["BindDenied", "PortInUse"]
+        )
     );
     assert_eq!(report.finding("PortInUse")["severity"], "warning");
 
@@ -68,7 +92,9 @@ fn a_host_network_pod_is_judged_by_the_hosts_sysctl_and_a_denial_hides_a_taken_p
     node.apply_first_fix(&report);
     node.wait("dns_answers");
     assert_eq!(
-        node.expect_healthy()["node"]["port53"][0]["holders"][0]["pod"].as_str().unwrap()[..20],
+        node.expect_healthy()["node"]["port53"][0]["holders"][0]["pod"]
+            .as_str()
+            .unwrap()[..20],
         *"kube-system/coredns-"
     );
     node.sh("sysctl -qw net.ipv4.ip_unprivileged_port_start=1024");
@@ -80,7 +106,10 @@ fn a_tenants_pod_that_poses_as_coredns_is_not_cluster_dns() {
     let node = Node::shared();
     let pose = r#".metadata.labels["k8s-app"] = "kube-dns" | .spec.containers[0] += {name: "coredns",
         command: ["sh", "-c", "echo listen tcp :53: bind: permission denied; exit 1"]}"#;
-    node.change(&format!("start_pod default coredns-1 '{pose}'"), "stop_pods");
+    node.change(
+        &format!("start_pod default coredns-1 '{pose}'"),
+        "stop_pods",
+    );
     node.wait("grep -r denied /var/log/pods/default_coredns-1_*");
     node.check("").assert("ok");
 }

@@ -5,13 +5,15 @@ use node53_tests::{Host, Node, tool};
 use crate::{
     daemon::VERDICT,
     package::{
-        LEFT_ON_NODE, REMOVALS, configure, steady_facts, wait_for_fresh_rounds, watch_the_condition, with_packages,
+        LEFT_ON_NODE, REMOVALS, configure, steady_facts, wait_for_fresh_rounds,
+        watch_the_condition, with_packages,
     },
 };
 
 const INSTALL: &str = "helm install node53 /chart -n node53 --create-namespace --set port=10540,metrics.enabled=true,rootlessLabel.enabled=true \
     --set settings.interval=500ms,settings.fail-after=1s,settings.clear-after=1s,settings.startup-grace=0s,'settings.ignore={ConntrackFull,ConntrackStale}' --set-json 'settings.skip=[]'";
-const BREAK_SERVICES: &str = "systemctl stop kube-proxy; kube-proxy --cleanup &>/dev/null; conntrack -F";
+const BREAK_SERVICES: &str =
+    "systemctl stop kube-proxy; kube-proxy --cleanup &>/dev/null; conntrack -F";
 const AS_AGENT: &str = r#"token=$(cat /var/lib/kubelet/pods/$(kubectl -n node53 get pods --field-selector spec.nodeName=$HOSTNAME -o jsonpath='{.items[0].metadata.uid}')/volumes/*projected/*/token)
     agent() { curl -s --cacert /etc/kubernetes/pki/ca.crt -H "Authorization: Bearer $token" -H "Content-Type: application/${4:-strategic-merge-patch+json}" \
         -X $1 -d "$3" "https://$NODE_IP:6443/api/v1/$2" | jq -r '.message // "accepted"'; }"#;
@@ -19,7 +21,9 @@ const AS_AGENT: &str = r#"token=$(cat /var/lib/kubelet/pods/$(kubectl -n node53 
 #[track_caller]
 fn assert_same_as_the_unit(node: &Node, verdict: &str) {
     wait_for_fresh_rounds(node, &[10530, 10540]);
-    let pod = node.report_of("node53 status -o json --address 127.0.0.1:10540").assert(verdict);
+    let pod = node
+        .report_of("node53 status -o json --address 127.0.0.1:10540")
+        .assert(verdict);
     let unit = node.report_of("node53 status -o json").assert(verdict);
     assert_eq!(
         (&pod["summary"], steady_facts(&pod), pod.first_fix()),
@@ -38,7 +42,9 @@ fn with_chart(name: &str) -> Node {
 #[test]
 fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_keys() {
     let node = with_chart("chart");
-    node.sh(&format!("stop_dns; mv /etc/cni/net.d/10-bridge.conflist /; {BREAK_SERVICES}; {INSTALL}"));
+    node.sh(&format!(
+        "stop_dns; mv /etc/cni/net.d/10-bridge.conflist /; {BREAK_SERVICES}; {INSTALL}"
+    ));
     node.wait_for_output(VERDICT, "failing CniConfigMissing True");
     node.sh("curl -sf $NODE_IP:10531/metrics | grep 'node53_publish_failing 0'; kubectl get nodes -l node.kubernetes.io/rootless=false | grep test-");
     node.wait("kubectl get events --field-selector source=node53 | grep CniConfigMissing");
@@ -46,7 +52,13 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
 
     node.declare_faults(&["CniConfigMissing", "BindDenied", "ServiceRulesMissing"]);
     node.sh("dpkg -i /dist/*.deb");
-    configure(&node, &format!("{}ignore = ['ConntrackFull', 'ConntrackStale']", crate::package::QUICK));
+    configure(
+        &node,
+        &format!(
+            "{}ignore = ['ConntrackFull', 'ConntrackStale']",
+            crate::package::QUICK
+        ),
+    );
     node.sh("systemctl start kube-proxy; start_dns");
     node.wait("iptables-save | grep KUBE-SVC");
     assert_same_as_the_unit(&node, "failing CniConfigMissing node");
@@ -67,24 +79,50 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
 
 fn assert_confined(node: &Node) {
     node.sh(r#"echo '{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}}' | kubectl create -f -"#);
-    let (own, ours) = ("nodes/$HOSTNAME/status", r#"{"metadata": {"annotations": {"node53/extra": "1"}}}"#);
+    let (own, ours) = (
+        "nodes/$HOSTNAME/status",
+        r#"{"metadata": {"annotations": {"node53/extra": "1"}}}"#,
+    );
     for (path, patch, answer) in [
         ("nodes/other/status", ours, "only to its own Node"),
         (own, ours, "accepted"),
         ("nodes/$HOSTNAME", ours, "cannot patch resource \"nodes\""),
-        (own, r#"{"metadata": {"annotations": {"theirs": "1"}}}"#, "Node's annotations"),
-        (own, r#"{"metadata": {"labels": {"kubernetes.io/os": null}}}"#, "Node's labels"),
-        (own, r#"{"metadata": {"finalizers": ["example.org/hold"]}}"#, "Node's metadata"),
-        (own, r#"{"status": {"capacity": {"pods": "1"}}}"#, "Node's status"),
-        (own, r#"{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}"#, "only its own condition"),
+        (
+            own,
+            r#"{"metadata": {"annotations": {"theirs": "1"}}}"#,
+            "Node's annotations",
+        ),
+        (
+            own,
+            r#"{"metadata": {"labels": {"kubernetes.io/os": null}}}"#,
+            "Node's labels",
+        ),
+        (
+            own,
+            r#"{"metadata": {"finalizers": ["example.org/hold"]}}"#,
+            "Node's metadata",
+        ),
+        (
+            own,
+            r#"{"status": {"capacity": {"pods": "1"}}}"#,
+            "Node's status",
+        ),
+        (
+            own,
+            r#"{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}"#,
+            "only its own condition",
+        ),
     ] {
         let reply = node.sh(&format!("{AS_AGENT}; agent PATCH {path} '{patch}'"));
         assert!(reply.contains(answer), "{patch}: {reply}");
     }
-    let event = r#"{"metadata": {"name": "forged"}, "involvedObject": {"kind": "Node", "name": "other"}}"#;
+    let event =
+        r#"{"metadata": {"name": "forged"}, "involvedObject": {"kind": "Node", "name": "other"}}"#;
     assert!(
-        node.sh(&format!("{AS_AGENT}; agent POST namespaces/default/events '{event}' json"))
-            .contains("only to its own Node")
+        node.sh(&format!(
+            "{AS_AGENT}; agent POST namespaces/default/events '{event}' json"
+        ))
+        .contains("only to its own Node")
     );
     node.sh(
         "kubectl delete node other; kubectl -n node53 delete pods --force --field-selector spec.nodeName!=$HOSTNAME",
@@ -100,7 +138,9 @@ const LEFT_IN_CLUSTER: &str = "kubectl get -A -o name jobs,daemonsets,serviceacc
 #[test]
 fn an_uninstall_during_a_fault_clears_every_node_and_an_upgrade_clears_none() {
     let node = with_chart("uninstall");
-    node.sh(&format!("stop_dns; mv /etc/cni/net.d/10-bridge.conflist /; {BREAK_SERVICES}; {INSTALL}"));
+    node.sh(&format!(
+        "stop_dns; mv /etc/cni/net.d/10-bridge.conflist /; {BREAK_SERVICES}; {INSTALL}"
+    ));
     node.sh("kubectl taint node $HOSTNAME dedicated=a:NoExecute dedicated=a:NoSchedule");
     node.wait_for_output(VERDICT, "failing CniConfigMissing True");
     watch_the_condition(&node);
@@ -109,7 +149,9 @@ fn an_uninstall_during_a_fault_clears_every_node_and_an_upgrade_clears_none() {
         "helm rollback node53 -n node53",
         "kubectl -n node53 delete pods --all",
     ] {
-        node.sh(&format!("{restart}; kubectl -n node53 rollout status daemonset node53 --timeout 100s"));
+        node.sh(&format!(
+            "{restart}; kubectl -n node53 rollout status daemonset node53 --timeout 100s"
+        ));
         assert_eq!(
             (node.sh(VERDICT), node.sh(REMOVALS)),
             ("failing CniConfigMissing True".into(), "0".into()),
@@ -124,7 +166,11 @@ fn an_uninstall_during_a_fault_clears_every_node_and_an_upgrade_clears_none() {
     node.wait("! pgrep -x node53");
     assert_ne!(node.sh(REMOVALS), "0");
     for name in ["$HOSTNAME", "dead"] {
-        assert_eq!(node.sh(&LEFT_ON_NODE.replace("$HOSTNAME", name)), "0", "{name}");
+        assert_eq!(
+            node.sh(&LEFT_ON_NODE.replace("$HOSTNAME", name)),
+            "0",
+            "{name}"
+        );
     }
     node.sh("kubectl get node dead -o json | jq -e '.metadata.annotations.team and any(.status.conditions[]; .type == \"Ready\")'");
 }
@@ -136,7 +182,11 @@ fn the_uninstall_hook_may_only_remove_and_one_that_cannot_run_leaves_no_release_
     node.wait_for_output(VERDICT, "ok False");
     node.sh("systemctl stop kube-scheduler; systemd-run -q -u helm -E HOME=/root helm uninstall node53 -n node53 --timeout 30s");
     node.wait("kubectl -n node53 get job node53-unpublish");
-    let as_hook = AS_AGENT.replacen("token=", "token=$(kubectl -n node53 create token node53-unpublish) # ", 1);
+    let as_hook = AS_AGENT.replacen(
+        "token=",
+        "token=$(kubectl -n node53 create token node53-unpublish) # ",
+        1,
+    );
     let patch = |patch: &str| format!("{as_hook}; agent PATCH nodes/$HOSTNAME/status '{patch}'");
     // The server takes a moment to load a policy.
     node.wait(&format!(
@@ -144,11 +194,26 @@ fn the_uninstall_hook_may_only_remove_and_one_that_cannot_run_leaves_no_release_
         patch(r#"{"metadata": {"annotations": {"node53/status": "'$RANDOM'"}}}"#)
     ));
     for (change, answer) in [
-        (r#"{"metadata": {"labels": {"node.kubernetes.io/rootless": "true"}}}"#, "only remove"),
-        (r#"{"status": {"conditions": [{"type": "NodeDNSProblem", "status": "True"}]}}"#, "only remove"),
-        (r#"{"metadata": {"labels": {"kubernetes.io/os": null}}}"#, "Node's labels"),
-        (r#"{"status": {"conditions": [{"type": "Ready", "$patch": "delete"}]}}"#, "only its own condition"),
-        (r#"{"metadata": {"annotations": {"node53/cni": null}}}"#, "accepted"),
+        (
+            r#"{"metadata": {"labels": {"node.kubernetes.io/rootless": "true"}}}"#,
+            "only remove",
+        ),
+        (
+            r#"{"status": {"conditions": [{"type": "NodeDNSProblem", "status": "True"}]}}"#,
+            "only remove",
+        ),
+        (
+            r#"{"metadata": {"labels": {"kubernetes.io/os": null}}}"#,
+            "Node's labels",
+        ),
+        (
+            r#"{"status": {"conditions": [{"type": "Ready", "$patch": "delete"}]}}"#,
+            "only its own condition",
+        ),
+        (
+            r#"{"metadata": {"annotations": {"node53/cni": null}}}"#,
+            "accepted",
+        ),
     ] {
         let reply = node.sh(&patch(change));
         assert!(reply.contains(answer), "{change}: {reply}");

@@ -6,9 +6,24 @@ use crate::{bind::crashed, port53::start_node_cache};
 fn kubelet_disagrees_with_the_service_and_with_the_corefile() {
     let node = Node::shared();
     for (key, wrong, verdict, right) in [
-        ("clusterDNS", "[10.100.0.10]", "failing ClusterDnsMismatch node", "set clusterDNS to 10.96.0.10"),
-        ("clusterDomain", "corp.example", "failing ClusterDomainMismatch node", "set clusterDomain to cluster.local"),
-        ("clusterDNS", "[]", "failing ClusterDnsUnset node", "set clusterDNS to 10.96.0.10"),
+        (
+            "clusterDNS",
+            "[10.100.0.10]",
+            "failing ClusterDnsMismatch node",
+            "set clusterDNS to 10.96.0.10",
+        ),
+        (
+            "clusterDomain",
+            "corp.example",
+            "failing ClusterDomainMismatch node",
+            "set clusterDomain to cluster.local",
+        ),
+        (
+            "clusterDNS",
+            "[]",
+            "failing ClusterDnsUnset node",
+            "set clusterDNS to 10.96.0.10",
+        ),
     ] {
         node.set_kubelet(key, wrong);
         node.wait("is_healthy");
@@ -17,19 +32,25 @@ fn kubelet_disagrees_with_the_service_and_with_the_corefile() {
     }
     node.set_kubelet("clusterDNS", "[10.96.0.10, 10.200.0.1]");
     node.wait("is_healthy");
-    node.expect_times(1, "", "warning ClusterDnsMismatch node").mentions(&["remove 10.200.0.1"]);
+    node.expect_times(1, "", "warning ClusterDnsMismatch node")
+        .mentions(&["remove 10.200.0.1"]);
 }
 
 #[test]
 fn a_setting_that_kubelet_has_not_read_yet_is_only_a_warning() {
     let node = Node::shared();
-    node.change("", "cp /opt/lab/kubelet.yaml /var/lib/kubelet/config.yaml; systemctl restart kubelet");
+    node.change(
+        "",
+        "cp /opt/lab/kubelet.yaml /var/lib/kubelet/config.yaml; systemctl restart kubelet",
+    );
     for (edit, reason) in [
         ("s/10.96.0.10/10.100.0.10/", "ClusterDnsMismatch"),
         ("s/cluster.local/corp/", "ClusterDomainMismatch"),
         ("s#/run/systemd#/gone#", "ResolverFileMissing"),
     ] {
-        node.sh(&format!("sed '{edit}' /opt/lab/kubelet.yaml >/var/lib/kubelet/config.yaml"));
+        node.sh(&format!(
+            "sed '{edit}' /opt/lab/kubelet.yaml >/var/lib/kubelet/config.yaml"
+        ));
         node.check("").assert(&format!("warning {reason} node"));
     }
 }
@@ -39,7 +60,8 @@ fn coredns_dies_of_its_corefile_and_of_its_memory_limit() {
     let node = Node::shared();
     node.stop_dns();
     node.sh("corefile 's/loadbalance/nonsense/'; start_dns");
-    crashed(&node, "failing DnsPodCrashing cluster").mentions(&["Corefile:19", "Unknown directive '[redacted]'"]);
+    crashed(&node, "failing DnsPodCrashing cluster")
+        .mentions(&["Corefile:19", "Unknown directive '[redacted]'"]);
     // The lab's CoreDNS has too little to cache, so a program that fills its memory takes its place.
     node.sh(r#"stop_dns; corefile ''; start_dns '.containers[0] += {image: "localhost/busybox:lab", command: ["tail", "/dev/zero"], args: [], resources: {limits: {memory: "40Mi"}}}'"#);
     // On a busy machine containerd can miss the OOM event, and then says only how the program ended.
@@ -49,18 +71,29 @@ fn coredns_dies_of_its_corefile_and_of_its_memory_limit() {
     let was_seen = node
         .sh("dns_pod '.status.containerStatuses[0] | .state.terminated // .lastState.terminated | .reason'")
         == "OOMKilled";
-    let (scope, words) = if was_seen { ("cluster", "from 40Mi to 170Mi") } else { ("undetermined", "SIGKILL") };
-    node.expect(&format!("failing DnsPodCrashing {scope}")).mentions(&["exit code 137", words]);
+    let (scope, words) = if was_seen {
+        ("cluster", "from 40Mi to 170Mi")
+    } else {
+        ("undetermined", "SIGKILL")
+    };
+    node.expect(&format!("failing DnsPodCrashing {scope}"))
+        .mentions(&["exit code 137", words]);
 }
 
 #[test]
 fn coredns_is_scaled_to_zero() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
-    node.change("k scale deployment coredns --replicas=0", "k scale deployment coredns --replicas=1");
+    node.change(
+        "k scale deployment coredns --replicas=0",
+        "k scale deployment coredns --replicas=1",
+    );
     node.wait("has_no_endpoints; ! pgrep -x coredns");
     let report = node.expect("failing DnsNoEndpoints cluster");
-    assert_eq!(report.finding("DnsServiceUnreachable")["causedBy"], report["findings"][0]["id"]);
+    assert_eq!(
+        report.finding("DnsServiceUnreachable")["causedBy"],
+        report["findings"][0]["id"]
+    );
 }
 
 #[test]
@@ -68,11 +101,16 @@ fn a_dns_pod_whose_upstream_is_itself_is_the_clusters_fault() {
     let node = Node::shared();
     node.replace_dns(r#".dnsPolicy = "ClusterFirst""#);
     node.wait("dns_has_exited || dns_is_ready");
-    node.apply_first_fix(&node.expect("failing ResolverLoop cluster").mentions(&["dnsPolicy"]));
+    node.apply_first_fix(
+        &node
+            .expect("failing ResolverLoop cluster")
+            .mentions(&["dnsPolicy"]),
+    );
     node.expect_healthy();
     node.sh("stop_dns; corefile 's#/etc/resolv.conf#127.0.0.53#; /loop/d'; start_dns");
     node.wait("dns_is_ready");
-    node.expect("failing ResolverLoop cluster").mentions(&["forward to 127.0.0.53"]);
+    node.expect("failing ResolverLoop cluster")
+        .mentions(&["forward to 127.0.0.53"]);
 }
 
 #[test]
@@ -93,7 +131,10 @@ fn a_host_network_pod_loses_its_health_port() {
 #[test]
 fn kubelet_and_the_runtime_are_down() {
     let node = Node::shared();
-    node.change("systemctl stop kubelet", "systemctl start containerd kubelet");
+    node.change(
+        "systemctl stop kubelet",
+        "systemctl start containerd kubelet",
+    );
     node.check("").assert("failing KubeletDown node");
     // As a kind node's would, this kubelet has a network and a root of its own.
     node.change(
@@ -123,7 +164,12 @@ fn a_disabled_runtime_and_a_masked_kubelet_run_again_after_their_fixes_and_a_reb
     node.apply_first_fix(&node.check("").assert("failing RuntimeDown node"));
     node.wait("ctr version");
     assert_eq!(node.sh("systemctl is-enabled containerd"), "enabled");
-    node.apply_first_fix(&node.check("").assert("failing KubeletDown node").mentions(&["is masked"]));
+    node.apply_first_fix(
+        &node
+            .check("")
+            .assert("failing KubeletDown node")
+            .mentions(&["is masked"]),
+    );
     node.reboot();
     node.expect_healthy();
 }
@@ -137,11 +183,17 @@ fn a_kubelet_that_keeps_dying_is_down_even_while_it_has_a_process() {
         "systemctl stop killer || true",
     );
     let has_just_started = |restarts: u32| {
-        format!("(($(systemctl show -P NRestarts kubelet) >= {restarts} && $(ps -o etimes= -C kubelet || echo 9) < 2))")
+        format!(
+            "(($(systemctl show -P NRestarts kubelet) >= {restarts} && $(ps -o etimes= -C kubelet || echo 9) < 2))"
+        )
     };
-    let before: u32 = node.sh("systemctl show -P NRestarts kubelet").parse().unwrap();
+    let before: u32 = node
+        .sh("systemctl show -P NRestarts kubelet")
+        .parse()
+        .unwrap();
     node.wait(&has_just_started(before + 2));
-    node.expect_times(1, "", "failing KubeletDown node").mentions(&["exit code 137"]);
+    node.expect_times(1, "", "failing KubeletDown node")
+        .mentions(&["exit code 137"]);
     node.sh("systemctl stop killer");
     node.wait("(($(ps -o etimes= -C kubelet) > 14))");
     node.expect_healthy();
@@ -152,23 +204,33 @@ fn a_node_cache_on_a_link_that_is_down_and_then_killed() {
     let node = Node::shared();
     node.change("", "iptables -t raw -F");
     start_node_cache(&node, "169.254.20.10 10.96.0.10");
-    node.sh("for protocol in udp tcp; do for address in 169.254.20.10 10.96.0.10; do
+    node.sh(
+        "for protocol in udp tcp; do for address in 169.254.20.10 10.96.0.10; do
         iptables -t raw -A PREROUTING -d $address -p $protocol --dport 53 -j NOTRACK
-        iptables -t raw -A OUTPUT -s $address -p $protocol --sport 53 -j NOTRACK; done; done");
+        iptables -t raw -A OUTPUT -s $address -p $protocol --sport 53 -j NOTRACK; done; done",
+    );
     node.set_kubelet("clusterDNS", "[169.254.20.10]");
     node.start_pod("default", "client", ".");
-    node.wait("ip link show nodelocaldns | grep 'state DOWN'; pod_resolves default/client 169.254.20.10");
-    assert!(node.expect_healthy()["path"]["hops"][0].to_string().contains("169.254.20.10"));
+    node.wait(
+        "ip link show nodelocaldns | grep 'state DOWN'; pod_resolves default/client 169.254.20.10",
+    );
+    assert!(
+        node.expect_healthy()["path"]["hops"][0]
+            .to_string()
+            .contains("169.254.20.10")
+    );
     node.expect_with("--no-probes", "ok");
 
     node.sh("k delete pod node-local-dns-x --grace-period=1");
     node.wait("! ss -lnu | grep 169.254.20.10:53");
-    node.expect("failing NodeLocalDnsDown node").mentions(&["169.254.20.10", "nodelocaldns"]);
+    node.expect("failing NodeLocalDnsDown node")
+        .mentions(&["169.254.20.10", "nodelocaldns"]);
     node.set_kubelet("clusterDNS", "[10.96.0.10]");
     node.wait("dns_is_ready; ! pod_resolves default/client");
     node.apply_first_fix(&node.expect("failing NodeLocalDnsDown node"));
     node.wait("pod_resolves default/client; is_healthy");
-    node.expect("warning PodResolverStale node").mentions(&["default/client", "169.254.20.10"]);
+    node.expect("warning PodResolverStale node")
+        .mentions(&["default/client", "169.254.20.10"]);
     node.sh("stop_pods");
     node.expect_healthy();
 }
@@ -182,7 +244,9 @@ fn old_errors_and_a_rolling_restart_are_no_fault() {
             "template": {"spec": {"terminationGracePeriodSeconds": 30}}}}'; k rollout status deployment coredns"#,
         "stop_dns; start_dns",
     );
-    node.wait("[ $(pgrep -cx coredns) = 1 ] && [ $(k get pods -l k8s-app=kube-dns -o name | wc -l) = 1 ]");
+    node.wait(
+        "[ $(pgrep -cx coredns) = 1 ] && [ $(k get pods -l k8s-app=kube-dns -o name | wc -l) = 1 ]",
+    );
     node.sh(r#"for text in 'listen tcp :53: bind: permission denied' '[FATAL] plugin/loop: Loop (a -> :53) detected' \
             'Failed to list *v1.Service: dial tcp 10.96.0.1:443: i/o timeout'; do
         echo "$(date -u +%FT%T.%NZ) stderr F $text" | tee -a /var/log/pods/kube-system_coredns-*/coredns/0.log; done"#);
@@ -250,14 +314,22 @@ fn legacy_kube_dns_with_and_without_its_backend() {
     node.wait("dig +short +time=1 @172.17.114.114 kubernetes.default.svc.corp.example | grep 10.96.0.1; dns_is_ready");
     let report = node.expect("ok");
     assert!(report.is_quiet(), "{report}");
-    assert!(report.port53().iter().all(|socket| socket.ends_with("systemd-resolved")));
+    assert!(
+        report
+            .port53()
+            .iter()
+            .all(|socket| socket.ends_with("systemd-resolved"))
+    );
     let probes = report["path"]["probes"].to_string();
     assert!(
-        probes.contains("172.17.114.114:53") && probes.contains("10.200.0.2:6443") && !probes.contains("10.96.0."),
+        probes.contains("172.17.114.114:53")
+            && probes.contains("10.200.0.2:6443")
+            && !probes.contains("10.96.0."),
         "{probes}"
     );
 
     node.sh("rm /etc/kubedns/coredns; pkill -x coredns");
     node.wait("! dig +short +time=1 +tries=1 @172.17.114.114 kubernetes.default.svc.corp.example | grep 10.96.0.1");
-    node.expect("failing DnsBackendDown node").mentions(&["port 10053"]);
+    node.expect("failing DnsBackendDown node")
+        .mentions(&["port 10053"]);
 }

@@ -5,7 +5,8 @@ const FLANNEL: &str = r#"{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [
     {"type": "portmap", "capabilities": {"portMappings": true}}]}"#;
 const CALICO: &str = r#"{"name": "k8s-pod-network", "cniVersion": "0.3.1", "plugins": [
     {"type": "calico", "ipam": {"type": "calico-ipam"}}]}"#;
-const RESTORE: &str = "rm -rf /etc/cni/net.d/* /run/flannel; cp /opt/lab/10-bridge.conflist /etc/cni/net.d/";
+const RESTORE: &str =
+    "rm -rf /etc/cni/net.d/* /run/flannel; cp /opt/lab/10-bridge.conflist /etc/cni/net.d/";
 
 fn add_config(node: &Node, name: &str, content: &str) {
     node.change("", RESTORE);
@@ -27,14 +28,20 @@ fn start_flanneld(node: &Node, subnet: &str) {
         "/run/flannel/subnet.env",
         &format!("FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET={subnet}\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n"),
     );
-    node.change("systemd-run -q --collect -u flanneld flanneld 1000", "systemctl stop flanneld");
+    node.change(
+        "systemd-run -q --collect -u flanneld flanneld 1000",
+        "systemctl stop flanneld",
+    );
     node.wait("pgrep -x flanneld");
 }
 
 /// Recreates the DNS pod on a bridge of its own, as another CNI would have.
 fn attach_dns_to(node: &Node, file: &str, network: &str, subnet: &str) {
     node.stop_dns();
-    node.change("", &format!("stop_dns; ip link delete {network} || true; {RESTORE}"));
+    node.change(
+        "",
+        &format!("stop_dns; ip link delete {network} || true; {RESTORE}"),
+    );
     let config = node.sh(&format!(
         "sed 's/cni0/{network}/; s/\"lab\"/\"{network}\"/; s#10.244.0.0/24#{subnet}#' /opt/lab/10-bridge.conflist"
     ));
@@ -47,9 +54,14 @@ fn attach_dns_to(node: &Node, file: &str, network: &str, subnet: &str) {
 fn a_node_that_joined_before_any_cni() {
     let node = Node::shared();
     node.stop_dns();
-    node.change("mv /etc/cni/net.d/10-bridge.conflist{,.bak}; start_dns", RESTORE);
+    node.change(
+        "mv /etc/cni/net.d/10-bridge.conflist{,.bak}; start_dns",
+        RESTORE,
+    );
     node.wait("cni_is_not_loaded");
-    let report = node.expect("failing CniConfigMissing node").mentions(&["/etc/cni/net.d", "10-bridge.conflist.bak"]);
+    let report = node
+        .expect("failing CniConfigMissing node")
+        .mentions(&["/etc/cni/net.d", "10-bridge.conflist.bak"]);
     assert_eq!(report["node"]["cni"]["loaded"], false);
 }
 
@@ -57,7 +69,10 @@ fn a_node_that_joined_before_any_cni() {
 fn plugins_in_another_folder_are_found_and_the_first_fix_works() {
     let node = Node::shared();
     node.stop_dns();
-    node.change("mv /opt/cni/bin /usr/libexec/cni; start_dns", "rm -rf /opt/cni/bin; mv /usr/libexec/cni /opt/cni/bin");
+    node.change(
+        "mv /opt/cni/bin /usr/libexec/cni; start_dns",
+        "rm -rf /opt/cni/bin; mv /usr/libexec/cni /opt/cni/bin",
+    );
     node.wait("k get events | grep 'failed to find plugin'");
     node.apply_first_fix(
         &node
@@ -71,9 +86,13 @@ fn plugins_in_another_folder_are_found_and_the_first_fix_works() {
 fn a_left_over_calico_config_shadows_the_good_one() {
     let node = Node::shared();
     add_config(&node, "05-calico.conflist", CALICO);
-    let report =
-        node.expect("failing CniAgentMissing node").mentions(&["05-calico.conflist", "shadows 10-bridge.conflist"]);
-    assert_eq!(report.finding("CniPluginMissing")["causedBy"], report["findings"][0]["id"]);
+    let report = node
+        .expect("failing CniAgentMissing node")
+        .mentions(&["05-calico.conflist", "shadows 10-bridge.conflist"]);
+    assert_eq!(
+        report.finding("CniPluginMissing")["causedBy"],
+        report["findings"][0]["id"]
+    );
     node.apply_first_fix(&report);
     node.expect_healthy();
 }
@@ -82,11 +101,16 @@ fn a_left_over_calico_config_shadows_the_good_one() {
 fn flannel_without_its_agent_and_then_with_another_subnet_than_the_bridge() {
     let node = Node::shared();
     install_flannel(&node);
-    node.expect("failing CniAgentMissing node").mentions(&["/run/flannel/subnet.env", "flanneld"]);
+    node.expect("failing CniAgentMissing node")
+        .mentions(&["/run/flannel/subnet.env", "flanneld"]);
     start_flanneld(&node, "10.244.0.1/24");
     assert_eq!(node.expect_healthy()["node"]["cni"]["provider"], "flannel");
     node.sh("sed -i 's#SUBNET=10.244.0#SUBNET=10.244.1#' /run/flannel/subnet.env");
-    node.expect("failing CniSubnetMismatch node").mentions(&["10.244.0.1/24", "10.244.1.1/24", "ip link delete cni0"]);
+    node.expect("failing CniSubnetMismatch node").mentions(&[
+        "10.244.0.1/24",
+        "10.244.1.1/24",
+        "ip link delete cni0",
+    ]);
 }
 
 #[test]
@@ -103,10 +127,17 @@ fn a_pod_keeps_its_address_from_an_earlier_cni() {
 #[test]
 fn the_runtimes_default_bridge_wins() {
     let node = Node::shared();
-    attach_dns_to(&node, "05-containerd-net.conflist", "podman0", "10.88.0.0/16");
+    attach_dns_to(
+        &node,
+        "05-containerd-net.conflist",
+        "podman0",
+        "10.88.0.0/16",
+    );
     node.expect_with("--offline", "failing PodOutsideClusterNetwork node");
     node.apply_first_fix(
-        &node.expect("failing PodOutsideClusterNetwork node").mentions(&["10.88.0.", "default bridge"]),
+        &node
+            .expect("failing PodOutsideClusterNetwork node")
+            .mentions(&["10.88.0.", "default bridge"]),
     );
     node.expect_healthy();
 }
@@ -132,7 +163,9 @@ fn leaked_leases_use_up_the_range() {
         "grep -rl ^gone /var/lib/cni/networks | xargs -r rm",
     );
     node.apply_first_fix(
-        &node.expect("failing CniAddressesExhausted node").mentions(&["253 leases of 253, 251 of them leaked"]),
+        &node
+            .expect("failing CniAddressesExhausted node")
+            .mentions(&["253 leases of 253, 251 of them leaked"]),
     );
     assert_eq!(node.expect_healthy()["node"]["cni"]["addressesInUse"], 2);
 }
@@ -151,11 +184,16 @@ fn only_the_first_config_counts_and_a_bad_first_one_has_no_fallback() {
     ] {
         add_config(&node, name, content);
     }
-    assert!(node.expect_healthy().remarks().all(|finding| finding["reason"] == "ConfigIgnored"));
+    assert!(
+        node.expect_healthy()
+            .remarks()
+            .all(|finding| finding["reason"] == "ConfigIgnored")
+    );
     node.sh(r"rm /etc/cni/net.d/.10*; printf '\xef\xbb\xbf' | cat - /opt/lab/10-bridge.conflist >/etc/cni/net.d/05-saved.conflist");
     node.wait("cni_is_not_loaded");
     assert_eq!(
-        node.expect("failing CniConfigInvalid node").mentions(&["byte order mark"])["node"]["cni"]["loaded"],
+        node.expect("failing CniConfigInvalid node")
+            .mentions(&["byte order mark"])["node"]["cni"]["loaded"],
         false
     );
 }
@@ -164,15 +202,22 @@ fn only_the_first_config_counts_and_a_bad_first_one_has_no_fallback() {
 fn a_stock_bridge_lands_on_a_working_node_and_the_fix_spares_its_pods() {
     let node = Node::shared();
     node.start_pod("default", "client", ".");
-    let stock = node.sh("sed 's/\"lab\"/\"crio\"/; s#10.244.0.0/24#10.85.0.0/16#' /opt/lab/10-bridge.conflist");
+    let stock = node
+        .sh("sed 's/\"lab\"/\"crio\"/; s#10.244.0.0/24#10.85.0.0/16#' /opt/lab/10-bridge.conflist");
     add_config(&node, "20-crio-bridge.conflist", &stock);
     node.expect("ok");
     add_config(&node, "05-crio-bridge.conflist", &stock);
     node.sh("start_pod default new");
     node.wait("kubectl get events | grep 'already has an IP address different'");
-    let report =
-        node.expect("failing CniConfigShadowed node").mentions(&["05-crio-bridge.conflist", "10-bridge.conflist"]);
-    assert!(!report["findings"][0]["fixes"].to_string().contains("delete"), "{report}");
+    let report = node
+        .expect("failing CniConfigShadowed node")
+        .mentions(&["05-crio-bridge.conflist", "10-bridge.conflist"]);
+    assert!(
+        !report["findings"][0]["fixes"]
+            .to_string()
+            .contains("delete"),
+        "{report}"
+    );
     node.apply_first_fix(&report);
     node.wait("pod_resolves default/new; pod_resolves default/client");
     node.expect_healthy();
@@ -206,19 +251,25 @@ fn a_config_with_bad_routes_is_told_from_a_pod_that_deletes_its_own() {
         node.wait(&format!(
             "kubectl delete pod new --ignore-not-found; start_pod default new; pod_ready default new; {shows}"
         ));
-        node.expect_times(1, "", verdict).mentions(&[words, "default/new"]);
+        node.expect_times(1, "", verdict)
+            .mentions(&[words, "default/new"]);
     }
     // Two namespaces are no longer one tenant's doing.
     node.start_pod("shop", "first", ".");
     node.start_pod("blog", "second", ".");
-    node.expect_times(1, "", "failing CniConfigInvalid node").mentions(&["the gateway 10.244.0.254"]);
+    node.expect_times(1, "", "failing CniConfigInvalid node")
+        .mentions(&["the gateway 10.244.0.254"]);
 }
 
 #[test]
 fn the_config_names_a_new_bridge_while_the_old_one_has_the_subnet() {
     let node = Node::shared();
-    node.change("sed -i s/cni0/cni1/ /etc/cni/net.d/10-bridge.conflist", RESTORE);
-    node.expect_times(1, "", "failing CniSubnetMismatch node").mentions(&["cni0", "cni1"]);
+    node.change(
+        "sed -i s/cni0/cni1/ /etc/cni/net.d/10-bridge.conflist",
+        RESTORE,
+    );
+    node.expect_times(1, "", "failing CniSubnetMismatch node")
+        .mentions(&["cni0", "cni1"]);
 }
 
 #[test]
@@ -226,12 +277,18 @@ fn a_pod_gets_the_dns_pods_address_after_the_leases_are_deleted() {
     let node = Node::shared();
     node.replace_dns(".");
     node.wait("is_healthy");
-    node.sh("cd /var/lib/cni/networks/lab; address=$(dns_pod .status.podIP)
-        rm $address; printf 10.244.0.$((${address##*.} - 1)) >last_reserved_ip.0");
+    node.sh(
+        "cd /var/lib/cni/networks/lab; address=$(dns_pod .status.podIP)
+        rm $address; printf 10.244.0.$((${address##*.} - 1)) >last_reserved_ip.0",
+    );
     node.expect_times(1, "", "ok");
     node.start_pod("default", "client", ".");
     node.wait("[[ $(kubectl get pod client -o jsonpath={.status.podIP}) == $(dns_pod .status.podIP) ]]; ! pod_resolves default/client");
-    node.apply_first_fix(&node.expect_times(1, "", "failing PodAddressDuplicate node").mentions(&["default/client"]));
+    node.apply_first_fix(
+        &node
+            .expect_times(1, "", "failing PodAddressDuplicate node")
+            .mentions(&["default/client"]),
+    );
     node.wait("is_healthy; pod_resolves default/client");
 }
 
@@ -242,8 +299,10 @@ fn lost_leases_are_restored_before_a_pod_is_recreated() {
     node.wait("is_healthy");
     node.start_pod("default", "web", ".");
     // The next two addresses to be given out are the DNS pod's and web's.
-    node.sh("cd /var/lib/cni/networks/lab; address=$(dns_pod .status.podIP)
-        rm 10.244.*; printf 10.244.0.$((${address##*.} - 1)) >last_reserved_ip.0");
+    node.sh(
+        "cd /var/lib/cni/networks/lab; address=$(dns_pod .status.podIP)
+        rm 10.244.*; printf 10.244.0.$((${address##*.} - 1)) >last_reserved_ip.0",
+    );
     node.start_pod("default", "twin", ".");
     let shared = "kubectl get pods -A -o json | jq -r '.items[].status.podIP' | sort | uniq -d";
     node.wait_for_output(shared, &node.sh("dns_pod .status.podIP"));
@@ -253,7 +312,12 @@ fn lost_leases_are_restored_before_a_pod_is_recreated() {
     assert_eq!(node.sh(shared), "");
     node.wait("pod_resolves default/web; pod_resolves default/twin");
 
-    let lease = format!("/var/lib/cni/networks/lab/{}", node.sh("kubectl get pod web -o jsonpath={.status.podIP}"));
-    node.sh(&format!("test -e {lease}; kubectl delete pod web --timeout=60s"));
+    let lease = format!(
+        "/var/lib/cni/networks/lab/{}",
+        node.sh("kubectl get pod web -o jsonpath={.status.podIP}")
+    );
+    node.sh(&format!(
+        "test -e {lease}; kubectl delete pod web --timeout=60s"
+    ));
     node.wait(&format!("test ! -e {lease}"));
 }

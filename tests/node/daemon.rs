@@ -20,7 +20,10 @@ fn healthz_and_the_node_follow_a_fault_and_its_repair() {
         "expires-at: ",
         "details: ",
     ] {
-        assert!(yaml.contains(&format!("node53/{line}")), "{line} is not in {yaml}");
+        assert!(
+            yaml.contains(&format!("node53/{line}")),
+            "{line} is not in {yaml}"
+        );
     }
 
     node.replace_dns("sc.runAsUser = 65532");
@@ -29,7 +32,11 @@ fn healthz_and_the_node_follow_a_fault_and_its_repair() {
     node.apply_first_fix(&node.report_of("node53 status -o json"));
     node.wait("curl -sf localhost:10530/healthz");
     node.wait_for_output(VERDICT, "ok False");
-    assert!(!node.sh("kubectl get node -o yaml").contains("node53/summary"));
+    assert!(
+        !node
+            .sh("kubectl get node -o yaml")
+            .contains("node53/summary")
+    );
     node.wait_for_output(
         "kubectl get events --field-selector source=node53 -o jsonpath='{..reason}' | tr ' ' '\\n' | grep BindDenied | sort | xargs",
         "BindDenied BindDeniedCleared",
@@ -45,7 +52,13 @@ fn with_the_api_server_down_all_but_the_annotations_work() {
     );
     let report = node.expect_with("--only port53,bind,rootless,cni,resolver", "ok");
     assert!(report["node"]["runningInUserNamespace"].is_null());
-    assert!(report.check("rootless")["unverified"][0].as_str().unwrap().contains("refused"), "{report}");
+    assert!(
+        report.check("rootless")["unverified"][0]
+            .as_str()
+            .unwrap()
+            .contains("refused"),
+        "{report}"
+    );
     node.start_daemon(QUICK);
     node.wait("curl -s localhost:10530/v1/report | jq -e '.agent.publish.lastError'");
     node.sh("systemctl start kube-apiserver");
@@ -57,10 +70,15 @@ fn a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the_curren
     let node = Node::shared();
     node.start_pod("default", "client", ".");
     let block = |name: &str| {
-        format!("iptables -F wall; iptables -A wall -p udp --dport 53 -m comment --comment {name} -j REJECT")
+        format!(
+            "iptables -F wall; iptables -A wall -p udp --dport 53 -m comment --comment {name} -j REJECT"
+        )
     };
     node.change(
-        &format!("iptables -N wall; iptables -I FORWARD -j wall; {}", block("first")),
+        &format!(
+            "iptables -N wall; iptables -I FORWARD -j wall; {}",
+            block("first")
+        ),
         "iptables -D FORWARD -j wall; iptables -F wall; iptables -X wall",
     );
     node.declare_faults(&["FirewallBlocks"]);
@@ -68,7 +86,9 @@ fn a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the_curren
     node.sh("! curl -sf localhost:10530/healthz");
     let names = |name: &str| {
         let summary = "kubectl get node $HOSTNAME -o jsonpath='{..annotations.node53/summary}'";
-        node.sh(&format!("await 60 'the rule' sh -c \"{summary} | grep {name} && node53 fleet | grep {name}\""));
+        node.sh(&format!(
+            "await 60 'the rule' sh -c \"{summary} | grep {name} && node53 fleet | grep {name}\""
+        ));
     };
     names("first");
     node.sh("curl -s localhost:10530/v1/history | jq -e 'all(.status != \"ok\")'");
@@ -77,7 +97,9 @@ fn a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the_curren
 
     node.sh("iptables -F wall");
     // A round that the flush cuts in two is healthy, and still has the old rule as a pending warning.
-    node.wait(&format!("curl -sf localhost:10530/healthz; {REMARKS} | jq -e 'length == 0'"));
+    node.wait(&format!(
+        "curl -sf localhost:10530/healthz; {REMARKS} | jq -e 'length == 0'"
+    ));
     node.sh(&block("third"));
     let first_seen = node.wait(&format!("{REMARKS} | jq -e '.[0].message'"));
     assert!(first_seen.contains("third"), "{first_seen}");

@@ -14,7 +14,10 @@ pub fn wait_for_pods_to_resolve(node: &Node) {
 fn a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_works() {
     let node = Node::shared().with_client();
     node.write("/etc/nftables.conf", "table ip wall {\n chain input {\n  type filter hook input priority 0;\n  iifname \"cni0\" tcp dport 6443 drop\n }\n}\n");
-    node.change("nft -f /etc/nftables.conf", "nft delete table ip wall; rm /etc/nftables.conf");
+    node.change(
+        "nft -f /etc/nftables.conf",
+        "nft delete table ip wall; rm /etc/nftables.conf",
+    );
     // CoreDNS 1.3 died this way. 1.8.4 lives on, so a shell says its last words for as long as the API is cut off.
     node.write(
         "/etc/old-coredns/start",
@@ -27,11 +30,18 @@ fn a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_works() 
     node.replace_dns(r#".volumes += [{name: "old", hostPath: {path: "/etc/old-coredns"}}] | .containers[0] |=
         (.image = "localhost/busybox:lab" | .command = ["sh", "/old/start"] | .volumeMounts += [{name: "old", mountPath: "/old"}])"#);
     node.wait("dns_has_exited; has_no_endpoints");
-    let report =
-        node.expect("failing FirewallBlocks node").mentions(&["tcp dport 6443 drop", "ip wall", "/etc/nftables.conf"]);
+    let report = node.expect("failing FirewallBlocks node").mentions(&[
+        "tcp dport 6443 drop",
+        "ip wall",
+        "/etc/nftables.conf",
+    ]);
     let symptom = report.finding("ApiServiceUnreachable");
     assert_eq!(symptom["causedBy"], report["findings"][0]["id"]);
-    assert!(symptom.to_string().contains("dial tcp 10.96.0.1:443: i/o timeout"));
+    assert!(
+        symptom
+            .to_string()
+            .contains("dial tcp 10.96.0.1:443: i/o timeout")
+    );
     assert!(!report.to_string().contains("/tmp/coredns"), "{report}");
 
     node.apply_first_fix(&report);
@@ -43,16 +53,25 @@ fn a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_works() 
 #[test]
 fn a_catch_all_before_the_pods_accept_and_the_first_fix_works() {
     let node = Node::shared().with_client();
-    node.change("iptables-save -t filter >/filter.saved", "iptables-restore </filter.saved");
+    node.change(
+        "iptables-save -t filter >/filter.saved",
+        "iptables-restore </filter.saved",
+    );
     node.sh("iptables -P FORWARD DROP; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT; iptables-legacy -A FORWARD -j ACCEPT");
     node.change("", "iptables-legacy -F FORWARD");
     node.check("").assert("ok");
     node.sh("iptables -I FORWARD $(($(iptables -S FORWARD | wc -l) - 1)) -j REJECT --reject-with icmp-host-prohibited");
-    node.change("mkdir -p /etc/iptables; iptables-save -t filter >/etc/iptables/rules.v4", "rm -r /etc/iptables");
+    node.change(
+        "mkdir -p /etc/iptables; iptables-save -t filter >/etc/iptables/rules.v4",
+        "rm -r /etc/iptables",
+    );
     let report = node
         .expect("failing FirewallBlocks node")
         .mentions(&["-A FORWARD -j REJECT --reject-with icmp-host-prohibited"]);
-    assert_eq!(report.finding("DnsServiceUnreachable")["causedBy"], report["findings"][0]["id"]);
+    assert_eq!(
+        report.finding("DnsServiceUnreachable")["causedBy"],
+        report["findings"][0]["id"]
+    );
     // The file is edited between the report and the fix.
     node.sh("sed -i '1i # one\\n# two\\n# three' /etc/iptables/rules.v4");
     node.apply_first_fix(&report);
@@ -85,14 +104,20 @@ fn a_match_that_cannot_be_judged_is_settled_by_its_counter_and_a_working_probe_o
         "iptables -D FORWARD -m length --length 9999 -j DROP",
     );
     node.check("").assert("ok");
-    node.change("iptables -I FORWARD -m ttl --ttl-gt 1 -j DROP", "iptables -D FORWARD -m ttl --ttl-gt 1 -j DROP");
-    let report = node.expect("failing FirewallBlocks node").mentions(&["--ttl-gt 1"]);
-    assert!(!report["findings"][0].to_string().contains("--length 9999"), "{report}");
-    node.check("--no-capture").assert("failing FirewallBlocks undetermined").mentions(&[
-        "candidate",
-        "--ttl-gt 1",
-        "--length 9999",
-    ]);
+    node.change(
+        "iptables -I FORWARD -m ttl --ttl-gt 1 -j DROP",
+        "iptables -D FORWARD -m ttl --ttl-gt 1 -j DROP",
+    );
+    let report = node
+        .expect("failing FirewallBlocks node")
+        .mentions(&["--ttl-gt 1"]);
+    assert!(
+        !report["findings"][0].to_string().contains("--length 9999"),
+        "{report}"
+    );
+    node.check("--no-capture")
+        .assert("failing FirewallBlocks undetermined")
+        .mentions(&["candidate", "--ttl-gt 1", "--length 9999"]);
 }
 
 #[test]
@@ -118,13 +143,26 @@ fn real_firewalld_and_real_ufw_are_named_and_their_first_fixes_work() {
     wait_for_pods_to_resolve(&node);
 
     node.sh("ufw allow 6443/tcp; ufw --force enable");
-    let report = node.expect("failing FirewallBlocks node").mentions(&["ufw stops pods", "-P FORWARD DROP"]);
+    let report = node
+        .expect("failing FirewallBlocks node")
+        .mentions(&["ufw stops pods", "-P FORWARD DROP"]);
     assert!(
-        report.first_fix().contains(&"ufw route allow from 10.244.0.0/16 to 10.200.0.1/32 port 53 proto udp"),
+        report
+            .first_fix()
+            .contains(&"ufw route allow from 10.244.0.0/16 to 10.200.0.1/32 port 53 proto udp"),
         "{report}"
     );
-    assert!(report.first_fix().iter().all(|command| command.contains("port 53")), "{report}");
-    assert_eq!(report["findings"][0]["fixes"][1]["commands"][0], "ufw route allow from 10.244.0.0/16");
+    assert!(
+        report
+            .first_fix()
+            .iter()
+            .all(|command| command.contains("port 53")),
+        "{report}"
+    );
+    assert_eq!(
+        report["findings"][0]["fixes"][1]["commands"][0],
+        "ufw route allow from 10.244.0.0/16"
+    );
     node.apply_first_fix(&report);
     wait_for_pods_to_resolve(&node);
     node.expect_healthy();
@@ -136,9 +174,18 @@ fn a_fix_in_two_chains_is_narrow_and_leaves_a_boot_file_that_loads() {
     let rules = "table inet wall {\n chain forward {\n  type filter hook forward priority 0;\n  ct state invalid drop\n  iifname \"cni0\" reject\n }\n \
                  chain input {\n  type filter hook input priority 0;\n  iifname \"cni0\" tcp dport 6443 ct state new drop\n }\n}\n";
     node.write("/etc/nftables.conf", rules);
-    node.change("nft -f /etc/nftables.conf", "nft delete table inet wall; rm /etc/nftables.conf");
+    node.change(
+        "nft -f /etc/nftables.conf",
+        "nft delete table inet wall; rm /etc/nftables.conf",
+    );
     let report = node.expect("failing FirewallBlocks node");
-    assert!(report.first_fix().iter().all(|command| command.contains("port ")), "{report}");
+    assert!(
+        report
+            .first_fix()
+            .iter()
+            .all(|command| command.contains("port ")),
+        "{report}"
+    );
     node.apply_first_fix(&report);
     node.sh("nft delete table inet wall; nft -f /etc/nftables.conf");
     wait_for_pods_to_resolve(&node);
@@ -157,8 +204,11 @@ fn a_rule_against_one_pod_is_its_policy_and_one_against_all_but_coredns_is_the_n
         "iptables -N clients; iptables -I FORWARD -j clients",
         "iptables -D FORWARD -j clients; iptables -F clients; iptables -X clients",
     );
-    node.sh(&only("-s $(kubectl get pod client -o jsonpath={.status.podIP})"));
-    node.expect("ok").mentions(&["PodDnsBlocked", "chain clients"]);
+    node.sh(&only(
+        "-s $(kubectl get pod client -o jsonpath={.status.podIP})",
+    ));
+    node.expect("ok")
+        .mentions(&["PodDnsBlocked", "chain clients"]);
     node.sh(&only("! -s $(dns_pod .status.podIP)"));
     node.apply_first_fix(&node.check("").assert("failing FirewallBlocks node"));
     wait_for_pods_to_resolve(&node);
@@ -176,5 +226,7 @@ fn an_upstream_is_probed_over_the_protocol_that_coredns_uses() {
     node.sh("iptables -A upstream -p udp -j REJECT");
     node.expect_healthy();
     node.sh("iptables -A upstream -p tcp -j REJECT");
-    node.check("").assert("failing FirewallBlocks node").mentions(&["tcp port 53"]);
+    node.check("")
+        .assert("failing FirewallBlocks node")
+        .mentions(&["tcp port 53"]);
 }

@@ -13,23 +13,28 @@ fn annotations(number: usize) -> Value {
         json!({"v": 1, "findings": [], "settings": settings}).to_string()
     };
     let (usual, upstreams) = ("6.1.0-28-amd64", "/run/systemd/resolve/resolv.conf");
-    let verdict =
-        |status, reason, summary| json!({"status": status, "reason": reason, "scope": "node", "summary": summary});
+    let verdict = |status, reason, summary| json!({"status": status, "reason": reason, "scope": "node", "summary": summary});
     let mut own = match number {
         100..112 => verdict(
             "failing",
             "BindDenied",
             "CoreDNS runs as uid 65532 without NET_BIND_SERVICE and may not bind port 53",
         ),
-        200..203 => {
-            verdict("failing", "ResolverLoop", "pods inherit nameserver 127.0.0.53, so CoreDNS forwards to itself")
-        }
-        300 => {
-            verdict("warning", "BreaksAtReboot", "ok so far; a failing, not rootless boot would end in ResolverLoop")
-        }
-        301..307 => {
-            verdict("warning", "BreaksAtReboot", "/etc/sysctl.d/99-harden.conf sets ip_forward to 0 at the next boot")
-        }
+        200..203 => verdict(
+            "failing",
+            "ResolverLoop",
+            "pods inherit nameserver 127.0.0.53, so CoreDNS forwards to itself",
+        ),
+        300 => verdict(
+            "warning",
+            "BreaksAtReboot",
+            "ok so far; a failing, not rootless boot would end in ResolverLoop",
+        ),
+        301..307 => verdict(
+            "warning",
+            "BreaksAtReboot",
+            "/etc/sysctl.d/99-harden.conf sets ip_forward to 0 at the next boot",
+        ),
         400..404 => json!({"expires-at": "2020-01-01T00:00:00Z"}),
         800..802 => json!({"rootless": "rootless"}),
         500..502 => return json!({}),
@@ -46,13 +51,20 @@ fn annotations(number: usize) -> Value {
     };
     let mut all = json!({"status": "ok", "details": settings, "rootless": "rootful", "port53": "systemd-resolved", "version": "0.1.0",
         "checked-at": "2026-01-01T03:00:00Z", "expires-at": "2999-01-01T00:00:00Z"});
-    all.as_object_mut().unwrap().append(own.as_object_mut().unwrap());
-    all.as_object().unwrap().iter().map(|(key, value)| (format!("node53/{key}"), value.clone())).collect()
+    all.as_object_mut()
+        .unwrap()
+        .append(own.as_object_mut().unwrap());
+    all.as_object()
+        .unwrap()
+        .iter()
+        .map(|(key, value)| (format!("node53/{key}"), value.clone()))
+        .collect()
 }
 
 pub fn create_nodes(node: &Node) {
-    let images: Vec<Value> =
-        (0..20).map(|n| json!({"names": [format!("localhost/app-{n}@sha256:{n:064}")], "sizeBytes": n})).collect();
+    let images: Vec<Value> = (0..20)
+        .map(|n| json!({"names": [format!("localhost/app-{n}@sha256:{n:064}")], "sizeBytes": n}))
+        .collect();
     let folder = tempfile::tempdir().unwrap();
     for number in 1..5000 {
         let object = json!({
@@ -69,8 +81,18 @@ pub fn create_nodes(node: &Node) {
 
 fn fleet(node: &Node, flags: &str, exit_code: i32) -> String {
     let output = node.output(&format!("node53 fleet {flags}"));
-    assert_eq!(output.status.code(), Some(exit_code), "{flags}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(if output.stdout.is_empty() { output.stderr } else { output.stdout }).unwrap()
+    assert_eq!(
+        output.status.code(),
+        Some(exit_code),
+        "{flags}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(if output.stdout.is_empty() {
+        output.stderr
+    } else {
+        output.stdout
+    })
+    .unwrap()
 }
 
 #[test]
@@ -99,36 +121,64 @@ fn five_thousand_nodes_fit_one_screen_and_one_page() {
     }
     assert!(screen.lines().count() < 40);
     let all = fleet(&node, "--all", 1);
-    assert_eq!(all.lines().filter(|line| line.starts_with("worker-")).count(), 4999);
+    assert_eq!(
+        all.lines()
+            .filter(|line| line.starts_with("worker-"))
+            .count(),
+        4999
+    );
     assert!(
         all.contains("a newer agent")
             && all.contains("limit of 4 KiB")
             && all.contains("</script><img")
             && !all.contains('\x1b')
     );
-    let json: Value = serde_json::from_str(&fleet(&node, "-o json -l 'pool in (p3, p9)'", 0)).unwrap();
-    assert_eq!((&json["counts"]["total"], &json["groups"][0]["reason"]), (&200.into(), &"BreaksAtReboot".into()));
+    let json: Value =
+        serde_json::from_str(&fleet(&node, "-o json -l 'pool in (p3, p9)'", 0)).unwrap();
+    assert_eq!(
+        (&json["counts"]["total"], &json["groups"][0]["reason"]),
+        (&200.into(), &"BreaksAtReboot".into())
+    );
     fleet(&node, "-l pool=p3 --fail-on warning", 1);
     fleet(&node, "-l pool=p4", 2);
-    assert!(node.sh("script -qec 'node53 fleet || true' /dev/null").contains("reading nodes: 500 of 5,000"));
+    assert!(
+        node.sh("script -qec 'node53 fleet || true' /dev/null")
+            .contains("reading nodes: 500 of 5,000")
+    );
 
     let measure = |command: &str| {
-        let measured = node.sh(&format!("/usr/bin/time -qf '%e %M' {command} 2>&1 >/dev/null || true"));
-        measured.split(' ').map(|number| number.parse().unwrap()).collect::<Vec<f64>>()
+        let measured = node.sh(&format!(
+            "/usr/bin/time -qf '%e %M' {command} 2>&1 >/dev/null || true"
+        ));
+        measured
+            .split(' ')
+            .map(|number| number.parse().unwrap())
+            .collect::<Vec<f64>>()
     };
-    let (ours, kubectls) = (measure("node53 fleet -o html"), measure("kubectl get nodes -o json"));
+    let (ours, kubectls) = (
+        measure("node53 fleet -o html"),
+        measure("kubectl get nodes -o json"),
+    );
     println!("seconds and KiB: fleet {ours:?}, kubectl {kubectls:?}");
     assert!(ours[0] < kubectls[0] && ours[1] < 64.0 * 1024.0);
 
     assert_follows_kubectl(&node);
     assert_eq!(
-        fleet(&node, "-o name --reason resolverloop,AgentMissing --status failing", 0),
+        fleet(
+            &node,
+            "-o name --reason resolverloop,AgentMissing --status failing",
+            0
+        ),
         "worker-0200\nworker-0201\nworker-0202\n"
     );
     assert!(fleet(&node, "--reason ResolverLop", 64).contains("the nearest is ResolverLoop"));
     crate::fleet_page::assert_it_works(&fleet(&node, "-o html", 1));
     node.sh("kubectl label node worker-0500 kubernetes.io/os=windows");
-    crate::fleet_page::assert_it_owns_up_to_skipping(&fleet(&node, "-o html -l kubernetes.io/os=windows", 2));
+    crate::fleet_page::assert_it_owns_up_to_skipping(&fleet(
+        &node,
+        "-o html -l kubernetes.io/os=windows",
+        2,
+    ));
     assert_watch_follows_changes(&node);
 }
 
@@ -140,8 +190,13 @@ fn assert_follows_kubectl(node: &Node) {
     node.sh(r#"echo 'current-context: ""' >/empty; KUBECONFIG=/empty:/other HTTPS_PROXY=http://127.0.0.1:9 NO_PROXY="<local>,$NODE_IP," node53 fleet -l pool=p9
         echo '{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: "127.0.0.1:8001"}}]}' >/bare
         HTTPS_PROXY=http://127.0.0.1:9 node53 fleet --kubeconfig /bare -l pool=p9"#);
-    let refusal = node.try_sh("KUBECONFIG=/none:/other kubectl node53 --context limited").unwrap_err();
-    assert!(refusal.contains("no permission to list nodes") && refusal.contains("status: 2"), "{refusal}");
+    let refusal = node
+        .try_sh("KUBECONFIG=/none:/other kubectl node53 --context limited")
+        .unwrap_err();
+    assert!(
+        refusal.contains("no permission to list nodes") && refusal.contains("status: 2"),
+        "{refusal}"
+    );
     assert!(fleet(node, "--context lost", 2).contains("has no context \"lost\""));
 }
 

@@ -11,12 +11,18 @@ const FIRST_IS_IN_VIEW: &str = "(tile => (box => document.elementFromPoint(box.x
 fn assert_shown(browser: &mut Browser, nodes: u64) {
     eventually(10, || {
         let shown = browser.eval(&format!("{TILES}.length"));
-        (shown == nodes).then_some(()).ok_or(format!("{shown} nodes are shown, and not {nodes}"))
+        (shown == nodes)
+            .then_some(())
+            .ok_or(format!("{shown} nodes are shown, and not {nodes}"))
     });
 }
 
 fn text(browser: &mut Browser, selector: &str) -> String {
-    browser.eval(&format!("document.querySelector({selector:?}).innerText")).as_str().unwrap().to_owned()
+    browser
+        .eval(&format!("document.querySelector({selector:?}).innerText"))
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 fn filter_by(browser: &mut Browser, words: &str) {
@@ -28,7 +34,10 @@ pub fn assert_it_works(html: &str) {
     let mut browser = Browser::open(html);
     assert_shown(&mut browser, 5000);
     assert_eq!(text(&mut browser, "#tiles button"), "✗ worker-0100");
-    assert_eq!(browser.eval("performance.getEntriesByType('resource').length + document.images.length"), 0);
+    assert_eq!(
+        browser.eval("performance.getEntriesByType('resource').length + document.images.length"),
+        0
+    );
     let mut backgrounds = ["dark", "light"].map(|scheme| {
         browser.prefer_colours(scheme);
         browser.screenshot(&format!("fleet-{scheme}.png"));
@@ -55,22 +64,39 @@ pub fn assert_it_works(html: &str) {
     browser.click("#tiles button:not([hidden])");
     browser.screenshot("fleet-details.png");
     assert!(text(&mut browser, "dialog[open]").contains("</script><img src=x"));
-    assert!(browser.eval("document.title").as_str().unwrap().starts_with("Cluster DNS in "));
+    assert!(
+        browser
+            .eval("document.title")
+            .as_str()
+            .unwrap()
+            .starts_with("Cluster DNS in ")
+    );
     browser.click("dialog button");
     filter_by(&mut browser, " ");
-    assert_eq!(text(&mut browser, "#counts button:last-child"), "2 rootless");
+    assert_eq!(
+        text(&mut browser, "#counts button:last-child"),
+        "2 rootless"
+    );
     browser.click("#counts button:last-child");
     assert_shown(&mut browser, 2);
 
     for (width, height) in [(1280, 400), (320, 568)] {
         browser.resize(width, height);
         browser.click("#causes article:last-child button");
-        assert_eq!(browser.eval(FIRST_IS_IN_VIEW), true, "at {width} by {height}");
+        assert_eq!(
+            browser.eval(FIRST_IS_IN_VIEW),
+            true,
+            "at {width} by {height}"
+        );
         browser.click("#clear");
     }
-    let first_cause =
-        "scrollTo(0, 0); document.querySelector('#causes article').getBoundingClientRect().top < innerHeight";
-    assert_eq!(browser.eval(&format!("{first_cause} && document.body.scrollWidth <= innerWidth")), true);
+    let first_cause = "scrollTo(0, 0); document.querySelector('#causes article').getBoundingClientRect().top < innerHeight";
+    assert_eq!(
+        browser.eval(&format!(
+            "{first_cause} && document.body.scrollWidth <= innerWidth"
+        )),
+        true
+    );
     browser.screenshot("fleet-phone.png");
 }
 
@@ -82,12 +108,18 @@ fn assert_names_can_be_had(browser: &mut Browser) {
     browser.click("#causes article:nth-of-type(2) button");
     browser.click("#copy");
     assert_eq!(text(browser, "#copy"), "Copied");
-    assert_eq!(browser.eval("getSelection().toString()"), "worker-0200\nworker-0201\nworker-0202");
+    assert_eq!(
+        browser.eval("getSelection().toString()"),
+        "worker-0200\nworker-0201\nworker-0202"
+    );
 }
 
 fn assert_the_address_holds_the_filter(browser: &mut Browser) {
     filter_by(browser, "worker-0900");
-    assert_eq!(text(browser, "#matches"), "0 of 5,000 nodes; 1 found outside ResolverLoop");
+    assert_eq!(
+        text(browser, "#matches"),
+        "0 of 5,000 nodes; 1 found outside ResolverLoop"
+    );
     browser.click("#clear");
     assert_shown(browser, 1);
     browser.reload();

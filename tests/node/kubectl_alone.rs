@@ -27,7 +27,9 @@ fn as_user(node: &Node, command: &str, exit_code: i32) -> String {
 #[track_caller]
 fn assert_says(node: &Node, command: &str, exit_code: i32, parts: &[&str]) {
     let text = as_user(node, command, exit_code);
-    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in {text}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(text.contains(part), "{part:?} is not in {text}"));
 }
 
 fn grant(node: &Node, verb: &str, resource: &str) {
@@ -36,7 +38,9 @@ fn grant(node: &Node, verb: &str, resource: &str) {
         "kubectl create clusterrole {part} --verb {verb} --resource {resource}
         kubectl create clusterrolebinding {part} --clusterrole {part} --serviceaccount default:on-call"
     ));
-    node.wait(&format!("{USER} kubectl auth can-i get {kind} --subresource {part}"));
+    node.wait(&format!(
+        "{USER} kubectl auth can-i get {kind} --subresource {part}"
+    ));
 }
 
 fn history(node: &Node, command: &str) -> Value {
@@ -51,17 +55,34 @@ fn from_the_fleet_to_the_evidence_the_fix_and_the_morning_after() {
     first.sh(ACCOUNT);
     second.sh("rm /usr/local/bin/node53");
     second.copy_packages();
-    assert_says(&first, "kubectl node53 status test-far", 2, &["no permission to get nodes/proxy"]);
+    assert_says(
+        &first,
+        "kubectl node53 status test-far",
+        2,
+        &["no permission to get nodes/proxy"],
+    );
     grant(&first, "get", "nodes/proxy");
-    assert_says(&first, "kubectl node53 status test-far", 2, &["sees no /var/log/node53"]);
-    assert_says(&first, "kubectl node53 history test-nowhere", 2, &["has no Node test-nowhere"]);
+    assert_says(
+        &first,
+        "kubectl node53 status test-far",
+        2,
+        &["sees no /var/log/node53"],
+    );
+    assert_says(
+        &first,
+        "kubectl node53 history test-nowhere",
+        2,
+        &["has no Node test-nowhere"],
+    );
 
     second.declare_faults(&["FirewallBlocks", "KubeletDown", "RuntimeDown"]);
     second.sh("dpkg -i /dist/*.deb");
     configure(&second, QUICK);
     follow_a_fault(&first, &second, 1);
     without_a_pod_of_the_chart(&first);
-    second.sh("[ $(stat -c %a /var/log/node53) = 700 ] && ! find /var/log/node53 -perm /077 | grep .");
+    second.sh(
+        "[ $(stat -c %a /var/log/node53) = 700 ] && ! find /var/log/node53 -perm /077 | grep .",
+    );
 
     second.sh("dpkg -r node53; ctr -n k8s.io images import /dist/*.oci.tar");
     first.copy(&tool("helm"), "/usr/local/bin/helm");
@@ -73,37 +94,67 @@ fn from_the_fleet_to_the_evidence_the_fix_and_the_morning_after() {
 
     second.sh("echo 'enableSystemLogHandler: false' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet");
     first.wait("kubectl get --raw /api/v1/nodes/test-far/proxy/healthz");
-    assert_says(&first, "kubectl node53 status test-far", 2, &["endpoint off", "enableSystemLogHandler"]);
+    assert_says(
+        &first,
+        "kubectl node53 status test-far",
+        2,
+        &["endpoint off", "enableSystemLogHandler"],
+    );
     after_a_power_cut(&first, &second);
 }
 
 /// `outages` is how many the node has had by the end, under either kind of agent.
 fn follow_a_fault(first: &Node, second: &Node, outages: usize) {
-    first.wait(&format!("{USER} kubectl node53 -o name --status ok | grep -x test-far"));
+    first.wait(&format!(
+        "{USER} kubectl node53 -o name --status ok | grep -x test-far"
+    ));
     first.wait(&format!("{USER} kubectl node53 status test-far"));
     second.sh(&format!("iptables -I {RULE}"));
     first
         .wait(&format!("[ \"$({USER} kubectl node53 -o name --reason FirewallBlocks --status failing)\" = test-far ]"));
     let screen = as_user(first, "kubectl node53", 1);
-    let command =
-        screen.lines().find_map(|line| line.strip_prefix("    evidence: ")).unwrap_or_else(|| panic!("{screen}"));
+    let command = screen
+        .lines()
+        .find_map(|line| line.strip_prefix("    evidence: "))
+        .unwrap_or_else(|| panic!("{screen}"));
     assert_eq!(command, "kubectl node53 status test-far");
     // The Node and the disk are written side by side.
     first.wait(&format!("{USER} {command} | grep FirewallBlocks"));
-    assert_says(first, command, 1, &["night-shift", "  fix: ", "  undo:", "s old, from"]);
-    let report = first.report_of(&format!("{USER} {command} -o json")).assert("failing FirewallBlocks node");
+    assert_says(
+        first,
+        command,
+        1,
+        &["night-shift", "  fix: ", "  undo:", "s old, from"],
+    );
+    let report = first
+        .report_of(&format!("{USER} {command} -o json"))
+        .assert("failing FirewallBlocks node");
     let replay = format!("{USER} kubectl node53 snapshot test-far | node53 check -o json --from -");
-    first.report_of(&replay).assert("failing FirewallBlocks node").mentions(&["night-shift"]);
+    first
+        .report_of(&replay)
+        .assert("failing FirewallBlocks node")
+        .mentions(&["night-shift"]);
 
     let commands = report.first_fix().join("\n");
     assert!(
-        commands.contains("-d 10.244.0.0/16") && commands.contains("-p udp") && !commands.contains("tcp"),
+        commands.contains("-d 10.244.0.0/16")
+            && commands.contains("-p udp")
+            && !commands.contains("tcp"),
         "{commands}"
     );
-    assert!(report["findings"][0]["fixes"][0]["risk"].as_str().unwrap().contains("overrides"), "{report}");
+    assert!(
+        report["findings"][0]["fixes"][0]["risk"]
+            .as_str()
+            .unwrap()
+            .contains("overrides"),
+        "{report}"
+    );
     second.apply_first_fix(&report);
     second.wait("pod_resolves default/client");
-    second.sh(&format!("iptables -D {RULE}\n{}", report.first_undo().join("\n")));
+    second.sh(&format!(
+        "iptables -D {RULE}\n{}",
+        report.first_undo().join("\n")
+    ));
     let ended = ".incidents | map(select(.reason == \"FirewallBlocks\"))";
     first.wait(&format!(
         "{USER} kubectl node53 history test-far -o json | jq -e '{ended} | all(.endedAt) and length >= {outages}'"
@@ -111,56 +162,127 @@ fn follow_a_fault(first: &Node, second: &Node, outages: usize) {
 }
 
 fn without_a_pod_of_the_chart(first: &Node) {
-    let debug = "kubectl debug node/test-far -it --profile=sysadmin --image=busybox -- chroot /host node53";
-    assert_says(first, "kubectl node53 top test-far --for 1s", 2, &[&format!("{debug} top --for=1s")]);
+    let debug =
+        "kubectl debug node/test-far -it --profile=sysadmin --image=busybox -- chroot /host node53";
+    assert_says(
+        first,
+        "kubectl node53 top test-far --for 1s",
+        2,
+        &[&format!("{debug} top --for=1s")],
+    );
     let why = format!("{USER} kubectl node53 why -o json default/client");
-    first.report_of(&format!("{why} kubernets")).mentions(&["ServiceNotFound", "the nearest is kubernetes.default"]);
+    first
+        .report_of(&format!("{why} kubernets"))
+        .mentions(&["ServiceNotFound", "the nearest is kubernetes.default"]);
     let answer = first.report_of(&format!("{why} kubernetes"));
-    assert!(answer.status() == "unknown" && answer.findings().is_empty(), "{answer}");
+    assert!(
+        answer.status() == "unknown" && answer.findings().is_empty(),
+        "{answer}"
+    );
 
     // As printed, but for the image. With no terminal to attach, the pod's log has the answer.
     let line = answer["command"].as_str().unwrap();
-    assert_eq!(line, format!("{debug} why default/client kubernetes --output=json"));
-    first.sh(&line.replace("=busybox", "=localhost/busybox:lab").replace(" -it ", " "));
+    assert_eq!(
+        line,
+        format!("{debug} why default/client kubernetes --output=json")
+    );
+    first.sh(&line
+        .replace("=busybox", "=localhost/busybox:lab")
+        .replace(" -it ", " "));
     first.wait("kubectl logs $(kubectl get pods -o name | grep node-debugger) | jq -e '.addresses == [\"10.96.0.1\"]'");
 
     first.sh(r#"kubectl create -f - <<<'{"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "closed"},
         "spec": {"podSelector": {}, "policyTypes": ["Egress"]}}'"#);
-    first.report_of(&format!("{why} kubernetes")).mentions(&["NetworkPolicyDenies", "default/closed"]);
+    first
+        .report_of(&format!("{why} kubernetes"))
+        .mentions(&["NetworkPolicyDenies", "default/closed"]);
     first.sh("kubectl delete networkpolicy closed");
 }
 
 fn in_the_charts_pod(first: &Node) {
-    assert_says(first, "kubectl node53 why default/client kubernetes", 2, &["create on pods/exec"]);
+    assert_says(
+        first,
+        "kubectl node53 why default/client kubernetes",
+        2,
+        &["create on pods/exec"],
+    );
     grant(first, "create,get", "pods/exec");
-    assert_says(first, "kubectl node53 why default/client kubernetes", 0, &["resolves to 10.96.0.1"]);
+    assert_says(
+        first,
+        "kubectl node53 why default/client kubernetes",
+        0,
+        &["resolves to 10.96.0.1"],
+    );
     let nearest = ["ServiceNotFound", "the nearest is kubernetes.default"];
-    assert_says(first, "kubectl node53 why default/client kubernets", 1, &[&nearest[..], &["NXDOMAIN"]].concat());
-    let answer = first.report_of(&format!("{USER} kubectl node53 why -o json default/client kubernets"));
-    assert!(answer.status() == "failing" && answer["findings"][1]["reason"] == nearest[0], "{answer}");
-    assert_says(first, "kubectl node53 top test-far --for 1s -o json", 0, &["\"servers\""]);
+    assert_says(
+        first,
+        "kubectl node53 why default/client kubernets",
+        1,
+        &[&nearest[..], &["NXDOMAIN"]].concat(),
+    );
+    let answer = first.report_of(&format!(
+        "{USER} kubectl node53 why -o json default/client kubernets"
+    ));
+    assert!(
+        answer.status() == "failing" && answer["findings"][1]["reason"] == nearest[0],
+        "{answer}"
+    );
+    assert_says(
+        first,
+        "kubectl node53 top test-far --for 1s -o json",
+        0,
+        &["\"servers\""],
+    );
 }
 
 /// The lab's worker starts no kubelet by itself, so it stays down for the API server.
 fn after_a_power_cut(first: &Node, second: &Node) {
     second.reboot();
-    assert_says(first, "kubectl node53 history test-far", 2, &["kubelet", "run this there: node53 history"]);
+    assert_says(
+        first,
+        "kubectl node53 history test-far",
+        2,
+        &["kubelet", "run this there: node53 history"],
+    );
     second.sh("dpkg -i /dist/*.deb");
     let incidents = history(second, "node53 history --since 1h")["incidents"].take();
-    let outage = incidents.as_array().unwrap().iter().rfind(|own| own["reason"] == "FirewallBlocks").unwrap();
-    assert!(outage["status"] == "failing" && outage["endedAt"].as_str() > outage["startedAt"].as_str(), "{outage}");
+    let outage = incidents
+        .as_array()
+        .unwrap()
+        .iter()
+        .rfind(|own| own["reason"] == "FirewallBlocks")
+        .unwrap();
+    assert!(
+        outage["status"] == "failing" && outage["endedAt"].as_str() > outage["startedAt"].as_str(),
+        "{outage}"
+    );
     let changes = outage["causes"][0]["changes"].as_array().unwrap();
-    assert!(changes.iter().any(|own| own["kind"] == "rule" && own.to_string().contains("night-shift")), "{outage}");
+    assert!(
+        changes
+            .iter()
+            .any(|own| own["kind"] == "rule" && own.to_string().contains("night-shift")),
+        "{outage}"
+    );
     let id = outage["id"].as_str().unwrap();
     let timeline = second.sh("node53 history");
     assert!(
-        timeline.contains("night-shift") && timeline.contains(&format!("node53 history --incident {id}")),
+        timeline.contains("night-shift")
+            && timeline.contains(&format!("node53 history --incident {id}")),
         "{timeline}"
     );
-    let onset = Report::parse(second.sh(&format!("node53 history --incident {id} -o json")).as_bytes()).unwrap();
-    onset.assert("failing FirewallBlocks node").mentions(&["night-shift"]);
+    let onset = Report::parse(
+        second
+            .sh(&format!("node53 history --incident {id} -o json"))
+            .as_bytes(),
+    )
+    .unwrap();
+    onset
+        .assert("failing FirewallBlocks node")
+        .mentions(&["night-shift"]);
     second
-        .report_of(&format!("node53 snapshot --incident {id} | node53 check -o json --from -"))
+        .report_of(&format!(
+            "node53 snapshot --incident {id} | node53 check -o json --from -"
+        ))
         .mentions(&["night-shift"]);
     second.wait("node53 history -o json | jq -e '.incidents[-1] | .endedAt == null and any(.causes[0].changes[]; .kind == \"reboot\")'");
     println!("{}", second.sh("node53 history"));

@@ -43,7 +43,10 @@ fn kubelet_and_node53_agree_on_its_settings() {
         let real = node.wait(REAL);
         assert_eq!(node.sh(OURS), real, "{edit}");
         let report = node.check("--no-probes --offline --only resolver");
-        let mut remarks = report.findings().iter().filter(|finding| finding["reason"] == "ConfigIgnored");
+        let mut remarks = report
+            .findings()
+            .iter()
+            .filter(|finding| finding["reason"] == "ConfigIgnored");
         assert_eq!(
             remarks.any(|remark| remark["subject"].as_str().unwrap().ends_with(ignored)),
             !ignored.is_empty(),

@@ -16,7 +16,11 @@ fn coredns_may_not_list_endpoint_slices() {
     let node = Node::shared().with_client();
     let before = pod_lists(&node);
     node.expect_healthy();
-    assert_eq!(pod_lists(&node), before, "a healthy node asked for its pods");
+    assert_eq!(
+        pod_lists(&node),
+        before,
+        "a healthy node asked for its pods"
+    );
 
     node.stop_dns();
     node.change(
@@ -25,8 +29,13 @@ fn coredns_may_not_list_endpoint_slices() {
     );
     node.wait("dns_logs 'endpointslices.* is forbidden'; dns_is_unready");
     let refusal = r#"cannot list resource \"endpointslices\""#;
-    node.expect_with("--offline", "failing ApiAccessDenied cluster").mentions(&[refusal]);
-    node.apply_first_fix(&node.expect("failing ApiAccessDenied cluster").mentions(&[refusal]));
+    node.expect_with("--offline", "failing ApiAccessDenied cluster")
+        .mentions(&[refusal]);
+    node.apply_first_fix(
+        &node
+            .expect("failing ApiAccessDenied cluster")
+            .mentions(&[refusal]),
+    );
     node.expect_healthy();
 }
 
@@ -36,10 +45,17 @@ fn an_image_that_cannot_be_pulled_is_named_also_without_the_api_server() {
     node.replace_dns(r#".containers[0].image = "localhost/coredns:1.8.44""#);
     node.wait("dns_waits_for Image; has_no_endpoints");
     let seen = ["localhost/coredns:1.8.44", "connection refused"];
-    let report = node.expect("failing DnsImagePullFailed undetermined").mentions(&seen);
+    let report = node
+        .expect("failing DnsImagePullFailed undetermined")
+        .mentions(&seen);
     assert!(!report.to_string().contains("scale"), "{report}");
-    node.change("pkill -STOP -x kube-apiserver", "pkill -CONT -x kube-apiserver");
-    node.check("").assert("failing DnsImagePullFailed undetermined").mentions(&seen);
+    node.change(
+        "pkill -STOP -x kube-apiserver",
+        "pkill -CONT -x kube-apiserver",
+    );
+    node.check("")
+        .assert("failing DnsImagePullFailed undetermined")
+        .mentions(&seen);
 }
 
 #[test]
@@ -66,21 +82,33 @@ fn output_drops_kubelets_probes() {
     );
     node.replace_dns(".");
     node.wait("dns_is_unready");
-    let report = node.expect("failing FirewallBlocks node").mentions(&["kubelet's probes", "OUTPUT", "8181"]);
-    assert_eq!(report.finding("DnsPodNotReady")["causedBy"], report["findings"][0]["id"]);
+    let report = node.expect("failing FirewallBlocks node").mentions(&[
+        "kubelet's probes",
+        "OUTPUT",
+        "8181",
+    ]);
+    assert_eq!(
+        report.finding("DnsPodNotReady")["causedBy"],
+        report["findings"][0]["id"]
+    );
     node.apply_first_fix(&report);
     node.wait("dns_is_ready; pod_resolves default/client");
     node.expect("ok");
 
     // A rule that rejects looks like a closed port, and the port is open.
     node.sh("iptables -I OUTPUT -p tcp --dport 8181 -j REJECT --reject-with tcp-reset; stop_dns; start_dns");
-    node.change("", "iptables -D OUTPUT -p tcp --dport 8181 -j REJECT --reject-with tcp-reset");
+    node.change(
+        "",
+        "iptables -D OUTPUT -p tcp --dport 8181 -j REJECT --reject-with tcp-reset",
+    );
     node.wait("dns_is_unready");
-    node.expect("failing FirewallBlocks node").mentions(&["REJECT"]);
+    node.expect("failing FirewallBlocks node")
+        .mentions(&["REJECT"]);
     node.sh("iptables -D OUTPUT -p tcp --dport 8181 -j REJECT --reject-with tcp-reset
         corefile 's/^ *ready$/ready :8282/'; iptables -I OUTPUT -p tcp --dport 8181 -j REJECT --reject-with tcp-reset; stop_dns; start_dns");
     node.wait("dns_is_unready");
-    node.expect("failing DnsPodNotReady cluster").mentions(&["port 8181 closed", "8282"]);
+    node.expect("failing DnsPodNotReady cluster")
+        .mentions(&["port 8181 closed", "8282"]);
 }
 
 #[test]
@@ -92,16 +120,29 @@ fn kube_proxy_is_refused_by_the_api_server_and_then_dies_of_a_flag() {
         "restore_objects; kubectl delete clusterrolebinding kube-proxy:node-proxier; systemctl restart kube-proxy",
     );
     node.wait("journalctl -u kube-proxy -o short-unix --since -1min | awk '/is forbidden/ {first = first ? first : $1; last = $1} END {exit last - first < 11}'");
-    node.expect("warning ApiAccessDenied cluster").mentions(&["system:kube-proxy"]);
+    node.expect("warning ApiAccessDenied cluster")
+        .mentions(&["system:kube-proxy"]);
     node.replace_dns(".");
     node.wait("[ -n \"$(ready_endpoints)\" ]; ! pod_resolves default/client");
-    let report = node.expect("failing ApiAccessDenied cluster").mentions(&["is forbidden"]);
-    assert_eq!(report.finding("ServiceRulesMissing")["causedBy"], report["findings"][0]["id"]);
+    let report = node
+        .expect("failing ApiAccessDenied cluster")
+        .mentions(&["is forbidden"]);
+    assert_eq!(
+        report.finding("ServiceRulesMissing")["causedBy"],
+        report["findings"][0]["id"]
+    );
     node.apply_first_fix(&report);
     node.expect_healthy();
 
-    node.change("pkill -STOP -x kube-proxy", "pkill -CONT -x kube-proxy || true");
-    node.apply_first_fix(&node.expect("warning KubeProxyFailing node").mentions(&["stopped by a signal"]));
+    node.change(
+        "pkill -STOP -x kube-proxy",
+        "pkill -CONT -x kube-proxy || true",
+    );
+    node.apply_first_fix(
+        &node
+            .expect("warning KubeProxyFailing node")
+            .mentions(&["stopped by a signal"]),
+    );
     node.change(
         "sed -i 's/^ExecStart=.*/& --proxy-mood=good/; s/^RestartSec=.*/RestartSec=600/' /etc/systemd/system/kube-proxy.service
         systemctl daemon-reload; systemctl restart kube-proxy",
@@ -110,12 +151,17 @@ fn kube_proxy_is_refused_by_the_api_server_and_then_dies_of_a_flag() {
     node.wait(
         "journalctl -u kube-proxy --since -1min >/log; grep 'Failed with result' /log; grep 'Error: unknown flag' /log",
     );
-    let misspelt =
-        ["unknown flag: [redacted]", "/etc/systemd/system/kube-proxy.service:2", "did you mean `proxy-mode`"];
-    node.expect("warning KubeProxyFailing undetermined").mentions(&misspelt);
+    let misspelt = [
+        "unknown flag: [redacted]",
+        "/etc/systemd/system/kube-proxy.service:2",
+        "did you mean `proxy-mode`",
+    ];
+    node.expect("warning KubeProxyFailing undetermined")
+        .mentions(&misspelt);
     node.sh("stop_dns; start_dns");
     node.wait("[ -n \"$(ready_endpoints)\" ]; ! pod_resolves default/client");
-    node.expect("failing ServiceRulesMissing node").mentions(&misspelt);
+    node.expect("failing ServiceRulesMissing node")
+        .mentions(&misspelt);
 }
 
 #[test]
@@ -124,21 +170,33 @@ fn the_server_is_stopped_or_frozen_and_a_sidecar_crashes() {
     node.replace_dns("del(.containers[0].livenessProbe)");
     node.wait("is_healthy");
     node.change("pkill -STOP -x coredns", "pkill -CONT -x coredns || true");
-    node.apply_first_fix(&node.expect("failing DnsPodHung node").mentions(&["CoreDNS is stopped by a signal"]));
+    node.apply_first_fix(
+        &node
+            .expect("failing DnsPodHung node")
+            .mentions(&["CoreDNS is stopped by a signal"]),
+    );
     node.expect_healthy();
     node.sh("freeze $(pgrep -x coredns)");
-    node.apply_first_fix(&node.expect("failing DnsPodHung node").mentions(&["CoreDNS is frozen"]));
+    node.apply_first_fix(
+        &node
+            .expect("failing DnsPodHung node")
+            .mentions(&["CoreDNS is frozen"]),
+    );
     node.expect_healthy();
 
     node.replace_dns(SIDECAR);
     node.wait("dns_waits_for CrashLoopBackOff; has_no_endpoints");
-    node.expect("failing DnsPodCrashing undetermined").mentions(&[
-        "sidecar",
-        "exit code 3",
-        "cannot reach [name] with [redacted]",
-    ]);
+    node.expect("failing DnsPodCrashing undetermined")
+        .mentions(&[
+            "sidecar",
+            "exit code 3",
+            "cannot reach [name] with [redacted]",
+        ]);
     let outputs = node.sh("node53 snapshot; node53 check || true");
-    assert!(!outputs.contains("hunter2") && !outputs.contains("payroll"), "{outputs}");
+    assert!(
+        !outputs.contains("hunter2") && !outputs.contains("payroll"),
+        "{outputs}"
+    );
 }
 
 #[test]
@@ -165,10 +223,15 @@ fn runc_cannot_execute_and_a_tenants_own_broken_pods_are_no_fault() {
     node.wait("[ $(kubelet_errors 'Error syncing pod.*CreatePodSandbox.*blog/sysctl') -ge 2 ]");
     node.expect("ok");
 
-    node.change("chmod -x /usr/sbin/runc; start_pod default client", "chmod +x /usr/sbin/runc");
+    node.change(
+        "chmod -x /usr/sbin/runc; start_pod default client",
+        "chmod +x /usr/sbin/runc",
+    );
     node.wait("[ $(kubelet_errors 'Error syncing pod.*OCI runtime.*default/client') -ge 1 ]");
     node.apply_first_fix(
-        &node.expect("failing PodSandboxFailed node").mentions(&["executable file not found", "/usr/sbin/runc"]),
+        &node
+            .expect("failing PodSandboxFailed node")
+            .mentions(&["executable file not found", "/usr/sbin/runc"]),
     );
     node.sh("pod_ready default client");
     node.expect("ok");
@@ -190,13 +253,17 @@ pub fn the_tunnel_is_deleted_under_flannel(node: &Node) {
     node.wait("pgrep -x flanneld; pod_resolves default/client");
     node.sh("ip link delete flannel.1");
     let report = node.expect("failing PodRouteMissing node");
-    assert!(report.first_fix()[0].starts_with("kubectl -n kube-flannel delete pod kube-flannel-ds-"), "{report}");
+    assert!(
+        report.first_fix()[0].starts_with("kubectl -n kube-flannel delete pod kube-flannel-ds-"),
+        "{report}"
+    );
     node.apply_first_fix(&report);
     node.wait("pgrep -x flanneld; pod_resolves default/client");
     node.expect("ok");
 
     node.sh("echo 'E0101 00:00:00.000000 1 main.go:1] Error registering network: failed to acquire lease' >/flannel-error; pkill -KILL -x flanneld");
     node.wait("kubectl -n kube-flannel get pods | grep CrashLoopBackOff");
-    node.expect("warning CniAgentFailing undetermined").mentions(&["failed to acquire lease"]);
+    node.expect("warning CniAgentFailing undetermined")
+        .mentions(&["failed to acquire lease"]);
     node.sh("kubectl -n kube-flannel delete daemonset kube-flannel-ds --cascade=foreground");
 }

@@ -56,7 +56,9 @@ fn pods_reach_a_nameserver_of_the_other_family_through_a_second_link() {
         "ip link add egress0 master egress up type veth peer v6if0 netns $(pgrep -x coredns)
         {in_dns_pod} sh -c 'ip addr add fd00:53::2/64 dev v6if0 nodad; ip link set v6if0 up'"
     ));
-    node.wait(&format!("{in_dns_pod} dig +time=1 +tries=1 @fd00:53::1 a.test"));
+    node.wait(&format!(
+        "{in_dns_pod} dig +time=1 +tries=1 @fd00:53::1 a.test"
+    ));
     node.expect("ok");
 }
 
@@ -68,12 +70,24 @@ fn kubelet_does_not_see_the_runtimes_folders() {
         "/etc/systemd/system/kubelet.service.d/talos.conf",
         "[Service]\nTemporaryFileSystem=/opt/cni /etc/cni /var/lib/cni /run/netns /run/containerd/io.containerd.runtime.v2.task\n",
     );
-    node.change(restart, &format!("rm -r /etc/systemd/system/kubelet.service.d; {restart}"));
+    node.change(
+        restart,
+        &format!("rm -r /etc/systemd/system/kubelet.service.d; {restart}"),
+    );
     node.wait("kubelet_is_up; test ! -e /proc/$(pgrep -x kubelet)/root/opt/cni/bin");
     let report = node.expect_healthy();
-    assert_eq!((&report["node"]["cni"]["addressesInUse"], &report.check("path")["status"]), (&2.into(), &"ok".into()));
+    assert_eq!(
+        (
+            &report["node"]["cni"]["addressesInUse"],
+            &report.check("path")["status"]
+        ),
+        (&2.into(), &"ok".into())
+    );
 
-    node.change("chmod -x /opt/cni/bin/portmap", "chmod +x /opt/cni/bin/portmap");
+    node.change(
+        "chmod -x /opt/cni/bin/portmap",
+        "chmod +x /opt/cni/bin/portmap",
+    );
     node.apply_first_fix(&node.expect("failing CniPluginMissing node"));
     node.expect("ok");
 }
@@ -102,7 +116,14 @@ fn a_timeout_is_not_blamed_on_a_kube_proxy_that_cilium_has_replaced() {
         "cp /opt/lab/10-bridge.conflist /etc/cni/net.d; systemctl stop cilium; systemctl start kube-proxy",
     );
     let report = node.check("");
-    assert_eq!((report.status(), &report["scope"]), ("failing", &"undetermined".into()), "{report}");
-    assert!(!report.to_string().contains("ServiceRulesMissing"), "{report}");
+    assert_eq!(
+        (report.status(), &report["scope"]),
+        ("failing", &"undetermined".into()),
+        "{report}"
+    );
+    assert!(
+        !report.to_string().contains("ServiceRulesMissing"),
+        "{report}"
+    );
     node.record("", &report.verdict());
 }

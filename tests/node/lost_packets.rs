@@ -12,27 +12,57 @@ const TUNNEL: &str = "-p udp --dport 8472 -j DROP";
 #[test]
 fn a_packet_lost_between_two_nodes_is_followed_to_where_it_ends() {
     let (first, second) = pair("east", "west");
-    [&first, &second].iter().for_each(|node| drop(node.sh("/opt/lab/connect vxlan")));
+    [&first, &second]
+        .iter()
+        .for_each(|node| drop(node.sh("/opt/lab/connect vxlan")));
     second.start_pod("default", "client", ".");
     wait_for_pods_to_resolve(&second);
     first.expect("ok");
 
     second.sh(&format!("iptables -I OUTPUT {TUNNEL}"));
     let drawing = second.sh("node53 check || true");
-    assert!(drawing.contains("│ query out flannel.1") && drawing.contains("✗ ends here"), "{drawing}");
-    let without =
-        |how: &str| second.report_of(&format!("{how} node53 check -o json")).assert("failing FirewallBlocks node");
-    let older = without("unshare --mount sh -c 'mount -t tmpfs none /sys/kernel/btf; exec \"$@\"' -");
+    assert!(
+        drawing.contains("│ query out flannel.1") && drawing.contains("✗ ends here"),
+        "{drawing}"
+    );
+    let without = |how: &str| {
+        second
+            .report_of(&format!("{how} node53 check -o json"))
+            .assert("failing FirewallBlocks node")
+    };
+    let older =
+        without("unshare --mount sh -c 'mount -t tmpfs none /sys/kernel/btf; exec \"$@\"' -");
     assert_eq!(
-        (&older["path"]["traces"][0]["place"], older["path"]["traces"][0]["dropReason"].as_str()),
+        (
+            &older["path"]["traces"][0]["place"],
+            older["path"]["traces"][0]["dropReason"].as_str()
+        ),
         (&"on-node".into(), None)
     );
-    assert!(older.check("network")["unverified"].to_string().contains("drop reasons"));
+    assert!(
+        older.check("network")["unverified"]
+            .to_string()
+            .contains("drop reasons")
+    );
     let denied = without("setpriv --bounding-set -net_raw");
-    assert!(denied.check("network")["unverified"].to_string().contains("a packet socket: Operation not permitted"));
-    let unwatched = second.check("--no-capture").assert("failing FirewallBlocks node");
-    assert!(unwatched.check("network")["unverified"].to_string().contains("capturing is switched off"));
-    second.apply_first_fix(&second.expect("failing FirewallBlocks node").mentions(&["chain OUTPUT", "8472"]));
+    assert!(
+        denied.check("network")["unverified"]
+            .to_string()
+            .contains("a packet socket: Operation not permitted")
+    );
+    let unwatched = second
+        .check("--no-capture")
+        .assert("failing FirewallBlocks node");
+    assert!(
+        unwatched.check("network")["unverified"]
+            .to_string()
+            .contains("capturing is switched off")
+    );
+    second.apply_first_fix(
+        &second
+            .expect("failing FirewallBlocks node")
+            .mentions(&["chain OUTPUT", "8472"]),
+    );
     wait_for_pods_to_resolve(&second);
 
     first.on_router("nft 'add table bridge wire; add chain bridge wire it { type filter hook forward priority 0; }; add rule bridge wire it udp dport 8472 drop'");
@@ -43,18 +73,28 @@ fn a_packet_lost_between_two_nodes_is_followed_to_where_it_ends() {
     first.on_router("nft delete table bridge wire");
 
     first.sh(&format!("iptables -I INPUT {TUNNEL}"));
-    let report = first.expect("failing FirewallBlocks node").mentions(&["other nodes' pods", "chain INPUT", "8472"]);
+    let report = first.expect("failing FirewallBlocks node").mentions(&[
+        "other nodes' pods",
+        "chain INPUT",
+        "8472",
+    ]);
     first.declare_faults(&["FirewallBlocks"]);
     second.declare_faults(&["DnsEndpointUnreachable"]);
-    [&first, &second].iter().for_each(|node| node.start_daemon(QUICK));
+    [&first, &second]
+        .iter()
+        .for_each(|node| node.start_daemon(QUICK));
     first.wait("not node53 fleet >/screen; tr -s '\\n ' ' ' </screen | grep '1 node cannot reach the DNS pod on test-east; test-east itself shows FirewallBlocks'");
-    [&first, &second].iter().for_each(|node| drop(node.sh("systemctl stop daemon")));
+    [&first, &second]
+        .iter()
+        .for_each(|node| drop(node.sh("systemctl stop daemon")));
     first.apply_first_fix(&report);
     wait_for_pods_to_resolve(&second);
     first.expect("ok");
 
     first.sh("ip link set flannel.1 down");
-    first.expect("warning LinkDown node").mentions(&["the tunnel flannel.1 is down"]);
+    first
+        .expect("warning LinkDown node")
+        .mentions(&["the tunnel flannel.1 is down"]);
     // A tunnel that is left over beside plain routes.
     first.sh("ip route add 10.244.1.0/24 via 10.200.0.3");
     first.expect_times(1, "", "ok");
@@ -66,16 +106,24 @@ fn a_packet_lost_between_two_nodes_is_followed_to_where_it_ends() {
     first.start_pod("default", "local", ".");
     first.sh(&format!("iptables -I {nodes_only}"));
     first.check("").assert("warning FirewallBlocks node");
-    [&first, &second].iter().for_each(|node| drop(node.sh(&format!("iptables -t nat -I {masquerade}"))));
+    [&first, &second]
+        .iter()
+        .for_each(|node| drop(node.sh(&format!("iptables -t nat -I {masquerade}"))));
     wait_for_pods_to_resolve(&second);
-    [&first, &second].iter().for_each(|node| drop(node.expect_times(1, "", "ok")));
+    [&first, &second]
+        .iter()
+        .for_each(|node| drop(node.expect_times(1, "", "ok")));
     first.sh(&format!("iptables -D {nodes_only}"));
-    [&first, &second].iter().for_each(|node| drop(node.sh(&format!("iptables -t nat -D {masquerade}"))));
+    [&first, &second]
+        .iter()
+        .for_each(|node| drop(node.sh(&format!("iptables -t nat -D {masquerade}"))));
 
     second.sh("ip route add blackhole default table 51820; ip rule add pref 5210 to 192.0.2.0/24 lookup 51820");
     second.expect("ok");
     second.sh("ip rule delete pref 5210; ip rule add pref 5210 from 10.244.0.0/16 lookup 51820");
-    second.check("--no-capture").assert("failing RouteDrops node");
+    second
+        .check("--no-capture")
+        .assert("failing RouteDrops node");
     second.apply_first_fix(
         &second
             .expect("failing RouteDrops node")
@@ -93,18 +141,29 @@ fn a_packet_lost_between_two_nodes_is_followed_to_where_it_ends() {
         .mentions(&[&dead, "only the control plane removes an endpoint"]);
     // The same, once its address no longer resolves.
     second.sh("ip neigh flush dev eth0");
-    second.expect_times(2, "", "warning DnsEndpointStale cluster").mentions(&[&dead]);
+    second
+        .expect_times(2, "", "warning DnsEndpointStale cluster")
+        .mentions(&[&dead]);
 }
 
 #[test]
 fn strict_rp_filter_where_the_route_back_leads_to_another_link() {
     let node = Node::shared();
     node.stop_dns();
-    node.change(&format!("{ROUTED_PODS}; start_dns"), "cp /opt/lab/10-bridge.conflist /etc/cni/net.d/");
+    node.change(
+        &format!("{ROUTED_PODS}; start_dns"),
+        "cp /opt/lab/10-bridge.conflist /etc/cni/net.d/",
+    );
     node.start_pod("default", "client", ".");
-    node.write("/etc/sysctl.d/60-hardening.conf", "# CIS\nnet.ipv4.conf.all.rp_filter = 1\n");
+    node.write(
+        "/etc/sysctl.d/60-hardening.conf",
+        "# CIS\nnet.ipv4.conf.all.rp_filter = 1\n",
+    );
     let strict = "sysctl -qp /etc/sysctl.d/60-hardening.conf";
-    node.change(strict, "sysctl -qw net.ipv4.conf.all.rp_filter=0; rm -f /etc/sysctl.d/{60-hardening.conf,zz-*}");
+    node.change(
+        strict,
+        "sysctl -qw net.ipv4.conf.all.rp_filter=0; rm -f /etc/sysctl.d/{60-hardening.conf,zz-*}",
+    );
     node.expect_healthy();
 
     // As with Cilium: pods send on links that have no address, and a program on one other link delivers to them.
@@ -147,19 +206,30 @@ fn the_node_cache_has_its_own_way_upstream() {
         "dig +tcp +short +time=1 +tries=1 @{upstream} kubernetes.default.svc.cluster.local | grep -x 10.96.0.1"
     );
     node.wait(&reaches_upstream);
-    let block = |zone: &str, forward: &str| format!("{zone}:53 {{\n bind 169.254.20.10\n forward . {forward}\n}}\n");
-    let corefile = block("cluster.local", &format!("{upstream} {{\n force_tcp\n }}")) + &block(".", "10.200.0.1");
+    let block = |zone: &str, forward: &str| {
+        format!("{zone}:53 {{\n bind 169.254.20.10\n forward . {forward}\n}}\n")
+    };
+    let corefile = block("cluster.local", &format!("{upstream} {{\n force_tcp\n }}"))
+        + &block(".", "10.200.0.1");
     crate::port53::start_node_cache_with(&node, "169.254.20.10", &corefile);
     node.set_kubelet("clusterDNS", "[169.254.20.10]");
     node.start_pod("default", "client", ".");
     node.wait("pod_resolves default/client 169.254.20.10");
     node.expect_healthy();
-    assert!(node.sh("node53 check").contains("pod ──> cache 169.254.20.10 ──> kube-dns-upstream ──> coredns-"));
+    assert!(
+        node.sh("node53 check")
+            .contains("pod ──> cache 169.254.20.10 ──> kube-dns-upstream ──> coredns-")
+    );
 
     let open_output = "iptables -S OUTPUT | sed -n '/port 53/s/^-A/-D/p' | xargs -rL1 iptables";
     node.change("iptables -I OUTPUT -p tcp --dport 53 -j DROP", open_output);
-    let report = node.expect("failing FirewallBlocks node").mentions(&["chain OUTPUT", "--dport 53"]);
-    assert_eq!(report.finding("CacheUpstreamUnreachable")["causedBy"], report["findings"][0]["id"]);
+    let report = node
+        .expect("failing FirewallBlocks node")
+        .mentions(&["chain OUTPUT", "--dport 53"]);
+    assert_eq!(
+        report.finding("CacheUpstreamUnreachable")["causedBy"],
+        report["findings"][0]["id"]
+    );
     node.apply_first_fix(&report);
     node.wait("pod_resolves default/client 169.254.20.10");
     node.sh(open_output);
@@ -173,6 +243,10 @@ fn the_node_cache_has_its_own_way_upstream() {
 
     node.sh("k patch service kube-dns-upstream -p '{\"spec\": {\"selector\": {\"k8s-app\": \"typo\"}}}'");
     node.wait("iptables-save | grep 'kube-dns-upstream.* has no endpoints'");
-    node.apply_first_fix(&node.expect("failing DnsNoEndpoints cluster").mentions(&["the Service kube-dns-upstream"]));
+    node.apply_first_fix(
+        &node
+            .expect("failing DnsNoEndpoints cluster")
+            .mentions(&["the Service kube-dns-upstream"]),
+    );
     node.wait(&reaches_upstream);
 }

@@ -4,13 +4,13 @@ use node53_tests::{Host, Node, Report};
 
 use crate::daemon::VERDICT;
 
-pub const LEFT_ON_NODE: &str =
-    "kubectl get node $HOSTNAME -o yaml | grep -c -e node53/ -e NodeDNSProblem -e /rootless || true";
+pub const LEFT_ON_NODE: &str = "kubectl get node $HOSTNAME -o yaml | grep -c -e node53/ -e NodeDNSProblem -e /rootless || true";
 /// How often the Node has been without the condition since the watch began.
 pub const REMOVALS: &str = "systemctl is-active -q watch; grep -c '^marks: *$' /watched || true";
 const LEFT_ON_DISK: &str = "find /etc /usr /var/lib /var/log /run/systemd -name '*node53*' -not -path '*/containerd/*' -not -name 'invocation:*'";
 const MAIN_PID: &str = "systemctl show -P MainPID node53";
-pub const QUICK: &str = "interval = '500ms'\nfail-after = '1s'\nclear-after = '1s'\nstartup-grace = '0s'\n";
+pub const QUICK: &str =
+    "interval = '500ms'\nfail-after = '1s'\nclear-after = '1s'\nstartup-grace = '0s'\n";
 
 /// A node that has only what the package brings.
 pub fn with_packages(name: &str, arguments: &[&str]) -> Node {
@@ -40,7 +40,8 @@ fn assert_running_and_published(node: &Node) {
 /// Waits until every daemon at these ports has begun and finished a round that no earlier state could have reached.
 pub fn wait_for_fresh_rounds(node: &Node, ports: &[u16]) {
     for port in ports {
-        let rounds = format!("curl -s localhost:{port}/metrics | awk '/^node53_rounds_total/ {{print $2}}'");
+        let rounds =
+            format!("curl -s localhost:{port}/metrics | awk '/^node53_rounds_total/ {{print $2}}'");
         let now: u64 = node.wait(&format!("{rounds} | grep .")).parse().unwrap();
         // One may be under way, and the tests' `fail-after` and `clear-after` take three more.
         node.wait(&format!("[ $({rounds}) -ge {} ]", now + 5));
@@ -51,9 +52,17 @@ pub fn wait_for_fresh_rounds(node: &Node, ports: &[u16]) {
 #[track_caller]
 pub fn assert_same_under_the_unit(node: &Node, verdict: &str) {
     wait_for_fresh_rounds(node, &[10530]);
-    let (inside, outside) = (node.report_of("node53 status -o json").assert(verdict), node.check("").assert(verdict));
+    let (inside, outside) = (
+        node.report_of("node53 status -o json").assert(verdict),
+        node.check("").assert(verdict),
+    );
     let statuses = |report: &Report| {
-        report["checks"].as_array().unwrap().iter().map(|check| check["status"].clone()).collect::<Vec<_>>()
+        report["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|check| check["status"].clone())
+            .collect::<Vec<_>>()
     };
     assert_eq!(
         (statuses(&inside), &inside["summary"]),
@@ -66,10 +75,16 @@ pub fn assert_same_under_the_unit(node: &Node, verdict: &str) {
 /// Without the state of a crash-looping container, which can change between two looks.
 pub fn steady_facts(report: &Report) -> serde_json::Value {
     let mut facts = report["node"].clone();
-    for container in
-        facts["dnsPods"].as_array_mut().into_iter().flatten().flat_map(|pod| pod["containers"].as_array_mut().unwrap())
+    for container in facts["dnsPods"]
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .flat_map(|pod| pod["containers"].as_array_mut().unwrap())
     {
-        container.as_object_mut().unwrap().retain(|key, _| !["running", "restarts"].contains(&key.as_str()));
+        container
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| !["running", "restarts"].contains(&key.as_str()));
     }
     facts
 }
@@ -78,7 +93,9 @@ pub fn steady_facts(report: &Report) -> serde_json::Value {
 fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     let node = with_packages("packages", &[]);
     let upgrade = |command: &str| {
-        let before = node.sh(&format!("echo 'label-rootless = true' >>/etc/node53/config.toml; {MAIN_PID}"));
+        let before = node.sh(&format!(
+            "echo 'label-rootless = true' >>/etc/node53/config.toml; {MAIN_PID}"
+        ));
         watch_the_condition(&node);
         node.sh(command);
         assert_ne!(node.sh(MAIN_PID), before, "the upgrade did not restart it");
@@ -90,7 +107,8 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     node.sh("dpkg -i /dist/*.deb");
     assert_running_and_published(&node);
     node.sh("systemctl is-enabled node53; kubectl-node53 --version; systemd-analyze verify --man=no node53.service");
-    let rating = node.sh("systemd-analyze security --threshold=40 node53 | tail -n 1; exit ${PIPESTATUS[0]}");
+    let rating = node
+        .sh("systemd-analyze security --threshold=40 node53 | tail -n 1; exit ${PIPESTATUS[0]}");
     println!("{rating}");
     node.sh("systemctl daemon-reload; journalctl --sync");
     assert_eq!(
@@ -100,12 +118,22 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     );
     upgrade("dpkg -i /dist/*.deb");
     node.sh("systemctl stop node53");
-    assert_eq!(node.sh(VERDICT), "ok False", "a stop must leave the Node as it is");
+    assert_eq!(
+        node.sh(VERDICT),
+        "ok False",
+        "a stop must leave the Node as it is"
+    );
     node.sh("systemctl start node53; kubectl taint node $HOSTNAME node.kubernetes.io/rootless=true:PreferNoSchedule");
     node.sh("echo 'not valid' >>/etc/node53/config.toml");
-    assert!(node.sh("dpkg -P node53 2>&1").contains("still has that taint"));
+    assert!(
+        node.sh("dpkg -P node53 2>&1")
+            .contains("still has that taint")
+    );
     node.sh("kubectl taint node $HOSTNAME node.kubernetes.io/rootless-");
-    assert_eq!((node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)), ("0".to_owned(), String::new()));
+    assert_eq!(
+        (node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)),
+        ("0".to_owned(), String::new())
+    );
 
     // The lab's RPM database is empty, so it knows neither /bin/sh nor libc.
     node.write("/etc/systemd/system-preset/00-none.preset", "disable *\n");
@@ -116,7 +144,10 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
     assert_running_and_published(&node);
     upgrade("rpm --reinstall --nodeps /dist/*.rpm");
     node.sh("echo 'not valid' >>/etc/node53/config.toml; rpm -e node53; rm -r /etc/node53");
-    assert_eq!((node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)), ("0".to_owned(), String::new()));
+    assert_eq!(
+        (node.sh(LEFT_ON_NODE), node.sh(LEFT_ON_DISK)),
+        ("0".to_owned(), String::new())
+    );
 }
 
 #[test]
@@ -147,15 +178,24 @@ fn the_unit_sees_what_a_shell_sees_and_obeys_its_signals_and_its_watchdog() {
     node.sh("curl -s localhost:10530/healthz/cni | grep ^skipped");
     assert_eq!(node.sh(MAIN_PID), pid);
 
-    node.write("/etc/systemd/system/node53.service.d/quick.conf", "[Service]\nWatchdogSec=4\n");
+    node.write(
+        "/etc/systemd/system/node53.service.d/quick.conf",
+        "[Service]\nWatchdogSec=4\n",
+    );
     node.sh("systemctl daemon-reload");
     configure(&node, "only = ['port53']\n");
     let pid = node.sh(MAIN_PID);
     node.wait("curl -s localhost:10530/metrics | grep -x 'node53_rounds_total [4-9]'");
-    assert_eq!(node.sh(MAIN_PID), pid, "the rounds did not feed the watchdog");
+    assert_eq!(
+        node.sh(MAIN_PID),
+        pid,
+        "the rounds did not feed the watchdog"
+    );
     node.sh(&format!("kill -STOP {pid}"));
     node.wait("journalctl -u node53 | grep 'Watchdog timeout'");
-    node.wait(&format!("[ $({MAIN_PID}) != {pid} ]; curl -sf localhost:10530/livez"));
+    node.wait(&format!(
+        "[ $({MAIN_PID}) != {pid} ]; curl -sf localhost:10530/livez"
+    ));
     node.sh("timeout 2 systemctl stop node53; [ $(systemctl show -P Result node53) = success ]");
 }
 
@@ -203,7 +243,10 @@ fn a_local_user_with_the_port_and_all_of_tmp_neither_stops_the_unit_nor_speaks_f
     node.sh("dpkg -i /dist/*.deb");
     node.wait_for_output(VERDICT, "ok False");
     let refused = node.output("node53 status");
-    assert!(refused.status.code() == Some(2) && refused.stdout.is_empty(), "{refused:?}");
+    assert!(
+        refused.status.code() == Some(2) && refused.stdout.is_empty(),
+        "{refused:?}"
+    );
     assert!(String::from_utf8_lossy(&refused.stderr).contains("uid 65534 holds that port"));
 
     node.sh("systemctl stop squatter");

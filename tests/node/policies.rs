@@ -19,20 +19,35 @@ fn like_calico(node: &Node) {
 }
 
 fn start_pods(node: &Node, namespaces: &[&str]) {
-    let each =
-        |verb: &str| namespaces.iter().map(|namespace| format!("{verb} {namespace} client\n")).collect::<String>();
+    let each = |verb: &str| {
+        namespaces
+            .iter()
+            .map(|namespace| format!("{verb} {namespace} client\n"))
+            .collect::<String>()
+    };
     node.change(&(each("start_pod") + &each("pod_ready")), "stop_pods");
     node.wait("is_healthy");
 }
 
 fn blocked_namespaces(node: &Node, times: usize) -> Vec<String> {
     let report = node.expect_times(times, "", "ok");
-    report.remarks().map(|finding| finding["subject"].as_str().unwrap().replace("namespace/", "")).collect()
+    report
+        .remarks()
+        .map(|finding| {
+            finding["subject"]
+                .as_str()
+                .unwrap()
+                .replace("namespace/", "")
+        })
+        .collect()
 }
 
 fn tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(node: &Node, engine: &str) {
     start_pods(node, &["a"]);
-    node.change(&format!("{POLICY} {engine} deny a"), &format!("{POLICY} off"));
+    node.change(
+        &format!("{POLICY} {engine} deny a"),
+        &format!("{POLICY} off"),
+    );
     node.sh("! pod_resolves a/client");
     assert_eq!(blocked_namespaces(node, 20), ["a"]);
 
@@ -44,7 +59,8 @@ fn tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(node: &N
     assert_eq!(blocked_namespaces(node, 20), ["a", "b", "c"]);
 
     node.sh(&format!("{POLICY} {engine} admit kube-system; pod_resolves kube-system/client; ! pod_resolves a/client"));
-    node.expect("failing FirewallBlocks cluster").mentions(&["a NetworkPolicy stops pods"]);
+    node.expect("failing FirewallBlocks cluster")
+        .mentions(&["a NetworkPolicy stops pods"]);
     node.sh(&format!("{POLICY} {engine}"));
     assert_eq!(blocked_namespaces(node, 3), [""; 0]);
 }
@@ -52,11 +68,15 @@ fn tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(node: &N
 #[test]
 fn a_pod_that_spoils_its_own_packets_is_no_fault_of_the_node() {
     let node = Node::shared().with_client();
-    node.change("sysctl -qw net.ipv4.conf.all.rp_filter=1", "sysctl -qw net.ipv4.conf.all.rp_filter=0");
+    node.change(
+        "sysctl -qw net.ipv4.conf.all.rp_filter=1",
+        "sysctl -qw net.ipv4.conf.all.rp_filter=0",
+    );
     for change in ["ip saddr set 198.51.100.7", "ip daddr set 10.244.0.250"] {
-        let chain =
-            "flush ruleset; add table ip own; add chain ip own out { type filter hook postrouting priority 0; }";
-        node.sh(&format!("in_pod default/client nft '{chain}; add rule ip own out {change}'"));
+        let chain = "flush ruleset; add table ip own; add chain ip own out { type filter hook postrouting priority 0; }";
+        node.sh(&format!(
+            "in_pod default/client nft '{chain}; add rule ip own out {change}'"
+        ));
         node.sh("! pod_resolves default/client");
         node.check("").assert("ok").mentions(&["PodDnsBlocked"]);
     }
@@ -64,7 +84,10 @@ fn a_pod_that_spoils_its_own_packets_is_no_fault_of_the_node() {
 
 #[test]
 fn policies_under_kube_routers_rules_never_blame_the_node() {
-    tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(&Node::shared(), "kube-router");
+    tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(
+        &Node::shared(),
+        "kube-router",
+    );
 }
 
 #[test]
@@ -73,7 +96,9 @@ fn policies_and_a_silent_upstream_under_calicos_rules_never_blame_the_node() {
     like_calico(&node);
     tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(&node, "calico");
 
-    node.sh(&format!("{POLICY} off; stop_dns; corefile 's#/etc/resolv.conf#192.0.2.53#'; start_dns"));
+    node.sh(&format!(
+        "{POLICY} off; stop_dns; corefile 's#/etc/resolv.conf#192.0.2.53#'; start_dns"
+    ));
     node.wait("is_healthy");
     node.sh(&format!("{POLICY} calico"));
     node.expect("failing UpstreamUnreachable undetermined");
@@ -91,9 +116,16 @@ fn an_isolated_pod_costs_the_daemon_no_request_and_no_waiting() {
     let before = reads();
     for _ in 0..4 {
         crate::package::wait_for_fresh_rounds(&node, &[10530]);
-        let report = node.report_of("node53 status -o json").assert("ok").mentions(&["namespace/a"]);
+        let report = node
+            .report_of("node53 status -o json")
+            .assert("ok")
+            .mentions(&["namespace/a"]);
         assert!(
-            report["path"]["probes"].as_array().unwrap().iter().all(|probe| probe["ok"] == true),
+            report["path"]["probes"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|probe| probe["ok"] == true),
             "{}",
             report["path"]
         );
@@ -106,11 +138,15 @@ fn a_pod_that_may_not_send_hides_no_outage_from_the_daemon() {
     let node = Node::shared();
     start_pods(&node, &["a"]);
     node.sh("in_pod a/client iptables -A OUTPUT -j DROP");
-    node.expect("ok").mentions(&["PodDnsBlocked", "stopped inside the sender"]);
+    node.expect("ok")
+        .mentions(&["PodDnsBlocked", "stopped inside the sender"]);
     node.declare_faults(&["DnsNoEndpoints"]);
     node.start_daemon(QUICK);
     node.wait_for_output(VERDICT, "ok False");
-    node.change("k scale deployment coredns --replicas=0", "k scale deployment coredns --replicas=1");
+    node.change(
+        "k scale deployment coredns --replicas=0",
+        "k scale deployment coredns --replicas=1",
+    );
     node.wait("has_no_endpoints");
     node.sh("await 20 'the verdict' sh -c \"curl -s localhost:10530/healthz | grep '^failing DnsNoEndpoints'\"");
     node.expect("failing DnsNoEndpoints cluster");
@@ -124,7 +160,12 @@ fn a_pod_whose_mesh_answers_inside_it_is_no_evidence() {
         for protocol in udp tcp; do in_pod a/client iptables -t nat -A OUTPUT -p $protocol --dport 53 -j REDIRECT --to-ports 15053; done");
     node.change("! pod_resolves a/client", "kill $(cat /run/mesh.pid)");
     let report = node.expect("ok");
-    assert!(report.check("path")["unverified"].to_string().contains("a/client"), "{report}");
+    assert!(
+        report.check("path")["unverified"]
+            .to_string()
+            .contains("a/client"),
+        "{report}"
+    );
 
     node.sh("kill $(cat /run/mesh.pid)");
     node.wait(
@@ -132,6 +173,9 @@ fn a_pod_whose_mesh_answers_inside_it_is_no_evidence() {
     );
     start_pods(&node, &["b"]);
     let rule = node53_tests::cluster::DROP_DNS;
-    node.change(&format!("iptables -I {rule}; pod_resolves a/client"), &format!("iptables -D {rule}"));
+    node.change(
+        &format!("iptables -I {rule}; pod_resolves a/client"),
+        &format!("iptables -D {rule}"),
+    );
     node.expect("failing FirewallBlocks node");
 }

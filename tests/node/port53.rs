@@ -48,7 +48,11 @@ fn dnsmasq_stops_only_a_host_network_pod_and_the_first_fix_works() {
 /// A host-network CoreDNS on its own dummy address is what NodeLocal DNSCache runs.
 pub fn start_node_cache(node: &Node, addresses: &str) {
     let corefile = format!(".:53 {{\n bind {addresses}\n forward . UPSTREAM\n}}\n");
-    start_node_cache_with(node, addresses, &corefile.replace("UPSTREAM", &node.sh("dns_pod .status.podIP")));
+    start_node_cache_with(
+        node,
+        addresses,
+        &corefile.replace("UPSTREAM", &node.sh("dns_pod .status.podIP")),
+    );
 }
 
 pub fn start_node_cache_with(node: &Node, addresses: &str, corefile: &str) {
@@ -70,9 +74,13 @@ fn dnsmasq_on_the_wildcard_stops_the_node_cache_and_need_not_be_turned_off() {
     start_dnsmasq(&node);
     start_node_cache(&node, "169.254.25.10");
     node.wait("grep -r 'address already in use' /var/log/pods/kube-system_node-local-dns*");
-    let report = node.expect("failing PortInUse node").mentions(&["169.254.25.10:53", "except-interface=nodelocaldns"]);
+    let report = node
+        .expect("failing PortInUse node")
+        .mentions(&["169.254.25.10:53", "except-interface=nodelocaldns"]);
     // The last command deletes the pod, which here has no DaemonSet to make another.
-    node.apply_part_of_first_fix(&report, |command| !command.contains("delete pod") && !command.starts_with("echo"));
+    node.apply_part_of_first_fix(&report, |command| {
+        !command.contains("delete pod") && !command.starts_with("echo")
+    });
     node.wait("dig +short @169.254.25.10 kubernetes.default.svc.cluster.local | grep 10.96.0.1; dig +short @127.0.0.1 upstream.test | grep 10.200");
     node.expect_healthy();
 }
@@ -80,13 +88,19 @@ fn dnsmasq_on_the_wildcard_stops_the_node_cache_and_need_not_be_turned_off() {
 #[test]
 fn a_socket_unit_is_named_with_and_without_its_service() {
     let node = Node::shared();
-    node.write("/etc/systemd/system/lazy.socket", "[Socket]\nListenStream=127.0.0.7:53\n");
+    node.write(
+        "/etc/systemd/system/lazy.socket",
+        "[Socket]\nListenStream=127.0.0.7:53\n",
+    );
     node.change(
         "systemctl stop systemd-resolved; unit lazy '/bin/sleep 1000'; systemctl daemon-reload; systemctl start lazy.socket",
         "systemctl stop lazy.socket lazy; systemctl start systemd-resolved",
     );
     let report = node.expect_healthy();
-    assert_eq!(report["node"]["port53"][0]["holders"][0]["kind"], "socket-activation");
+    assert_eq!(
+        report["node"]["port53"][0]["holders"][0]["kind"],
+        "socket-activation"
+    );
     node.sh("systemctl start lazy");
     node.wait("ss -lntp | grep sleep");
     assert_eq!(node.check("").port53(), ["tcp 127.0.0.7 systemd,sleep"]);

@@ -37,17 +37,24 @@ fn log_lines(node: &Node, text: &str) -> String {
 }
 
 fn writes(node: &Node) -> u64 {
-    node.sh("agent_requests 'select(.verb == \"patch\")' | wc -l").parse().unwrap()
+    node.sh("agent_requests 'select(.verb == \"patch\")' | wc -l")
+        .parse()
+        .unwrap()
 }
 
 #[test]
 fn a_frozen_api_server_at_the_start_or_later_holds_nothing_else_up() {
     let node = Node::shared();
-    node.change("pkill -STOP kube-apiserver", &format!("pkill -CONT kube-apiserver; {REPAIR}"));
+    node.change(
+        "pkill -STOP kube-apiserver",
+        &format!("pkill -CONT kube-apiserver; {REPAIR}"),
+    );
     node.declare_faults(&["CniPluginMissing"]);
     node.start_daemon(&format!("{QUICK} --only port53,bind,rootless,cni,resolver"));
     node.change("", "pkill -CONT kube-apiserver");
-    node.wait(&format!("curl -sf localhost:10530/healthz; {LAST_ERROR} | grep -v null"));
+    node.wait(&format!(
+        "curl -sf localhost:10530/healthz; {LAST_ERROR} | grep -v null"
+    ));
     node.sh("pkill -CONT kube-apiserver");
     node.wait_for_output(VERDICT, "ok False");
 
@@ -57,7 +64,11 @@ fn a_frozen_api_server_at_the_start_or_later_holds_nothing_else_up() {
     node.sh("pkill -CONT kube-apiserver");
     node.wait_for_output(VERDICT, "failing CniPluginMissing True");
     node.wait_for_output(LAST_ERROR, "null");
-    assert_eq!(log_lines(&node, "cannot publish"), "2", "one line for each outage");
+    assert_eq!(
+        log_lines(&node, "cannot publish"),
+        "2",
+        "one line for each outage"
+    );
 }
 
 #[test]
@@ -74,11 +85,18 @@ fn refusals_are_retried_with_back_off_and_retry_after_is_honoured() {
     node.start_daemon(&format!("{QUICK} --kubeconfig /relayed.conf"));
     let gaps_after = |attempts: usize| -> Vec<f64> {
         node.wait(&format!("[ $(wc -l </run/refused) -ge {attempts} ]"));
-        let times: Vec<f64> = node.sh("cat /run/refused").lines().map(|time| time.parse().unwrap()).collect();
+        let times: Vec<f64> = node
+            .sh("cat /run/refused")
+            .lines()
+            .map(|time| time.parse().unwrap())
+            .collect();
         times.windows(2).map(|pair| pair[1] - pair[0]).collect()
     };
     let gaps = gaps_after(4);
-    assert!(gaps[0] >= 0.5 && gaps[1] >= 1.0 && gaps[2] >= 2.0, "{gaps:?}");
+    assert!(
+        gaps[0] >= 0.5 && gaps[1] >= 1.0 && gaps[2] >= 2.0,
+        "{gaps:?}"
+    );
     assert!(node.sh(LAST_ERROR).starts_with("500"));
 
     node.sh("systemctl stop daemon; echo '429 Too Many Requests|Retry-After: 5' >/run/refuse; : >/run/refused");
@@ -94,8 +112,12 @@ fn refusals_are_retried_with_back_off_and_retry_after_is_honoured() {
 fn it_publishes_again_without_a_restart_and_leaves_others_marks_alone() {
     let node = Node::own("rejoin", &[]);
     let register = "systemctl restart kubelet; await 60 'the Node' kubectl get node $HOSTNAME";
-    node.sh("systemctl stop kubelet; mv /etc/kubernetes/kubelet.conf /; kubectl delete node $HOSTNAME");
-    node.start_daemon(&format!("{QUICK} --heartbeat 5s --only port53,rootless,cni --label-rootless"));
+    node.sh(
+        "systemctl stop kubelet; mv /etc/kubernetes/kubelet.conf /; kubectl delete node $HOSTNAME",
+    );
+    node.start_daemon(&format!(
+        "{QUICK} --heartbeat 5s --only port53,rootless,cni --label-rootless"
+    ));
     node.wait(&format!("{LAST_ERROR} | grep 'no credentials'"));
     node.sh(&format!("mv /kubelet.conf /etc/kubernetes/; {register}"));
     node.wait_for_output(VERDICT, "ok False");
@@ -131,14 +153,20 @@ fn it_publishes_again_without_a_restart_and_leaves_others_marks_alone() {
 #[test]
 fn a_flapping_fault_stays_within_the_limits_and_a_restart_replays_no_event() {
     let node = Node::shared();
-    node.change("kubectl delete events --field-selector source=node53", REPAIR);
+    node.change(
+        "kubectl delete events --field-selector source=node53",
+        REPAIR,
+    );
     let (before, started) = (writes(&node), Instant::now());
     node.declare_faults(&["CniPluginMissing"]);
     node.start_daemon("--interval 200ms --fail-after 0s --clear-after 0s --startup-grace 0s");
     for _ in 0..10 {
         node.sh(&format!("{BREAK}; sleep 0.5; {REPAIR}; sleep 0.5"));
     }
-    assert!(log_lines(&node, "counted").parse::<u32>().unwrap() >= 5, "the fault did not flap");
+    assert!(
+        log_lines(&node, "counted").parse::<u32>().unwrap() >= 5,
+        "the fault did not flap"
+    );
     assert!(writes(&node) - before <= 3 + started.elapsed().as_secs() / 30);
 
     node.sh(&format!("systemctl stop daemon; {BREAK}"));
@@ -163,7 +191,10 @@ fn an_idle_node_writes_once_a_heartbeat_and_heals_its_annotations_by_watching() 
     let node = Node::shared();
     let (before, started) = (writes(&node), Instant::now());
     node.start_daemon("--interval 100ms --heartbeat 3s");
-    node.wait(&format!("[ $(agent_requests 'select(.verb == \"patch\")' | wc -l) -ge {} ]", before + 4));
+    node.wait(&format!(
+        "[ $(agent_requests 'select(.verb == \"patch\")' | wc -l) -ge {} ]",
+        before + 4
+    ));
     assert!(writes(&node) - before <= 1 + started.elapsed().as_secs() / 3);
     let span = r#"kubectl get node $HOSTNAME -o json | jq '.metadata.annotations | (.["node53/expires-at"] | fromdate) - (.["node53/checked-at"] | fromdate)'"#;
     assert!((9..=11).contains(&node.sh(span).parse::<u32>().unwrap()));
@@ -172,8 +203,14 @@ fn an_idle_node_writes_once_a_heartbeat_and_heals_its_annotations_by_watching() 
     node.start_daemon("--interval 100ms");
     node.wait("curl -s localhost:10530/metrics | grep -E '^node53_rounds_total [0-9]{2}'");
     let requests = node.sh("agent_requests | wc -l");
-    node.wait("curl -s localhost:10530/metrics | grep -E '^node53_rounds_total ([6-9][0-9]|[0-9]{3})'");
-    assert_eq!(node.sh("agent_requests | wc -l"), requests, "an idle round asked the API server");
+    node.wait(
+        "curl -s localhost:10530/metrics | grep -E '^node53_rounds_total ([6-9][0-9]|[0-9]{3})'",
+    );
+    assert_eq!(
+        node.sh("agent_requests | wc -l"),
+        requests,
+        "an idle round asked the API server"
+    );
     node.sh("kubectl annotate node $HOSTNAME node53/status-");
     node.wait_for_output(VERDICT, "ok False");
 }

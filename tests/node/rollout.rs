@@ -52,8 +52,17 @@ fn it_lists_what_a_taint_affects_and_changes_nothing() {
     node.wait_for_output(crate::daemon::VERDICT, "ok False");
 
     let table = node.sh("node53 rootless | tr -s ' '");
-    assert!(table.contains("other absent rootless false - ! the label says rootful, the agent rootless"), "{table}");
-    assert!(table.lines().any(|row| row.starts_with(&node.name) && row.ends_with("absent rootful - -")), "{table}");
+    assert!(
+        table
+            .contains("other absent rootless false - ! the label says rootful, the agent rootless"),
+        "{table}"
+    );
+    assert!(
+        table
+            .lines()
+            .any(|row| row.starts_with(&node.name) && row.ends_with("absent rootful - -")),
+        "{table}"
+    );
 
     let other = stock(&node, "other");
     let needs = json!([
@@ -67,24 +76,51 @@ fn it_lists_what_a_taint_affects_and_changes_nothing() {
         (&other["daemonSetsKeptOut"], &other["userNamespacePods"]),
         (&json!(["default/logs"]), &json!(["default/nested"]))
     );
-    assert_eq!((&other["canary"]["podsCreated"], &other["canary"]["dnsAnswers"]), (&0.into(), &Value::Null));
+    assert_eq!(
+        (
+            &other["canary"]["podsCreated"],
+            &other["canary"]["dnsAnswers"]
+        ),
+        (&0.into(), &Value::Null)
+    );
 
     let own = stock(&node, &node.name);
     let canary = &own["canary"];
-    assert!(own["verified"] == false && canary["sinceIsBoot"] == true && canary["dnsAnswers"] == true, "{own}");
-    assert_eq!((&canary["podsCreated"], &canary["volumesMounted"]["emptyDir"]), (&2.into(), &1.into()));
-    assert!(node.sh("node53 rootless $HOSTNAME | tail -n 2").lines().all(|line| line.starts_with("    # kubectl")));
+    assert!(
+        own["verified"] == false && canary["sinceIsBoot"] == true && canary["dnsAnswers"] == true,
+        "{own}"
+    );
+    assert_eq!(
+        (
+            &canary["podsCreated"],
+            &canary["volumesMounted"]["emptyDir"]
+        ),
+        (&2.into(), &1.into())
+    );
+    assert!(
+        node.sh("node53 rootless $HOSTNAME | tail -n 2")
+            .lines()
+            .all(|line| line.starts_with("    # kubectl"))
+    );
 
     let text = node.sh("node53 rootless other");
     println!("{table}\n\n{text}");
     assert_eq!(
-        node.sh(&format!("kubectl get node other -o json | jq '.spec.taints // [] | any(.key == \"{KEY}\")'")),
+        node.sh(&format!(
+            "kubectl get node other -o json | jq '.spec.taints // [] | any(.key == \"{KEY}\")'"
+        )),
         "false"
     );
     node.sh("node53 rootless other | tail -n 2 | sh -e");
-    assert!(node.sh("node53 rootless other | tail -n 1").contains("no step is left"));
+    assert!(
+        node.sh("node53 rootless other | tail -n 1")
+            .contains("no step is left")
+    );
     node.sh(&format!("kubectl taint node other {KEY}-"));
-    assert_eq!(stock(&node, "other")["commandsLeft"], json!([other["commands"][1]]));
+    assert_eq!(
+        stock(&node, "other")["commandsLeft"],
+        json!([other["commands"][1]])
+    );
     node.sh("node53 rootless other | tail -n 1 | sh -e");
     let after = &stock(&node, "other")["node"];
     assert_eq!(
@@ -92,6 +128,11 @@ fn it_lists_what_a_taint_affects_and_changes_nothing() {
         (&"true".into(), &"true:NoSchedule".into(), &json!([]))
     );
 
-    let refusal = node.try_sh("node53 rootless $HOSTNAME --kubeconfig /etc/kubernetes/kubelet.conf").unwrap_err();
-    assert!(refusal.contains("no permission to list daemonsets"), "{refusal}");
+    let refusal = node
+        .try_sh("node53 rootless $HOSTNAME --kubeconfig /etc/kubernetes/kubelet.conf")
+        .unwrap_err();
+    assert!(
+        refusal.contains("no permission to list daemonsets"),
+        "{refusal}"
+    );
 }

@@ -13,9 +13,15 @@ const PUBLISHED: &str = "curl -s localhost:10530/{,healthz?verbose,metrics,v1/re
 #[track_caller]
 fn assert_withheld(node: &Node, script: &str) {
     let outputs = node.sh(script).to_lowercase();
-    assert!(outputs.contains("[redacted]"), "no message was quoted: {outputs}");
+    assert!(
+        outputs.contains("[redacted]"),
+        "no message was quoted: {outputs}"
+    );
     let at = outputs.find("winter").or(outputs.find("garden"));
-    assert_eq!(at.and_then(|at| outputs.get(at.saturating_sub(200)..at + 6)), None);
+    assert_eq!(
+        at.and_then(|at| outputs.get(at.saturating_sub(200)..at + 6)),
+        None
+    );
 }
 
 #[test]
@@ -45,7 +51,8 @@ fn a_word_from_an_argument_a_variable_or_the_cni_config_is_withheld_and_placed()
     let node = Node::shared();
     node.replace_dns(&format!(r#".containers[0].args += ["-{SECRET}"]"#));
     node.wait(&format!("dns_logs {SECRET}"));
-    crashed(&node, "failing DnsPodCrashing cluster").mentions(&["not defined: [redacted]", "its arguments"]);
+    crashed(&node, "failing DnsPodCrashing cluster")
+        .mentions(&["not defined: [redacted]", "its arguments"]);
     assert_withheld(&node, COMMANDS);
 
     node.sh(&format!(
@@ -56,8 +63,13 @@ fn a_word_from_an_argument_a_variable_or_the_cni_config_is_withheld_and_placed()
     crashed(&node, "failing DnsPodCrashing cluster");
     assert_withheld(&node, COMMANDS);
 
-    for spec in [format!(r#"args = ["-conf", "/etc/{SECRET}"]"#), format!(r#"command = ["/coredns -a {SECRET}"]"#)] {
-        node.sh(&format!("stop_dns; corefile ''; start_dns '.containers[0].{spec}'"));
+    for spec in [
+        format!(r#"args = ["-conf", "/etc/{SECRET}"]"#),
+        format!(r#"command = ["/coredns -a {SECRET}"]"#),
+    ] {
+        node.sh(&format!(
+            "stop_dns; corefile ''; start_dns '.containers[0].{spec}'"
+        ));
         node.wait("dns_has_exited");
         assert_withheld(&node, COMMANDS);
     }
@@ -70,7 +82,10 @@ fn a_word_from_an_argument_a_variable_or_the_cni_config_is_withheld_and_placed()
         ),
         "cp /opt/lab/10-bridge.conflist /etc/cni/net.d; systemctl restart containerd",
     );
-    node.wait(&format!("[ $(kubelet_errors 'Error syncing pod.*CIDR address: {SECRET}') -ge 2 ]"));
-    node.check("").mentions(&["invalid CIDR address", "/etc/cni/net.d/10-bridge.conflist:"]);
+    node.wait(&format!(
+        "[ $(kubelet_errors 'Error syncing pod.*CIDR address: {SECRET}') -ge 2 ]"
+    ));
+    node.check("")
+        .mentions(&["invalid CIDR address", "/etc/cni/net.d/10-bridge.conflist:"]);
     assert_withheld(&node, COMMANDS);
 }

@@ -27,10 +27,18 @@ fn a_snapshot_gives_the_same_report_and_no_output_holds_a_secret() {
     crashed(&node, "failing BindDenied node");
     node.sh("node53 snapshot >/tmp/snapshot.json");
     let live = node.check("").assert("failing BindDenied node");
-    let replayed = node.report_of("unshare --net setpriv --reuid 1000 node53 check -o json --from /tmp/snapshot.json");
+    let replayed = node.report_of(
+        "unshare --net setpriv --reuid 1000 node53 check -o json --from /tmp/snapshot.json",
+    );
     // The kernel rations ICMP errors, so a symptom can say "refused" in one round and "timeout" in the next.
-    assert_eq!((&live["summary"], &live["findings"][0]), (&replayed["summary"], &replayed["findings"][0]));
-    assert_eq!((live.roots(), steady_facts(&live)), (replayed.roots(), steady_facts(&replayed)));
+    assert_eq!(
+        (&live["summary"], &live["findings"][0]),
+        (&replayed["summary"], &replayed["findings"][0])
+    );
+    assert_eq!(
+        (live.roots(), steady_facts(&live)),
+        (replayed.roots(), steady_facts(&replayed))
+    );
 
     node.sh(r#"for text in '[FATAL] login with password hunter2-log failed' 'hunter2-log listen tcp :53: bind: permission denied token=hunter2-log'; do
         echo "$(date -u +%FT%T.%NZ) stderr F $text" | tee -a /var/log/pods/kube-system_coredns-*/coredns/*.log; done"#);

@@ -7,7 +7,11 @@ use crate::daemon::{QUICK, VERDICT};
 const PID: &str = "$(systemctl show -P MainPID daemon)";
 
 fn status_number(node: &Node, field: &str) -> u64 {
-    node.sh(&format!("awk '/^{field}:/ {{print $2}}' /proc/{PID}/status")).parse().unwrap()
+    node.sh(&format!(
+        "awk '/^{field}:/ {{print $2}}' /proc/{PID}/status"
+    ))
+    .parse()
+    .unwrap()
 }
 
 fn wait_for_rounds(node: &Node, more: u64) {
@@ -87,7 +91,9 @@ fn a_thousand_bad_clients_and_a_lack_of_descriptors_are_outlived() {
 
     node.sh(&format!("prlimit --pid {PID} --nofile=3:"));
     node.wait("journalctl _SYSTEMD_INVOCATION_ID=$(systemctl show -P InvocationID daemon) | grep 'unknown.*Too many open files'");
-    node.sh(&format!("prlimit --pid {PID} --nofile=1024:; await 10 healthz curl -sf -m 1 localhost:10530/healthz"));
+    node.sh(&format!(
+        "prlimit --pid {PID} --nofile=1024:; await 10 healthz curl -sf -m 1 localhost:10530/healthz"
+    ));
     node.wait_for_output(VERDICT, "ok False");
 }
 
@@ -110,19 +116,32 @@ fn a_storm_of_processes_raises_no_finding() {
     node.start_daemon("--interval 100ms --fail-after 0s --startup-grace 0s");
     node.write("/churn.py", CHURN);
     // Two of them, since one alone falls short of its 1,000 a second on a busy machine.
-    println!("processes a second: {:?}", node.sh("python3 -S /churn.py & python3 -S /churn.py; wait"));
+    println!(
+        "processes a second: {:?}",
+        node.sh("python3 -S /churn.py & python3 -S /churn.py; wait")
+    );
     wait_for_rounds(&node, 1);
     // With no debouncing, a runtime that the storm starves past its deadline shows as "could not tell".
-    let verdicts =
-        r#"[.[] | select(.status != "unknown" or (.summary | test("no answer within") | not)) | .status] | unique"#;
-    assert_eq!(node.sh(&format!("curl -s localhost:10530/v1/history | jq -c '{verdicts}'")), r#"["ok"]"#);
+    let verdicts = r#"[.[] | select(.status != "unknown" or (.summary | test("no answer within") | not)) | .status] | unique"#;
+    assert_eq!(
+        node.sh(&format!(
+            "curl -s localhost:10530/v1/history | jq -c '{verdicts}'"
+        )),
+        r#"["ok"]"#
+    );
 }
 
 #[test]
 fn an_impostor_and_a_pods_links_get_nothing_run_and_nothing_leaked() {
     let node = Node::shared();
-    node.write("/root/secret", "nameserver 203.0.113.99\n.:53 {\n forward . 203.0.113.99\n}\n");
-    node.write("/tmp/impostor/kubelet", "#!/bin/sh\n[ $# -gt 0 ] || touch /run/plugin-ran\nsleep 1000\n");
+    node.write(
+        "/root/secret",
+        "nameserver 203.0.113.99\n.:53 {\n forward . 203.0.113.99\n}\n",
+    );
+    node.write(
+        "/tmp/impostor/kubelet",
+        "#!/bin/sh\n[ $# -gt 0 ] || touch /run/plugin-ran\nsleep 1000\n",
+    );
     node.sh("chmod 600 /root/secret; cd /tmp/impostor; chmod +x kubelet
         sed '/client-/d; s#^  user:#  user: {exec: {apiVersion: client.authentication.k8s.io/v1, command: /tmp/impostor/kubelet}}#' /etc/kubernetes/kubelet.conf >kubeconfig
         chown -R 1234 .; mkdir -p /srv/trap; ln -sf /root/secret /srv/trap/Corefile; ln -sf ../../root/secret /srv/trap/resolv.conf");
@@ -139,7 +158,10 @@ fn an_impostor_and_a_pods_links_get_nothing_run_and_nothing_leaked() {
     node.change("systemctl stop kubelet", "systemctl start kubelet");
     node.wait_for_output(VERDICT, "failing KubeletDown True");
     let everything = node.sh("node53 check -o json || true; curl -s localhost:10530/v1/{report,history}; kubectl get node -o yaml; journalctl -u daemon");
-    assert!(!everything.contains("203.0.113.99") && !everything.contains("/root/secret"), "{everything}");
+    assert!(
+        !everything.contains("203.0.113.99") && !everything.contains("/root/secret"),
+        "{everything}"
+    );
     node.sh("test ! -e /run/plugin-ran");
 }
 
@@ -148,14 +170,23 @@ fn a_hostile_log_line_stays_text_on_the_node_and_in_every_output() {
     let node = Node::shared();
     node.declare_faults(&["DnsPodCrashing"]);
     node.start_daemon(QUICK);
-    node.write("/srv/hostile/start", r#"printf '[FATAL] \033[2m\r"\377 $(kill 1) <b>\n'; exit 1"#);
+    node.write(
+        "/srv/hostile/start",
+        r#"printf '[FATAL] \033[2m\r"\377 $(kill 1) <b>\n'; exit 1"#,
+    );
     node.replace_dns(r#".volumes += [{name: "hostile", hostPath: {path: "/srv/hostile"}}] | .containers[0] |=
         (.image = "localhost/busybox:lab" | .command = ["sh", "/hostile/start"] | .volumeMounts += [{name: "hostile", mountPath: "/hostile"}])"#);
     node.wait_for_output(VERDICT, "failing DnsPodCrashing Unknown");
     let shown = "[FATAL] \\u{1b}[2m\\r\"\u{fffd} $(kill 1) <b>";
-    assert!(node.sh("kubectl get node -o jsonpath='{..annotations.node53/summary}'").ends_with(shown));
+    assert!(
+        node.sh("kubectl get node -o jsonpath='{..annotations.node53/summary}'")
+            .ends_with(shown)
+    );
     let outputs = "node53 status || node53 status -o line || true
         curl -s localhost:10530/{,healthz?verbose,metrics,v1/report,v1/history}; journalctl -a -u daemon";
     let everything = String::from_utf8(node.output(outputs).stdout).unwrap();
-    assert!(everything.contains(shown) && !everything.contains(['\x1b', '\r']), "{everything}");
+    assert!(
+        everything.contains(shown) && !everything.contains(['\x1b', '\r']),
+        "{everything}"
+    );
 }

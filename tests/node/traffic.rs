@@ -7,8 +7,7 @@ use crate::daemon::{QUICK, VERDICT};
 
 const NAME: &str = "kubernetes.default.svc.cluster.local";
 /// What a resolver with ndots:5 sends for one outside name.
-const WALK: &str =
-    "upstream.test.default.svc.cluster.local upstream.test.svc.cluster.local upstream.test.cluster.local upstream.test";
+const WALK: &str = "upstream.test.default.svc.cluster.local upstream.test.svc.cluster.local upstream.test.cluster.local upstream.test";
 const OBSERVE: &str = "--observe 4s";
 
 fn load(node: &Node, arguments: &str) {
@@ -30,8 +29,12 @@ fn settled_with_client() -> Node {
 #[track_caller]
 fn assert_share(report: &Report, percent: f64) {
     let words: Vec<&str> = report["summary"].as_str().unwrap().split(' ').collect();
-    let [share, margin] = [words[0], words[2]].map(|word| word.trim_end_matches('%').parse::<f64>().unwrap());
-    assert!((share - percent).abs() <= margin, "{percent}% are lost: {report}");
+    let [share, margin] =
+        [words[0], words[2]].map(|word| word.trim_end_matches('%').parse::<f64>().unwrap());
+    assert!(
+        (share - percent).abs() <= margin,
+        "{percent}% are lost: {report}"
+    );
 }
 
 #[test]
@@ -43,22 +46,38 @@ fn a_rule_drops_a_share_of_the_queries_or_of_the_replies() {
         "nft delete table ip lossy",
     );
     // Every nth, so that the true share is known, and the test takes no chance.
-    for (port, every, place) in
-        [("dport", 50, "are lost between veth"), ("sport", 10, "are lost as replies, between veth")]
-    {
+    for (port, every, place) in [
+        ("dport", 50, "are lost between veth"),
+        ("sport", 10, "are lost as replies, between veth"),
+    ] {
         let rule = format!("udp {port} 53 numgen inc mod {every}");
-        node.sh(&format!("nft 'flush chain ip lossy out; add rule ip lossy out {rule} 0 counter drop'"));
+        node.sh(&format!(
+            "nft 'flush chain ip lossy out; add rule ip lossy out {rule} 0 counter drop'"
+        ));
         let report = node.expect_times(1, OBSERVE, "warning QueriesLost node");
-        assert_share(&report.mentions(&[place, &rule, "pod default/client"]), 100.0 / f64::from(every));
+        assert_share(
+            &report.mentions(&[place, &rule, "pod default/client"]),
+            100.0 / f64::from(every),
+        );
     }
 
     node.sh("nft flush chain ip lossy out; /opt/lab/load off");
     let rule = "FORWARD -p udp --dport 53 -m statistic --mode nth --every 3 --packet 0 -j DROP";
-    node.change(&format!("iptables-save >/run/lab/rules; iptables -I {rule}"), "iptables-restore </run/lab/rules");
-    let report = node.expect_times(1, "", "warning QueriesLost node").mentions(&["--every 3"]);
+    node.change(
+        &format!("iptables-save >/run/lab/rules; iptables -I {rule}"),
+        "iptables-restore </run/lab/rules",
+    );
+    let report = node
+        .expect_times(1, "", "warning QueriesLost node")
+        .mentions(&["--every 3"]);
     assert_share(&report, 33.3);
     let blind = node.expect_times(1, "--no-capture", "warning QueriesLost node");
-    assert!(blind.check("traffic")["unverified"].to_string().contains("switched off"), "{blind}");
+    assert!(
+        blind.check("traffic")["unverified"]
+            .to_string()
+            .contains("switched off"),
+        "{blind}"
+    );
     node.apply_first_fix(&report);
     node.check("").assert("ok");
 }
@@ -66,7 +85,10 @@ fn a_rule_drops_a_share_of_the_queries_or_of_the_replies() {
 #[test]
 fn an_outage_is_not_put_down_to_a_loss_that_the_daemon_measured_before_it() {
     let node = settled_with_client();
-    node.change("iptables-save >/run/lab/rules", "iptables-restore </run/lab/rules");
+    node.change(
+        "iptables-save >/run/lab/rules",
+        "iptables-restore </run/lab/rules",
+    );
     node.declare_faults(&["QueriesLost", "FirewallBlocks"]);
     node.start_daemon(QUICK);
     load(&node, &format!("default/client 200 {NAME}"));
@@ -91,33 +113,54 @@ fn the_nodes_own_queries_to_the_service_and_to_its_pod_are_no_loss() {
         "systemctl stop 'own-*'",
     );
     let report = node.expect_times(1, OBSERVE, "ok");
-    assert!(report.findings().iter().all(|finding| finding["check"] != "traffic"), "{report}");
+    assert!(
+        report
+            .findings()
+            .iter()
+            .all(|finding| finding["check"] != "traffic"),
+        "{report}"
+    );
 }
 
 #[test]
 fn answers_over_tcp_do_not_make_a_partial_loss_of_an_outage_over_udp() {
     let node = settled_with_client();
     let rule = "FORWARD -p udp --dport 53 -j DROP";
-    node.change(&format!("iptables -I {rule}"), &format!("iptables -D {rule}"));
+    node.change(
+        &format!("iptables -I {rule}"),
+        &format!("iptables -D {rule}"),
+    );
     load(&node, &format!("default/client 50 {NAME}"));
     node.change(
         "systemd-run -q --collect -u tcp nsenter -n -t $(pause_of default/client) dnsperf -m tcp -s 10.96.0.10 -d /run/lab/load-client.names -Q 200 -l 60",
         "systemctl stop tcp || true",
     );
     let report = node.expect_times(1, OBSERVE, "failing FirewallBlocks node");
-    assert!(report.findings().iter().all(|finding| finding["check"] != "traffic"), "{report}");
+    assert!(
+        report
+            .findings()
+            .iter()
+            .all(|finding| finding["check"] != "traffic"),
+        "{report}"
+    );
 }
 
 #[test]
 fn the_daemon_publishes_a_loss_and_its_end_and_keeps_no_name() {
     let node = settled_with_client();
-    load(&node, &format!("default/client 400 {NAME} confidential.wild.test"));
+    load(
+        &node,
+        &format!("default/client 400 {NAME} confidential.wild.test"),
+    );
     node.declare_faults(&["QueriesLost"]);
     node.start_daemon(&QUICK.replace("500ms", "2s"));
     node.wait("curl -s localhost:10530/metrics | grep '^node53_sampled_queries_total{hop=\"service\",result=\"answered\"} [1-9]'");
     node.wait_for_output(VERDICT, "ok False");
     let rule = "FORWARD -p udp --dport 53 -d 10.244.0.0/16 -m statistic --mode random --probability 0.1 -j DROP";
-    node.change(&format!("iptables -I {rule}"), &format!("iptables -D {rule} || true"));
+    node.change(
+        &format!("iptables -I {rule}"),
+        &format!("iptables -D {rule} || true"),
+    );
     node.wait_for_output(VERDICT, "warning QueriesLost False");
     node.wait("node53 status | grep 'QueriesLost' && node53 status | head -1 | grep -e '--probability 0.1'");
     node.sh("curl -s localhost:10530/metrics | grep '^node53_sampled_queries_total{hop=\"service\",result=\"unanswered\"} [1-9]'");
@@ -138,11 +181,23 @@ fn coredns_is_short_of_cpu_under_one_pods_flood() {
     load(&node, &format!("shop/flooder 4000 {WALK}"));
     node.record("", "warning DnsServerOverloaded cluster");
     // Whether a probe still gets through is chance.
-    let report =
-        node.check("").mentions(&["limit of 50m throttles it", "socket drops", "pod shop/flooder sends", "ndots"]);
-    assert_eq!((report.roots(), &report["scope"]), (vec!["DnsServerOverloaded"], &Value::from("cluster")), "{report}");
+    let report = node.check("").mentions(&[
+        "limit of 50m throttles it",
+        "socket drops",
+        "pod shop/flooder sends",
+        "ndots",
+    ]);
+    assert_eq!(
+        (report.roots(), &report["scope"]),
+        (vec!["DnsServerOverloaded"], &Value::from("cluster")),
+        "{report}"
+    );
     assert!(
-        report.findings().iter().skip(1).all(|finding| finding["severity"] == "info" || finding["fixes"][0].is_null()),
+        report
+            .findings()
+            .iter()
+            .skip(1)
+            .all(|finding| finding["severity"] == "info" || finding["fixes"][0].is_null()),
         "{report}"
     );
     node.sh("/opt/lab/load off");
@@ -162,11 +217,12 @@ fn the_network_drops_queries_to_the_upstream_above_a_rate() {
     node.expect_times(1, OBSERVE, "ok");
     node.sh("/opt/lab/load off");
     load(&node, "default/client 200 b%.wild.test");
-    node.expect_times(1, OBSERVE, "warning QueriesLost undetermined").mentions(&[
-        "queries to the upstream 10.200.0.1 are lost after they leave this node by eth0",
-        "a second are sent, and 1",
-        "pod default/client sends",
-    ]);
+    node.expect_times(1, OBSERVE, "warning QueriesLost undetermined")
+        .mentions(&[
+            "queries to the upstream 10.200.0.1 are lost after they leave this node by eth0",
+            "a second are sent, and 1",
+            "pod default/client sends",
+        ]);
 }
 
 /// An upstream that passes each query on to the router. `/run/lab/mode` makes it late, or makes it fail every fourth.
@@ -187,7 +243,10 @@ for number in itertools.count(): threading.Thread(target=relay, args=(number, *o
 fn the_upstream_is_late_or_fails_at_times() {
     let node = Node::shared().with_client();
     node.write("/relay.py", RELAY);
-    node.change("echo >/run/lab/mode; systemd-run -q --collect -u relay python3 /relay.py", "systemctl stop relay");
+    node.change(
+        "echo >/run/lab/mode; systemd-run -q --collect -u relay python3 /relay.py",
+        "systemctl stop relay",
+    );
     node.stop_dns();
     node.sh("corefile 's#/etc/resolv.conf#10.200.0.2:5353#'; start_dns");
     wait_until_settled(&node);
@@ -198,7 +257,10 @@ fn the_upstream_is_late_or_fails_at_times() {
     node.sh("echo failing >/run/lab/mode");
     load(&node, "default/client 60 %.wild.test");
     let report = node.expect_times(1, OBSERVE, "warning DnsServerErrors undetermined");
-    assert_share(&report.mentions(&["the upstream 10.200.0.2:5353 get SERVFAIL"]), 25.0);
+    assert_share(
+        &report.mentions(&["the upstream 10.200.0.2:5353 get SERVFAIL"]),
+        25.0,
+    );
 }
 
 #[test]
@@ -220,9 +282,18 @@ fn a_client_keeps_its_socket_to_a_dns_pod_that_is_gone() {
     );
     node.record(OBSERVE, "warning StaleDnsSocket undetermined");
     // Once the entry is older than a finished query's could be, ConntrackStale is the root.
-    let report = node.check(OBSERVE).mentions(&["shop/stubborn", "conntrack -D"]);
-    assert_eq!((report.status(), report.roots().len()), ("warning", 1), "{report}");
-    assert_eq!(report.finding("StaleDnsSocket")["subject"], "pod/shop/stubborn");
+    let report = node
+        .check(OBSERVE)
+        .mentions(&["shop/stubborn", "conntrack -D"]);
+    assert_eq!(
+        (report.status(), report.roots().len()),
+        ("warning", 1),
+        "{report}"
+    );
+    assert_eq!(
+        report.finding("StaleDnsSocket")["subject"],
+        "pod/shop/stubborn"
+    );
     node.apply_first_fix(&report);
     node.check(OBSERVE).assert("ok");
 }
@@ -240,7 +311,8 @@ fn a_dns_pod_is_near_its_memory_limit() {
         "systemctl stop ballast || true",
     );
     node.wait(&format!("{cgroup}; awk '$1 ~ /^(total_rss|anon)$/ && $2 > 155 * 1048576' $cgroup/memory.stat | grep ."));
-    node.expect("warning DnsPodMemoryLow cluster").mentions(&["limit of 170Mi", "340Mi"]);
+    node.expect("warning DnsPodMemoryLow cluster")
+        .mentions(&["limit of 170Mi", "340Mi"]);
 }
 
 #[test]
@@ -248,14 +320,24 @@ fn misses_on_the_search_list_and_one_pods_own_policy_are_no_fault() {
     let node = Node::shared().with_client();
     node.start_pod("locked", "denied", ".");
     wait_until_settled(&node);
-    node.change("/opt/lab/policy kube-router deny locked", "/opt/lab/policy off");
+    node.change(
+        "/opt/lab/policy kube-router deny locked",
+        "/opt/lab/policy off",
+    );
     load(&node, &format!("default/client 400 {WALK}"));
     load(&node, &format!("locked/denied 50 {NAME}"));
     let report = node.expect_times(1, OBSERVE, "ok");
-    assert!(report.findings().iter().all(|finding| finding["check"] != "traffic"), "{report}");
+    assert!(
+        report
+            .findings()
+            .iter()
+            .all(|finding| finding["check"] != "traffic"),
+        "{report}"
+    );
     let summary = report.check("traffic")["summary"].to_string();
     assert!(
-        summary.contains("pod default/client sends") && summary.contains("4 for each lookup because ndots"),
+        summary.contains("pod default/client sends")
+            && summary.contains("4 for each lookup because ndots"),
         "{summary}"
     );
 }
@@ -278,17 +360,45 @@ fn top_counts_each_query_once_over_udp_and_tcp() {
     let top: Value = serde_json::from_str(&node.sh(&script)).unwrap();
     let pods = top["pods"].as_array().unwrap().iter();
     let pods: Vec<String> = pods
-        .map(|pod| format!("{} {} {} {}", pod["pod"], pod["queries"], pod["unanswered"], pod["nxdomain"]))
+        .map(|pod| {
+            format!(
+                "{} {} {} {}",
+                pod["pod"], pod["queries"], pod["unanswered"], pod["nxdomain"]
+            )
+        })
         .collect();
-    assert_eq!(pods[..2], [r#""default/client" 600 0 300"#, r#""shop/web" 101 0 50"#], "{top}");
-    assert_eq!((&top["servers"][0]["queries"], &top["servers"][1]["hop"]), (&701.into(), &"upstream".into()), "{top}");
-    let over_ipv6 = top["otherClients"].as_array().unwrap().iter().find(|client| client["address"] == "::1").unwrap();
-    assert_eq!((&over_ipv6["queries"], &over_ipv6["unanswered"]), (&1.into(), &1.into()), "{top}");
+    assert_eq!(
+        pods[..2],
+        [r#""default/client" 600 0 300"#, r#""shop/web" 101 0 50"#],
+        "{top}"
+    );
+    assert_eq!(
+        (&top["servers"][0]["queries"], &top["servers"][1]["hop"]),
+        (&701.into(), &"upstream".into()),
+        "{top}"
+    );
+    let over_ipv6 = top["otherClients"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|client| client["address"] == "::1")
+        .unwrap();
+    assert_eq!(
+        (&over_ipv6["queries"], &over_ipv6["unanswered"]),
+        (&1.into(), &1.into()),
+        "{top}"
+    );
     let text = node.sh("cat /run/lab/top");
-    assert!(text.contains(r"evil\027[2j.wild.test.") && !text.contains('\x1b'), "{text}");
+    assert!(
+        text.contains(r"evil\027[2j.wild.test.") && !text.contains('\x1b'),
+        "{text}"
+    );
 
     let as_nobody = node.output("setpriv --reuid 65534 node53 top --for 1s");
-    assert!(as_nobody.status.code() == Some(2) && String::from_utf8_lossy(&as_nobody.stderr).contains("sudo"));
+    assert!(
+        as_nobody.status.code() == Some(2)
+            && String::from_utf8_lossy(&as_nobody.stderr).contains("sudo")
+    );
     assert_eq!(
         node.sh("strace -fqq -e socket node53 check --observe 1s --no-capture 2>&1 | grep -c AF_PACKET || true"),
         "0"

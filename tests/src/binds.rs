@@ -23,7 +23,9 @@ pub fn endpoints(protocol: Protocol, uid: u32) -> Vec<Endpoint> {
     ];
     let mut endpoints = Vec::new();
     for (address, v6_only) in addresses {
-        for (reuse_address, reuse_port) in [(false, false), (true, false), (false, true), (true, true)] {
+        for (reuse_address, reuse_port) in
+            [(false, false), (true, false), (false, true), (true, true)]
+        {
             endpoints.extend([0, 1, SECOND_DEVICE].map(|device| Endpoint {
                 protocol,
                 address: address.parse::<IpAddr>().unwrap(),
@@ -43,14 +45,22 @@ pub const SECOND_DEVICE: u32 = 77;
 /// Binds port 53, and listens if it is TCP.
 pub fn bind(endpoint: &Endpoint) -> io::Result<Socket> {
     let address = SocketAddr::new(endpoint.address, 53);
-    let kind = if endpoint.protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
+    let kind = if endpoint.protocol == Protocol::Tcp {
+        Type::STREAM
+    } else {
+        Type::DGRAM
+    };
     let socket = Socket::new(Domain::for_address(address), kind, None).unwrap();
     if address.is_ipv6() {
         socket.set_only_v6(endpoint.v6_only.unwrap()).unwrap();
     }
-    socket.set_reuse_address(endpoint.reuse_address.unwrap()).unwrap();
+    socket
+        .set_reuse_address(endpoint.reuse_address.unwrap())
+        .unwrap();
     socket.set_reuse_port(endpoint.reuse_port.unwrap()).unwrap();
-    socket.bind_device_by_index_v4(std::num::NonZero::new(endpoint.device.unwrap())).unwrap();
+    socket
+        .bind_device_by_index_v4(std::num::NonZero::new(endpoint.device.unwrap()))
+        .unwrap();
     socket.bind(&address.into())?;
     if endpoint.protocol == Protocol::Tcp {
         socket.listen(1)?;

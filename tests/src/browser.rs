@@ -25,14 +25,40 @@ impl Browser {
         let script = r#"exec "$0" --no-sandbox --disable-gpu --remote-debugging-pipe --window-size=1280,720 \
             --user-data-dir="$1" 3<&0 4>&1 </dev/null &>/dev/null"#;
         let mut command = Command::new("unshare");
-        command.args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-c", script]);
-        command.arg(crate::tool("chromium-headless-shell")).arg(folder.path());
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        command.args([
+            "--net",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+            "bash",
+            "-c",
+            script,
+        ]);
+        command
+            .arg(crate::tool("chromium-headless-shell"))
+            .arg(folder.path());
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap());
-        let mut browser = Self { process, replies, session: Value::Null, last_id: 0, _folder: folder };
-        let target = browser.call("Target.createTarget", json!({"url": format!("file://{}", page.display())}));
-        browser.session = browser
-            .call("Target.attachToTarget", json!({"targetId": target["targetId"], "flatten": true}))["sessionId"]
+        let mut browser = Self {
+            process,
+            replies,
+            session: Value::Null,
+            last_id: 0,
+            _folder: folder,
+        };
+        let target = browser.call(
+            "Target.createTarget",
+            json!({"url": format!("file://{}", page.display())}),
+        );
+        browser.session = browser.call(
+            "Target.attachToTarget",
+            json!({"targetId": target["targetId"], "flatten": true}),
+        )["sessionId"]
             .take();
         browser.wait_for_page();
         browser
@@ -40,8 +66,11 @@ impl Browser {
 
     fn wait_for_page(&mut self) {
         crate::eventually(60, || {
-            let state = self.eval("location.protocol + document.readyState + (window.isLeaving ?? '')");
-            (state == "file:complete").then_some(()).ok_or(state.to_string())
+            let state =
+                self.eval("location.protocol + document.readyState + (window.isLeaving ?? '')");
+            (state == "file:complete")
+                .then_some(())
+                .ok_or(state.to_string())
         });
     }
 
@@ -52,7 +81,8 @@ impl Browser {
     }
 
     pub fn resize(&mut self, width: u32, height: u32) {
-        let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let metrics =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.call("Emulation.setDeviceMetricsOverride", metrics);
     }
 
@@ -69,20 +99,28 @@ impl Browser {
             assert_eq!(bytes.pop(), Some(0), "Chromium has exited");
             let mut reply: Value = serde_json::from_slice(&bytes).unwrap();
             if reply["id"] == self.last_id {
-                assert!(reply["result"]["exceptionDetails"].is_null(), "{request}: {reply}");
+                assert!(
+                    reply["result"]["exceptionDetails"].is_null(),
+                    "{request}: {reply}"
+                );
                 return reply["result"].take();
             }
         }
     }
 
     pub fn eval(&mut self, expression: &str) -> Value {
-        self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true}))["result"]["value"]
+        self.call(
+            "Runtime.evaluate",
+            json!({"expression": expression, "returnByValue": true}),
+        )["result"]["value"]
             .take()
     }
 
     /// With the mouse, in the middle of the first element that matches.
     pub fn click(&mut self, selector: &str) {
-        self.eval(&format!("document.querySelector({selector:?}).scrollIntoView({{block: 'nearest'}})"));
+        self.eval(&format!(
+            "document.querySelector({selector:?}).scrollIntoView({{block: 'nearest'}})"
+        ));
         let middle = self.eval(&format!(
             "(box => [box.x + box.width / 2, box.y + box.height / 2])(document.querySelector({selector:?}).getBoundingClientRect())"
         ));
@@ -105,10 +143,15 @@ impl Browser {
 
     /// Saves one if `SCREENSHOTS` names a folder.
     pub fn screenshot(&mut self, name: &str) {
-        let Some(folder) = std::env::var_os("SCREENSHOTS") else { return };
+        let Some(folder) = std::env::var_os("SCREENSHOTS") else {
+            return;
+        };
         let image = self.call("Page.captureScreenshot", json!({}));
-        std::fs::write(Path::new(&folder).join(name), STANDARD.decode(image["data"].as_str().unwrap()).unwrap())
-            .unwrap();
+        std::fs::write(
+            Path::new(&folder).join(name),
+            STANDARD.decode(image["data"].as_str().unwrap()).unwrap(),
+        )
+        .unwrap();
     }
 }
 

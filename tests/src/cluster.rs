@@ -17,8 +17,13 @@ pub const DROP_DNS: &str = "FORWARD -d 10.244.0.0/16 -p udp --dport 53 -j DROP";
 pub fn pair(first: &str, second: &str) -> (Node, Node) {
     let first = Node::own(first, &[]);
     let second = Node::own(second, &["--join", &first.name]);
-    [&first, &second].iter().for_each(|node| drop(node.sh("/opt/lab/connect routes")));
-    first.sh(&format!("stop_dns; start_dns '.nodeName = \"{}\"'", first.name));
+    [&first, &second]
+        .iter()
+        .for_each(|node| drop(node.sh("/opt/lab/connect routes")));
+    first.sh(&format!(
+        "stop_dns; start_dns '.nodeName = \"{}\"'",
+        first.name
+    ));
     first.wait("is_healthy");
     second.wait("cni_is_loaded; is_healthy");
     (first, second)

@@ -3,8 +3,12 @@
 use std::cell::RefCell;
 
 /// What any fault may bring with it.
-const SYMPTOMS: [&str; 4] =
-    ["DnsNoEndpoints", "DnsEndpointUnreachable", "DnsServiceUnreachable", "UpstreamUnreachable"];
+const SYMPTOMS: [&str; 4] = [
+    "DnsNoEndpoints",
+    "DnsEndpointUnreachable",
+    "DnsServiceUnreachable",
+    "UpstreamUnreachable",
+];
 
 #[derive(Default)]
 pub struct Faults(RefCell<Vec<&'static str>>);
@@ -17,9 +21,19 @@ impl Faults {
     #[track_caller]
     pub fn assert_only_these_in(&self, daemon_log: &str) {
         let declared = self.0.borrow();
-        let is_declared = |line: &str| declared.iter().any(|reason| line.contains(&format!(" reason={reason} ")));
-        let wrong: Vec<&str> =
-            daemon_log.lines().filter(|line| line.contains(" counted: ") && !is_declared(line)).collect();
-        assert!(wrong.is_empty(), "the daemon counted what the test did not declare:\n{}", wrong.join("\n"));
+        let is_declared = |line: &str| {
+            declared
+                .iter()
+                .any(|reason| line.contains(&format!(" reason={reason} ")))
+        };
+        let wrong: Vec<&str> = daemon_log
+            .lines()
+            .filter(|line| line.contains(" counted: ") && !is_declared(line))
+            .collect();
+        assert!(
+            wrong.is_empty(),
+            "the daemon counted what the test did not declare:\n{}",
+            wrong.join("\n")
+        );
     }
 }

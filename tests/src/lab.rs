@@ -12,7 +12,8 @@ static FREE: Mutex<Option<Vec<&str>>> = Mutex::new(None);
 static RETURNED: Condvar = Condvar::new();
 
 /// What the daemon has logged since the last call, under either of its units.
-const NEW_DAEMON_LOG: &str = "journalctl -aq -o cat -u daemon -u node53 --cursor-file /run/lab/daemon.cursor";
+const NEW_DAEMON_LOG: &str =
+    "journalctl -aq -o cat -u daemon -u node53 --cursor-file /run/lab/daemon.cursor";
 
 /// A real node, for one test at a time.
 pub struct Node {
@@ -28,17 +29,31 @@ fn lab() -> Command {
 #[track_caller]
 fn run_lab(arguments: &[&str]) {
     let output = lab().args(arguments).output().unwrap();
-    assert!(output.status.success(), "lab {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "lab {arguments:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 impl Node {
     /// A healthy kubeadm-like node. `scripts/test` takes the shared nodes down.
     pub fn shared() -> Self {
-        let mut free =
-            RETURNED.wait_while(FREE.lock().unwrap(), |free| free.as_ref().is_some_and(Vec::is_empty)).unwrap();
-        let name = free.get_or_insert_with(|| SHARED.into_iter().rev().collect()).pop().unwrap();
+        let mut free = RETURNED
+            .wait_while(FREE.lock().unwrap(), |free| {
+                free.as_ref().is_some_and(Vec::is_empty)
+            })
+            .unwrap();
+        let name = free
+            .get_or_insert_with(|| SHARED.into_iter().rev().collect())
+            .pop()
+            .unwrap();
         drop(free);
-        let node = Self { name: name.to_owned(), undo: RefCell::default(), faults: Faults::default() };
+        let node = Self {
+            name: name.to_owned(),
+            undo: RefCell::default(),
+            faults: Faults::default(),
+        };
         if node.try_sh("test -e /run/lab/healthy").is_err() {
             node.boot(&[]);
         }
@@ -49,7 +64,11 @@ impl Node {
 
     /// A node for this test alone, booted with these arguments of `lab up`.
     pub fn own(name: &str, arguments: &[&str]) -> Self {
-        let node = Self { name: format!("test-{name}"), undo: RefCell::default(), faults: Faults::default() };
+        let node = Self {
+            name: format!("test-{name}"),
+            undo: RefCell::default(),
+            faults: Faults::default(),
+        };
         node.boot(arguments);
         node.copy(agent_binary().to_str().unwrap(), "/usr/local/bin/node53");
         node
@@ -79,7 +98,12 @@ impl Node {
     /// Copies a file or folder of the repository.
     pub fn copy_in(&self, from: &str, to: &str) {
         self.sh(&format!("rm -rf {to}"));
-        run_lab(&["copy", &self.name, repository().join(from).to_str().unwrap(), to]);
+        run_lab(&[
+            "copy",
+            &self.name,
+            repository().join(from).to_str().unwrap(),
+            to,
+        ]);
     }
 
     /// Puts the packages under test into `/dist`.
@@ -115,13 +139,17 @@ impl Node {
 
     #[track_caller]
     pub fn set_kubelet(&self, key: &str, value: &str) {
-        let restore = "cp /opt/lab/kubelet.yaml /var/lib/kubelet/config.yaml; systemctl restart kubelet";
+        let restore =
+            "cp /opt/lab/kubelet.yaml /var/lib/kubelet/config.yaml; systemctl restart kubelet";
         self.change(&format!("kubelet_set {key} '{value}'"), restore);
     }
 
     #[track_caller]
     pub fn start_pod(&self, namespace: &str, name: &str, filter: &str) {
-        self.change(&format!("start_pod {namespace} {name} '{filter}'; pod_ready {namespace} {name}"), "stop_pods");
+        self.change(
+            &format!("start_pod {namespace} {name} '{filter}'; pod_ready {namespace} {name}"),
+            "stop_pods",
+        );
     }
 
     #[track_caller]
@@ -149,7 +177,10 @@ impl Node {
     #[track_caller]
     pub fn start_packaged_daemon(&self, settings: &str) {
         self.copy_packages();
-        self.change("dpkg -i /dist/*.deb; kubectl delete events --field-selector source=node53", "dpkg -P node53");
+        self.change(
+            "dpkg -i /dist/*.deb; kubectl delete events --field-selector source=node53",
+            "dpkg -P node53",
+        );
         self.write("/etc/node53/config.toml", settings);
         self.sh("systemctl restart node53");
         self.wait("curl -sf localhost:10530/healthz");
@@ -181,7 +212,13 @@ impl Node {
 impl Host for Node {
     fn shell(&self) -> Command {
         let mut command = lab();
-        command.args(["exec", &self.name, "bash", "-ec", ". /opt/lab/lib; eval \"$0\""]);
+        command.args([
+            "exec",
+            &self.name,
+            "bash",
+            "-ec",
+            ". /opt/lab/lib; eval \"$0\"",
+        ]);
         command
     }
 }
@@ -198,7 +235,10 @@ impl Drop for Lease {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        let lease = SHARED.into_iter().find(|name| *name == self.name).map(Lease);
+        let lease = SHARED
+            .into_iter()
+            .find(|name| *name == self.name)
+            .map(Lease);
         // A shared node stays without its mark, so the next test boots it anew.
         if std::thread::panicking() {
             if lease.is_none() && std::env::var_os("LAB_KEEP").is_none() {

@@ -26,12 +26,21 @@ pub use self::{
 };
 
 pub fn repository() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+    PathBuf::from(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .unwrap()
+        .to_owned()
 }
 
 /// The binary under test: `AGENT_BINARY`, else the debug build beside the test's own.
 pub fn agent_binary() -> PathBuf {
-    let beside = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("node53");
+    let beside = || {
+        std::env::current_exe()
+            .unwrap()
+            .parent()
+            .unwrap()
+            .with_file_name("node53")
+    };
     std::env::var_os("AGENT_BINARY").map_or_else(beside, PathBuf::from)
 }
 
@@ -53,11 +62,13 @@ pub fn eventually<T>(seconds: u64, mut attempt: impl FnMut() -> Result<T, String
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(error) if Instant::now() > deadline => panic!("waited {seconds} s in vain: {error}"),
-            // A long wait polls rarely, and leaves the cores to what it waits for.
-            Err(_) => {
-                std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(150), Duration::from_secs(1)))
+            Err(error) if Instant::now() > deadline => {
+                panic!("waited {seconds} s in vain: {error}")
             }
+            // A long wait polls rarely, and leaves the cores to what it waits for.
+            Err(_) => std::thread::sleep(
+                (began.elapsed() / 4).clamp(Duration::from_millis(150), Duration::from_secs(1)),
+            ),
         }
     }
 }
@@ -65,7 +76,11 @@ pub fn eventually<T>(seconds: u64, mut attempt: impl FnMut() -> Result<T, String
 /// Builds `tests/lab/resolve.c` with a compiler and its arguments.
 pub fn build_resolver(compiler: &[&str], program: &std::path::Path) {
     let mut command = std::process::Command::new(compiler[0]);
-    command.args(&compiler[1..]).arg("-o").arg(program).arg(repository().join("tests/lab/resolve.c"));
+    command
+        .args(&compiler[1..])
+        .arg("-o")
+        .arg(program)
+        .arg(repository().join("tests/lab/resolve.c"));
     assert!(command.status().unwrap().success(), "{command:?}");
 }
 
@@ -73,8 +88,19 @@ pub fn build_resolver(compiler: &[&str], program: &std::path::Path) {
 pub fn tool(name: &str) -> String {
     static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
-    let output = std::process::Command::new(repository().join("scripts/tools")).arg(name).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = std::process::Command::new(repository().join("scripts/tools"))
+        .arg(name)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let own = format!("{}/{name}", String::from_utf8_lossy(&output.stdout).trim());
-    if std::fs::exists(&own).unwrap() { own } else { format!("/usr/bin/{name}") }
+    if std::fs::exists(&own).unwrap() {
+        own
+    } else {
+        format!("/usr/bin/{name}")
+    }
 }

@@ -8,10 +8,19 @@ const COMMON: &[(&str, &str)] = &[
     ("-d 10.2.0.2", "ip daddr 10.2.0.2"),
     ("-d 10.96.0.0/12", "ip daddr 10.96.0.0/12"),
     ("! -d 10.1.0.0/24", "ip daddr != @pods"),
-    ("-m iprange --dst-range 10.2.0.1-10.2.0.9", "ip daddr 10.2.0.1-10.2.0.9"),
+    (
+        "-m iprange --dst-range 10.2.0.1-10.2.0.9",
+        "ip daddr 10.2.0.1-10.2.0.9",
+    ),
     ("-m set --match-set pods src", "ip saddr @pods"),
-    ("-m set ! --match-set dns dst,dst", "ip daddr . meta l4proto . th dport != @dns"),
-    ("-m set --match-set dns dst,dst", "ip daddr . th dport { 10.2.0.2 . 53, 10.1.0.1 . 443 }"),
+    (
+        "-m set ! --match-set dns dst,dst",
+        "ip daddr . meta l4proto . th dport != @dns",
+    ),
+    (
+        "-m set --match-set dns dst,dst",
+        "ip daddr . th dport { 10.2.0.2 . 53, 10.1.0.1 . 443 }",
+    ),
     ("-p udp", "meta l4proto udp"),
     ("! -p tcp", "ip protocol != tcp"),
     ("-p icmp", "icmp type echo-request"),
@@ -19,16 +28,34 @@ const COMMON: &[(&str, &str)] = &[
     ("-p udp ! --dport 53", "udp dport != 53"),
     ("-p tcp --dport 1:100", "tcp dport 1-100"),
     ("-p tcp --sport 443", "th sport < 1024"),
-    ("-p tcp -m multiport --dports 22,443,8000:9000", "tcp dport { 22, 443, 8000-9000 }"),
+    (
+        "-p tcp -m multiport --dports 22,443,8000:9000",
+        "tcp dport { 22, 443, 8000-9000 }",
+    ),
     ("-p tcp --syn", "tcp flags & (fin|syn|rst|ack) == syn"),
-    ("-p tcp ! --tcp-flags ACK ACK", "meta l4proto { tcp, udp } th dport 53"),
+    (
+        "-p tcp ! --tcp-flags ACK ACK",
+        "meta l4proto { tcp, udp } th dport 53",
+    ),
     ("-m conntrack --ctstate NEW", "ct state new"),
-    ("-m conntrack --ctstate RELATED,ESTABLISHED", "ct state established,related"),
-    ("-m state --state INVALID", "ct state { invalid, untracked }"),
+    (
+        "-m conntrack --ctstate RELATED,ESTABLISHED",
+        "ct state established,related",
+    ),
+    (
+        "-m state --state INVALID",
+        "ct state { invalid, untracked }",
+    ),
     ("-m conntrack ! --ctstate NEW", "ct state != new"),
     ("-m conntrack --ctstate DNAT", "ct status dnat"),
-    ("-m conntrack --ctorigdst 10.96.0.10", "ct original ip daddr 10.96.0.10"),
-    ("-m mark --mark 0x4000/0x4000", "meta mark & 0x4000 == 0x4000"),
+    (
+        "-m conntrack --ctorigdst 10.96.0.10",
+        "ct original ip daddr 10.96.0.10",
+    ),
+    (
+        "-m mark --mark 0x4000/0x4000",
+        "meta mark & 0x4000 == 0x4000",
+    ),
     ("-m mark ! --mark 0", "meta mark != 0"),
     ("-m addrtype --dst-type LOCAL", "fib daddr type local"),
     ("-m comment --comment \"a -j DROP\"", "counter"),
@@ -45,7 +72,10 @@ const UNCOMMON: &[(&str, &str)] = &[
     ("-m length --length 0:1000", "meta length < 1000"),
     ("-m ttl --ttl-gt 100", "ip ttl > 100"),
     ("-m connmark --mark 1", "ct reply ip saddr 10.2.0.2"),
-    ("-m limit --limit 1000/s --limit-burst 1000", "limit rate 1000/second burst 1000 packets"),
+    (
+        "-m limit --limit 1000/s --limit-burst 1000",
+        "limit rate 1000/second burst 1000 packets",
+    ),
     ("-m u32 --u32 0=0", "@nh,72,8 17"),
 ];
 
@@ -56,7 +86,10 @@ pub struct Generator {
 
 impl Generator {
     pub fn new(seed: u64, only_common: bool) -> Self {
-        Self { random: fastrand::Rng::with_seed(seed), only_common }
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            only_common,
+        }
     }
 
     /// Replaces the rules of all three backends.
@@ -76,16 +109,29 @@ impl Generator {
         let mut chosen: Vec<(&str, &str)> = Vec::new();
         // iptables takes each option once, and nft refuses two matches that cannot both hold.
         let kind = |text: &'static str| {
-            text.trim_start_matches("! ").split(' ').take(if text.starts_with("-m") { 2 } else { 1 }).last()
+            text.trim_start_matches("! ")
+                .split(' ')
+                .take(if text.starts_with("-m") { 2 } else { 1 })
+                .last()
         };
         let conflict = |a: &str, b: &str| {
-            [a, b].iter().any(|text| text.contains("ip6") || text.contains("icmp"))
+            [a, b]
+                .iter()
+                .any(|text| text.contains("ip6") || text.contains("icmp"))
                 || (a.contains("port") && b.contains("port"))
         };
         for _ in 0..self.pick(&[0, 1, 1, 1, 1, 2, 2, 2, 3]) {
-            let table = if self.only_common || self.random.u8(..4) > 0 { COMMON } else { UNCOMMON };
+            let table = if self.only_common || self.random.u8(..4) > 0 {
+                COMMON
+            } else {
+                UNCOMMON
+            };
             let next = self.pick(table);
-            let has_protocol = |text: &str| ["tcp", "udp", "l4proto"].iter().any(|word| text.contains(word));
+            let has_protocol = |text: &str| {
+                ["tcp", "udp", "l4proto"]
+                    .iter()
+                    .any(|word| text.contains(word))
+            };
             if chosen.iter().all(|other| {
                 kind(other.0) != kind(next.0)
                     && !conflict(other.1, next.1)
@@ -128,16 +174,36 @@ impl Generator {
                         }
                         _ => chain == "OUTPUT" && text.contains("-i "),
                     };
-                    let matches: Vec<&str> =
-                        self.matches().into_iter().map(|both| both.0).filter(|text| !forbidden(text)).collect();
+                    let matches: Vec<&str> = self
+                        .matches()
+                        .into_iter()
+                        .map(|both| both.0)
+                        .filter(|text| !forbidden(text))
+                        .collect();
                     let target = match (table, chain) {
                         ("mangle", _) if sets_marks => "-j MARK --or-mark 0x4000",
-                        ("raw" | "mangle", _) => {
-                            self.pick(&["-j ACCEPT", "-j ACCEPT", "-j RETURN", "", "-j ACCEPT", "-j DROP"])
-                        }
+                        ("raw" | "mangle", _) => self.pick(&[
+                            "-j ACCEPT",
+                            "-j ACCEPT",
+                            "-j RETURN",
+                            "",
+                            "-j ACCEPT",
+                            "-j DROP",
+                        ]),
                         (_, "b") => self.pick(&["-j ACCEPT", "-j RETURN", "-j DROP"]),
-                        (_, "a") => self.pick(&["-j ACCEPT", "-j RETURN", "-j REJECT", "-j b", "-g b"]),
-                        _ => self.pick(&["-j ACCEPT", "-j ACCEPT", "-j DROP", "-j RETURN", "-j a", "-j b", "-g a", ""]),
+                        (_, "a") => {
+                            self.pick(&["-j ACCEPT", "-j RETURN", "-j REJECT", "-j b", "-g b"])
+                        }
+                        _ => self.pick(&[
+                            "-j ACCEPT",
+                            "-j ACCEPT",
+                            "-j DROP",
+                            "-j RETURN",
+                            "-j a",
+                            "-j b",
+                            "-g a",
+                            "",
+                        ]),
                     };
                     text += &format!("-A {chain} {} {target}\n", matches.join(" "));
                 }
@@ -147,9 +213,15 @@ impl Generator {
         if !sets_marks {
             return text;
         }
-        let masquerade = if self.random.bool() { "-A POSTROUTING -o out0 -j MASQUERADE\n" } else { "" };
+        let masquerade = if self.random.bool() {
+            "-A POSTROUTING -o out0 -j MASQUERADE\n"
+        } else {
+            ""
+        };
         let to = |protocol| {
-            format!("-A PREROUTING -d 10.96.0.10 -p {protocol} --dport 53 -j DNAT --to-destination 10.2.0.2:53\n")
+            format!(
+                "-A PREROUTING -d 10.96.0.10 -p {protocol} --dport 53 -j DNAT --to-destination 10.2.0.2:53\n"
+            )
         };
         format!("{text}*nat\n{}{}{masquerade}COMMIT\n", to("udp"), to("tcp"))
     }
@@ -160,21 +232,44 @@ impl Generator {
              set dns { type ipv4_addr . inet_proto . inet_service; elements = { 10.2.0.2 . udp . 53, 10.2.0.3 . tcp . 53 } }\n\
              chain service { type nat hook prerouting priority -90; ip daddr 10.96.0.1 dnat ip to 10.1.0.1; }\n"
             .to_owned();
-        for chain in ["b", "a", "prerouting", "input", "forward", "output", "postrouting"] {
+        for chain in [
+            "b",
+            "a",
+            "prerouting",
+            "input",
+            "forward",
+            "output",
+            "postrouting",
+        ] {
             text += &format!("chain {chain} {{\n");
             if chain.len() > 1 {
-                let (priority, policy) =
-                    (self.pick(&[-310, -160, -110, -10, 10, 110]), if self.policy() { "drop" } else { "accept" });
-                text += &format!("type filter hook {chain} priority {priority}; policy {policy};\n");
+                let (priority, policy) = (
+                    self.pick(&[-310, -160, -110, -10, 10, 110]),
+                    if self.policy() { "drop" } else { "accept" },
+                );
+                text +=
+                    &format!("type filter hook {chain} priority {priority}; policy {policy};\n");
             }
             for _ in 0..self.random.u8(..3) {
                 // The kernel offers `fib` in some hooks only.
-                let is_allowed =
-                    |text: &&str| !text.contains("fib") || ["prerouting", "input", "forward"].contains(&chain);
-                let matches: Vec<&str> = self.matches().into_iter().map(|both| both.1).filter(is_allowed).collect();
+                let is_allowed = |text: &&str| {
+                    !text.contains("fib") || ["prerouting", "input", "forward"].contains(&chain)
+                };
+                let matches: Vec<&str> = self
+                    .matches()
+                    .into_iter()
+                    .map(|both| both.1)
+                    .filter(is_allowed)
+                    .collect();
                 let verdict = match chain {
                     "b" => self.pick(&["accept", "return", "drop"]),
-                    "a" => self.pick(&["accept", "return", "jump b", "goto b", "meta mark set meta mark | 0x4000"]),
+                    "a" => self.pick(&[
+                        "accept",
+                        "return",
+                        "jump b",
+                        "goto b",
+                        "meta mark set meta mark | 0x4000",
+                    ]),
                     _ => self.pick(&[
                         "accept",
                         "accept",

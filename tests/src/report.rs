@@ -3,7 +3,8 @@ use std::{fmt, ops::Deref};
 use serde_json::Value;
 
 /// Prints the daemon's findings, as `Report::remarks` chooses them.
-pub const REMARKS: &str = r#"curl -s localhost:10530/v1/report | jq '.findings | map(select(.reason != "AirGapped"))'"#;
+pub const REMARKS: &str =
+    r#"curl -s localhost:10530/v1/report | jq '.findings | map(select(.reason != "AirGapped"))'"#;
 
 /// A report as a script would read it: by the names in its JSON.
 pub struct Report(Value);
@@ -19,8 +20,14 @@ impl Deref for Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}: {}", self.verdict(), self["summary"])?;
-        self.findings().iter().try_for_each(|finding| writeln!(f, "  {finding}"))?;
-        self["checks"].as_array().into_iter().flatten().try_for_each(|check| writeln!(f, "  {check}"))
+        self.findings()
+            .iter()
+            .try_for_each(|finding| writeln!(f, "  {finding}"))?;
+        self["checks"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .try_for_each(|check| writeln!(f, "  {check}"))
     }
 }
 
@@ -35,7 +42,11 @@ impl Report {
 
     /// Status, reason and scope.
     pub fn verdict(&self) -> String {
-        ["status", "reason", "scope"].iter().filter_map(|key| self[key].as_str()).collect::<Vec<_>>().join(" ")
+        ["status", "reason", "scope"]
+            .iter()
+            .filter_map(|key| self[key].as_str())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub fn findings(&self) -> &[Value] {
@@ -44,7 +55,9 @@ impl Report {
 
     /// Its findings, but for the one that every lab node has: the router knows no public name.
     pub fn remarks(&self) -> impl Iterator<Item = &Value> {
-        self.findings().iter().filter(|finding| finding["reason"] != "AirGapped")
+        self.findings()
+            .iter()
+            .filter(|finding| finding["reason"] != "AirGapped")
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -54,15 +67,24 @@ impl Report {
     /// The reasons of the findings that matter and that nothing explains.
     pub fn roots(&self) -> Vec<&str> {
         let is_root = |finding: &&Value| {
-            finding["causedBy"].is_null() && finding["severity"] != "info" && finding["ignored"] == false
+            finding["causedBy"].is_null()
+                && finding["severity"] != "info"
+                && finding["ignored"] == false
         };
-        self.findings().iter().filter(is_root).map(|finding| finding["reason"].as_str().unwrap()).collect()
+        self.findings()
+            .iter()
+            .filter(is_root)
+            .map(|finding| finding["reason"].as_str().unwrap())
+            .collect()
     }
 
     /// One fault has one root: every other check is quiet or points at it.
     pub fn says(&self, verdict: &str) -> Result<(), String> {
-        let matches = self.verdict() == verdict && (self.roots().len() <= 1 || self.status() == "unknown");
-        matches.then_some(()).ok_or_else(|| format!("wanted {verdict} alone, got {self}"))
+        let matches =
+            self.verdict() == verdict && (self.roots().len() <= 1 || self.status() == "unknown");
+        matches
+            .then_some(())
+            .ok_or_else(|| format!("wanted {verdict} alone, got {self}"))
     }
 
     #[track_caller]
@@ -81,7 +103,12 @@ impl Report {
 
     #[track_caller]
     pub fn check(&self, id: &str) -> &Value {
-        self["checks"].as_array().unwrap().iter().find(|check| check["id"] == id).unwrap()
+        self["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|check| check["id"] == id)
+            .unwrap()
     }
 
     /// Asserts that the first finding holds each of these texts.
@@ -103,14 +130,22 @@ impl Report {
     }
 
     fn of_first_fix(&self, key: &str) -> Vec<&str> {
-        self["findings"][0]["fixes"][0][key].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+        self["findings"][0]["fixes"][0][key]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .collect()
     }
 
     /// Each socket on port 53 as `PROTOCOL ADDRESS PROCESS,...`, sorted.
     pub fn port53(&self) -> Vec<String> {
         let line = |socket: &Value| {
-            let holders =
-                socket["holders"].as_array().unwrap().iter().map(|holder| holder["process"].as_str().unwrap());
+            let holders = socket["holders"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|holder| holder["process"].as_str().unwrap());
             format!(
                 "{} {} {}",
                 socket["protocol"].as_str().unwrap(),
@@ -118,7 +153,12 @@ impl Report {
                 holders.collect::<Vec<_>>().join(",")
             )
         };
-        let mut lines: Vec<String> = self["node"]["port53"].as_array().unwrap().iter().map(line).collect();
+        let mut lines: Vec<String> = self["node"]["port53"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(line)
+            .collect();
         lines.sort();
         lines
     }

@@ -15,7 +15,13 @@ use socket2::{Domain, Socket, Type};
 use crate::{Host, Sandbox};
 
 /// The last two are Services: the rules must translate or stop them.
-const TARGETS: [&str; 5] = ["10.2.0.2:53", "10.2.0.2:443", "10.1.0.1:53", "10.96.0.10:53", "10.96.0.1:443"];
+const TARGETS: [&str; 5] = [
+    "10.2.0.2:53",
+    "10.2.0.2:443",
+    "10.1.0.1:53",
+    "10.96.0.10:53",
+    "10.96.0.1:443",
+];
 /// A veth pair delivers within the sending call, so the wait only has to outlast a busy scheduler's softirq.
 const FIRST_WAIT: Duration = Duration::from_millis(2);
 
@@ -45,8 +51,15 @@ fn network() -> Network {
         table: 254,
     };
     Network {
-        links: vec![link(2, "pod0", "10.1.0.1/24"), link(3, "out0", "10.2.0.1/24")],
-        routes: vec![route("10.1.0.0/24", 2), route("10.2.0.0/24", 3), route("0.0.0.0/0", 3)],
+        links: vec![
+            link(2, "pod0", "10.1.0.1/24"),
+            link(3, "out0", "10.2.0.1/24"),
+        ],
+        routes: vec![
+            route("10.1.0.0/24", 2),
+            route("10.2.0.0/24", 3),
+            route("0.0.0.0/0", 3),
+        ],
     }
 }
 
@@ -57,35 +70,67 @@ struct Servers {
 
 impl Servers {
     fn start(host: &Sandbox) -> Self {
-        let mut servers = Self { udp: Vec::new(), tcp: Vec::new() };
-        for (namespace, address) in [("/proc/1/ns/net", "10.1.0.1"), ("/run/netns/server", "10.2.0.2")] {
+        let mut servers = Self {
+            udp: Vec::new(),
+            tcp: Vec::new(),
+        };
+        for (namespace, address) in [
+            ("/proc/1/ns/net", "10.1.0.1"),
+            ("/run/netns/server", "10.2.0.2"),
+        ] {
             host.join_network(namespace);
             for port in [53, 443] {
                 servers.udp.push(UdpSocket::bind((address, port)).unwrap());
-                servers.tcp.push(TcpListener::bind((address, port)).unwrap());
+                servers
+                    .tcp
+                    .push(TcpListener::bind((address, port)).unwrap());
             }
         }
-        servers.udp.iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
-        servers.tcp.iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
+        servers
+            .udp
+            .iter()
+            .for_each(|socket| socket.set_nonblocking(true).unwrap());
+        servers
+            .tcp
+            .iter()
+            .for_each(|socket| socket.set_nonblocking(true).unwrap());
         servers
     }
 
     /// Whether the first packet and its reply both get through.
-    fn answer(&self, protocol: Protocol, source: SocketAddr, target: SocketAddr, wait: Duration) -> bool {
-        let client =
-            Socket::new(Domain::IPV4, if protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM }, None)
-                .unwrap();
+    fn answer(
+        &self,
+        protocol: Protocol,
+        source: SocketAddr,
+        target: SocketAddr,
+        wait: Duration,
+    ) -> bool {
+        let client = Socket::new(
+            Domain::IPV4,
+            if protocol == Protocol::Tcp {
+                Type::STREAM
+            } else {
+                Type::DGRAM
+            },
+            None,
+        )
+        .unwrap();
         client.bind(&source.into()).unwrap();
         client.set_linger(Some(Duration::ZERO)).unwrap();
         if protocol == Protocol::Tcp {
             let connected = client.connect_timeout(&target.into(), wait).is_ok();
-            self.tcp.iter().for_each(|listener| while listener.accept().is_ok() {});
+            self.tcp
+                .iter()
+                .for_each(|listener| while listener.accept().is_ok() {});
             return connected;
         }
         client.connect(&target.into()).unwrap();
         client.send(b"?").unwrap();
-        let mut waiting: Vec<PollFd> =
-            self.udp.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
+        let mut waiting: Vec<PollFd> = self
+            .udp
+            .iter()
+            .map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN))
+            .collect();
         poll(&mut waiting, wait.as_millis() as u16).unwrap();
         for server in &self.udp {
             while let Ok((_, from)) = server.recv_from(&mut [0]) {
@@ -117,7 +162,10 @@ impl Tally {
     #[track_caller]
     pub fn assert_telling(self) {
         let decided = self.accepted + self.blocked;
-        assert!(self.undecided * 20 <= decided + self.undecided, "it decides less than 95%: {self:?}");
+        assert!(
+            self.undecided * 20 <= decided + self.undecided,
+            "it decides less than 95%: {self:?}"
+        );
         assert!(
             self.accepted.min(self.blocked) * 5 > decided,
             "the rulesets are too one-sided to prove much: {self:?}"
@@ -141,7 +189,13 @@ impl Router {
         host.sh(TOPOLOGY);
         let servers = Servers::start(&host);
         host.join_network("/run/netns/pod");
-        Self { host, network: network(), servers, ports: (20_000..60_000).cycle(), confirmed: HashSet::new() }
+        Self {
+            host,
+            network: network(),
+            servers,
+            ports: (20_000..60_000).cycle(),
+            confirmed: HashSet::new(),
+        }
     }
 
     /// Runs a script that replaces the rules.
@@ -156,8 +210,13 @@ impl Router {
         for protocol in [Protocol::Udp, Protocol::Tcp] {
             for target in TARGETS.map(|target| target.parse().unwrap()) {
                 let source = SocketAddr::from(([10, 1, 0, 2], self.ports.next().unwrap()));
-                let node = Node { network: &self.network, filters_bridges: true };
-                let verdict = ruleset.walk(Packet::new(protocol, source.into(), target), &node).verdict;
+                let node = Node {
+                    network: &self.network,
+                    filters_bridges: true,
+                };
+                let verdict = ruleset
+                    .walk(Packet::new(protocol, source.into(), target), &node)
+                    .verdict;
                 let (accepts, count, wait) = match verdict {
                     Verdict::Accepts => (true, &mut tally.accepted, Duration::from_millis(900)),
                     Verdict::Blocks(_) => (false, &mut tally.blocked, FIRST_WAIT),
@@ -168,10 +227,19 @@ impl Router {
                 };
                 *count += 1;
                 let claim = (protocol == Protocol::Tcp, target, accepts);
-                if !self.confirmed.contains(&claim) && self.servers.answer(protocol, source, target, wait) != accepts {
-                    let hits: Vec<String> = verdict.into_hits().iter().map(|hit| hit.quoted()).collect();
-                    let said = if accepts { "accepts".to_owned() } else { format!("blocks by {hits:?}") };
-                    return Err(format!("{protocol} {target}: the walk {said}, and the kernel does not"));
+                if !self.confirmed.contains(&claim)
+                    && self.servers.answer(protocol, source, target, wait) != accepts
+                {
+                    let hits: Vec<String> =
+                        verdict.into_hits().iter().map(|hit| hit.quoted()).collect();
+                    let said = if accepts {
+                        "accepts".to_owned()
+                    } else {
+                        format!("blocks by {hits:?}")
+                    };
+                    return Err(format!(
+                        "{protocol} {target}: the walk {said}, and the kernel does not"
+                    ));
                 }
                 self.confirmed.insert(claim);
             }

@@ -27,14 +27,33 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn start() -> Self {
         static BUILD: Once = Once::new();
-        BUILD.call_once(|| assert!(Command::new(repository().join("tests/lab/build")).status().unwrap().success()));
+        BUILD.call_once(|| {
+            assert!(
+                Command::new(repository().join("tests/lab/build"))
+                    .status()
+                    .unwrap()
+                    .success()
+            )
+        });
         let mut command = Command::new(repository().join("tests/lab/sandbox"));
-        let mut holder = command.arg(agent_binary()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut holder = command
+            .arg(agent_binary())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut line = String::new();
-        BufReader::new(holder.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(holder.stdout.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
         assert_eq!(line, "ready\n", "the sandbox did not start");
-        let init = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.id())).unwrap();
-        Self { holder, init: init.trim().to_owned(), faults: Faults::default() }
+        let init =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.id())).unwrap();
+        Self {
+            holder,
+            init: init.trim().to_owned(),
+            faults: Faults::default(),
+        }
     }
 
     /// The test fails at its end if a spawned daemon has counted any other reason than these and their symptoms.
@@ -45,7 +64,9 @@ impl Sandbox {
     /// Starts a program that takes any arguments, under `wrapper`, and waits until it runs.
     pub fn impostor(&self, wrapper: &str, name: &str, arguments: &str) {
         let before = self.sh(&format!("pgrep -cx {name} || true"));
-        self.sh(&format!("[ -e /usr/local/bin/{name} ] || impostor {name}; spawn {wrapper} {name} {arguments}"));
+        self.sh(&format!(
+            "[ -e /usr/local/bin/{name} ] || impostor {name}; spawn {wrapper} {name} {arguments}"
+        ));
         self.wait(&format!("[ $(pgrep -cx {name}) -gt {before} ]"));
     }
 
@@ -57,20 +78,45 @@ impl Sandbox {
 
     pub fn copy_in(&self, folder: &str, to: &str) {
         let to = format!("/proc/{}/root{to}", self.init);
-        assert!(Command::new("cp").args(["-aT", folder, &to]).status().unwrap().success());
+        assert!(
+            Command::new("cp")
+                .args(["-aT", folder, &to])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn install(&self, program: &str) {
         let name = program.rsplit('/').next().unwrap();
-        std::fs::copy(program, format!("/proc/{}/root/usr/local/bin/{name}", self.init)).unwrap();
+        std::fs::copy(
+            program,
+            format!("/proc/{}/root/usr/local/bin/{name}", self.init),
+        )
+        .unwrap();
     }
 }
 
 impl Host for Sandbox {
     fn shell(&self) -> Command {
         let mut command = Command::new("nsenter");
-        command.args(["-t", &self.init, "-m", "-p", "-n", "-u", "-i", "/usr/bin/env", "-i"]);
-        command.args(["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "bash", "-c", &format!("{HELPERS}eval \"$0\"")]);
+        command.args([
+            "-t",
+            &self.init,
+            "-m",
+            "-p",
+            "-n",
+            "-u",
+            "-i",
+            "/usr/bin/env",
+            "-i",
+        ]);
+        command.args([
+            "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
+            "bash",
+            "-c",
+            &format!("{HELPERS}eval \"$0\""),
+        ]);
         command
     }
 }
@@ -78,11 +124,13 @@ impl Host for Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         // A test that has spawned nothing has no log.
-        let log = std::fs::read(format!("/proc/{}/root/run/spawned.log", self.init)).unwrap_or_default();
+        let log =
+            std::fs::read(format!("/proc/{}/root/run/spawned.log", self.init)).unwrap_or_default();
         drop(self.holder.stdin.take());
         let _ = self.holder.wait();
         if !std::thread::panicking() {
-            self.faults.assert_only_these_in(&String::from_utf8_lossy(&log));
+            self.faults
+                .assert_only_these_in(&String::from_utf8_lossy(&log));
         }
     }
 }

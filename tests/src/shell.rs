@@ -9,7 +9,9 @@ use crate::{Report, eventually};
 fn ignored_negation(script: &str) -> Option<&str> {
     let (earlier, _) = script.trim_end().rsplit_once([';', '\n'])?;
     let mut commands = earlier.split([';', '\n']).map(str::trim);
-    commands.find(|command| command.starts_with("! ") && !command.starts_with("! {") && !command.contains("||"))
+    commands.find(|command| {
+        command.starts_with("! ") && !command.starts_with("! {") && !command.contains("||")
+    })
 }
 
 /// A place where scripts run as root and `node53` is installed.
@@ -18,22 +20,37 @@ pub trait Host {
     fn shell(&self) -> Command;
 
     fn output(&self, script: &str) -> Output {
-        assert_eq!(ignored_negation(script), None, "`bash -e` ignores this unless it is last; use `not`");
-        self.shell().arg(script).stdin(Stdio::null()).output().unwrap()
+        assert_eq!(
+            ignored_negation(script),
+            None,
+            "`bash -e` ignores this unless it is last; use `not`"
+        );
+        self.shell()
+            .arg(script)
+            .stdin(Stdio::null())
+            .output()
+            .unwrap()
     }
 
     fn try_sh(&self, script: &str) -> Result<String, String> {
         let output = self.output(script);
-        let stdout = String::from_utf8_lossy(&output.stdout).trim_end().to_owned();
+        let stdout = String::from_utf8_lossy(&output.stdout)
+            .trim_end()
+            .to_owned();
         match output.status.success() {
             true => Ok(stdout),
-            false => Err(format!("{script}\n{}\n{stdout}\n{}", output.status, String::from_utf8_lossy(&output.stderr))),
+            false => Err(format!(
+                "{script}\n{}\n{stdout}\n{}",
+                output.status,
+                String::from_utf8_lossy(&output.stderr)
+            )),
         }
     }
 
     #[track_caller]
     fn sh(&self, script: &str) -> String {
-        self.try_sh(script).unwrap_or_else(|error| panic!("{error}"))
+        self.try_sh(script)
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// Repeats a script until it succeeds.
@@ -46,20 +63,28 @@ pub trait Host {
     fn wait_for_output(&self, script: &str, wanted: &str) {
         eventually(120, || {
             let output = self.try_sh(script)?;
-            (output == wanted).then_some(()).ok_or(format!("{script}\nprinted {output:?}, not {wanted:?}"))
+            (output == wanted)
+                .then_some(())
+                .ok_or(format!("{script}\nprinted {output:?}, not {wanted:?}"))
         });
     }
 
     fn write(&self, path: &str, content: &str) {
-        let hex: String = content.bytes().map(|byte| format!("\\x{byte:02x}")).collect();
-        self.sh(&format!("mkdir -p \"$(dirname '{path}')\"; printf '{hex}' >'{path}'"));
+        let hex: String = content
+            .bytes()
+            .map(|byte| format!("\\x{byte:02x}"))
+            .collect();
+        self.sh(&format!(
+            "mkdir -p \"$(dirname '{path}')\"; printf '{hex}' >'{path}'"
+        ));
     }
 
     /// Runs a command that prints a report, and holds its exit code to the report's status.
     #[track_caller]
     fn report_of(&self, command: &str) -> Report {
         let output = self.output(command);
-        let report = Report::parse(&output.stdout).unwrap_or_else(|| panic!("{command} gave {output:?}"));
+        let report =
+            Report::parse(&output.stdout).unwrap_or_else(|| panic!("{command} gave {output:?}"));
         let expected = match report.status() {
             "failing" => 1,
             "unknown" => 2,
@@ -79,7 +104,11 @@ pub trait Host {
     fn why(&self, arguments: &str, verdict: &str) -> Report {
         let began = std::time::Instant::now();
         let answer = self.report_of(&format!("node53 why -o json {arguments}"));
-        assert!(began.elapsed().as_secs() < 6, "it took {:?}: {answer}", began.elapsed());
+        assert!(
+            began.elapsed().as_secs() < 6,
+            "it took {:?}: {answer}",
+            began.elapsed()
+        );
         answer.assert(verdict)
     }
 
@@ -110,10 +139,19 @@ pub trait Host {
 
     /// Keeps the snapshot that a command prints in the folder that `LAB_SNAPSHOTS` names, for `scripts/add-golden`.
     fn keep(&self, command: &str, verdict: &str) {
-        let Some(folder) = std::env::var_os("LAB_SNAPSHOTS") else { return };
-        let test = std::thread::current().name().unwrap_or_default().replace("::", "-");
-        let paths =
-            (1..).map(|number| Path::new(&folder).join(format!("{test}.{number}.{}.json", verdict.replace(' ', "-"))));
+        let Some(folder) = std::env::var_os("LAB_SNAPSHOTS") else {
+            return;
+        };
+        let test = std::thread::current()
+            .name()
+            .unwrap_or_default()
+            .replace("::", "-");
+        let paths = (1..).map(|number| {
+            Path::new(&folder).join(format!(
+                "{test}.{number}.{}.json",
+                verdict.replace(' ', "-")
+            ))
+        });
         let path = paths.into_iter().find(|path| !path.exists()).unwrap();
         std::fs::write(path, self.output(command).stdout).unwrap();
     }
@@ -127,36 +165,58 @@ pub trait Host {
     /// For a host that lacks what the other commands need.
     #[track_caller]
     fn apply_part_of_first_fix(&self, report: &Report, is_wanted: fn(&str) -> bool) {
-        let script =
-            |commands: Vec<&str>| commands.into_iter().filter(|own| is_wanted(own)).collect::<Vec<_>>().join("\n");
+        let script = |commands: Vec<&str>| {
+            commands
+                .into_iter()
+                .filter(|own| is_wanted(own))
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
         let (fix, undo) = (script(report.first_fix()), script(report.first_undo()));
-        assert!(!fix.is_empty() && !undo.is_empty(), "the first fix has no commands, or no undo: {report}");
+        assert!(
+            !fix.is_empty() && !undo.is_empty(),
+            "the first fix has no commands, or no undo: {report}"
+        );
         // A pod or a bridge that is deleted now would come back while the fault is there again.
-        let is_renewal = |line: &&str| line.contains(" delete pod ") || line.contains("ip -o link show");
-        let changes = fix.lines().filter(|line| !is_renewal(line)).collect::<Vec<_>>().join("\n");
+        let is_renewal =
+            |line: &&str| line.contains(" delete pod ") || line.contains("ip -o link show");
+        let changes = fix
+            .lines()
+            .filter(|line| !is_renewal(line))
+            .collect::<Vec<_>>()
+            .join("\n");
         if !undo.lines().all(|line| line.starts_with("echo '")) {
             self.rehearse(&changes, &undo);
         }
-        self.sh(&format!("{fix}\n{fix}\nrm -rf /run/node53-undo-* ~/.node53-undo-*"));
+        self.sh(&format!(
+            "{fix}\n{fix}\nrm -rf /run/node53-undo-* ~/.node53-undo-*"
+        ));
     }
 
     /// Running a fix twice is the same as once, and its undo leaves the host as it was.
     #[track_caller]
     fn rehearse(&self, fix: &str, undo: &str) {
-        let subjects =
-            ["kubectl", "firewall-cmd", "ufw", "leases"].map(|word| if fix.contains(word) { word } else { "" });
+        let subjects = ["kubectl", "firewall-cmd", "ufw", "leases"]
+            .map(|word| if fix.contains(word) { word } else { "" });
         let state_after = |script: &str| {
             self.sh(script);
             // systemd refuses a unit's sixth start in ten seconds.
             if script.contains("systemctl restart") {
                 self.sh("systemctl reset-failed");
             }
-            self.sh(&format!("set -- '{}'\n{}", subjects.concat(), include_str!("state.sh")))
+            self.sh(&format!(
+                "set -- '{}'\n{}",
+                subjects.concat(),
+                include_str!("state.sh")
+            ))
         };
         let [before, once, twice, undone] = ["", fix, fix, undo].map(state_after);
         for (wanted, got, script) in [(&once, &twice, fix), (&before, &undone, undo)] {
             let only_in = |one: &str, other: &str| {
-                one.lines().filter(|line| !other.contains(line)).collect::<Vec<_>>().join("\n")
+                one.lines()
+                    .filter(|line| !other.contains(line))
+                    .collect::<Vec<_>>()
+                    .join("\n")
             };
             assert!(
                 wanted == got,

@@ -46,15 +46,23 @@ impl Attributes {
     /// Each pointer must be valid for what the command reads or writes there.
     unsafe fn call(mut self, command: u32) -> io::Result<i32> {
         // SAFETY: the kernel touches this array, and what the caller vouches for.
-        let result = unsafe { libc::syscall(libc::SYS_bpf, command, self.0.as_mut_ptr(), self.0.len()) };
-        if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+        let result =
+            unsafe { libc::syscall(libc::SYS_bpf, command, self.0.as_mut_ptr(), self.0.len()) };
+        if result < 0 {
+            Err(io::Error::last_os_error())
+        } else {
+            Ok(result as i32)
+        }
     }
 
     /// # Safety
     /// As for `call`, and the command must return a new descriptor.
     unsafe fn open(self, command: u32) -> io::Result<OwnedFd> {
         // SAFETY: nothing else owns a new descriptor.
-        unsafe { self.call(command).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
+        unsafe {
+            self.call(command)
+                .map(|descriptor| OwnedFd::from_raw_fd(descriptor))
+        }
     }
 }
 
@@ -63,7 +71,10 @@ pub struct Queue<const SIZE: usize>(OwnedFd);
 
 impl<const SIZE: usize> Queue<SIZE> {
     pub fn new(capacity: u32) -> io::Result<Self> {
-        let attributes = Attributes::new().number(0, MAP_TYPE_QUEUE).number(8, SIZE as u32).number(12, capacity);
+        let attributes = Attributes::new()
+            .number(0, MAP_TYPE_QUEUE)
+            .number(8, SIZE as u32)
+            .number(12, capacity);
         // SAFETY: it takes no pointer.
         unsafe { attributes.open(MAP_CREATE) }.map(Self)
     }
@@ -74,9 +85,13 @@ impl<const SIZE: usize> Queue<SIZE> {
 
     pub fn pop(&self) -> Option<[u8; SIZE]> {
         let mut value = [0; SIZE];
-        let attributes = Attributes::new().number(0, self.descriptor() as u32).pointer(16, value.as_mut_ptr());
+        let attributes = Attributes::new()
+            .number(0, self.descriptor() as u32)
+            .pointer(16, value.as_mut_ptr());
         // SAFETY: the kernel writes one value, and the map was made for values of this size.
-        unsafe { attributes.call(MAP_LOOKUP_AND_DELETE_ELEM) }.ok().map(|_| value)
+        unsafe { attributes.call(MAP_LOOKUP_AND_DELETE_ELEM) }
+            .ok()
+            .map(|_| value)
     }
 }
 
@@ -90,7 +105,9 @@ pub fn attach(tracepoint: &CStr, program: &[[u8; 8]], license: &CStr) -> io::Res
         .bytes(48, b"node53_drops");
     // SAFETY: the kernel reads that many instructions, and a string that ends.
     let loaded = unsafe { load.open(PROG_LOAD) }?;
-    let open = Attributes::new().pointer(0, tracepoint.as_ptr()).number(8, loaded.as_raw_fd() as u32);
+    let open = Attributes::new()
+        .pointer(0, tracepoint.as_ptr())
+        .number(8, loaded.as_raw_fd() as u32);
     // SAFETY: the kernel reads a string that ends.
     unsafe { open.open(RAW_TRACEPOINT_OPEN) }
 }
@@ -114,7 +131,9 @@ pub fn program_name(id: u32) -> String {
     let mut info = [0u8; NAME_AT + 16];
     // SAFETY: it takes no pointer.
     if let Ok(program) = unsafe { Attributes::new().number(0, id).open(PROG_GET_FD_BY_ID) } {
-        let ask = Attributes::new().number(0, program.as_raw_fd() as u32).number(4, info.len() as u32);
+        let ask = Attributes::new()
+            .number(0, program.as_raw_fd() as u32)
+            .number(4, info.len() as u32);
         // SAFETY: the kernel writes at most that many bytes, and the pointers among them are null.
         let _ = unsafe { ask.pointer(8, info.as_mut_ptr()).call(OBJ_GET_INFO_BY_FD) };
     }

@@ -28,7 +28,15 @@ pub fn trim_heap() {
 
 /// Go ignores an empty or odd entry, and kube-rs refuses the whole list.
 fn valid_hosts(list: &str) -> String {
-    let is_valid =
-        |entry: &&str| !entry.is_empty() && entry.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:/*[]".contains(c));
-    list.split(',').map(str::trim).filter(is_valid).collect::<Vec<_>>().join(",")
+    let is_valid = |entry: &&str| {
+        !entry.is_empty()
+            && entry
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || ".-_:/*[]".contains(c))
+    };
+    list.split(',')
+        .map(str::trim)
+        .filter(is_valid)
+        .collect::<Vec<_>>()
+        .join(",")
 }

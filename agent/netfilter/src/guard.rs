@@ -18,7 +18,9 @@ impl Guard {
             "-d" => Self::Destination,
             _ => return None,
         };
-        words::prefix(words.next()?).filter(|range| range.prefix_len() > 0).map(guard)
+        words::prefix(words.next()?)
+            .filter(|range| range.prefix_len() > 0)
+            .map(guard)
     }
 
     /// Whether the rule is sure not to match.

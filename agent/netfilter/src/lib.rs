@@ -53,7 +53,12 @@ struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     fn new(packet: Packet<'a>) -> Self {
-        Self { packet, guessed: false, branches: Vec::new(), changed: false }
+        Self {
+            packet,
+            guessed: false,
+            branches: Vec::new(),
+            changed: false,
+        }
     }
 
     /// Whether to read on. `None` is a match that cannot be told.
@@ -76,7 +81,11 @@ impl<'a> Reading<'a> {
     }
 
     fn act(&mut self, action: Action<'a>) {
-        self.branches.push(Branch { packet: self.packet, action, guessed: self.guessed });
+        self.branches.push(Branch {
+            packet: self.packet,
+            action,
+            guessed: self.guessed,
+        });
     }
 
     /// For a target that could do anything, such as a queue.

@@ -24,7 +24,11 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn link_to(&self, address: Option<IpAddr>) -> Option<&'a str> {
-        if self.network.is_local(address?) { Some("lo") } else { Some(&self.network.link_to(address?)?.name) }
+        if self.network.is_local(address?) {
+            Some("lo")
+        } else {
+            Some(&self.network.link_to(address?)?.name)
+        }
     }
 
     /// Whether a reply to the packet would leave by the link that it came in at; with `loose`, by any link.
@@ -37,16 +41,29 @@ impl<'a> Node<'a> {
         let back = self.link_to(Some(source));
         // Policy rules are not read, so a second table that leads elsewhere leaves it open.
         let device = self.network.route_to(source).and_then(|route| route.device);
-        let mut others =
-            self.network.routes.iter().filter(|route| !route.is_main() && route.destination.contains(&source));
+        let mut others = self
+            .network
+            .routes
+            .iter()
+            .filter(|route| !route.is_main() && route.destination.contains(&source));
         if others.any(|route| route.device != device && route.destination.prefix_len() > 0) {
             return None;
         }
-        Some(if loose { back.is_some() } else { back == Some(input) })
+        Some(if loose {
+            back.is_some()
+        } else {
+            back == Some(input)
+        })
     }
 
     pub(super) fn is_bridged(&self, packet: &Packet) -> Option<bool> {
         let (input, output) = (packet.input?, packet.output?);
-        Some(input == output && self.network.link(input).is_some_and(|link| link.kind.as_deref() == Some("bridge")))
+        Some(
+            input == output
+                && self
+                    .network
+                    .link(input)
+                    .is_some_and(|link| link.kind.as_deref() == Some("bridge")),
+        )
     }
 }

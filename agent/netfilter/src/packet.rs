@@ -11,7 +11,10 @@ pub struct End {
 
 impl From<SocketAddr> for End {
     fn from(socket: SocketAddr) -> Self {
-        Self { address: Some(socket.ip()), port: Some(socket.port()).filter(|&port| port != 0) }
+        Self {
+            address: Some(socket.ip()),
+            port: Some(socket.port()).filter(|&port| port != 0),
+        }
     }
 }
 
@@ -72,11 +75,18 @@ impl Packet<'_> {
     }
 
     pub fn of_tunnel(source: End, destination: SocketAddr) -> Self {
-        Self { expects_reply: false, ..Self::new(Protocol::Udp, source, destination) }
+        Self {
+            expects_reply: false,
+            ..Self::new(Protocol::Udp, source, destination)
+        }
     }
 
     pub fn end(&self, side: Side) -> End {
-        if (side == Side::Client) != self.is_reply { self.source } else { self.destination }
+        if (side == Side::Client) != self.is_reply {
+            self.source
+        } else {
+            self.destination
+        }
     }
 
     /// The same packet with another address on one side, and with `own_link`, another link of a like name.
@@ -87,7 +97,8 @@ impl Packet<'_> {
         };
         end.address = end.address.and(Some(stranger));
         if own_link {
-            *link = link.map(|name| &name[..name.floor_char_boundary(name.len().saturating_sub(1))]);
+            *link =
+                link.map(|name| &name[..name.floor_char_boundary(name.len().saturating_sub(1))]);
         }
         self
     }
@@ -109,8 +120,10 @@ impl Packet<'_> {
 
     /// Whether, of the flags in `mask`, exactly those in `set` are set.
     pub(super) fn has_tcp_flags(&self, mask: &[&str], set: &[&str]) -> bool {
-        let names =
-            |list: &[&str], flag: &str| list.iter().any(|name| name.eq_ignore_ascii_case(flag) || *name == "ALL");
+        let names = |list: &[&str], flag: &str| {
+            list.iter()
+                .any(|name| name.eq_ignore_ascii_case(flag) || *name == "ALL")
+        };
         let is_set = |flag| flag == "syn" || (flag == "ack" && self.is_reply);
         ["fin", "syn", "rst", "psh", "ack", "urg"]
             .into_iter()
@@ -118,7 +131,10 @@ impl Packet<'_> {
     }
 
     pub(super) fn redirect_to(&mut self, target: End) {
-        self.destination = End { address: target.address, port: target.port.or(self.destination.port) };
+        self.destination = End {
+            address: target.address,
+            port: target.port.or(self.destination.port),
+        };
         self.dnat = true;
     }
 

@@ -40,12 +40,17 @@ impl Hook {
             Self::Ingress,
             Self::Egress,
         ];
-        all.into_iter().find(|hook| format!("{hook:?}").eq_ignore_ascii_case(name))
+        all.into_iter()
+            .find(|hook| format!("{hook:?}").eq_ignore_ascii_case(name))
     }
 
     /// Every NAT chain of a hook runs at this priority; their own only orders them among themselves.
     pub(super) fn nat_priority(self) -> i32 {
-        if matches!(self, Self::Prerouting | Self::Output) { -100 } else { 100 }
+        if matches!(self, Self::Prerouting | Self::Output) {
+            -100
+        } else {
+            100
+        }
     }
 }
 
@@ -69,11 +74,15 @@ pub(super) struct Chain<'a> {
 impl Chain<'_> {
     /// One for each rule. A long chain is mostly a list of addresses, and every lost probe is walked through it.
     pub fn guards(&self) -> &[Option<Guard>] {
-        self.guards.get_or_init(|| self.rules.iter().map(|rule| Guard::of(rule)).collect())
+        self.guards
+            .get_or_init(|| self.rules.iter().map(|rule| Guard::of(rule)).collect())
     }
 
     pub fn is_on(&self, link: &str) -> bool {
-        let mut names = self.devices.split([' ', ',', '{', '}', '=']).filter(|name| !name.is_empty());
+        let mut names = self
+            .devices
+            .split([' ', ',', '{', '}', '='])
+            .filter(|name| !name.is_empty());
         names.any(|name| words::is_link(Some(link), name, '*') == Some(true))
     }
 }
@@ -98,7 +107,13 @@ pub struct Ruleset<'a> {
 
 impl<'a> Table<'a> {
     fn new(dump: &'a Dump, family: &'a str, name: &'a str) -> Self {
-        Self { dump, family, name, chains: HashMap::new(), sets: HashMap::new() }
+        Self {
+            dump,
+            family,
+            name,
+            chains: HashMap::new(),
+            sets: HashMap::new(),
+        }
     }
 
     pub fn sees(&self, layer: Layer, ipv6: bool) -> bool {
@@ -112,7 +127,12 @@ impl<'a> Table<'a> {
 
 impl<'a> Ruleset<'a> {
     pub fn index(rules: &'a Rules) -> Self {
-        let mut ruleset = Self { tables: Vec::new(), ipsets: HashMap::new(), rules, entry_mark: 0 };
+        let mut ruleset = Self {
+            tables: Vec::new(),
+            ipsets: HashMap::new(),
+            rules,
+            entry_mark: 0,
+        };
         for dump in &rules.dumps {
             ruleset.tables.extend(if dump.backend == Backend::Nftables {
                 nft_tables(dump)
@@ -122,10 +142,16 @@ impl<'a> Ruleset<'a> {
         }
         for line in rules.ipsets.lines() {
             match line.splitn(3, ' ').collect::<Vec<_>>()[..] {
-                ["create", name, rest] => {
-                    drop(ruleset.ipsets.insert(name, (rest.split(' ').next().unwrap_or(rest), Vec::new())))
-                }
-                ["add", name, member] => ruleset.ipsets.get_mut(name).into_iter().for_each(|set| set.1.push(member)),
+                ["create", name, rest] => drop(
+                    ruleset
+                        .ipsets
+                        .insert(name, (rest.split(' ').next().unwrap_or(rest), Vec::new())),
+                ),
+                ["add", name, member] => ruleset
+                    .ipsets
+                    .get_mut(name)
+                    .into_iter()
+                    .for_each(|set| set.1.push(member)),
                 _ => {}
             }
         }
@@ -134,8 +160,13 @@ impl<'a> Ruleset<'a> {
 
     /// Whether a chain whose name starts like this has rules. A stopped firewall leaves empty chains behind.
     pub fn has_rules_in(&self, backend: Option<Backend>, prefix: &str) -> bool {
-        let tables = self.tables.iter().filter(|table| backend.is_none_or(|backend| backend == table.dump.backend));
-        tables.flat_map(|table| &table.chains).any(|(name, chain)| name.starts_with(prefix) && !chain.rules.is_empty())
+        let tables = self
+            .tables
+            .iter()
+            .filter(|table| backend.is_none_or(|backend| backend == table.dump.backend));
+        tables
+            .flat_map(|table| &table.chains)
+            .any(|(name, chain)| name.starts_with(prefix) && !chain.rules.is_empty())
     }
 }
 
@@ -145,22 +176,29 @@ fn iptables_tables(dump: &Dump) -> Vec<Table<'_>> {
         if let Some(name) = line.strip_prefix('*') {
             tables.push(Table::new(dump, if dump.ipv6 { "ip6" } else { "ip" }, name));
         }
-        let Some(table) = tables.last_mut() else { continue };
+        let Some(table) = tables.last_mut() else {
+            continue;
+        };
         if let Some((name, policy)) = line.strip_prefix(':').and_then(|rest| rest.split_once(' ')) {
-            let base = Hook::named(name).filter(|_| !policy.starts_with('-')).map(|hook| Base {
-                hook,
-                priority: match table.name {
-                    "raw" => -300,
-                    "mangle" => -150,
-                    "nat" => hook.nat_priority(),
-                    "security" => 50,
-                    _ => 0,
-                },
-                is_nat: table.name == "nat",
-                drops: policy.starts_with("DROP"),
-            });
+            let base = Hook::named(name)
+                .filter(|_| !policy.starts_with('-'))
+                .map(|hook| Base {
+                    hook,
+                    priority: match table.name {
+                        "raw" => -300,
+                        "mangle" => -150,
+                        "nat" => hook.nat_priority(),
+                        "security" => 50,
+                        _ => 0,
+                    },
+                    is_nat: table.name == "nat",
+                    drops: policy.starts_with("DROP"),
+                });
             table.chains.entry(name).or_default().base = base;
-        } else if let Some(name) = line.strip_prefix("-A ").and_then(|rest| rest.split(' ').next()) {
+        } else if let Some(name) = line
+            .strip_prefix("-A ")
+            .and_then(|rest| rest.split(' ').next())
+        {
             table.chains.entry(name).or_default().rules.push(line);
         }
     }
@@ -175,12 +213,17 @@ fn nft_tables(dump: &Dump) -> Vec<Table<'_>> {
         let (line, start) = (whole.trim(), offset);
         offset += whole.len();
         let mut words = words::split(line);
-        let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+        let (first, second) = (
+            words.next().unwrap_or_default(),
+            words.next().unwrap_or_default(),
+        );
         let depth = whole.len() - whole.trim_start_matches('\t').len();
         if (depth, first) == (0, "table") {
             tables.push(Table::new(dump, second, words.next().unwrap_or_default()));
         }
-        let Some(table) = tables.last_mut() else { continue };
+        let Some(table) = tables.last_mut() else {
+            continue;
+        };
         match (depth, object.0, first) {
             (1, _, "flags") if line.contains("dormant") => table.family = "dormant",
             (1, _, "chain") => {
@@ -190,16 +233,22 @@ fn nft_tables(dump: &Dump) -> Vec<Table<'_>> {
             (1, ..) => object = (first, second),
             (2, "chain", "type") => {
                 let chain = table.chains.entry(object.1).or_default();
-                let devices = line.split_once(" devices ").or_else(|| line.split_once(" device "));
-                chain.devices =
-                    devices.and_then(|(_, rest)| rest.rsplit_once(" priority ")).map_or("", |(names, _)| names);
+                let devices = line
+                    .split_once(" devices ")
+                    .or_else(|| line.split_once(" device "));
+                chain.devices = devices
+                    .and_then(|(_, rest)| rest.rsplit_once(" priority "))
+                    .map_or("", |(names, _)| names);
                 chain.base = nft_base(line);
             }
             (2, "chain", "" | "comment" | "}") => {}
             (2, "chain", _) => {
                 table.chains.entry(object.1).or_default().rules.push(line);
                 // A packet can add itself to this set, which the listing does not show yet.
-                if let Some((_, rest)) = line.split_once("add @").or_else(|| line.split_once("update @")) {
+                if let Some((_, rest)) = line
+                    .split_once("add @")
+                    .or_else(|| line.split_once("update @"))
+                {
                     table.sets.remove(rest.split(' ').next().unwrap_or(rest));
                 }
             }
@@ -209,7 +258,9 @@ fn nft_tables(dump: &Dump) -> Vec<Table<'_>> {
                 let body = rest[..rest.find("\n\t}").unwrap_or(rest.len())]
                     .split_once('{')
                     .and_then(|(_, body)| body.rsplit_once('}'));
-                table.sets.insert(object.1, body.map_or("", |(elements, _)| elements));
+                table
+                    .sets
+                    .insert(object.1, body.map_or("", |(elements, _)| elements));
             }
             _ => {}
         }
@@ -235,5 +286,10 @@ fn nft_base(line: &str) -> Option<Base> {
         ref words => value(words.first()?)?,
     };
     let hook = Hook::named(after("hook ")?.split(' ').next()?)?;
-    Some(Base { hook, priority, is_nat: line.starts_with("type nat "), drops: after("policy ") == Some("drop") })
+    Some(Base {
+        hook,
+        priority,
+        is_nat: line.starts_with("type nat "),
+        drops: after("policy ") == Some("drop"),
+    })
 }

@@ -19,14 +19,22 @@ fn network() -> Network {
         table: 254,
     };
     Network {
-        links: vec![link(2, "eth0", "192.0.2.2/24"), link(3, "cni0", "10.244.0.1/24")],
+        links: vec![
+            link(2, "eth0", "192.0.2.2/24"),
+            link(3, "cni0", "10.244.0.1/24"),
+        ],
         routes: vec![route("0.0.0.0/0", 2), route("10.244.0.0/24", 3)],
     }
 }
 
 fn rules(backend: Backend, text: &str) -> Rules {
     Rules {
-        dumps: vec![Dump { backend, ipv6: false, command: String::new(), text: text.to_owned() }],
+        dumps: vec![Dump {
+            backend,
+            ipv6: false,
+            command: String::new(),
+            text: text.to_owned(),
+        }],
         ..Rules::default()
     }
 }
@@ -36,16 +44,32 @@ fn walk(rules: &Rules) -> (String, Vec<String>) {
     let network = network();
     let source = End::from("10.244.0.9:40000".parse::<std::net::SocketAddr>().unwrap());
     let packet = Packet::new(Protocol::Udp, source, "10.96.0.10:53".parse().unwrap());
-    let walk = Ruleset::index(rules).walk(packet, &Node { network: &network, filters_bridges: true });
-    let texts =
-        |hits: &[Hit]| hits.iter().map(|hit| hit.rule.map_or("policy", |rule| rule.1)).collect::<Vec<_>>().join("; ");
+    let walk = Ruleset::index(rules).walk(
+        packet,
+        &Node {
+            network: &network,
+            filters_bridges: true,
+        },
+    );
+    let texts = |hits: &[Hit]| {
+        hits.iter()
+            .map(|hit| hit.rule.map_or("policy", |rule| rule.1))
+            .collect::<Vec<_>>()
+            .join("; ")
+    };
     let verdict = match &walk.verdict {
         _ if walk.exhausted => "exhausted".to_owned(),
         Verdict::Accepts => "accepts".to_owned(),
         Verdict::Blocks(hits) => format!("blocks: {}", texts(hits)),
         Verdict::Undecidable(hits) => format!("undecidable: {}", texts(hits)),
     };
-    (verdict, walk.requests.iter().filter_map(|request| Some(request.destination.address?.to_string())).collect())
+    (
+        verdict,
+        walk.requests
+            .iter()
+            .filter_map(|request| Some(request.destination.address?.to_string()))
+            .collect(),
+    )
 }
 
 fn nft_forward(rule: &str) -> String {
@@ -58,13 +82,25 @@ fn nft_forward(rule: &str) -> String {
 #[test]
 fn a_match_that_is_not_understood_never_decides_unless_both_ways_agree() {
     let filter = |lines: &str| {
-        walk(&rules(Backend::IptablesNft, &format!("*filter\n:FORWARD ACCEPT [0:0]\n{lines}\nCOMMIT\n"))).0
+        walk(&rules(
+            Backend::IptablesNft,
+            &format!("*filter\n:FORWARD ACCEPT [0:0]\n{lines}\nCOMMIT\n"),
+        ))
+        .0
     };
-    assert!(filter("-A FORWARD -m recent --rcheck --name x -j DROP").starts_with("undecidable: -A FORWARD -m recent"));
+    assert!(
+        filter("-A FORWARD -m recent --rcheck --name x -j DROP")
+            .starts_with("undecidable: -A FORWARD -m recent")
+    );
     assert!(filter("-A FORWARD -j NFQUEUE --queue-num 1").starts_with("undecidable"));
-    assert_eq!(filter("-A FORWARD -p tcp -m recent --rcheck -j DROP"), "accepts");
     assert_eq!(
-        filter("-A FORWARD -m limit --limit 3/min -j LOG --log-prefix \"-j ACCEPT \"\n-A FORWARD -j DROP"),
+        filter("-A FORWARD -p tcp -m recent --rcheck -j DROP"),
+        "accepts"
+    );
+    assert_eq!(
+        filter(
+            "-A FORWARD -m limit --limit 3/min -j LOG --log-prefix \"-j ACCEPT \"\n-A FORWARD -j DROP"
+        ),
         "blocks: -A FORWARD -j DROP"
     );
     assert!(filter("-A FORWARD -m comment --comment -j -j DROP").starts_with("blocks"));
@@ -78,8 +114,14 @@ fn a_match_that_is_not_understood_never_decides_unless_both_ways_agree() {
     ] {
         assert!(nft_forward(rule).starts_with("undecidable"), "{rule}");
     }
-    assert_eq!(nft_forward("meta nfproto ipv6 fib saddr . mark . iif oif missing drop"), "accepts");
-    assert_eq!(nft_forward("counter comment \"x drop # handle 1\" # handle 2"), "accepts");
+    assert_eq!(
+        nft_forward("meta nfproto ipv6 fib saddr . mark . iif oif missing drop"),
+        "accepts"
+    );
+    assert_eq!(
+        nft_forward("counter comment \"x drop # handle 1\" # handle 2"),
+        "accepts"
+    );
 }
 
 #[test]
@@ -97,17 +139,26 @@ fn kube_proxys_nftables_rules_lead_to_every_endpoint() {
         );
         assert_eq!(
             walk(&rules(Backend::Nftables, &table)),
-            ("accepts".into(), vec!["10.244.0.2".into(), "10.244.1.2".into()])
+            (
+                "accepts".into(),
+                vec!["10.244.0.2".into(), "10.244.1.2".into()]
+            )
         );
     }
 }
 
 #[test]
 fn a_dormant_table_does_nothing() {
-    let table =
-        "table ip t {\n\tflags dormant\n\tchain f {\n\t\ttype filter hook forward priority 0; policy drop;\n\t}\n}\n";
+    let table = "table ip t {\n\tflags dormant\n\tchain f {\n\t\ttype filter hook forward priority 0; policy drop;\n\t}\n}\n";
     assert_eq!(walk(&rules(Backend::Nftables, table)).0, "accepts");
-    assert_eq!(walk(&rules(Backend::Nftables, &table.replace("\tflags dormant\n", ""))).0, "blocks: policy");
+    assert_eq!(
+        walk(&rules(
+            Backend::Nftables,
+            &table.replace("\tflags dormant\n", "")
+        ))
+        .0,
+        "blocks: policy"
+    );
 }
 
 #[test]
@@ -123,14 +174,29 @@ fn a_reverse_path_match_is_judged_by_the_routes() {
     let blocks = |backend, text: &str, input| {
         let rules = rules(backend, text);
         let source = End::from("10.244.0.9:40000".parse::<std::net::SocketAddr>().unwrap());
-        let packet =
-            Packet { input: Some(input), ..Packet::new(Protocol::Udp, source, "192.0.2.53:53".parse().unwrap()) };
-        match Ruleset::index(&rules).walk(packet, &Node { network: &network, filters_bridges: true }).verdict {
+        let packet = Packet {
+            input: Some(input),
+            ..Packet::new(Protocol::Udp, source, "192.0.2.53:53".parse().unwrap())
+        };
+        match Ruleset::index(&rules)
+            .walk(
+                packet,
+                &Node {
+                    network: &network,
+                    filters_bridges: true,
+                },
+            )
+            .verdict
+        {
             Verdict::Undecidable(_) => panic!("{text} is undecidable"),
             verdict => matches!(verdict, Verdict::Blocks(_)),
         }
     };
-    let raw = |rule| format!("*raw\n:PREROUTING ACCEPT [0:0]\n-A PREROUTING -m rpfilter {rule} -j DROP\nCOMMIT\n");
+    let raw = |rule| {
+        format!(
+            "*raw\n:PREROUTING ACCEPT [0:0]\n-A PREROUTING -m rpfilter {rule} -j DROP\nCOMMIT\n"
+        )
+    };
     let nft = |rule| {
         format!(
             "table inet t {{\n\tchain p {{\n\t\ttype filter hook prerouting priority raw;\n\t\t{rule} drop\n\t}}\n}}\n"
@@ -139,11 +205,22 @@ fn a_reverse_path_match_is_judged_by_the_routes() {
     for (backend, text, is_strict) in [
         (Backend::IptablesNft, raw("--validmark --invert"), true),
         (Backend::IptablesNft, raw("--loose --invert"), false),
-        (Backend::Nftables, nft("fib saddr . mark . iif oif missing"), true),
+        (
+            Backend::Nftables,
+            nft("fib saddr . mark . iif oif missing"),
+            true,
+        ),
         (Backend::Nftables, nft("fib saddr . iif oif 0"), true),
         (Backend::Nftables, nft("fib saddr oif missing"), false),
     ] {
-        assert_eq!((blocks(backend, &text, "cni0"), blocks(backend, &text, "eth0")), (false, is_strict), "{text}");
+        assert_eq!(
+            (
+                blocks(backend, &text, "cni0"),
+                blocks(backend, &text, "eth0")
+            ),
+            (false, is_strict),
+            "{text}"
+        );
     }
 }
 
@@ -153,15 +230,39 @@ fn a_drop_is_traced_to_the_rule_that_picks_out_the_client() {
     let selector = |lines: &str| {
         let rules = rules(
             Backend::IptablesNft,
-            &format!("*filter\n:FORWARD ACCEPT [0:0]\n:deny - [0:0]\n{lines}\n-A deny -j DROP\nCOMMIT\n"),
+            &format!(
+                "*filter\n:FORWARD ACCEPT [0:0]\n:deny - [0:0]\n{lines}\n-A deny -j DROP\nCOMMIT\n"
+            ),
         );
-        let (ruleset, node) = (Ruleset::index(&rules), Node { network: &network, filters_bridges: true });
+        let (ruleset, node) = (
+            Ruleset::index(&rules),
+            Node {
+                network: &network,
+                filters_bridges: true,
+            },
+        );
         let source = End::from("10.244.0.9:40000".parse::<std::net::SocketAddr>().unwrap());
-        let walk = ruleset.walk(Packet::new(Protocol::Udp, source, "10.244.1.2:53".parse().unwrap()), &node);
-        let Verdict::Blocks(hits) = walk.verdict else { panic!("{lines} does not block") };
-        ruleset.selector(&hits[0], Side::Client, "10.244.0.8".parse().unwrap(), false, &node).map(str::to_owned)
+        let walk = ruleset.walk(
+            Packet::new(Protocol::Udp, source, "10.244.1.2:53".parse().unwrap()),
+            &node,
+        );
+        let Verdict::Blocks(hits) = walk.verdict else {
+            panic!("{lines} does not block")
+        };
+        ruleset
+            .selector(
+                &hits[0],
+                Side::Client,
+                "10.244.0.8".parse().unwrap(),
+                false,
+                &node,
+            )
+            .map(str::to_owned)
     };
-    for rule in ["-A FORWARD -s 10.244.0.9/32 -j deny", "-A FORWARD -d 10.244.0.9/32 -j DROP"] {
+    for rule in [
+        "-A FORWARD -s 10.244.0.9/32 -j deny",
+        "-A FORWARD -d 10.244.0.9/32 -j DROP",
+    ] {
         assert_eq!(selector(rule).as_deref(), Some(rule));
     }
     for rule in [

@@ -23,13 +23,27 @@ pub struct Hit<'a> {
 impl<'a> Hit<'a> {
     /// The jumps that led to it, outermost first, and then the rule itself.
     pub fn trail(&self) -> impl Iterator<Item = &'a str> {
-        self.jumps.iter().map(|&(jump, _)| jump).chain(self.rule.map(|(_, rule)| rule))
+        self.jumps
+            .iter()
+            .map(|&(jump, _)| jump)
+            .chain(self.rule.map(|(_, rule)| rule))
     }
 
     pub fn place(&self) -> String {
-        let family = if self.dump.backend == Backend::Nftables { format!("{} ", self.family) } else { String::new() };
-        let position = self.rule.map_or(String::new(), |(position, _)| format!(", rule {position}"));
-        format!("{}, table {family}{}, chain {}{position}", self.dump.title(), self.table, self.chain)
+        let family = if self.dump.backend == Backend::Nftables {
+            format!("{} ", self.family)
+        } else {
+            String::new()
+        };
+        let position = self
+            .rule
+            .map_or(String::new(), |(position, _)| format!(", rule {position}"));
+        format!(
+            "{}, table {family}{}, chain {}{position}",
+            self.dump.title(),
+            self.table,
+            self.chain
+        )
     }
 
     pub fn rule_place(&self) -> RulePlace {

@@ -23,7 +23,10 @@ pub fn split(mut text: &str) -> impl Iterator<Item = &str> + Clone {
 }
 
 pub fn number(text: &str) -> Option<u32> {
-    text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok())
+    text.strip_prefix("0x").map_or_else(
+        || text.parse().ok(),
+        |hex| u32::from_str_radix(hex, 16).ok(),
+    )
 }
 
 /// `53`, `50-60` or `50:60`.
@@ -42,7 +45,11 @@ pub fn prefix(text: &str) -> Option<IpNet> {
 pub fn in_addresses(address: Option<IpAddr>, addresses: &str) -> Option<bool> {
     if addresses.contains('/') {
         let net = prefix(addresses)?;
-        return if net.prefix_len() == 0 { Some(true) } else { Some(net.contains(&address?)) };
+        return if net.prefix_len() == 0 {
+            Some(true)
+        } else {
+            Some(net.contains(&address?))
+        };
     }
     let (low, high) = addresses.split_once('-').unwrap_or((addresses, addresses));
     Some((low.parse::<IpAddr>().ok()?..=high.parse().ok()?).contains(&address?))
@@ -53,12 +60,18 @@ pub fn is_link(link: Option<&str>, pattern: &str, wildcard: char) -> Option<bool
     Some(
         pattern
             .strip_suffix(wildcard)
-            .map_or(link? == pattern, |prefix| link.is_some_and(|name| name.starts_with(prefix))),
+            .map_or(link? == pattern, |prefix| {
+                link.is_some_and(|name| name.starts_with(prefix))
+            }),
     )
 }
 
 /// A NAT target; a range of addresses or ports leaves the address unknown.
 pub fn nat_target(text: &str) -> End {
-    let address = || End { address: text.trim_matches(['[', ']']).parse().ok(), port: None };
-    text.parse::<SocketAddr>().map_or_else(|_| address(), End::from)
+    let address = || End {
+        address: text.trim_matches(['[', ']']).parse().ok(),
+        port: None,
+    };
+    text.parse::<SocketAddr>()
+        .map_or_else(|_| address(), End::from)
 }

@@ -22,11 +22,22 @@ use node53_facts::{ErrorKind, Fact, Facts, Hop, Unreadable};
 use serde_json::Value;
 
 fn main() {
-    let table = fs::read_to_string(goldens().join("verdicts.tsv")).unwrap().leak();
-    let verdicts: Vec<(&str, &str)> = table.lines().map(|line| line.split_once('\t').unwrap()).collect();
+    let table = fs::read_to_string(goldens().join("verdicts.tsv"))
+        .unwrap()
+        .leak();
+    let verdicts: Vec<(&str, &str)> = table
+        .lines()
+        .map(|line| line.split_once('\t').unwrap())
+        .collect();
     let names = verdicts.iter().map(|(name, _)| name.to_string()).collect();
-    let mut trials = vec![trial("every-folder-has-a-verdict", move || assert_eq!(folders(), names))];
-    trials.extend(verdicts.into_iter().map(|(name, verdict)| trial(name, || check(name, verdict))));
+    let mut trials = vec![trial("every-folder-has-a-verdict", move || {
+        assert_eq!(folders(), names)
+    })];
+    trials.extend(
+        verdicts
+            .into_iter()
+            .map(|(name, verdict)| trial(name, || check(name, verdict))),
+    );
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
 }
 
@@ -42,8 +53,13 @@ fn goldens() -> PathBuf {
 }
 
 fn folders() -> BTreeSet<String> {
-    let entries = fs::read_dir(goldens()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
-    entries.map(|entry| entry.file_name().into_string().unwrap()).collect()
+    let entries = fs::read_dir(goldens())
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|entry| entry.path().is_dir());
+    entries
+        .map(|entry| entry.file_name().into_string().unwrap())
+        .collect()
 }
 
 fn check(name: &str, verdict: &str) {
@@ -69,7 +85,14 @@ fn in_lines(report: &Report) -> String {
     assert_eq!(fields.remove("agentVersion").unwrap(), AGENT_VERSION);
     let lines = fields.iter().map(|(key, value)| match value.as_array() {
         Some(items) if !items.is_empty() => {
-            format!("{key:?}:[\n {}\n]", items.iter().map(Value::to_string).collect::<Vec<_>>().join(",\n "))
+            format!(
+                "{key:?}:[\n {}\n]",
+                items
+                    .iter()
+                    .map(Value::to_string)
+                    .collect::<Vec<_>>()
+                    .join(",\n ")
+            )
         }
         _ => format!("{key:?}:{value}"),
     });
@@ -80,9 +103,17 @@ fn every_fix_has_an_undo_and_a_shell_can_parse_both(report: &Report) {
     let mut script = String::new();
     for fix in report.findings.iter().flat_map(|finding| &finding.fixes) {
         assert_eq!(fix.commands.is_empty(), fix.undo.is_empty(), "{fix:?}");
-        script.extend(fix.commands.iter().chain(&fix.undo).map(|command| format!("{command}\n")));
+        script.extend(
+            fix.commands
+                .iter()
+                .chain(&fix.undo)
+                .map(|command| format!("{command}\n")),
+        );
     }
-    let parsed = Command::new("sh").args(["-n", "-c", &script]).output().unwrap();
+    let parsed = Command::new("sh")
+        .args(["-n", "-c", &script])
+        .output()
+        .unwrap();
     assert!(parsed.status.success(), "{parsed:?}");
 }
 
@@ -93,14 +124,21 @@ fn ignoring_a_loss_silences_its_probes_and_no_outage(snapshot: &Snapshot, report
     match report.reason {
         Some(Reason::QueriesLost) if report.status == Status::Warning => {
             assert_eq!(ignoring.status, Status::Ok, "{}", ignoring.summary);
-            assert!(!ignoring.summary.contains("no pod could ask"), "{}", ignoring.summary);
+            assert!(
+                !ignoring.summary.contains("no pod could ask"),
+                "{}",
+                ignoring.summary
+            );
         }
         Some(Reason::QueriesLost) => {}
         _ => assert_eq!(ignoring.status, report.status, "{}", ignoring.summary),
     }
 }
 
-fn a_silent_runtime_neither_passes_for_health_nor_adds_blame(mut snapshot: Snapshot, report: &Report) {
+fn a_silent_runtime_neither_passes_for_health_nor_adds_blame(
+    mut snapshot: Snapshot,
+    report: &Report,
+) {
     silence_runtime(&mut snapshot.facts);
     let blind = diagnose(&snapshot.facts, &snapshot.selection);
     let adds_blame = blind.scope == Some(Scope::Node) && report.scope != Some(Scope::Node);

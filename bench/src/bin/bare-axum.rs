@@ -7,7 +7,9 @@ use axum::{Router, body::Bytes, routing::get};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [address, folder] = &arguments[..] else { return Err("usage: bare-axum ADDRESS FOLDER".into()) };
+    let [address, folder] = &arguments[..] else {
+        return Err("usage: bare-axum ADDRESS FOLDER".into());
+    };
     let mut routes = Router::new();
     for name in ["healthz", "metrics"] {
         let body = Bytes::from(std::fs::read(format!("{folder}/{name}"))?);

@@ -16,7 +16,11 @@ use nix::{
 const BOUND: usize = 10;
 
 fn open_socket(index: usize) -> nix::Result<OwnedFd> {
-    let kind = if index.is_multiple_of(2) { SockType::Stream } else { SockType::Datagram };
+    let kind = if index.is_multiple_of(2) {
+        SockType::Stream
+    } else {
+        SockType::Datagram
+    };
     let socket = socket(AddressFamily::Inet, kind, SockFlag::empty(), None)?;
     if index < BOUND {
         bind(socket.as_raw_fd(), &SockaddrIn::new(0, 0, 0, 0, 0))?;
@@ -31,7 +35,9 @@ fn be_a_member(sockets: usize, has_own_network: bool) -> Result<(), Box<dyn Erro
     if has_own_network {
         unshare(CloneFlags::CLONE_NEWNET)?;
     }
-    let _held = (0..sockets).map(open_socket).collect::<Result<Vec<_>, _>>()?;
+    let _held = (0..sockets)
+        .map(open_socket)
+        .collect::<Result<Vec<_>, _>>()?;
     println!();
     loop {
         nix::unistd::pause();
@@ -49,8 +55,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     for index in 0..processes.parse::<usize>()? {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["member", sockets, &(index < networks.parse()?).to_string()]);
-        let member = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        member.stdout.ok_or("no pipe")?.read_exact(&mut [0]).map_err(|_| format!("process {index} failed"))?;
+        let member = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        member
+            .stdout
+            .ok_or("no pipe")?
+            .read_exact(&mut [0])
+            .map_err(|_| format!("process {index} failed"))?;
     }
     Ok(())
 }

@@ -16,17 +16,39 @@ fn dump(socket: &netlink_sys::Socket, request: InetRequest) -> Result<(), Box<dy
     let mut bytes = vec![0; message.buffer_len()];
     message.serialize(&mut bytes);
     socket.send_to(&bytes, &netlink_sys::SocketAddr::new(0, 0), 0)?;
-    let next = || Ok::<_, Box<dyn Error>>(NetlinkMessage::<SockDiagMessage>::deserialize(&socket.recv_from_full()?.0)?);
+    let next = || {
+        Ok::<_, Box<dyn Error>>(NetlinkMessage::<SockDiagMessage>::deserialize(
+            &socket.recv_from_full()?.0,
+        )?)
+    };
     while matches!(next()?.payload, NetlinkPayload::InnerMessage(_)) {}
     Ok(())
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let socket = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_SOCK_DIAG)?;
-    for (family, any) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
-        for (protocol, states) in [(IPPROTO_TCP, StateFlags::LISTEN), (IPPROTO_UDP, StateFlags::all())] {
-            let socket_id = SocketId { source_port: 53, ..any.clone() };
-            dump(&socket, InetRequest { family, protocol, extensions: ExtensionFlags::empty(), states, socket_id })?;
+    for (family, any) in [
+        (AF_INET, SocketId::new_v4()),
+        (AF_INET6, SocketId::new_v6()),
+    ] {
+        for (protocol, states) in [
+            (IPPROTO_TCP, StateFlags::LISTEN),
+            (IPPROTO_UDP, StateFlags::all()),
+        ] {
+            let socket_id = SocketId {
+                source_port: 53,
+                ..any.clone()
+            };
+            dump(
+                &socket,
+                InetRequest {
+                    family,
+                    protocol,
+                    extensions: ExtensionFlags::empty(),
+                    states,
+                    socket_id,
+                },
+            )?;
         }
     }
     for entry in fs::read_dir("/proc")? {

@@ -47,7 +47,13 @@ fn draw(rng: &mut Rng, network: u8) -> Case {
     let seed = rng.u64(..);
     let healths = [
         [Health::Up; 10].as_slice(),
-        &[Health::Closed, Health::Silent, Health::NoTcp, Health::Says(2), Health::Says(5)],
+        &[
+            Health::Closed,
+            Health::Silent,
+            Health::NoTcp,
+            Health::Says(2),
+            Health::Says(5),
+        ],
     ]
     .concat();
     let server = |rng: &mut Rng, last| Server {
@@ -55,17 +61,29 @@ fn draw(rng: &mut Rng, network: u8) -> Case {
         health: pick(rng, &healths),
         seed: if rng.u8(..4) == 0 { rng.u64(..) } else { seed },
     };
-    let servers: Vec<Server> = (1..=pick(rng, &[1, 1, 1, 2, 2, 3, 4])).map(|last| server(rng, last)).collect();
+    let servers: Vec<Server> = (1..=pick(rng, &[1, 1, 1, 2, 2, 3, 4]))
+        .map(|last| server(rng, last))
+        .collect();
     let mut lines: Vec<String> = Vec::new();
     let long = format!("{0}.{0}.test", "l".repeat(60));
     for _ in 0..pick(rng, &[0, 1, 1, 1, 1, 2]) {
-        let domains =
-            ["shop.svc.cluster.local", "svc.cluster.local", "cluster.local", "corp.test", "Lan.", "a.b.c.test", &long];
+        let domains = [
+            "shop.svc.cluster.local",
+            "svc.cluster.local",
+            "cluster.local",
+            "corp.test",
+            "Lan.",
+            "a.b.c.test",
+            &long,
+        ];
         let list: Vec<&str> = (0..rng.usize(1..6)).map(|_| pick(rng, &domains)).collect();
         let root = pick(rng, &["", "", "", "", "", " ."]);
         lines.push(format!(
             "{}{}{root}",
-            pick(rng, &["search ", "search ", "search\t", "search  ", "domain "]),
+            pick(
+                rng,
+                &["search ", "search ", "search\t", "search  ", "domain "]
+            ),
             list.join(" ")
         ));
     }
@@ -81,8 +99,24 @@ fn draw(rng: &mut Rng, network: u8) -> Case {
         "",
         "",
     ];
-    let ndots = pick(rng, &["", "ndots:0", "ndots:1", "ndots:2", "ndots:5", "ndots:5", "ndots:99", "ndots:1 ndots:5"]);
-    lines.push(format!("options timeout:1 attempts:{} {ndots} {}", pick(rng, &[1, 1, 2]), pick(rng, &switches)));
+    let ndots = pick(
+        rng,
+        &[
+            "",
+            "ndots:0",
+            "ndots:1",
+            "ndots:2",
+            "ndots:5",
+            "ndots:5",
+            "ndots:99",
+            "ndots:1 ndots:5",
+        ],
+    );
+    lines.push(format!(
+        "options timeout:1 attempts:{} {ndots} {}",
+        pick(rng, &[1, 1, 2]),
+        pick(rng, &switches)
+    ));
     lines.push(
         pick(
             rng,
@@ -102,7 +136,13 @@ fn draw(rng: &mut Rng, network: u8) -> Case {
     let at = rng.usize(..=lines.len());
     lines.splice(
         at..at,
-        servers.iter().map(|server| format!("nameserver {}{}", server.address, pick(rng, &["", "", " # ours"]))),
+        servers.iter().map(|server| {
+            format!(
+                "nameserver {}{}",
+                server.address,
+                pick(rng, &["", "", " # ours"])
+            )
+        }),
     );
     let names = [
         "db",
@@ -120,7 +160,13 @@ fn draw(rng: &mut Rng, network: u8) -> Case {
         resolv_conf: lines.join("\n") + pick(rng, &["\n", ""]),
         hosts: pick(
             rng,
-            &["", "", "", "127.0.0.1 localhost\n192.0.2.7\tweb db # api.public.test\n", "2001:db8::7 DB.shop\n"],
+            &[
+                "",
+                "",
+                "",
+                "127.0.0.1 localhost\n192.0.2.7\tweb db # api.public.test\n",
+                "2001:db8::7 DB.shop\n",
+            ],
         )
         .to_owned(),
         name: pick(rng, &names).to_owned(),
@@ -129,24 +175,38 @@ fn draw(rng: &mut Rng, network: u8) -> Case {
 }
 
 fn predict(library: Library, case: &Case) -> Seen {
-    let server_of =
-        |query: &Query| case.servers.iter().enumerate().find(|(_, own)| IpAddr::from(own.address) == query.server);
-    let reaches = |query: &Query| server_of(query).filter(|(_, server)| server.takes(query.protocol == Protocol::Tcp));
+    let server_of = |query: &Query| {
+        case.servers
+            .iter()
+            .enumerate()
+            .find(|(_, own)| IpAddr::from(own.address) == query.server)
+    };
+    let reaches = |query: &Query| {
+        server_of(query).filter(|(_, server)| server.takes(query.protocol == Protocol::Tcp))
+    };
     let reply = |query: &Query| {
-        let Some((rank, server)) = reaches(query) else { return Reply::of(Outcome::Refused) };
-        let bytes =
-            server.reply(&question(&query.name, query.kind == RecordKind::Aaaa), query.protocol == Protocol::Tcp);
+        let Some((rank, server)) = reaches(query) else {
+            return Reply::of(Outcome::Refused);
+        };
+        let bytes = server.reply(
+            &question(&query.name, query.kind == RecordKind::Aaaa),
+            query.protocol == Protocol::Tcp,
+        );
         Reply {
             time: Duration::from_micros(rank as u64),
             ..bytes.map_or(Reply::of(Outcome::Timeout), |bytes| read_reply(&bytes))
         }
     };
-    let (stub, mut transcript) =
-        (Stub::new(library, &case.resolv_conf, &case.hosts, &case.name), Transcript::default());
+    let (stub, mut transcript) = (
+        Stub::new(library, &case.resolv_conf, &case.hosts, &case.name),
+        Transcript::default(),
+    );
     let lookup = loop {
         match stub.look_up(&transcript) {
             Ok(lookup) => break lookup,
-            Err(pending) => pending.iter().for_each(|query| transcript.record(query.clone(), vec![reply(query)])),
+            Err(pending) => pending
+                .iter()
+                .for_each(|query| transcript.record(query.clone(), vec![reply(query)])),
         }
     };
     let result = match &lookup.resolution {
@@ -154,27 +214,52 @@ fn predict(library: Library, case: &Case) -> Seen {
         Resolution::TryAgain => ["try again".to_owned()].into(),
         found => found.addresses().iter().map(IpAddr::to_string).collect(),
     };
-    let has_arrived = |name: &&str| lookup.replies_for(name).any(|(query, _)| reaches(query).is_some());
-    (result, lookup.names_asked().into_iter().filter(has_arrived).map(str::to_owned).collect())
+    let has_arrived = |name: &&str| {
+        lookup
+            .replies_for(name)
+            .any(|(query, _)| reaches(query).is_some())
+    };
+    (
+        result,
+        lookup
+            .names_asked()
+            .into_iter()
+            .filter(has_arrived)
+            .map(str::to_owned)
+            .collect(),
+    )
 }
 
 fn observe(program: &Path, case: &Case) -> Seen {
     let root = tempfile::tempdir().unwrap();
     std::fs::create_dir(root.path().join("etc")).unwrap();
-    for (file, text) in
-        [("resolv.conf", case.resolv_conf.as_str()), ("hosts", &case.hosts), ("nsswitch.conf", "hosts: files dns\n")]
-    {
+    for (file, text) in [
+        ("resolv.conf", case.resolv_conf.as_str()),
+        ("hosts", &case.hosts),
+        ("nsswitch.conf", "hosts: files dns\n"),
+    ] {
         std::fs::write(root.path().join("etc").join(file), text).unwrap();
     }
     let mut servers = Listening::on(&case.servers);
-    let mut child =
-        Command::new(program).arg(&case.name).arg(root.path()).env_clear().stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = Command::new(program)
+        .arg(&case.name)
+        .arg(root.path())
+        .env_clear()
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     while child.try_wait().unwrap().is_none() {
         servers.serve();
     }
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success(), "{output:?} for {case:?}");
-    (String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect(), servers.names)
+    (
+        String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .map(str::to_owned)
+            .collect(),
+        servers.names,
+    )
 }
 
 fn compare(library: Library, compiler: &[&str]) {
@@ -186,26 +271,50 @@ fn compare(library: Library, compiler: &[&str]) {
         // Without a search line, glibc searches the domain of the host's name.
         unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS).unwrap();
         nix::unistd::sethostname("pod").unwrap();
-        assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
-        let numbers =
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&number| number < drawn);
+        assert!(
+            Command::new("ip")
+                .args(["link", "set", "lo", "up"])
+                .status()
+                .unwrap()
+                .success()
+        );
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&number| number < drawn);
         let run = |(turn, number): (usize, usize)| {
-            let case = draw(&mut Rng::with_seed((setting("SEED", SEED) * 1_000_000 + number) as u64), turn as u8);
+            let case = draw(
+                &mut Rng::with_seed((setting("SEED", SEED) * 1_000_000 + number) as u64),
+                turn as u8,
+            );
             (predict(library, &case), observe(&program, &case), case)
         };
         numbers.enumerate().map(run).collect::<Vec<_>>()
     };
     let results: Vec<_> = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..AT_ONCE).map(|_| scope.spawn(worker)).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap())
+            .collect()
     });
-    let wrong = results.iter().filter(|(predicted, real, _)| predicted != real);
+    let wrong = results
+        .iter()
+        .filter(|(predicted, real, _)| predicted != real);
     let wrong: Vec<String> = wrong
-        .map(|(predicted, real, case)| format!("{case:?}\n  predicted {predicted:?}\n  real      {real:?}"))
+        .map(|(predicted, real, case)| {
+            format!("{case:?}\n  predicted {predicted:?}\n  real      {real:?}")
+        })
         .collect();
-    assert!(wrong.is_empty(), "{library}: {} of {drawn} differ:\n{}", wrong.len(), wrong.join("\n"));
+    assert!(
+        wrong.is_empty(),
+        "{library}: {} of {drawn} differ:\n{}",
+        wrong.len(),
+        wrong.join("\n")
+    );
     for result in ["not found", "try again", "10.9."] {
-        let count = results.iter().filter(|(_, real, _)| real.0.iter().any(|line| line.starts_with(result))).count();
+        let count = results
+            .iter()
+            .filter(|(_, real, _)| real.0.iter().any(|line| line.starts_with(result)))
+            .count();
         assert!(count * 20 > drawn, "only {count} lookups gave {result}");
     }
 }
@@ -226,5 +335,15 @@ fn musl_without_tcp_does_as_predicted() {
 fn musl_does_as_predicted() {
     let python = Path::new(&tool("cargo-zigbuild")).with_file_name("python");
     let target = format!("{}-linux-musl", std::env::consts::ARCH);
-    compare(Library::Musl, &[python.to_str().unwrap(), "-m", "ziglang", "cc", "-target", &target]);
+    compare(
+        Library::Musl,
+        &[
+            python.to_str().unwrap(),
+            "-m",
+            "ziglang",
+            "cc",
+            "-target",
+            &target,
+        ],
+    );
 }

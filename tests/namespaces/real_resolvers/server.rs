@@ -37,7 +37,9 @@ pub struct Server {
 }
 
 pub fn question(name: &str, is_aaaa: bool) -> Vec<u8> {
-    let labels = name.split('.').flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat());
+    let labels = name
+        .split('.')
+        .flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat());
     [0, 0, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0]
         .into_iter()
         .chain(labels)
@@ -88,14 +90,22 @@ impl Server {
 
     pub fn takes(&self, is_tcp: bool) -> bool {
         // glibc waits for ever on a connection that stays silent.
-        !matches!((self.health, is_tcp), (Health::Closed, _) | (Health::Silent | Health::NoTcp, true))
+        !matches!(
+            (self.health, is_tcp),
+            (Health::Closed, _) | (Health::Silent | Health::NoTcp, true)
+        )
     }
 
     pub fn reply(&self, query: &[u8], is_tcp: bool) -> Option<Vec<u8>> {
         let (name, end) = name_in(query);
         let is_aaaa = query[end - 3] == 28;
-        let record =
-            |kind: u8, data: &[u8]| [&[0xc0, 12, 0, kind, 0, 1, 0, 0, 0, 5, 0, data.len() as u8], data].concat();
+        let record = |kind: u8, data: &[u8]| {
+            [
+                &[0xc0, 12, 0, kind, 0, 1, 0, 0, 0, 5, 0, data.len() as u8],
+                data,
+            ]
+            .concat()
+        };
         let own = [self.seed as u8, name.len() as u8];
         let address = match is_aaaa {
             true => record(28, &[&[0x20, 1, 0xd, 0xb8][..], &[0; 10], &own].concat()),
@@ -104,14 +114,22 @@ impl Server {
         let (flags, answer) = match (self.behaviour(&name, is_aaaa), is_tcp) {
             (Behaviour::Silence, false) => return None,
             (Behaviour::Truncated, false) => ([0x83, 0x80], Vec::new()),
-            (Behaviour::Address | Behaviour::Truncated | Behaviour::Silence, _) => ([0x81, 0x80], address),
+            (Behaviour::Address | Behaviour::Truncated | Behaviour::Silence, _) => {
+                ([0x81, 0x80], address)
+            }
             (Behaviour::Code(code), _) => ([0x81, 0x80 | code], Vec::new()),
             (Behaviour::AliasAlone, _) => ([0x81, 0x80], record(5, b"\x04gone\x04test\0")),
             (Behaviour::Referral, _) => ([0x81, 0], Vec::new()),
         };
         Some(
-            [&query[..2], &flags, &[0, 1, 0, u8::from(!answer.is_empty()), 0, 0, 0, 0], &query[12..end], &answer]
-                .concat(),
+            [
+                &query[..2],
+                &flags,
+                &[0, 1, 0, u8::from(!answer.is_empty()), 0, 0, 0, 0],
+                &query[12..end],
+                &answer,
+            ]
+            .concat(),
         )
     }
 }
@@ -126,19 +144,37 @@ pub struct Listening<'a> {
 impl<'a> Listening<'a> {
     pub fn on(servers: &'a [Server]) -> Self {
         let taking = |is_tcp| servers.iter().filter(move |server| server.takes(is_tcp));
-        let udp: Vec<_> =
-            taking(false).map(|server| (server, UdpSocket::bind((server.address, 53)).unwrap())).collect();
-        let tcp: Vec<_> =
-            taking(true).map(|server| (server, TcpListener::bind((server.address, 53)).unwrap())).collect();
-        udp.iter().for_each(|(_, socket)| socket.set_nonblocking(true).unwrap());
-        tcp.iter().for_each(|(_, socket)| socket.set_nonblocking(true).unwrap());
-        Self { udp, tcp, names: Vec::new() }
+        let udp: Vec<_> = taking(false)
+            .map(|server| (server, UdpSocket::bind((server.address, 53)).unwrap()))
+            .collect();
+        let tcp: Vec<_> = taking(true)
+            .map(|server| (server, TcpListener::bind((server.address, 53)).unwrap()))
+            .collect();
+        udp.iter()
+            .for_each(|(_, socket)| socket.set_nonblocking(true).unwrap());
+        tcp.iter()
+            .for_each(|(_, socket)| socket.set_nonblocking(true).unwrap());
+        Self {
+            udp,
+            tcp,
+            names: Vec::new(),
+        }
     }
 
     /// Answers what has come, or comes within a moment. Of servers that are asked at once, the first is the fastest.
     pub fn serve(&mut self) {
-        let sockets = self.udp.iter().map(|(_, own)| own.as_fd()).chain(self.tcp.iter().map(|(_, own)| own.as_fd()));
-        poll(&mut sockets.map(|own| PollFd::new(own, PollFlags::POLLIN)).collect::<Vec<_>>(), 20u8).unwrap();
+        let sockets = self
+            .udp
+            .iter()
+            .map(|(_, own)| own.as_fd())
+            .chain(self.tcp.iter().map(|(_, own)| own.as_fd()));
+        poll(
+            &mut sockets
+                .map(|own| PollFd::new(own, PollFlags::POLLIN))
+                .collect::<Vec<_>>(),
+            20u8,
+        )
+        .unwrap();
         let (mut received, mut bytes) = (Vec::new(), [0; 1024]);
         // Backwards: what was sent to an earlier server has arrived by the time that a later one has its copy.
         for (index, (_, socket)) in self.udp.iter().enumerate().rev() {
@@ -153,11 +189,15 @@ impl<'a> Listening<'a> {
         let mut queries = Vec::new();
         for (index, query, client) in received {
             let (server, socket) = &self.udp[index];
-            server.reply(&query, false).map(|reply| socket.send_to(&reply, client));
+            server
+                .reply(&query, false)
+                .map(|reply| socket.send_to(&reply, client));
             queries.push(query);
         }
         for (server, listener) in &self.tcp {
-            let Ok((mut stream, _)) = listener.accept() else { continue };
+            let Ok((mut stream, _)) = listener.accept() else {
+                continue;
+            };
             let mut length = [0; 2];
             while stream.read_exact(&mut length).is_ok() {
                 let mut query = vec![0; u16::from_be_bytes(length).into()];

@@ -54,12 +54,24 @@ impl Layout {
         let links: &[(&str, &str)] = match self {
             Self::Bridge | Self::Routed => &[("in", "$CLIENT"), ("out", "$DNS")],
             Self::RoutedAcross => &[("in", "$CLIENT"), ("out", "eth0")],
-            Self::Vxlan => &[("in", "$CLIENT"), ("in", "cni0"), ("out", "flannel.1"), ("out", "eth0")],
+            Self::Vxlan => &[
+                ("in", "$CLIENT"),
+                ("in", "cni0"),
+                ("out", "flannel.1"),
+                ("out", "eth0"),
+            ],
         };
-        let there = links.iter().map(|&(direction, link)| Point { packet: QUERY, direction, link });
+        let there = links.iter().map(|&(direction, link)| Point {
+            packet: QUERY,
+            direction,
+            link,
+        });
         let turned = |direction| if direction == "in" { "out" } else { "in" };
-        let back =
-            links.iter().rev().map(|&(direction, link)| Point { packet: REPLY, direction: turned(direction), link });
+        let back = links.iter().rev().map(|&(direction, link)| Point {
+            packet: REPLY,
+            direction: turned(direction),
+            link,
+        });
         there.chain(back).collect()
     }
 
@@ -72,12 +84,20 @@ impl Layout {
     }
 
     fn point(self, packet: &str, link: &str) -> Point {
-        *self.way().iter().find(|point| (point.packet, point.link) == (packet, link)).unwrap()
+        *self
+            .way()
+            .iter()
+            .find(|point| (point.packet, point.link) == (packet, link))
+            .unwrap()
     }
 
     /// Where a packet is last seen before the node routes it.
     fn before_routing(self, packet: &str) -> Point {
-        *self.way().iter().rfind(|point| (point.packet, point.direction) == (packet, "in")).unwrap()
+        *self
+            .way()
+            .iter()
+            .rfind(|point| (point.packet, point.direction) == (packet, "in"))
+            .unwrap()
     }
 
     fn before(self, point: Point) -> Point {
@@ -87,7 +107,11 @@ impl Layout {
 
     /// The last point at which the query is on this node.
     fn exit(self) -> Point {
-        *self.way().iter().rfind(|point| point.packet == QUERY).unwrap()
+        *self
+            .way()
+            .iter()
+            .rfind(|point| point.packet == QUERY)
+            .unwrap()
     }
 }
 
@@ -98,29 +122,65 @@ fn on_node(
     reason: &'static str,
     words: impl ToString,
 ) -> Fault {
-    let (apply, undo, mechanism) = (apply.to_string(), undo.to_string(), Some((reason, words.to_string())));
-    Fault { site: Site::ThisNode, apply, undo, place: "on-node", lost: last.packet, last: Some(last), mechanism }
+    let (apply, undo, mechanism) = (
+        apply.to_string(),
+        undo.to_string(),
+        Some((reason, words.to_string())),
+    );
+    Fault {
+        site: Site::ThisNode,
+        apply,
+        undo,
+        place: "on-node",
+        lost: last.packet,
+        last: Some(last),
+        mechanism,
+    }
 }
 
 fn port(packet: &str) -> &'static str {
-    if packet == QUERY { "dport 53" } else { "sport 53" }
+    if packet == QUERY {
+        "dport 53"
+    } else {
+        "sport 53"
+    }
 }
 
 fn nft(last: Point, family: &str, hook: &str, rule: &str) -> Fault {
     let apply = format!(
         "nft \"add table {family} fault; add chain {family} fault it {{ type filter hook {hook} priority 5; }}; add rule {family} fault it {rule}\""
     );
-    on_node(last, apply, format!("nft delete table {family} fault"), FIREWALL, format!("table {family} fault"))
+    on_node(
+        last,
+        apply,
+        format!("nft delete table {family} fault"),
+        FIREWALL,
+        format!("table {family} fault"),
+    )
 }
 
 fn iptables(last: Point, tool: &str, table: &str, chain: &str, rule: &str) -> Fault {
     let change = |verb| format!("{tool} -t {table} {verb} {chain} {rule}");
-    on_node(last, change("-I"), change("-D"), FIREWALL, format!("table {table}, chain {chain}"))
+    on_node(
+        last,
+        change("-I"),
+        change("-D"),
+        FIREWALL,
+        format!("table {table}, chain {chain}"),
+    )
 }
 
 pub fn all(layout: Layout) -> Vec<Fault> {
-    let mut faults: Vec<Fault> = layout.way().into_iter().flat_map(|point| on_link(layout, point)).collect();
-    faults.extend([QUERY, REPLY].into_iter().flat_map(|packet| in_stack(layout, packet)));
+    let mut faults: Vec<Fault> = layout
+        .way()
+        .into_iter()
+        .flat_map(|point| on_link(layout, point))
+        .collect();
+    faults.extend(
+        [QUERY, REPLY]
+            .into_iter()
+            .flat_map(|packet| in_stack(layout, packet)),
+    );
     faults.extend(at_ends(layout));
     match layout {
         Layout::Bridge => faults.extend(on_bridge(layout).into_iter().chain(between_ports(layout))),
@@ -133,16 +193,30 @@ pub fn all(layout: Layout) -> Vec<Fault> {
 /// A link's ingress filters come after its capture point, and its egress filters and queue before.
 fn on_link(layout: Layout, point: Point) -> Vec<Fault> {
     let (link, is_ingress) = (point.link, point.direction == "in");
-    let (side, last) = if is_ingress { ("ingress", point) } else { ("egress", layout.before(point)) };
-    let port = if layout == Layout::Vxlan && link == "eth0" { "dport 8472" } else { port(point.packet) };
-    let filter =
-        |filter: &str| format!("tc qdisc add dev {link} clsact; tc filter add dev {link} {side} pref 7 {filter}");
+    let (side, last) = if is_ingress {
+        ("ingress", point)
+    } else {
+        ("egress", layout.before(point))
+    };
+    let port = if layout == Layout::Vxlan && link == "eth0" {
+        "dport 8472"
+    } else {
+        port(point.packet)
+    };
+    let filter = |filter: &str| {
+        format!("tc qdisc add dev {link} clsact; tc filter add dev {link} {side} pref 7 {filter}")
+    };
     let no_filter = format!("tc qdisc delete dev {link} clsact");
     let mirred = filter(&format!(
         "protocol ip u32 match ip protocol 17 0xff match ip {port} 0xffff action mirred egress redirect dev sink"
     ));
     let mut faults = vec![
-        nft(last, "netdev", &format!("{side} device {link}"), &format!("udp {port} drop")),
+        nft(
+            last,
+            "netdev",
+            &format!("{side} device {link}"),
+            &format!("udp {port} drop"),
+        ),
         on_node(
             last,
             filter(&format!("bpf da bytecode '{DROP_UDP}'")),
@@ -161,9 +235,17 @@ fn on_link(layout: Layout, point: Point) -> Vec<Fault> {
     // A queue on the uplink would cut kubelet off too.
     if !is_ingress && link != "eth0" {
         for (kind, options) in [("pfifo", "limit 0"), ("tbf", "rate 8bit burst 40 limit 40")] {
-            let (apply, undo) =
-                (format!("tc qdisc add dev {link} root {kind} {options}"), format!("tc qdisc delete dev {link} root"));
-            faults.push(on_node(last, apply, undo, TC, format!("the qdisc {kind} on {link}")));
+            let (apply, undo) = (
+                format!("tc qdisc add dev {link} root {kind} {options}"),
+                format!("tc qdisc delete dev {link} root"),
+            );
+            faults.push(on_node(
+                last,
+                apply,
+                undo,
+                TC,
+                format!("the qdisc {kind} on {link}"),
+            ));
         }
     }
     faults
@@ -173,25 +255,65 @@ fn on_link(layout: Layout, point: Point) -> Vec<Fault> {
 fn in_stack(layout: Layout, packet: &'static str) -> Vec<Fault> {
     let (last, port) = (layout.before_routing(packet), port(packet));
     // br_netfilter runs PREROUTING before the bridge's own link sees the packet.
-    let first = if packet == QUERY { layout.way()[0] } else { last };
-    let from = if packet == QUERY { "$CLIENT_IP" } else { "$DNS_IP" };
+    let first = if packet == QUERY {
+        layout.way()[0]
+    } else {
+        last
+    };
+    let from = if packet == QUERY {
+        "$CLIENT_IP"
+    } else {
+        "$DNS_IP"
+    };
     let udp = |rest: &str| format!("-p udp --{port} {rest}");
     let mut faults = vec![
         iptables(first, "iptables", "raw", "PREROUTING", &udp("-j DROP")),
         iptables(last, "iptables", "filter", "FORWARD", &udp("-j REJECT")),
-        iptables(last, "iptables-legacy", "mangle", "POSTROUTING", &udp("-j DROP")),
-        iptables(last, "iptables", "filter", "FORWARD", &udp("-m string --string kubernetes --algo bm -j DROP")),
-        iptables(last, "iptables", "mangle", "FORWARD", &udp("-j NFQUEUE --queue-num 9")),
+        iptables(
+            last,
+            "iptables-legacy",
+            "mangle",
+            "POSTROUTING",
+            &udp("-j DROP"),
+        ),
+        iptables(
+            last,
+            "iptables",
+            "filter",
+            "FORWARD",
+            &udp("-m string --string kubernetes --algo bm -j DROP"),
+        ),
+        iptables(
+            last,
+            "iptables",
+            "mangle",
+            "FORWARD",
+            &udp("-j NFQUEUE --queue-num 9"),
+        ),
         nft(last, "inet", "forward", &format!("udp {port} drop")),
-        nft(last, "ip", "forward", &format!("udp {port} ip ttl gt 1 drop")),
+        nft(
+            last,
+            "ip",
+            "forward",
+            &format!("udp {port} ip ttl gt 1 drop"),
+        ),
     ];
     if layout == Layout::Bridge {
         return faults;
     }
     let rule = |selector: &str, words: &str| {
-        on_node(last, format!("ip rule add pref 90 {selector}"), "ip rule delete pref 90", "RouteDrops", words)
+        on_node(
+            last,
+            format!("ip rule add pref 90 {selector}"),
+            "ip rule delete pref 90",
+            "RouteDrops",
+            words,
+        )
     };
-    let marked = format!("-t mangle -I PREROUTING {}", udp("-j MARK --set-xmark 0x80/0x80"));
+    let marked = format!(
+        "-t mangle -I PREROUTING {}",
+        udp("-j MARK --set-xmark 0x80/0x80")
+    );
     let xfrm = format!("src {from} proto udp {port} dir");
     let ipsec = |rest: &str| {
         on_node(
@@ -237,9 +359,17 @@ fn in_stack(layout: Layout, packet: &'static str) -> Vec<Fault> {
 }
 
 fn at_ends(layout: Layout) -> Vec<Fault> {
-    let site = if layout.is_across() { Site::OtherNode } else { Site::ThisNode };
-    let in_pod =
-        |pod: &str, rule: &str| (format!("$IN_{pod} iptables -I {rule}"), format!("$IN_{pod} iptables -D {rule}"));
+    let site = if layout.is_across() {
+        Site::OtherNode
+    } else {
+        Site::ThisNode
+    };
+    let in_pod = |pod: &str, rule: &str| {
+        (
+            format!("$IN_{pod} iptables -I {rule}"),
+            format!("$IN_{pod} iptables -D {rule}"),
+        )
+    };
     let client = |(apply, undo), place, lost, last| Fault {
         site: Site::ThisNode,
         apply,
@@ -250,9 +380,15 @@ fn at_ends(layout: Layout) -> Vec<Fault> {
         mechanism: Some(("", "in pod default/client, a firewall rule".to_owned())),
     };
     let server = |(apply, undo), lost, words: &str| match layout.is_across() {
-        true => {
-            Fault { site, apply, undo, place: "left-node", lost: QUERY, last: Some(layout.exit()), mechanism: None }
-        }
+        true => Fault {
+            site,
+            apply,
+            undo,
+            place: "left-node",
+            lost: QUERY,
+            last: Some(layout.exit()),
+            mechanism: None,
+        },
         false => Fault {
             site,
             apply,
@@ -264,16 +400,45 @@ fn at_ends(layout: Layout) -> Vec<Fault> {
         },
     };
     let mut faults = vec![
-        client(in_pod("CLIENT", "OUTPUT -p udp -j DROP"), "in-sender", QUERY, None),
-        client(in_pod("CLIENT", "INPUT -p udp -j DROP"), "back-in-sender", REPLY, layout.way().last().copied()),
-        server(in_pod("DNS", "INPUT -p udp --dport 53 -j DROP"), QUERY, "a firewall rule"),
-        server(in_pod("DNS", "OUTPUT -p udp --sport 53 -j DROP"), REPLY, "a firewall rule"),
+        client(
+            in_pod("CLIENT", "OUTPUT -p udp -j DROP"),
+            "in-sender",
+            QUERY,
+            None,
+        ),
+        client(
+            in_pod("CLIENT", "INPUT -p udp -j DROP"),
+            "back-in-sender",
+            REPLY,
+            layout.way().last().copied(),
+        ),
+        server(
+            in_pod("DNS", "INPUT -p udp --dport 53 -j DROP"),
+            QUERY,
+            "a firewall rule",
+        ),
+        server(
+            in_pod("DNS", "OUTPUT -p udp --sport 53 -j DROP"),
+            REPLY,
+            "a firewall rule",
+        ),
         Fault {
             mechanism: (!layout.is_across()).then(|| (HUNG, "stopped by a signal".to_owned())),
-            ..server(("pkill -STOP -x coredns".into(), "pkill -CONT -x coredns".into()), QUERY, "")
+            ..server(
+                (
+                    "pkill -STOP -x coredns".into(),
+                    "pkill -CONT -x coredns".into(),
+                ),
+                QUERY,
+                "",
+            )
         },
     ];
-    let restore = if layout.has_bridge() { "" } else { "; ip route replace $CLIENT_IP dev $CLIENT" };
+    let restore = if layout.has_bridge() {
+        ""
+    } else {
+        "; ip route replace $CLIENT_IP dev $CLIENT"
+    };
     let down = on_node(
         layout.way()[0],
         "ip link set $CLIENT down",
@@ -281,13 +446,21 @@ fn at_ends(layout: Layout) -> Vec<Fault> {
         "LinkDown",
         "$CLIENT",
     );
-    faults.push(Fault { place: "in-sender", last: None, ..down });
+    faults.push(Fault {
+        place: "in-sender",
+        last: None,
+        ..down
+    });
     let (pod, last) = match layout {
         Layout::Bridge | Layout::Routed => ("DNS", layout.way()[0]),
         Layout::RoutedAcross => ("CLIENT", layout.point(REPLY, "eth0")),
         Layout::Vxlan => ("CLIENT", layout.point(REPLY, "cni0")),
     };
-    let device = if layout.has_bridge() { "cni0".to_owned() } else { format!("${pod}") };
+    let device = if layout.has_bridge() {
+        "cni0".to_owned()
+    } else {
+        format!("${pod}")
+    };
     let seen_on = *layout
         .way()
         .iter()
@@ -301,29 +474,50 @@ fn at_ends(layout: Layout) -> Vec<Fault> {
         "02:00:00:00:53:53",
     ));
     if layout.is_across() {
-        let beyond =
-            |site, apply: &str, undo: &str| Fault { site, ..server((apply.to_owned(), undo.to_owned()), QUERY, "") };
+        let beyond = |site, apply: &str, undo: &str| Fault {
+            site,
+            ..server((apply.to_owned(), undo.to_owned()), QUERY, "")
+        };
         let wire = |from: &str| {
             format!(
                 "nft 'add table bridge fault; add chain bridge fault it {{ type filter hook forward priority 0; }}; add rule bridge fault it iifname {from} meta l4proto udp drop'"
             )
         };
         faults.extend([
-            beyond(Site::Router, &wire("port3"), "nft delete table bridge fault"),
-            beyond(Site::Router, &wire("port2"), "nft delete table bridge fault"),
-            beyond(Site::OtherNode, "iptables -I FORWARD -p udp -j DROP", "iptables -D FORWARD -p udp -j DROP"),
+            beyond(
+                Site::Router,
+                &wire("port3"),
+                "nft delete table bridge fault",
+            ),
+            beyond(
+                Site::Router,
+                &wire("port2"),
+                "nft delete table bridge fault",
+            ),
+            beyond(
+                Site::OtherNode,
+                "iptables -I FORWARD -p udp -j DROP",
+                "iptables -D FORWARD -p udp -j DROP",
+            ),
         ]);
     }
     faults
 }
 
 fn on_bridge(layout: Layout) -> Vec<Fault> {
-    let (entry, to_client) = (layout.way()[0], layout.before(layout.point(REPLY, "$CLIENT")));
+    let (entry, to_client) = (
+        layout.way()[0],
+        layout.before(layout.point(REPLY, "$CLIENT")),
+    );
     let port = |setting: &str, undo: &str, words: &str| {
         let set = |setting| format!("bridge link set dev $CLIENT {setting}");
         on_node(entry, set(setting), set(undo), "LinkDown", words)
     };
-    let ebtables = |verb| format!("ebtables-nft -t nat {verb} PREROUTING -p IPv4 --ip-proto udp --ip-dport 53 -j DROP");
+    let ebtables = |verb| {
+        format!(
+            "ebtables-nft -t nat {verb} PREROUTING -p IPv4 --ip-proto udp --ip-dport 53 -j DROP"
+        )
+    };
     let mut cold = port("state 0", "state 3", "in the state disabled");
     cold.apply += "; $IN_CLIENT ip neigh flush all";
     vec![
@@ -343,13 +537,38 @@ fn on_bridge(layout: Layout) -> Vec<Fault> {
 
 fn between_ports(layout: Layout) -> Vec<Fault> {
     let entry = layout.way()[0];
-    let isolate = |state| format!("for port in $CLIENT $DNS; do bridge link set dev $port isolated {state}; done");
+    let isolate = |state| {
+        format!("for port in $CLIENT $DNS; do bridge link set dev $port isolated {state}; done")
+    };
     vec![
-        on_node(entry, isolate("on"), isolate("off"), "LinkDown", "are isolated"),
-        on_node(entry, "bridge link set dev $DNS state 1", "bridge link set dev $DNS state 3", "LinkDown", "$DNS"),
-        on_node(entry, "ip link set $DNS down", "ip link set $DNS up", "LinkDown", "$DNS"),
+        on_node(
+            entry,
+            isolate("on"),
+            isolate("off"),
+            "LinkDown",
+            "are isolated",
+        ),
+        on_node(
+            entry,
+            "bridge link set dev $DNS state 1",
+            "bridge link set dev $DNS state 3",
+            "LinkDown",
+            "$DNS",
+        ),
+        on_node(
+            entry,
+            "ip link set $DNS down",
+            "ip link set $DNS up",
+            "LinkDown",
+            "$DNS",
+        ),
         nft(entry, "bridge", "forward", "udp dport 53 drop"),
-        nft(layout.point(REPLY, "$DNS"), "bridge", "forward", "udp sport 53 drop"),
+        nft(
+            layout.point(REPLY, "$DNS"),
+            "bridge",
+            "forward",
+            "udp sport 53 drop",
+        ),
         on_node(
             entry,
             "bridge fdb replace $DNS_MAC dev $CLIENT master static sticky",
@@ -361,13 +580,28 @@ fn between_ports(layout: Layout) -> Vec<Fault> {
 }
 
 fn in_tunnel(layout: Layout) -> Vec<Fault> {
-    let (inside, arrived) = (layout.point(QUERY, "flannel.1"), layout.point(REPLY, "eth0"));
+    let (inside, arrived) = (
+        layout.point(QUERY, "flannel.1"),
+        layout.point(REPLY, "eth0"),
+    );
     let peer = "02:00:00:00:00:00 dev flannel.1";
     let neighbor = "10.244.0.0 dev flannel.1";
     vec![
-        iptables(inside, "iptables", "filter", "OUTPUT", "-p udp --dport 8472 -j DROP"),
+        iptables(
+            inside,
+            "iptables",
+            "filter",
+            "OUTPUT",
+            "-p udp --dport 8472 -j DROP",
+        ),
         nft(inside, "inet", "postrouting", "udp dport 8472 drop"),
-        iptables(arrived, "iptables", "filter", "INPUT", "-p udp --dport 8472 -j DROP"),
+        iptables(
+            arrived,
+            "iptables",
+            "filter",
+            "INPUT",
+            "-p udp --dport 8472 -j DROP",
+        ),
         iptables(
             arrived,
             "iptables-legacy",
@@ -376,7 +610,12 @@ fn in_tunnel(layout: Layout) -> Vec<Fault> {
             "-p udp --dport 8472 -m length --length 90:2000 -j DROP",
         ),
         nft(layout.way()[0], "bridge", "input", "udp dport 53 drop"),
-        nft(layout.point(REPLY, "cni0"), "bridge", "output", "udp sport 53 drop"),
+        nft(
+            layout.point(REPLY, "cni0"),
+            "bridge",
+            "output",
+            "udp sport 53 drop",
+        ),
         on_node(
             inside,
             format!("bridge fdb delete {peer}"),

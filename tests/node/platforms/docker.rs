@@ -23,7 +23,8 @@ fn docker_20_10_behind_the_dockershim() {
     node.expect_healthy();
     // As on a kernel that has no such sysctl.
     node.replace_dns(&format!("{with_file_capability} | {CLOSED_LOW_PORTS}"));
-    let report = crashed(&node, "failing BindDenied node").mentions(&["uid 65532", "the runtime empties"]);
+    let report =
+        crashed(&node, "failing BindDenied node").mentions(&["uid 65532", "the runtime empties"]);
     package::assert_same_under_the_unit(&node, "failing BindDenied node");
     node.apply_first_fix(&report);
     node.expect_healthy();
@@ -40,6 +41,10 @@ fn docker_20_10_behind_the_dockershim() {
 
     // Docker does this when it is the one to turn forwarding on.
     node.sh("iptables -P FORWARD DROP");
-    node.apply_first_fix(&node.expect("failing FirewallBlocks node").mentions(&["FORWARD"]));
+    node.apply_first_fix(
+        &node
+            .expect("failing FirewallBlocks node")
+            .mentions(&["FORWARD"]),
+    );
     node.expect_healthy();
 }

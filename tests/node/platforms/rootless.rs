@@ -10,11 +10,15 @@ fn assert_a_dead_helper_address_is_found(node: &Node) {
     node.sh("kubelet_set resolvConf /var/lib/kubelet/resolv.conf; stop_dns; start_dns");
     node.wait("is_healthy; in_node dig +short +tries=1 @$CLUSTER_DNS upstream.test | grep 10.200");
     let report = node.expect_with(TRUSTED, "ok");
-    assert!(report.is_quiet() && report["node"]["rootless"] == "rootless", "{report}");
+    assert!(
+        report.is_quiet() && report["node"]["rootless"] == "rootless",
+        "{report}"
+    );
 
     node.sh("systemctl stop systemd-resolved");
     node.wait("! in_node dig +tries=1 +time=1 @10.0.2.3 upstream.test");
-    node.expect_with(TRUSTED, "failing UpstreamUnreachable node").mentions(&["10.0.2.3", "the host's resolver"]);
+    node.expect_with(TRUSTED, "failing UpstreamUnreachable node")
+        .mentions(&["10.0.2.3", "the host's resolver"]);
     node.sh("systemctl start systemd-resolved");
     node.wait("in_node dig +tries=1 +time=1 @10.0.2.3 upstream.test");
     node.expect_with(TRUSTED, "ok");
@@ -31,9 +35,12 @@ fn under_slirp4netns_and_then_without_the_feature_gate() {
     assert_a_dead_helper_address_is_found(&node);
 
     // The lab's stand-in for the kernel's log is one that anyone may open.
-    node.sh(&format!("{SLOW_RESTARTS}; chmod 600 /dev/kmsg; units restart kubelet"));
+    node.sh(&format!(
+        "{SLOW_RESTARTS}; chmod 600 /dev/kmsg; units restart kubelet"
+    ));
     node.expect_healthy();
     node.sh("sed -i '/KubeletInUserNamespace/s/true/false/' /var/lib/kubelet/config.yaml; units restart kubelet");
     node.wait(KUBELET_HAS_FAILED);
-    node.expect("failing RootlessPrerequisiteMissing node").mentions(&["KubeletInUserNamespace", "/dev/kmsg"]);
+    node.expect("failing RootlessPrerequisiteMissing node")
+        .mentions(&["KubeletInUserNamespace", "/dev/kmsg"]);
 }

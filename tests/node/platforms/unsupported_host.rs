@@ -9,9 +9,10 @@ fn fail_cgroup_v1_stops_kubelet_on_cgroup_v1_alone() {
     if node.try_sh("has_cgroup2").is_err() {
         node.wait(KUBELET_HAS_FAILED);
         let report = node.expect("failing KubeletDown node");
-        node.apply_first_fix(
-            &report.mentions(&["failCgroupV1 in /var/lib/kubelet/config.yaml", "unified_cgroup_hierarchy=1"]),
-        );
+        node.apply_first_fix(&report.mentions(&[
+            "failCgroupV1 in /var/lib/kubelet/config.yaml",
+            "unified_cgroup_hierarchy=1",
+        ]));
         node.sh("grep -x 'rotateCertificates: true' /var/lib/kubelet/config.yaml");
     }
     node.expect_healthy();

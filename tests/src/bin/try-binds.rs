@@ -9,13 +9,23 @@ use node53_tests::binds;
 fn main() {
     println!("ready");
     for line in std::io::stdin().lines() {
-        let protocol = if line.unwrap() == "tcp" { Protocol::Tcp } else { Protocol::Udp };
+        let protocol = if line.unwrap() == "tcp" {
+            Protocol::Tcp
+        } else {
+            Protocol::Udp
+        };
         let letter = |endpoint| match binds::bind(endpoint).map_err(|error| error.kind()) {
             Ok(_) => 's',
             Err(ErrorKind::PermissionDenied) => 'd',
             Err(ErrorKind::AddrInUse) => 'u',
             Err(other) => panic!("{endpoint:?}: {other}"),
         };
-        println!("{}", binds::endpoints(protocol, 0).iter().map(letter).collect::<String>());
+        println!(
+            "{}",
+            binds::endpoints(protocol, 0)
+                .iter()
+                .map(letter)
+                .collect::<String>()
+        );
     }
 }

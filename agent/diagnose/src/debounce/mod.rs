@@ -60,7 +60,12 @@ pub struct Debouncer {
 
 impl Debouncer {
     /// Rewrites a round's report as the daemon shows it. `now` is any monotonic time.
-    pub fn apply(&mut self, report: &mut Report, now: Duration, timers: Timers) -> Vec<(Change, Finding)> {
+    pub fn apply(
+        &mut self,
+        report: &mut Report,
+        now: Duration,
+        timers: Timers,
+    ) -> Vec<(Change, Finding)> {
         self.health = match self.health {
             _ if report.status.is_healthy() => Health::Shown,
             Health::Shown => Health::InDoubtSince(now),
@@ -80,26 +85,51 @@ impl Debouncer {
             changes.extend(self.track(finding, report.checked_at, now, timers));
         }
 
-        let is_recent = |known: &&Tracked| now.saturating_sub(known.last_in_sight) < timers.fail_after + SLACK;
-        report.findings = self.tracked.iter().filter(is_recent).map(|known| known.finding.clone()).collect();
+        let is_recent =
+            |known: &&Tracked| now.saturating_sub(known.last_in_sight) < timers.fail_after + SLACK;
+        report.findings = self
+            .tracked
+            .iter()
+            .filter(is_recent)
+            .map(|known| known.finding.clone())
+            .collect();
         self.hold_unknown(report, may_look_healthy);
         self.withhold_ok(report, may_look_healthy && !timers.node_is_starting);
-        report.findings.sort_by_key(|finding| (finding.id.clone(), !finding.counts(), Reverse(finding.severity)));
-        report.findings.dedup_by(|later, first| later.id == first.id);
+        report.findings.sort_by_key(|finding| {
+            (
+                finding.id.clone(),
+                !finding.counts(),
+                Reverse(finding.severity),
+            )
+        });
+        report
+            .findings
+            .dedup_by(|later, first| later.id == first.id);
         report.conclude();
         changes
     }
 
-    fn clear_unseen(&mut self, report: &Report, now: Duration, timers: Timers) -> Vec<(Change, Finding)> {
+    fn clear_unseen(
+        &mut self,
+        report: &Report,
+        now: Duration,
+        timers: Timers,
+    ) -> Vec<(Change, Finding)> {
         let is_gone = |known: &mut Tracked| {
-            let is_seen = report.findings.iter().any(|finding| is_same(finding, &known.finding));
+            let is_seen = report
+                .findings
+                .iter()
+                .any(|finding| is_same(finding, &known.finding));
             if is_seen || !is_in_sight(report, known.finding.check) {
                 return false;
             }
             known.last_in_sight = now;
             has_passed(timers.clear_after, known.last_seen, now)
         };
-        self.tracked.extract_if(.., is_gone).map(|known| (Change::Cleared, known.finding)).collect()
+        self.tracked
+            .extract_if(.., is_gone)
+            .map(|known| (Change::Cleared, known.finding))
+            .collect()
     }
 
     fn track(
@@ -109,18 +139,32 @@ impl Debouncer {
         now: Duration,
         timers: Timers,
     ) -> Option<(Change, Finding)> {
-        let position = self.tracked.iter().position(|known| is_same(&finding, &known.finding));
+        let position = self
+            .tracked
+            .iter()
+            .position(|known| is_same(&finding, &known.finding));
         let known = position.map(|position| self.tracked.remove(position));
-        let seen_for =
-            known.as_ref().map_or(Duration::ZERO, |known| known.seen_for + now.saturating_sub(known.last_in_sight));
+        let seen_for = known.as_ref().map_or(Duration::ZERO, |known| {
+            known.seen_for + now.saturating_sub(known.last_in_sight)
+        });
         let was_pending = known.as_ref().map(|known| known.finding.pending);
         let in_grace = timers.node_is_starting && finding.reason.is_normal_at_start();
         let too_young = seen_for + SLACK < timers.fail_after || in_grace;
-        finding.pending = was_pending != Some(false) && too_young && finding.severity != Severity::Info;
+        finding.pending =
+            was_pending != Some(false) && too_young && finding.severity != Severity::Info;
         finding.since = known.and_then(|known| known.finding.since).or(Some(at));
-        let change = if finding.pending { Change::Pending } else { Change::Counted };
+        let change = if finding.pending {
+            Change::Pending
+        } else {
+            Change::Counted
+        };
         let news = (was_pending != Some(finding.pending)).then(|| (change, finding.clone()));
-        self.tracked.push(Tracked { finding, seen_for, last_seen: now, last_in_sight: now });
+        self.tracked.push(Tracked {
+            finding,
+            seen_for,
+            last_seen: now,
+            last_in_sight: now,
+        });
         news
     }
 
@@ -135,7 +179,10 @@ impl Debouncer {
         }
         let mut checks = report.checks.iter_mut();
         if let Some(check) = checks.find(|check| check.id == doubt.check) {
-            check.apart_from_findings = (Status::Unknown, format!("not yet confirmed: {}", doubt.message));
+            check.apart_from_findings = (
+                Status::Unknown,
+                format!("not yet confirmed: {}", doubt.message),
+            );
         }
     }
 
@@ -143,10 +190,13 @@ impl Debouncer {
     fn hold_unknown(&mut self, report: &mut Report, may_look_healthy: bool) {
         for check in &mut report.checks {
             if check.apart_from_findings.0 != Status::Unknown {
-                self.last_states.insert(check.id, check.apart_from_findings.clone());
+                self.last_states
+                    .insert(check.id, check.apart_from_findings.clone());
             } else if may_look_healthy && let Some(last) = self.last_states.get(&check.id) {
                 let (_, cause) = std::mem::replace(&mut check.apart_from_findings, last.clone());
-                check.unverified.push(format!("its state in the last round ({cause})"));
+                check
+                    .unverified
+                    .push(format!("its state in the last round ({cause})"));
                 self.holds_unknown = true;
             }
         }
@@ -154,10 +204,11 @@ impl Debouncer {
 
     /// Applies a new configuration to the findings that linger.
     pub fn reselect(&mut self, selection: &Selection) {
-        self.tracked.retain(|known| selection.includes(known.finding.check));
         self.tracked
-            .iter_mut()
-            .for_each(|known| known.finding.ignored = selection.ignore.contains(&known.finding.reason));
+            .retain(|known| selection.includes(known.finding.check));
+        self.tracked.iter_mut().for_each(|known| {
+            known.finding.ignored = selection.ignore.contains(&known.finding.reason)
+        });
     }
 
     pub fn holds_unknown(&self) -> bool {
@@ -181,7 +232,10 @@ fn is_same(one: &Finding, other: &Finding) -> bool {
 /// Whether the round could have seen a finding of this check.
 fn is_in_sight(report: &Report, id: CheckId) -> bool {
     let needs_probes = matches!(id, CheckId::Network | CheckId::Lookup | CheckId::Traffic);
-    let mut needed = report.checks.iter().filter(|check| check.id == id || (needs_probes && check.id == CheckId::Path));
+    let mut needed = report
+        .checks
+        .iter()
+        .filter(|check| check.id == id || (needs_probes && check.id == CheckId::Path));
     needed.all(|check| check.apart_from_findings.0 != Status::Unknown)
 }
 

@@ -8,8 +8,11 @@ use crate::{
     scenario::{healthy, read, report_of},
 };
 
-const TIMERS: Timers =
-    Timers { fail_after: Duration::from_secs(20), clear_after: Duration::from_secs(20), node_is_starting: false };
+const TIMERS: Timers = Timers {
+    fail_after: Duration::from_secs(20),
+    clear_after: Duration::from_secs(20),
+    node_is_starting: false,
+};
 
 /// One letter for each round, ten seconds apart: the fault is there at `x`, and the CNI is out of sight at `?`.
 fn statuses(rounds: &str, fault: fn(&mut Facts), timers: Timers) -> String {
@@ -50,7 +53,13 @@ fn the_summary_of_an_ok_names_a_failure_that_is_pending() {
     let mut report = report_of(&facts);
     let fault = report.summary.clone();
     debouncer.apply(&mut report, Duration::from_secs(10), TIMERS);
-    assert_eq!((report.status, report.summary), (Status::Ok, format!("no fault is confirmed yet; pending: {fault}")));
+    assert_eq!(
+        (report.status, report.summary),
+        (
+            Status::Ok,
+            format!("no fault is confirmed yet; pending: {fault}")
+        )
+    );
 }
 
 #[test]
@@ -77,7 +86,17 @@ fn a_daemon_that_starts_beside_a_fault_never_says_ok() {
 
 #[test]
 fn a_starting_node_is_neither_blamed_nor_called_ok() {
-    assert_eq!(statuses(".xxxx", no_cni, Timers { node_is_starting: true, ..TIMERS }), "ouuuu");
+    assert_eq!(
+        statuses(
+            ".xxxx",
+            no_cni,
+            Timers {
+                node_is_starting: true,
+                ..TIMERS
+            }
+        ),
+        "ouuuu"
+    );
 }
 
 #[test]
@@ -123,7 +142,14 @@ fn round_that_sees(seen: Seen) -> Report {
 }
 
 fn any_round() -> impl Strategy<Value = Seen> {
-    let others = [Seen::Health, Seen::Warning, Seen::NoCni, Seen::NoProbes, Seen::NoNode, Seen::NoDiagnosis];
+    let others = [
+        Seen::Health,
+        Seen::Warning,
+        Seen::NoCni,
+        Seen::NoProbes,
+        Seen::NoNode,
+        Seen::NoDiagnosis,
+    ];
     prop_oneof![1 => (0..4u8).prop_map(Seen::Failure), 2 => prop::sample::select(others.to_vec())]
 }
 

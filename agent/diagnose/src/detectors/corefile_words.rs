@@ -6,7 +6,11 @@ use crate::report::Evidence;
 
 /// As a clause about `name`.
 pub fn blame(overrides: &[&Override], name: &str) -> String {
-    let lines = list(overrides.iter().map(|own| format!("{} on line {}", own.directive, own.line)));
+    let lines = list(
+        overrides
+            .iter()
+            .map(|own| format!("{} on line {}", own.directive, own.line)),
+    );
     match overrides {
         [only] if only.effect == Effect::TakesAll => {
             format!("the Corefile's {lines} takes every name of its zone, {name} too")
@@ -24,7 +28,10 @@ pub fn evidence(overrides: &[&Override]) -> Vec<Evidence> {
             Effect::Denies => "turns away the queries that it matches",
             Effect::Hides => "limits what the kubernetes plugin serves",
         };
-        Evidence::observed(format_args!("Corefile:{}", own.line), format_args!("{} {effect}", own.directive))
+        Evidence::observed(
+            format_args!("Corefile:{}", own.line),
+            format_args!("{} {effect}", own.directive),
+        )
     };
     overrides.iter().map(describe).collect()
 }
@@ -34,6 +41,9 @@ pub fn remedy(overrides: &[&Override]) -> String {
         [only] if only.effect == Effect::TakesAll => {
             format!("give {} a fallthrough, or a narrower zone", only.directive)
         }
-        _ => format!("correct {} in the Corefile", list(overrides.iter().map(|own| &own.directive))),
+        _ => format!(
+            "correct {} in the Corefile",
+            list(overrides.iter().map(|own| &own.directive))
+        ),
     }
 }

@@ -94,10 +94,19 @@ fn run(id: CheckId, model: &Model, measured: Option<&Measured>, notes: &mut Note
 /// The firewall's and the routing rules that stop a probe, each as its own tool prints it.
 pub fn rules_in_the_way(facts: &Facts) -> Vec<String> {
     let (model, mut rules) = (Model::new(facts), Vec::new());
-    for attempt in model.path.targets.iter().flat_map(|target| target.failed_attempts()) {
+    for attempt in model
+        .path
+        .targets
+        .iter()
+        .flat_map(|target| target.failed_attempts())
+    {
         let blocking = attempt.walked.iter().flat_map(|walked| &walked.blocking);
         rules.extend(blocking.map(|hit| format!("{} ({})", hit.quoted(), hit.place())));
-        if let Some(Obstacle::Route(fault)) = attempt.traced.as_ref().and_then(|traced| traced.obstacle.as_ref()) {
+        if let Some(Obstacle::Route(fault)) = attempt
+            .traced
+            .as_ref()
+            .and_then(|traced| traced.obstacle.as_ref())
+        {
             rules.extend(
                 fault
                     .rule
@@ -115,7 +124,9 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
     let model = &Model::new(facts);
     let measured = Measured::of(model);
     let mut report = Report::incomplete(&facts.node_name, facts.collected_at, "");
-    report.booted_at = facts.booted_at.and_then(|at| jiff::Timestamp::from_second(at.as_second()).ok());
+    report.booted_at = facts
+        .booted_at
+        .and_then(|at| jiff::Timestamp::from_second(at.as_second()).ok());
     report.node = node_facts::describe(model);
     report.path = path::describe(model);
     report.tested = path::tested(model);
@@ -137,11 +148,20 @@ pub fn diagnose(facts: &Facts, selection: &Selection) -> Report {
             }
             Err(error) => {
                 report.hint = Some("run node53 with sudo to read the rest".to_owned());
-                (Status::Unknown, escaped(format!("{error}; that takes root")))
+                (
+                    Status::Unknown,
+                    escaped(format!("{error}; that takes root")),
+                )
             }
         };
         let apart_from_findings = (status, summary.clone());
-        report.checks.push(Check { id, status, summary, unverified: notes.unverified, apart_from_findings });
+        report.checks.push(Check {
+            id,
+            status,
+            summary,
+            unverified: notes.unverified,
+            apart_from_findings,
+        });
         report.findings.extend(notes.findings);
         explained.extend(notes.explains);
     }

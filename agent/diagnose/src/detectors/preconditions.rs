@@ -34,20 +34,29 @@ pub fn enforce(model: &Model, finding: &mut Finding) {
     judged.sort_by_key(|(_, unmet)| unmet.iter().any(|own| matches!(own, Unmet::TooOld(_))));
     for (fix, unmet) in judged {
         let fix = amend(model, fix, unmet);
-        if !finding.fixes.iter().any(|known| known.summary == fix.summary && known.commands == fix.commands) {
+        if !finding
+            .fixes
+            .iter()
+            .any(|known| known.summary == fix.summary && known.commands == fix.commands)
+        {
             finding.fixes.push(fix);
         }
     }
 }
 
 fn unmet_needs<'a>(model: &Model<'a>, fix: &mut Fix) -> Vec<Unmet<'a>> {
-    fix.take_needs().into_iter().filter_map(|need| judge(model, need)).collect()
+    fix.take_needs()
+        .into_iter()
+        .filter_map(|need| judge(model, need))
+        .collect()
 }
 
 fn judge<'a>(model: &Model<'a>, need: Need) -> Option<Unmet<'a>> {
     match need {
         Need::Version(feature) => match version(version_of(model.facts, feature.software))[..] {
-            [major, minor, ..] => ([major, minor] < feature.since).then_some(Unmet::TooOld(feature)),
+            [major, minor, ..] => {
+                ([major, minor] < feature.since).then_some(Unmet::TooOld(feature))
+            }
             _ => Some(Unmet::VersionUnknown(feature)),
         },
         Need::Unmanaged(asset) => manager_of(model.facts, asset).map(Unmet::Managed),
@@ -58,30 +67,50 @@ fn judge<'a>(model: &Model<'a>, need: Need) -> Option<Unmet<'a>> {
 /// Empty where it was not read.
 fn version_of(facts: &Facts, software: Software) -> &str {
     match software {
-        Software::Kubelet => facts.cluster.node.get().map_or("", |node| &node.kubelet_version),
+        Software::Kubelet => facts
+            .cluster
+            .node
+            .get()
+            .map_or("", |node| &node.kubelet_version),
         Software::Containerd => facts.runtime.get().map_or("", |runtime| &runtime.version),
     }
 }
 
 fn manager_of(facts: &Facts, asset: Asset) -> Option<&'static Manager> {
-    MANAGERS.iter().find(|own| own.assets.contains(&asset) && own.signs.iter().any(|sign| shows(facts, sign)))
+    MANAGERS
+        .iter()
+        .find(|own| own.assets.contains(&asset) && own.signs.iter().any(|sign| shows(facts, sign)))
 }
 
 fn shows(facts: &Facts, sign: &Sign) -> bool {
     match *sign {
         Sign::Is(distribution) => facts.distribution() == distribution,
-        Sign::InVersion(word) => {
-            [&facts.kernel, version_of(facts, Software::Containerd), version_of(facts, Software::Kubelet)]
-                .iter()
-                .any(|version| version.contains(word))
-        }
+        Sign::InVersion(word) => [
+            &facts.kernel,
+            version_of(facts, Software::Containerd),
+            version_of(facts, Software::Kubelet),
+        ]
+        .iter()
+        .any(|version| version.contains(word)),
         Sign::KubeletFile(path) => {
-            let mut files = facts.kubelet.get().into_iter().flat_map(|kubelet| &kubelet.sources);
+            let mut files = facts
+                .kubelet
+                .get()
+                .into_iter()
+                .flat_map(|kubelet| &kubelet.sources);
             files.any(|file| file == path || (path.ends_with('/') && file.starts_with(path)))
         }
         Sign::DnsNamespace(namespace) => {
-            facts.dns_pods.items().iter().any(|dns| dns.pod.namespace == namespace)
-                || facts.cluster.dns_service.get().is_some_and(|service| service.namespace == namespace)
+            facts
+                .dns_pods
+                .items()
+                .iter()
+                .any(|dns| dns.pod.namespace == namespace)
+                || facts
+                    .cluster
+                    .dns_service
+                    .get()
+                    .is_some_and(|service| service.namespace == namespace)
         }
     }
 }
@@ -91,7 +120,10 @@ fn amend(model: &Model, mut fix: Fix, unmet: Vec<Unmet>) -> Fix {
     for unmet in unmet {
         match unmet {
             Unmet::TooOld(feature) => {
-                return Fix::new(Affects::Node, format!("upgrade to {}, which {}", release(feature), feature.benefit));
+                return Fix::new(
+                    Affects::Node,
+                    format!("upgrade to {}, which {}", release(feature), feature.benefit),
+                );
             }
             Unmet::Owned(part, owner) => {
                 let mut other = leave_to(model, &part, owner);
@@ -99,7 +131,10 @@ fn amend(model: &Model, mut fix: Fix, unmet: Vec<Unmet>) -> Fix {
                 return amend(model, other, unmet);
             }
             Unmet::VersionUnknown(feature) => {
-                fix = fix.withheld(&format!("That takes {}, and its version could not be read.", release(feature)));
+                fix = fix.withheld(&format!(
+                    "That takes {}, and its version could not be read.",
+                    release(feature)
+                ));
             }
             // The first covers the fix's other steps too.
             Unmet::Managed(_) if has_managers_advice => {}
@@ -112,12 +147,21 @@ fn amend(model: &Model, mut fix: Fix, unmet: Vec<Unmet>) -> Fix {
     fix
 }
 
-fn release(Feature { software, since: [major, minor], .. }: Feature) -> String {
+fn release(
+    Feature {
+        software,
+        since: [major, minor],
+        ..
+    }: Feature,
+) -> String {
     format!("{} {major}.{minor} or later", software.name())
 }
 
 fn through(facts: &Facts, manager: &Manager, fix: Fix) -> Fix {
-    let advice = facts.installation.get().map_or(manager.advice.to_owned(), |own| own.expand(manager.advice));
+    let advice = facts
+        .installation
+        .get()
+        .map_or(manager.advice.to_owned(), |own| own.expand(manager.advice));
     match manager.direct_change {
         DirectChange::Stopgap => fix.also_risk(&advice),
         DirectChange::Futile => fix.withheld(&advice),

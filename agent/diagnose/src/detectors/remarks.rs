@@ -11,10 +11,23 @@ pub const IGNORED_NAMESERVER: &str =
 pub fn findings(check: CheckId, facts: &Facts) -> Vec<Finding> {
     let finding = |remark: Remark| {
         let message = format!("{}: {}", remark.place(), remark.text);
-        let finding = Claim::new(Reason::ConfigIgnored, Severity::Info, remark.place(), message);
-        Finding { check, ..finding.on_node(remark.place(), &remark.text) }
+        let finding = Claim::new(
+            Reason::ConfigIgnored,
+            Severity::Info,
+            remark.place(),
+            message,
+        );
+        Finding {
+            check,
+            ..finding.on_node(remark.place(), &remark.text)
+        }
     };
-    of(check, facts).unwrap_or_default().into_iter().take(SHOWN).map(finding).collect()
+    of(check, facts)
+        .unwrap_or_default()
+        .into_iter()
+        .take(SHOWN)
+        .map(finding)
+        .collect()
 }
 
 fn of(check: CheckId, facts: &Facts) -> Option<Vec<Remark>> {
@@ -23,17 +36,34 @@ fn of(check: CheckId, facts: &Facts) -> Option<Vec<Remark>> {
             let config = facts.runtime_config.get()?;
             let names = facts.cni.get().into_iter().flat_map(|cni| &cni.other_files);
             // Cilium sets its rivals aside on purpose.
-            let backups = names
-                .filter(|name| (name.contains(".conf") || name.contains(".json")) && !name.ends_with(".cilium_bak"));
-            let text = "the runtime ignores a file whose name does not end in .conf, .conflist or .json";
-            let backups = backups.map(|name| Remark::new(&absolute(&config.cni_conf_dir, name), None, text));
+            let backups = names.filter(|name| {
+                (name.contains(".conf") || name.contains(".json")) && !name.ends_with(".cilium_bak")
+            });
+            let text =
+                "the runtime ignores a file whose name does not end in .conf, .conflist or .json";
+            let backups =
+                backups.map(|name| Remark::new(&absolute(&config.cni_conf_dir, name), None, text));
             Some(config.remarks.iter().cloned().chain(backups).collect())
         }
         CheckId::Resolver => {
             let resolver = facts.resolver.get()?;
-            let lines = resolver.file.get().into_iter().flat_map(|conf| &conf.ignored_lines);
-            let lines = lines.map(|&line| Remark::new(&resolver.path, Some(line), IGNORED_NAMESERVER));
-            Some(facts.kubelet.get()?.remarks.iter().cloned().chain(lines).collect())
+            let lines = resolver
+                .file
+                .get()
+                .into_iter()
+                .flat_map(|conf| &conf.ignored_lines);
+            let lines =
+                lines.map(|&line| Remark::new(&resolver.path, Some(line), IGNORED_NAMESERVER));
+            Some(
+                facts
+                    .kubelet
+                    .get()?
+                    .remarks
+                    .iter()
+                    .cloned()
+                    .chain(lines)
+                    .collect(),
+            )
         }
         CheckId::Network => Some(facts.sysctls.get()?.remarks.clone()),
         _ => None,

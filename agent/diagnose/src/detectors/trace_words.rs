@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use node53_facts::{
-    Link, MAIN_TABLE, PolicyRule, Role, Route, RuleAction, Sighting, TcFilter, known::drops, text::list,
+    Link, MAIN_TABLE, PolicyRule, Role, Route, RuleAction, Sighting, TcFilter, known::drops,
+    text::list,
 };
 
 use crate::{
@@ -17,19 +18,37 @@ use crate::{
 
 pub fn link_name(model: &Model, pod_uid: Option<&String>, index: u32) -> String {
     let facts = model.facts;
-    let in_pod =
-        |uid: &String| Some(&facts.datapath.get()?.pod(uid)?.links.iter().find(|link| link.index == index)?.name);
+    let in_pod = |uid: &String| {
+        Some(
+            &facts
+                .datapath
+                .get()?
+                .pod(uid)?
+                .links
+                .iter()
+                .find(|link| link.index == index)?
+                .name,
+        )
+    };
     let name = pod_uid.map_or_else(|| Some(&facts.network.get()?.link_at(index)?.name), in_pod);
     name.cloned().unwrap_or_else(|| format!("link {index}"))
 }
 
 pub fn pod_name(model: &Model, uid: &str) -> String {
-    model.facts.pod(uid).map_or("a pod".to_owned(), |pod| format!("pod {}", pod.full_name()))
+    model
+        .facts
+        .pod(uid)
+        .map_or("a pod".to_owned(), |pod| format!("pod {}", pod.full_name()))
 }
 
 /// With the pod that it leads to, if it does.
 fn titled(model: &Model, link: &Link) -> String {
-    let mut pods = model.facts.datapath.get().into_iter().flat_map(|datapath| &datapath.pods);
+    let mut pods = model
+        .facts
+        .datapath
+        .get()
+        .into_iter()
+        .flat_map(|datapath| &datapath.pods);
     match pods.find(|pod| pod.links.iter().any(|own| own.peer == Some(link.index))) {
         Some(pod) => format!("{}, the link of {},", link.name, pod_name(model, &pod.uid)),
         None => link.name.clone(),
@@ -39,19 +58,36 @@ fn titled(model: &Model, link: &Link) -> String {
 /// The last place where the packet was seen.
 pub fn place(model: &Model, traced: &Traced) -> Option<String> {
     let ending = traced.ending.as_ref()?;
-    let (packet, role) = if ending.is_reply { ("the reply", Role::Reply) } else { ("the query", Role::Query) };
+    let (packet, role) = if ending.is_reply {
+        ("the reply", Role::Reply)
+    } else {
+        ("the query", Role::Query)
+    };
     let last = ending.last().filter(|last| last.packet.role == role);
-    let server =
-        ending.last().and_then(|last| last.pod_uid.as_ref()).map_or("this node".to_owned(), |uid| pod_name(model, uid));
+    let server = ending
+        .last()
+        .and_then(|last| last.pod_uid.as_ref())
+        .map_or("this node".to_owned(), |uid| pod_name(model, uid));
     let sentence = match (ending.place, last) {
         (Place::InSender, _) => "the query never left the pod".to_owned(),
-        (Place::BackInSender, _) => "the reply came back to its sender, and did not reach the socket".to_owned(),
-        (Place::AtServer, _) if ending.is_reply => format!("{server} answered, and the reply never left it"),
+        (Place::BackInSender, _) => {
+            "the reply came back to its sender, and did not reach the socket".to_owned()
+        }
+        (Place::AtServer, _) if ending.is_reply => {
+            format!("{server} answered, and the reply never left it")
+        }
         (Place::AtServer, _) => format!("the query reached {server}, which did not answer"),
         (Place::LeftNode, Some(last)) => return Some(departure(model, traced, ending, last)),
         (_, Some(last)) => format!("{packet} {}", last_seen(model, last)),
-        (_, None) => match ending.dropped.and_then(|dropped| dropped.link).filter(|_| ending.is_reply) {
-            Some(link) => format!("the reply was dropped on this node, at {}", link_name(model, None, link)),
+        (_, None) => match ending
+            .dropped
+            .and_then(|dropped| dropped.link)
+            .filter(|_| ending.is_reply)
+        {
+            Some(link) => format!(
+                "the reply was dropped on this node, at {}",
+                link_name(model, None, link)
+            ),
             None => format!("{packet} was made on this node, and left on no link"),
         },
     };
@@ -61,24 +97,39 @@ pub fn place(model: &Model, traced: &Traced) -> Option<String> {
 fn last_seen(model: &Model, last: &Sighting) -> String {
     let link = link_name(model, last.pod_uid.as_ref(), last.link);
     match (&last.pod_uid, last.outgoing) {
-        (Some(uid), _) => format!("left {} on {link}, and came in on no link of the node", pod_name(model, uid)),
+        (Some(uid), _) => format!(
+            "left {} on {link}, and came in on no link of the node",
+            pod_name(model, uid)
+        ),
         (None, false) => format!("entered on {link} and left on no link"),
         (None, true) => format!("went out on {link} and was seen no further"),
     }
 }
 
 fn departure(model: &Model, traced: &Traced, ending: &Ending, last: &Sighting) -> String {
-    let (link, headers) = (link_name(model, last.pod_uid.as_ref(), last.link), &last.packet);
+    let (link, headers) = (
+        link_name(model, last.pod_uid.as_ref(), last.link),
+        &last.packet,
+    );
     if ending.is_reply {
         return format!("the reply left this node on {link}, and not towards its pod");
     }
-    let is_masqueraded = traced.probe.source.is_some_and(|source| source.ip() != headers.source.ip());
+    let is_masqueraded = traced
+        .probe
+        .source
+        .is_some_and(|source| source.ip() != headers.source.ip());
     let shape = match headers.tunnel {
         Some(outer) => format!("as {} to {}", outer.carrier, outer.destination),
-        None if is_masqueraded => format!("as {} to {}", headers.source.ip(), headers.destination.ip()),
+        None if is_masqueraded => {
+            format!("as {} to {}", headers.source.ip(), headers.destination.ip())
+        }
         None => format!("towards {}", headers.destination.ip()),
     };
-    let result = ending.refused_by.map_or("nothing came back".to_owned(), |from| format!("{from} refused it"));
+    let result = ending
+        .refused_by
+        .map_or("nothing came back".to_owned(), |from| {
+            format!("{from} refused it")
+        });
     format!("the query left this node on {link} {shape}, and {result}")
 }
 
@@ -94,28 +145,49 @@ pub fn cause(model: &Model, attempt: &Attempt) -> Option<String> {
     } else if let Some(obstacle) = &traced.obstacle {
         return Some(of_obstacle(model, obstacle));
     } else if walked.is_some_and(|walked| walked.was_refused_earlier) {
-        return Some("a rule that is gone now, as when the Service has no ready DNS pod for a moment".to_owned());
+        return Some(
+            "a rule that is gone now, as when the Service has no ready DNS pod for a moment"
+                .to_owned(),
+        );
     } else if traced.may_have_left_encrypted(model) {
         return Some("IPsec may have sent it on, encrypted".to_owned());
     }
     let dropped = traced.ending.as_ref()?.dropped?;
-    let there = dropped.pod_uid.as_ref().map_or(String::new(), |uid| format!("in {}, ", pod_name(model, uid)));
+    let there = dropped.pod_uid.as_ref().map_or(String::new(), |uid| {
+        format!("in {}, ", pod_name(model, uid))
+    });
     Some(format!("{there}{}", drops::meaning(&dropped.reason)?))
 }
 
 /// The place, the kernel's own word, and the counters.
 pub fn evidence(model: &Model, attempt: &Attempt) -> Vec<Evidence> {
-    let Some((traced, ending)) = attempt.traced.as_ref().and_then(|traced| Some((traced, traced.ending.as_ref()?)))
+    let Some((traced, ending)) = attempt
+        .traced
+        .as_ref()
+        .and_then(|traced| Some((traced, traced.ending.as_ref()?)))
     else {
         return Vec::new();
     };
     let asked = &traced.probe.question;
-    let probe = format!("{} {} from {}, watched", asked.protocol, asked.target, attempt.sender());
-    let mut evidence = Vec::from_iter(place(model, traced).map(|place| Evidence::observed(probe, place)));
-    evidence.extend(ending.reason().map(|reason| Evidence::observed("the kernel's drop reason", reason)));
+    let probe = format!(
+        "{} {} from {}, watched",
+        asked.protocol,
+        asked.target,
+        attempt.sender()
+    );
+    let mut evidence =
+        Vec::from_iter(place(model, traced).map(|place| Evidence::observed(probe, place)));
+    evidence.extend(
+        ending
+            .reason()
+            .map(|reason| Evidence::observed("the kernel's drop reason", reason)),
+    );
     let counters: Vec<&str> = ending.counters_there().collect();
     if ending.dropped.is_none() && !counters.is_empty() {
-        evidence.push(Evidence::observed("counters that rose meanwhile", list(counters)));
+        evidence.push(Evidence::observed(
+            "counters that rose meanwhile",
+            list(counters),
+        ));
     }
     evidence
 }
@@ -125,15 +197,26 @@ pub fn of_obstacle(model: &Model, obstacle: &Obstacle) -> String {
     let sentence = match obstacle {
         Obstacle::LinkDown(link) => format!("{} is down", name(link)),
         Obstacle::NoCarrier(link) => format!("{} has no carrier", name(link)),
-        Obstacle::PortState(link, state) => format!("the bridge port {} is in the state {state}", name(link)),
+        Obstacle::PortState(link, state) => {
+            format!("the bridge port {} is in the state {state}", name(link))
+        }
         Obstacle::PortLocked(link) => format!("the bridge port {} is locked", name(link)),
-        Obstacle::Detached(link, bridge) => format!("{} is no port of the bridge {}", name(link), bridge.name),
-        Obstacle::PortsIsolated(one, other) => format!("the bridge ports {} and {} are isolated", one.name, other.name),
+        Obstacle::Detached(link, bridge) => {
+            format!("{} is no port of the bridge {}", name(link), bridge.name)
+        }
+        Obstacle::PortsIsolated(one, other) => format!(
+            "the bridge ports {} and {} are isolated",
+            one.name, other.name
+        ),
         Obstacle::Route(fault) => of_route_fault(model, fault),
         Obstacle::ReversePath { link, source, back } => {
-            let route =
-                back.map_or("there is no route back".to_owned(), |back| format!("its route leads to {}", back.name));
-            format!("rp_filter drops what {source} sends in on {}, since {route}", link.name)
+            let route = back.map_or("there is no route back".to_owned(), |back| {
+                format!("its route leads to {}", back.name)
+            });
+            format!(
+                "rp_filter drops what {source} sends in on {}, since {route}",
+                link.name
+            )
         }
         Obstacle::Unresolved { link, address } => {
             let asker = link.map_or("in the pod".to_owned(), |link| format!("on {}", link.name));
@@ -147,24 +230,47 @@ pub fn of_obstacle(model: &Model, obstacle: &Obstacle) -> String {
             )
         }
         Obstacle::WrongPort(link, entry) => {
-            format!("a static fdb entry sends frames for {} to the wrong port, {}", entry.mac, link.name)
+            format!(
+                "a static fdb entry sends frames for {} to the wrong port, {}",
+                entry.mac, link.name
+            )
         }
         Obstacle::NoTunnelPeer(link, address) => {
-            format!("{} lacks the neighbor or fdb entry for the node behind {address}", link.name)
+            format!(
+                "{} lacks the neighbor or fdb entry for the node behind {address}",
+                link.name
+            )
         }
         Obstacle::Filters(link, filters) => {
-            let which = if filters.len() > 1 { "one of the tc filters" } else { "the tc filter" };
-            let side = if filters.iter().all(|filter| filter.ingress) { "ingress" } else { "egress" };
+            let which = if filters.len() > 1 {
+                "one of the tc filters"
+            } else {
+                "the tc filter"
+            };
+            let side = if filters.iter().all(|filter| filter.ingress) {
+                "ingress"
+            } else {
+                "egress"
+            };
             format!(
                 "{which} {} on the {side} of {} stops it",
                 list(filters.iter().map(|filter| of_filter(filter))),
                 name(link)
             )
         }
-        Obstacle::Xdp(link, program) => format!("the XDP program {program} on {} drops it", name(link)),
-        Obstacle::Queue(link, qdisc) => format!("the qdisc {} on {} does not let it out", qdisc.kind, name(link)),
+        Obstacle::Xdp(link, program) => {
+            format!("the XDP program {program} on {} drops it", name(link))
+        }
+        Obstacle::Queue(link, qdisc) => format!(
+            "the qdisc {} on {} does not let it out",
+            qdisc.kind,
+            name(link)
+        ),
         Obstacle::Ipsec(counter) => {
-            format!("an IPsec policy drops it{}", counter.map_or(String::new(), |name| format!(" ({name})")))
+            format!(
+                "an IPsec policy drops it{}",
+                counter.map_or(String::new(), |name| format!(" ({name})"))
+            )
         }
     };
     sentence.trim_end_matches(',').to_owned()
@@ -175,8 +281,13 @@ fn resolution(address: IpAddr) -> &'static str {
 }
 
 pub fn of_filter(filter: &TcFilter) -> String {
-    let name = filter.name.as_ref().map_or(String::new(), |name| format!(" {name}"));
-    let priority = filter.priority.map_or(String::new(), |priority| format!(" pref {priority}"));
+    let name = filter
+        .name
+        .as_ref()
+        .map_or(String::new(), |name| format!(" {name}"));
+    let priority = filter
+        .priority
+        .map_or(String::new(), |priority| format!(" pref {priority}"));
     format!("{}{name}{priority}", filter.kind)
 }
 
@@ -184,32 +295,58 @@ fn of_route_fault(model: &Model, fault: &RouteFault) -> String {
     let to = fault.question.destination;
     let effect = |route: &Route| match route.device {
         None => format!("discards packets for {to}"),
-        Some(link) => format!("sends packets for {to} astray, to {}", link_name(model, None, link)),
+        Some(link) => format!(
+            "sends packets for {to} astray, to {}",
+            link_name(model, None, link)
+        ),
     };
     match (fault.rule, fault.route) {
         (Some(rule), Some(route)) if fault.is_by_policy() => {
-            format!("the ip rule \"{}\" leads to table {}, which {}", of_rule(rule), route.table, effect(route))
+            format!(
+                "the ip rule \"{}\" leads to table {}, which {}",
+                of_rule(rule),
+                route.table,
+                effect(route)
+            )
         }
         (_, Some(route)) => format!("the route \"{}\" {}", of_route(model, route), effect(route)),
-        (Some(rule), None) => format!("the ip rule \"{}\" discards packets for {to}", of_rule(rule)),
+        (Some(rule), None) => format!(
+            "the ip rule \"{}\" discards packets for {to}",
+            of_rule(rule)
+        ),
         (None, None) => format!("no routing table has a route to {to}"),
     }
 }
 
 /// As `ip rule` prints it.
 pub fn of_rule(rule: &PolicyRule) -> String {
-    let ports = |(low, high): (u16, u16)| if low == high { low.to_string() } else { format!("{low}-{high}") };
+    let ports = |(low, high): (u16, u16)| {
+        if low == high {
+            low.to_string()
+        } else {
+            format!("{low}-{high}")
+        }
+    };
     let words = [
         rule.inverted.then(|| "not".to_owned()),
-        Some(rule.from.map_or("from all".to_owned(), |range| format!("from {range}"))),
+        Some(
+            rule.from
+                .map_or("from all".to_owned(), |range| format!("from {range}")),
+        ),
         rule.to.map(|range| format!("to {range}")),
         rule.mark.map(|(mark, mask)| {
-            if mask == u32::MAX { format!("fwmark {mark:#x}") } else { format!("fwmark {mark:#x}/{mask:#x}") }
+            if mask == u32::MAX {
+                format!("fwmark {mark:#x}")
+            } else {
+                format!("fwmark {mark:#x}/{mask:#x}")
+            }
         }),
         rule.input.as_ref().map(|link| format!("iif {link}")),
         rule.protocol.map(|protocol| format!("ipproto {protocol}")),
-        rule.source_ports.map(|range| format!("sport {}", ports(range))),
-        rule.destination_ports.map(|range| format!("dport {}", ports(range))),
+        rule.source_ports
+            .map(|range| format!("sport {}", ports(range))),
+        rule.destination_ports
+            .map(|range| format!("dport {}", ports(range))),
         Some(match &rule.action {
             RuleAction::Lookup(MAIN_TABLE) => "lookup main".to_owned(),
             RuleAction::Lookup(table) => format!("lookup {table}"),
@@ -218,15 +355,28 @@ pub fn of_rule(rule: &PolicyRule) -> String {
             RuleAction::Nop => "nop".to_owned(),
         }),
     ];
-    format!("{}: {}", rule.priority, words.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    format!(
+        "{}: {}",
+        rule.priority,
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    )
 }
 
 /// As `ip route` prints it.
 pub fn of_route(model: &Model, route: &Route) -> String {
-    let range = if route.destination.prefix_len() == 0 { "default".to_owned() } else { route.destination.to_string() };
-    let via = route.gateway.map_or(String::new(), |gateway| format!(" via {gateway}"));
+    let range = if route.destination.prefix_len() == 0 {
+        "default".to_owned()
+    } else {
+        route.destination.to_string()
+    };
+    let via = route
+        .gateway
+        .map_or(String::new(), |gateway| format!(" via {gateway}"));
     match route.device {
         Some(link) => format!("{range}{via} dev {}", link_name(model, None, link)),
-        None => format!("{} {range}", route.discards_as.as_deref().unwrap_or("blackhole")),
+        None => format!(
+            "{} {range}",
+            route.discards_as.as_deref().unwrap_or("blackhole")
+        ),
     }
 }

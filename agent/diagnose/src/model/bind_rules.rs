@@ -8,18 +8,30 @@ use node53_netfilter::three_valued::{all, any};
 
 /// The effective capabilities after `execve`, or `None` when the kernel refuses to run the file.
 pub fn effective_after_exec(launch: &Launch, file: Option<FileCapability>) -> Option<u64> {
-    let FileCapability { permitted: wanted, inheritable, effective } = file.unwrap_or_default();
+    let FileCapability {
+        permitted: wanted,
+        inheritable,
+        effective,
+    } = file.unwrap_or_default();
     let from_file = (wanted & launch.bounding) | (inheritable & launch.inheritable);
     if effective && wanted & !from_file != 0 {
         return None;
     }
     let is_root = launch.uid == 0;
-    let mut permitted = if is_root { launch.bounding | launch.inheritable } else { from_file };
+    let mut permitted = if is_root {
+        launch.bounding | launch.inheritable
+    } else {
+        from_file
+    };
     if launch.no_new_privs {
         permitted &= launch.permitted;
     }
     let ambient = if file.is_some() { 0 } else { launch.ambient };
-    Some(if effective || is_root { permitted | ambient } else { ambient })
+    Some(if effective || is_root {
+        permitted | ambient
+    } else {
+        ambient
+    })
 }
 
 /// One side of a possible collision. `None` stands for an option that cannot be seen from outside.
@@ -75,13 +87,22 @@ pub fn collides(new: &Endpoint, held: &Endpoint) -> Option<bool> {
     let same_uid = new.uid.zip(held.uid).map(|(a, b)| a == b);
     let shared = any([
         all([new.reuse_port, held.reuse_port, same_uid]),
-        all([Some(new.protocol == Protocol::Udp), new.reuse_address, held.reuse_address]),
+        all([
+            Some(new.protocol == Protocol::Udp),
+            new.reuse_address,
+            held.reuse_address,
+        ]),
     ]);
     let devices_meet = match (new.device, held.device) {
         (Some(0), _) | (_, Some(0)) => Some(true),
         (a, b) => a.zip(b).map(|(a, b)| a == b),
     };
-    all([Some(new.protocol == held.protocol), devices_meet, addresses_meet(new, held), shared.map(|shared| !shared)])
+    all([
+        Some(new.protocol == held.protocol),
+        devices_meet,
+        addresses_meet(new, held),
+        shared.map(|shared| !shared),
+    ])
 }
 
 fn addresses_meet(a: &Endpoint, b: &Endpoint) -> Option<bool> {

@@ -17,7 +17,9 @@ const OUTSIDE_NAMES: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PastLimit {
-    #[error("the resolv.conf of pod {pod} has more than the limit of {SEARCH_LIMIT} search domains")]
+    #[error(
+        "the resolv.conf of pod {pod} has more than the limit of {SEARCH_LIMIT} search domains"
+    )]
     SearchDomains { pod: String },
     #[error("the lookup is past the limit of 200 queries or 3 s of replies")]
     Queries,
@@ -33,14 +35,41 @@ pub struct Stubs {
 impl Stubs {
     pub fn new(client: &Client, name: &str) -> Result<Self, PastLimit> {
         let stub = |library| {
-            let overrides = if library == Library::Glibc { client.glibc_overrides.as_str() } else { "" };
-            Stub::new(library, &format!("{}{overrides}", client.resolv_conf), &client.hosts, name)
+            let overrides = if library == Library::Glibc {
+                client.glibc_overrides.as_str()
+            } else {
+                ""
+            };
+            Stub::new(
+                library,
+                &format!("{}{overrides}", client.resolv_conf),
+                &client.hosts,
+                name,
+            )
         };
         let libraries = client.libraries();
-        let others = Library::CURRENT.into_iter().filter(|library| !libraries.contains(library)).map(stub).collect();
-        let stubs = Self { own: libraries.into_iter().map(stub).flat_map(Stub::in_each_turn).collect(), others };
-        if stubs.own.iter().chain(&stubs.others).any(|stub| stub.config.search.len() > SEARCH_LIMIT) {
-            return Err(PastLimit::SearchDomains { pod: client.pod.full_name() });
+        let others = Library::CURRENT
+            .into_iter()
+            .filter(|library| !libraries.contains(library))
+            .map(stub)
+            .collect();
+        let stubs = Self {
+            own: libraries
+                .into_iter()
+                .map(stub)
+                .flat_map(Stub::in_each_turn)
+                .collect(),
+            others,
+        };
+        if stubs
+            .own
+            .iter()
+            .chain(&stubs.others)
+            .any(|stub| stub.config.search.len() > SEARCH_LIMIT)
+        {
+            return Err(PastLimit::SearchDomains {
+                pod: client.pod.full_name(),
+            });
         }
         Ok(stubs)
     }
@@ -59,15 +88,22 @@ impl Stubs {
             match stub.look_up(transcript) {
                 Ok(lookup) => {
                     has_failed |= !lookup.resolves();
-                    pending
-                        .extend(wildcard_control(&lookup, name).filter(|query| transcript.reply(query, 0).is_none()));
+                    pending.extend(
+                        wildcard_control(&lookup, name)
+                            .filter(|query| transcript.reply(query, 0).is_none()),
+                    );
                 }
                 Err(queries) => pending.extend(queries),
             }
         }
         // Where a server is silent, that is the cause, and another library's way would only cost time.
         if has_failed && !transcript.has_timeout() {
-            pending.extend(self.others.iter().filter_map(|stub| stub.look_up(transcript).err()).flatten());
+            pending.extend(
+                self.others
+                    .iter()
+                    .filter_map(|stub| stub.look_up(transcript).err())
+                    .flatten(),
+            );
         }
         pending
     }
@@ -75,11 +111,23 @@ impl Stubs {
 
 /// For a dotted name that was found under one of the node's search domains: a made-up name beside it.
 pub fn wildcard_control(lookup: &Lookup, name: &str) -> Option<Query> {
-    let domain = lookup.found_as()?.strip_prefix(name)?.strip_prefix('.').filter(|_| name.contains('.'))?;
-    let is_clusters = lookup.config.cluster_domain().is_some_and(|own| is_in_zone(domain, own));
-    let (query, _) =
-        lookup.sent.iter().find(|(query, reply)| query.kind == RecordKind::A && !reply.addresses.is_empty())?;
-    (!is_clusters).then(|| Query { name: format!("node53-no-such-name.{domain}"), ..query.clone() })
+    let domain = lookup
+        .found_as()?
+        .strip_prefix(name)?
+        .strip_prefix('.')
+        .filter(|_| name.contains('.'))?;
+    let is_clusters = lookup
+        .config
+        .cluster_domain()
+        .is_some_and(|own| is_in_zone(domain, own));
+    let (query, _) = lookup
+        .sent
+        .iter()
+        .find(|(query, reply)| query.kind == RecordKind::A && !reply.addresses.is_empty())?;
+    (!is_clusters).then(|| Query {
+        name: format!("node53-no-such-name.{domain}"),
+        ..query.clone()
+    })
 }
 
 #[derive(Default)]
@@ -103,12 +151,32 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(name: &str, client: Client, stubs: &Stubs, transcript: Transcript) -> Result<Self, PastLimit> {
-        let lookups: Result<Vec<Lookup>, Pending> = stubs.own.iter().map(|stub| stub.look_up(&transcript)).collect();
+    pub fn new(
+        name: &str,
+        client: Client,
+        stubs: &Stubs,
+        transcript: Transcript,
+    ) -> Result<Self, PastLimit> {
+        let lookups: Result<Vec<Lookup>, Pending> = stubs
+            .own
+            .iter()
+            .map(|stub| stub.look_up(&transcript))
+            .collect();
         let mut lookups = lookups.map_err(|_| PastLimit::Queries)?;
         lookups.sort_by_key(|lookup| (lookup.resolves(), lookup.duration < SLOW));
-        let by_other_libraries = stubs.others.iter().filter_map(|stub| stub.look_up(&transcript).ok()).collect();
-        Ok(Self { name: name.to_owned(), client, transcript, lookups, by_other_libraries, ..Self::default() })
+        let by_other_libraries = stubs
+            .others
+            .iter()
+            .filter_map(|stub| stub.look_up(&transcript).ok())
+            .collect();
+        Ok(Self {
+            name: name.to_owned(),
+            client,
+            transcript,
+            lookups,
+            by_other_libraries,
+            ..Self::default()
+        })
     }
 
     /// The one that is explained.
@@ -129,9 +197,14 @@ impl Case {
         let (sent, mut silent) = (&self.lookup().sent, Vec::new());
         for (query, reply) in sent {
             let way = (query.server, query.protocol);
-            let was_answered =
-                sent.iter().any(|(other, reply)| (other.server, other.protocol) == way && reply.code().is_some());
-            if !was_answered && silent.iter().all(|&(server, protocol, _)| (server, protocol) != way) {
+            let was_answered = sent.iter().any(|(other, reply)| {
+                (other.server, other.protocol) == way && reply.code().is_some()
+            });
+            if !was_answered
+                && silent
+                    .iter()
+                    .all(|&(server, protocol, _)| (server, protocol) != way)
+            {
                 silent.push((query.server, query.protocol, &reply.outcome));
             }
         }
@@ -139,7 +212,11 @@ impl Case {
     }
 
     pub fn cluster_domain(&self) -> &str {
-        let kubelets = self.facts.kubelet.get().map(|kubelet| kubelet.cluster_domain.value.trim_matches('.'));
+        let kubelets = self
+            .facts
+            .kubelet
+            .get()
+            .map(|kubelet| kubelet.cluster_domain.value.trim_matches('.'));
         kubelets
             .filter(|domain| !domain.is_empty())
             .or(self.lookup().config.cluster_domain())
@@ -148,33 +225,61 @@ impl Case {
 
     pub fn is_cluster_dns(&self, server: IpAddr) -> bool {
         let facts = &self.facts;
-        facts.kubelet.get().is_some_and(|kubelet| kubelet.cluster_dns.value.contains(&server))
-            || facts.cluster.dns_service.get().is_some_and(|service| service.addresses.contains(&server))
+        facts
+            .kubelet
+            .get()
+            .is_some_and(|kubelet| kubelet.cluster_dns.value.contains(&server))
+            || facts
+                .cluster
+                .dns_service
+                .get()
+                .is_some_and(|service| service.addresses.contains(&server))
     }
 
     pub fn service_name(&self) -> ServiceName {
-        ServiceName::parse(&self.name, &self.client.pod.namespace, self.cluster_domain())
+        ServiceName::parse(
+            &self.name,
+            &self.client.pod.namespace,
+            self.cluster_domain(),
+        )
     }
 
     pub fn service(&self) -> Option<&Service> {
-        self.service_name().exact(self.services.items()).map(|(_, service)| service)
+        self.service_name()
+            .exact(self.services.items())
+            .map(|(_, service)| service)
     }
 
     /// The names outside the cluster that the lookup turned on, those that got an error or a late reply first.
     pub fn outside_names(&self) -> Vec<String> {
-        if let Some(target) = self.service().and_then(|service| service.external_name.clone()) {
+        if let Some(target) = self
+            .service()
+            .and_then(|service| service.external_name.clone())
+        {
             return Vec::from_iter(node53_facts::stub::host_name(&target.to_lowercase()));
         }
         let lookup = self.lookup();
         let went_well = |name: &&str| {
-            lookup
-                .replies_for(name)
-                .all(|(_, reply)| matches!(reply.code(), Some(NOERROR | NXDOMAIN)) && reply.time < SLOW)
+            lookup.replies_for(name).all(|(_, reply)| {
+                matches!(reply.code(), Some(NOERROR | NXDOMAIN)) && reply.time < SLOW
+            })
         };
         let mut names = lookup.names_asked();
-        names.retain(|name| !is_in_zone(name, self.cluster_domain()) && node53_facts::stub::host_name(name).is_ok());
+        names.retain(|name| {
+            !is_in_zone(name, self.cluster_domain()) && node53_facts::stub::host_name(name).is_ok()
+        });
         // Nobody means a single label for a top-level domain.
-        names.sort_by_key(|name| (!name.contains('.'), went_well(name), *name != self.bare_name()));
-        names.into_iter().take(OUTSIDE_NAMES).map(str::to_lowercase).collect()
+        names.sort_by_key(|name| {
+            (
+                !name.contains('.'),
+                went_well(name),
+                *name != self.bare_name(),
+            )
+        });
+        names
+            .into_iter()
+            .take(OUTSIDE_NAMES)
+            .map(str::to_lowercase)
+            .collect()
     }
 }

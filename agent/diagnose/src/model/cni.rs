@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use node53_facts::{
-    AddressRange, Binary, Bridge, Cni, CniFile, CniNetwork, CniPlugin, Facts, RuntimeConfig, RuntimeKind,
+    AddressRange, Binary, Bridge, Cni, CniFile, CniNetwork, CniPlugin, Facts, RuntimeConfig,
+    RuntimeKind,
     formats::cni::whole_range,
     known::cni::{ADD_NO_ROUTES, RUNTIME_DEFAULT_SUBNETS},
 };
@@ -19,7 +20,12 @@ pub struct Setup<'a> {
 pub(super) fn setup(facts: &Facts) -> Option<Setup<'_>> {
     let (cni, config) = (facts.cni.get()?, facts.runtime_config.get()?);
     let file = winner(cni, config)?;
-    Some(Setup { cni, config, file, network: network_of(file)? })
+    Some(Setup {
+        cni,
+        config,
+        file,
+        network: network_of(file)?,
+    })
 }
 
 pub fn network_of(file: &CniFile) -> Option<&CniNetwork> {
@@ -35,13 +41,20 @@ pub fn winner<'a>(cni: &'a Cni, config: &RuntimeConfig) -> Option<&'a CniFile> {
         return cni.files.first();
     }
     let is_chosen = |file: &&CniFile| {
-        config.default_network.as_ref().is_none_or(|name| network_of(file).is_none_or(|network| network.name == *name))
+        config
+            .default_network
+            .as_ref()
+            .is_none_or(|name| network_of(file).is_none_or(|network| network.name == *name))
     };
     let runs = |plugin: &CniPlugin| {
-        matches!(cni.binaries.get(&plugin.kind), Some(Binary::Runnable(_) | Binary::Unreadable(_)))
+        matches!(
+            cni.binaries.get(&plugin.kind),
+            Some(Binary::Runnable(_) | Binary::Unreadable(_))
+        )
     };
     let is_usable = |file: &&CniFile| {
-        file.network.error().is_some() || network_of(file).is_some_and(|network| network.plugins.iter().all(runs))
+        file.network.error().is_some()
+            || network_of(file).is_some_and(|network| network.plugins.iter().all(runs))
     };
     let candidates = || cni.files.iter().filter(is_chosen);
     candidates()
@@ -52,7 +65,11 @@ pub fn winner<'a>(cni: &'a Cni, config: &RuntimeConfig) -> Option<&'a CniFile> {
 
 /// The valid file that would win without `file`.
 pub fn shadowed_by<'a>(cni: &'a Cni, file: &CniFile) -> Option<&'a CniFile> {
-    let next = cni.files.iter().skip_while(|other| other.path != file.path).nth(1);
+    let next = cni
+        .files
+        .iter()
+        .skip_while(|other| other.path != file.path)
+        .nth(1);
     next.filter(|next| network_of(next).is_some_and(|network| !network.is_loopback()))
 }
 
@@ -79,49 +96,94 @@ impl<'a> Setup<'a> {
     /// Empty for a provider that allocates addresses in a way of its own.
     pub fn range_sets(&self) -> Vec<Vec<AddressRange>> {
         match (self.subnet_file(), self.cni.flannel.get()) {
-            (Some(_), Some(flannel)) => flannel.subnets.iter().map(|&subnet| vec![whole_range(subnet)]).collect(),
-            _ => self.main_plugin().map(|plugin| plugin.range_sets.clone()).unwrap_or_default(),
+            (Some(_), Some(flannel)) => flannel
+                .subnets
+                .iter()
+                .map(|&subnet| vec![whole_range(subnet)])
+                .collect(),
+            _ => self
+                .main_plugin()
+                .map(|plugin| plugin.range_sets.clone())
+                .unwrap_or_default(),
         }
     }
 
     pub fn subnets(&self) -> Vec<IpNet> {
-        self.range_sets().iter().flatten().map(|range| range.subnet).collect()
+        self.range_sets()
+            .iter()
+            .flatten()
+            .map(|range| range.subnet)
+            .collect()
     }
 
     pub fn holds(&self, address: IpAddr) -> bool {
-        self.subnets().iter().any(|subnet| subnet.contains(&address))
+        self.subnets()
+            .iter()
+            .any(|subnet| subnet.contains(&address))
     }
 
     /// Whether the file is known to leave pods without a route to the address.
     pub fn gives_no_route_to(&self, address: IpAddr) -> bool {
         let mut chained = self.network.plugins.iter().skip(1);
         let are_all_known = chained.all(|plugin| ADD_NO_ROUTES.contains(&plugin.kind.as_str()));
-        let routes = self.main_plugin().and_then(|plugin| plugin.routes.as_ref()).filter(|_| are_all_known);
-        routes.is_some_and(|routes| routes.iter().all(|route| !route.contains(&address))) && !self.holds(address)
+        let routes = self
+            .main_plugin()
+            .and_then(|plugin| plugin.routes.as_ref())
+            .filter(|_| are_all_known);
+        routes.is_some_and(|routes| routes.iter().all(|route| !route.contains(&address)))
+            && !self.holds(address)
     }
 
     /// Those that the file gives pods, less those that the plugin itself puts on the node.
     pub fn other_gateways(&self) -> Vec<IpAddr> {
-        let Some(plugin) = self.main_plugin().filter(|plugin| plugin.routes.is_some()) else { return Vec::new() };
-        let of_ranges: Vec<IpAddr> = plugin.range_sets.iter().flatten().map(|range| range.gateway).collect();
-        let is_assigned = plugin.bridge.as_ref().is_none_or(|bridge| bridge.is_gateway);
+        let Some(plugin) = self.main_plugin().filter(|plugin| plugin.routes.is_some()) else {
+            return Vec::new();
+        };
+        let of_ranges: Vec<IpAddr> = plugin
+            .range_sets
+            .iter()
+            .flatten()
+            .map(|range| range.gateway)
+            .collect();
+        let is_assigned = plugin
+            .bridge
+            .as_ref()
+            .is_none_or(|bridge| bridge.is_gateway);
         let all = plugin.gateways.iter().chain(&of_ranges).copied();
-        all.filter(|gateway| !(is_assigned && of_ranges.contains(gateway))).collect()
+        all.filter(|gateway| !(is_assigned && of_ranges.contains(gateway)))
+            .collect()
     }
 
     /// The pod ranges that something other than the winning file vouches for, with who says so.
     pub fn cluster_ranges(&self, facts: &Facts) -> Vec<(&'static str, IpNet)> {
         let claims = [
-            ("the Node's podCIDR", facts.cluster.node.get().map(|node| &node.pod_ranges)),
-            ("kube-proxy's clusterCIDR", facts.proxy.get().map(|proxy| &proxy.cluster_ranges)),
-            ("flannel's network", self.cni.flannel.get().map(|flannel| &flannel.networks)),
+            (
+                "the Node's podCIDR",
+                facts.cluster.node.get().map(|node| &node.pod_ranges),
+            ),
+            (
+                "kube-proxy's clusterCIDR",
+                facts.proxy.get().map(|proxy| &proxy.cluster_ranges),
+            ),
+            (
+                "flannel's network",
+                self.cni.flannel.get().map(|flannel| &flannel.networks),
+            ),
         ];
         let mut ranges = Vec::new();
         for (source, claimed) in claims {
             ranges.extend(claimed.into_iter().flatten().map(|&range| (source, range)));
         }
-        if ranges.is_empty() && self.subnets().iter().any(|subnet| is_runtime_default(subnet.addr())) {
-            let next = self.shadowed_plugin().into_iter().flat_map(|plugin| plugin.range_sets.iter().flatten());
+        if ranges.is_empty()
+            && self
+                .subnets()
+                .iter()
+                .any(|subnet| is_runtime_default(subnet.addr()))
+        {
+            let next = self
+                .shadowed_plugin()
+                .into_iter()
+                .flat_map(|plugin| plugin.range_sets.iter().flatten());
             let real = next.filter(|range| !is_runtime_default(range.subnet.addr()));
             ranges.extend(real.map(|range| ("the next CNI file", range.subnet)));
         }
@@ -130,7 +192,9 @@ impl<'a> Setup<'a> {
 
     /// The main plugin of the file that would win without this one.
     pub fn shadowed_plugin(&self) -> Option<&'a CniPlugin> {
-        network_of(shadowed_by(self.cni, self.file)?)?.plugins.first()
+        network_of(shadowed_by(self.cni, self.file)?)?
+            .plugins
+            .first()
     }
 
     /// The file that the subnets are written in.

@@ -17,7 +17,9 @@ pub fn of(facts: &Facts, cni: Option<&Setup>) -> DataPlane {
     if let Some(setup) = cni {
         names.push(name_of(setup.network));
         for plugin in setup.network.plugins.iter().skip(1) {
-            let provider = PROVIDERS.iter().find(|provider| provider.plugins.contains(&plugin.kind.as_str()));
+            let provider = PROVIDERS
+                .iter()
+                .find(|provider| provider.plugins.contains(&plugin.kind.as_str()));
             names.push(provider.map_or(&plugin.kind, |provider| provider.name));
         }
     }
@@ -25,19 +27,37 @@ pub fn of(facts: &Facts, cni: Option<&Setup>) -> DataPlane {
     for agent in running_agents(facts) {
         names.push(agent);
     }
-    names.into_iter().map(DataPlane::of_provider).fold(DataPlane::of_distribution(facts.distribution()), DataPlane::and)
+    names.into_iter().map(DataPlane::of_provider).fold(
+        DataPlane::of_distribution(facts.distribution()),
+        DataPlane::and,
+    )
 }
 
 /// k3s runs with its flannel off too.
 fn running_agents(facts: &Facts) -> impl Iterator<Item = &'static str> {
-    let processes = facts.cni.get().into_iter().flat_map(|cni| cni.agents.items());
-    processes.filter(|name| !KUBELET_NAMES.contains(&name.as_str())).filter_map(|name| {
-        PROVIDERS.iter().find(|provider| provider.agents.contains(&name.as_str())).map(|provider| provider.name)
-    })
+    let processes = facts
+        .cni
+        .get()
+        .into_iter()
+        .flat_map(|cni| cni.agents.items());
+    processes
+        .filter(|name| !KUBELET_NAMES.contains(&name.as_str()))
+        .filter_map(|name| {
+            PROVIDERS
+                .iter()
+                .find(|provider| provider.agents.contains(&name.as_str()))
+                .map(|provider| provider.name)
+        })
 }
 
 /// The CNIs whose agent has a process or a pod here.
 pub fn agents(facts: &Facts) -> Vec<&'static str> {
-    let pods = facts.pods.items().iter().filter(|pod| is_system_namespace(&pod.namespace));
-    running_agents(facts).chain(pods.filter_map(|pod| provider_of_pod(&pod.name))).collect()
+    let pods = facts
+        .pods
+        .items()
+        .iter()
+        .filter(|pod| is_system_namespace(&pod.namespace));
+    running_agents(facts)
+        .chain(pods.filter_map(|pod| provider_of_pod(&pod.name)))
+        .collect()
 }

@@ -10,7 +10,9 @@ use super::Server;
 /// none, or cannot be read, this node's listening pods stand in: beside a ready one, they are starting or stopping.
 pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
     let is_down_here = |endpoint: &Endpoint| {
-        let mut own = servers.iter().filter(|server| Some(&server.pod().name) == endpoint.pod.as_ref());
+        let mut own = servers
+            .iter()
+            .filter(|server| Some(&server.pod().name) == endpoint.pod.as_ref());
         endpoint.node.as_ref() == Some(&facts.node_name)
             && !has_no_known_server(facts, endpoint.address.ip())
             && facts.dns_pods.get().is_some()
@@ -19,15 +21,22 @@ pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
     let mut endpoints = facts.cluster.endpoints.items().to_vec();
     endpoints.retain(|endpoint| endpoint.ready && !is_down_here(endpoint));
     let stands_in = endpoints.is_empty();
-    for server in
-        servers.iter().filter(|server| server.pod().dns_role == Some(DnsRole::Cluster) && server.is_listening())
+    for server in servers
+        .iter()
+        .filter(|server| server.pod().dns_role == Some(DnsRole::Cluster) && server.is_listening())
     {
         let name = Some(server.pod().name.clone());
-        let on_53 = server.container.listeners.iter().any(|listener| listener.port == 53 && listener.address.is_none());
+        let on_53 = server
+            .container
+            .listeners
+            .iter()
+            .any(|listener| listener.port == 53 && listener.address.is_none());
         if !on_53 || !(stands_in || endpoints.iter().any(|endpoint| endpoint.pod == name)) {
             continue;
         }
-        for address in asked_addresses(facts, server.pod()).map(|address| SocketAddr::new(address, 53)) {
+        for address in
+            asked_addresses(facts, server.pod()).map(|address| SocketAddr::new(address, 53))
+        {
             if endpoints.iter().all(|known| known.address != address) {
                 endpoints.push(Endpoint {
                     address,
@@ -38,40 +47,89 @@ pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
             }
         }
     }
-    if facts.cluster.endpoints.error().is_some_and(|error| error.kind == ErrorKind::Unreachable) {
+    if facts
+        .cluster
+        .endpoints
+        .error()
+        .is_some_and(|error| error.kind == ErrorKind::Unreachable)
+    {
         add_drawn(facts, &mut endpoints);
     }
-    endpoints.sort_by_key(|endpoint| (endpoint.node.as_ref() != Some(&facts.node_name), endpoint.address));
+    endpoints.sort_by_key(|endpoint| {
+        (
+            endpoint.node.as_ref() != Some(&facts.node_name),
+            endpoint.address,
+        )
+    });
     endpoints
 }
 
 /// Endpoints list one family, and the pod may have both. No query comes in a family that pods have no nameserver in.
 fn asked_addresses<'a>(facts: &'a Facts, pod: &'a Pod) -> impl Iterator<Item = IpAddr> {
-    let nameservers = facts.kubelet.get().map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
-    let is_asked = |address: &IpAddr| nameservers.iter().any(|server| server.is_ipv6() == address.is_ipv6());
+    let nameservers = facts
+        .kubelet
+        .get()
+        .map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
+    let is_asked = |address: &IpAddr| {
+        nameservers
+            .iter()
+            .any(|server| server.is_ipv6() == address.is_ipv6())
+    };
     let is_known = pod.addresses.iter().any(is_asked);
-    pod.addresses.iter().copied().filter(move |address| !is_known || is_asked(address))
+    pod.addresses
+        .iter()
+        .copied()
+        .filter(move |address| !is_known || is_asked(address))
 }
 
 /// Only a probe tells whether such a pod answers.
 fn has_no_known_server(facts: &Facts, address: IpAddr) -> bool {
-    let other_pods = facts.pods.items().iter().filter(|pod| pod.dns_role.is_none());
-    let serverless = facts.dns_pods.items().iter().filter(|dns| dns.servers.is_empty()).map(|dns| &dns.pod);
-    other_pods.chain(serverless).any(|pod| !pod.host_network && pod.addresses.contains(&address))
+    let other_pods = facts
+        .pods
+        .items()
+        .iter()
+        .filter(|pod| pod.dns_role.is_none());
+    let serverless = facts
+        .dns_pods
+        .items()
+        .iter()
+        .filter(|dns| dns.servers.is_empty())
+        .map(|dns| &dns.pod);
+    other_pods
+        .chain(serverless)
+        .any(|pod| !pod.host_network && pod.addresses.contains(&address))
 }
 
 /// Without the API server, the endpoints on other nodes are those that the Service's queries were sent to.
 fn add_drawn(facts: &Facts, endpoints: &mut Vec<Endpoint>) {
-    for probe in facts.probes.items().iter().filter(|probe| probe.question.hop == Hop::Service) {
-        let Some(entry) = probe.tracked.get().filter(|entry| entry.receiver != probe.question.target.ip()) else {
+    for probe in facts
+        .probes
+        .items()
+        .iter()
+        .filter(|probe| probe.question.hop == Hop::Service)
+    {
+        let Some(entry) = probe
+            .tracked
+            .get()
+            .filter(|entry| entry.receiver != probe.question.target.ip())
+        else {
             continue;
         };
         let address = SocketAddr::new(entry.receiver, entry.receiver_port.unwrap_or(53));
         // A route without a gateway leads to this node's own pods, which the runtime knows better.
-        let route = facts.network.get().and_then(|network| network.route_to(address.ip()));
-        let is_remote = route.is_some_and(|route| route.gateway.is_some() || route.destination.prefix_len() == 0);
+        let route = facts
+            .network
+            .get()
+            .and_then(|network| network.route_to(address.ip()));
+        let is_remote = route
+            .is_some_and(|route| route.gateway.is_some() || route.destination.prefix_len() == 0);
         if is_remote && endpoints.iter().all(|known| known.address != address) {
-            endpoints.push(Endpoint { address, ready: true, pod: None, node: None });
+            endpoints.push(Endpoint {
+                address,
+                ready: true,
+                pod: None,
+                node: None,
+            });
         }
     }
 }

@@ -39,7 +39,11 @@ impl Walked<'_> {
 
     /// Where NAT can send it.
     pub fn receivers(&self) -> Vec<IpAddr> {
-        self.walk.requests.iter().filter_map(|request| request.destination.address).collect()
+        self.walk
+            .requests
+            .iter()
+            .filter_map(|request| request.destination.address)
+            .collect()
     }
 }
 
@@ -54,25 +58,44 @@ pub fn is_proxy_chain(hit: &Hit) -> bool {
 /// The namespace and the name of the Service that kube-proxy wrote a rule for. With iptables they start a comment, and
 /// with nftables they are in the chain's name: `endpoint-HASH-NAMESPACE/NAME/udp/PORT`.
 pub fn service_of<'a>(hit: &Hit<'a>) -> Option<(&'a str, &'a str)> {
-    let in_chain = hit.chain.splitn(3, '-').nth(2).filter(|_| hit.table == "kube-proxy");
-    let comments = hit.trail().filter_map(|rule| Some(rule.split_once("--comment ")?.1.trim_start_matches('"')));
+    let in_chain = hit
+        .chain
+        .splitn(3, '-')
+        .nth(2)
+        .filter(|_| hit.table == "kube-proxy");
+    let comments = hit
+        .trail()
+        .filter_map(|rule| Some(rule.split_once("--comment ")?.1.trim_start_matches('"')));
     let named = |text: &'a str| {
         let (namespace, rest) = text.split([' ', ':', '"']).next()?.split_once('/')?;
         Some((namespace, rest.split('/').next()?))
     };
-    in_chain.into_iter().chain(comments).find_map(named).filter(|_| is_proxy_chain(hit))
+    in_chain
+        .into_iter()
+        .chain(comments)
+        .find_map(named)
+        .filter(|_| is_proxy_chain(hit))
 }
 
 pub fn is_policy_chain(hit: &Hit) -> bool {
-    POLICY_CHAINS.iter().any(|prefix| hit.chain.starts_with(prefix))
-        || POLICY_TABLES.iter().any(|prefix| hit.table.starts_with(prefix))
-        || hit.rule.is_some_and(|(_, text)| POLICY_COMMENTS.iter().any(|tag| text.contains(tag)))
+    POLICY_CHAINS
+        .iter()
+        .any(|prefix| hit.chain.starts_with(prefix))
+        || POLICY_TABLES
+            .iter()
+            .any(|prefix| hit.table.starts_with(prefix))
+        || hit
+            .rule
+            .is_some_and(|(_, text)| POLICY_COMMENTS.iter().any(|tag| text.contains(tag)))
 }
 
 /// The mark that a packet from a link has before netfilter sees it.
 fn entry_mark(plane: &DataPlane, rules: &Rules) -> u32 {
     let Some(mark) = plane.tc_mark else { return 0 };
-    let is_tested = rules.dumps.iter().any(|dump| mark.tests.iter().any(|test| dump.text.contains(test)));
+    let is_tested = rules
+        .dumps
+        .iter()
+        .any(|dump| mark.tests.iter().any(|test| dump.text.contains(test)));
     if is_tested { mark.value } else { 0 }
 }
 
@@ -81,17 +104,35 @@ impl<'a> Firewall<'a> {
         let rules = facts.rules.get()?;
         let mut ruleset = Ruleset::index(rules);
         ruleset.entry_mark = entry_mark(plane, rules);
-        Some(Self { facts, network: facts.network.get()?, rules, ruleset })
+        Some(Self {
+            facts,
+            network: facts.network.get()?,
+            rules,
+            ruleset,
+        })
     }
 
     pub(super) fn holds_rules_of(&self, plane: &DataPlane) -> bool {
-        plane.policy_shows_in.is_some_and(|chain| self.ruleset.has_rules_in(None, chain))
+        plane
+            .policy_shows_in
+            .is_some_and(|chain| self.ruleset.has_rules_in(None, chain))
     }
 
     pub(super) fn node(&self, ipv6: bool) -> node53_netfilter::Node<'a> {
-        let key = if ipv6 { IPV6_BRIDGE_FILTER } else { IPV4_BRIDGE_FILTER };
-        let filters_bridges = self.facts.sysctls.get().is_some_and(|sysctls| sysctls.get(key).get() == Some(&1));
-        node53_netfilter::Node { network: self.network, filters_bridges }
+        let key = if ipv6 {
+            IPV6_BRIDGE_FILTER
+        } else {
+            IPV4_BRIDGE_FILTER
+        };
+        let filters_bridges = self
+            .facts
+            .sysctls
+            .get()
+            .is_some_and(|sysctls| sysctls.get(key).get() == Some(&1));
+        node53_netfilter::Node {
+            network: self.network,
+            filters_bridges,
+        }
     }
 
     pub(super) fn walk(&self, packet: Packet<'a>) -> Walk<'a> {
@@ -99,14 +140,24 @@ impl<'a> Firewall<'a> {
     }
 
     pub fn walk_probe(&self, probe: &Probe) -> Option<Walk<'a>> {
-        Some(self.walk(Packet::new(probe.question.protocol, End::from(probe.source?), probe.question.target)))
+        Some(self.walk(Packet::new(
+            probe.question.protocol,
+            End::from(probe.source?),
+            probe.question.target,
+        )))
     }
 
     /// `is_virtual` says that the target exists only in rules.
     pub(super) fn follow(&self, probe: &Probe, is_virtual: bool) -> Option<Walked<'a>> {
         let walk = self.walk_probe(probe)?;
         let (blocking, candidates) = (Vec::new(), Vec::new());
-        let mut walked = Walked { blocking, candidates, proxy_refusal: None, was_refused_earlier: false, walk };
+        let mut walked = Walked {
+            blocking,
+            candidates,
+            proxy_refusal: None,
+            was_refused_earlier: false,
+            walk,
+        };
         walked.add(walked.walk.verdict.clone());
         if let Some(at) = walked.blocking.iter().position(is_proxys) {
             walked.proxy_refusal = Some(walked.blocking.remove(at));
@@ -122,7 +173,11 @@ impl<'a> Firewall<'a> {
         };
         walked.blocking.retain(may_be_it);
         walked.candidates.retain(|hit| {
-            may_be_it(hit) && (!hit.packet.is_reply || got_back || !got_through || hit.hook == Hook::Prerouting)
+            may_be_it(hit)
+                && (!hit.packet.is_reply
+                    || got_back
+                    || !got_through
+                    || hit.hook == Hook::Prerouting)
         });
         if !is_stranded
             && !got_back
@@ -135,11 +190,14 @@ impl<'a> Firewall<'a> {
 
     /// The packet that would carry the reply, if every receiver lies beyond a VXLAN tunnel.
     fn tunnelled_reply(&self, receivers: &[IpAddr]) -> Option<Packet<'a>> {
-        let ports: Vec<u16> =
-            receivers.iter().map(|&address| self.network.link_to(address)?.tunnel_port).collect::<Option<_>>()?;
+        let ports: Vec<u16> = receivers
+            .iter()
+            .map(|&address| self.network.link_to(address)?.tunnel_port)
+            .collect::<Option<_>>()?;
         let uplink = self.network.uplink(false)?;
         let own = uplink.addresses.iter().find(|own| own.addr().is_ipv4())?;
-        let mut outer = Packet::of_tunnel(End::default(), SocketAddr::new(own.addr(), *ports.first()?));
+        let mut outer =
+            Packet::of_tunnel(End::default(), SocketAddr::new(own.addr(), *ports.first()?));
         outer.input = Some(uplink.name.as_str());
         Some(outer)
     }
@@ -151,26 +209,42 @@ impl<'a> Firewall<'a> {
             IpAddr::V6(own) => IpAddr::V6((own.to_bits() ^ flip).into()),
         });
         let mut unused = neighbours.filter(|other| {
-            !self.network.is_local(*other) && self.facts.pods.items().iter().all(|pod| !pod.addresses.contains(other))
+            !self.network.is_local(*other)
+                && self
+                    .facts
+                    .pods
+                    .items()
+                    .iter()
+                    .all(|pod| !pod.addresses.contains(other))
         });
         let route = self.network.route_to(address);
-        let own_link = route.is_some_and(|route| route.destination == address.into() && route.gateway.is_none());
+        let own_link = route
+            .is_some_and(|route| route.destination == address.into() && route.gateway.is_none());
         Some((unused.next()?, own_link))
     }
 
     /// The rule on the way to this drop that picks out the pod on one side, if one does.
     pub fn selector(&self, hit: &Hit<'a>, side: Side, pod: IpAddr) -> Option<&'a str> {
         let (stranger, own_link) = self.stranger_beside(pod)?;
-        self.ruleset.selector(hit, side, stranger, own_link, &self.node(pod.is_ipv6()))
+        self.ruleset
+            .selector(hit, side, stranger, own_link, &self.node(pod.is_ipv6()))
     }
 
     /// Whether the same query from a pod that no rule names would get through.
     pub(super) fn lets_a_stranger_through(&self, probe: &Probe) -> Option<bool> {
         let source = probe.source?;
         let (stranger, own_link) = self.stranger_beside(source.ip())?;
-        let mut packet = Packet::new(probe.question.protocol, source.into(), probe.question.target);
+        let mut packet = Packet::new(
+            probe.question.protocol,
+            source.into(),
+            probe.question.target,
+        );
         packet.input = Some(&self.network.link_to(source.ip())?.name);
-        Some(matches!(self.walk(packet.with_stranger(Side::Client, stranger, own_link)).verdict, Verdict::Accepts))
+        Some(matches!(
+            self.walk(packet.with_stranger(Side::Client, stranger, own_link))
+                .verdict,
+            Verdict::Accepts
+        ))
     }
 }
 
@@ -178,7 +252,10 @@ impl<'a> Walked<'a> {
     /// For a Service's query that the node refused before NAT. kube-proxy takes that rule away with the first ready
     /// endpoint, so the rules that are left cannot be blamed, unless one of them refuses too.
     pub(super) fn allow_for_earlier_refusal(&mut self) {
-        if self.is_translated() && self.blocking.is_empty() && !self.candidates.iter().any(Hit::rejects) {
+        if self.is_translated()
+            && self.blocking.is_empty()
+            && !self.candidates.iter().any(Hit::rejects)
+        {
             (self.was_refused_earlier, self.candidates) = (true, Vec::new());
         }
     }

@@ -4,7 +4,10 @@ use node53_facts::{Fact, Facts, Kubelet, Origin, Setting};
 
 fn settle<T>(setting: &mut Setting<T>, value: Option<T>) {
     if let Some(value) = value.filter(|_| setting.origin == Origin::Assumed) {
-        *setting = Setting { value, origin: Origin::Launcher(None) };
+        *setting = Setting {
+            value,
+            origin: Origin::Launcher(None),
+        };
     }
 }
 
@@ -17,8 +20,14 @@ pub fn effective(facts: &Facts) -> Fact<Kubelet> {
 }
 
 fn settle_by_pod(facts: &Facts, kubelet: &mut Kubelet) {
-    let Some(copy) = facts.system_pod_resolv_conf.get() else { return };
-    if let Some(domain) = copy.search.first().and_then(|first| first.strip_prefix("kube-system.svc.")) {
+    let Some(copy) = facts.system_pod_resolv_conf.get() else {
+        return;
+    };
+    if let Some(domain) = copy
+        .search
+        .first()
+        .and_then(|first| first.strip_prefix("kube-system.svc."))
+    {
         settle(&mut kubelet.cluster_dns, Some(copy.inherited()));
         settle(&mut kubelet.cluster_domain, Some(domain.to_owned()));
     }
@@ -26,8 +35,23 @@ fn settle_by_pod(facts: &Facts, kubelet: &mut Kubelet) {
 
 /// k3s writes the DNS Service and the Corefile from the same settings.
 fn settle_by_cluster(facts: &Facts, kubelet: &mut Kubelet) {
-    let local = facts.dns_pods.items().iter().flat_map(|dns| &dns.servers).filter_map(|server| server.corefile.get());
-    let domain = local.chain(facts.cluster.corefile.get()).flat_map(|corefile| corefile.cluster_domains()).next();
-    settle(&mut kubelet.cluster_dns, facts.cluster.dns_service.get().map(|service| service.addresses.clone()));
+    let local = facts
+        .dns_pods
+        .items()
+        .iter()
+        .flat_map(|dns| &dns.servers)
+        .filter_map(|server| server.corefile.get());
+    let domain = local
+        .chain(facts.cluster.corefile.get())
+        .flat_map(|corefile| corefile.cluster_domains())
+        .next();
+    settle(
+        &mut kubelet.cluster_dns,
+        facts
+            .cluster
+            .dns_service
+            .get()
+            .map(|service| service.addresses.clone()),
+    );
     settle(&mut kubelet.cluster_domain, domain.map(str::to_owned));
 }

@@ -65,14 +65,21 @@ impl<'a> Model<'a> {
     pub fn new(facts: &'a Facts) -> Self {
         let node = Node::new(facts);
         let firewall = Firewall::new(facts, &node.data_plane);
-        Self { path: Path::new(&node, firewall.as_ref()), node, firewall }
+        Self {
+            path: Path::new(&node, firewall.as_ref()),
+            node,
+            firewall,
+        }
     }
 
     /// Whether a translation that no rule makes is made nowhere. A data plane that could hide it may have been set
     /// up to use netfilter, and then its chains show.
     pub fn shows_nat(&self) -> bool {
         !self.data_plane.hides_nat
-            || self.firewall.as_ref().is_some_and(|firewall| firewall.holds_rules_of(&self.data_plane))
+            || self
+                .firewall
+                .as_ref()
+                .is_some_and(|firewall| firewall.holds_rules_of(&self.data_plane))
     }
 
     /// The flows that conntrack sends to a DNS pod that is gone, less those of queries that have just finished.
@@ -82,14 +89,21 @@ impl<'a> Model<'a> {
             return Vec::new();
         }
         // Until it was restarted, its rules may still have sent new queries there.
-        let proxy_started_at = self.facts.proxy_process.get().and_then(|proxy| proxy.started_at);
-        let has_new_proxy =
-            proxy_started_at.is_some_and(|at| self.seconds_since(at) < i64::from(FINISHED_QUERY_TIMEOUT + 10));
+        let proxy_started_at = self
+            .facts
+            .proxy_process
+            .get()
+            .and_then(|proxy| proxy.started_at);
+        let has_new_proxy = proxy_started_at
+            .is_some_and(|at| self.seconds_since(at) < i64::from(FINISHED_QUERY_TIMEOUT + 10));
         let lasts = |flow: &DnsFlow| {
-            let outlives_a_query = flow.timeout.is_none_or(|seconds| seconds > FINISHED_QUERY_TIMEOUT);
+            let outlives_a_query = flow
+                .timeout
+                .is_none_or(|seconds| seconds > FINISHED_QUERY_TIMEOUT);
             let left_long_ago = self.facts.cluster.endpoints_changed_at.get().is_some()
                 && !self.endpoints_changed_within(FINISHED_QUERY_TIMEOUT + 5);
-            flow.seen_before.unwrap_or(outlives_a_query || (left_long_ago && !has_new_proxy))
+            flow.seen_before
+                .unwrap_or(outlives_a_query || (left_long_ago && !has_new_proxy))
         };
         self.facts
             .dns_flows
@@ -100,33 +114,70 @@ impl<'a> Model<'a> {
     }
 
     pub fn hops_that_need_rules(&self) -> Vec<Hop> {
-        let mut hops: Vec<Hop> = path::HOPS.into_iter().filter(|&hop| self.path.has_stopped_probes(hop)).collect();
+        let mut hops: Vec<Hop> = path::HOPS
+            .into_iter()
+            .filter(|&hop| self.path.has_stopped_probes(hop))
+            .collect();
         // Without the API server, kube-proxy's rules are the only word on endpoints.
         let is_refused = self
             .path
             .stand_in()
             .and_then(|attempt| attempt.loss())
             .is_some_and(|probe| matches!(probe.outcome, Outcome::Refused | Outcome::Forbidden));
-        hops.extend((is_refused && self.facts.cluster.endpoints.get().is_none()).then_some(Hop::Service));
-        let mut resolvers = self.facts.probes.items().iter().filter(|probe| probe.question.hop == Hop::HostResolver);
-        hops.extend(resolvers.any(|probe| probe.redirected_to.is_some()).then_some(Hop::HostResolver));
-        hops.extend(self.path.has_stopped_probes(Hop::Nameserver).then_some(Hop::Nameserver));
+        hops.extend(
+            (is_refused && self.facts.cluster.endpoints.get().is_none()).then_some(Hop::Service),
+        );
+        let mut resolvers = self
+            .facts
+            .probes
+            .items()
+            .iter()
+            .filter(|probe| probe.question.hop == Hop::HostResolver);
+        hops.extend(
+            resolvers
+                .any(|probe| probe.redirected_to.is_some())
+                .then_some(Hop::HostResolver),
+        );
+        hops.extend(
+            self.path
+                .has_stopped_probes(Hop::Nameserver)
+                .then_some(Hop::Nameserver),
+        );
         hops.extend((!self.lost_health_checks().is_empty()).then_some(Hop::Health));
         hops
     }
 
     /// Whether pods get no cluster name resolved, as far as anything shows.
     pub fn has_outage(&self) -> bool {
-        let none_is_ready = || self.facts.cluster.endpoints.items().iter().all(|endpoint| !endpoint.ready);
-        self.path.resolves().map_or_else(none_is_ready, |resolves| !resolves)
+        let none_is_ready = || {
+            self.facts
+                .cluster
+                .endpoints
+                .items()
+                .iter()
+                .all(|endpoint| !endpoint.ready)
+        };
+        self.path
+            .resolves()
+            .map_or_else(none_is_ready, |resolves| !resolves)
     }
 
     /// A probe that ended on this node, and the rules that might have stopped it.
     pub fn undecided_rules(&self) -> Option<(Question, Vec<RulePlace>)> {
-        let mut attempts = self.path.targets.iter().flat_map(|target| target.failed_attempts());
+        let mut attempts = self
+            .path
+            .targets
+            .iter()
+            .flat_map(|target| target.failed_attempts());
         attempts.find_map(|attempt| {
-            let traced = attempt.traced.as_ref().filter(|traced| traced.place() == Some(trace::Place::OnNode))?;
-            let walked = attempt.walked.as_ref().filter(|walked| walked.blocking.is_empty())?;
+            let traced = attempt
+                .traced
+                .as_ref()
+                .filter(|traced| traced.place() == Some(trace::Place::OnNode))?;
+            let walked = attempt
+                .walked
+                .as_ref()
+                .filter(|walked| walked.blocking.is_empty())?;
             let mut rules: Vec<RulePlace> = Vec::new();
             for rule in walked.candidates.iter().map(|hit| hit.rule_place()) {
                 if rules.len() < CANDIDATES_COUNTED && !rules.contains(&rule) {
@@ -145,10 +196,20 @@ impl<'a> Model<'a> {
             return true;
         }
         let lags = |address: IpAddr| self.is_gone(address) && facts.runs_kube_proxy();
-        let proxy_lags = self.path.failing(Hop::Service).flat_map(|target| target.lost_receivers()).any(lags);
+        let proxy_lags = self
+            .path
+            .failing(Hop::Service)
+            .flat_map(|target| target.lost_receivers())
+            .any(lags);
         let is_rolling = self.endpoints_changed_within(15) && self.path.answers(Hop::Endpoint);
         // A kubelet that restarts takes its pods for unready until it has probed them.
-        let none_is_ready = facts.cluster.endpoints.items().iter().all(|endpoint| !endpoint.ready);
-        (is_rolling && none_is_ready) || (!self.path.broken.is_empty() && (proxy_lags || is_rolling))
+        let none_is_ready = facts
+            .cluster
+            .endpoints
+            .items()
+            .iter()
+            .all(|endpoint| !endpoint.ready);
+        (is_rolling && none_is_ready)
+            || (!self.path.broken.is_empty() && (proxy_lags || is_rolling))
     }
 }

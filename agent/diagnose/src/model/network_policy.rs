@@ -4,7 +4,10 @@ use std::net::IpAddr;
 
 use node53_facts::{
     Protocol,
-    client::{LabelSelector, Labels, NetworkPolicy, NetworkRule, PodSpec, Policies, PolicyPeer, PolicyPort},
+    client::{
+        LabelSelector, Labels, NetworkPolicy, NetworkRule, PodSpec, Policies, PolicyPeer,
+        PolicyPort,
+    },
 };
 use serde_json::Value;
 
@@ -37,20 +40,43 @@ pub struct Denial<'a> {
 
 impl Direction {
     pub fn rules(self, policy: &NetworkPolicy) -> &[NetworkRule] {
-        if self == Self::Egress { &policy.spec.egress } else { &policy.spec.ingress }
+        if self == Self::Egress {
+            &policy.spec.egress
+        } else {
+            &policy.spec.ingress
+        }
     }
 }
 
 impl<'a> Flow<'a> {
     /// The sender's end first.
     pub fn denials(&self, all: &'a Policies) -> Vec<Denial<'a>> {
-        let receiver = if let End::Pod(pod) = self.to { Some(pod) } else { None };
-        let ends = [(Direction::Egress, Some(self.from), self.to), (Direction::Ingress, receiver, End::Pod(self.from))];
-        ends.into_iter().filter_map(|(direction, pod, other)| self.denial(all, direction, pod?, other)).collect()
+        let receiver = if let End::Pod(pod) = self.to {
+            Some(pod)
+        } else {
+            None
+        };
+        let ends = [
+            (Direction::Egress, Some(self.from), self.to),
+            (Direction::Ingress, receiver, End::Pod(self.from)),
+        ];
+        ends.into_iter()
+            .filter_map(|(direction, pod, other)| self.denial(all, direction, pod?, other))
+            .collect()
     }
 
-    fn denial(&self, all: &'a Policies, direction: Direction, pod: &PodSpec, other: End) -> Option<Denial<'a>> {
-        let kind = if direction == Direction::Egress { "Egress" } else { "Ingress" };
+    fn denial(
+        &self,
+        all: &'a Policies,
+        direction: Direction,
+        pod: &PodSpec,
+        other: End,
+    ) -> Option<Denial<'a>> {
+        let kind = if direction == Direction::Egress {
+            "Egress"
+        } else {
+            "Ingress"
+        };
         let isolates = |policy: &&NetworkPolicy| {
             let has_type = policy.spec.policy_types.iter().any(|own| own == kind);
             has_type
@@ -59,23 +85,42 @@ impl<'a> Flow<'a> {
                 && selects(&policy.spec.pod_selector, &pod.labels)
         };
         let allows = |rule: &NetworkRule| {
-            (rule.peers.is_empty() || rule.peers.iter().any(|peer| is_peer(all, &pod.namespace, peer, other)))
+            (rule.peers.is_empty()
+                || rule
+                    .peers
+                    .iter()
+                    .any(|peer| is_peer(all, &pod.namespace, peer, other)))
                 && (rule.ports.is_empty() || rule.ports.iter().any(|port| self.has_port(port)))
         };
         let policies: Vec<&NetworkPolicy> = all.policies.iter().filter(isolates).collect();
-        let is_allowed = policies.is_empty() || policies.iter().flat_map(|policy| direction.rules(policy)).any(allows);
-        (!is_allowed).then_some(Denial { direction, policies })
+        let is_allowed = policies.is_empty()
+            || policies
+                .iter()
+                .flat_map(|policy| direction.rules(policy))
+                .any(allows);
+        (!is_allowed).then_some(Denial {
+            direction,
+            policies,
+        })
     }
 
     fn has_port(&self, port: &PolicyPort) -> bool {
         let is_it = match (&port.port, self.to) {
-            (Value::String(name), End::Pod(pod)) => pod.named_ports.contains(&(name.clone(), self.protocol, self.port)),
-            (Value::String(_), End::Address(_)) => false,
-            (number, _) => {
-                number.as_u64().is_none_or(|first| (first..=port.end_port.unwrap_or(first)).contains(&self.port.into()))
+            (Value::String(name), End::Pod(pod)) => {
+                pod.named_ports
+                    .contains(&(name.clone(), self.protocol, self.port))
             }
+            (Value::String(_), End::Address(_)) => false,
+            (number, _) => number.as_u64().is_none_or(|first| {
+                (first..=port.end_port.unwrap_or(first)).contains(&self.port.into())
+            }),
         };
-        is_it && port.protocol.as_deref().unwrap_or("TCP").eq_ignore_ascii_case(&self.protocol.to_string())
+        is_it
+            && port
+                .protocol
+                .as_deref()
+                .unwrap_or("TCP")
+                .eq_ignore_ascii_case(&self.protocol.to_string())
     }
 }
 
@@ -83,7 +128,8 @@ fn is_peer(all: &Policies, own_namespace: &str, peer: &PolicyPeer, end: End) -> 
     match (&peer.ip_block, end) {
         (Some(block), _) => {
             let holds = |address: &IpAddr| {
-                block.cidr.contains(address) && !block.except.iter().any(|range| range.contains(address))
+                block.cidr.contains(address)
+                    && !block.except.iter().any(|range| range.contains(address))
             };
             match end {
                 End::Pod(pod) => pod.addresses.iter().any(holds),
@@ -93,19 +139,27 @@ fn is_peer(all: &Policies, own_namespace: &str, peer: &PolicyPeer, end: End) -> 
         // To a policy engine, a pod on the host's network is the node.
         (None, End::Pod(pod)) if !pod.host_network => {
             let is_in_namespace = match &peer.namespace_selector {
-                Some(selector) => {
-                    all.namespace_labels.get(&pod.namespace).is_some_and(|labels| selects(selector, labels))
-                }
+                Some(selector) => all
+                    .namespace_labels
+                    .get(&pod.namespace)
+                    .is_some_and(|labels| selects(selector, labels)),
                 None => pod.namespace == own_namespace,
             };
-            is_in_namespace && peer.pod_selector.as_ref().is_none_or(|selector| selects(selector, &pod.labels))
+            is_in_namespace
+                && peer
+                    .pod_selector
+                    .as_ref()
+                    .is_none_or(|selector| selects(selector, &pod.labels))
         }
         (None, _) => false,
     }
 }
 
 fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
-    selector.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+    selector
+        .match_labels
+        .iter()
+        .all(|(key, value)| labels.get(key) == Some(value))
         && selector.match_expressions.iter().all(|requirement| {
             let value = labels.get(&requirement.key);
             let is_listed = value.is_some_and(|value| requirement.values.contains(value));
@@ -142,12 +196,25 @@ mod tests {
         };
         let all = Policies {
             policies: specs.iter().map(policy).collect(),
-            namespace_labels: ["shop", "dns"].map(|name| (name.into(), [("name".into(), name.into())].into())).into(),
+            namespace_labels: ["shop", "dns"]
+                .map(|name| (name.into(), [("name".into(), name.into())].into()))
+                .into(),
             ..Policies::default()
         };
-        let (from, to) = (pod("shop", "web", "10.244.0.9"), pod("dns", "coredns", "10.244.1.2"));
-        let flow = Flow { from: &from, to: End::Pod(&to), protocol: Protocol::Udp, port: 53 };
-        flow.denials(&all).iter().map(|denial| denial.direction).collect()
+        let (from, to) = (
+            pod("shop", "web", "10.244.0.9"),
+            pod("dns", "coredns", "10.244.1.2"),
+        );
+        let flow = Flow {
+            from: &from,
+            to: End::Pod(&to),
+            protocol: Protocol::Udp,
+            port: 53,
+        };
+        flow.denials(&all)
+            .iter()
+            .map(|denial| denial.direction)
+            .collect()
     }
 
     #[test]
@@ -159,19 +226,37 @@ mod tests {
             (json!({"ports": [{"port": 53, "protocol": "UDP"}]}), true),
             (json!({"ports": [{"protocol": "UDP"}]}), true),
             (json!({"ports": [{"port": "dns", "protocol": "UDP"}]}), true),
-            (json!({"ports": [{"port": "web", "protocol": "UDP"}]}), false),
-            (json!({"ports": [{"port": 50, "endPort": 60, "protocol": "UDP"}]}), true),
+            (
+                json!({"ports": [{"port": "web", "protocol": "UDP"}]}),
+                false,
+            ),
+            (
+                json!({"ports": [{"port": 50, "endPort": 60, "protocol": "UDP"}]}),
+                true,
+            ),
             (json!({"to": [{"podSelector": {}}]}), false),
             (json!({"to": [{"namespaceSelector": {}}]}), true),
-            (json!({"to": [{"namespaceSelector": dns, "podSelector": {"matchLabels": {"app": "web"}}}]}), false),
-            (json!({"to": [{"namespaceSelector": dns}, {"podSelector": {"matchLabels": {"app": "web"}}}]}), true),
+            (
+                json!({"to": [{"namespaceSelector": dns, "podSelector": {"matchLabels": {"app": "web"}}}]}),
+                false,
+            ),
+            (
+                json!({"to": [{"namespaceSelector": dns}, {"podSelector": {"matchLabels": {"app": "web"}}}]}),
+                true,
+            ),
             (
                 json!({"to": [{"namespaceSelector": {"matchExpressions": [{"key": "name", "operator": "NotIn", "values": ["dns"]}]}}]}),
                 false,
             ),
-            (json!({"to": [{"ipBlock": {"cidr": "10.96.0.10/32"}}]}), false),
+            (
+                json!({"to": [{"ipBlock": {"cidr": "10.96.0.10/32"}}]}),
+                false,
+            ),
             (json!({"to": [{"ipBlock": {"cidr": "0.0.0.0/0"}}]}), true),
-            (json!({"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}}]}), false),
+            (
+                json!({"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}}]}),
+                false,
+            ),
         ] {
             let denials = denied(&[("shop", json!({"policyTypes": ["Egress"], "egress": [rule]}))]);
             assert_eq!(denials.is_empty(), is_allowed, "{rule}");
@@ -182,8 +267,12 @@ mod tests {
     fn policies_add_up_and_each_end_has_its_own() {
         let closed = json!({"policyTypes": ["Ingress", "Egress"]});
         let from_shop = json!({"policyTypes": ["Ingress"], "ingress": [{"from": [{"namespaceSelector": {"matchLabels": {"name": "shop"}}}]}]});
-        let for_others = json!({"podSelector": {"matchLabels": {"app": "db"}}, "policyTypes": ["Egress"]});
-        assert_eq!(denied(&[("shop", closed.clone()), ("dns", closed.clone())]), [Egress, Ingress]);
+        let for_others =
+            json!({"podSelector": {"matchLabels": {"app": "db"}}, "policyTypes": ["Egress"]});
+        assert_eq!(
+            denied(&[("shop", closed.clone()), ("dns", closed.clone())]),
+            [Egress, Ingress]
+        );
         assert_eq!(denied(&[("dns", closed), ("dns", from_shop.clone())]), []);
         assert_eq!(denied(&[("shop", from_shop), ("shop", for_others)]), []);
     }

@@ -51,37 +51,57 @@ impl<'a> Node<'a> {
 
     /// The pods that have a network of their own.
     pub fn networked_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.facts.pods.items().iter().filter(|pod| !pod.host_network)
+        self.facts
+            .pods
+            .items()
+            .iter()
+            .filter(|pod| !pod.host_network)
     }
 
     pub fn is_pod_here(&self, address: IpAddr) -> bool {
-        self.networked_pods().any(|pod| pod.addresses.contains(&address))
+        self.networked_pods()
+            .any(|pod| pod.addresses.contains(&address))
     }
 
     pub fn has_pods(&self, ipv6: bool) -> bool {
-        self.networked_pods().flat_map(|pod| &pod.addresses).any(|address| address.is_ipv6() == ipv6)
+        self.networked_pods()
+            .flat_map(|pod| &pod.addresses)
+            .any(|address| address.is_ipv6() == ipv6)
     }
 
     /// k3s keeps the configuration of its own flannel among its agent's files.
     pub fn has_built_in_flannel(&self) -> bool {
-        let is_own = |setup: &Setup| name_of(setup.network) == "flannel" && setup.file.path.contains("/agent/etc/");
+        let is_own = |setup: &Setup| {
+            name_of(setup.network) == "flannel" && setup.file.path.contains("/agent/etc/")
+        };
         self.facts.distribution() == Distribution::K3s && self.cni.as_ref().is_some_and(is_own)
     }
 
     /// Service addresses depend on bridge netfilter only where kube-proxy meets a bridge.
     pub fn needs_bridge_filter(&self) -> bool {
-        self.facts.runs_kube_proxy() && self.cni.as_ref().is_some_and(|setup| setup.bridge().is_some())
+        self.facts.runs_kube_proxy()
+            && self
+                .cni
+                .as_ref()
+                .is_some_and(|setup| setup.bridge().is_some())
     }
 
     /// A file that kubelet has not read yet says nothing about running pods, so then the cluster's own word is taken.
     pub fn settings_are_in_force(&self) -> bool {
-        self.kubelet.get().is_some_and(|kubelet| kubelet.changed_since_start.is_none())
+        self.kubelet
+            .get()
+            .is_some_and(|kubelet| kubelet.changed_since_start.is_none())
     }
 
     /// The nameservers that running pods have.
     pub fn cluster_dns(&self) -> &[IpAddr] {
-        let configured = self.kubelet.get().map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
-        let is_cached = configured.iter().any(|&address| self.cache_link(address).is_some());
+        let configured = self
+            .kubelet
+            .get()
+            .map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
+        let is_cached = configured
+            .iter()
+            .any(|&address| self.cache_link(address).is_some());
         match self.facts.cluster.dns_service.get() {
             Some(service) if !self.settings_are_in_force() && !is_cached => &service.addresses,
             _ => configured,
@@ -94,53 +114,97 @@ impl<'a> Node<'a> {
     }
 
     pub fn cluster_domain(&self) -> &str {
-        let served = self.facts.cluster.corefile.get().and_then(|corefile| corefile.cluster_domains().next());
-        let configured = self.kubelet.get().map(|kubelet| kubelet.cluster_domain.value.trim_matches('.'));
-        let domain =
-            served.filter(|_| !self.settings_are_in_force()).or(configured).filter(|domain| !domain.is_empty());
+        let served = self
+            .facts
+            .cluster
+            .corefile
+            .get()
+            .and_then(|corefile| corefile.cluster_domains().next());
+        let configured = self
+            .kubelet
+            .get()
+            .map(|kubelet| kubelet.cluster_domain.value.trim_matches('.'));
+        let domain = served
+            .filter(|_| !self.settings_are_in_force())
+            .or(configured)
+            .filter(|domain| !domain.is_empty());
         domain.unwrap_or("cluster.local")
     }
 
     /// The link of this node that holds the address for a local DNS cache.
     pub fn cache_link(&self, address: IpAddr) -> Option<&'a Link> {
-        let mut links = self.facts.network.get()?.links.iter().filter(|link| !IPVS_LINKS.contains(&link.name.as_str()));
+        let mut links = self
+            .facts
+            .network
+            .get()?
+            .links
+            .iter()
+            .filter(|link| !IPVS_LINKS.contains(&link.name.as_str()));
         links.find(|link| link.addresses.iter().any(|own| own.addr() == address))
     }
 
     /// The NodeLocal DNSCache server here that is set up to listen on the address.
     pub fn cache_at(&self, address: IpAddr) -> Option<Server<'a>> {
-        let mut caches = self.servers().filter(|server| server.pod().dns_role == Some(DnsRole::NodeCache));
-        caches.find(|cache| cache.container.listeners.iter().any(|own| own.address == Some(address)))
+        let mut caches = self
+            .servers()
+            .filter(|server| server.pod().dns_role == Some(DnsRole::NodeCache));
+        caches.find(|cache| {
+            cache
+                .container
+                .listeners
+                .iter()
+                .any(|own| own.address == Some(address))
+        })
     }
 
     /// The cache that pods ask, and where it sends cluster names.
     pub fn cache_upstream(&self) -> Option<(Server<'a>, &'a CacheUpstream)> {
         let address = *self.cluster_dns().first()?;
         let is_cache = |server: &Server| server.pod().dns_role == Some(DnsRole::NodeCache);
-        let on_wildcard = || self.servers().find(is_cache).filter(|_| self.cache_link(address).is_some());
-        let cache = self.cache_at(address).or_else(on_wildcard).filter(Server::is_listening)?;
+        let on_wildcard = || {
+            self.servers()
+                .find(is_cache)
+                .filter(|_| self.cache_link(address).is_some())
+        };
+        let cache = self
+            .cache_at(address)
+            .or_else(on_wildcard)
+            .filter(Server::is_listening)?;
         Some((cache, cache.container.cache_upstream.as_ref()?))
     }
 
     /// Whether a socket of the node's would take a query for the address; `None` when the sockets are not known.
     pub fn is_served_here(&self, address: IpAddr) -> Option<bool> {
-        let mut on_53 =
-            self.facts.sockets.get()?.iter().filter(|socket| socket.port == 53 && socket.protocol == Protocol::Udp);
+        let mut on_53 = self
+            .facts
+            .sockets
+            .get()?
+            .iter()
+            .filter(|socket| socket.port == 53 && socket.protocol == Protocol::Udp);
         Some(on_53.any(|socket| socket.address == address || socket.address.is_unspecified()))
     }
 
     /// Whether pods' nameserver is the node's own, outside the cluster, as with a cloud's managed cluster DNS.
     pub fn is_outside_nameserver(&self, address: IpAddr) -> bool {
         let (facts, service) = (self.facts, &self.facts.cluster.dns_service);
-        let inherited = facts.resolver.get().and_then(|resolver| resolver.file.get()).map(|conf| conf.inherited());
+        let inherited = facts
+            .resolver
+            .get()
+            .and_then(|resolver| resolver.file.get())
+            .map(|conf| conf.inherited());
         // No Service has a link-local address, and conntrack shows when nothing has translated one.
         let is_untranslated = facts.probes.items().iter().any(|probe| {
             probe.question.target.ip() == address
-                && probe.tracked.get().is_some_and(|entry| entry.replied && entry.receiver == address)
+                && probe
+                    .tracked
+                    .get()
+                    .is_some_and(|entry| entry.replied && entry.receiver == address)
         });
         let is_no_service = match service.known() {
             Ok(service) => service.is_none_or(|service| !service.addresses.contains(&address)),
-            Err(_) => is_untranslated || matches!(address, IpAddr::V4(address) if address.is_link_local()),
+            Err(_) => {
+                is_untranslated || matches!(address, IpAddr::V4(address) if address.is_link_local())
+            }
         };
         let is_cache = self.cache_link(address).is_some() || self.cache_at(address).is_some();
         is_no_service && !is_cache && inherited.is_some_and(|servers| servers.contains(&address))
@@ -148,20 +212,32 @@ impl<'a> Node<'a> {
 
     /// Whether pods' queries go to the DNS Service's pods, by its address or through a cache.
     pub fn uses_dns_service(&self) -> bool {
-        self.cluster_dns().first().is_none_or(|&address| !self.is_outside_nameserver(address))
+        self.cluster_dns()
+            .first()
+            .is_none_or(|&address| !self.is_outside_nameserver(address))
     }
 
     /// Whether an address is known to be no DNS pod's any more.
     pub fn is_gone(&self, address: IpAddr) -> bool {
-        if self.facts.dns_pods.items().iter().any(|dns| dns.pod.addresses.contains(&address)) {
+        if self
+            .facts
+            .dns_pods
+            .items()
+            .iter()
+            .any(|dns| dns.pod.addresses.contains(&address))
+        {
             return false;
         }
         match (self.facts.cluster.endpoints.get(), &self.cni) {
             (Some(endpoints), _) => {
                 // Endpoints list one family of a dual-stack Service.
-                let lists_its_family =
-                    endpoints.first().is_none_or(|first| first.address.is_ipv4() == address.is_ipv4());
-                lists_its_family && endpoints.iter().all(|endpoint| endpoint.address.ip() != address)
+                let lists_its_family = endpoints
+                    .first()
+                    .is_none_or(|first| first.address.is_ipv4() == address.is_ipv4());
+                lists_its_family
+                    && endpoints
+                        .iter()
+                        .all(|endpoint| endpoint.address.ip() != address)
             }
             (None, Some(setup)) => self.facts.dns_pods.get().is_some() && setup.holds(address),
             (None, None) => false,
@@ -170,10 +246,14 @@ impl<'a> Node<'a> {
 
     pub fn endpoints_changed_within(&self, seconds: u32) -> bool {
         let changed = self.facts.cluster.endpoints_changed_at.get();
-        changed.is_some_and(|&at| self.facts.collected_at.duration_since(at).as_secs() < i64::from(seconds))
+        changed.is_some_and(|&at| {
+            self.facts.collected_at.duration_since(at).as_secs() < i64::from(seconds)
+        })
     }
 
     pub fn endpoint_at(&self, address: IpAddr) -> Option<&Endpoint> {
-        self.endpoints.iter().find(|endpoint| endpoint.address.ip() == address)
+        self.endpoints
+            .iter()
+            .find(|endpoint| endpoint.address.ip() == address)
     }
 }

@@ -27,17 +27,27 @@ fn has_prefix(name: &str, prefixes: &[&str]) -> bool {
 
 /// Chains and programs name their CNI, whether or not it shows otherwise.
 fn any_cni(fits: impl Fn(&Footprint) -> bool) -> Option<&'static str> {
-    FOOTPRINTS.iter().find(|cni| fits(cni)).map(|cni| cni.names[0])
+    FOOTPRINTS
+        .iter()
+        .find(|cni| fits(cni))
+        .map(|cni| cni.names[0])
 }
 
 fn enforces_policy(rule: &str) -> bool {
-    let target = rule.split(' ').skip_while(|word| !["-j", "-g"].contains(word)).nth(1).unwrap_or_default();
-    has_prefix(target, POLICY_CHAINS) || (target == "DROP" && POLICY_COMMENTS.iter().any(|tag| rule.contains(tag)))
+    let target = rule
+        .split(' ')
+        .skip_while(|word| !["-j", "-g"].contains(word))
+        .nth(1)
+        .unwrap_or_default();
+    has_prefix(target, POLICY_CHAINS)
+        || (target == "DROP" && POLICY_COMMENTS.iter().any(|tag| rule.contains(tag)))
 }
 
 impl<'a> Node<'a> {
     pub fn owner_of(&self, part: &NetworkPart) -> Option<Owner<'a>> {
-        self.cni_of(part).map(Owner::Cni).or_else(|| self.encryption_in(part).map(Owner::Encryption))
+        self.cni_of(part)
+            .map(Owner::Cni)
+            .or_else(|| self.encryption_in(part).map(Owner::Encryption))
     }
 
     fn cni_of(&self, part: &NetworkPart) -> Option<&'static str> {
@@ -46,13 +56,19 @@ impl<'a> Node<'a> {
             NetworkPart::Route(route) => self.cni_of_route(route),
             NetworkPart::RoutingRule(rule) => self
                 .cni_here(|cni| cni.rule_priorities.contains(&rule.priority))
-                .or_else(|| self.routes_behind(rule).find_map(|route| self.cni_of_route(route))),
+                .or_else(|| {
+                    self.routes_behind(rule)
+                        .find_map(|route| self.cni_of_route(route))
+                }),
             NetworkPart::Filter(link, filter) => self.cni_of_filter(self.link_at(*link)?, filter),
             NetworkPart::Queue(link) => self.cni_of_queue(self.link_at(*link)?),
-            NetworkPart::FirewallRule { table, chain, .. } => {
-                any_cni(|cni| has_prefix(table, cni.chain_prefixes) || has_prefix(chain, cni.chain_prefixes))
-            }
-            NetworkPart::LaterRules(rules) => rules.iter().any(|rule| enforces_policy(rule)).then_some(SOME_CNI),
+            NetworkPart::FirewallRule { table, chain, .. } => any_cni(|cni| {
+                has_prefix(table, cni.chain_prefixes) || has_prefix(chain, cni.chain_prefixes)
+            }),
+            NetworkPart::LaterRules(rules) => rules
+                .iter()
+                .any(|rule| enforces_policy(rule))
+                .then_some(SOME_CNI),
             // Without its agent, the file may be what an earlier CNI left.
             NetworkPart::ConfigFile(path) => {
                 let agents = data_plane::agents(self.facts);
@@ -76,7 +92,9 @@ impl<'a> Node<'a> {
     }
 
     fn cni_with_agent(&self) -> Option<&'static str> {
-        let has_agent = self.lifecycles().any(|own| own.kind == ComponentKind::CniAgent);
+        let has_agent = self
+            .lifecycles()
+            .any(|own| own.kind == ComponentKind::CniAgent);
         self.cni_here(|_| true).or(has_agent.then_some(SOME_CNI))
     }
 
@@ -84,7 +102,10 @@ impl<'a> Node<'a> {
         let link = route.device.and_then(|index| self.link_at(index));
         let is_blackhole_of_block = route.device.is_none()
             && (1..route.destination.max_prefix_len()).contains(&route.destination.prefix_len())
-            && self.networked_pods().flat_map(|pod| &pod.addresses).any(|own| route.destination.contains(own));
+            && self
+                .networked_pods()
+                .flat_map(|pod| &pod.addresses)
+                .any(|own| route.destination.contains(own));
         self.cni_here(|cni| {
             cni.route_tables.contains(&route.table)
                 || link.is_some_and(|link| has_prefix(&link.name, cni.link_prefixes))
@@ -100,7 +121,8 @@ impl<'a> Node<'a> {
         } else if plane.hides_policy {
             (link.is_pair() || plane.bypasses_forwarding).then_some(SOME_CNI)
         } else {
-            (self.limits_bandwidth() && link.is_pair() && filter.redirects()).then_some(BANDWIDTH_PLUGIN)
+            (self.limits_bandwidth() && link.is_pair() && filter.redirects())
+                .then_some(BANDWIDTH_PLUGIN)
         }
     }
 
@@ -110,27 +132,44 @@ impl<'a> Node<'a> {
     }
 
     fn limits_bandwidth(&self) -> bool {
-        self.cni.iter().flat_map(|setup| &setup.network.plugins).any(|plugin| plugin.kind == "bandwidth")
+        self.cni
+            .iter()
+            .flat_map(|setup| &setup.network.plugins)
+            .any(|plugin| plugin.kind == "bandwidth")
     }
 
     fn encryption_in(&self, part: &NetworkPart) -> Option<&'a str> {
         match part {
             NetworkPart::Route(route) => self.encrypting_link(route),
-            NetworkPart::RoutingRule(rule) => self.routes_behind(rule).find_map(|route| self.encrypting_link(route)),
+            NetworkPart::RoutingRule(rule) => self
+                .routes_behind(rule)
+                .find_map(|route| self.encrypting_link(route)),
             NetworkPart::PodRoutes => {
                 let ranges = self.pod_ranges();
-                let mut to_pods =
-                    self.routes().filter(|route| ranges.iter().any(|range| range.contains(&route.destination)));
+                let mut to_pods = self.routes().filter(|route| {
+                    ranges
+                        .iter()
+                        .any(|range| range.contains(&route.destination))
+                });
                 to_pods.find_map(|route| self.encrypting_link(route))
             }
-            NetworkPart::FirewallRule { text, .. } if CLEAR_TEXT_MATCHES.iter().any(|own| text.contains(own)) => {
+            NetworkPart::FirewallRule { text, .. }
+                if CLEAR_TEXT_MATCHES.iter().any(|own| text.contains(own)) =>
+            {
                 Some("IPsec")
             }
             // A kill switch stops what takes any other link.
             NetworkPart::FirewallRule { text, .. } => {
-                let mut names = self.links().filter(|link| encrypts(link)).map(|link| link.name.as_str());
+                let mut names = self
+                    .links()
+                    .filter(|link| encrypts(link))
+                    .map(|link| link.name.as_str());
                 names.find(|name| {
-                    let negations = [format!("! -o {name} "), format!("! -i {name} "), format!("!= \"{name}\"")];
+                    let negations = [
+                        format!("! -o {name} "),
+                        format!("! -i {name} "),
+                        format!("!= \"{name}\""),
+                    ];
                     negations.iter().any(|negation| text.contains(negation))
                 })
             }
@@ -139,27 +178,40 @@ impl<'a> Node<'a> {
     }
 
     fn encrypting_link(&self, route: &Route) -> Option<&'a str> {
-        self.link_at(route.device?).filter(|link| encrypts(link)).map(|link| link.name.as_str())
+        self.link_at(route.device?)
+            .filter(|link| encrypts(link))
+            .map(|link| link.name.as_str())
     }
 
     /// Whether another table is meant to take pods' packets from their usual route: a CNI has made it, or it names
     /// their range and encrypts it. A VPN's default route takes them by accident.
     pub(super) fn is_meant_for_pods(&self, route: &Route, usual: &Route) -> bool {
         let cluster = self.pod_range_of(usual.destination.addr());
-        let names_pods = usual.destination.contains(&route.destination) || cluster.contains(&route.destination);
+        let names_pods =
+            usual.destination.contains(&route.destination) || cluster.contains(&route.destination);
         self.cni_of_route(route).is_some() || (names_pods && self.encrypting_link(route).is_some())
     }
 
     fn routes_behind(&self, rule: &PolicyRule) -> impl Iterator<Item = &'a Route> {
-        self.routes().filter(|route| route.table != MAIN_TABLE && rule.action == RuleAction::Lookup(route.table))
+        self.routes().filter(|route| {
+            route.table != MAIN_TABLE && rule.action == RuleAction::Lookup(route.table)
+        })
     }
 
     fn routes(&self) -> impl Iterator<Item = &'a Route> + use<'a> {
-        self.facts.network.get().into_iter().flat_map(|network| &network.routes)
+        self.facts
+            .network
+            .get()
+            .into_iter()
+            .flat_map(|network| &network.routes)
     }
 
     fn links(&self) -> impl Iterator<Item = &'a Link> + use<'a> {
-        self.facts.network.get().into_iter().flat_map(|network| &network.links)
+        self.facts
+            .network
+            .get()
+            .into_iter()
+            .flat_map(|network| &network.links)
     }
 
     fn link_at(&self, index: u32) -> Option<&'a Link> {

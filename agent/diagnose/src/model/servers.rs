@@ -1,7 +1,8 @@
 //! A DNS server in its pod.
 
 use node53_facts::{
-    DnsPod, DnsServer, Exit, Facts, LogLine, Pod, Protocol, Signal, Socket, Upstream, known::dns::server_name,
+    DnsPod, DnsServer, Exit, Facts, LogLine, Pod, Protocol, Signal, Socket, Upstream,
+    known::dns::server_name,
 };
 
 /// A server that dies within this time of its start has not yet outlived its last failure.
@@ -17,11 +18,13 @@ pub struct Server<'a> {
 }
 
 pub(super) fn all(facts: &Facts) -> impl Iterator<Item = Server<'_>> {
-    facts
-        .dns_pods
-        .items()
-        .iter()
-        .flat_map(move |dns| dns.servers.iter().map(move |container| Server { facts, dns, container }))
+    facts.dns_pods.items().iter().flat_map(move |dns| {
+        dns.servers.iter().map(move |container| Server {
+            facts,
+            dns,
+            container,
+        })
+    })
 }
 
 impl<'a> Server<'a> {
@@ -39,16 +42,32 @@ impl<'a> Server<'a> {
     }
 
     pub fn owns(&self, socket: &Socket) -> bool {
-        socket.holders.items().iter().any(|holder| holder.pod_uid.as_ref() == Some(&self.pod().uid))
+        socket
+            .holders
+            .items()
+            .iter()
+            .any(|holder| holder.pod_uid.as_ref() == Some(&self.pod().uid))
     }
 
     /// Whether it runs and has got every port that it wants.
     pub fn is_listening(&self) -> bool {
         let has_port = |port| {
-            let listens = |socket: &&Socket| socket.port == port && socket.protocol == Protocol::Tcp;
+            let listens =
+                |socket: &&Socket| socket.port == port && socket.protocol == Protocol::Tcp;
             match self.pod().host_network {
-                true => self.facts.sockets.items().iter().filter(listens).any(|socket| self.owns(socket)),
-                false => self.dns.sockets.items().iter().any(|socket| listens(&socket)),
+                true => self
+                    .facts
+                    .sockets
+                    .items()
+                    .iter()
+                    .filter(listens)
+                    .any(|socket| self.owns(socket)),
+                false => self
+                    .dns
+                    .sockets
+                    .items()
+                    .iter()
+                    .any(|socket| listens(&socket)),
             }
         };
         let listeners = &self.container.listeners;
@@ -58,14 +77,18 @@ impl<'a> Server<'a> {
     }
 
     pub fn just_started(&self) -> bool {
-        self.container.started_at.is_none_or(|at| self.facts.collected_at.duration_since(at) < SETTLING)
+        self.container
+            .started_at
+            .is_none_or(|at| self.facts.collected_at.duration_since(at) < SETTLING)
     }
 
     /// How the last attempt ended, with its matching lines, until a new attempt has outlived that failure.
     fn last_attempt(&self) -> Option<(&'a Exit, &'a [LogLine])> {
         match (&self.container.exit, &self.container.previous) {
             (Some(exit), _) => Some((exit, self.container.log.items())),
-            (None, Some((exit, log))) if self.just_started() && !self.is_listening() => Some((exit, log)),
+            (None, Some((exit, log))) if self.just_started() && !self.is_listening() => {
+                Some((exit, log))
+            }
             _ => None,
         }
     }
@@ -81,20 +104,34 @@ impl<'a> Server<'a> {
     /// Its last log lines, and what it has logged lately.
     pub fn current_lines(&self) -> impl Iterator<Item = &'a LogLine> + use<'a> {
         let now = self.facts.collected_at;
-        let is_recent = move |line: &&LogLine| line.at.is_some_and(|at| now.duration_since(at) < LINE_LIFETIME);
-        self.last_log_lines().iter().chain(self.container.log.items().iter().filter(is_recent))
+        let is_recent = move |line: &&LogLine| {
+            line.at
+                .is_some_and(|at| now.duration_since(at) < LINE_LIFETIME)
+        };
+        self.last_log_lines()
+            .iter()
+            .chain(self.container.log.items().iter().filter(is_recent))
     }
 
     /// Why it still runs on an older Corefile than the one that it would start with.
     pub fn failed_reload(&self) -> Option<&'a LogLine> {
-        let once =
-            self.container.log.items().iter().find(|line| line.signal == Signal::ReloadFailed { is_repeated: false });
-        let lately = || self.current_lines().find(|line| line.signal == Signal::ReloadFailed { is_repeated: true });
+        let once = self
+            .container
+            .log
+            .items()
+            .iter()
+            .find(|line| line.signal == Signal::ReloadFailed { is_repeated: false });
+        let lately = || {
+            self.current_lines()
+                .find(|line| line.signal == Signal::ReloadFailed { is_repeated: true })
+        };
         once.or_else(lately).filter(|_| self.is_listening())
     }
 
     pub fn exited_with(&self, wanted: impl Fn(Signal) -> bool) -> Option<&'a LogLine> {
-        self.last_log_lines().iter().find(|line| wanted(line.signal))
+        self.last_log_lines()
+            .iter()
+            .find(|line| wanted(line.signal))
     }
 
     /// Whether its upstreams are the pod's resolv.conf; `None` when its Corefile does not settle that.
@@ -104,7 +141,12 @@ impl<'a> Server<'a> {
 }
 
 pub fn forwards_to_resolv_conf(corefile: &node53_facts::Corefile) -> Option<bool> {
-    let mut upstreams = corefile.servers.iter().flat_map(|server| &server.forwards).flat_map(|forward| &forward.to);
-    let uses = upstreams.any(|upstream| matches!(upstream, Upstream::File(path) if path == "/etc/resolv.conf"));
+    let mut upstreams = corefile
+        .servers
+        .iter()
+        .flat_map(|server| &server.forwards)
+        .flat_map(|forward| &forward.to);
+    let uses = upstreams
+        .any(|upstream| matches!(upstream, Upstream::File(path) if path == "/etc/resolv.conf"));
     (uses || !corefile.incomplete).then_some(uses)
 }

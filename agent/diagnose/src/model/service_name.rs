@@ -23,10 +23,16 @@ pub struct ServiceName {
 impl ServiceName {
     pub fn parse(name: &str, own_namespace: &str, cluster_domain: &str) -> Self {
         let name = name.trim_end_matches('.').to_lowercase();
-        let inner = name.strip_suffix(&cluster_domain.to_lowercase()).and_then(|rest| rest.strip_suffix('.'));
+        let inner = name
+            .strip_suffix(&cluster_domain.to_lowercase())
+            .and_then(|rest| rest.strip_suffix('.'));
         let mut labels: Vec<&str> = inner.unwrap_or(&name).split('.').collect();
         let is_explicit = inner.is_some() || name.ends_with(".svc");
-        if let Some(at) = labels.iter().rposition(|label| *label == "svc").filter(|&at| at > 0) {
+        if let Some(at) = labels
+            .iter()
+            .rposition(|label| *label == "svc")
+            .filter(|&at| at > 0)
+        {
             labels.truncate(at);
         }
         let reading = |host: Option<&str>, service: &str, namespace: Option<&str>| Reading {
@@ -38,54 +44,84 @@ impl ServiceName {
         let readings = match labels[..] {
             [.., "pod"] if inner.is_some() => Vec::new(),
             [service] => vec![reading(None, service, None)],
-            [first, second] => vec![reading(None, first, Some(second)), reading(Some(first), second, None)],
+            [first, second] => vec![
+                reading(None, first, Some(second)),
+                reading(Some(first), second, None),
+            ],
             [host, service, namespace] => vec![reading(Some(host), service, Some(namespace))],
             _ => Vec::new(),
         };
-        Self { readings, is_explicit }
+        Self {
+            readings,
+            is_explicit,
+        }
     }
 
     pub fn exact<'s>(&self, services: &'s [Service]) -> Option<(&Reading, &'s Service)> {
         self.readings.iter().find_map(|reading| {
-            let service =
-                services.iter().find(|own| (&own.namespace, &own.name) == (&reading.namespace, &reading.service))?;
-            (reading.host.is_none() || service.is_headless || self.is_explicit).then_some((reading, service))
+            let service = services.iter().find(|own| {
+                (&own.namespace, &own.name) == (&reading.namespace, &reading.service)
+            })?;
+            (reading.host.is_none() || service.is_headless || self.is_explicit)
+                .then_some((reading, service))
         })
     }
 
     /// Nearest first. A name that could be an outside one has to be right in one part, and nearly so in the other.
     pub fn near<'s>(&self, services: &'s [Service]) -> Vec<&'s Service> {
-        let Some(reading) = self.readings.first() else { return Vec::new() };
+        let Some(reading) = self.readings.first() else {
+            return Vec::new();
+        };
         let distance = |one: &str, other: &str| {
-            Some(strsim::damerau_levenshtein(one, other)).filter(|&edits| edits <= one.len().div_ceil(4).min(3))
+            Some(strsim::damerau_levenshtein(one, other))
+                .filter(|&edits| edits <= one.len().div_ceil(4).min(3))
         };
         let cost = |service: &Service| match (
             distance(&reading.service, &service.name)?,
             distance(&reading.namespace, &service.namespace),
         ) {
-            (name, Some(namespace)) if self.is_explicit || name.min(namespace) == 0 => Some(name + namespace),
+            (name, Some(namespace)) if self.is_explicit || name.min(namespace) == 0 => {
+                Some(name + namespace)
+            }
             (0, None) if reading.is_short => Some(1),
             (name, None) if self.is_explicit || reading.is_short => Some(name + 4),
             _ => None,
         };
-        let mut near: Vec<(usize, &Service)> = services.iter().filter_map(|own| Some((cost(own)?, own))).collect();
+        let mut near: Vec<(usize, &Service)> = services
+            .iter()
+            .filter_map(|own| Some((cost(own)?, own)))
+            .collect();
         near.sort_by_key(|(cost, _)| *cost);
         let best = near.first().map(|(cost, _)| *cost);
-        near.into_iter().filter(|(cost, _)| Some(*cost) == best).map(|(_, service)| service).collect()
+        near.into_iter()
+            .filter(|(cost, _)| Some(*cost) == best)
+            .map(|(_, service)| service)
+            .collect()
     }
 
     /// Whether it is taken for a Service's name though no Service is like it.
     pub fn is_plausible(&self, services: &[Service]) -> bool {
         self.readings.first().is_some_and(|reading| {
-            self.is_explicit || reading.is_short || services.iter().any(|own| own.namespace == reading.namespace)
+            self.is_explicit
+                || reading.is_short
+                || services
+                    .iter()
+                    .any(|own| own.namespace == reading.namespace)
         })
     }
 }
 
 impl Reading {
     pub fn full_name(&self, service: &Service, cluster_domain: &str) -> String {
-        let host = self.host.as_ref().filter(|_| service.is_headless).map_or(String::new(), |host| format!("{host}."));
-        format!("{host}{}.{}.svc.{cluster_domain}", service.name, service.namespace)
+        let host = self
+            .host
+            .as_ref()
+            .filter(|_| service.is_headless)
+            .map_or(String::new(), |host| format!("{host}."));
+        format!(
+            "{host}{}.{}.svc.{cluster_domain}",
+            service.name, service.namespace
+        )
     }
 }
 
@@ -118,13 +154,25 @@ mod tests {
         ] {
             let near = ServiceName::parse(name, "shop", "cluster.local").near(&services);
             assert_eq!(
-                near.first().map_or(String::new(), |own| format!("{}/{}", own.namespace, own.name)),
+                near.first().map_or(String::new(), |own| format!(
+                    "{}/{}",
+                    own.namespace, own.name
+                )),
                 nearest,
                 "{name}"
             );
         }
-        for name in ["api.payments.svc.cluster.lokal", "API.payments.cluster.local", "api.payments."] {
-            assert!(ServiceName::parse(name, "shop", "cluster.local").exact(&services).is_some(), "{name}");
+        for name in [
+            "api.payments.svc.cluster.lokal",
+            "API.payments.cluster.local",
+            "api.payments.",
+        ] {
+            assert!(
+                ServiceName::parse(name, "shop", "cluster.local")
+                    .exact(&services)
+                    .is_some(),
+                "{name}"
+            );
         }
     }
 }

@@ -38,10 +38,27 @@ pub struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub(super) fn of(facts: &'a Facts) -> Self {
-        let mut pods: Vec<&Pod> = facts.last_known_pods().iter().filter(|pod| Self::unfit(pod).is_none()).collect();
-        pods.sort_by_key(|pod| (Standing::of(Some(pod)), &pod.namespace, pod.created_at, &pod.name));
+        let mut pods: Vec<&Pod> = facts
+            .last_known_pods()
+            .iter()
+            .filter(|pod| Self::unfit(pod).is_none())
+            .collect();
+        pods.sort_by_key(|pod| {
+            (
+                Standing::of(Some(pod)),
+                &pod.namespace,
+                pod.created_at,
+                &pod.name,
+            )
+        });
         let dns_pods = pods.split_off(pods.partition_point(|pod| pod.dns_role.is_none()));
-        Self { namespaces: pods.chunk_by(|a, b| a.namespace == b.namespace).map(<[_]>::to_vec).collect(), dns_pods }
+        Self {
+            namespaces: pods
+                .chunk_by(|a, b| a.namespace == b.namespace)
+                .map(<[_]>::to_vec)
+                .collect(),
+            dns_pods,
+        }
     }
 
     /// Why no probe starts in this pod, if none does.

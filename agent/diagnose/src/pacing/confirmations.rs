@@ -18,32 +18,54 @@ pub struct Confirmations {
 
 impl Default for Confirmations {
     fn default() -> Self {
-        Self { allowance: Allowance::per_minute(PER_MINUTE), recent: Vec::new() }
+        Self {
+            allowance: Allowance::per_minute(PER_MINUTE),
+            recent: Vec::new(),
+        }
     }
 }
 
 impl Confirmations {
     /// Splits `wanted` into those to send, and recent probes that stand for the rest. `free` cost no allowance.
-    pub fn ration(&mut self, wanted: Vec<Question>, free: usize, now: Instant) -> (Vec<Question>, Vec<Probe>) {
+    pub fn ration(
+        &mut self,
+        wanted: Vec<Question>,
+        free: usize,
+        now: Instant,
+    ) -> (Vec<Question>, Vec<Probe>) {
         let mut recent = std::mem::take(&mut self.recent);
         recent.retain(|(at, _)| now.duration_since(*at) < LIFETIME);
         let count = self.grant(wanted.len(), free, now);
         let mut paired: Vec<(Question, Option<(Instant, Probe)>)> = Vec::new();
         for question in wanted {
-            let earlier = recent.iter().position(|(_, probe)| probe.question == question).map(|at| recent.remove(at));
+            let earlier = recent
+                .iter()
+                .position(|(_, probe)| probe.question == question)
+                .map(|at| recent.remove(at));
             paired.push((question, earlier));
         }
         // What has no answer yet goes first, and then the oldest.
         paired.sort_by_key(|(_, earlier)| earlier.as_ref().map(|(at, _)| *at));
-        self.recent =
-            paired.split_off(count.min(paired.len())).into_iter().filter_map(|(_, earlier)| earlier).collect();
-        let carried = self.recent.iter().map(|(_, probe)| Probe { carried_over: true, ..probe.clone() });
-        (paired.into_iter().map(|(question, _)| question).collect(), carried.collect())
+        self.recent = paired
+            .split_off(count.min(paired.len()))
+            .into_iter()
+            .filter_map(|(_, earlier)| earlier)
+            .collect();
+        let carried = self.recent.iter().map(|(_, probe)| Probe {
+            carried_over: true,
+            ..probe.clone()
+        });
+        (
+            paired.into_iter().map(|(question, _)| question).collect(),
+            carried.collect(),
+        )
     }
 
     /// How many may be sent. `free` cost no allowance.
     pub fn grant(&mut self, wanted: usize, free: usize, now: Instant) -> usize {
-        free + self.allowance.take(wanted.saturating_sub(free).min(PER_ROUND), now)
+        free + self
+            .allowance
+            .take(wanted.saturating_sub(free).min(PER_ROUND), now)
     }
 
     /// How many may be sent merely to be counted. A round's confirmations always find room after them.
@@ -53,6 +75,7 @@ impl Confirmations {
     }
 
     pub fn record(&mut self, probes: &[Probe], now: Instant) {
-        self.recent.extend(probes.iter().map(|probe| (now, probe.clone())));
+        self.recent
+            .extend(probes.iter().map(|probe| (now, probe.clone())));
     }
 }

@@ -23,7 +23,10 @@ pub struct RuleDumps {
 
 impl Default for RuleDumps {
     fn default() -> Self {
-        Self { allowance: Allowance::per_minute(3), last: None }
+        Self {
+            allowance: Allowance::per_minute(3),
+            last: None,
+        }
     }
 }
 
@@ -36,7 +39,12 @@ impl RuleDumps {
             now.duration_since(*at) < RULES_LIFETIME && hops.iter().all(|hop| before.contains(hop))
         });
         if hops.is_empty() || is_current || self.allowance.take(1, now) == 0 {
-            return Some(self.last.as_ref().map(|(.., rules)| rules.clone()).unwrap_or_default());
+            return Some(
+                self.last
+                    .as_ref()
+                    .map(|(.., rules)| rules.clone())
+                    .unwrap_or_default(),
+            );
         }
         // Freed first, so that two rulesets are never held at once.
         self.last = None;
@@ -56,7 +64,9 @@ pub struct InboundDumps {
 }
 
 fn current<T: Clone>(last: &Option<(Instant, T)>, now: Instant) -> Option<T> {
-    last.as_ref().filter(|(at, _)| now.duration_since(*at) < INBOUND_LIFETIME).map(|(_, kept)| kept.clone())
+    last.as_ref()
+        .filter(|(at, _)| now.duration_since(*at) < INBOUND_LIFETIME)
+        .map(|(_, kept)| kept.clone())
 }
 
 impl InboundDumps {
@@ -86,7 +96,11 @@ pub struct FlowDumps {
 impl FlowDumps {
     pub fn kept(&self, has_loss: bool, now: Instant) -> Option<Fact<Vec<DnsFlow>>> {
         let (at, flows) = self.last.as_ref()?;
-        let spacing = if has_loss || !flows.items().is_empty() { FLOWS_AFTER_FAILURE } else { FLOWS_OTHERWISE };
+        let spacing = if has_loss || !flows.items().is_empty() {
+            FLOWS_AFTER_FAILURE
+        } else {
+            FLOWS_OTHERWISE
+        };
         (now.duration_since(*at) < spacing).then(|| flows.clone())
     }
 

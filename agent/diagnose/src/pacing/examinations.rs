@@ -36,11 +36,27 @@ mod tests {
     #[test]
     fn a_healthy_node_is_examined_rarely_and_a_broken_one_in_every_round() {
         let in_an_hour = |suspicion, has_finding| {
-            let (mut examinations, start) = (Examinations { last: None, has_finding }, Instant::now());
-            (0..360).filter(|round| examinations.take_turn(suspicion, start + Duration::from_secs(round * 10))).count()
+            let (mut examinations, start) = (
+                Examinations {
+                    last: None,
+                    has_finding,
+                },
+                Instant::now(),
+            );
+            (0..360)
+                .filter(|round| {
+                    examinations.take_turn(suspicion, start + Duration::from_secs(round * 10))
+                })
+                .count()
         };
         assert_eq!(in_an_hour(Suspicion::None, false), 12);
         assert_eq!(in_an_hour(Suspicion::PendingPod, false), 120);
-        assert_eq!((in_an_hour(Suspicion::Unwell, false), in_an_hour(Suspicion::None, true)), (360, 360));
+        assert_eq!(
+            (
+                in_an_hour(Suspicion::Unwell, false),
+                in_an_hour(Suspicion::None, true)
+            ),
+            (360, 360)
+        );
     }
 }

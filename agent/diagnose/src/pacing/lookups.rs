@@ -27,33 +27,67 @@ impl LookupProbes {
         room: impl FnOnce(usize) -> usize,
         turn: usize,
     ) -> (Vec<Question>, Vec<Probe>) {
-        let mut settled: Vec<&Question> = self.current.iter().map(|(_, probe)| &probe.question).collect();
+        let mut settled: Vec<&Question> = self
+            .current
+            .iter()
+            .map(|(_, probe)| &probe.question)
+            .collect();
         let mut paired: Vec<(Question, Option<(usize, Probe)>)> = Vec::new();
         for question in wanted {
             if let Some(at) = settled.iter().position(|known| **known == question) {
                 settled.swap_remove(at);
                 continue;
             }
-            let earlier = self.earlier.iter().position(|(_, probe)| probe.question == question);
+            let earlier = self
+                .earlier
+                .iter()
+                .position(|(_, probe)| probe.question == question);
             paired.push((question, earlier.map(|at| self.earlier.remove(at))));
         }
         paired.sort_by_key(|(_, earlier)| earlier.as_ref().map(due_at));
-        let due = paired.iter().filter(|(_, earlier)| earlier.as_ref().is_none_or(|own| due_at(own) <= turn)).count();
-        let kept: Vec<(usize, Probe)> =
-            paired.split_off(room(due).min(due)).into_iter().filter_map(|(_, earlier)| earlier).collect();
-        let carried = kept.iter().map(|(_, probe)| Probe { carried_over: true, ..probe.clone() }).collect();
+        let due = paired
+            .iter()
+            .filter(|(_, earlier)| earlier.as_ref().is_none_or(|own| due_at(own) <= turn))
+            .count();
+        let kept: Vec<(usize, Probe)> = paired
+            .split_off(room(due).min(due))
+            .into_iter()
+            .filter_map(|(_, earlier)| earlier)
+            .collect();
+        let carried = kept
+            .iter()
+            .map(|(_, probe)| Probe {
+                carried_over: true,
+                ..probe.clone()
+            })
+            .collect();
         self.current.extend(kept);
-        (paired.into_iter().map(|(question, _)| question).collect(), carried)
+        (
+            paired.into_iter().map(|(question, _)| question).collect(),
+            carried,
+        )
     }
 
     pub fn record(&mut self, probes: &[Probe], turn: usize) {
-        let own = probes.iter().filter(|probe| matches!(probe.question.hop, Hop::Lookup | Hop::Forwarder));
+        let own = probes
+            .iter()
+            .filter(|probe| matches!(probe.question.hop, Hop::Lookup | Hop::Forwarder));
         self.current.extend(own.map(|probe| (turn, probe.clone())));
     }
 }
 
 /// Answers of one kind fall due together, so that most rounds send none.
 fn due_at((turn, probe): &(usize, Probe)) -> usize {
-    let is_answer = matches!(probe.outcome, Outcome::Answered { code: NOERROR | NXDOMAIN | REFUSED, .. });
-    (turn + 1).next_multiple_of(if is_answer { ROUNDS_KEPT } else { ROUNDS_KEPT_OF_ERROR })
+    let is_answer = matches!(
+        probe.outcome,
+        Outcome::Answered {
+            code: NOERROR | NXDOMAIN | REFUSED,
+            ..
+        }
+    );
+    (turn + 1).next_multiple_of(if is_answer {
+        ROUNDS_KEPT
+    } else {
+        ROUNDS_KEPT_OF_ERROR
+    })
 }

@@ -13,9 +13,14 @@ pub struct RareProbes {
 
 impl RareProbes {
     pub fn due(&mut self, mut questions: Vec<Question>, now: Instant) -> Vec<Question> {
-        self.asked.retain(|(at, ..)| now.duration_since(*at) < SPACING);
-        questions
-            .retain(|question| !self.asked.iter().any(|(_, hop, name)| (*hop, name) == (question.hop, &question.name)));
+        self.asked
+            .retain(|(at, ..)| now.duration_since(*at) < SPACING);
+        questions.retain(|question| {
+            !self
+                .asked
+                .iter()
+                .any(|(_, hop, name)| (*hop, name) == (question.hop, &question.name))
+        });
         questions
     }
 

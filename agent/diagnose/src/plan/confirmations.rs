@@ -19,7 +19,11 @@ impl<'a> Plan<'_, 'a> {
     pub fn confirmations(&self) -> Vec<Question> {
         let mut ranked = self.in_place_of_intercepted();
         for hop in crate::model::path::HOPS {
-            let lossy = self.model.path.on(hop).filter_map(|target| Some((target, losing(target).next()?.loss()?)));
+            let lossy = self
+                .model
+                .path
+                .on(hop)
+                .filter_map(|target| Some((target, losing(target).next()?.loss()?)));
             for (index, (target, lost)) in lossy.enumerate() {
                 let own = match hop {
                     Hop::Service | Hop::Endpoint => self.of_clients(target, &lost.question),
@@ -27,46 +31,93 @@ impl<'a> Plan<'_, 'a> {
                     _ => vec![(0, lost.question.clone()), (2, lost.question.clone())],
                 };
                 // One address of each hop comes before any hop's second.
-                ranked.extend(own.into_iter().map(|(rank, question)| (rank + index.min(3), question)));
+                ranked.extend(
+                    own.into_iter()
+                        .map(|(rank, question)| (rank + index.min(3), question)),
+                );
             }
         }
-        let health = self.model.path.on(Hop::Health).filter_map(|target| target.by_node()?.loss());
+        let health = self
+            .model
+            .path
+            .on(Hop::Health)
+            .filter_map(|target| target.by_node()?.loss());
         ranked.extend(health.map(|lost| (0, lost.question.clone())));
-        let own = self.model.path.on(Hop::Nameserver).filter_map(|target| losing(target).next()?.loss());
-        ranked.extend(own.flat_map(|lost| [(0, lost.question.clone()), (0, lost.question.clone())]));
+        let own = self
+            .model
+            .path
+            .on(Hop::Nameserver)
+            .filter_map(|target| losing(target).next()?.loss());
+        ranked
+            .extend(own.flat_map(|lost| [(0, lost.question.clone()), (0, lost.question.clone())]));
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked.into_iter().map(|(_, question)| question).collect()
     }
 
     fn of_clients(&self, target: &Target<'a>, lost: &Question) -> Ranked {
         let is_lookup = (target.hop, target.protocol) == (Hop::Service, Protocol::Udp);
-        let from = |pod: Option<&Pod>| Question { pod_uid: pod.map(|pod| pod.uid.clone()), ..lost.clone() };
+        let from = |pod: Option<&Pod>| Question {
+            pod_uid: pod.map(|pod| pod.uid.clone()),
+            ..lost.clone()
+        };
         let mut ranked = vec![(0, from(None))];
         for (index, attempt) in losing(target).enumerate() {
-            let repeats = if is_lookup && index == 0 { self.breadth.pick(8, 3) } else { self.breadth.pick(2, 1) };
-            ranked.extend((0..repeats).map(|repeat| (index.min(1) + repeat.min(2) * 2, from(attempt.pod))));
+            let repeats = if is_lookup && index == 0 {
+                self.breadth.pick(8, 3)
+            } else {
+                self.breadth.pick(2, 1)
+            };
+            ranked.extend(
+                (0..repeats).map(|repeat| (index.min(1) + repeat.min(2) * 2, from(attempt.pod))),
+            );
         }
         for (index, pod) in self
-            .peers(target, if is_lookup { self.breadth.pick(6, 3) } else { self.breadth.pick(3, 1) })
+            .peers(
+                target,
+                if is_lookup {
+                    self.breadth.pick(6, 3)
+                } else {
+                    self.breadth.pick(3, 1)
+                },
+            )
             .into_iter()
             .enumerate()
         {
-            ranked.extend((0..self.breadth.pick(2, 1)).map(|repeat| (index + repeat * 3, from(Some(pod)))));
+            ranked.extend(
+                (0..self.breadth.pick(2, 1)).map(|repeat| (index + repeat * 3, from(Some(pod)))),
+            );
         }
         // A Service is a lottery, and conntrack says which endpoint the lost queries drew.
-        let is_unasked =
-            |address: &SocketAddr| self.model.path.on(Hop::Endpoint).all(|asked| asked.address != *address);
+        let is_unasked = |address: &SocketAddr| {
+            self.model
+                .path
+                .on(Hop::Endpoint)
+                .all(|asked| asked.address != *address)
+        };
         // Where the API server has not named them, those that answered are the control.
-        let is_unnamed = |receiver: &IpAddr| self.model.endpoint_at(*receiver).is_some_and(|own| own.node.is_none());
+        let is_unnamed = |receiver: &IpAddr| {
+            self.model
+                .endpoint_at(*receiver)
+                .is_some_and(|own| own.node.is_none())
+        };
         let probes = target.attempts.iter().flat_map(|attempt| &attempt.probes);
-        let unnamed = probes.filter_map(|probe| Some(probe.tracked.get()?.receiver)).filter(is_unnamed);
+        let unnamed = probes
+            .filter_map(|probe| Some(probe.tracked.get()?.receiver))
+            .filter(is_unnamed);
         let mut drawn: Vec<SocketAddr> = Vec::new();
         for receiver in target.lost_receivers().chain(unnamed).filter(|_| is_lookup) {
-            let address = self.model.endpoint_at(receiver).map(|endpoint| endpoint.address);
+            let address = self
+                .model
+                .endpoint_at(receiver)
+                .map(|endpoint| endpoint.address);
             drawn.extend(address.filter(|address| is_unasked(address) && !drawn.contains(address)));
         }
         for address in drawn.into_iter().take(self.breadth.pick(4, 2)) {
-            let direct = Question { hop: Hop::Endpoint, target: address, ..lost.clone() };
+            let direct = Question {
+                hop: Hop::Endpoint,
+                target: address,
+                ..lost.clone()
+            };
             ranked.extend([(1, direct.clone()), (1, direct)]);
         }
         ranked
@@ -76,7 +127,10 @@ impl<'a> Plan<'_, 'a> {
     fn peers(&self, target: &Target<'a>, count: usize) -> Vec<&'a Pod> {
         let (model, address) = (self.model, target.address.ip());
         let is_new = |pod: &&'a Pod| {
-            let has_asked = target.attempts.iter().any(|attempt| attempt.pod.is_some_and(|own| own.uid == pod.uid));
+            let has_asked = target
+                .attempts
+                .iter()
+                .any(|attempt| attempt.pod.is_some_and(|own| own.uid == pod.uid));
             !has_asked
                 && pod.has_family(address)
                 && self.may_ask(pod, target.hop, target.protocol)
@@ -88,8 +142,10 @@ impl<'a> Plan<'_, 'a> {
         let mut others = self.representatives(target.hop, target.protocol, address);
         others.retain(|pod| is_new(pod) && !has_lost(&pod.namespace));
         others.sort_by_key(|pod| self.lookups_of(pod));
-        let system =
-            others.iter().position(|pod| Standing::of(Some(pod)) == Standing::System).map(|at| others.remove(at));
+        let system = others
+            .iter()
+            .position(|pod| Standing::of(Some(pod)) == Standing::System)
+            .map(|at| others.remove(at));
         let first = (!others.is_empty()).then(|| others.remove(0));
         let siblings = model
             .sources
@@ -98,8 +154,13 @@ impl<'a> Plan<'_, 'a> {
             .filter(|pods| has_lost(&pods[0].namespace))
             .filter_map(|pods| pods.iter().copied().find(is_new));
         let dns_pod = model.sources.dns_pods.iter().copied().find(is_new);
-        let mut peers: Vec<&Pod> =
-            first.into_iter().chain(system).chain(siblings.take(2)).chain(others).chain(dns_pod).collect();
+        let mut peers: Vec<&Pod> = first
+            .into_iter()
+            .chain(system)
+            .chain(siblings.take(2))
+            .chain(others)
+            .chain(dns_pod)
+            .collect();
         // A pod whose own lookups are lost has nothing to add.
         peers.sort_by_key(|pod| self.lookups_of(pod) == Lookups::Lost);
         peers.truncate(count);
@@ -107,22 +168,41 @@ impl<'a> Plan<'_, 'a> {
     }
 
     fn lookups_of(&self, pod: &Pod) -> Lookups {
-        let attempts = self.model.path.on(Hop::Service).flat_map(|target| &target.attempts);
+        let attempts = self
+            .model
+            .path
+            .on(Hop::Service)
+            .flat_map(|target| &target.attempts);
         let own = attempts
             .filter(|attempt| attempt.pod.is_some_and(|own| own.uid == pod.uid))
             .flat_map(|attempt| &attempt.probes);
-        own.map(|probe| if succeeded(probe) { Lookups::Answered } else { Lookups::Lost })
-            .min()
-            .unwrap_or(Lookups::Unasked)
+        own.map(|probe| {
+            if succeeded(probe) {
+                Lookups::Answered
+            } else {
+                Lookups::Lost
+            }
+        })
+        .min()
+        .unwrap_or(Lookups::Unasked)
     }
 
     /// Some servers drop queries for the root zone, so the repeats ask for other names.
     fn of_upstream(&self, lost: &Question) -> Ranked {
-        let searched = self.model.facts.resolver.get().and_then(|resolver| resolver.file.get()?.search.first());
-        let names =
-            [BELOW_ROOT].into_iter().chain(searched.map(|domain| domain.trim_matches('.'))).chain(["localhost"]);
-        let again =
-            names.filter(|name| !name.is_empty()).map(|name| Question { name: name.to_owned(), ..lost.clone() });
+        let searched = self
+            .model
+            .facts
+            .resolver
+            .get()
+            .and_then(|resolver| resolver.file.get()?.search.first());
+        let names = [BELOW_ROOT]
+            .into_iter()
+            .chain(searched.map(|domain| domain.trim_matches('.')))
+            .chain(["localhost"]);
+        let again = names.filter(|name| !name.is_empty()).map(|name| Question {
+            name: name.to_owned(),
+            ..lost.clone()
+        });
         // Whether the node itself gets through tells a dead server from a broken way out.
         let by_node = Question::new(Hop::Upstream, None, lost.target, lost.protocol, BELOW_ROOT);
         again.enumerate().chain([(0, by_node)]).collect()
@@ -133,22 +213,58 @@ impl<'a> Plan<'_, 'a> {
         let (model, mut ranked) = (self.model, Ranked::new());
         let is_void = |probe: &&Probe| {
             let is_clients = matches!(probe.question.hop, Hop::Service | Hop::Endpoint);
-            is_clients && model.facts.sender_of(probe).is_some_and(|pod| model.path.is_intercepted(pod))
+            is_clients
+                && model
+                    .facts
+                    .sender_of(probe)
+                    .is_some_and(|pod| model.path.is_intercepted(pod))
         };
-        for asked in model.facts.probes.items().iter().filter(is_void).map(|probe| &probe.question) {
-            let is_same = |hop, target, protocol| (hop, target, protocol) == (asked.hop, asked.target, asked.protocol);
-            let is_covered =
-                model.path.targets.iter().any(|target| is_same(target.hop, target.address, target.protocol))
-                    || ranked.iter().any(|(_, other)| is_same(other.hop, other.target, other.protocol));
-            let mut pods: Vec<&Pod> =
-                model.sources.namespaces.iter().flatten().chain(&model.sources.dns_pods).copied().collect();
+        for asked in model
+            .facts
+            .probes
+            .items()
+            .iter()
+            .filter(is_void)
+            .map(|probe| &probe.question)
+        {
+            let is_same = |hop, target, protocol| {
+                (hop, target, protocol) == (asked.hop, asked.target, asked.protocol)
+            };
+            let is_covered = model
+                .path
+                .targets
+                .iter()
+                .any(|target| is_same(target.hop, target.address, target.protocol))
+                || ranked
+                    .iter()
+                    .any(|(_, other)| is_same(other.hop, other.target, other.protocol));
+            let mut pods: Vec<&Pod> = model
+                .sources
+                .namespaces
+                .iter()
+                .flatten()
+                .chain(&model.sources.dns_pods)
+                .copied()
+                .collect();
             pods.retain(|pod| {
                 !model.path.is_intercepted(pod)
                     && pod.has_family(asked.target.ip())
                     && self.may_ask(pod, asked.hop, asked.protocol)
             });
-            if let Some(pod) = pods.into_iter().min_by_key(|pod| self.lookups_of(pod)).filter(|_| !is_covered) {
-                ranked.extend([0, 1].map(|rank| (rank, Question { pod_uid: Some(pod.uid.clone()), ..asked.clone() })));
+            if let Some(pod) = pods
+                .into_iter()
+                .min_by_key(|pod| self.lookups_of(pod))
+                .filter(|_| !is_covered)
+            {
+                ranked.extend([0, 1].map(|rank| {
+                    (
+                        rank,
+                        Question {
+                            pod_uid: Some(pod.uid.clone()),
+                            ..asked.clone()
+                        },
+                    )
+                }));
             }
         }
         ranked
@@ -163,5 +279,8 @@ enum Lookups {
 }
 
 fn losing<'t, 'a>(target: &'t Target<'a>) -> impl Iterator<Item = &'t Attempt<'a>> {
-    target.attempts.iter().filter(|attempt| attempt.pod.is_some() && attempt.loss().is_some())
+    target
+        .attempts
+        .iter()
+        .filter(|attempt| attempt.pod.is_some() && attempt.loss().is_some())
 }

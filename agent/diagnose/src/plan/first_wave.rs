@@ -17,34 +17,68 @@ const TURN_LIMIT: usize = 9;
 impl<'a> Plan<'_, 'a> {
     pub fn first_wave(&self) -> Vec<Question> {
         let facts = self.model.facts;
-        let mut questions = if self.follows_path() { self.along_path() } else { Vec::new() };
-        let health = if self.follows_path() { self.health_checks() } else { Vec::new() };
+        let mut questions = if self.follows_path() {
+            self.along_path()
+        } else {
+            Vec::new()
+        };
+        let health = if self.follows_path() {
+            self.health_checks()
+        } else {
+            Vec::new()
+        };
         questions.truncate(self.breadth.pick(usize::MAX, TURN_LIMIT - health.len()));
         questions.extend(health);
         let name = self.model.cluster_name();
-        questions.extend(self.focus.nameservers.iter().map(|asked| Question { name: name.clone(), ..asked.clone() }));
-        let resolver =
-            host_resolver(facts).filter(|_| self.selection.includes(CheckId::Port53) && facts.pods.get().is_some());
+        questions.extend(self.focus.nameservers.iter().map(|asked| Question {
+            name: name.clone(),
+            ..asked.clone()
+        }));
+        let resolver = host_resolver(facts)
+            .filter(|_| self.selection.includes(CheckId::Port53) && facts.pods.get().is_some());
         questions.extend(resolver.map(|address| {
-            Question::new(Hop::HostResolver, None, SocketAddr::new(address, 53), Protocol::Udp, "localhost")
+            Question::new(
+                Hop::HostResolver,
+                None,
+                SocketAddr::new(address, 53),
+                Protocol::Udp,
+                "localhost",
+            )
         }));
         questions
     }
 
     /// Where no pod can ask, the node does: its answer is no measure, but its silence is a reason to look.
     pub fn stand_in(&self) -> Option<Question> {
-        let address = *self.model.cluster_dns().first().filter(|_| self.follows_path())?;
-        let no_pod_can =
-            self.senders(Hop::Service, Protocol::Udp, address).is_empty() && self.model.facts.pods.get().is_some();
+        let address = *self
+            .model
+            .cluster_dns()
+            .first()
+            .filter(|_| self.follows_path())?;
+        let no_pod_can = self
+            .senders(Hop::Service, Protocol::Udp, address)
+            .is_empty()
+            && self.model.facts.pods.get().is_some();
         no_pod_can.then(|| {
-            Question::new(Hop::Service, None, SocketAddr::new(address, 53), Protocol::Udp, &self.model.cluster_name())
+            Question::new(
+                Hop::Service,
+                None,
+                SocketAddr::new(address, 53),
+                Protocol::Udp,
+                &self.model.cluster_name(),
+            )
         })
     }
 
     /// kubelet's probes of the pods that it finds wanting, sent as it sends them: from the node.
     fn health_checks(&self) -> Vec<Question> {
         let mut questions: Vec<Question> = Vec::new();
-        for question in self.model.health_checks().into_iter().filter_map(|check| check.question) {
+        for question in self
+            .model
+            .health_checks()
+            .into_iter()
+            .filter_map(|check| check.question)
+        {
             if !questions.contains(&question) {
                 questions.push(question);
             }
@@ -57,43 +91,94 @@ impl<'a> Plan<'_, 'a> {
     fn along_path(&self) -> Vec<Question> {
         let (model, name) = (self.model, self.model.cluster_name());
         let ask = |hop, target: SocketAddr, protocol| {
-            Some(Question::new(hop, Some(self.senders(hop, protocol, target.ip()).first()?), target, protocol, &name))
+            Some(Question::new(
+                hop,
+                Some(self.senders(hop, protocol, target.ip()).first()?),
+                target,
+                protocol,
+                &name,
+            ))
         };
-        let services: Vec<SocketAddr> =
-            model.cluster_dns().iter().take(2).map(|&address| SocketAddr::new(address, 53)).collect();
-        let mut questions: Vec<Question> =
-            services.first().map(|&first| self.lookups(first, &name)).unwrap_or_default();
-        questions.extend(services.first().and_then(|&first| ask(Hop::Service, first, Protocol::Tcp)));
-        questions.extend(services.get(1).and_then(|&second| ask(Hop::Service, second, Protocol::Udp)));
+        let services: Vec<SocketAddr> = model
+            .cluster_dns()
+            .iter()
+            .take(2)
+            .map(|&address| SocketAddr::new(address, 53))
+            .collect();
+        let mut questions: Vec<Question> = services
+            .first()
+            .map(|&first| self.lookups(first, &name))
+            .unwrap_or_default();
+        questions.extend(
+            services
+                .first()
+                .and_then(|&first| ask(Hop::Service, first, Protocol::Tcp)),
+        );
+        questions.extend(
+            services
+                .get(1)
+                .and_then(|&second| ask(Hop::Service, second, Protocol::Udp)),
+        );
         questions.extend(model.cache_upstream().map(|(cache, upstream)| {
-            Question::new(Hop::Cache, Some(cache.pod()), upstream.address, upstream.protocol, &name)
+            Question::new(
+                Hop::Cache,
+                Some(cache.pod()),
+                upstream.address,
+                upstream.protocol,
+                &name,
+            )
         }));
         if model.uses_dns_service() {
-            let endpoints: Vec<SocketAddr> = model.endpoints.iter().map(|endpoint| endpoint.address).collect();
+            let endpoints: Vec<SocketAddr> = model
+                .endpoints
+                .iter()
+                .map(|endpoint| endpoint.address)
+                .collect();
             let (udp, tcp) = (
                 self.watched(&endpoints, self.breadth.pick(ENDPOINTS, 2)),
                 self.watched(&endpoints, self.breadth.pick(4, 1)),
             );
-            questions.extend(udp.into_iter().filter_map(|target| ask(Hop::Endpoint, target, Protocol::Udp)));
+            questions.extend(
+                udp.into_iter()
+                    .filter_map(|target| ask(Hop::Endpoint, target, Protocol::Udp)),
+            );
             questions.extend(self.of_dns_pod());
-            questions.extend(tcp.into_iter().filter_map(|target| ask(Hop::Endpoint, target, Protocol::Tcp)));
+            questions.extend(
+                tcp.into_iter()
+                    .filter_map(|target| ask(Hop::Endpoint, target, Protocol::Tcp)),
+            );
         }
-        questions.extend(services.get(1).and_then(|&second| ask(Hop::Service, second, Protocol::Tcp)));
+        questions.extend(
+            services
+                .get(1)
+                .and_then(|&second| ask(Hop::Service, second, Protocol::Tcp)),
+        );
         questions
     }
 
     /// The pods that could ask, the one whose turn it is first. A tenant always comes before a system pod.
     fn senders(&self, hop: Hop, protocol: Protocol, address: IpAddr) -> Vec<&'a Pod> {
         let pods = self.representatives(hop, protocol, address);
-        let (tenants, system) = pods.split_at(pods.partition_point(|pod| Standing::of(Some(pod)) == Standing::Tenant));
+        let (tenants, system) =
+            pods.split_at(pods.partition_point(|pod| Standing::of(Some(pod)) == Standing::Tenant));
         let mut pods = self.in_turn(tenants, tenants.len());
         pods.extend(system);
-        if let Some(at) = pods.iter().position(|pod| Some(&pod.uid) == self.focus.pod_uid.as_ref()) {
+        if let Some(at) = pods
+            .iter()
+            .position(|pod| Some(&pod.uid) == self.focus.pod_uid.as_ref())
+        {
             pods[..=at].rotate_right(1);
         }
         let can_ask = |pod: &&Pod| pod.has_family(address) && self.may_ask(pod, hop, protocol);
         if pods.is_empty() {
-            self.model.sources.dns_pods.iter().copied().filter(can_ask).take(1).collect()
+            self.model
+                .sources
+                .dns_pods
+                .iter()
+                .copied()
+                .filter(can_ask)
+                .take(1)
+                .collect()
         } else {
             pods
         }
@@ -101,13 +186,24 @@ impl<'a> Plan<'_, 'a> {
 
     fn lookups(&self, target: SocketAddr, name: &str) -> Vec<Question> {
         let mut pods = self.senders(Hop::Service, Protocol::Udp, target.ip());
-        let all = || self.model.sources.namespaces.iter().flatten().chain(&self.model.sources.dns_pods);
+        let all = || {
+            self.model
+                .sources
+                .namespaces
+                .iter()
+                .flatten()
+                .chain(&self.model.sources.dns_pods)
+        };
         if !all().any(|pod| pod.has_family(target.ip())) {
             // Then that is the fault.
             pods.extend(all().next());
         }
         // Pods keep the routes that they started with, so only the newest shows what today's config gives.
-        let lacks_route = self.model.cni.as_ref().is_some_and(|setup| setup.gives_no_route_to(target.ip()));
+        let lacks_route = self
+            .model
+            .cni
+            .as_ref()
+            .is_some_and(|setup| setup.gives_no_route_to(target.ip()));
         if lacks_route || !self.model.outside_gateways().is_empty() {
             let able = self
                 .model
@@ -115,8 +211,12 @@ impl<'a> Plan<'_, 'a> {
                 .namespaces
                 .iter()
                 .flatten()
-                .filter(|pod| pod.has_family(target.ip()) && self.may_ask(pod, Hop::Service, Protocol::Udp));
-            let newest = able.max_by_key(|pod| pod.created_at).filter(|own| pods.iter().all(|pod| pod.uid != own.uid));
+                .filter(|pod| {
+                    pod.has_family(target.ip()) && self.may_ask(pod, Hop::Service, Protocol::Udp)
+                });
+            let newest = able
+                .max_by_key(|pod| pod.created_at)
+                .filter(|own| pods.iter().all(|pod| pod.uid != own.uid));
             pods.splice(pods.len().min(1)..pods.len().min(1), newest.copied());
         }
         pods.truncate(self.breadth.pick(NAMESPACES, 2));
@@ -127,7 +227,11 @@ impl<'a> Plan<'_, 'a> {
             "source pods: the oldest of each namespace, tenants in turn, and a DNS pod only for want of others"
         );
         // Endpoints that nobody names are found only by drawing them.
-        let lookups = if self.model.facts.cluster.endpoints.get().is_some() { LOOKUPS } else { 3 * LOOKUPS };
+        let lookups = if self.model.facts.cluster.endpoints.get().is_some() {
+            LOOKUPS
+        } else {
+            3 * LOOKUPS
+        };
         let count = self.breadth.pick(lookups, pods.len());
         pods.iter()
             .cycle()
@@ -138,28 +242,54 @@ impl<'a> Plan<'_, 'a> {
 
     /// In turn, but for one address that failed in the last round.
     fn watched(&self, addresses: &[SocketAddr], count: usize) -> Vec<SocketAddr> {
-        let suspect = addresses.iter().copied().find(|address| self.focus.addresses.contains(address));
-        let others: Vec<SocketAddr> = addresses.iter().copied().filter(|&address| Some(address) != suspect).collect();
-        suspect.into_iter().chain(self.in_turn(&others, count)).take(count).collect()
+        let suspect = addresses
+            .iter()
+            .copied()
+            .find(|address| self.focus.addresses.contains(address));
+        let others: Vec<SocketAddr> = addresses
+            .iter()
+            .copied()
+            .filter(|&address| Some(address) != suspect)
+            .collect();
+        suspect
+            .into_iter()
+            .chain(self.in_turn(&others, count))
+            .take(count)
+            .collect()
     }
 
     fn of_dns_pod(&self) -> Vec<Question> {
-        let dns_pods = self.model.facts.dns_pods.items().iter().filter(|dns| !dns.servers.is_empty());
-        let Some(dns) = dns_pods.min_by_key(|dns| (dns.pod.dns_role != Some(DnsRole::Cluster), dns.pod.created_at))
-        else {
+        let dns_pods = self
+            .model
+            .facts
+            .dns_pods
+            .items()
+            .iter()
+            .filter(|dns| !dns.servers.is_empty());
+        let Some(dns) = dns_pods.min_by_key(|dns| {
+            (
+                dns.pod.dns_role != Some(DnsRole::Cluster),
+                dns.pod.created_at,
+            )
+        }) else {
             return Vec::new();
         };
         let api = dns.servers.iter().find_map(|server| server.api);
-        let api = api.map(|target| Question::new(Hop::Api, Some(&dns.pod), target, Protocol::Tcp, "api"));
+        let api =
+            api.map(|target| Question::new(Hop::Api, Some(&dns.pod), target, Protocol::Tcp, "api"));
         let force_tcp = outside_forwards(dns).any(|forward| forward.force_tcp);
-        let protocol = if force_tcp { Protocol::Tcp } else { Protocol::Udp };
+        let protocol = if force_tcp {
+            Protocol::Tcp
+        } else {
+            Protocol::Udp
+        };
         let name = self.focus.upstream_name.as_deref().unwrap_or(".");
         let upstreams = self.watched(&self.upstreams(dns), self.breadth.pick(8, 3));
         api.into_iter()
             .chain(
-                upstreams
-                    .into_iter()
-                    .map(|target| Question::new(Hop::Upstream, Some(&dns.pod), target, protocol, name)),
+                upstreams.into_iter().map(|target| {
+                    Question::new(Hop::Upstream, Some(&dns.pod), target, protocol, name)
+                }),
             )
             .collect()
     }
@@ -167,22 +297,34 @@ impl<'a> Plan<'_, 'a> {
     /// The servers that a DNS pod asks about outside names. Those that lead back to it are the resolver check's.
     fn upstreams(&self, dns: &DnsPod) -> Vec<SocketAddr> {
         let forwards = outside_forwards(dns);
-        let inherited = dns.resolv_conf.get().map(|conf| conf.inherited()).unwrap_or_default();
+        let inherited = dns
+            .resolv_conf
+            .get()
+            .map(|conf| conf.inherited())
+            .unwrap_or_default();
         let mut found: Vec<SocketAddr> = Vec::new();
         for upstream in forwards.flat_map(|forward| &forward.to) {
             match upstream {
                 Upstream::Address(address, port) => found.push(SocketAddr::new(*address, *port)),
-                Upstream::File(path) if path == "/etc/resolv.conf" => {
-                    found.extend(inherited.iter().map(|&address| SocketAddr::new(address, 53)))
-                }
+                Upstream::File(path) if path == "/etc/resolv.conf" => found.extend(
+                    inherited
+                        .iter()
+                        .map(|&address| SocketAddr::new(address, 53)),
+                ),
                 _ => {}
             }
         }
-        let is_elsewhere =
-            |ip: IpAddr| !ip.is_loopback() && !ip.is_unspecified() && !self.model.cluster_dns().contains(&ip);
-        let needs_no_zone = |ip: IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+        let is_elsewhere = |ip: IpAddr| {
+            !ip.is_loopback() && !ip.is_unspecified() && !self.model.cluster_dns().contains(&ip)
+        };
+        let needs_no_zone =
+            |ip: IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
         found.retain(|server| is_elsewhere(server.ip()) && needs_no_zone(server.ip()));
-        found.retain(|server| self.model.cache_upstream().is_none_or(|(_, upstream)| upstream.address != *server));
+        found.retain(|server| {
+            self.model
+                .cache_upstream()
+                .is_none_or(|(_, upstream)| upstream.address != *server)
+        });
         found.dedup();
         found
     }
@@ -190,15 +332,25 @@ impl<'a> Plan<'_, 'a> {
 
 /// Those of the root zone. A block for another zone also writes `forward .`, and means its own.
 fn outside_forwards(dns: &DnsPod) -> impl Iterator<Item = &Forward> {
-    let blocks = dns.servers.iter().filter_map(|server| server.corefile.get()).flat_map(|corefile| &corefile.servers);
+    let blocks = dns
+        .servers
+        .iter()
+        .filter_map(|server| server.corefile.get())
+        .flat_map(|corefile| &corefile.servers);
     let for_root = blocks.filter(|block| block.zones.iter().any(|(zone, _)| zone == "."));
-    for_root.flat_map(|block| &block.forwards).filter(|forward| forward.zone == ".")
+    for_root
+        .flat_map(|block| &block.forwards)
+        .filter(|forward| forward.zone == ".")
 }
 
 /// A local resolver that NAT could rob of its queries: the one that the host names, else any on loopback.
 fn host_resolver(facts: &Facts) -> Option<IpAddr> {
-    let named =
-        facts.resolver.get().and_then(|resolver| resolver.hosts_own()).map(|conf| conf.inherited()).unwrap_or_default();
+    let named = facts
+        .resolver
+        .get()
+        .and_then(|resolver| resolver.hosts_own())
+        .map(|conf| conf.inherited())
+        .unwrap_or_default();
     let held = || {
         facts
             .sockets
@@ -207,6 +359,12 @@ fn host_resolver(facts: &Facts) -> Option<IpAddr> {
             .filter(|socket| socket.port == 53 && socket.protocol == Protocol::Udp)
             .map(|socket| socket.address)
     };
-    let is_held = |address: &IpAddr| address.is_loopback() && held().any(|own| own == *address || own.is_unspecified());
-    named.into_iter().chain(held()).chain([IpAddr::from([127, 0, 0, 1])]).find(is_held)
+    let is_held = |address: &IpAddr| {
+        address.is_loopback() && held().any(|own| own == *address || own.is_unspecified())
+    };
+    named
+        .into_iter()
+        .chain(held())
+        .chain([IpAddr::from([127, 0, 0, 1])])
+        .find(is_held)
 }

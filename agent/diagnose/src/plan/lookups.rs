@@ -23,14 +23,23 @@ pub struct LookupQuestions {
 impl<'a> Plan<'_, 'a> {
     pub fn outside_lookups(&self) -> LookupQuestions {
         let (lookups, mut questions) = (Lookups::new(self.model), LookupQuestions::default());
-        let is_cut_off = self.model.path.broken.iter().any(|broken| broken.hop == Hop::Upstream && broken.is_outage);
-        let is_wanted = self.selection.includes(CheckId::Lookup) && !is_cut_off && lookups.can_be_tested();
-        let Some(target) = lookups.cluster_dns().filter(|_| is_wanted) else { return questions };
+        let is_cut_off = self
+            .model
+            .path
+            .broken
+            .iter()
+            .any(|broken| broken.hop == Hop::Upstream && broken.is_outage);
+        let is_wanted =
+            self.selection.includes(CheckId::Lookup) && !is_cut_off && lookups.can_be_tested();
+        let Some(target) = lookups.cluster_dns().filter(|_| is_wanted) else {
+            return questions;
+        };
         let (first, second) = self.lookup_senders(target);
         let by = |pod, name: &str| Question::new(Hop::Lookup, pod, target, Protocol::Udp, name);
         for name in lookups.names() {
             let upstreams = of_upstreams(&lookups, &name);
-            let is_compared = name.has_server_here && (upstreams.len() > 1 || name.is_in_stub_zone());
+            let is_compared =
+                name.has_server_here && (upstreams.len() > 1 || name.is_in_stub_zone());
             let is_bad = name.by_cluster.is_some() && !name.works();
             questions.routine.push(by(first, &name.text));
             if is_compared {
@@ -38,15 +47,25 @@ impl<'a> Plan<'_, 'a> {
             }
             let follow_ups = &mut questions.follow_ups;
             let has_error = |asked: &&Question| {
-                name.by_upstreams.iter().any(|heard| heard.server() == asked.target && !heard.is_answer())
+                name.by_upstreams
+                    .iter()
+                    .any(|heard| heard.server() == asked.target && !heard.is_answer())
             };
             follow_ups.extend(upstreams.iter().filter(has_error).cloned());
             if is_bad && name.purpose == Purpose::Host {
-                follow_ups.push(Question { wants_ipv6: true, ..by(first, &name.text) });
+                follow_ups.push(Question {
+                    wants_ipv6: true,
+                    ..by(first, &name.text)
+                });
                 follow_ups.extend(name.variants.iter().map(|variant| by(first, variant)));
             }
-            let first_answer =
-                self.model.facts.probes.items().iter().find(|probe| probe.question == by(first, &name.text));
+            let first_answer = self
+                .model
+                .facts
+                .probes
+                .items()
+                .iter()
+                .find(|probe| probe.question == by(first, &name.text));
             let is_error = match first_answer.and_then(|probe| Said::of(&probe.outcome)) {
                 Some(Said::Silence) => !lookups.is_path_lossy(),
                 said => said == Some(Said::Failure),
@@ -54,18 +73,27 @@ impl<'a> Plan<'_, 'a> {
             if is_bad || is_error {
                 follow_ups.extend(of_nameservers(&lookups, &name));
             }
-            let is_needed = name.purpose == Purpose::Host || name.is_in_stub_zone() || name.is_known_to_node();
-            let has_no_forward = name.route.as_ref().is_some_and(|route| route.forward.is_none());
+            let is_needed =
+                name.purpose == Purpose::Host || name.is_in_stub_zone() || name.is_known_to_node();
+            let has_no_forward = name
+                .route
+                .as_ref()
+                .is_some_and(|route| route.forward.is_none());
             if is_error || (is_bad && (is_needed || has_no_forward)) {
                 follow_ups.extend([by(first, &name.text), by(second, &name.text)]);
                 follow_ups.extend(upstreams.into_iter().filter(|_| !is_compared));
             }
             if is_error {
-                let controls =
-                    [self.model.cluster_name()].into_iter().chain((name.text == ".").then(|| BELOW_ROOT.to_owned()));
+                let controls = [self.model.cluster_name()]
+                    .into_iter()
+                    .chain((name.text == ".").then(|| BELOW_ROOT.to_owned()));
                 let controls: Vec<Question> = controls.map(|control| by(first, &control)).collect();
-                follow_ups
-                    .extend(controls.into_iter().filter(|control| !follow_ups.contains(control)).collect::<Vec<_>>());
+                follow_ups.extend(
+                    controls
+                        .into_iter()
+                        .filter(|control| !follow_ups.contains(control))
+                        .collect::<Vec<_>>(),
+                );
             }
         }
         questions.routine.extend(self.of_outdated_pods());
@@ -76,12 +104,23 @@ impl<'a> Plan<'_, 'a> {
     fn lookup_senders(&self, target: SocketAddr) -> (Option<&'a Pod>, Option<&'a Pod>) {
         let path = &self.model.path;
         let has_lost = |pod: &Pod| {
-            let mut attempts =
-                path.on(Hop::Service).filter(|own| own.protocol == Protocol::Udp).flat_map(|own| &own.attempts);
-            attempts.any(|attempt| attempt.pod.is_some_and(|own| own.uid == pod.uid) && attempt.is_failing())
+            let mut attempts = path
+                .on(Hop::Service)
+                .filter(|own| own.protocol == Protocol::Udp)
+                .flat_map(|own| &own.attempts);
+            attempts.any(|attempt| {
+                attempt.pod.is_some_and(|own| own.uid == pod.uid) && attempt.is_failing()
+            })
         };
         let mut pods = self.representatives(Hop::Service, Protocol::Udp, target.ip());
-        pods.extend(self.model.sources.dns_pods.iter().filter(|pod| pod.has_family(target.ip())).take(1));
+        pods.extend(
+            self.model
+                .sources
+                .dns_pods
+                .iter()
+                .filter(|pod| pod.has_family(target.ip()))
+                .take(1),
+        );
         pods.retain(|pod| !has_lost(pod) && !path.is_intercepted(pod));
         (pods.first().copied(), pods.get(1).copied())
     }
@@ -89,8 +128,16 @@ impl<'a> Plan<'_, 'a> {
     /// Only an address that kubelet gave a pod is asked, and only from pods that have it.
     fn of_outdated_pods(&self) -> Vec<Question> {
         let mut questions = Vec::new();
-        for group in outdated(self.model).iter().filter(|group| group.is_inherited) {
-            let pods: Vec<&Pod> = group.pods.iter().copied().filter(|pod| Sources::unfit(pod).is_none()).collect();
+        for group in outdated(self.model)
+            .iter()
+            .filter(|group| group.is_inherited)
+        {
+            let pods: Vec<&Pod> = group
+                .pods
+                .iter()
+                .copied()
+                .filter(|pod| Sources::unfit(pod).is_none())
+                .collect();
             for pod in pods.first().into_iter().chain(pods.last()) {
                 questions.push(Question::new(
                     Hop::Lookup,
@@ -108,13 +155,25 @@ impl<'a> Plan<'_, 'a> {
 /// All that there is to ask about a name that this pod does not get resolved, in one wave.
 pub fn about_name(lookups: &Lookups, pod: &Pod, target: SocketAddr, name: &Name) -> Vec<Question> {
     let by_pod = Question::new(Hop::Lookup, Some(pod), target, Protocol::Udp, &name.text);
-    let control = Question { name: lookups.model.cluster_name(), ..by_pod.clone() };
-    let repeated = of_upstreams(lookups, name).into_iter().chain([by_pod]).flat_map(|asked| [asked.clone(), asked]);
-    repeated.chain(of_nameservers(lookups, name)).chain([control]).collect()
+    let control = Question {
+        name: lookups.model.cluster_name(),
+        ..by_pod.clone()
+    };
+    let repeated = of_upstreams(lookups, name)
+        .into_iter()
+        .chain([by_pod])
+        .flat_map(|asked| [asked.clone(), asked]);
+    repeated
+        .chain(of_nameservers(lookups, name))
+        .chain([control])
+        .collect()
 }
 
 fn of_upstreams(lookups: &Lookups, name: &Name) -> Vec<Question> {
-    let (Some(route), pod) = (&name.route, lookups.forwarding.as_ref().and_then(Forwarding::pod)) else {
+    let (Some(route), pod) = (
+        &name.route,
+        lookups.forwarding.as_ref().and_then(Forwarding::pod),
+    ) else {
         return Vec::new();
     };
     route
@@ -126,6 +185,11 @@ fn of_upstreams(lookups: &Lookups, name: &Name) -> Vec<Question> {
 
 /// The cluster's names, and those of a stub zone, are not shown to other servers.
 fn of_nameservers(lookups: &Lookups, name: &Name) -> Vec<Question> {
-    let servers = lookups.nameservers().into_iter().filter(|_| !name.is_in_cluster && !name.is_in_stub_zone());
-    servers.map(|server| Question::new(Hop::Forwarder, None, server, Protocol::Udp, &name.text)).collect()
+    let servers = lookups
+        .nameservers()
+        .into_iter()
+        .filter(|_| !name.is_in_cluster && !name.is_in_stub_zone());
+    servers
+        .map(|server| Question::new(Hop::Forwarder, None, server, Protocol::Udp, &name.text))
+        .collect()
 }

@@ -54,19 +54,32 @@ pub struct Focus {
 
 impl Focus {
     pub fn on_nameservers(nameservers: Vec<Question>) -> Self {
-        Self { nameservers, ..Self::default() }
+        Self {
+            nameservers,
+            ..Self::default()
+        }
     }
 
     pub fn after(self, model: &Model) -> Self {
-        let failing = || model.path.targets.iter().filter(|target| target.is_failing());
-        let by_clients = failing().filter(|target| matches!(target.hop, Hop::Service | Hop::Endpoint));
+        let failing = || {
+            model
+                .path
+                .targets
+                .iter()
+                .filter(|target| target.is_failing())
+        };
+        let by_clients =
+            failing().filter(|target| matches!(target.hop, Hop::Service | Hop::Endpoint));
         let too_large = model
             .facts
             .probes
             .items()
             .iter()
             .filter(|probe| probe.question.hop == Hop::LargePacket && probe.went_unanswered());
-        let mut upstreams = model.path.on(Hop::Upstream).flat_map(|target| target.counted());
+        let mut upstreams = model
+            .path
+            .on(Hop::Upstream)
+            .flat_map(|target| target.counted());
         Self {
             pod_uid: by_clients
                 .flat_map(|target| target.failed_attempts())
@@ -93,21 +106,38 @@ pub struct Plan<'m, 'a> {
 
 impl<'a> Plan<'_, 'a> {
     fn follows_path(&self) -> bool {
-        [CheckId::ClusterDns, CheckId::Path, CheckId::Network, CheckId::Lookup, CheckId::Traffic]
-            .into_iter()
-            .any(|check| self.selection.includes(check))
+        [
+            CheckId::ClusterDns,
+            CheckId::Path,
+            CheckId::Network,
+            CheckId::Lookup,
+            CheckId::Traffic,
+        ]
+        .into_iter()
+        .any(|check| self.selection.includes(check))
     }
 
     /// `count` of the items, starting further on in each round.
     fn in_turn<T: Clone>(&self, items: &[T], count: usize) -> Vec<T> {
-        let start = if let Breadth::Turn(turn) = self.breadth { turn % items.len().max(1) } else { 0 };
-        items.iter().cycle().skip(start).take(count.min(items.len())).cloned().collect()
+        let start = if let Breadth::Turn(turn) = self.breadth {
+            turn % items.len().max(1)
+        } else {
+            0
+        };
+        items
+            .iter()
+            .cycle()
+            .skip(start)
+            .take(count.min(items.len()))
+            .cloned()
+            .collect()
     }
 
     /// Whether the pod is still asked this kind of question.
     fn may_ask(&self, pod: &Pod, hop: Hop, protocol: Protocol) -> bool {
-        let bears_on_it =
-            |asked: &Question| [(hop, protocol), (Hop::Service, Protocol::Udp)].contains(&(asked.hop, asked.protocol));
+        let bears_on_it = |asked: &Question| {
+            [(hop, protocol), (Hop::Service, Protocol::Udp)].contains(&(asked.hop, asked.protocol))
+        };
         let left_out = self
             .model
             .facts
@@ -121,7 +151,12 @@ impl<'a> Plan<'_, 'a> {
     /// One ordinary pod of each namespace, tenants' first.
     fn representatives(&self, hop: Hop, protocol: Protocol, address: IpAddr) -> Vec<&'a Pod> {
         let fits = |pod: &&Pod| pod.has_family(address) && self.may_ask(pod, hop, protocol);
-        self.model.sources.namespaces.iter().filter_map(|pods| pods.iter().copied().find(fits)).collect()
+        self.model
+            .sources
+            .namespaces
+            .iter()
+            .filter_map(|pods| pods.iter().copied().find(fits))
+            .collect()
     }
 }
 

@@ -70,7 +70,13 @@ pub struct QueryFacts {
 }
 
 impl Answer {
-    pub fn unknown(node_name: &str, checked_at: Timestamp, pod: &str, name: &str, cause: &str) -> Self {
+    pub fn unknown(
+        node_name: &str,
+        checked_at: Timestamp,
+        pod: &str,
+        name: &str,
+        cause: &str,
+    ) -> Self {
         Self {
             schema_version: SCHEMA_VERSION,
             agent_version: AGENT_VERSION,

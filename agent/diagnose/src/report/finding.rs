@@ -36,7 +36,9 @@ pub struct Finding {
     pub stands_alone: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Info,
@@ -59,7 +61,9 @@ impl Severity {
 }
 
 /// Where the cause lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     Node,
@@ -83,11 +87,18 @@ pub enum Basis {
 
 impl Evidence {
     pub fn observed(source: impl Display, value: impl Display) -> Self {
-        Self { source: escaped(source.to_string()), value: escaped(value.to_string()), basis: Basis::Observed }
+        Self {
+            source: escaped(source.to_string()),
+            value: escaped(value.to_string()),
+            basis: Basis::Observed,
+        }
     }
 
     pub fn inferred(source: impl Display, value: impl Display) -> Self {
-        Self { basis: Basis::Inferred, ..Self::observed(source, value) }
+        Self {
+            basis: Basis::Inferred,
+            ..Self::observed(source, value)
+        }
     }
 }
 
@@ -96,7 +107,12 @@ impl Evidence {
 pub struct Claim(Finding);
 
 impl Claim {
-    pub fn new(reason: Reason, severity: Severity, subject: impl Display, message: impl Display) -> Self {
+    pub fn new(
+        reason: Reason,
+        severity: Severity,
+        subject: impl Display,
+        message: impl Display,
+    ) -> Self {
         let subject = escaped(subject.to_string());
         Self(Finding {
             id: format!("{reason}:{subject}"),
@@ -124,11 +140,21 @@ impl Claim {
     /// With no evidence at all, the scope is `undetermined`.
     pub fn on_node_given(self, evidence: impl IntoIterator<Item = Evidence>) -> Finding {
         let finding = self.0.with_evidence(evidence);
-        Finding { scope: if finding.evidence.is_empty() { Scope::Undetermined } else { Scope::Node }, ..finding }
+        Finding {
+            scope: if finding.evidence.is_empty() {
+                Scope::Undetermined
+            } else {
+                Scope::Node
+            },
+            ..finding
+        }
     }
 
     pub fn in_cluster(self) -> Finding {
-        Finding { scope: Scope::Cluster, ..self.0 }
+        Finding {
+            scope: Scope::Cluster,
+            ..self.0
+        }
     }
 
     pub fn undetermined(self) -> Finding {

@@ -66,7 +66,11 @@ enum Effect {
 
 impl Step {
     fn new(command: impl Into<String>, effect: Effect) -> Self {
-        Self { command: command.into(), effect, needs: Vec::new() }
+        Self {
+            command: command.into(),
+            effect,
+            needs: Vec::new(),
+        }
     }
 
     pub fn read(command: impl Into<String>) -> Self {
@@ -89,7 +93,12 @@ impl Step {
 
     /// It removes what node53 knows too little about to put back.
     pub fn irreversible(command: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self::new(command, Effect::Irreversible { advice: advice.into() })
+        Self::new(
+            command,
+            Effect::Irreversible {
+                advice: advice.into(),
+            },
+        )
     }
 
     pub fn needs(self, need: Need) -> Self {
@@ -118,7 +127,9 @@ fn undo(steps: &[Step]) -> Vec<String> {
     for step in steps {
         match &step.effect {
             Effect::Change { undo } => commands.insert(0, undo.clone()),
-            Effect::Irreversible { advice } => commands.insert(0, say(format!("by hand: {advice}"))),
+            Effect::Irreversible { advice } => {
+                commands.insert(0, say(format!("by hand: {advice}")))
+            }
             Effect::Reload => reloads.push(step.command.clone()),
             Effect::Read | Effect::Renew => {}
         }
@@ -126,7 +137,11 @@ fn undo(steps: &[Step]) -> Vec<String> {
     commands.dedup();
     if commands.is_empty() && !steps.is_empty() {
         let only_reads = steps.iter().all(|step| step.effect == Effect::Read);
-        let why = if only_reads { "only reads" } else { "changes no setting" };
+        let why = if only_reads {
+            "only reads"
+        } else {
+            "changes no setting"
+        };
         return vec![say(format!("{NOTHING_TO_UNDO}{why}"))];
     }
     commands.into_iter().chain(reloads).collect()
@@ -147,7 +162,10 @@ impl Fix {
     }
 
     pub fn reworded(self, summary: impl Display) -> Self {
-        Self { summary: escaped(summary.to_string()), ..self }
+        Self {
+            summary: escaped(summary.to_string()),
+            ..self
+        }
     }
 
     /// Adds a command that changes nothing.
@@ -194,8 +212,15 @@ impl Fix {
 
     /// In words, followed by sentences that say why and what to do.
     pub fn withheld(self, advice: &str) -> Self {
-        let summary = format!("{}. {}", self.summary, escaped(advice.trim_end_matches('.')));
-        Self { summary, ..self.in_words() }
+        let summary = format!(
+            "{}. {}",
+            self.summary,
+            escaped(advice.trim_end_matches('.'))
+        );
+        Self {
+            summary,
+            ..self.in_words()
+        }
     }
 
     pub fn steps(&self) -> Vec<Step> {
@@ -203,19 +228,28 @@ impl Fix {
     }
 
     pub fn rewrite(&mut self, rewrite: impl Fn(&str) -> String) {
-        self.steps = std::mem::take(&mut self.steps).into_iter().map(|step| step.map(&rewrite)).collect();
+        self.steps = std::mem::take(&mut self.steps)
+            .into_iter()
+            .map(|step| step.map(&rewrite))
+            .collect();
         self.render();
     }
 
     fn render(&mut self) {
-        self.commands = self.steps.iter().map(|step| escaped(&step.command)).collect();
+        self.commands = self
+            .steps
+            .iter()
+            .map(|step| escaped(&step.command))
+            .collect();
         self.undo = undo(&self.steps).iter().map(escaped).collect();
     }
 
     /// The words of an undo that has nothing to do.
     pub fn needs_no_undo(&self) -> Option<&str> {
         let [only] = &self.undo[..] else { return None };
-        only.strip_prefix("echo '")?.strip_suffix('\'').filter(|words| words.starts_with(NOTHING_TO_UNDO))
+        only.strip_prefix("echo '")?
+            .strip_suffix('\'')
+            .filter(|words| words.starts_with(NOTHING_TO_UNDO))
     }
 
     pub fn risk(self, risk: impl Display) -> Self {
@@ -229,11 +263,17 @@ impl Fix {
             Some(risk) => format!("{risk} {more}"),
             None => more,
         };
-        Self { risk: Some(risk), ..self }
+        Self {
+            risk: Some(risk),
+            ..self
+        }
     }
 
     pub fn risk_if(self, risk: Option<impl Display>) -> Self {
-        Self { risk: risk.map(|risk| escaped(risk.to_string())), ..self }
+        Self {
+            risk: risk.map(|risk| escaped(risk.to_string())),
+            ..self
+        }
     }
 }
 
@@ -256,16 +296,34 @@ mod tests {
             Step::reload("restart"),
             Step::renew("delete pod"),
         ]);
-        assert_eq!(fix.commands, ["a", "b", "c", "reload", "restart", "delete pod"]);
-        assert_eq!(fix.undo, ["not c", "echo 'by hand: put b back'", "not a", "reload", "restart"]);
+        assert_eq!(
+            fix.commands,
+            ["a", "b", "c", "reload", "restart", "delete pod"]
+        );
+        assert_eq!(
+            fix.undo,
+            [
+                "not c",
+                "echo 'by hand: put b back'",
+                "not a",
+                "reload",
+                "restart"
+            ]
+        );
         assert_eq!(fix.needs_no_undo(), None);
     }
 
     #[test]
     fn a_fix_that_changes_nothing_says_so() {
-        assert_eq!(fix(vec![Step::read("ls")]).needs_no_undo(), Some("nothing to undo, as it only reads"));
+        assert_eq!(
+            fix(vec![Step::read("ls")]).needs_no_undo(),
+            Some("nothing to undo, as it only reads")
+        );
         let restart = fix(vec![Step::reload("restart")]);
-        assert_eq!(restart.needs_no_undo(), Some("nothing to undo, as it changes no setting"));
+        assert_eq!(
+            restart.needs_no_undo(),
+            Some("nothing to undo, as it changes no setting")
+        );
         assert!(fix(Vec::new()).undo.is_empty());
     }
 }

@@ -16,7 +16,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{answer::*, catalogue::*, finding::*, fix::*, node::*, path::*, selection::Selection, traffic::*};
+pub use self::{
+    answer::*, catalogue::*, finding::*, fix::*, node::*, path::*, selection::Selection, traffic::*,
+};
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const AGENT_VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -55,7 +57,9 @@ pub struct Report {
 }
 
 /// In rising priority: the node's status is the highest that any check has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Skipped,
@@ -67,7 +71,13 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Self; 5] = [Self::Ok, Self::Warning, Self::Failing, Self::Unknown, Self::Skipped];
+    pub const ALL: [Self; 5] = [
+        Self::Ok,
+        Self::Warning,
+        Self::Failing,
+        Self::Unknown,
+        Self::Skipped,
+    ];
 
     pub fn is_healthy(self) -> bool {
         self <= Self::Warning
@@ -104,7 +114,9 @@ pub struct WriteError {
 
 impl fmt::Display for WriteError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let since = self.since.map_or(String::new(), |at| format!(" since {at:.0}"));
+        let since = self
+            .since
+            .map_or(String::new(), |at| format!(" since {at:.0}"));
         write!(f, "could not write its records{since}: {}", self.cause)
     }
 }

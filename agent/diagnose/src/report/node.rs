@@ -47,7 +47,13 @@ pub enum Rootless {
 }
 
 impl Rootless {
-    pub const ALL: [Self; 5] = [Self::Rootless, Self::Rootful, Self::Mixed, Self::None, Self::Unknown];
+    pub const ALL: [Self; 5] = [
+        Self::Rootless,
+        Self::Rootful,
+        Self::Mixed,
+        Self::None,
+        Self::Unknown,
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -169,7 +175,10 @@ impl NodeFacts {
     pub fn port53_holders(&self) -> Option<Vec<&str>> {
         let mut names = Vec::new();
         for socket in self.port53.as_ref()? {
-            let holders = socket.holders.as_ref().filter(|holders| !holders.is_empty())?;
+            let holders = socket
+                .holders
+                .as_ref()
+                .filter(|holders| !holders.is_empty())?;
             names.extend(holders.iter().map(|holder| holder.process.as_str()));
         }
         names.sort_unstable();

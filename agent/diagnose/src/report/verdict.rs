@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::{AGENT_VERSION, Finding, NodeFacts, Reason, Report, SCHEMA_VERSION, Scope, Severity, Status};
+use super::{
+    AGENT_VERSION, Finding, NodeFacts, Reason, Report, SCHEMA_VERSION, Scope, Severity, Status,
+};
 
 impl Report {
     /// A report with no verdict, for `summary`'s reason.
@@ -29,60 +31,98 @@ impl Report {
 
     /// Whether no finding that counts explains this one.
     pub fn is_root(&self, finding: &Finding) -> bool {
-        !self.findings.iter().any(|cause| cause.counts() && Some(&cause.id) == finding.caused_by.as_ref())
+        !self
+            .findings
+            .iter()
+            .any(|cause| cause.counts() && Some(&cause.id) == finding.caused_by.as_ref())
     }
 
     /// Works out every status, and the headline, from the findings as they now stand.
     pub fn conclude(&mut self) {
         self.raise_causes();
         self.findings.sort_by_key(|finding| {
-            (finding.caused_by.is_some(), !finding.counts(), Reverse(finding.severity), finding.scope, finding.reason)
+            (
+                finding.caused_by.is_some(),
+                !finding.counts(),
+                Reverse(finding.severity),
+                finding.scope,
+                finding.reason,
+            )
         });
         for check in &mut self.checks {
-            let own = self.findings.iter().filter(|finding| finding.check == check.id && finding.counts());
-            (check.status, check.summary) = match own.min_by_key(|finding| Reverse(finding.severity)) {
-                Some(worst) if worst.severity.status() > check.apart_from_findings.0 => {
-                    (worst.severity.status(), worst.message.clone())
-                }
-                _ => check.apart_from_findings.clone(),
-            };
+            let own = self
+                .findings
+                .iter()
+                .filter(|finding| finding.check == check.id && finding.counts());
+            (check.status, check.summary) =
+                match own.min_by_key(|finding| Reverse(finding.severity)) {
+                    Some(worst) if worst.severity.status() > check.apart_from_findings.0 => {
+                        (worst.severity.status(), worst.message.clone())
+                    }
+                    _ => check.apart_from_findings.clone(),
+                };
         }
         let worst = self.checks.iter().min_by_key(|check| Reverse(check.status));
-        let incomplete =
-            |summary: &str| (Some(Reason::InspectionIncomplete), Some(Scope::Undetermined), summary.to_owned());
-        let roots = self.findings.iter().filter(|finding| finding.counts() && self.is_root(finding));
+        let incomplete = |summary: &str| {
+            (
+                Some(Reason::InspectionIncomplete),
+                Some(Scope::Undetermined),
+                summary.to_owned(),
+            )
+        };
+        let roots = self
+            .findings
+            .iter()
+            .filter(|finding| finding.counts() && self.is_root(finding));
         let root = roots.min_by_key(|root| Reverse(root.severity));
-        self.status = worst.map(|check| check.status).filter(|&status| status != Status::Skipped).unwrap_or_default();
+        self.status = worst
+            .map(|check| check.status)
+            .filter(|&status| status != Status::Skipped)
+            .unwrap_or_default();
         (self.reason, self.scope, self.summary) = match (worst, root) {
             (Some(check), _) if check.status == Status::Unknown => incomplete(&check.summary),
             _ if self.status == Status::Unknown => incomplete("every check was skipped"),
             (_, Some(root)) => (Some(root.reason), Some(root.scope), root.message.clone()),
-            _ if let Some(pending) = self.pending_failure() => {
-                (None, None, format!("no fault is confirmed yet; pending: {}", pending.message))
-            }
-            _ if self.node.member == Some(false) => {
-                (None, None, "nothing here would break cluster DNS once this host joins".to_owned())
-            }
-            _ => (None, None, format!("nothing here breaks cluster DNS{}", self.tested)),
+            _ if let Some(pending) = self.pending_failure() => (
+                None,
+                None,
+                format!("no fault is confirmed yet; pending: {}", pending.message),
+            ),
+            _ if self.node.member == Some(false) => (
+                None,
+                None,
+                "nothing here would break cluster DNS once this host joins".to_owned(),
+            ),
+            _ => (
+                None,
+                None,
+                format!("nothing here breaks cluster DNS{}", self.tested),
+            ),
         };
     }
 
     /// A root, if there is one among them.
     pub fn pending_failure(&self) -> Option<&Finding> {
-        let pending =
-            self.findings.iter().filter(|own| own.pending && !own.ignored && own.severity == Severity::Failing);
+        let pending = self
+            .findings
+            .iter()
+            .filter(|own| own.pending && !own.ignored && own.severity == Severity::Failing);
         pending.min_by_key(|finding| finding.caused_by.is_some())
     }
 
     /// A cause is as severe as its worst symptom, however long the chain.
     fn raise_causes(&mut self) {
         let lower = |findings: &[Finding]| {
-            findings.iter().filter(|symptom| !symptom.ignored).find_map(|symptom| {
-                let is_milder_cause = |cause: &Finding| {
-                    symptom.caused_by.as_ref() == Some(&cause.id) && cause.severity < symptom.severity
-                };
-                Some((findings.iter().position(is_milder_cause)?, symptom.severity))
-            })
+            findings
+                .iter()
+                .filter(|symptom| !symptom.ignored)
+                .find_map(|symptom| {
+                    let is_milder_cause = |cause: &Finding| {
+                        symptom.caused_by.as_ref() == Some(&cause.id)
+                            && cause.severity < symptom.severity
+                    };
+                    Some((findings.iter().position(is_milder_cause)?, symptom.severity))
+                })
         };
         while let Some((cause, severity)) = lower(&self.findings) {
             self.findings[cause].severity = severity;

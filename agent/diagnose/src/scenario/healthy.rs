@@ -70,7 +70,10 @@ fn coredns() -> DnsPod {
             launch: Fact::Read(launch),
             corefile: corefile(COREFILE),
             api: Some(([10, 96, 0, 1], 443).into()),
-            listeners: vec![Listener { address: None, port: 53 }],
+            listeners: vec![Listener {
+                address: None,
+                port: 53,
+            }],
             ..Default::default()
         }],
         ..Default::default()
@@ -114,7 +117,10 @@ fn network() -> Network {
     Network {
         links: vec![
             link(UPLINK, "eth0", &format!("{NODE}/24")),
-            Link { kind: Some("bridge".into()), ..link(POD_BRIDGE, "cni0", "10.244.0.1/24") },
+            Link {
+                kind: Some("bridge".into()),
+                ..link(POD_BRIDGE, "cni0", "10.244.0.1/24")
+            },
         ],
         routes: vec![
             route("0.0.0.0/0", Some("10.200.0.1"), UPLINK),
@@ -126,7 +132,10 @@ fn network() -> Network {
 
 fn cluster() -> Cluster {
     Cluster {
-        node: Fact::Read(NodeObject { pod_ranges: vec!["10.244.0.0/24".parse().unwrap()], ..Default::default() }),
+        node: Fact::Read(NodeObject {
+            pod_ranges: vec!["10.244.0.0/24".parse().unwrap()],
+            ..Default::default()
+        }),
         dns_service: Fact::Read(DnsService {
             namespace: "kube-system".into(),
             name: "kube-dns".into(),
@@ -153,11 +162,20 @@ pub fn healthy() -> Facts {
         runtime_process: root_process("containerd"),
         kubelet: Fact::Read(Kubelet {
             configured: true,
-            cluster_dns: Setting { value: vec![CLUSTER_DNS], origin: Origin::Default },
-            cluster_domain: Setting { value: "cluster.local".into(), origin: Origin::Default },
+            cluster_dns: Setting {
+                value: vec![CLUSTER_DNS],
+                origin: Origin::Default,
+            },
+            cluster_domain: Setting {
+                value: "cluster.local".into(),
+                origin: Origin::Default,
+            },
             ..Default::default()
         }),
-        runtime: Fact::Read(Runtime { name: "containerd".into(), ..Default::default() }),
+        runtime: Fact::Read(Runtime {
+            name: "containerd".into(),
+            ..Default::default()
+        }),
         runtime_config: Fact::Read(formats::runtime_config::defaults(RuntimeKind::Containerd)),
         pods: Fact::Read(vec![coredns().pod]),
         dns_pods: Fact::Read(vec![coredns()]),
@@ -166,16 +184,27 @@ pub fn healthy() -> Facts {
         network: Fact::Read(network()),
         cluster: cluster(),
         sysctls: Fact::Read(Sysctls {
-            now: [(IPV4_FORWARDING, 1), (IPV6_FORWARDING, 1), (IPV4_BRIDGE_FILTER, 1), (IPV6_BRIDGE_FILTER, 1)]
-                .map(|(key, value)| (key.to_owned(), Fact::Read(value)))
-                .into(),
+            now: [
+                (IPV4_FORWARDING, 1),
+                (IPV6_FORWARDING, 1),
+                (IPV4_BRIDGE_FILTER, 1),
+                (IPV6_BRIDGE_FILTER, 1),
+            ]
+            .map(|(key, value)| (key.to_owned(), Fact::Read(value)))
+            .into(),
             ..Default::default()
         }),
         proxy_process: root_process("kube-proxy"),
-        proxy: Fact::Read(Proxy { cluster_ranges: vec!["10.244.0.0/16".parse().unwrap()], ..Default::default() }),
+        proxy: Fact::Read(Proxy {
+            cluster_ranges: vec!["10.244.0.0/16".parse().unwrap()],
+            ..Default::default()
+        }),
         firewall_backends: Fact::Read(vec![Backend::IptablesNft]),
         cni: Fact::Read(Cni {
-            files: vec![CniFile { path: "/etc/cni/net.d/a.conf".into(), network: cni_config(BRIDGE) }],
+            files: vec![CniFile {
+                path: "/etc/cni/net.d/a.conf".into(),
+                network: cni_config(BRIDGE),
+            }],
             agents: Fact::Read(Vec::new()),
             ..Default::default()
         }),

@@ -37,7 +37,11 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn healthy() -> Self {
-        Self { facts: healthy(), filters: Vec::new(), faults: Vec::new() }
+        Self {
+            facts: healthy(),
+            filters: Vec::new(),
+            faults: Vec::new(),
+        }
     }
 
     /// Changes any fact.
@@ -64,8 +68,13 @@ impl Scenario {
 
     /// A ready DNS pod on the node `worker-N`, at `replica(N)`, with a route to that node's pods.
     pub fn replica_on(mut self, node: u8) -> Self {
-        let (range, gateway) = (format!("10.244.{node}.0/24"), format!("10.200.0.{}", 2 + node));
-        read(&mut self.facts.network).routes.push(route(&range, Some(&gateway), UPLINK));
+        let (range, gateway) = (
+            format!("10.244.{node}.0/24"),
+            format!("10.200.0.{}", 2 + node),
+        );
+        read(&mut self.facts.network)
+            .routes
+            .push(route(&range, Some(&gateway), UPLINK));
         read(&mut self.facts.cluster.endpoints).push(Endpoint {
             address: (replica(node), 53).into(),
             ready: true,
@@ -96,7 +105,9 @@ impl Scenario {
     }
 
     pub fn sysctl(mut self, key: &str, value: u64) -> Self {
-        read(&mut self.facts.sysctls).now.insert(key.to_owned(), Fact::Read(value));
+        read(&mut self.facts.sysctls)
+            .now
+            .insert(key.to_owned(), Fact::Read(value));
         self
     }
 
@@ -112,7 +123,11 @@ impl Scenario {
 
     /// These queries time out, and conntrack never confirms them.
     pub fn drop_on_node(self, hits: impl Fn(&Query) -> bool + 'static) -> Self {
-        self.fail(Fault { hits: Box::new(hits), outcome: Outcome::Timeout, is_tracked: false })
+        self.fail(Fault {
+            hits: Box::new(hits),
+            outcome: Outcome::Timeout,
+            is_tracked: false,
+        })
     }
 
     /// These queries pass netfilter, and nothing comes back.
@@ -121,7 +136,11 @@ impl Scenario {
     }
 
     pub fn answer(self, outcome: Outcome, hits: impl Fn(&Query) -> bool + 'static) -> Self {
-        self.fail(Fault { hits: Box::new(hits), outcome, is_tracked: true })
+        self.fail(Fault {
+            hits: Box::new(hits),
+            outcome,
+            is_tracked: true,
+        })
     }
 
     fn fail(mut self, fault: Fault) -> Self {
@@ -154,20 +173,32 @@ pub fn report_of(facts: &Facts) -> Report {
 }
 
 pub fn read<T>(fact: &mut Fact<T>) -> &mut T {
-    let Fact::Read(value) = fact else { panic!("the fact was not read") };
+    let Fact::Read(value) = fact else {
+        panic!("the fact was not read")
+    };
     value
 }
 
 /// The status, and the reason and the scope if there are any.
 pub fn verdict_of(report: &Report) -> String {
-    let reason = report.reason.map_or(String::new(), |reason| format!(" {reason}"));
-    let scope = report.scope.map_or(String::new(), |scope| format!(" {scope}"));
+    let reason = report
+        .reason
+        .map_or(String::new(), |reason| format!(" {reason}"));
+    let scope = report
+        .scope
+        .map_or(String::new(), |scope| format!(" {scope}"));
     format!("{}{reason}{scope}", report.status)
 }
 
 #[track_caller]
 pub fn expect(facts: &Facts, verdict: &str) -> Report {
     let report = report_of(facts);
-    assert_eq!(verdict_of(&report), verdict, "{}\n{:#?}", report.summary, report.findings);
+    assert_eq!(
+        verdict_of(&report),
+        verdict,
+        "{}\n{:#?}",
+        report.summary,
+        report.findings
+    );
     report
 }

@@ -7,15 +7,30 @@ use crate::model::path::succeeded;
 
 pub fn listing(facts: &Facts, filters: &[(Backend, String)]) -> Rules {
     let mut dumps = vec![dump(Backend::IptablesNft, &nat_table(facts), filters)];
-    if filters.iter().any(|(backend, _)| *backend == Backend::IptablesLegacy) {
+    if filters
+        .iter()
+        .any(|(backend, _)| *backend == Backend::IptablesLegacy)
+    {
         dumps.push(dump(Backend::IptablesLegacy, "", filters));
     }
-    let lost = facts.probes.items().iter().filter(|probe| !succeeded(probe));
-    Rules { dumps, listed_for: lost.map(|probe| probe.question.clone()).collect(), ..Rules::default() }
+    let lost = facts
+        .probes
+        .items()
+        .iter()
+        .filter(|probe| !succeeded(probe));
+    Rules {
+        dumps,
+        listed_for: lost.map(|probe| probe.question.clone()).collect(),
+        ..Rules::default()
+    }
 }
 
 fn dump(backend: Backend, nat: &str, filters: &[(Backend, String)]) -> Dump {
-    let lines: Vec<&str> = filters.iter().filter(|(of, _)| *of == backend).map(|(_, line)| line.as_str()).collect();
+    let lines: Vec<&str> = filters
+        .iter()
+        .filter(|(of, _)| *of == backend)
+        .map(|(_, line)| line.as_str())
+        .collect();
     let mut text = format!("{nat}*filter\n");
     for chain in [":INPUT", ":FORWARD", ":OUTPUT"] {
         if !lines.iter().any(|line| line.starts_with(chain)) {
@@ -23,7 +38,12 @@ fn dump(backend: Backend, nat: &str, filters: &[(Backend, String)]) -> Dump {
         }
     }
     text += &format!("{}\nCOMMIT\n", lines.join("\n"));
-    Dump { backend, ipv6: false, command: backend.to_string(), text }
+    Dump {
+        backend,
+        ipv6: false,
+        command: backend.to_string(),
+        text,
+    }
 }
 
 /// The CNI's masquerading, and kube-proxy's rules for the API and for the ready DNS endpoints.
@@ -38,14 +58,26 @@ fn nat_table(facts: &Facts) -> String {
              -A KUBE-SERVICES -d 10.96.0.1/32 -p tcp --dport 443 -j DNAT --to-destination 10.200.0.9:6443\n\
              -A KUBE-SERVICES -d {CLUSTER_DNS}/32 -j KUBE-SVC-DNS\n"
         );
-        let ready: Vec<_> = facts.cluster.endpoints.items().iter().filter(|endpoint| endpoint.ready).collect();
+        let ready: Vec<_> = facts
+            .cluster
+            .endpoints
+            .items()
+            .iter()
+            .filter(|endpoint| endpoint.ready)
+            .collect();
         for (endpoint, left) in ready.iter().zip((1..=ready.len()).rev()) {
             let share = if left > 1 {
-                format!(" -m statistic --mode random --probability {}", 1.0 / left as f64)
+                format!(
+                    " -m statistic --mode random --probability {}",
+                    1.0 / left as f64
+                )
             } else {
                 String::new()
             };
-            text += &format!("-A KUBE-SVC-DNS{share} -j DNAT --to-destination {}\n", endpoint.address);
+            text += &format!(
+                "-A KUBE-SVC-DNS{share} -j DNAT --to-destination {}\n",
+                endpoint.address
+            );
         }
     }
     text + "COMMIT\n"

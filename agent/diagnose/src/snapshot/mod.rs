@@ -39,9 +39,13 @@ pub enum Error {
     Encoding(#[from] NotText),
     #[error("it is not a snapshot; `node53 snapshot > FILE` writes one")]
     NotJson,
-    #[error("it is not a snapshot, for it has no snapshotVersion; `node53 snapshot > FILE` writes one")]
+    #[error(
+        "it is not a snapshot, for it has no snapshotVersion; `node53 snapshot > FILE` writes one"
+    )]
     NoVersion,
-    #[error("it has format version {0}, and node53 {AGENT_VERSION} reads up to {VERSION}: use a newer node53")]
+    #[error(
+        "it has format version {0}, and node53 {AGENT_VERSION} reads up to {VERSION}: use a newer node53"
+    )]
     Newer(u64),
     #[error("it is damaged: it ends early, at line {line}")]
     Truncated { line: usize },
@@ -51,7 +55,11 @@ pub enum Error {
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        if error.is_eof() { Self::Truncated { line: error.line() } } else { Self::Damaged(error) }
+        if error.is_eof() {
+            Self::Truncated { line: error.line() }
+        } else {
+            Self::Damaged(error)
+        }
     }
 }
 
@@ -67,7 +75,12 @@ pub enum NotText {
 
 impl Snapshot {
     pub fn new(facts: Facts, selection: Selection) -> Self {
-        Self { snapshot_version: VERSION, agent_version: AGENT_VERSION.to_owned(), selection, facts }
+        Self {
+            snapshot_version: VERSION,
+            agent_version: AGENT_VERSION.to_owned(),
+            selection,
+            facts,
+        }
     }
 
     pub fn read(input: impl Read) -> Result<Self, Error> {
@@ -83,7 +96,9 @@ impl Snapshot {
         }
         match serde_json::from_str::<Header>(json)?.snapshot_version {
             Some(VERSION) => Ok(serde_json::from_str(json)?),
-            Some(1) => Ok(serde_json::from_value(version1::migrate(serde_json::from_str(json)?))?),
+            Some(1) => Ok(serde_json::from_value(version1::migrate(
+                serde_json::from_str(json)?,
+            ))?),
             Some(newer) if newer > VERSION => Err(Error::Newer(newer)),
             _ => Err(Error::NoVersion),
         }

@@ -132,8 +132,16 @@ impl Client {
 
     /// All three, where some program's does not show.
     pub fn libraries(&self) -> Vec<Library> {
-        let mut libraries: Vec<Library> = self.programs.iter().filter_map(|(_, library)| *library).collect();
-        libraries.extend(Library::CURRENT.into_iter().filter(|_| !self.is_library_known()));
+        let mut libraries: Vec<Library> = self
+            .programs
+            .iter()
+            .filter_map(|(_, library)| *library)
+            .collect();
+        libraries.extend(
+            Library::CURRENT
+                .into_iter()
+                .filter(|_| !self.is_library_known()),
+        );
         libraries.sort();
         libraries.dedup();
         libraries

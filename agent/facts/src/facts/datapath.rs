@@ -45,17 +45,25 @@ impl Datapath {
     }
 
     pub fn lookup(&self, question: &RouteQuestion) -> Option<&Routed> {
-        self.lookups.iter().find(|(asked, _)| asked == question).map(|(_, routed)| routed)
+        self.lookups
+            .iter()
+            .find(|(asked, _)| asked == question)
+            .map(|(_, routed)| routed)
     }
 
     pub fn neighbor(&self, link: u32, address: IpAddr) -> Option<&Neighbor> {
-        self.neighbors.iter().find(|neighbor| (neighbor.link, neighbor.address) == (link, address))
+        self.neighbors
+            .iter()
+            .find(|neighbor| (neighbor.link, neighbor.address) == (link, address))
     }
 
     /// The far end to which a VXLAN link sends frames for this neighbor.
     pub fn remote(&self, link: u32, neighbor: IpAddr) -> Option<IpAddr> {
         let for_mac = |mac: &str| {
-            self.fdb.iter().filter(|entry| entry.link == link && entry.mac == mac).find_map(|entry| entry.remote)
+            self.fdb
+                .iter()
+                .filter(|entry| entry.link == link && entry.mac == mac)
+                .find_map(|entry| entry.remote)
         };
         for_mac(self.neighbor(link, neighbor)?.mac.as_ref()?).or_else(|| for_mac(ANY_MAC))
     }

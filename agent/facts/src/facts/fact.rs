@@ -52,7 +52,12 @@ impl<T> Fact<T> {
     pub fn from_io(what: impl fmt::Display, result: io::Result<T>) -> Self {
         match result {
             Ok(value) => Self::Read(value),
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
                 Self::Absent
             }
             Err(error) => Self::unreadable(what, error),
@@ -117,7 +122,8 @@ impl<T> Fact<T> {
 
     /// For what has to exist: its absence is one more cause of not knowing.
     pub fn required(self, what: impl fmt::Display) -> Result<T, Unreadable> {
-        self.into_known()?.ok_or_else(|| Unreadable::new(what, "it does not exist"))
+        self.into_known()?
+            .ok_or_else(|| Unreadable::new(what, "it does not exist"))
     }
 
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Fact<U> {

@@ -66,11 +66,17 @@ pub struct Remark {
 
 impl Remark {
     pub fn new(file: &str, line: Option<usize>, text: impl ToString) -> Self {
-        Self { file: file.to_owned(), line, text: text.to_string(), is_fatal: false }
+        Self {
+            file: file.to_owned(),
+            line,
+            text: text.to_string(),
+            is_fatal: false,
+        }
     }
 
     pub fn place(&self) -> String {
-        self.line.map_or_else(|| self.file.clone(), |line| format!("{}:{line}", self.file))
+        self.line
+            .map_or_else(|| self.file.clone(), |line| format!("{}:{line}", self.file))
     }
 }
 

@@ -43,7 +43,11 @@ pub enum Addition {
 
 impl Kubelet {
     pub fn with_default_folders() -> Self {
-        Self { root_dir: "/var/lib/kubelet".to_owned(), pod_logs_dir: "/var/log/pods".to_owned(), ..Self::default() }
+        Self {
+            root_dir: "/var/lib/kubelet".to_owned(),
+            pod_logs_dir: "/var/log/pods".to_owned(),
+            ..Self::default()
+        }
     }
 }
 

@@ -21,13 +21,20 @@ struct Bucket {
 
 fn upper_bound(microseconds: u64) -> u64 {
     let scale = 10u64.pow(microseconds.max(100).ilog10() - 2);
-    let step = STEPS.into_iter().find(|step| step.saturating_mul(scale) >= microseconds).unwrap_or(1000);
+    let step = STEPS
+        .into_iter()
+        .find(|step| step.saturating_mul(scale) >= microseconds)
+        .unwrap_or(1000);
     step.saturating_mul(scale)
 }
 
 impl Latencies {
     pub fn record(&mut self, microseconds: u64) {
-        self.insert(Bucket { up_to: upper_bound(microseconds), count: 1, sum: microseconds });
+        self.insert(Bucket {
+            up_to: upper_bound(microseconds),
+            count: 1,
+            sum: microseconds,
+        });
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -54,7 +61,11 @@ impl Latencies {
 
     /// Exact for the bound of a bucket.
     pub fn slower_than(&self, limit: Duration) -> u64 {
-        self.0.iter().filter(|bucket| u128::from(bucket.up_to) > limit.as_micros()).map(|bucket| bucket.count).sum()
+        self.0
+            .iter()
+            .filter(|bucket| u128::from(bucket.up_to) > limit.as_micros())
+            .map(|bucket| bucket.count)
+            .sum()
     }
 
     pub fn quantile(&self, share: f64) -> Option<Duration> {
@@ -63,7 +74,10 @@ impl Latencies {
             passed += bucket.count;
             passed >= rank
         })?;
-        bucket.sum.checked_div(bucket.count).map(Duration::from_micros)
+        bucket
+            .sum
+            .checked_div(bucket.count)
+            .map(Duration::from_micros)
     }
 }
 

@@ -66,7 +66,10 @@ pub enum Mask {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[allow(clippy::large_enum_variant, reason = "a node has a handful, and most are pods")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a node has a handful, and most are pods"
+)]
 pub enum RunAs {
     /// Its `sandbox` is empty while it has none.
     Pod(Pod),
@@ -254,7 +257,12 @@ pub struct HealthCheck {
 #[serde(rename_all = "camelCase")]
 pub enum HealthAction {
     /// `scheme` is `http`, `https`, `grpc` or `tcp`. With no `host`, it goes to the pod's address.
-    Connect { scheme: String, host: Option<IpAddr>, port: u16, path: String },
+    Connect {
+        scheme: String,
+        host: Option<IpAddr>,
+        port: u16,
+        path: String,
+    },
     /// It names a port that the container does not declare.
     UnknownPort(String),
     /// A command, or a request to a host by name.

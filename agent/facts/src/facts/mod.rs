@@ -33,9 +33,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cluster::*, cni::*, datapath::*, fact::*, installation::*, kernel::*, kubelet::*, latencies::*, library::*,
-    lifecycle::*, network::*, pods::*, probes::*, processes::*, resolver::*, rules::*, runtime::*, sockets::*,
-    trace::*, traffic::*, unreadable::*,
+    cluster::*, cni::*, datapath::*, fact::*, installation::*, kernel::*, kubelet::*, latencies::*,
+    library::*, lifecycle::*, network::*, pods::*, probes::*, processes::*, resolver::*, rules::*,
+    runtime::*, sockets::*, trace::*, traffic::*, unreadable::*,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -120,12 +120,18 @@ impl Facts {
     }
 
     pub fn distribution(&self) -> Distribution {
-        self.installation.get().map(|installation| installation.distribution).unwrap_or_default()
+        self.installation
+            .get()
+            .map(|installation| installation.distribution)
+            .unwrap_or_default()
     }
 
     pub fn pod(&self, uid: &str) -> Option<&Pod> {
         let dns_pods = self.dns_pods.items().iter().map(|dns| &dns.pod);
-        self.last_known_pods().iter().chain(dns_pods).find(|pod| pod.uid == uid)
+        self.last_known_pods()
+            .iter()
+            .chain(dns_pods)
+            .find(|pod| pod.uid == uid)
     }
 
     pub fn last_known_pods(&self) -> &[Pod] {
@@ -133,10 +139,15 @@ impl Facts {
     }
 
     pub fn unit_file(&self, unit: &Unit) -> Option<UnitFile> {
-        self.lifecycles.items().iter().find_map(|lifecycle| match &lifecycle.host {
-            RunAs::Unit(own) if own.user == unit.user && own.stem() == unit.stem() => lifecycle.unit_file,
-            _ => None,
-        })
+        self.lifecycles
+            .items()
+            .iter()
+            .find_map(|lifecycle| match &lifecycle.host {
+                RunAs::Unit(own) if own.user == unit.user && own.stem() == unit.stem() => {
+                    lifecycle.unit_file
+                }
+                _ => None,
+            })
     }
 
     /// `None` for the node itself.

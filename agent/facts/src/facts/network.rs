@@ -18,18 +18,34 @@ impl Network {
     }
 
     pub fn is_local(&self, address: IpAddr) -> bool {
-        address.is_loopback() || self.links.iter().flat_map(|link| &link.addresses).any(|own| own.addr() == address)
+        address.is_loopback()
+            || self
+                .links
+                .iter()
+                .flat_map(|link| &link.addresses)
+                .any(|own| own.addr() == address)
     }
 
     /// The longest match in any table, the main one first. Policy rules are not read.
     pub fn route_to(&self, address: IpAddr) -> Option<&Route> {
-        let matching = self.routes.iter().filter(|route| route.destination.contains(&address));
-        matching.min_by_key(|route| (std::cmp::Reverse(route.destination.prefix_len()), route.table != MAIN_TABLE))
+        let matching = self
+            .routes
+            .iter()
+            .filter(|route| route.destination.contains(&address));
+        matching.min_by_key(|route| {
+            (
+                std::cmp::Reverse(route.destination.prefix_len()),
+                route.table != MAIN_TABLE,
+            )
+        })
     }
 
     /// The longest match in one table. The kernel lists the lowest metric first.
     pub fn route_in(&self, table: u32, address: IpAddr) -> Option<&Route> {
-        let matching = self.routes.iter().filter(|route| route.table == table && route.destination.contains(&address));
+        let matching = self
+            .routes
+            .iter()
+            .filter(|route| route.table == table && route.destination.contains(&address));
         matching.min_by_key(|route| std::cmp::Reverse(route.destination.prefix_len()))
     }
 
@@ -39,11 +55,14 @@ impl Network {
 
     /// The link of the default route.
     pub fn uplink(&self, ipv6: bool) -> Option<&Link> {
-        let defaults = self
-            .routes
-            .iter()
-            .filter(|route| route.destination.prefix_len() == 0 && route.destination.addr().is_ipv6() == ipv6);
-        self.link_at(defaults.min_by_key(|route| route.table != MAIN_TABLE)?.device?)
+        let defaults = self.routes.iter().filter(|route| {
+            route.destination.prefix_len() == 0 && route.destination.addr().is_ipv6() == ipv6
+        });
+        self.link_at(
+            defaults
+                .min_by_key(|route| route.table != MAIN_TABLE)?
+                .device?,
+        )
     }
 
     pub fn link_at(&self, index: u32) -> Option<&Link> {
@@ -78,7 +97,9 @@ impl Link {
     }
 
     pub fn has_routable_address(&self) -> bool {
-        self.addresses.iter().any(|own| !matches!(own.addr(), IpAddr::V6(own) if own.is_unicast_link_local()))
+        self.addresses
+            .iter()
+            .any(|own| !matches!(own.addr(), IpAddr::V6(own) if own.is_unicast_link_local()))
     }
 }
 

@@ -35,7 +35,11 @@ impl Pod {
     }
 
     pub fn has_family(&self, address: IpAddr) -> bool {
-        self.host_network || self.addresses.iter().any(|own| own.is_ipv4() == address.is_ipv4())
+        self.host_network
+            || self
+                .addresses
+                .iter()
+                .any(|own| own.is_ipv4() == address.is_ipv4())
     }
 }
 
@@ -187,20 +191,36 @@ pub enum Signal {
 
 impl DnsServer {
     pub fn forwards(&self) -> impl Iterator<Item = &Forward> {
-        self.corefile.get().into_iter().flat_map(|corefile| &corefile.servers).flat_map(|server| &server.forwards)
+        self.corefile
+            .get()
+            .into_iter()
+            .flat_map(|corefile| &corefile.servers)
+            .flat_map(|server| &server.forwards)
     }
 
     /// The ports of other servers in its own pod that it forwards to.
     pub fn backend_ports(&self) -> impl Iterator<Item = u16> {
-        self.forwards().flat_map(|forward| &forward.to).filter_map(|upstream| match *upstream {
-            Upstream::Address(address, port) if address.is_loopback() && port != 53 => Some(port),
-            _ => None,
-        })
+        self.forwards()
+            .flat_map(|forward| &forward.to)
+            .filter_map(|upstream| match *upstream {
+                Upstream::Address(address, port) if address.is_loopback() && port != 53 => {
+                    Some(port)
+                }
+                _ => None,
+            })
     }
 
     pub fn http_listeners(&self) -> Vec<Listener> {
-        let http =
-            self.corefile.get().into_iter().flat_map(|corefile| &corefile.servers).flat_map(|server| &server.http);
-        http.map(|http| Listener { address: http.address, port: http.port }).collect()
+        let http = self
+            .corefile
+            .get()
+            .into_iter()
+            .flat_map(|corefile| &corefile.servers)
+            .flat_map(|server| &server.http);
+        http.map(|http| Listener {
+            address: http.address,
+            port: http.port,
+        })
+        .collect()
     }
 }

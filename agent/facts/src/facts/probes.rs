@@ -60,7 +60,13 @@ pub struct Question {
 }
 
 impl Question {
-    pub fn new(hop: Hop, pod: Option<&Pod>, target: SocketAddr, protocol: Protocol, name: &str) -> Self {
+    pub fn new(
+        hop: Hop,
+        pod: Option<&Pod>,
+        target: SocketAddr,
+        protocol: Protocol,
+        name: &str,
+    ) -> Self {
         Self {
             hop,
             pod_uid: pod.map(|pod| pod.uid.clone()),
@@ -120,12 +126,14 @@ impl Probe {
     /// Whether something inside the sending pod took the query.
     pub fn was_intercepted(&self) -> bool {
         self.question.pod_uid.is_some()
-            && (self.redirected_to.is_some() || self.sender.get().is_some_and(|sender| sender.has_dns_proxy))
+            && (self.redirected_to.is_some()
+                || self.sender.get().is_some_and(|sender| sender.has_dns_proxy))
     }
 
     /// Whether nothing came back, but for the server giving up on a query that never reached it. CoreDNS waits 2 s.
     pub fn went_unanswered(&self) -> bool {
-        self.outcome == Outcome::Timeout || (!self.outcome.arrived() && self.microseconds > 1_500_000)
+        self.outcome == Outcome::Timeout
+            || (!self.outcome.arrived() && self.microseconds > 1_500_000)
     }
 
     /// Whether the sender has a route to the target, and an address to use on it.
@@ -200,12 +208,18 @@ pub enum Outcome {
 impl Outcome {
     /// Packets went there and came back.
     pub fn arrived(&self) -> bool {
-        matches!(self, Self::Answered { .. } | Self::NoAddress | Self::Connected | Self::Http { .. })
+        matches!(
+            self,
+            Self::Answered { .. } | Self::NoAddress | Self::Connected | Self::Http { .. }
+        )
     }
 
     /// A filter, a route or a full table could have done this.
     pub fn was_stopped(&self) -> bool {
-        matches!(self, Self::Timeout | Self::Refused | Self::Unreachable | Self::Forbidden)
+        matches!(
+            self,
+            Self::Timeout | Self::Refused | Self::Unreachable | Self::Forbidden
+        )
     }
 }
 
@@ -213,7 +227,11 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Answered { code, .. } => {
-                match ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED"].get(usize::from(*code)) {
+                match [
+                    "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED",
+                ]
+                .get(usize::from(*code))
+                {
                     Some(name) => f.write_str(name),
                     None => write!(f, "response code {code}"),
                 }

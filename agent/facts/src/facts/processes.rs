@@ -25,7 +25,11 @@ pub struct IdRange {
 }
 
 impl IdRange {
-    pub const IDENTITY: Self = Self { inside: 0, outside: 0, count: u32::MAX };
+    pub const IDENTITY: Self = Self {
+        inside: 0,
+        outside: 0,
+        count: u32::MAX,
+    };
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +75,11 @@ pub enum UserNamespaceBan {
     /// This sysctl is 0.
     Sysctl(String),
     /// Ubuntu's restriction is on, and the audit log says that it has refused this program.
-    AppArmor { program: String, path: Option<String>, denied: String },
+    AppArmor {
+        program: String,
+        path: Option<String>,
+        denied: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

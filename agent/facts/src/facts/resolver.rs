@@ -18,7 +18,11 @@ pub struct Resolver {
 impl Resolver {
     /// `/etc/resolv.conf`, whether or not it is the file that kubelet hands out.
     pub fn hosts_own(&self) -> Option<&ResolvConf> {
-        let other = self.alternatives.iter().find(|(path, _)| path == "/etc/resolv.conf").map(|(_, conf)| conf);
+        let other = self
+            .alternatives
+            .iter()
+            .find(|(path, _)| path == "/etc/resolv.conf")
+            .map(|(_, conf)| conf);
         other.or(self.file.get().filter(|_| self.path == "/etc/resolv.conf"))
     }
 }
@@ -46,7 +50,11 @@ impl ResolvConf {
 
     /// The addresses that reach a pod: kubelet cuts the list.
     pub fn inherited(&self) -> Vec<IpAddr> {
-        self.nameservers.iter().take(Self::MAX_NAMESERVERS).filter_map(|server| server.address).collect()
+        self.nameservers
+            .iter()
+            .take(Self::MAX_NAMESERVERS)
+            .filter_map(|server| server.address)
+            .collect()
     }
 }
 
@@ -70,7 +78,11 @@ pub struct Corefile {
 impl Corefile {
     /// The cluster domains that it serves, without the reverse zones.
     pub fn cluster_domains(&self) -> impl Iterator<Item = &str> {
-        let zones = self.servers.iter().flat_map(|server| &server.cluster_zones).map(String::as_str);
+        let zones = self
+            .servers
+            .iter()
+            .flat_map(|server| &server.cluster_zones)
+            .map(String::as_str);
         zones.filter(|zone| !zone.ends_with(".arpa") && !zone.contains('/'))
     }
 }

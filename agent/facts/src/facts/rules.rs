@@ -56,7 +56,10 @@ pub type VirtualServer = (SocketAddr, Vec<SocketAddr>);
 
 impl Rules {
     pub fn virtual_servers_for(&self, protocol: Protocol) -> &[VirtualServer] {
-        self.tcp_virtual_servers.as_ref().filter(|_| protocol == Protocol::Tcp).unwrap_or(&self.virtual_servers)
+        self.tcp_virtual_servers
+            .as_ref()
+            .filter(|_| protocol == Protocol::Tcp)
+            .unwrap_or(&self.virtual_servers)
     }
 
     /// Whether a rule that stops this probe has to be among them.
@@ -65,7 +68,9 @@ impl Rules {
     }
 
     pub fn lacks_proxy_table(&self) -> bool {
-        self.other_tables.iter().any(|table| table.ends_with(" kube-proxy"))
+        self.other_tables
+            .iter()
+            .any(|table| table.ends_with(" kube-proxy"))
     }
 }
 
@@ -82,7 +87,9 @@ pub struct Dump {
 impl Dump {
     /// The backend, by the name that it has for this family.
     pub fn title(&self) -> String {
-        self.backend.to_string().replace("iptables", if self.ipv6 { "ip6tables" } else { "iptables" })
+        self.backend
+            .to_string()
+            .replace("iptables", if self.ipv6 { "ip6tables" } else { "iptables" })
     }
 }
 

@@ -98,7 +98,9 @@ pub struct Tally {
     pub lost_port: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct Crossing {
     pub link: u32,
     pub outgoing: bool,
@@ -141,7 +143,10 @@ impl Tally {
         self.unjudged += other.unjudged;
         self.misses += other.misses;
         self.walks += other.walks;
-        other.ends.iter().for_each(|&(end, count)| self.add_end(end, count));
+        other
+            .ends
+            .iter()
+            .for_each(|&(end, count)| self.add_end(end, count));
         self.entry = other.entry.or(self.entry);
         self.exit = other.exit.or(self.exit);
         self.lost_port = other.lost_port.or(self.lost_port);

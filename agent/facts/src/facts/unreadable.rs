@@ -57,6 +57,10 @@ impl Unreadable {
     }
 
     pub fn of_kind(kind: ErrorKind, what: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self { what: what.to_string(), cause: cause.to_string(), kind }
+        Self {
+            what: what.to_string(),
+            cause: cause.to_string(),
+            kind,
+        }
     }
 }

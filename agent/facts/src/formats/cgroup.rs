@@ -16,7 +16,10 @@ impl Cgroups {
     }
 
     pub fn path(&self, controller: &str) -> Option<&str> {
-        let entry = self.0.iter().find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
+        let entry = self
+            .0
+            .iter()
+            .find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
         entry.map(|(_, path)| path.as_str())
     }
 
@@ -27,11 +30,16 @@ impl Cgroups {
     pub fn pod_uid(&self) -> Option<String> {
         let uid = |part: &str| {
             let name = part.strip_suffix(".slice").unwrap_or(part);
-            let uid = name.strip_prefix("pod").or_else(|| Some(name.rsplit_once("-pod")?.1))?.replace('_', "-");
+            let uid = name
+                .strip_prefix("pod")
+                .or_else(|| Some(name.rsplit_once("-pod")?.1))?
+                .replace('_', "-");
             let digits = uid.chars().filter(char::is_ascii_hexdigit).count();
             (digits >= 32 && uid.chars().all(|c| c.is_ascii_hexdigit() || c == '-')).then_some(uid)
         };
-        self.0.iter().find_map(|(_, path)| path.rsplit(['/', ':']).find_map(uid))
+        self.0
+            .iter()
+            .find_map(|(_, path)| path.rsplit(['/', ':']).find_map(uid))
     }
 
     /// Where systemd tracks the process.
@@ -43,11 +51,19 @@ impl Cgroups {
         let is_unit = |part: &&str| part.ends_with(".service") || part.ends_with(".scope");
         let mut units = self.systemd_path()?.split('/').filter(is_unit);
         let outer = units.next()?;
-        let user = outer.strip_prefix("user@").and_then(|rest| rest.strip_suffix(".service")?.parse().ok());
+        let user = outer
+            .strip_prefix("user@")
+            .and_then(|rest| rest.strip_suffix(".service")?.parse().ok());
         // A container with a systemd of its own lies in a scope of the host's.
         match units.next_back() {
-            Some(inner) if user.is_some() || outer.ends_with(".scope") => Some(Unit { name: inner.to_owned(), user }),
-            _ => Some(Unit { name: outer.to_owned(), user: None }),
+            Some(inner) if user.is_some() || outer.ends_with(".scope") => Some(Unit {
+                name: inner.to_owned(),
+                user,
+            }),
+            _ => Some(Unit {
+                name: outer.to_owned(),
+                user: None,
+            }),
         }
     }
 }
@@ -66,17 +82,33 @@ mod tests {
             format!(
                 "3:cpu:/\n2:pids:/system.slice/containerd.service/kubepods-burstable-pod{slice}.slice:cri-containerd:a"
             ),
-            format!("0::/../../kubelet-kubepods-besteffort-pod{slice}.slice/cri-containerd-abc.scope"),
+            format!(
+                "0::/../../kubelet-kubepods-besteffort-pod{slice}.slice/cri-containerd-abc.scope"
+            ),
         ] {
-            assert_eq!(Cgroups::parse(&path).pod_uid().as_deref(), Some(uid), "{path}");
+            assert_eq!(
+                Cgroups::parse(&path).pod_uid().as_deref(),
+                Some(uid),
+                "{path}"
+            );
         }
-        assert_eq!(Cgroups::parse("0::/system.slice/podman.service").pod_uid(), None);
+        assert_eq!(
+            Cgroups::parse("0::/system.slice/podman.service").pod_uid(),
+            None
+        );
     }
 
     #[test]
     fn units_are_found_in_system_and_user_managers() {
-        let unit = |text| Cgroups::parse(text).unit().map(|unit| (unit.name, unit.user));
-        assert_eq!(unit("1:name=systemd:/system.slice/a.service/x\n0::/"), Some(("a.service".into(), None)));
+        let unit = |text| {
+            Cgroups::parse(text)
+                .unit()
+                .map(|unit| (unit.name, unit.user))
+        };
+        assert_eq!(
+            unit("1:name=systemd:/system.slice/a.service/x\n0::/"),
+            Some(("a.service".into(), None))
+        );
         assert_eq!(
             unit("0::/user.slice/user-7.slice/user@7.service/app.slice/k.service"),
             Some(("k.service".into(), Some(7)))

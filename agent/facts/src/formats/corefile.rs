@@ -57,8 +57,17 @@ struct Line {
     block: Option<Vec<Line>>,
 }
 
-pub fn parse(text: &str, default_port: u16, surroundings: &dyn Surroundings) -> Result<Corefile, Error> {
-    let mut reader = Reader { surroundings, snippets: HashMap::new(), incomplete: false, lines_left: MAX_LINES };
+pub fn parse(
+    text: &str,
+    default_port: u16,
+    surroundings: &dyn Surroundings,
+) -> Result<Corefile, Error> {
+    let mut reader = Reader {
+        surroundings,
+        snippets: HashMap::new(),
+        incomplete: false,
+        lines_left: MAX_LINES,
+    };
     let lines = reader.expand(nest(text, surroundings)?, 0)?;
     let mut servers = Vec::new();
     let mut zones = Vec::new();
@@ -67,35 +76,56 @@ pub fn parse(text: &str, default_port: u16, surroundings: &dyn Surroundings) -> 
         match &line.block {
             Some(block) => servers.push(server(&std::mem::take(&mut zones), block, default_port)),
             None if line.words.last().is_some_and(|word| word.ends_with(',')) => {}
-            None if lines.get(index + 1).is_some_and(|next| next.words.is_empty()) => {}
+            None if lines
+                .get(index + 1)
+                .is_some_and(|next| next.words.is_empty()) => {}
             // A single server needs no braces.
             None => {
                 let directives = &lines[index + 1..];
                 // With no plugin below it, it is a stray line, and could be anything that somebody pasted.
-                let zones = if directives.first().is_some_and(is_plugin) { zones } else { vec![MARK.to_owned()] };
+                let zones = if directives.first().is_some_and(is_plugin) {
+                    zones
+                } else {
+                    vec![MARK.to_owned()]
+                };
                 servers.push(server(&zones, directives, default_port));
                 break;
             }
         }
     }
-    Ok(Corefile { servers, incomplete: reader.incomplete })
+    Ok(Corefile {
+        servers,
+        incomplete: reader.incomplete,
+    })
 }
 
 fn is_plugin(line: &Line) -> bool {
-    line.words.first().is_some_and(|word| COREDNS_PLUGINS.split_whitespace().any(|plugin| plugin == word))
+    line.words.first().is_some_and(|word| {
+        COREDNS_PLUGINS
+            .split_whitespace()
+            .any(|plugin| plugin == word)
+    })
 }
 
 /// Words with their line numbers. Quotes group, and `#` starts a comment.
 fn words(text: &str) -> Vec<(usize, String)> {
     let (mut words, mut word, mut line) = (Vec::new(), String::new(), 1);
-    let mut chars = text.trim_start_matches('\u{feff}').chars().chain(['\n']).peekable();
+    let mut chars = text
+        .trim_start_matches('\u{feff}')
+        .chars()
+        .chain(['\n'])
+        .peekable();
     while let Some(c) = chars.next() {
         match c {
             '"' if word.is_empty() => {
                 let start = line;
                 while let Some(c) = chars.next().filter(|&c| c != '"') {
                     line += usize::from(c == '\n');
-                    word.push(if c == '\\' { chars.next_if_eq(&'"').unwrap_or(c) } else { c });
+                    word.push(if c == '\\' {
+                        chars.next_if_eq(&'"').unwrap_or(c)
+                    } else {
+                        c
+                    });
                 }
                 words.push((start, std::mem::take(&mut word)));
             }
@@ -113,14 +143,18 @@ fn words(text: &str) -> Vec<(usize, String)> {
 }
 
 fn substitute(word: &str, surroundings: &dyn Surroundings) -> String {
-    [("{$", "}"), ("{%", "%}")].into_iter().fold(word.to_owned(), |word, (open, close)| {
-        let mut parts = word.split(open);
-        let first = parts.next().unwrap_or_default().to_owned();
-        parts.fold(first, |done, part| match part.split_once(close) {
-            Some((name, rest)) => done + &surroundings.variable(name).unwrap_or_default() + rest,
-            None => done + open + part,
+    [("{$", "}"), ("{%", "%}")]
+        .into_iter()
+        .fold(word.to_owned(), |word, (open, close)| {
+            let mut parts = word.split(open);
+            let first = parts.next().unwrap_or_default().to_owned();
+            parts.fold(first, |done, part| match part.split_once(close) {
+                Some((name, rest)) => {
+                    done + &surroundings.variable(name).unwrap_or_default() + rest
+                }
+                None => done + open + part,
+            })
         })
-    })
 }
 
 fn nest(text: &str, surroundings: &dyn Surroundings) -> Result<Vec<Line>, Error> {
@@ -135,8 +169,14 @@ fn nest(text: &str, surroundings: &dyn Surroundings) -> Result<Vec<Line>, Error>
             }
             continue;
         }
-        if lines.last().is_none_or(|line| line.number != number || line.block.is_some()) {
-            lines.push(Line { number, ..Line::default() });
+        if lines
+            .last()
+            .is_none_or(|line| line.number != number || line.block.is_some())
+        {
+            lines.push(Line {
+                number,
+                ..Line::default()
+            });
         }
         if word == "{" {
             outer.push(std::mem::take(&mut lines));
@@ -148,7 +188,9 @@ fn nest(text: &str, surroundings: &dyn Surroundings) -> Result<Vec<Line>, Error>
         }
     }
     match outer.first().and_then(|lines| lines.last()) {
-        Some(opener) => Err(Error::Unclosed { line: opener.number }),
+        Some(opener) => Err(Error::Unclosed {
+            line: opener.number,
+        }),
         None => Ok(lines),
     }
 }
@@ -171,14 +213,20 @@ impl Reader<'_> {
             self.lines_left -= 1;
             match line.words.as_slice() {
                 [name] if name.starts_with('(') && name.ends_with(')') => {
-                    self.snippets.insert(name[1..name.len() - 1].to_owned(), line.block.unwrap_or_default());
+                    self.snippets.insert(
+                        name[1..name.len() - 1].to_owned(),
+                        line.block.unwrap_or_default(),
+                    );
                 }
                 [import, target, ..] if import == "import" => {
                     let imported = self.imported(target)?;
                     expanded.extend(self.expand(imported, depth + 1)?);
                 }
                 _ => {
-                    line.block = line.block.map(|block| self.expand(block, depth + 1)).transpose()?;
+                    line.block = line
+                        .block
+                        .map(|block| self.expand(block, depth + 1))
+                        .transpose()?;
                     expanded.push(line);
                 }
             }
@@ -195,8 +243,10 @@ impl Reader<'_> {
         let mut lines = Vec::new();
         for text in texts.unwrap_or_default() {
             lines.extend(
-                nest(&text, self.surroundings)
-                    .map_err(|cause| Error::InImport { target: target.to_owned(), cause: cause.into() })?,
+                nest(&text, self.surroundings).map_err(|cause| Error::InImport {
+                    target: target.to_owned(),
+                    cause: cause.into(),
+                })?,
             );
         }
         Ok(lines)
@@ -204,22 +254,50 @@ impl Reader<'_> {
 }
 
 fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBlock {
-    let zones = keys.iter().filter_map(|key| zone_and_port(key.trim_end_matches(','), default_port)).collect();
-    let mut server = ServerBlock { zones, ..ServerBlock::default() };
+    let zones = keys
+        .iter()
+        .filter_map(|key| zone_and_port(key.trim_end_matches(','), default_port))
+        .collect();
+    let mut server = ServerBlock {
+        zones,
+        ..ServerBlock::default()
+    };
     for line in directives {
-        let Some((directive, arguments)) = line.words.split_first() else { continue };
-        let names_api =
-            |option: &Line| option.words.first().is_some_and(|word| word == "endpoint" || word == "kubeconfig");
+        let Some((directive, arguments)) = line.words.split_first() else {
+            continue;
+        };
+        let names_api = |option: &Line| {
+            option
+                .words
+                .first()
+                .is_some_and(|word| word == "endpoint" || word == "kubeconfig")
+        };
         server.names_api |= directive == "kubernetes" && line.block.iter().flatten().any(names_api);
-        server.overrides.extend(overrides(line, directive, arguments));
+        server
+            .overrides
+            .extend(overrides(line, directive, arguments));
         match (directive.as_str(), arguments) {
-            ("bind", _) => server.bind.extend(arguments.iter().map(|word| if_harmless(word))),
+            ("bind", _) => server
+                .bind
+                .extend(arguments.iter().map(|word| if_harmless(word))),
             ("forward" | "proxy", [zone, to @ ..]) => server.forwards.push(forward(line, zone, to)),
-            ("kubernetes", []) => server.cluster_zones.extend(server.zones.iter().map(|zone| zone.0.clone())),
-            ("kubernetes", _) => server.cluster_zones.extend(arguments.iter().map(|zone| zone_name(zone))),
-            ("health", _) => server.http.extend(http_listener(directive, arguments, ":8080")),
-            ("ready", _) => server.http.extend(http_listener(directive, arguments, ":8181")),
-            ("prometheus", _) => server.http.extend(http_listener(directive, arguments, "localhost:9153")),
+            ("kubernetes", []) => server
+                .cluster_zones
+                .extend(server.zones.iter().map(|zone| zone.0.clone())),
+            ("kubernetes", _) => server
+                .cluster_zones
+                .extend(arguments.iter().map(|zone| zone_name(zone))),
+            ("health", _) => server
+                .http
+                .extend(http_listener(directive, arguments, ":8080")),
+            ("ready", _) => server
+                .http
+                .extend(http_listener(directive, arguments, ":8181")),
+            ("prometheus", _) => {
+                server
+                    .http
+                    .extend(http_listener(directive, arguments, "localhost:9153"))
+            }
             _ => {}
         }
     }
@@ -228,7 +306,12 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
 
 /// CoreDNS runs these plugins before `kubernetes`.
 fn overrides(line: &Line, directive: &str, arguments: &[String]) -> Vec<Override> {
-    let options = || line.block.iter().flatten().filter_map(|option| Some((option, option.words.first()?.as_str())));
+    let options = || {
+        line.block
+            .iter()
+            .flatten()
+            .filter_map(|option| Some((option, option.words.first()?.as_str())))
+    };
     let falls_through = options().any(|(_, name)| name == "fallthrough");
     let of = |line: &Line, directive: &str, zones: &[String], effect| Override {
         line: line.number,
@@ -237,16 +320,26 @@ fn overrides(line: &Line, directive: &str, arguments: &[String]) -> Vec<Override
         effect,
     };
     let (zones, effect) = match (directive, arguments) {
-        ("hosts", _) if !falls_through => (arguments.get(1..).unwrap_or_default(), Effect::TakesAll),
-        ("template", [_, kind, zones @ ..]) if kind == "A" || kind == "ANY" => {
-            (zones, if falls_through { Effect::TakesSome } else { Effect::TakesAll })
+        ("hosts", _) if !falls_through => {
+            (arguments.get(1..).unwrap_or_default(), Effect::TakesAll)
         }
+        ("template", [_, kind, zones @ ..]) if kind == "A" || kind == "ANY" => (
+            zones,
+            if falls_through {
+                Effect::TakesSome
+            } else {
+                Effect::TakesAll
+            },
+        ),
         ("rewrite", _) => (&[][..], Effect::TakesSome),
         ("acl", zones) => (zones, Effect::Denies),
         ("kubernetes", zones) => {
-            let hiding = options()
-                .filter(|(_, name)| ["namespaces", "namespace_labels", "labels", "noendpoints"].contains(name));
-            return hiding.map(|(option, name)| of(option, name, zones, Effect::Hides)).collect();
+            let hiding = options().filter(|(_, name)| {
+                ["namespaces", "namespace_labels", "labels", "noendpoints"].contains(name)
+            });
+            return hiding
+                .map(|(option, name)| of(option, name, zones, Effect::Hides))
+                .collect();
         }
         _ => return Vec::new(),
     };
@@ -254,7 +347,12 @@ fn overrides(line: &Line, directive: &str, arguments: &[String]) -> Vec<Override
 }
 
 fn forward(line: &Line, zone: &str, to: &[String]) -> Forward {
-    let options = || line.block.iter().flatten().map(|option| option.words.as_slice());
+    let options = || {
+        line.block
+            .iter()
+            .flatten()
+            .map(|option| option.words.as_slice())
+    };
     let excepted = options().filter(|words| words.first().is_some_and(|word| word == "except"));
     Forward {
         line: line.number,
@@ -262,7 +360,10 @@ fn forward(line: &Line, zone: &str, to: &[String]) -> Forward {
         to: to.iter().map(|target| upstream(target)).collect(),
         force_tcp: options().any(|words| words == ["force_tcp"]),
         sequential: options().any(|words| words == ["policy", "sequential"]),
-        except: excepted.flat_map(|words| &words[1..]).map(|zone| zone_name(zone)).collect(),
+        except: excepted
+            .flat_map(|words| &words[1..])
+            .map(|zone| zone_name(zone))
+            .collect(),
     }
 }
 
@@ -277,7 +378,9 @@ pub fn zone_name(zone: &str) -> String {
 /// `None` for a server that speaks TLS, gRPC or HTTPS.
 fn zone_and_port(key: &str, default_port: u16) -> Option<(String, u16)> {
     let key = key.strip_prefix("dns://").unwrap_or(key);
-    let explicit = key.rsplit_once(':').and_then(|(zone, port)| Some((zone, port.parse().ok()?)));
+    let explicit = key
+        .rsplit_once(':')
+        .and_then(|(zone, port)| Some((zone, port.parse().ok()?)));
     let (zone, port) = explicit.unwrap_or((key, default_port));
     (!key.contains("://")).then(|| (zone_name(zone), port))
 }
@@ -299,13 +402,20 @@ fn upstream(target: &str) -> Upstream {
 }
 
 fn http_listener(plugin: &str, arguments: &[String], default: &str) -> Option<HttpListener> {
-    let (host, port) = arguments.first().map_or(default, String::as_str).rsplit_once(':')?;
+    let (host, port) = arguments
+        .first()
+        .map_or(default, String::as_str)
+        .rsplit_once(':')?;
     let address = match host.trim_matches(['[', ']']) {
         "" => None,
         "localhost" => Some(IpAddr::from([127, 0, 0, 1])),
         address => Some(address.parse().ok()?),
     };
-    Some(HttpListener { plugin: plugin.to_owned(), address, port: port.parse().ok()? })
+    Some(HttpListener {
+        plugin: plugin.to_owned(),
+        address,
+        port: port.parse().ok()?,
+    })
 }
 
 #[cfg(test)]
@@ -321,7 +431,9 @@ mod tests {
 
         fn import(&self, pattern: &str) -> Option<Vec<String>> {
             match pattern {
-                "custom/*.server" => Some(vec!["corp:5353 {\n forward . 10.1.1.1:54\n}".to_owned()]),
+                "custom/*.server" => {
+                    Some(vec!["corp:5353 {\n forward . 10.1.1.1:54\n}".to_owned()])
+                }
                 "self" => Some(vec!["import self".to_owned()]),
                 _ => None,
             }
@@ -335,15 +447,28 @@ mod tests {
                     # forward . 9.9.9.9\r\n\tforward . \"/etc/resolv.conf\" { # why\r\n max_concurrent 9\r\n }\r\n}\r\n\
                     import custom/*.server";
         let corefile = parse(text, 53, &Container).unwrap();
-        let [main, corp] = corefile.servers.as_slice() else { panic!("{corefile:?}") };
+        let [main, corp] = corefile.servers.as_slice() else {
+            panic!("{corefile:?}")
+        };
         assert_eq!(main.zones, [(".".into(), 53), ("example.org".into(), 53)]);
         assert_eq!(main.bind, ["10.0.0.7"]);
         assert_eq!(main.cluster_zones, ["cluster.local", "in-addr.arpa"]);
         assert_eq!(main.http[0].port, 8080);
         let to = vec![Upstream::File("/etc/resolv.conf".into())];
-        assert_eq!(main.forwards, [Forward { line: 13, zone: ".".into(), to, ..Forward::default() }]);
+        assert_eq!(
+            main.forwards,
+            [Forward {
+                line: 13,
+                zone: ".".into(),
+                to,
+                ..Forward::default()
+            }]
+        );
         assert_eq!(corp.zones, [("corp".into(), 5353)]);
-        assert_eq!(corp.forwards[0].to, [Upstream::Address([10, 1, 1, 1].into(), 54)]);
+        assert_eq!(
+            corp.forwards[0].to,
+            [Upstream::Address([10, 1, 1, 1].into(), 54)]
+        );
         assert!(!corefile.incomplete);
     }
 
@@ -352,27 +477,58 @@ mod tests {
         let text = ". {\n hosts {\n fallthrough\n }\n hosts /etc/h Corp.\n template ANY AAAA\n template IN A a {\n \
                     fallthrough\n }\n acl\n kubernetes c {\n ttl 5\n namespaces shop\n }\n}";
         let corefile = parse(text, 53, &Container).unwrap();
-        let found = corefile.servers[0].overrides.iter().map(|own| (own.line, own.zones.join(" "), own.effect));
+        let found = corefile.servers[0]
+            .overrides
+            .iter()
+            .map(|own| (own.line, own.zones.join(" "), own.effect));
         let wanted = [
             (5, "corp", Effect::TakesAll),
             (7, "a", Effect::TakesSome),
             (10, "", Effect::Denies),
             (13, "c", Effect::Hides),
         ];
-        assert_eq!(found.collect::<Vec<_>>(), wanted.map(|(line, zones, effect)| (line, zones.to_owned(), effect)));
+        assert_eq!(
+            found.collect::<Vec<_>>(),
+            wanted.map(|(line, zones, effect)| (line, zones.to_owned(), effect))
+        );
     }
 
     #[test]
     fn a_server_needs_no_braces() {
         let corefile = parse(".\nforward . 10.0.0.1", 1053, &Container).unwrap();
-        assert_eq!((corefile.servers[0].zones[0].1, corefile.servers[0].forwards.len()), (1053, 1));
+        assert_eq!(
+            (
+                corefile.servers[0].zones[0].1,
+                corefile.servers[0].forwards.len()
+            ),
+            (1053, 1)
+        );
     }
 
     #[test]
     fn broken_and_endless_files_are_refused_by_cause() {
-        assert!(parse("a {\n b {\n}\n", 53, &Container).unwrap_err().to_string().contains("line 1 is never closed"));
-        assert!(parse("import self", 53, &Container).unwrap_err().to_string().contains("limit"));
-        assert!(parse(&"a { ".repeat(99), 53, &Container).unwrap_err().to_string().contains("limit"));
-        assert!(parse(". {\n import elsewhere\n}", 53, &Container).unwrap().incomplete);
+        assert!(
+            parse("a {\n b {\n}\n", 53, &Container)
+                .unwrap_err()
+                .to_string()
+                .contains("line 1 is never closed")
+        );
+        assert!(
+            parse("import self", 53, &Container)
+                .unwrap_err()
+                .to_string()
+                .contains("limit")
+        );
+        assert!(
+            parse(&"a { ".repeat(99), 53, &Container)
+                .unwrap_err()
+                .to_string()
+                .contains("limit")
+        );
+        assert!(
+            parse(". {\n import elsewhere\n}", 53, &Container)
+                .unwrap()
+                .incomplete
+        );
     }
 }

@@ -33,11 +33,15 @@ pub fn entries(output: &str) -> Vec<Entry> {
         // A message with a control character comes as a list of bytes.
         let text = match fields.message {
             Value::String(text) => text,
-            bytes => String::from_utf8_lossy(&serde_json::from_value::<Vec<u8>>(bytes).ok()?).into_owned(),
+            bytes => String::from_utf8_lossy(&serde_json::from_value::<Vec<u8>>(bytes).ok()?)
+                .into_owned(),
         };
         let at = Timestamp::from_microsecond(fields.microseconds.parse().ok()?).ok();
         let by_manager = fields.about.is_some() && fields.program.as_deref() == Some("systemd");
-        Some(Entry { message: Message { at, text }, by_manager })
+        Some(Entry {
+            message: Message { at, text },
+            by_manager,
+        })
     };
     output.lines().rev().filter_map(entry).collect()
 }
@@ -54,7 +58,11 @@ pub struct UnitRun {
 /// Oldest first.
 pub fn runs(entries: Vec<Entry>) -> Vec<UnitRun> {
     let (mut ended, mut run) = (Vec::new(), UnitRun::default());
-    for Entry { message, by_manager } in entries {
+    for Entry {
+        message,
+        by_manager,
+    } in entries
+    {
         let text = message.text.as_str();
         if !by_manager {
             run.messages.push(message);
@@ -79,8 +87,17 @@ fn exit_in(message: &Message) -> Option<Exit> {
     let (how, status) = rest.split_once(", status=")?;
     let (number, name) = status.split_once('/').unwrap_or((status, ""));
     let number = i32::from(number.parse::<u8>().ok()?);
-    let code = if how == "exited" { number } else { 128 + number };
-    Some(Exit { code, reason: crate::text::clip(name, 32), at: message.at }).filter(|exit| exit.code != 0)
+    let code = if how == "exited" {
+        number
+    } else {
+        128 + number
+    };
+    Some(Exit {
+        code,
+        reason: crate::text::clip(name, 32),
+        at: message.at,
+    })
+    .filter(|exit| exit.code != 0)
 }
 
 #[cfg(test)]
@@ -90,13 +107,20 @@ mod tests {
     /// A line that starts with `!` is systemd's.
     fn runs_of(lines: &[&str]) -> Vec<(Option<i32>, usize)> {
         let json = |line: &&str| match line.strip_prefix('!') {
-            Some(text) => format!(r#"{{"MESSAGE":"{text}","__REALTIME_TIMESTAMP":"1","_COMM":"systemd","UNIT":"a"}}"#),
+            Some(text) => format!(
+                r#"{{"MESSAGE":"{text}","__REALTIME_TIMESTAMP":"1","_COMM":"systemd","UNIT":"a"}}"#
+            ),
             None => format!(r#"{{"MESSAGE":"{line}","__REALTIME_TIMESTAMP":"1","_COMM":"a"}}"#),
         };
         let output = lines.iter().rev().map(json).collect::<Vec<_>>().join("\n");
         runs(entries(&output))
             .iter()
-            .map(|run| (run.failure.as_ref().map(|exit| exit.code), run.messages.len()))
+            .map(|run| {
+                (
+                    run.failure.as_ref().map(|exit| exit.code),
+                    run.messages.len(),
+                )
+            })
             .collect()
     }
 
@@ -104,9 +128,30 @@ mod tests {
     fn a_unit_that_fails_is_told_from_one_that_was_stopped() {
         let failed = "!a.service: Main process exited, code=exited, status=1/FAILURE";
         let killed = "!a.service: Main process exited, code=killed, status=9/KILL";
-        let looping = ["!Starting a...", "!Started a.", "bad flag", failed, "!Stopped a.", "!Started a.", killed];
+        let looping = [
+            "!Starting a...",
+            "!Started a.",
+            "bad flag",
+            failed,
+            "!Stopped a.",
+            "!Started a.",
+            killed,
+        ];
         assert_eq!(runs_of(&looping), [(Some(1), 1), (Some(137), 0)]);
-        assert_eq!(runs_of(&["!Started a.", "fine", "!Stopping a...", failed, "!Stopped a."]), [(None, 1)]);
-        assert_eq!(runs_of(&["!Started a.", &failed[1..]]), [(None, 1)], "a program cannot speak for systemd");
+        assert_eq!(
+            runs_of(&[
+                "!Started a.",
+                "fine",
+                "!Stopping a...",
+                failed,
+                "!Stopped a."
+            ]),
+            [(None, 1)]
+        );
+        assert_eq!(
+            runs_of(&["!Started a.", &failed[1..]]),
+            [(None, 1)],
+            "a program cannot speak for systemd"
+        );
     }
 }

@@ -11,7 +11,11 @@ pub struct Line {
 
 impl Line {
     pub fn field(&self, name: &str) -> Option<&str> {
-        self.fields.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.fields
+            .iter()
+            .rev()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// The message and its error, without the other fields.
@@ -36,7 +40,11 @@ pub fn parse(line: &str) -> Option<Line> {
     }
     let is_error = matches!(level, 'E' | 'F');
     let Some((message, mut rest)) = unquote(rest) else {
-        return Some(Line { is_error, message: rest.to_owned(), fields: Vec::new() });
+        return Some(Line {
+            is_error,
+            message: rest.to_owned(),
+            fields: Vec::new(),
+        });
     };
     let mut fields = Vec::new();
     while let Some((key, value)) = rest.trim_start().split_once('=') {
@@ -45,7 +53,11 @@ pub fn parse(line: &str) -> Option<Line> {
         fields.push((key.to_owned(), value));
         rest = after;
     }
-    Some(Line { is_error, message, fields })
+    Some(Line {
+        is_error,
+        message,
+        fields,
+    })
 }
 
 fn from_json(line: &Value) -> Option<Line> {
@@ -53,10 +65,20 @@ fn from_json(line: &Value) -> Option<Line> {
         (Some(namespace), Some(name)) => Some(format!("{namespace}/{name}")),
         _ => value.as_str().map(str::to_owned),
     };
-    let fields = line.as_object()?.iter().filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect();
-    let has_error_level = line["level"].as_str().is_some_and(|level| ["error", "fatal"].contains(&level));
+    let fields = line
+        .as_object()?
+        .iter()
+        .filter_map(|(key, value)| Some((key.clone(), text(value)?)))
+        .collect();
+    let has_error_level = line["level"]
+        .as_str()
+        .is_some_and(|level| ["error", "fatal"].contains(&level));
     let message = line["msg"].as_str()?.to_owned();
-    Some(Line { is_error: has_error_level || line["err"].is_string(), message, fields })
+    Some(Line {
+        is_error: has_error_level || line["err"].is_string(),
+        message,
+        fields,
+    })
 }
 
 /// The string that Go's `%q` wrote at the start of the text, and what follows it.
@@ -83,8 +105,7 @@ mod tests {
     #[test]
     fn text_and_json_give_the_same_line() {
         let text = r#"E0102 03:04:05.000006  7 a.go:8] "Sync failed" err="no \"b\" pod=\"x/y\"" n=3 pod="shop/web""#;
-        let json =
-            r#"{"ts":1,"msg":"Sync failed","err":"no \"b\" pod=\"x/y\"","pod":{"name":"web","namespace":"shop"}}"#;
+        let json = r#"{"ts":1,"msg":"Sync failed","err":"no \"b\" pod=\"x/y\"","pod":{"name":"web","namespace":"shop"}}"#;
         for line in [text, json].map(|line| parse(line).unwrap()) {
             assert!(line.is_error);
             assert_eq!(

@@ -12,7 +12,9 @@ use crate::{
 
 /// An error of kubelet's or the runtime's, as it can be shown.
 pub fn shown_error(error: &str, redactor: &Redactor) -> String {
-    let own = error.split_once(" desc = ").filter(|(before, _)| before.contains("rpc error: code = "));
+    let own = error
+        .split_once(" desc = ")
+        .filter(|(before, _)| before.contains("rpc error: code = "));
     redactor.kubernetes_error(own.map_or(error, |(_, own)| own))
 }
 
@@ -20,9 +22,17 @@ pub fn shown_error(error: &str, redactor: &Redactor) -> String {
 pub fn sync_errors(messages: &[Message], redactor: &Redactor) -> Vec<SyncError> {
     let (mut errors, mut names) = (Vec::<SyncError>::new(), BTreeMap::new());
     for message in messages {
-        let (Some(line), Some(at)) = (klog::parse(&message.text), message.at) else { continue };
+        let (Some(line), Some(at)) = (klog::parse(&message.text), message.at) else {
+            continue;
+        };
         let sentence = line.sentence();
-        let Some(uid) = line.field("podUID").map(str::to_owned).or_else(|| uid_in(&sentence)) else { continue };
+        let Some(uid) = line
+            .field("podUID")
+            .map(str::to_owned)
+            .or_else(|| uid_in(&sentence))
+        else {
+            continue;
+        };
         if let Some((namespace, name)) = line.field("pod").and_then(|pod| pod.split_once('/')) {
             names.insert(uid.clone(), (clip(namespace, 63), clip(name, 253)));
         }
@@ -33,12 +43,28 @@ pub fn sync_errors(messages: &[Message], redactor: &Redactor) -> Vec<SyncError> 
         };
         for (step, error) in failures {
             let is_same = |known: &SyncError| known.uid == uid && known.step == step;
-            let before = errors.iter().find(|known| is_same(known)).map(|known| known.line.clone());
+            let before = errors
+                .iter()
+                .find(|known| is_same(known))
+                .map(|known| known.line.clone());
             let first_at = before.as_ref().map_or(at, |line| line.first_at);
-            let text = before.filter(|_| is_network_teardown(&error)).map_or(error, |line| line.text);
-            errors.retain(|known| known.uid != uid || (!is_same(known) && are_side_by_side(&known.step, &step)));
-            let line = Logged { text, first_at, last_at: at };
-            errors.push(SyncError { uid: uid.clone(), pod: None, step, line });
+            let text = before
+                .filter(|_| is_network_teardown(&error))
+                .map_or(error, |line| line.text);
+            errors.retain(|known| {
+                known.uid != uid || (!is_same(known) && are_side_by_side(&known.step, &step))
+            });
+            let line = Logged {
+                text,
+                first_at,
+                last_at: at,
+            };
+            errors.push(SyncError {
+                uid: uid.clone(),
+                pod: None,
+                step,
+                line,
+            });
         }
     }
     for error in &mut errors {
@@ -60,7 +86,10 @@ fn uid_in(sentence: &str) -> Option<String> {
 /// `MountVolume.SetUp failed for volume "a" (UniqueName: "b") pod "c" (UID: "d") : cause`
 fn volume_failure(sentence: &str) -> Option<(SyncStep, String)> {
     let (name, rest) = klog::unquote(sentence.split_once(" failed for volume ")?.1)?;
-    Some((SyncStep::Volume(clip(&name, 63)), rest.split_once(") : ")?.1.to_owned()))
+    Some((
+        SyncStep::Volume(clip(&name, 63)),
+        rest.split_once(") : ")?.1.to_owned(),
+    ))
 }
 
 /// `failed to "Action" for "target" with Reason: "message"`, or a list of them in brackets.
@@ -82,7 +111,10 @@ fn sync_failure(error: &str) -> Option<(Option<(SyncStep, String)>, &str)> {
         "CreatePodSandbox" => Some(SyncStep::Sandbox),
         // A sandbox that got no network has to go before the next try, and a broken CNI fails at that too.
         "KillPodSandbox" if is_network_teardown(&message) => Some(SyncStep::Sandbox),
-        "StartContainer" => Some(SyncStep::Container { name: clip(&target, 63), reason: clip(reason, 63) }),
+        "StartContainer" => Some(SyncStep::Container {
+            name: clip(&target, 63),
+            reason: clip(reason, 63),
+        }),
         _ => None,
     };
     Some((step.map(|step| (step, message)), rest))
@@ -101,37 +133,62 @@ mod tests {
             at: jiff::Timestamp::from_second(second).ok(),
             text: (*text).into(),
         };
-        sync_errors(&(0..).zip(lines).map(message).collect::<Vec<_>>(), &Redactor::without_inputs())
+        sync_errors(
+            &(0..).zip(lines).map(message).collect::<Vec<_>>(),
+            &Redactor::without_inputs(),
+        )
     }
 
     #[test]
     fn a_volumes_error_gets_its_pods_name_from_another_line() {
-        let [error] = &read(&[NAMED, VOLUME, VOLUME])[..] else { panic!() };
+        let [error] = &read(&[NAMED, VOLUME, VOLUME])[..] else {
+            panic!()
+        };
         assert_eq!(
             (&error.step, error.line.text.as_str()),
             (&SyncStep::Volume("conf".into()), "secret \"tls\" not found")
         );
-        assert_eq!((error.pod.clone(), error.line.lasted().as_secs()), (Some(("kube-system".into(), "dns".into())), 1));
+        assert_eq!(
+            (error.pod.clone(), error.line.lasted().as_secs()),
+            (Some(("kube-system".into(), "dns".into())), 1)
+        );
     }
 
     #[test]
     fn a_later_step_replaces_an_earlier_one() {
-        let [error] = &read(&[VOLUME, SANDBOX])[..] else { panic!() };
-        assert_eq!((&error.step, error.line.text.as_str()), (&SyncStep::Sandbox, "no runc"));
+        let [error] = &read(&[VOLUME, SANDBOX])[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (&error.step, error.line.text.as_str()),
+            (&SyncStep::Sandbox, "no runc")
+        );
     }
 
     #[test]
     fn a_failed_teardown_prolongs_the_failure_to_make_the_sandbox() {
         let teardown = SANDBOX.replace("CreatePodSandbox", "KillPodSandbox");
         let of_network = teardown.replace("no runc", "failed to destroy network for sandbox");
-        let [error] = &read(&[SANDBOX, &of_network, &of_network, &teardown])[..] else { panic!() };
-        assert_eq!((error.line.text.as_str(), error.line.lasted().as_secs()), ("no runc", 2));
+        let [error] = &read(&[SANDBOX, &of_network, &of_network, &teardown])[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (error.line.text.as_str(), error.line.lasted().as_secs()),
+            ("no runc", 2)
+        );
     }
 
     #[test]
     fn a_long_error_keeps_its_start_and_its_cause() {
-        let error = format!("failed to pull: {}é: connection refused", "step é: ".repeat(200));
+        let error = format!(
+            "failed to pull: {}é: connection refused",
+            "step é: ".repeat(200)
+        );
         let error = shown_error(&error, &Redactor::without_inputs());
-        assert!(error.len() < 490 && error.starts_with("failed to pull") && error.ends_with("connection refused"));
+        assert!(
+            error.len() < 490
+                && error.starts_with("failed to pull")
+                && error.ends_with("connection refused")
+        );
     }
 }

@@ -42,7 +42,10 @@ pub enum Error {
     #[error("it holds no KubeletConfiguration")]
     NoKubeletConfig,
     #[error("{key} is not a {wanted}, so kubelet refuses the file")]
-    WrongType { key: &'static str, wanted: &'static str },
+    WrongType {
+        key: &'static str,
+        wanted: &'static str,
+    },
     #[error("its version is not a number, so the runtime refuses it")]
     VersionIsNoNumber,
 }
@@ -56,23 +59,44 @@ pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     let text = text.trim_start_matches('\u{feff}');
     // Kubernetes reads the first document and ignores the rest.
     let end = end_of_first_document(text);
-    serde_saphyr::from_str_with_options(&text[..end.unwrap_or(text.len())], options).map_err(|error| {
-        if let serde_saphyr::Error::Budget { breach, .. } = error.without_snippet() {
-            let is_depth = matches!(breach, serde_saphyr::budget::BudgetBreach::Depth { .. });
-            return if is_depth { Error::TooDeep } else { Error::YamlTooLarge };
-        }
-        match error.location() {
-            _ if error.without_snippet().to_string().contains("recursion limit") => Error::TooDeep,
-            Some(place) => Error::NotYamlAt { line: place.line(), column: place.column() },
-            None => Error::NotYaml,
-        }
-    })
+    serde_saphyr::from_str_with_options(&text[..end.unwrap_or(text.len())], options).map_err(
+        |error| {
+            if let serde_saphyr::Error::Budget { breach, .. } = error.without_snippet() {
+                let is_depth = matches!(breach, serde_saphyr::budget::BudgetBreach::Depth { .. });
+                return if is_depth {
+                    Error::TooDeep
+                } else {
+                    Error::YamlTooLarge
+                };
+            }
+            match error.location() {
+                _ if error
+                    .without_snippet()
+                    .to_string()
+                    .contains("recursion limit") =>
+                {
+                    Error::TooDeep
+                }
+                Some(place) => Error::NotYamlAt {
+                    line: place.line(),
+                    column: place.column(),
+                },
+                None => Error::NotYaml,
+            }
+        },
+    )
 }
 
 /// `None` when no second document follows.
 pub fn end_of_first_document(text: &str) -> Option<usize> {
-    let is_preamble = |line: &&str| matches!(line.trim(), "" | "---") || line.trim_start().starts_with(['#', '%']);
-    let start: usize = text.split_inclusive('\n').take_while(is_preamble).map(str::len).sum();
+    let is_preamble = |line: &&str| {
+        matches!(line.trim(), "" | "---") || line.trim_start().starts_with(['#', '%'])
+    };
+    let start: usize = text
+        .split_inclusive('\n')
+        .take_while(is_preamble)
+        .map(str::len)
+        .sum();
     text[start..].find("\n---").map(|at| start + at)
 }
 
@@ -85,8 +109,14 @@ pub fn lines_with(text: &str, key: &str) -> Vec<usize> {
             !line[..at].ends_with(is_word) && after.starts_with([':', '=', ']', '.'])
         })
     };
-    let code = text.lines().map(|line| line.split('#').next().unwrap_or(line));
-    (1..).zip(code).filter(|(_, line)| has_key(line)).map(|(number, _)| number).collect()
+    let code = text
+        .lines()
+        .map(|line| line.split('#').next().unwrap_or(line));
+    (1..)
+        .zip(code)
+        .filter(|(_, line)| has_key(line))
+        .map(|(number, _)| number)
+        .collect()
 }
 
 /// `KEY=value` lines, as in systemd's environment files and flannel's `subnet.env`.
@@ -95,10 +125,17 @@ pub fn assignments(text: &str) -> Vec<(String, String)> {
     let assignment = |line: &str| {
         let (key, value) = line.split_once('=')?;
         let value = value.trim();
-        let unquoted = ['"', '\''].iter().find_map(|&mark| value.strip_prefix(mark)?.strip_suffix(mark));
+        let unquoted = ['"', '\'']
+            .iter()
+            .find_map(|&mark| value.strip_prefix(mark)?.strip_suffix(mark));
         Some((key.trim().to_owned(), unquoted.unwrap_or(value).to_owned()))
     };
-    joined.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])).filter_map(assignment).collect()
+    joined
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.starts_with(['#', ';']))
+        .filter_map(assignment)
+        .collect()
 }
 
 /// The names and UIDs in `/etc/passwd`. libc's look-up would load the host's NSS modules.
@@ -110,5 +147,9 @@ pub fn passwd_entries(text: &str) -> impl Iterator<Item = (&str, u32)> {
 }
 
 pub fn home_of(passwd: &str, uid: u32) -> Option<&str> {
-    passwd.lines().find(|line| passwd_entries(line).any(|entry| entry.1 == uid))?.split(':').nth(5)
+    passwd
+        .lines()
+        .find(|line| passwd_entries(line).any(|entry| entry.1 == uid))?
+        .split(':')
+        .nth(5)
 }

@@ -31,11 +31,19 @@ impl Info {
     pub fn seccomp_profile(&self) -> Option<String> {
         self.runtime_spec.as_ref()?.linux.seccomp.as_ref()?;
         let context = &self.config.linux["security_context"];
-        let path = context["seccomp"]["localhost_ref"].as_str().or(context["seccomp_profile_path"].as_str());
-        let file = path.map(|path| path.trim_start_matches("localhost/")).filter(|path| path.starts_with('/'));
+        let path = context["seccomp"]["localhost_ref"]
+            .as_str()
+            .or(context["seccomp_profile_path"].as_str());
+        let file = path
+            .map(|path| path.trim_start_matches("localhost/"))
+            .filter(|path| path.starts_with('/'));
         Some(
-            file.unwrap_or(if context.is_object() { "RuntimeDefault" } else { "of the pod's securityContext" })
-                .to_owned(),
+            file.unwrap_or(if context.is_object() {
+                "RuntimeDefault"
+            } else {
+                "of the pod's securityContext"
+            })
+            .to_owned(),
         )
     }
 }
@@ -100,15 +108,28 @@ pub struct Namespace {
 
 impl Spec {
     pub fn namespace(&self, kind: &str) -> Option<&Namespace> {
-        self.linux.namespaces.iter().find(|namespace| namespace.kind == kind)
+        self.linux
+            .namespaces
+            .iter()
+            .find(|namespace| namespace.kind == kind)
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.process.env.iter().rev().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        self.process
+            .env
+            .iter()
+            .rev()
+            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 
     pub fn capability_set(&self, set: &str) -> u64 {
-        let names = self.process.capabilities.get(set).into_iter().flatten().flatten();
+        let names = self
+            .process
+            .capabilities
+            .get(set)
+            .into_iter()
+            .flatten()
+            .flatten();
         names.fold(0, |mask, name| mask | capability(name))
     }
 
@@ -118,7 +139,9 @@ impl Spec {
             let below = path.strip_prefix(mount.destination.trim_end_matches('/'))?;
             (below.is_empty() || below.starts_with('/')).then_some((mount.source.as_str(), below))
         });
-        holding.max_by_key(|(_, below)| std::cmp::Reverse(below.len())).filter(|(source, _)| source.starts_with('/'))
+        holding
+            .max_by_key(|(_, below)| std::cmp::Reverse(below.len()))
+            .filter(|(source, _)| source.starts_with('/'))
     }
 }
 
@@ -133,25 +156,35 @@ pub const NET_BIND_SERVICE: u64 = 1 << 10;
 
 /// Its bit, or none for a name that is unknown.
 pub fn capability(name: &str) -> u64 {
-    CAPABILITIES.split(' ').position(|known| known == name.trim_start_matches("CAP_")).map_or(0, |bit| 1 << bit)
+    CAPABILITIES
+        .split(' ')
+        .position(|known| known == name.trim_start_matches("CAP_"))
+        .map_or(0, |bit| 1 << bit)
 }
 
 pub fn capability_names(mask: u64) -> Vec<String> {
-    let set = CAPABILITIES.split(' ').enumerate().filter(|(bit, _)| mask & 1 << bit != 0);
+    let set = CAPABILITIES
+        .split(' ')
+        .enumerate()
+        .filter(|(bit, _)| mask & 1 << bit != 0);
     set.map(|(_, name)| name.to_owned()).collect()
 }
 
 /// The `security.capability` attribute. `None` when it was set for another user namespace than `root_uid`'s.
 pub fn parse_file_capability(attribute: &[u8], root_uid: u32) -> Option<FileCapability> {
     let word = |index: usize| {
-        let bytes = attribute.get(index * 4..index * 4 + 4).and_then(|bytes| bytes.try_into().ok());
+        let bytes = attribute
+            .get(index * 4..index * 4 + 4)
+            .and_then(|bytes| bytes.try_into().ok());
         bytes.map_or(0, |bytes| u64::from(u32::from_le_bytes(bytes)))
     };
-    [0, u64::from(root_uid)].contains(&word(5)).then(|| FileCapability {
-        effective: word(0) & 1 != 0,
-        permitted: word(1) | word(3) << 32,
-        inheritable: word(2) | word(4) << 32,
-    })
+    [0, u64::from(root_uid)]
+        .contains(&word(5))
+        .then(|| FileCapability {
+            effective: word(0) & 1 != 0,
+            permitted: word(1) | word(3) << 32,
+            inheritable: word(2) | word(4) << 32,
+        })
 }
 
 #[cfg(test)]
@@ -166,8 +199,17 @@ mod tests {
                 "process":{"capabilities":{"bounding":["CAP_NET_BIND_SERVICE"],"ambient":null}}}"#,
         )
         .unwrap();
-        assert_eq!(spec.mount_of("/etc/coredns/Corefile"), Some(("/c", "/Corefile")));
+        assert_eq!(
+            spec.mount_of("/etc/coredns/Corefile"),
+            Some(("/c", "/Corefile"))
+        );
         assert_eq!(spec.mount_of("/Corefile"), None);
-        assert_eq!((spec.capability_set("bounding"), spec.capability_set("ambient")), (NET_BIND_SERVICE, 0));
+        assert_eq!(
+            (
+                spec.capability_set("bounding"),
+                spec.capability_set("ambient")
+            ),
+            (NET_BIND_SERVICE, 0)
+        );
     }
 }

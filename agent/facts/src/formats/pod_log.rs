@@ -20,7 +20,10 @@ pub fn messages(log: &str) -> Vec<Message> {
     for (at, fragment, complete) in log.lines().filter_map(entry) {
         text.push_str(&fragment);
         if complete {
-            messages.push(Message { at, text: std::mem::take(&mut text).trim_end().to_owned() });
+            messages.push(Message {
+                at,
+                text: std::mem::take(&mut text).trim_end().to_owned(),
+            });
         }
     }
     messages
@@ -33,11 +36,23 @@ pub fn matching_lines(log: &str, redactor: &Redactor) -> Vec<LogLine> {
         if message.text.starts_with("[INFO] Reloading complete") {
             lines.retain(|line| !matches!(line.signal, Signal::ReloadFailed { .. }));
         } else if let Some((signal, text)) = classify(message.text.trim()) {
-            lines.retain(|line| std::mem::discriminant(&line.signal) != std::mem::discriminant(&signal));
-            lines.push(LogLine { at: message.at, signal, text: text.to_owned() });
+            lines.retain(|line| {
+                std::mem::discriminant(&line.signal) != std::mem::discriminant(&signal)
+            });
+            lines.push(LogLine {
+                at: message.at,
+                signal,
+                text: text.to_owned(),
+            });
         }
     }
-    lines.into_iter().map(|line| LogLine { text: redactor.log_line(&line.text), ..line }).collect()
+    lines
+        .into_iter()
+        .map(|line| LogLine {
+            text: redactor.log_line(&line.text),
+            ..line
+        })
+        .collect()
 }
 
 /// A line in the CRI's format or in Docker's: its time, its text, and whether it ends a message.
@@ -45,11 +60,19 @@ fn entry(line: &str) -> Option<(Option<Timestamp>, String, bool)> {
     if line.starts_with('{') {
         let json: serde_json::Value = serde_json::from_str(line).ok()?;
         let text = json["log"].as_str()?;
-        return Some((json["time"].as_str().and_then(|time| time.parse().ok()), text.to_owned(), text.ends_with('\n')));
+        return Some((
+            json["time"].as_str().and_then(|time| time.parse().ok()),
+            text.to_owned(),
+            text.ends_with('\n'),
+        ));
     }
     let mut parts = line.splitn(4, ' ');
     let (time, _stream, tag) = (parts.next()?, parts.next()?, parts.next()?);
-    Some((time.parse().ok(), parts.next().unwrap_or_default().to_owned(), tag != "P"))
+    Some((
+        time.parse().ok(),
+        parts.next().unwrap_or_default().to_owned(),
+        tag != "P",
+    ))
 }
 
 /// Of a failed bind, the kernel's words alone: the rest of the line adds nothing, and could hold anything.
@@ -67,20 +90,34 @@ fn classify(message: &str) -> Option<(Signal, &str)> {
     if message.starts_with("[INFO]") && !message.starts_with("[INFO] plugin/") {
         return None;
     }
-    if let Some(error) = message.strip_prefix("[ERROR] plugin/reload: Corefile changed but reload failed: ") {
+    if let Some(error) =
+        message.strip_prefix("[ERROR] plugin/reload: Corefile changed but reload failed: ")
+    {
         return Some((Signal::ReloadFailed { is_repeated: false }, error));
-    } else if let Some(error) = message.strip_prefix("[WARNING] plugin/reload: Corefile parse failed: ") {
+    } else if let Some(error) =
+        message.strip_prefix("[WARNING] plugin/reload: Corefile parse failed: ")
+    {
         return Some((Signal::ReloadFailed { is_repeated: true }, error));
     }
     if message.contains("plugin/errors") {
-        let timeout = message.rfind(": read ").or_else(|| message.rfind(": dial ")).map(|at| &message[at + 2..]);
-        return timeout.filter(|text| text.ends_with("i/o timeout")).map(|text| (Signal::UpstreamTimeout, text));
+        let timeout = message
+            .rfind(": read ")
+            .or_else(|| message.rfind(": dial "))
+            .map(|at| &message[at + 2..]);
+        return timeout
+            .filter(|text| text.ends_with("i/o timeout"))
+            .map(|text| (Signal::UpstreamTimeout, text));
     }
     if let Some(port) = failed_port(message) {
-        let text = from("listen ").filter(|text| text.contains("bind: ")).unwrap_or(message);
+        let text = from("listen ")
+            .filter(|text| text.contains("bind: "))
+            .unwrap_or(message);
         let lower = message.to_lowercase();
         if lower.contains("permission denied") {
-            return Some((Signal::BindDenied { port }, through(text, "ermission denied")));
+            return Some((
+                Signal::BindDenied { port },
+                through(text, "ermission denied"),
+            ));
         }
         if lower.contains("address already in use") || lower.contains("address in use") {
             return Some((Signal::AddressInUse { port }, through(text, "in use")));
@@ -89,18 +126,37 @@ fn classify(message: &str) -> Option<(Signal, &str)> {
     let has = |texts: &[&str]| texts.iter().any(|text| message.contains(text));
     if has(&["exec /", "exec user process caused"]) && has(&["operation not permitted"]) {
         Some((Signal::ExecDenied, through(from("exec ")?, "not permitted")))
-    } else if has(&["plugin/loop: Loop", "plugin/loop: Forwarding loop", "plugin/loop: Seen"]) {
-        Some((Signal::Loop, through(from("plugin/loop")?.split(", see ").next()?, "detected")))
+    } else if has(&[
+        "plugin/loop: Loop",
+        "plugin/loop: Forwarding loop",
+        "plugin/loop: Seen",
+    ]) {
+        Some((
+            Signal::Loop,
+            through(from("plugin/loop")?.split(", see ").next()?, "detected"),
+        ))
     } else if has(&["no nameservers found", "no valid upstream addresses found"]) {
-        Some((Signal::NoNameservers, through(from("plugin/").or(from("no "))?, " found")))
+        Some((
+            Signal::NoNameservers,
+            through(from("plugin/").or(from("no "))?, " found"),
+        ))
     } else if has(&["dial tcp"]) && has(&["ailed to list", "ailed to watch"]) {
-        Some((Signal::ApiUnreachable, through(from("dial tcp")?.split('"').next()?, "timeout")))
-    } else if has(&["unsynced Kubernetes API", "Still waiting on: \"kubernetes\"", "Plugins not ready: \"kubernetes\""])
-    {
+        Some((
+            Signal::ApiUnreachable,
+            through(from("dial tcp")?.split('"').next()?, "timeout"),
+        ))
+    } else if has(&[
+        "unsynced Kubernetes API",
+        "Still waiting on: \"kubernetes\"",
+        "Plugins not ready: \"kubernetes\"",
+    ]) {
         Some((Signal::ApiUnreachable, from("plugin/").unwrap_or(message)))
     } else if has(&["Error during parsing", "Syntax error"]) || message.starts_with("plugin/") {
         Some((Signal::ConfigError, message))
-    } else if ["[FATAL]", "panic: ", "fatal error: "].iter().any(|start| message.starts_with(start)) {
+    } else if ["[FATAL]", "panic: ", "fatal error: "]
+        .iter()
+        .any(|start| message.starts_with(start))
+    {
         Some((Signal::Fatal, message))
     } else {
         None
@@ -117,7 +173,11 @@ fn failed_port(message: &str) -> Option<u16> {
         return address.rsplit(':').next()?.parse().ok();
     }
     let (_, rest) = message.split_once("failed to create listening socket for ")?;
-    Some(rest.strip_prefix("port ").and_then(|rest| rest.split(':').next()?.parse().ok()).unwrap_or(53))
+    Some(
+        rest.strip_prefix("port ")
+            .and_then(|rest| rest.split(':').next()?.parse().ok())
+            .unwrap_or(53),
+    )
 }
 
 #[cfg(test)]
@@ -129,8 +189,14 @@ mod tests {
     }
 
     fn signals(messages: &[&str]) -> Vec<(Signal, String)> {
-        let log: String = messages.iter().map(|text| format!("2026-01-01T00:00:00.5Z stderr F {text}\n")).collect();
-        lines_of(&log).into_iter().map(|line| (line.signal, line.text)).collect()
+        let log: String = messages
+            .iter()
+            .map(|text| format!("2026-01-01T00:00:00.5Z stderr F {text}\n"))
+            .collect();
+        lines_of(&log)
+            .into_iter()
+            .map(|line| (line.signal, line.text))
+            .collect()
     }
 
     #[test]
@@ -140,32 +206,56 @@ mod tests {
             "plugin/health: listen tcp [::]:8080: bind: address already in use",
             "exec /coredns: operation not permitted",
         ]);
-        assert_eq!(found[0], (Signal::BindDenied { port: 53 }, "listen tcp :53: bind: permission denied".into()));
-        assert_eq!((found[1].0, found[2].0), (Signal::AddressInUse { port: 8080 }, Signal::ExecDenied));
+        assert_eq!(
+            found[0],
+            (
+                Signal::BindDenied { port: 53 },
+                "listen tcp :53: bind: permission denied".into()
+            )
+        );
+        assert_eq!(
+            (found[1].0, found[2].0),
+            (Signal::AddressInUse { port: 8080 }, Signal::ExecDenied)
+        );
     }
 
     #[test]
     fn a_query_can_neither_forge_a_signal_nor_leak_its_name() {
-        assert_eq!(signals(&["[INFO] 10.0.0.1:5 - 1 \"A IN plugin/loop: Loop udp\" NXDOMAIN"]), []);
         assert_eq!(
-            signals(&["[ERROR] plugin/errors: 2 secret.example. A: read udp 10.0.0.2:4->10.1.1.1:53: i/o timeout"]),
-            [(Signal::UpstreamTimeout, "read udp 10.0.0.2:4->10.1.1.1:53: i/o timeout".into())]
+            signals(&["[INFO] 10.0.0.1:5 - 1 \"A IN plugin/loop: Loop udp\" NXDOMAIN"]),
+            []
+        );
+        assert_eq!(
+            signals(&[
+                "[ERROR] plugin/errors: 2 secret.example. A: read udp 10.0.0.2:4->10.1.1.1:53: i/o timeout"
+            ]),
+            [(
+                Signal::UpstreamTimeout,
+                "read udp 10.0.0.2:4->10.1.1.1:53: i/o timeout".into()
+            )]
         );
     }
 
     #[test]
     fn a_failed_reload_stands_until_one_succeeds() {
         let failed = "[ERROR] plugin/reload: Corefile changed but reload failed: plugin/cache: no";
-        assert_eq!(signals(&[failed]), [(Signal::ReloadFailed { is_repeated: false }, "plugin/cache: no".into())]);
-        assert_eq!(signals(&[failed, "[INFO] Reloading", "[INFO] Reloading complete"]), []);
+        assert_eq!(
+            signals(&[failed]),
+            [(
+                Signal::ReloadFailed { is_repeated: false },
+                "plugin/cache: no".into()
+            )]
+        );
+        assert_eq!(
+            signals(&[failed, "[INFO] Reloading", "[INFO] Reloading complete"]),
+            []
+        );
     }
 
     #[test]
     fn fragments_and_dockers_json_are_joined() {
-        let cri =
-            "2026-01-01T00:00:00Z stderr P listen tcp :53: bi\n2026-01-01T00:00:00Z stderr F nd: permission denied\n";
-        let docker =
-            r#"{"log":"listen tcp :53: bind: permission denied\n","stream":"stderr","time":"2026-01-01T00:00:00Z"}"#;
+        let cri = "2026-01-01T00:00:00Z stderr P listen tcp :53: bi\n2026-01-01T00:00:00Z stderr F nd: permission denied\n";
+        let docker = r#"{"log":"listen tcp :53: bind: permission denied\n","stream":"stderr","time":"2026-01-01T00:00:00Z"}"#;
         assert_eq!(lines_of(cri).len(), 1);
         assert_eq!(lines_of(cri), lines_of(docker));
     }

@@ -27,7 +27,9 @@ pub fn parse_toml(text: &str) -> Result<Table, Error> {
         if error.message().contains("recurs") {
             Error::TooDeep
         } else {
-            Error::NotTomlAt { line: line_at(text, error.span().map_or(0, |span| span.start)) }
+            Error::NotTomlAt {
+                line: line_at(text, error.span().map_or(0, |span| span.start)),
+            }
         }
     })?;
     match table.get("version") {
@@ -37,18 +39,29 @@ pub fn parse_toml(text: &str) -> Result<Table, Error> {
 }
 
 fn at<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
-    path[1..].iter().try_fold(table.get(path[0])?, |value, key| value.get(key))
+    path[1..]
+        .iter()
+        .try_fold(table.get(path[0])?, |value, key| value.get(key))
 }
 
 pub fn strings(value: Option<&Value>) -> Vec<String> {
-    value.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
+    value
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .map(str::to_owned)
+        .collect()
 }
 
 fn set_folders(config: &mut RuntimeConfig, conf_dir: Option<&str>, bin_dirs: Vec<String>) {
     if let Some(folder) = conf_dir.filter(|folder| !folder.is_empty()) {
         config.cni_conf_dir = folder.trim_end_matches('/').to_owned();
     }
-    let bin_dirs: Vec<String> = bin_dirs.into_iter().filter(|folder| !folder.is_empty()).collect();
+    let bin_dirs: Vec<String> = bin_dirs
+        .into_iter()
+        .filter(|folder| !folder.is_empty())
+        .collect();
     if !bin_dirs.is_empty() {
         config.cni_bin_dirs = bin_dirs;
     }
@@ -58,12 +71,18 @@ fn set_folders(config: &mut RuntimeConfig, conf_dir: Option<&str>, bin_dirs: Vec
 pub fn from_containerd_status(status: &Json) -> Option<RuntimeConfig> {
     let cni = status.get("cni")?;
     let mut config = defaults(RuntimeKind::Containerd);
-    let listed = cni["binDirs"].as_array().filter(|folders| !folders.is_empty());
+    let listed = cni["binDirs"]
+        .as_array()
+        .filter(|folders| !folders.is_empty());
     let folders = listed.map_or(std::slice::from_ref(&cni["binDir"]), Vec::as_slice);
     set_folders(
         &mut config,
         cni["confDir"].as_str(),
-        folders.iter().filter_map(Json::as_str).map(str::to_owned).collect(),
+        folders
+            .iter()
+            .filter_map(Json::as_str)
+            .map(str::to_owned)
+            .collect(),
     );
     config.needs_loopback_plugin = cni["useInternalLoopback"] != true;
     config.opens_low_ports = Some(status["enableUnprivilegedPorts"] == true);
@@ -77,7 +96,11 @@ pub struct File {
     pub table: Table,
 }
 
-const CRI_TABLES: [&str; 3] = ["cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"];
+const CRI_TABLES: [&str; 3] = [
+    "cri",
+    "io.containerd.grpc.v1.cri",
+    "io.containerd.cri.v1.runtime",
+];
 
 fn version_of(file: &File) -> Option<i64> {
     file.table.get("version").and_then(Value::as_integer)
@@ -89,7 +112,11 @@ fn cri_tables(files: &[File]) -> impl Iterator<Item = (&File, &'static str)> {
     let main = files.first().and_then(version_of).unwrap_or(1);
     let last = files.iter().rev().find_map(version_of).unwrap_or(1);
     files.iter().map(move |file| {
-        let version = if main < 3 { last } else { version_of(file).unwrap_or(main) };
+        let version = if main < 3 {
+            last
+        } else {
+            version_of(file).unwrap_or(main)
+        };
         (file, CRI_TABLES[version.clamp(1, 3) as usize - 1])
     })
 }
@@ -99,19 +126,29 @@ pub fn containerd_remarks(files: &[File]) -> Vec<Remark> {
     let mut remarks = Vec::new();
     let has_cni = |file: &File, name| at(&file.table, &["plugins", name, "cni"]).is_some();
     for (file, name) in cri_tables(files) {
-        for other in CRI_TABLES.into_iter().filter(|&other| other != name && has_cni(file, other)) {
+        for other in CRI_TABLES
+            .into_iter()
+            .filter(|&other| other != name && has_cni(file, other))
+        {
             let key = if other == "cri" { "plugins.cri" } else { other };
             let line = super::lines_with(&file.text, key).first().copied();
-            let text =
-                format!("containerd ignores the CNI settings under {other}: this config version has them under {name}");
+            let text = format!(
+                "containerd ignores the CNI settings under {other}: this config version has them under {name}"
+            );
             remarks.push(Remark::new(&file.path, line, text));
         }
         let cni = |key| at(&file.table, &["plugins", name, "cni", key]);
-        if cni("bin_dir").and_then(Value::as_str).is_some_and(|dir| !dir.is_empty())
+        if cni("bin_dir")
+            .and_then(Value::as_str)
+            .is_some_and(|dir| !dir.is_empty())
             && !strings(cni("bin_dirs")).is_empty()
         {
             let line = super::lines_with(&file.text, "bin_dir").first().copied();
-            remarks.push(Remark::new(&file.path, line, "containerd 2.1 and later refuse bin_dir beside bin_dirs"));
+            remarks.push(Remark::new(
+                &file.path,
+                line,
+                "containerd 2.1 and later refuse bin_dir beside bin_dirs",
+            ));
         }
     }
     remarks
@@ -120,21 +157,37 @@ pub fn containerd_remarks(files: &[File]) -> Vec<Remark> {
 /// The main file, then its imports.
 pub fn from_containerd_files(files: &[File]) -> RuntimeConfig {
     let mut config = defaults(RuntimeKind::Containerd);
-    let merges = files.first().and_then(version_of).is_some_and(|version| version >= 3);
+    let merges = files
+        .first()
+        .and_then(version_of)
+        .is_some_and(|version| version >= 3);
     for (file, name) in cri_tables(files) {
-        let Some(cri) = at(&file.table, &["plugins", name]).and_then(Value::as_table) else { continue };
+        let Some(cri) = at(&file.table, &["plugins", name]).and_then(Value::as_table) else {
+            continue;
+        };
         if !merges {
             // containerd 1 replaces a plugin's whole table.
             config = defaults(RuntimeKind::Containerd);
         }
         let mut bin_dirs = strings(at(cri, &["cni", "bin_dirs"]));
-        bin_dirs.extend(at(cri, &["cni", "bin_dir"]).and_then(Value::as_str).map(str::to_owned));
-        set_folders(&mut config, at(cri, &["cni", "conf_dir"]).and_then(Value::as_str), bin_dirs);
-        if let Some(internal) = at(cri, &["cni", "use_internal_loopback"]).and_then(Value::as_bool) {
+        bin_dirs.extend(
+            at(cri, &["cni", "bin_dir"])
+                .and_then(Value::as_str)
+                .map(str::to_owned),
+        );
+        set_folders(
+            &mut config,
+            at(cri, &["cni", "conf_dir"]).and_then(Value::as_str),
+            bin_dirs,
+        );
+        if let Some(internal) = at(cri, &["cni", "use_internal_loopback"]).and_then(Value::as_bool)
+        {
             config.needs_loopback_plugin = !internal;
         }
-        config.opens_low_ports =
-            cri.get("enable_unprivileged_ports").and_then(Value::as_bool).or(config.opens_low_ports);
+        config.opens_low_ports = cri
+            .get("enable_unprivileged_ports")
+            .and_then(Value::as_bool)
+            .or(config.opens_low_ports);
     }
     config
 }
@@ -144,28 +197,49 @@ pub fn from_crio_files(files: &[File], flags: &Flags) -> RuntimeConfig {
     let mut config = defaults(RuntimeKind::CriO);
     for file in files.iter().map(|file| &file.table) {
         let network = |key| at(file, &["crio", "network", key]);
-        set_folders(&mut config, network("network_dir").and_then(Value::as_str), strings(network("plugin_dirs")));
+        set_folders(
+            &mut config,
+            network("network_dir").and_then(Value::as_str),
+            strings(network("plugin_dirs")),
+        );
         if let Some(name) = network("cni_default_network").and_then(Value::as_str) {
             config.default_network = Some(name.to_owned()).filter(|name| !name.is_empty());
         }
         if let Some(sysctls) = at(file, &["crio", "runtime", "default_sysctls"]) {
-            let opens = |sysctl: &String| sysctl.replace(' ', "") == "net.ipv4.ip_unprivileged_port_start=0";
+            let opens = |sysctl: &String| {
+                sysctl.replace(' ', "") == "net.ipv4.ip_unprivileged_port_start=0"
+            };
             config.opens_low_ports = Some(strings(Some(sysctls)).iter().any(opens));
         }
     }
-    set_folders(&mut config, flags.last("cni-config-dir"), flags.list("cni-plugin-dir").map(str::to_owned).collect());
+    set_folders(
+        &mut config,
+        flags.last("cni-config-dir"),
+        flags.list("cni-plugin-dir").map(str::to_owned).collect(),
+    );
     config
 }
 
 /// The flags of cri-dockerd, or of a kubelet with the built-in dockershim.
 pub fn from_docker_flags(flags: &Flags, shim_is_kubelet: bool) -> RuntimeConfig {
-    let mut config = RuntimeConfig { shim_is_kubelet, ..defaults(RuntimeKind::Docker) };
-    config.instead_of_cni = match flags.last("network-plugin").unwrap_or(if shim_is_kubelet { "" } else { "cni" }) {
-        "cni" => None,
-        "kubenet" => Some("kubenet".to_owned()),
-        _ => Some("Docker's own bridge".to_owned()),
+    let mut config = RuntimeConfig {
+        shim_is_kubelet,
+        ..defaults(RuntimeKind::Docker)
     };
-    set_folders(&mut config, flags.last("cni-conf-dir"), flags.list("cni-bin-dir").map(str::to_owned).collect());
+    config.instead_of_cni =
+        match flags
+            .last("network-plugin")
+            .unwrap_or(if shim_is_kubelet { "" } else { "cni" })
+        {
+            "cni" => None,
+            "kubenet" => Some("kubenet".to_owned()),
+            _ => Some("Docker's own bridge".to_owned()),
+        };
+    set_folders(
+        &mut config,
+        flags.last("cni-conf-dir"),
+        flags.list("cni-bin-dir").map(str::to_owned).collect(),
+    );
     config
 }
 
@@ -176,7 +250,11 @@ mod tests {
     fn tables(texts: &[&str]) -> Vec<File> {
         texts
             .iter()
-            .map(|&text| File { path: "f".into(), text: text.into(), table: parse_toml(text).unwrap() })
+            .map(|&text| File {
+                path: "f".into(),
+                text: text.into(),
+                table: parse_toml(text).unwrap(),
+            })
             .collect()
     }
 
@@ -187,7 +265,11 @@ mod tests {
             "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nbin_dir = '/b'\n[plugins.cri.cni]\nbin_dir = '/x'",
             "version = 3\r\n[plugins.'io.containerd.cri.v1.runtime'.cni]\r\nbin_dir = ''\r\nbin_dirs = ['/b']",
         ] {
-            assert_eq!(from_containerd_files(&tables(&[text])).cni_bin_dirs, ["/b"], "{text}");
+            assert_eq!(
+                from_containerd_files(&tables(&[text])).cni_bin_dirs,
+                ["/b"],
+                "{text}"
+            );
         }
     }
 
@@ -198,8 +280,20 @@ mod tests {
             "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nbin_dir = '/b'",
         ]);
         let config = from_containerd_files(&files);
-        assert_eq!((config.cni_conf_dir.as_str(), config.cni_bin_dirs[0].as_str()), ("/a", "/b"));
-        assert_eq!(containerd_remarks(&files).iter().map(Remark::place).collect::<Vec<_>>(), ["f:4"]);
+        assert_eq!(
+            (
+                config.cni_conf_dir.as_str(),
+                config.cni_bin_dirs[0].as_str()
+            ),
+            ("/a", "/b")
+        );
+        assert_eq!(
+            containerd_remarks(&files)
+                .iter()
+                .map(Remark::place)
+                .collect::<Vec<_>>(),
+            ["f:4"]
+        );
     }
 
     #[test]
@@ -209,12 +303,26 @@ mod tests {
             "[crio.network]\nnetwork_dir = '/b/'",
         ]);
         let config = from_crio_files(&files, &Flags::default());
-        assert_eq!((config.cni_conf_dir.as_str(), config.cni_bin_dirs[0].as_str()), ("/b", "/p"));
+        assert_eq!(
+            (
+                config.cni_conf_dir.as_str(),
+                config.cni_bin_dirs[0].as_str()
+            ),
+            ("/b", "/p")
+        );
     }
 
     #[test]
     fn broken_toml_is_refused_by_line() {
-        assert_eq!(parse_toml("a = 1\nb = \n").unwrap_err().to_string(), "it is not valid TOML at line 2");
-        assert!(parse_toml("version = '2'").unwrap_err().to_string().contains("not a number"));
+        assert_eq!(
+            parse_toml("a = 1\nb = \n").unwrap_err().to_string(),
+            "it is not valid TOML at line 2"
+        );
+        assert!(
+            parse_toml("version = '2'")
+                .unwrap_err()
+                .to_string()
+                .contains("not a number")
+        );
     }
 }

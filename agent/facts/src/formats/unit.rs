@@ -13,8 +13,10 @@ impl Service {
     /// Applies the unit file, or one more drop-in. An empty value resets its list.
     pub fn apply(&mut self, text: &str) {
         // A comment may stand among continued lines.
-        let lines =
-            text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+        let lines = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .filter(|line| !line.trim_start().starts_with(['#', ';']));
         let joined = lines.collect::<Vec<_>>().join("\n").replace("\\\n", " ");
         for (key, value) in joined.lines().filter_map(|line| line.split_once('=')) {
             match (key.trim(), value.trim()) {
@@ -23,10 +25,13 @@ impl Service {
                 ("Environment", pairs) => {
                     let pairs = shlex::split(pairs).unwrap_or_default();
                     let split = pairs.iter().filter_map(|pair| pair.split_once('='));
-                    self.environment.extend(split.map(|(name, value)| (name.to_owned(), value.to_owned())));
+                    self.environment
+                        .extend(split.map(|(name, value)| (name.to_owned(), value.to_owned())));
                 }
                 ("EnvironmentFile", "") => self.environment_files.clear(),
-                ("EnvironmentFile", path) => self.environment_files.push(path.trim_start_matches('-').to_owned()),
+                ("EnvironmentFile", path) => self
+                    .environment_files
+                    .push(path.trim_start_matches('-').to_owned()),
                 _ => {}
             }
         }
@@ -40,19 +45,24 @@ impl Service {
 
     pub fn arguments(&self, variables: &BTreeMap<String, String>) -> Vec<String> {
         let value = |name: &str| variables.get(name).map_or("", String::as_str);
-        let expand = |word: String| match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
-            Some(name) => shlex::split(value(name)).unwrap_or_default(),
-            None => {
-                let mut parts = word.split("${");
-                let first = parts.next().unwrap_or_default().to_owned();
-                vec![
-                    parts
-                        .filter_map(|part| part.split_once('}'))
-                        .fold(first, |done, (name, rest)| done + value(name) + rest),
-                ]
-            }
-        };
-        shlex::split(&self.command).unwrap_or_default().into_iter().flat_map(expand).collect()
+        let expand =
+            |word: String| match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
+                Some(name) => shlex::split(value(name)).unwrap_or_default(),
+                None => {
+                    let mut parts = word.split("${");
+                    let first = parts.next().unwrap_or_default().to_owned();
+                    vec![
+                        parts
+                            .filter_map(|part| part.split_once('}'))
+                            .fold(first, |done, (name, rest)| done + value(name) + rest),
+                    ]
+                }
+            };
+        shlex::split(&self.command)
+            .unwrap_or_default()
+            .into_iter()
+            .flat_map(expand)
+            .collect()
     }
 }
 
@@ -71,7 +81,14 @@ mod tests {
         assert_eq!(service.environment_files, ["/flags.env"]);
         assert_eq!(
             service.arguments(&service.variables(&["B=\"--resolv-conf=/r\"\nC=/data"])),
-            ["/usr/bin/kubelet", "--config=/c", "--v", "2", "--resolv-conf=/r", "--root-dir=/data/k"]
+            [
+                "/usr/bin/kubelet",
+                "--config=/c",
+                "--v",
+                "2",
+                "--resolv-conf=/r",
+                "--root-dir=/data/k"
+            ]
         );
     }
 }

@@ -18,24 +18,46 @@ const fn provider(
     agents: &'static [&'static str],
     links: &'static [&'static str],
 ) -> Provider {
-    Provider { name, plugins, agents, links }
+    Provider {
+        name,
+        plugins,
+        agents,
+        links,
+    }
 }
 
 pub const PROVIDERS: &[Provider] = &[
-    provider("flannel", &["flannel"], &["flanneld", "k3s-server", "k3s-agent", "k3s"], &["flannel"]),
-    provider("calico", &["calico"], &["calico-node", "calico", "calico-felix"], &["tunl", "vxlan.calico"]),
+    provider(
+        "flannel",
+        &["flannel"],
+        &["flanneld", "k3s-server", "k3s-agent", "k3s"],
+        &["flannel"],
+    ),
+    provider(
+        "calico",
+        &["calico"],
+        &["calico-node", "calico", "calico-felix"],
+        &["tunl", "vxlan.calico"],
+    ),
     provider("cilium", &["cilium-cni"], &["cilium-agent"], &["cilium_"]),
     provider("weave", &["weave-net"], &["weaver"], &["weave", "datapath"]),
     provider("aws-vpc", &["aws-cni"], &["aws-k8s-agent"], &[]),
     provider("antrea", &["antrea"], &["antrea-agent"], &["antrea-gw"]),
-    provider("ovn-kubernetes", &["ovn-k8s-cni-overlay"], &["ovnkube"], &["ovn-k8s-mp"]),
+    provider(
+        "ovn-kubernetes",
+        &["ovn-k8s-cni-overlay"],
+        &["ovnkube"],
+        &["ovn-k8s-mp"],
+    ),
     provider("multus", &["multus"], &[], &[]),
     provider("multus", &["multus-shim"], &["multus-daemon"], &[]),
 ];
 
 pub fn provider_of(network: &CniNetwork) -> Option<&'static Provider> {
     let first = network.plugins.first()?;
-    PROVIDERS.iter().find(|provider| provider.plugins.contains(&first.kind.as_str()))
+    PROVIDERS
+        .iter()
+        .find(|provider| provider.plugins.contains(&first.kind.as_str()))
 }
 
 /// The provider's name, or else the first plugin's.
@@ -43,7 +65,14 @@ pub fn name_of(network: &CniNetwork) -> &str {
     match (provider_of(network), network.plugins.first()) {
         (Some(provider), _) => provider.name,
         _ if network.name == "kindnet" => "kindnet",
-        (_, Some(first)) if first.bridge.as_ref().is_some_and(|bridge| bridge.name == "kube-bridge") => "kube-router",
+        (_, Some(first))
+            if first
+                .bridge
+                .as_ref()
+                .is_some_and(|bridge| bridge.name == "kube-bridge") =>
+        {
+            "kube-router"
+        }
         (_, first) => first.map_or("none", |first| &first.kind),
     }
 }

@@ -40,7 +40,12 @@ const AGENTS: &[(&str, &str)] = &[
     ("kindnet", "kindnet"),
 ];
 
-pub const AGENT_UNITS: &[&str] = &["flanneld.service", "flannel.service", "calico-node.service", "kube-router.service"];
+pub const AGENT_UNITS: &[&str] = &[
+    "flanneld.service",
+    "flannel.service",
+    "calico-node.service",
+    "kube-router.service",
+];
 
 /// A user's units that run kubelet.
 pub const ROOTLESS_UNITS: &[&str] = &["kubelet.service", "k3s-rootless.service"];
@@ -94,31 +99,53 @@ pub fn is_system_namespace(namespace: &str) -> bool {
 
 /// A DaemonSet's pod has its name, and one more word.
 pub fn provider_of_pod(name: &str) -> Option<&'static str> {
-    let is_its = |set: &str| name == set || name.rsplit_once('-').is_some_and(|(own, _)| own == set);
-    AGENTS.iter().find(|(set, _)| is_its(set)).map(|(_, provider)| *provider)
+    let is_its =
+        |set: &str| name == set || name.rsplit_once('-').is_some_and(|(own, _)| own == set);
+    AGENTS
+        .iter()
+        .find(|(set, _)| is_its(set))
+        .map(|(_, provider)| *provider)
 }
 
 pub fn kind_of(pod: &Pod) -> Option<ComponentKind> {
-    match pod
-        .dns_role
-        .or_else(|| dns::role_of(&pod.namespace, &pod.name, &Default::default()).filter(|_| pod.sandbox.is_empty()))
-    {
+    match pod.dns_role.or_else(|| {
+        dns::role_of(&pod.namespace, &pod.name, &Default::default())
+            .filter(|_| pod.sandbox.is_empty())
+    }) {
         Some(DnsRole::Cluster) => Some(ComponentKind::ClusterDns),
         Some(DnsRole::NodeCache) => Some(ComponentKind::NodeCache),
         None if !is_system_namespace(&pod.namespace) => None,
-        None if pod.name.trim_start_matches("openshift-").starts_with("kube-proxy") => Some(ComponentKind::KubeProxy),
+        None if pod
+            .name
+            .trim_start_matches("openshift-")
+            .starts_with("kube-proxy") =>
+        {
+            Some(ComponentKind::KubeProxy)
+        }
         None => provider_of_pod(&pod.name).map(|_| ComponentKind::CniAgent),
     }
 }
 
 /// Controllers leave their mark in a pod's labels and name.
-pub fn workload_of(name: &str, labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> Workload {
-    let deployment = labels.get("pod-template-hash").and_then(|hash| name.rsplit_once(&format!("-{hash}-")));
+pub fn workload_of(
+    name: &str,
+    labels: &BTreeMap<String, String>,
+    annotations: &BTreeMap<String, String>,
+) -> Workload {
+    let deployment = labels
+        .get("pod-template-hash")
+        .and_then(|hash| name.rsplit_once(&format!("-{hash}-")));
     if let Some((deployment, _)) = deployment {
         Workload::Deployment(deployment.to_owned())
-    } else if let Some((set, _)) = name.rsplit_once('-').filter(|_| labels.contains_key("pod-template-generation")) {
+    } else if let Some((set, _)) = name
+        .rsplit_once('-')
+        .filter(|_| labels.contains_key("pod-template-generation"))
+    {
         Workload::DaemonSet(set.to_owned())
-    } else if annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file") {
+    } else if annotations
+        .get("kubernetes.io/config.source")
+        .is_some_and(|source| source == "file")
+    {
         Workload::Static
     } else {
         Workload::Other
@@ -132,14 +159,33 @@ mod tests {
     #[test]
     fn an_agent_is_told_from_its_operator_and_from_a_tenants_pod() {
         let kind = |namespace: &str, name: &str| {
-            kind_of(&Pod { namespace: namespace.into(), name: name.into(), ..Pod::default() })
+            kind_of(&Pod {
+                namespace: namespace.into(),
+                name: name.into(),
+                ..Pod::default()
+            })
         };
-        assert_eq!(kind("kube-system", "cilium-x2x7k"), Some(ComponentKind::CniAgent));
-        assert_eq!(kind("kube-flannel", "kube-flannel-ds-x2x7k"), Some(ComponentKind::CniAgent));
-        assert_eq!(kind("kube-system", "kube-proxy-worker-1"), Some(ComponentKind::KubeProxy));
-        assert_eq!(kind("kube-system", "coredns-5d78c9869d-x2x7k"), Some(ComponentKind::ClusterDns));
+        assert_eq!(
+            kind("kube-system", "cilium-x2x7k"),
+            Some(ComponentKind::CniAgent)
+        );
+        assert_eq!(
+            kind("kube-flannel", "kube-flannel-ds-x2x7k"),
+            Some(ComponentKind::CniAgent)
+        );
+        assert_eq!(
+            kind("kube-system", "kube-proxy-worker-1"),
+            Some(ComponentKind::KubeProxy)
+        );
+        assert_eq!(
+            kind("kube-system", "coredns-5d78c9869d-x2x7k"),
+            Some(ComponentKind::ClusterDns)
+        );
         assert_eq!(kind("kube-system", "cilium-envoy-x2x7k"), None);
-        assert_eq!(kind("kube-system", "cilium-operator-5d78c9869d-x2x7k"), None);
+        assert_eq!(
+            kind("kube-system", "cilium-operator-5d78c9869d-x2x7k"),
+            None
+        );
         assert_eq!(kind("shop", "kube-proxy-x2x7k"), None);
     }
 }

@@ -41,7 +41,10 @@ pub struct TcMark {
     pub tests: [&'static str; 2],
 }
 
-const CALICO_SEEN: TcMark = TcMark { value: 0x100_0000, tests: ["0x1000000/0x1000000", "mark & 0x01000000 "] };
+const CALICO_SEEN: TcMark = TcMark {
+    value: 0x100_0000,
+    tests: ["0x1000000/0x1000000", "mark & 0x01000000 "],
+};
 
 const PLAIN: DataPlane = DataPlane {
     pod_routes: PodRoutes::Either,
@@ -54,19 +57,47 @@ const PLAIN: DataPlane = DataPlane {
     enables_bridge_filter: false,
     adds_egress_link: false,
 };
-const ROUTED_BY_AGENT: DataPlane = DataPlane { pod_routes: PodRoutes::Agent, ..PLAIN };
-const ROUTED_BY_NETWORK: DataPlane = DataPlane { pod_routes: PodRoutes::Network, ..PLAIN };
+const ROUTED_BY_AGENT: DataPlane = DataPlane {
+    pod_routes: PodRoutes::Agent,
+    ..PLAIN
+};
+const ROUTED_BY_NETWORK: DataPlane = DataPlane {
+    pod_routes: PodRoutes::Network,
+    ..PLAIN
+};
 /// Also any plugin that the table lacks: nothing is assumed of it that could blame a node.
-const OPAQUE: DataPlane = DataPlane { hides_nat: true, hides_policy: true, ..PLAIN };
-const SELF_STARTING: DataPlane = DataPlane { enables_forwarding: true, enables_bridge_filter: true, ..PLAIN };
+const OPAQUE: DataPlane = DataPlane {
+    hides_nat: true,
+    hides_policy: true,
+    ..PLAIN
+};
+const SELF_STARTING: DataPlane = DataPlane {
+    enables_forwarding: true,
+    enables_bridge_filter: true,
+    ..PLAIN
+};
 
 /// By a provider's name, or else by a plugin's type.
 const PROVIDERS: &[(&[&str], DataPlane)] = &[
     (
-        &["bridge", "ptp", "portmap", "bandwidth", "tuning", "firewall", "sbr", "loopback", "istio-cni", "linkerd-cni"],
+        &[
+            "bridge",
+            "ptp",
+            "portmap",
+            "bandwidth",
+            "tuning",
+            "firewall",
+            "sbr",
+            "loopback",
+            "istio-cni",
+            "linkerd-cni",
+        ],
         PLAIN,
     ),
-    (&["flannel", "weave", "kindnet", "kube-router"], ROUTED_BY_AGENT),
+    (
+        &["flannel", "weave", "kindnet", "kube-router"],
+        ROUTED_BY_AGENT,
+    ),
     (
         &["calico"],
         DataPlane {
@@ -76,15 +107,43 @@ const PROVIDERS: &[(&[&str], DataPlane)] = &[
             ..OPAQUE
         },
     ),
-    (&["cilium", "ovn-kubernetes"], DataPlane { bypasses_forwarding: true, enables_forwarding: true, ..OPAQUE }),
-    (&["antrea"], DataPlane { bypasses_forwarding: true, ..OPAQUE }),
-    (&["aws-vpc", "azure-vnet", "oci-ipvlan", "terway"], DataPlane { hides_policy: true, ..ROUTED_BY_NETWORK }),
-    (&["egress-cni", "egress-v4-cni"], DataPlane { adds_egress_link: true, ..PLAIN }),
+    (
+        &["cilium", "ovn-kubernetes"],
+        DataPlane {
+            bypasses_forwarding: true,
+            enables_forwarding: true,
+            ..OPAQUE
+        },
+    ),
+    (
+        &["antrea"],
+        DataPlane {
+            bypasses_forwarding: true,
+            ..OPAQUE
+        },
+    ),
+    (
+        &["aws-vpc", "azure-vnet", "oci-ipvlan", "terway"],
+        DataPlane {
+            hides_policy: true,
+            ..ROUTED_BY_NETWORK
+        },
+    ),
+    (
+        &["egress-cni", "egress-v4-cni"],
+        DataPlane {
+            adds_egress_link: true,
+            ..PLAIN
+        },
+    ),
 ];
 
 impl DataPlane {
     pub fn of_provider(name: &str) -> Self {
-        PROVIDERS.iter().find(|(names, _)| names.contains(&name)).map_or(OPAQUE, |(_, plane)| *plane)
+        PROVIDERS
+            .iter()
+            .find(|(names, _)| names.contains(&name))
+            .map_or(OPAQUE, |(_, plane)| *plane)
     }
 
     pub fn of_distribution(distribution: Distribution) -> Self {
@@ -116,11 +175,23 @@ impl DataPlane {
 }
 
 /// Prefixes of the chains and tables in which NetworkPolicy engines keep their rules.
-pub const POLICY_CHAINS: &[&str] =
-    &["cali-", "KUBE-POD-FW", "KUBE-NWPLCY", "KUBE-ROUTER", "WEAVE-NPC", "CILIUM_", "AZURE-NPM"];
+pub const POLICY_CHAINS: &[&str] = &[
+    "cali-",
+    "KUBE-POD-FW",
+    "KUBE-NWPLCY",
+    "KUBE-ROUTER",
+    "WEAVE-NPC",
+    "CILIUM_",
+    "AZURE-NPM",
+];
 /// How their comments start, on the rules that they put straight in a built-in chain.
 pub const POLICY_COMMENTS: &[&str] = &["\"cali:", "\"cilium:", "\"kube-router "];
-pub const POLICY_TABLES: &[&str] = &["calico", "kube-network-policies", "kindnet-network-policies", "kube-router"];
+pub const POLICY_TABLES: &[&str] = &[
+    "calico",
+    "kube-network-policies",
+    "kindnet-network-policies",
+    "kube-router",
+];
 
 /// Links that hold Service addresses for IPVS, where no server listens.
 pub const IPVS_LINKS: &[&str] = &["kube-ipvs0", "kube-dummy-if"];

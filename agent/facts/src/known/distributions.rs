@@ -74,7 +74,8 @@ const RANCHER: Layout = Layout {
 
 /// The first that fits is taken. OpenShift keeps a config file under the name of kubeadm's kubeconfig, and the
 /// node images of minikube and Usernetes are built on kind's.
-pub const RKE2_KUBECTL: &str = "/var/lib/rancher/rke2/bin/kubectl --kubeconfig /etc/rancher/rke2/rke2.yaml";
+pub const RKE2_KUBECTL: &str =
+    "/var/lib/rancher/rke2/bin/kubectl --kubeconfig /etc/rancher/rke2/rke2.yaml";
 
 pub const LAYOUTS: &[Layout] = &[
     Layout {
@@ -110,7 +111,9 @@ pub const LAYOUTS: &[Layout] = &[
             unit: None,
         }),
         kubectl: "k0s kubectl",
-        cni_source: Some("the provider of spec.network in /etc/k0s/k0s.yaml, kube-router by default"),
+        cni_source: Some(
+            "the provider of spec.network in /etc/k0s/k0s.yaml, kube-router by default",
+        ),
         ..KUBEADM
     },
     Layout {
@@ -119,7 +122,10 @@ pub const LAYOUTS: &[Layout] = &[
         data_dir: "/var/snap/microk8s/current",
         kubeconfig: "{data}/credentials/kubelet.config",
         kubelet_configs: &[],
-        units: &["snap.microk8s.daemon-kubelite", "snap.microk8s.daemon-kubelet"],
+        units: &[
+            "snap.microk8s.daemon-kubelite",
+            "snap.microk8s.daemon-kubelet",
+        ],
         runtime: Some(OwnRuntime {
             socket: "/var/snap/microk8s/common/run/containerd.sock",
             config: "{data}/args/containerd.toml",
@@ -135,8 +141,15 @@ pub const LAYOUTS: &[Layout] = &[
     Layout {
         distribution: Distribution::Eks,
         title: "EKS",
-        markers: &["/etc/eks", "/etc/kubernetes/kubelet/config.json", "/etc/kubernetes/kubelet/kubelet-config.json"],
-        kubelet_configs: &["/etc/kubernetes/kubelet/config.json", "/etc/kubernetes/kubelet/kubelet-config.json"],
+        markers: &[
+            "/etc/eks",
+            "/etc/kubernetes/kubelet/config.json",
+            "/etc/kubernetes/kubelet/kubelet-config.json",
+        ],
+        kubelet_configs: &[
+            "/etc/kubernetes/kubelet/config.json",
+            "/etc/kubernetes/kubelet/kubelet-config.json",
+        ],
         kubelet_config_dir: Some("/etc/kubernetes/kubelet/config.json.d"),
         cni_source: Some("aws-node, the pod of the VPC CNI add-on"),
         ..OTHER
@@ -147,13 +160,19 @@ pub const LAYOUTS: &[Layout] = &[
         markers: &["/home/kubernetes/kubelet-config.yaml"],
         kubelet_configs: &["/home/kubernetes/kubelet-config.yaml"],
         cni_bin_dirs: &["/home/kubernetes/bin"],
-        cni_source: Some("netd, anetd or calico-node, or containerd itself once the Node has a pod range"),
+        cni_source: Some(
+            "netd, anetd or calico-node, or containerd itself once the Node has a pod range",
+        ),
         ..OTHER
     },
     Layout {
         distribution: Distribution::Openshift,
         title: "OpenShift",
-        markers: &["/etc/openshift", "/etc/machine-config-daemon", "/etc/kubernetes/cni/net.d"],
+        markers: &[
+            "/etc/openshift",
+            "/etc/machine-config-daemon",
+            "/etc/kubernetes/cni/net.d",
+        ],
         kubelet_configs: &["/etc/kubernetes/kubelet.conf"],
         kubelet_config_dir: Some("/etc/openshift/kubelet.conf.d"),
         cni_conf_dir: Some("/etc/kubernetes/cni/net.d"),
@@ -165,13 +184,24 @@ pub const LAYOUTS: &[Layout] = &[
     Layout {
         distribution: Distribution::Aks,
         title: "AKS",
-        markers: &["/opt/azure", "/etc/kubernetes/azure.json", "/etc/default/kubeletconfig.json"],
+        markers: &[
+            "/opt/azure",
+            "/etc/kubernetes/azure.json",
+            "/etc/default/kubeletconfig.json",
+        ],
         kubelet_configs: &[],
-        cni_source: Some("azure-cns or the node's provisioning; a cluster with networkPlugin none needs an add-on"),
+        cni_source: Some(
+            "azure-cns or the node's provisioning; a cluster with networkPlugin none needs an add-on",
+        ),
         ..OTHER
     },
     OTHER,
-    Layout { distribution: Distribution::Minikube, title: "minikube", markers: &["/var/lib/minikube"], ..KUBEADM },
+    Layout {
+        distribution: Distribution::Minikube,
+        title: "minikube",
+        markers: &["/var/lib/minikube"],
+        ..KUBEADM
+    },
     Layout {
         distribution: Distribution::Usernetes,
         title: "Usernetes",
@@ -191,7 +221,10 @@ pub const LAYOUTS: &[Layout] = &[
 
 impl Distribution {
     pub fn layout(self) -> &'static Layout {
-        LAYOUTS.iter().find(|layout| layout.distribution == self).unwrap_or(&OTHER)
+        LAYOUTS
+            .iter()
+            .find(|layout| layout.distribution == self)
+            .unwrap_or(&OTHER)
     }
 
     /// kubelet and kube-proxy are parts of one larger process.

@@ -46,9 +46,10 @@ pub fn role_of(namespace: &str, name: &str, labels: &BTreeMap<String, String>) -
     }
     let named = |apps: &[&str]| match labels.get("k8s-app") {
         Some(app) => apps.contains(&app.as_str()),
-        None => {
-            apps.iter().any(|app| name.strip_prefix(app).is_some_and(|rest| rest.is_empty() || rest.starts_with('-')))
-        }
+        None => apps.iter().any(|app| {
+            name.strip_prefix(app)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+        }),
     };
     if named(&["node-local-dns", "nodelocaldns"]) {
         Some(DnsRole::NodeCache)

@@ -45,49 +45,139 @@ pub enum Origin {
 const REASONS: &[(&[&str], Origin, &str)] = &[
     (&[NETFILTER], Origin::Stack, "a firewall rule drops it"),
     (&[IPSEC], Origin::Stack, "an IPsec policy drops it"),
-    (&["TC_INGRESS", "TC_EGRESS"], Origin::Stack, "a tc filter drops it"),
+    (
+        &["TC_INGRESS", "TC_EGRESS"],
+        Origin::Stack,
+        "a tc filter drops it",
+    ),
     (&["XDP"], Origin::Stack, "an XDP program drops it"),
-    (&["QDISC_DROP", "QDISC_OVERLIMIT", "QDISC_CONGESTED"], Origin::Stack, "a link's queue drops it"),
-    (&["FULL_RING", "CPU_BACKLOG"], Origin::Stack, "a receive or transmit queue is full"),
+    (
+        &["QDISC_DROP", "QDISC_OVERLIMIT", "QDISC_CONGESTED"],
+        Origin::Stack,
+        "a link's queue drops it",
+    ),
+    (
+        &["FULL_RING", "CPU_BACKLOG"],
+        Origin::Stack,
+        "a receive or transmit queue is full",
+    ),
     (&["IP_RPFILTER"], Origin::Stack, "rp_filter drops it"),
-    (&["IP_INNOROUTES", "IP_OUTNOROUTES"], Origin::Stack, "no route takes it"),
-    (&["IP_INADDRERRORS"], Origin::Stack, "it is for another host, and is not forwarded"),
-    (&["IP_LOCAL_SOURCE"], Origin::Stack, "its source address is also one of the receiver's own"),
-    (&["NEIGH_FAILED", "NEIGH_QUEUEFULL", "NEIGH_DEAD"], Origin::Stack, "its next hop does not answer ARP or NDP"),
-    (&["NEIGH_CREATEFAIL"], Origin::Stack, "the neighbor table is full"),
-    (&["PKT_TOO_BIG"], Origin::Stack, "it is larger than a link's MTU"),
+    (
+        &["IP_INNOROUTES", "IP_OUTNOROUTES"],
+        Origin::Stack,
+        "no route takes it",
+    ),
+    (
+        &["IP_INADDRERRORS"],
+        Origin::Stack,
+        "it is for another host, and is not forwarded",
+    ),
+    (
+        &["IP_LOCAL_SOURCE"],
+        Origin::Stack,
+        "its source address is also one of the receiver's own",
+    ),
+    (
+        &["NEIGH_FAILED", "NEIGH_QUEUEFULL", "NEIGH_DEAD"],
+        Origin::Stack,
+        "its next hop does not answer ARP or NDP",
+    ),
+    (
+        &["NEIGH_CREATEFAIL"],
+        Origin::Stack,
+        "the neighbor table is full",
+    ),
+    (
+        &["PKT_TOO_BIG"],
+        Origin::Stack,
+        "it is larger than a link's MTU",
+    ),
     (&["DEV_READY"], Origin::Stack, "a link is down"),
-    (&["BRIDGE_INGRESS_STP_STATE"], Origin::Stack, "the bridge's port does not forward"),
-    (&["NO_TX_TARGET", "VXLAN_NO_REMOTE"], Origin::Stack, "a bridge or tunnel has nowhere to send it"),
-    (&["VXLAN_VNI_NOT_FOUND"], Origin::Packet, "no VXLAN link here has its network id"),
-    (&["BPF_CGROUP_EGRESS"], Origin::Stack, "a cgroup's eBPF program drops it"),
-    (&[BAD_HEADER], Origin::Packet, "its TTL has run out, or its IP header is bad"),
-    (&["IP_CSUM", "UDP_CSUM", "TCP_CSUM", "SKB_CSUM"], Origin::Packet, "its checksum is wrong"),
+    (
+        &["BRIDGE_INGRESS_STP_STATE"],
+        Origin::Stack,
+        "the bridge's port does not forward",
+    ),
+    (
+        &["NO_TX_TARGET", "VXLAN_NO_REMOTE"],
+        Origin::Stack,
+        "a bridge or tunnel has nowhere to send it",
+    ),
+    (
+        &["VXLAN_VNI_NOT_FOUND"],
+        Origin::Packet,
+        "no VXLAN link here has its network id",
+    ),
+    (
+        &["BPF_CGROUP_EGRESS"],
+        Origin::Stack,
+        "a cgroup's eBPF program drops it",
+    ),
+    (
+        &[BAD_HEADER],
+        Origin::Packet,
+        "its TTL has run out, or its IP header is bad",
+    ),
+    (
+        &["IP_CSUM", "UDP_CSUM", "TCP_CSUM", "SKB_CSUM"],
+        Origin::Packet,
+        "its checksum is wrong",
+    ),
     (
         &["IP_INVALID_SOURCE", "IP_INVALID_DEST", "IP_LOCALNET"],
         Origin::Packet,
         "one of its addresses is not valid there",
     ),
-    (&["PKT_TOO_SMALL", "MAC_INVALID_SOURCE", "UNHANDLED_PROTO"], Origin::Packet, "it is malformed"),
-    (&[OTHER_HOST], Origin::Packet, "it is addressed to another MAC address"),
-    (&["NO_SOCKET"], Origin::Socket, "nothing listens on its port"),
     (
-        &["SOCKET_RCVBUFF", "SOCKET_BACKLOG", "PROTO_MEM", "TCP_LISTEN_OVERFLOW"],
+        &["PKT_TOO_SMALL", "MAC_INVALID_SOURCE", "UNHANDLED_PROTO"],
+        Origin::Packet,
+        "it is malformed",
+    ),
+    (
+        &[OTHER_HOST],
+        Origin::Packet,
+        "it is addressed to another MAC address",
+    ),
+    (
+        &["NO_SOCKET"],
+        Origin::Socket,
+        "nothing listens on its port",
+    ),
+    (
+        &[
+            "SOCKET_RCVBUFF",
+            "SOCKET_BACKLOG",
+            "PROTO_MEM",
+            "TCP_LISTEN_OVERFLOW",
+        ],
         Origin::Socket,
         "the socket's queue is full",
     ),
-    (&["SOCKET_FILTER"], Origin::Socket, "a filter on the socket or its cgroup drops it"),
+    (
+        &["SOCKET_FILTER"],
+        Origin::Socket,
+        "a filter on the socket or its cgroup drops it",
+    ),
 ];
 
 /// `None` for a reason that says nothing, or that is newer than this table.
 pub fn meaning(reason: &str) -> Option<&'static str> {
-    REASONS.iter().find(|(names, ..)| names.contains(&reason)).map(|&(.., meaning)| meaning)
+    REASONS
+        .iter()
+        .find(|(names, ..)| names.contains(&reason))
+        .map(|&(.., meaning)| meaning)
 }
 
 pub fn origin(reason: &str) -> Origin {
-    REASONS.iter().find(|(names, ..)| names.contains(&reason)).map_or(Origin::Stack, |&(_, origin, _)| origin)
+    REASONS
+        .iter()
+        .find(|(names, ..)| names.contains(&reason))
+        .map_or(Origin::Stack, |&(_, origin, _)| origin)
 }
 
 pub fn reason_of_counter(name: &str) -> Option<&'static str> {
-    COUNTERS.iter().find(|(own, _)| *own == name).map(|&(_, reason)| reason)
+    COUNTERS
+        .iter()
+        .find(|(own, _)| *own == name)
+        .map(|&(_, reason)| reason)
 }

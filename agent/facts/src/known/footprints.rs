@@ -127,17 +127,36 @@ pub const FOOTPRINTS: &[Footprint] = &[
         chain_prefixes: &["OVN-KUBE", "ovn-kubernetes"],
         ..NONE
     },
-    Footprint { names: &["kindnet"], files: &["kindnet"], chain_prefixes: &["KIND-MASQ", "kindnet"], ..NONE },
-    Footprint { names: &["multus"], files: &["multus"], ..NONE },
+    Footprint {
+        names: &["kindnet"],
+        files: &["kindnet"],
+        chain_prefixes: &["KIND-MASQ", "kindnet"],
+        ..NONE
+    },
+    Footprint {
+        names: &["multus"],
+        files: &["multus"],
+        ..NONE
+    },
 ];
 
-const ENCRYPTING_KINDS: &[&str] = &["wireguard", "xfrm", "vti", "vti6", "macsec", "ovpn", "ovpn-dco"];
+const ENCRYPTING_KINDS: &[&str] = &[
+    "wireguard",
+    "xfrm",
+    "vti",
+    "vti6",
+    "macsec",
+    "ovpn",
+    "ovpn-dco",
+];
 /// A TUN device is a VPN's, but for the one through which slirp4netns or pasta serves a rootless node.
 const VPN_TUN_PREFIXES: &[&str] = &["tun", "wg", "tailscale", "nebula", "zt", "flannel-wg"];
 
 pub fn encrypts(link: &Link) -> bool {
     match link.kind.as_deref() {
-        Some("tun") => VPN_TUN_PREFIXES.iter().any(|prefix| link.name.starts_with(prefix)),
+        Some("tun") => VPN_TUN_PREFIXES
+            .iter()
+            .any(|prefix| link.name.starts_with(prefix)),
         Some(kind) => ENCRYPTING_KINDS.contains(&kind),
         None => false,
     }

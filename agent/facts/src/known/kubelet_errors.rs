@@ -40,32 +40,59 @@ pub const HOST_CHECKS: &[HostCheck] = &[
 ];
 
 pub fn failed_host_check(error: &str) -> Option<&'static HostCheck> {
-    HOST_CHECKS.iter().find(|check| has_any(error, &[check.error]))
+    HOST_CHECKS
+        .iter()
+        .find(|check| has_any(error, &[check.error]))
 }
 
 /// Whether kubelet was refused something that it does without under the feature gate KubeletInUserNamespace.
 pub fn needs_user_namespace_gate(error: &str) -> bool {
-    has_any(error, &["open /dev/kmsg", "open /proc/sys/vm/", "open /proc/sys/kernel/"])
+    has_any(
+        error,
+        &[
+            "open /dev/kmsg",
+            "open /proc/sys/vm/",
+            "open /proc/sys/kernel/",
+        ],
+    )
 }
 
 /// Whether the CNI has failed to take a sandbox's network away, in containerd's, CRI-O's or dockershim's words.
 pub fn is_network_teardown(error: &str) -> bool {
-    has_any(error, &["failed to destroy network", "failed to teardown pod"])
+    has_any(
+        error,
+        &["failed to destroy network", "failed to teardown pod"],
+    )
 }
 
 /// The reasons for which a container waits for its image.
 pub fn is_about_image(reason: &str) -> bool {
-    reason.contains("Image") || ["RegistryUnavailable", "SignatureValidationFailed"].contains(&reason)
+    reason.contains("Image")
+        || ["RegistryUnavailable", "SignatureValidationFailed"].contains(&reason)
 }
 
 /// A container waits for these on a healthy node too, or for a cause that its last run shows.
 pub fn is_ordinary_wait(reason: &str) -> bool {
-    ["", "ContainerCreating", "PodInitializing", "CrashLoopBackOff"].contains(&reason)
+    [
+        "",
+        "ContainerCreating",
+        "PodInitializing",
+        "CrashLoopBackOff",
+    ]
+    .contains(&reason)
 }
 
 /// Whether a registry, or kubelet's own parser, has said that there is no such image.
 pub fn is_unknown_image(error: &str) -> bool {
-    has_any(error, &[": not found", "manifest unknown", "does not exist", "invalid reference format"])
+    has_any(
+        error,
+        &[
+            ": not found",
+            "manifest unknown",
+            "does not exist",
+            "invalid reference format",
+        ],
+    )
 }
 
 /// Whether the pod's own spec is what is refused, so that any node would do the same.
@@ -73,8 +100,10 @@ pub fn is_about_spec(error: &str) -> bool {
     if error.contains("unable to retrieve OCI runtime error") {
         return false;
     }
-    let objects = has_any(error, &["configmap", "secret", "serviceaccount", "runtimeclass"])
-        && has_any(error, &["not found", "non-existent", "couldn't find key"]);
+    let objects = has_any(
+        error,
+        &["configmap", "secret", "serviceaccount", "runtimeclass"],
+    ) && has_any(error, &["not found", "non-existent", "couldn't find key"]);
     objects
         || has_any(
             error,
@@ -95,7 +124,14 @@ pub fn is_about_spec(error: &str) -> bool {
 
 /// Whether the node has run out of something.
 pub fn is_exhaustion(error: &str) -> bool {
-    has_any(error, &["no space left on device", "disk quota exceeded", "input/output error"])
+    has_any(
+        error,
+        &[
+            "no space left on device",
+            "disk quota exceeded",
+            "input/output error",
+        ],
+    )
 }
 
 /// Whether a pod's own settings can make its sandbox fail in this way, on a healthy node.
@@ -123,7 +159,12 @@ pub fn may_be_pods_own(error: &str) -> bool {
         "is reserved for",
     ];
     // runc says only this of a sandbox that a tiny memory limit kills.
-    let dies_at_once = ["signal: killed", "read init-p", "final child's pid", "procready not received"];
+    let dies_at_once = [
+        "signal: killed",
+        "read init-p",
+        "final child's pid",
+        "procready not received",
+    ];
     is_about_spec(error) || has_any(error, &settings) || has_any(error, &dies_at_once)
 }
 
@@ -136,14 +177,20 @@ pub fn stops_every_sandbox(error: &str) -> bool {
         "failed to create shim",
         "OCI runtime create failed",
     ];
-    let mut causes = error.split(": ").skip_while(|part| WRAPPERS.iter().any(|wrapper| part.starts_with(wrapper)));
-    let Some(first) = causes.next() else { return false };
+    let mut causes = error
+        .split(": ")
+        .skip_while(|part| WRAPPERS.iter().any(|wrapper| part.starts_with(wrapper)));
+    let Some(first) = causes.next() else {
+        return false;
+    };
     let names_default_runtime = || {
         let mut words = error.split([' ', '"', ':']).map(crate::text::file_name);
         words.any(|word| ["runc", "crun"].contains(&word))
     };
     let lacks_pause_image = ["failed to get sandbox image", "failed pulling image"];
-    lacks_pause_image.iter().any(|start| first.starts_with(start))
+    lacks_pause_image
+        .iter()
+        .any(|start| first.starts_with(start))
         || (first.starts_with("unable to retrieve OCI runtime error")
             && names_default_runtime()
             && !has_any(error, &["signal: killed", "exit status 137"]))
@@ -151,23 +198,43 @@ pub fn stops_every_sandbox(error: &str) -> bool {
 
 /// Whether the sandbox failed at its network, which a host-network pod does not need.
 pub fn is_about_network(error: &str) -> bool {
-    has_any(error, &["failed to setup network", "failed to set up sandbox container", "failed to create pod network"])
+    has_any(
+        error,
+        &[
+            "failed to setup network",
+            "failed to set up sandbox container",
+            "failed to create pod network",
+        ],
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const SHIM: &str = "failed to create containerd task: failed to create shim task: OCI runtime create failed";
+    const SHIM: &str =
+        "failed to create containerd task: failed to create shim task: OCI runtime create failed";
 
     #[test]
     fn only_the_runtimes_own_failure_stops_every_sandbox() {
         let silent = "unable to retrieve OCI runtime error (open /run/x/log.json: no such file or directory)";
-        assert!(stops_every_sandbox(&format!("{SHIM}: {silent}: fork/exec /usr/sbin/runc: exec format error")));
-        assert!(!is_about_spec(&format!("{SHIM}: {silent}: exec: \"runc\": executable file not found in $PATH")));
-        assert!(stops_every_sandbox("failed to get sandbox image \"pause:3.10\": failed to pull image"));
-        assert!(!stops_every_sandbox(&format!("{SHIM}: {silent}: fork/exec /usr/bin/nvidia-container-runtime: gone")));
-        assert!(!stops_every_sandbox(&format!("{SHIM}: runc create failed: sysctl \"{silent}: runc\"")));
-        assert!(!stops_every_sandbox("failed to setup network: bad annotation: failed to get sandbox image"));
+        assert!(stops_every_sandbox(&format!(
+            "{SHIM}: {silent}: fork/exec /usr/sbin/runc: exec format error"
+        )));
+        assert!(!is_about_spec(&format!(
+            "{SHIM}: {silent}: exec: \"runc\": executable file not found in $PATH"
+        )));
+        assert!(stops_every_sandbox(
+            "failed to get sandbox image \"pause:3.10\": failed to pull image"
+        ));
+        assert!(!stops_every_sandbox(&format!(
+            "{SHIM}: {silent}: fork/exec /usr/bin/nvidia-container-runtime: gone"
+        )));
+        assert!(!stops_every_sandbox(&format!(
+            "{SHIM}: runc create failed: sysctl \"{silent}: runc\""
+        )));
+        assert!(!stops_every_sandbox(
+            "failed to setup network: bad annotation: failed to get sandbox image"
+        ));
     }
 }

@@ -47,5 +47,9 @@ pub const RUNTIMES: &[RuntimeLayout] = &[
 pub const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
 
 /// Files that may list the real upstreams when `/etc/resolv.conf` names a local stub.
-pub const RESOLVER_FILES: &[&str] =
-    &[RESOLVED_UPSTREAMS, "/run/NetworkManager/no-stub-resolv.conf", "/run/dnsmasq/resolv.conf", "/etc/resolv.conf"];
+pub const RESOLVER_FILES: &[&str] = &[
+    RESOLVED_UPSTREAMS,
+    "/run/NetworkManager/no-stub-resolv.conf",
+    "/run/dnsmasq/resolv.conf",
+    "/etc/resolv.conf",
+];

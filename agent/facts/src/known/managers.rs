@@ -48,12 +48,26 @@ pub struct Manager {
     pub advice: &'static str,
 }
 
-const fn stopgap(signs: &'static [Sign], assets: &'static [Asset], advice: &'static str) -> Manager {
-    Manager { signs, assets, direct_change: DirectChange::Stopgap, advice }
+const fn stopgap(
+    signs: &'static [Sign],
+    assets: &'static [Asset],
+    advice: &'static str,
+) -> Manager {
+    Manager {
+        signs,
+        assets,
+        direct_change: DirectChange::Stopgap,
+        advice,
+    }
 }
 
 const fn futile(signs: &'static [Sign], assets: &'static [Asset], advice: &'static str) -> Manager {
-    Manager { signs, assets, direct_change: DirectChange::Futile, advice }
+    Manager {
+        signs,
+        assets,
+        direct_change: DirectChange::Futile,
+        advice,
+    }
 }
 
 const fn replaced(
@@ -62,10 +76,18 @@ const fn replaced(
     editor: &'static str,
     advice: &'static str,
 ) -> Manager {
-    Manager { signs, assets, direct_change: DirectChange::Replaced(editor), advice }
+    Manager {
+        signs,
+        assets,
+        direct_change: DirectChange::Replaced(editor),
+        advice,
+    }
 }
 
-const BOTTLEROCKET: &[Sign] = &[InVersion("+bottlerocket"), KubeletFile("/etc/kubernetes/kubelet/config")];
+const BOTTLEROCKET: &[Sign] = &[
+    InVersion("+bottlerocket"),
+    KubeletFile("/etc/kubernetes/kubelet/config"),
+];
 const TALOS: &[Sign] = &[InVersion("-talos")];
 const EKS: &[Sign] = &[Is(Eks), InVersion("-eks-")];
 const OPENSHIFT_DNS: &[Sign] = &[Is(Openshift), DnsNamespace(OPENSHIFT_NAMESPACE)];
@@ -83,7 +105,11 @@ pub const MANAGERS: &[Manager] = &[
         &[KubeletConfig, HostFiles],
         "Talos renders its files from the machine configuration: make the change with `talosctl edit machineconfig`.",
     ),
-    futile(TALOS, &[UnitStart, UnitRestart], "Talos has no systemd: use `talosctl service` and `talosctl logs`."),
+    futile(
+        TALOS,
+        &[UnitStart, UnitRestart],
+        "Talos has no systemd: use `talosctl service` and `talosctl logs`.",
+    ),
     futile(
         &[KubeletFile("/nix/store/")],
         &[KubeletConfig, HostFiles],
@@ -122,7 +148,11 @@ pub const MANAGERS: &[Manager] = &[
         &[Corefile, DnsWorkload, DnsReplicas],
         "It lasts until MicroK8s's dns add-on is enabled anew.",
     ),
-    futile(&[Is(Microk8s)], &[UnitStart], "Use `microk8s start`, which also enables MicroK8s's services."),
+    futile(
+        &[Is(Microk8s)],
+        &[UnitStart],
+        "Use `microk8s start`, which also enables MicroK8s's services.",
+    ),
     futile(
         EKS,
         &[Corefile],
@@ -151,7 +181,11 @@ pub const MANAGERS: &[Manager] = &[
         &[DnsWorkload],
         "AKS reverts edits of this workload: remove whatever alters its pods, such as a webhook, or ask Azure's support.",
     ),
-    futile(&[Is(Aks)], &[DnsReplicas], "AKS sets their number from the ConfigMap coredns-autoscaler."),
+    futile(
+        &[Is(Aks)],
+        &[DnsReplicas],
+        "AKS sets their number from the ConfigMap coredns-autoscaler.",
+    ),
     stopgap(
         &[Is(Aks)],
         &[KubeletConfig],
@@ -168,7 +202,11 @@ pub const MANAGERS: &[Manager] = &[
         &[DnsWorkload],
         "GKE reverts edits of this workload: remove whatever alters its pods, or run a kube-dns Deployment of your own.",
     ),
-    futile(&[Is(Gke)], &[DnsReplicas], "GKE sets their number from the ConfigMap kube-dns-autoscaler."),
+    futile(
+        &[Is(Gke)],
+        &[DnsReplicas],
+        "GKE sets their number from the ConfigMap kube-dns-autoscaler.",
+    ),
     stopgap(
         &[Is(Gke)],
         &[KubeletConfig, HostFiles],
@@ -190,14 +228,22 @@ pub const MANAGERS: &[Manager] = &[
         &[KubeletConfig],
         "The Machine Config Operator marks an edited node as degraded: make the change in a KubeletConfig.",
     ),
-    stopgap(&[Is(Minikube)], &[DnsWorkload, DnsReplicas], "`minikube start` can put the stock CoreDNS back."),
+    stopgap(
+        &[Is(Minikube)],
+        &[DnsWorkload, DnsReplicas],
+        "`minikube start` can put the stock CoreDNS back.",
+    ),
     stopgap(
         &[Is(Minikube)],
         &[KubeletConfig],
         "The next `minikube start` writes kubelet's files again: give it the setting as --extra-config=kubelet.FLAG=VALUE, \
          and repeat every other --extra-config of the cluster, since the list is replaced.",
     ),
-    futile(&[Is(Minikube)], &[UnitStart], "Use `minikube start`, as the user who started the cluster."),
+    futile(
+        &[Is(Minikube)],
+        &[UnitStart],
+        "Use `minikube start`, as the user who started the cluster.",
+    ),
     stopgap(
         &[Is(Usernetes)],
         &[KubeletConfig],

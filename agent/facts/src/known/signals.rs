@@ -37,7 +37,10 @@ const NAMES: [&str; 31] = [
 ];
 
 pub fn of_exit_code(code: i32) -> Option<&'static str> {
-    (KILLED + 1..).zip(NAMES).find(|(killed, _)| *killed == code).map(|(_, name)| name)
+    (KILLED + 1..)
+        .zip(NAMES)
+        .find(|(killed, _)| *killed == code)
+        .map(|(_, name)| name)
 }
 
 #[cfg(test)]
@@ -47,6 +50,16 @@ mod tests {
     #[test]
     fn only_the_codes_above_128_name_a_signal() {
         let names = [1, 128, 129, 137, 159, 160].map(of_exit_code);
-        assert_eq!(names, [None, None, Some("SIGHUP"), Some("SIGKILL"), Some("SIGSYS"), None]);
+        assert_eq!(
+            names,
+            [
+                None,
+                None,
+                Some("SIGHUP"),
+                Some("SIGKILL"),
+                Some("SIGSYS"),
+                None
+            ]
+        );
     }
 }

@@ -25,9 +25,15 @@ pub struct Feature {
 }
 
 /// An older kubelet rejects the pod as `SysctlForbidden`, and its ReplicaSet makes new ones without end.
-pub const POD_PORT_SYSCTL: Feature =
-    Feature { software: Software::Kubelet, since: [1, 22], benefit: "lets a pod ask for low ports" };
+pub const POD_PORT_SYSCTL: Feature = Feature {
+    software: Software::Kubelet,
+    since: [1, 22],
+    benefit: "lets a pod ask for low ports",
+};
 
 /// An older containerd ignores `enable_unprivileged_ports`.
-pub const UNPRIVILEGED_PORTS_OPTION: Feature =
-    Feature { software: Software::Containerd, since: [1, 6], benefit: "can open low ports for every pod" };
+pub const UNPRIVILEGED_PORTS_OPTION: Feature = Feature {
+    software: Software::Containerd,
+    since: [1, 6],
+    benefit: "can open low ports for every pod",
+};

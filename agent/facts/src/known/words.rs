@@ -22,16 +22,27 @@ pub const OBJECT_KINDS: &str = "configmap configmaps container group image node 
 
 /// What people type into a config or a command line, and so may misspell.
 pub fn keywords() -> impl Iterator<Item = &'static str> {
-    [COREDNS_PLUGINS, COREDNS_OPTIONS, FLAGS].into_iter().flat_map(str::split_whitespace)
+    [COREDNS_PLUGINS, COREDNS_OPTIONS, FLAGS]
+        .into_iter()
+        .flat_map(str::split_whitespace)
 }
 
 /// `word` is in lower case.
 pub fn is_harmless(word: &str) -> bool {
     static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
-        let lines = include_str!("harmless_words.txt").lines().filter(|line| !line.starts_with('#'));
-        lines.flat_map(str::split_whitespace).chain(keywords()).collect()
+        let lines = include_str!("harmless_words.txt")
+            .lines()
+            .filter(|line| !line.starts_with('#'));
+        lines
+            .flat_map(str::split_whitespace)
+            .chain(keywords())
+            .collect()
     });
-    let mut stems = ["s", "es", "ed", "ing", "ly"].into_iter().filter_map(|ending| word.strip_suffix(ending));
+    let mut stems = ["s", "es", "ed", "ing", "ly"]
+        .into_iter()
+        .filter_map(|ending| word.strip_suffix(ending));
     WORDS.contains(word)
-        || stems.any(|stem| stem.len() > 2 && (WORDS.contains(stem) || WORDS.contains(format!("{stem}e").as_str())))
+        || stems.any(|stem| {
+            stem.len() > 2 && (WORDS.contains(stem) || WORDS.contains(format!("{stem}e").as_str()))
+        })
 }

@@ -24,7 +24,9 @@ impl Inputs {
     }
 
     pub fn has_file(&self, path: &str) -> bool {
-        self.texts.iter().any(|(source, _)| matches!(source, Source::File(own) if own == path))
+        self.texts
+            .iter()
+            .any(|(source, _)| matches!(source, Source::File(own) if own == path))
     }
 
     pub(super) fn contain(&self, word: &str) -> bool {
@@ -34,7 +36,10 @@ impl Inputs {
 
     pub(super) fn contain_part_of(&self, word: &str) -> bool {
         let letters: Vec<char> = word.chars().collect();
-        self.contain(word) || letters.windows(TELLING_LENGTH).any(|part| self.contain(&String::from_iter(part)))
+        self.contain(word)
+            || letters
+                .windows(TELLING_LENGTH)
+                .any(|part| self.contain(&String::from_iter(part)))
     }
 
     /// Where an operator finds the word. A variable's name could be the secret, so it is not given.
@@ -53,6 +58,7 @@ impl Inputs {
 
 fn find_whole(text: &str, word: &str) -> Option<usize> {
     text.match_indices(word).map(|(at, _)| at).find(|&at| {
-        !text[..at].ends_with(char::is_alphanumeric) && !text[at + word.len()..].starts_with(char::is_alphanumeric)
+        !text[..at].ends_with(char::is_alphanumeric)
+            && !text[at + word.len()..].starts_with(char::is_alphanumeric)
     })
 }

@@ -32,7 +32,9 @@ pub struct Redactor<'a> {
 impl<'a> Redactor<'a> {
     /// `read` is not called for as long as every word is harmless.
     pub fn new(read: impl FnOnce() -> Inputs + 'a) -> Self {
-        Self { inputs: LazyCell::new(Box::new(read)) }
+        Self {
+            inputs: LazyCell::new(Box::new(read)),
+        }
     }
 
     pub fn without_inputs() -> Self {
@@ -46,7 +48,11 @@ impl<'a> Redactor<'a> {
 
     /// An error of kubelet, the runtime or the API server. These speak of Secrets and keys, and do not print them.
     pub fn kubernetes_error(&self, error: &str) -> String {
-        self.redact(error, &error.split_whitespace().collect::<Vec<_>>().join(" "), ERROR_BYTES)
+        self.redact(
+            error,
+            &error.split_whitespace().collect::<Vec<_>>().join(" "),
+            ERROR_BYTES,
+        )
     }
 
     fn redact(&self, original: &str, text: &str, limit: usize) -> String {
@@ -55,10 +61,14 @@ impl<'a> Redactor<'a> {
         let mut shown: Vec<String> = Vec::new();
         for (index, word) in words.iter().enumerate() {
             let (opening, core, closing) = unquoted(word);
-            let is_object_name = opening.ends_with('"') && index > 0 && is_object_kind(words[index - 1]);
+            let is_object_name =
+                opening.ends_with('"') && index > 0 && is_object_kind(words[index - 1]);
             if starts_with_place(&words[index..]) || self.may_show(core, is_object_name) {
                 shown.push((*word).to_owned());
-            } else if let Some(last) = shown.last_mut().filter(|last| last.ends_with(MARK) && opening.is_empty()) {
+            } else if let Some(last) = shown
+                .last_mut()
+                .filter(|last| last.ends_with(MARK) && opening.is_empty())
+            {
                 last.push_str(closing);
             } else {
                 shown.push(format!("{opening}{MARK}{closing}"));
@@ -80,7 +90,9 @@ impl<'a> Redactor<'a> {
         let are_terms_harmless = terms::of(word).all(|term| match terms::familiarity(term) {
             Familiarity::Harmless => true,
             Familiarity::Compound => is_path_or_flag || !self.inputs.contain(term),
-            Familiarity::Unknown => (self.inputs.is_complete || is_object_name) && !self.inputs.contain_part_of(term),
+            Familiarity::Unknown => {
+                (self.inputs.is_complete || is_object_name) && !self.inputs.contain_part_of(term)
+            }
         });
         are_terms_harmless || self.inputs.has_file(word)
     }
@@ -92,13 +104,17 @@ impl<'a> Redactor<'a> {
         }
         let terms = original.iter().flat_map(|word| terms::of(word));
         let withheld: Vec<&str> = terms.filter(|term| is_withheld(term, shown)).collect();
-        let located = withheld.iter().find_map(|term| Some((term, self.inputs.place_of(term)?)));
+        let located = withheld
+            .iter()
+            .find_map(|term| Some((term, self.inputs.place_of(term)?)));
         let first = located.as_ref().map(|(term, _)| *term).or(withheld.first());
         let keyword = first.and_then(|term| terms::misspelt_keyword(term));
         // CoreDNS names the line itself, and knows which of several it is.
         let has_place = (0..original.len()).any(|index| starts_with_place(&original[index..]));
         match (located.filter(|_| !has_place), keyword) {
-            (Some((_, place)), Some(keyword)) => format!(" (redacted from {place}; did you mean `{keyword}`?)"),
+            (Some((_, place)), Some(keyword)) => {
+                format!(" (redacted from {place}; did you mean `{keyword}`?)")
+            }
             (Some((_, place)), None) => format!(" (redacted from {place})"),
             (None, Some(keyword)) => format!(" (did you mean `{keyword}`?)"),
             (None, None) => String::new(),
@@ -108,7 +124,12 @@ impl<'a> Redactor<'a> {
 
 /// For a value from a config or a command line that is not known to be the name of anything.
 pub fn if_harmless(value: &str) -> String {
-    if Redactor::without_inputs().log_line(value) == value { value } else { MARK }.to_owned()
+    if Redactor::without_inputs().log_line(value) == value {
+        value
+    } else {
+        MARK
+    }
+    .to_owned()
 }
 
 fn is_withheld(term: &str, shown: &str) -> bool {
@@ -116,13 +137,19 @@ fn is_withheld(term: &str, shown: &str) -> bool {
 }
 
 fn is_object_kind(word: &str) -> bool {
-    OBJECT_KINDS.split_whitespace().any(|kind| word.eq_ignore_ascii_case(kind))
+    OBJECT_KINDS
+        .split_whitespace()
+        .any(|kind| word.eq_ignore_ascii_case(kind))
 }
 
 /// CoreDNS's `FILE:LINE - Error during parsing`.
 fn starts_with_place(words: &[&str]) -> bool {
-    let [place, "-", "Error" | "Syntax", ..] = words else { return false };
-    place.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u16>().is_ok())
+    let [place, "-", "Error" | "Syntax", ..] = words else {
+        return false;
+    };
+    place
+        .rsplit_once(':')
+        .is_some_and(|(_, line)| line.parse::<u16>().is_ok())
 }
 
 /// A word, between the quotes and the punctuation that the sentence puts around it.
@@ -137,7 +164,15 @@ fn shortened(text: &str, limit: usize) -> Vec<&str> {
     if text.len() <= limit {
         return text.split(' ').collect();
     }
-    let start = text[..text.floor_char_boundary(limit / 2)].rsplit_once(' ').map(|(whole, _)| whole);
-    let end = text[text.ceil_char_boundary(text.len() - limit / 2)..].split_once(' ').map(|(_, whole)| whole);
-    [start, Some("..."), end].into_iter().flatten().flat_map(|part| part.split(' ')).collect()
+    let start = text[..text.floor_char_boundary(limit / 2)]
+        .rsplit_once(' ')
+        .map(|(whole, _)| whole);
+    let end = text[text.ceil_char_boundary(text.len() - limit / 2)..]
+        .split_once(' ')
+        .map(|(_, whole)| whole);
+    [start, Some("..."), end]
+        .into_iter()
+        .flatten()
+        .flat_map(|part| part.split(' '))
+        .collect()
 }

@@ -17,9 +17,14 @@ pub enum Familiarity {
 
 /// An IPv6 address has none.
 pub fn of(word: &str) -> impl Iterator<Item = &str> {
-    let parts = word.split(['[', ']', '/']).filter(|part| part.parse::<std::net::Ipv6Addr>().is_err());
-    let terms = parts.flat_map(|part| part.split(|c: char| c.is_whitespace() || SEPARATORS.contains(c)));
-    terms.map(|term| term.trim_matches('-')).filter(|term| !term.is_empty())
+    let parts = word
+        .split(['[', ']', '/'])
+        .filter(|part| part.parse::<std::net::Ipv6Addr>().is_err());
+    let terms =
+        parts.flat_map(|part| part.split(|c: char| c.is_whitespace() || SEPARATORS.contains(c)));
+    terms
+        .map(|term| term.trim_matches('-'))
+        .filter(|term| !term.is_empty())
 }
 
 pub fn familiarity(term: &str) -> Familiarity {
@@ -38,7 +43,9 @@ fn is_figure(term: &str) -> bool {
 }
 
 fn is_compound(term: &str) -> bool {
-    term.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) && term.to_snake_case().split('_').all(is_part)
+    term.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        && term.to_snake_case().split('_').all(is_part)
 }
 
 /// A harmless word, a small number or both, as in `cni0`.

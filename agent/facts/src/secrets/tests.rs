@@ -16,7 +16,8 @@ fn with_corefile(text: &str) -> Redactor<'static> {
 
 #[test]
 fn a_word_of_the_config_is_withheld_and_its_line_is_named() {
-    let redactor = with_corefile(".:53 {\n cache Winter-Garden-2026\n forwrd . 10.0.0.1\n proxy\n}");
+    let redactor =
+        with_corefile(".:53 {\n cache Winter-Garden-2026\n forwrd . 10.0.0.1\n proxy\n}");
     for (line, shown) in [
         (
             r#"plugin/cache: strconv.Atoi: parsing "Winter-Garden-2026": invalid syntax"#,
@@ -38,14 +39,19 @@ fn a_word_of_the_config_is_withheld_and_its_line_is_named() {
 #[test]
 fn a_passphrase_of_harmless_words_is_withheld_too() {
     let shown = with_corefile("open-the-old-gate").log_line("unknown property 'open-the-old-gate'");
-    assert_eq!(shown, "unknown property '[redacted]' (redacted from /etc/coredns/Corefile:1)");
+    assert_eq!(
+        shown,
+        "unknown property '[redacted]' (redacted from /etc/coredns/Corefile:1)"
+    );
 }
 
 #[test]
 fn a_secret_does_not_pass_for_an_address_or_a_place_or_by_being_short() {
-    for (given, quoted) in
-        [("9f3a:c0de:77b1:e402", "9f3a:c0de:77b1:e402"), ("zebra:42", "zebra:42 - a"), ("Xq7zK", "pwXq7zK")]
-    {
+    for (given, quoted) in [
+        ("9f3a:c0de:77b1:e402", "9f3a:c0de:77b1:e402"),
+        ("zebra:42", "zebra:42 - a"),
+        ("Xq7zK", "pwXq7zK"),
+    ] {
         let shown = with_corefile(given).log_line(&format!("unknown policy '{quoted}'"));
         assert!(shown.starts_with("unknown policy '[redacted]"), "{shown}");
     }
@@ -59,20 +65,29 @@ fn a_misspelt_flag_is_placed_and_a_real_one_is_shown() {
         redactor.log_line("unknown flag: --proxy-mood"),
         "unknown flag: [redacted] (redacted from /a.service:2; did you mean `proxy-mode`?)"
     );
-    assert_eq!(redactor.log_line("unknown flag: --network-plugin"), "unknown flag: --network-plugin");
+    assert_eq!(
+        redactor.log_line("unknown flag: --network-plugin"),
+        "unknown flag: --network-plugin"
+    );
 }
 
 #[test]
 fn an_unfamiliar_word_is_shown_only_while_all_inputs_are_in_sight() {
     let line = "the flux capacitor is not ready";
     assert_eq!(with_corefile(".").log_line(line), line);
-    assert_eq!(Redactor::without_inputs().log_line(line), "the [redacted] is not ready");
+    assert_eq!(
+        Redactor::without_inputs().log_line(line),
+        "the [redacted] is not ready"
+    );
 }
 
 #[test]
 fn harmless_lines_cost_no_reading() {
     let line = "plugin/ready: Still waiting on: \"kubernetes\"";
-    assert_eq!(Redactor::new(|| panic!("the inputs were read")).log_line(line), line);
+    assert_eq!(
+        Redactor::new(|| panic!("the inputs were read")).log_line(line),
+        line
+    );
 }
 
 #[test]
@@ -100,10 +115,14 @@ fn the_usual_errors_stay_whole_with_no_input_in_sight() {
 #[test]
 fn no_phrase_that_decides_a_verdict_is_redacted() {
     let source = include_str!("../known/kubelet_errors.rs");
-    let functions = &source[source.find("pub fn failed_host_check").unwrap()..source.find("#[cfg(test)]").unwrap()];
+    let functions = &source
+        [source.find("pub fn failed_host_check").unwrap()..source.find("#[cfg(test)]").unwrap()];
     let phrases = functions.replace("'\"'", "");
     let phrases = phrases.split('"').skip(1).step_by(2);
     for phrase in phrases.chain(kubelet_errors::HOST_CHECKS.iter().map(|check| check.flag)) {
-        assert_eq!(Redactor::without_inputs().kubernetes_error(phrase), phrase.trim());
+        assert_eq!(
+            Redactor::without_inputs().kubernetes_error(phrase),
+            phrase.trim()
+        );
     }
 }

@@ -52,41 +52,63 @@ impl Config {
         }
         config.nameservers.truncate(ResolvConf::MAX_NAMESERVERS);
         if config.nameservers.is_empty() {
-            (config.nameservers, config.names_no_server) = (vec![IpAddr::from([127, 0, 0, 1])], true);
+            (config.nameservers, config.names_no_server) =
+                (vec![IpAddr::from([127, 0, 0, 1])], true);
         }
         config
     }
 
     fn read_line(&mut self, library: Library, line: &str) {
         // To glibc, the carriage return of a Windows line is part of the last word.
-        let is_space = |c: char| matches!(c, ' ' | '\t' | '\n') || (c == '\r' && library != Library::Glibc);
+        let is_space =
+            |c: char| matches!(c, ' ' | '\t' | '\n') || (c == '\r' && library != Library::Glibc);
         if library != Library::Go && line.starts_with(is_space) {
             return;
         }
-        let words: Vec<&str> = line.split(is_space).filter(|word| !word.is_empty()).collect();
+        let words: Vec<&str> = line
+            .split(is_space)
+            .filter(|word| !word.is_empty())
+            .collect();
         match words.as_slice() {
-            ["nameserver", server, ..] => {
-                self.nameservers.extend(server.split('%').next().and_then(|address| address.parse::<IpAddr>().ok()))
-            }
+            ["nameserver", server, ..] => self.nameservers.extend(
+                server
+                    .split('%')
+                    .next()
+                    .and_then(|address| address.parse::<IpAddr>().ok()),
+            ),
             ["domain", first, ..] if !library.is_musl() => self.search = vec![(*first).to_owned()],
             ["search"] if library == Library::Glibc => {}
             ["search"] | ["domain"] if library.is_musl() => self.search.clear(),
-            ["search", domains @ ..] | ["domain", domains @ ..] if words[0] == "search" || library.is_musl() => {
+            ["search", domains @ ..] | ["domain", domains @ ..]
+                if words[0] == "search" || library.is_musl() =>
+            {
                 self.search = domains.iter().map(|&domain| domain.to_owned()).collect()
             }
             // musl takes the first mention on a line, and the others the last.
-            ["options", options @ ..] if library.is_musl() => {
-                options.iter().rev().for_each(|option| self.set(library, option))
+            ["options", options @ ..] if library.is_musl() => options
+                .iter()
+                .rev()
+                .for_each(|option| self.set(library, option)),
+            ["options", options @ ..] => {
+                options.iter().for_each(|option| self.set(library, option))
             }
-            ["options", options @ ..] => options.iter().for_each(|option| self.set(library, option)),
             _ => {}
         }
     }
 
     fn set(&mut self, library: Library, option: &str) {
-        let (key, value) = option.trim_end().split_once(':').unwrap_or((option.trim_end(), ""));
-        let digits = &value[..value.find(|c: char| !c.is_ascii_digit()).unwrap_or(value.len())];
-        let number: usize = if digits.is_empty() { 0 } else { digits.parse().unwrap_or(usize::MAX) };
+        let (key, value) = option
+            .trim_end()
+            .split_once(':')
+            .unwrap_or((option.trim_end(), ""));
+        let digits = &value[..value
+            .find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(value.len())];
+        let number: usize = if digits.is_empty() {
+            0
+        } else {
+            digits.parse().unwrap_or(usize::MAX)
+        };
         let (least, longest_timeout, most_attempts) = match library {
             Library::Glibc => (0, 30, 5),
             Library::Musl | Library::OldMusl => (0, 60, 10),
@@ -97,7 +119,9 @@ impl Config {
         match key {
             _ if library.is_musl() && digits.is_empty() => {}
             "ndots" => self.ndots = number.min(15),
-            "timeout" => self.timeout = Duration::from_secs(number.clamp(least, longest_timeout) as u64),
+            "timeout" => {
+                self.timeout = Duration::from_secs(number.clamp(least, longest_timeout) as u64)
+            }
             "attempts" => self.attempts = number.clamp(least, most_attempts),
             _ if library.is_musl() => {}
             "rotate" => self.rotate = true,
@@ -114,8 +138,11 @@ impl Config {
 
     /// Those that are in force, as resolv.conf spells them.
     pub fn options(&self) -> Vec<String> {
-        let numbers =
-            [("ndots", self.ndots), ("timeout", self.timeout.as_secs() as usize), ("attempts", self.attempts)];
+        let numbers = [
+            ("ndots", self.ndots),
+            ("timeout", self.timeout.as_secs() as usize),
+            ("attempts", self.attempts),
+        ];
         let switches = [
             ("use-vc", self.protocol == Protocol::Tcp),
             ("edns0", self.edns),
@@ -125,12 +152,21 @@ impl Config {
             ("single-request", self.one_at_a_time && !self.reopens),
             ("single-request-reopen", self.reopens),
         ];
-        let switched_on = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| name.to_owned());
-        numbers.into_iter().map(|(name, value)| format!("{name}:{value}")).chain(switched_on).collect()
+        let switched_on = switches
+            .into_iter()
+            .filter(|(_, is_on)| *is_on)
+            .map(|(name, _)| name.to_owned());
+        numbers
+            .into_iter()
+            .map(|(name, value)| format!("{name}:{value}"))
+            .chain(switched_on)
+            .collect()
     }
 
     /// The cluster domain, if the search list has kubelet's `svc.DOMAIN`.
     pub fn cluster_domain(&self) -> Option<&str> {
-        self.search.iter().find_map(|domain| domain.trim_end_matches('.').strip_prefix("svc."))
+        self.search
+            .iter()
+            .find_map(|domain| domain.trim_end_matches('.').strip_prefix("svc."))
     }
 }

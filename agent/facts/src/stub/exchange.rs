@@ -67,18 +67,30 @@ impl Reply {
 
     /// A CNAME counts.
     pub fn has_records(&self) -> bool {
-        matches!(self.outcome, Outcome::Answered { code: NOERROR, records: 1.. })
+        matches!(
+            self.outcome,
+            Outcome::Answered {
+                code: NOERROR,
+                records: 1..
+            }
+        )
     }
 
     /// The sender learns at once that nothing will come.
     pub fn was_turned_away(&self) -> bool {
-        matches!(self.outcome, Outcome::Refused | Outcome::Unreachable | Outcome::Forbidden)
+        matches!(
+            self.outcome,
+            Outcome::Refused | Outcome::Unreachable | Outcome::Forbidden
+        )
     }
 }
 
 impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let alias = self.alias.as_ref().map_or(String::new(), |alias| format!("CNAME {alias}, "));
+        let alias = self
+            .alias
+            .as_ref()
+            .map_or(String::new(), |alias| format!("CNAME {alias}, "));
         match self.code() {
             None if self.is_mismatched => f.write_str("a reply for another name, discarded"),
             _ if self.is_truncated => f.write_str("truncated"),
@@ -99,7 +111,10 @@ impl Transcript {
     }
 
     pub fn has_timeout(&self) -> bool {
-        self.0.values().flatten().any(|reply| reply.outcome == Outcome::Timeout)
+        self.0
+            .values()
+            .flatten()
+            .any(|reply| reply.outcome == Outcome::Timeout)
     }
 
     pub fn reply(&self, query: &Query, attempt: usize) -> Option<&Reply> {
@@ -119,15 +134,31 @@ pub(super) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(library: Library, config: &'a Config, transcript: &'a Transcript) -> Self {
-        Self { library, config, transcript, sent: Vec::new(), elapsed: Duration::ZERO }
+        Self {
+            library,
+            config,
+            transcript,
+            sent: Vec::new(),
+            elapsed: Duration::ZERO,
+        }
     }
 
     /// A first.
     pub fn queries(&self, name: &str, server: IpAddr, protocol: Protocol) -> Vec<Query> {
-        let kinds = if self.config.no_aaaa { &[RecordKind::A][..] } else { &[RecordKind::A, RecordKind::Aaaa] };
+        let kinds = if self.config.no_aaaa {
+            &[RecordKind::A][..]
+        } else {
+            &[RecordKind::A, RecordKind::Aaaa]
+        };
         kinds
             .iter()
-            .map(|&kind| Query { name: name.to_owned(), kind, server, protocol, edns: self.config.edns })
+            .map(|&kind| Query {
+                name: name.to_owned(),
+                kind,
+                server,
+                protocol,
+                edns: self.config.edns,
+            })
             .collect()
     }
 
@@ -136,9 +167,14 @@ impl<'a> Session<'a> {
         let attempt = self.sent.iter().filter(|(sent, _)| sent == query).count();
         let mut reply = self.transcript.reply(query, attempt)?.clone();
         // musl goes by the id alone.
-        let is_mismatched = reply.is_mismatched && query.protocol == Protocol::Udp && !self.library.is_musl();
+        let is_mismatched =
+            reply.is_mismatched && query.protocol == Protocol::Udp && !self.library.is_musl();
         if reply.outcome == Outcome::Timeout || reply.time > patience || is_mismatched {
-            reply = Reply { time: patience, is_mismatched, ..Reply::of(Outcome::Timeout) };
+            reply = Reply {
+                time: patience,
+                is_mismatched,
+                ..Reply::of(Outcome::Timeout)
+            };
         }
         self.sent.push((query.clone(), reply.clone()));
         Some(reply)
@@ -146,9 +182,16 @@ impl<'a> Session<'a> {
 
     /// Sends them together, and waits for the last.
     pub fn ask(&mut self, queries: &[Query], patience: Duration) -> Result<Vec<Reply>, Pending> {
-        let replies: Option<Vec<Reply>> = queries.iter().map(|query| self.try_ask(query, patience)).collect();
+        let replies: Option<Vec<Reply>> = queries
+            .iter()
+            .map(|query| self.try_ask(query, patience))
+            .collect();
         let replies = replies.ok_or_else(|| queries.to_vec())?;
-        self.elapsed += replies.iter().map(|reply| reply.time).max().unwrap_or_default();
+        self.elapsed += replies
+            .iter()
+            .map(|reply| reply.time)
+            .max()
+            .unwrap_or_default();
         Ok(replies)
     }
 }

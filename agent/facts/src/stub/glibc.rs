@@ -44,7 +44,13 @@ struct Resolver<'s, 'a> {
 pub fn look_up(session: &mut Session, name: &str) -> Result<Resolution, Pending> {
     let config = session.config;
     let (one_at_a_time, reopens) = (config.one_at_a_time, config.reopens);
-    let mut resolver = Resolver { session, one_at_a_time, reopens, last_code: None, was_silent: false };
+    let mut resolver = Resolver {
+        session,
+        one_at_a_time,
+        reopens,
+        last_code: None,
+        was_silent: false,
+    };
     if let Some(absolute) = name.strip_suffix('.') {
         return Ok(resolver.query(absolute)?.resolution());
     }
@@ -55,7 +61,8 @@ pub fn look_up(session: &mut Session, name: &str) -> Result<Resolution, Pending>
             other => as_it_is = Some(other),
         }
     }
-    let (mut had_no_record, mut had_failure, mut searched_root, mut last) = (false, false, false, Ending::NoSuchName);
+    let (mut had_no_record, mut had_failure, mut searched_root, mut last) =
+        (false, false, false, Ending::NoSuchName);
     for domain in &config.search {
         let domain = domain.strip_prefix('.').unwrap_or(domain);
         searched_root |= domain.is_empty();
@@ -83,14 +90,21 @@ pub fn look_up(session: &mut Session, name: &str) -> Result<Resolution, Pending>
 
 /// Whether the reply ends the search for a server.
 fn is_accepted(reply: &Reply) -> bool {
-    reply.code().is_some_and(|code| ![SERVFAIL, NOTIMP, REFUSED].contains(&code)) && !reply.is_referral
+    reply
+        .code()
+        .is_some_and(|code| ![SERVFAIL, NOTIMP, REFUSED].contains(&code))
+        && !reply.is_referral
 }
 
 fn ending(name: &str, replies: &[Reply]) -> Ending {
     if replies.iter().any(Reply::has_records) {
         return Ending::Final(found(name, replies).unwrap_or(Resolution::NotFound));
     }
-    match replies.iter().filter_map(Reply::code).find(|&code| code != NOERROR) {
+    match replies
+        .iter()
+        .filter_map(Reply::code)
+        .find(|&code| code != NOERROR)
+    {
         None => Ending::NoRecord,
         Some(NXDOMAIN) => Ending::NoSuchName,
         Some(SERVFAIL) if replies[0].code() == Some(SERVFAIL) => Ending::ServerFailure,
@@ -111,7 +125,8 @@ impl Resolver<'_, '_> {
         for _ in 0..config.attempts {
             for (index, &server) in config.nameservers.iter().enumerate() {
                 if protocol == Protocol::Udp {
-                    let replies = self.over_udp(&self.session.queries(name, server, protocol), index)?;
+                    let replies =
+                        self.over_udp(&self.session.queries(name, server, protocol), index)?;
                     if replies.iter().any(|reply| reply.is_truncated) {
                         protocol = Protocol::Tcp;
                     } else if !replies.is_empty() {
@@ -120,7 +135,9 @@ impl Resolver<'_, '_> {
                     is_closed = self.last_code.is_none() && !self.was_silent;
                 }
                 if protocol == Protocol::Tcp {
-                    let replies = self.session.ask(&self.session.queries(name, server, protocol), TCP_PATIENCE)?;
+                    let replies = self
+                        .session
+                        .ask(&self.session.queries(name, server, protocol), TCP_PATIENCE)?;
                     if replies.iter().all(|reply| reply.code().is_some()) {
                         return Ok(ending(name, &replies));
                     }
@@ -141,16 +158,29 @@ impl Resolver<'_, '_> {
     /// The replies that it takes from this server; none sends it on to the next.
     fn over_udp(&mut self, queries: &[Query], index: usize) -> Result<Vec<Reply>, Pending> {
         let config = self.session.config;
-        let shares = if index == 0 { 1 } else { config.nameservers.len() as u64 };
+        let shares = if index == 0 {
+            1
+        } else {
+            config.nameservers.len() as u64
+        };
         let patience = Duration::from_secs(((config.timeout.as_secs() << index) / shares).max(1));
         loop {
             let mut replies = self.send(queries, patience)?;
             self.last_code = replies.iter().find_map(Reply::code).or(self.last_code);
-            let timed_out = replies.iter().any(|reply| reply.code().is_none() && !reply.was_turned_away());
-            let first_is_accepted = replies.iter().find(|reply| reply.code().is_some()).is_some_and(is_accepted);
+            let timed_out = replies
+                .iter()
+                .any(|reply| reply.code().is_none() && !reply.was_turned_away());
+            let first_is_accepted = replies
+                .iter()
+                .find(|reply| reply.code().is_some())
+                .is_some_and(is_accepted);
             self.was_silent |= timed_out;
             replies.retain(is_accepted);
-            if !timed_out || !first_is_accepted || self.reopens || replies.iter().any(|reply| reply.is_truncated) {
+            if !timed_out
+                || !first_is_accepted
+                || self.reopens
+                || replies.iter().any(|reply| reply.is_truncated)
+            {
                 return Ok(replies);
             }
             (self.reopens, self.one_at_a_time) = (self.one_at_a_time, true);

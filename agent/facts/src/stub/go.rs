@@ -7,9 +7,22 @@ use crate::facts::{NOERROR, NXDOMAIN, Protocol};
 
 pub fn look_up(session: &mut Session, name: &str) -> Result<Resolution, Pending> {
     let (config, bare) = (session.config, name.trim_end_matches('.'));
-    let domains = config.search.iter().filter(|domain| bare == name && *domain != ".");
-    let mut names: Vec<String> = domains.map(|domain| under(bare, domain)).filter(|name| can_be_sent(name)).collect();
-    names.insert(if dots(name) >= config.ndots { 0 } else { names.len() }, bare.to_owned());
+    let domains = config
+        .search
+        .iter()
+        .filter(|domain| bare == name && *domain != ".");
+    let mut names: Vec<String> = domains
+        .map(|domain| under(bare, domain))
+        .filter(|name| can_be_sent(name))
+        .collect();
+    names.insert(
+        if dots(name) >= config.ndots {
+            0
+        } else {
+            names.len()
+        },
+        bare.to_owned(),
+    );
     // The error that it reports is the one for the name as it was given.
     let mut failure = Resolution::NotFound;
     for candidate in &names {
@@ -37,16 +50,41 @@ fn query(session: &mut Session, name: &str) -> Result<Vec<Option<Reply>>, Pendin
         ended = ended.max(session.elapsed);
     }
     session.elapsed = ended;
-    if pending.is_empty() { Ok(replies) } else { Err(pending) }
+    if pending.is_empty() {
+        Ok(replies)
+    } else {
+        Err(pending)
+    }
 }
 
 fn of_any_server(session: &mut Session, first: &Query) -> Result<Option<Reply>, Pending> {
     let config = session.config;
-    for &server in config.nameservers.iter().cycle().take(config.attempts * config.nameservers.len()) {
-        let mut reply = session.ask(&[Query { server, ..first.clone() }], config.timeout)?.remove(0);
+    for &server in config
+        .nameservers
+        .iter()
+        .cycle()
+        .take(config.attempts * config.nameservers.len())
+    {
+        let mut reply = session
+            .ask(
+                &[Query {
+                    server,
+                    ..first.clone()
+                }],
+                config.timeout,
+            )?
+            .remove(0);
         if reply.is_truncated && first.protocol == Protocol::Udp {
-            reply =
-                session.ask(&[Query { server, protocol: Protocol::Tcp, ..first.clone() }], config.timeout)?.remove(0);
+            reply = session
+                .ask(
+                    &[Query {
+                        server,
+                        protocol: Protocol::Tcp,
+                        ..first.clone()
+                    }],
+                    config.timeout,
+                )?
+                .remove(0);
         }
         if matches!(reply.code(), Some(NOERROR | NXDOMAIN)) && !reply.is_referral {
             return Ok(Some(reply));

@@ -20,15 +20,27 @@ pub fn find(library: Library, text: &str, name: &str) -> Option<HostsEntry> {
     let is_it = |word: &str| match library {
         Library::Glibc => word.eq_ignore_ascii_case(name),
         Library::Musl | Library::OldMusl => word == name,
-        Library::Go => word.trim_end_matches('.').eq_ignore_ascii_case(name.trim_end_matches('.')),
+        Library::Go => word
+            .trim_end_matches('.')
+            .eq_ignore_ascii_case(name.trim_end_matches('.')),
     };
     let (mut entry, mut is_host_alias) = (None, false);
     for (line, content) in (1..).zip(text.lines()) {
         is_host_alias |= content == ALIASES;
-        let mut words = content.split('#').next().unwrap_or_default().split_ascii_whitespace();
-        let Some(address) = words.next().and_then(|word| word.parse::<IpAddr>().ok()) else { continue };
+        let mut words = content
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_ascii_whitespace();
+        let Some(address) = words.next().and_then(|word| word.parse::<IpAddr>().ok()) else {
+            continue;
+        };
         if words.any(is_it) {
-            let entry = entry.get_or_insert(HostsEntry { line, addresses: Vec::new(), is_host_alias });
+            let entry = entry.get_or_insert(HostsEntry {
+                line,
+                addresses: Vec::new(),
+                is_host_alias,
+            });
             entry.addresses.push(address);
             entry.addresses.truncate(ADDRESS_LIMIT);
         }

@@ -34,7 +34,9 @@ pub enum Resolution {
 impl Resolution {
     pub fn addresses(&self) -> &[IpAddr] {
         match self {
-            Self::Found { addresses, .. } | Self::InHostsFile(HostsEntry { addresses, .. }) => addresses,
+            Self::Found { addresses, .. } | Self::InHostsFile(HostsEntry { addresses, .. }) => {
+                addresses
+            }
             Self::NotFound | Self::TryAgain => &[],
         }
     }
@@ -75,7 +77,9 @@ impl Lookup {
     }
 
     pub fn replies_for(&self, name: &str) -> impl Iterator<Item = &(Query, Reply)> {
-        self.sent.iter().filter(move |(query, _)| query.name == name)
+        self.sent
+            .iter()
+            .filter(move |(query, _)| query.name == name)
     }
 }
 
@@ -96,13 +100,26 @@ pub struct Stub {
 impl Stub {
     pub fn new(library: Library, resolv_conf: &str, hosts: &str, name: &str) -> Self {
         let config = Config::parse(library, resolv_conf);
-        Self { library, config, name: name.to_owned(), hosts_entry: hosts::find(library, hosts, name), turn: 0 }
+        Self {
+            library,
+            config,
+            name: name.to_owned(),
+            hosts_entry: hosts::find(library, hosts, name),
+            turn: 0,
+        }
     }
 
     /// Itself, once for each nameserver that the option `rotate` lets it start with.
     pub fn in_each_turn(self) -> impl Iterator<Item = Self> {
-        let turns = if self.config.rotate { self.config.nameservers.len() } else { 1 };
-        (0..turns).map(move |turn| Self { turn, ..self.clone() })
+        let turns = if self.config.rotate {
+            self.config.nameservers.len()
+        } else {
+            1
+        };
+        (0..turns).map(move |turn| Self {
+            turn,
+            ..self.clone()
+        })
     }
 
     pub fn look_up(&self, transcript: &Transcript) -> Result<Lookup, Pending> {
@@ -116,7 +133,13 @@ impl Stub {
             (None, Library::Go) => go::look_up(&mut session, &self.name)?,
         };
         let Session { sent, elapsed, .. } = session;
-        Ok(Lookup { library: self.library, config: self.config.clone(), resolution, sent, duration: elapsed })
+        Ok(Lookup {
+            library: self.library,
+            config: self.config.clone(),
+            resolution,
+            sent,
+            duration: elapsed,
+        })
     }
 
     /// Every first query that it could come to, likeliest first.
@@ -125,7 +148,9 @@ impl Stub {
         let session = Session::new(self.library, &self.config, &transcript);
         let bare = self.name.trim_end_matches('.');
         let domains = self.config.search.iter().filter(|_| bare == self.name);
-        let names = [bare.to_owned()].into_iter().chain(domains.map(|domain| under(bare, domain)));
+        let names = [bare.to_owned()]
+            .into_iter()
+            .chain(domains.map(|domain| under(bare, domain)));
         let mut queries = Vec::new();
         for name in names.filter(|name| can_be_sent(name)) {
             for &server in &self.config.nameservers {
@@ -150,8 +175,14 @@ fn dots(name: &str) -> usize {
 }
 
 fn found<'r>(name: &str, replies: impl IntoIterator<Item = &'r Reply>) -> Option<Resolution> {
-    let addresses: Vec<IpAddr> = replies.into_iter().flat_map(|reply| reply.addresses.iter().copied()).collect();
-    (!addresses.is_empty()).then(|| Resolution::Found { name: name.to_owned(), addresses })
+    let addresses: Vec<IpAddr> = replies
+        .into_iter()
+        .flat_map(|reply| reply.addresses.iter().copied())
+        .collect();
+    (!addresses.is_empty()).then(|| Resolution::Found {
+        name: name.to_owned(),
+        addresses,
+    })
 }
 
 #[derive(Debug, thiserror::Error)]

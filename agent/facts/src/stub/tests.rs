@@ -10,7 +10,13 @@ fn answer(code: u16) -> Reply {
 }
 
 fn address() -> Reply {
-    Reply { addresses: vec![[192, 0, 2, 1].into()], ..Reply::of(Outcome::Answered { code: NOERROR, records: 1 }) }
+    Reply {
+        addresses: vec![[192, 0, 2, 1].into()],
+        ..Reply::of(Outcome::Answered {
+            code: NOERROR,
+            records: 1,
+        })
+    }
 }
 
 fn run(library: Library, name: &str, server: impl Fn(&Query) -> Vec<Reply>) -> Lookup {
@@ -18,7 +24,9 @@ fn run(library: Library, name: &str, server: impl Fn(&Query) -> Vec<Reply>) -> L
     loop {
         match stub.look_up(&transcript) {
             Ok(lookup) => return lookup,
-            Err(pending) => pending.into_iter().for_each(|query| transcript.record(query.clone(), server(&query))),
+            Err(pending) => pending
+                .into_iter()
+                .for_each(|query| transcript.record(query.clone(), server(&query))),
         }
     }
 }
@@ -31,8 +39,8 @@ fn only_musl_stops_at_a_search_domain_that_has_no_record_or_fails() {
             "api.test.corp.test" => vec![answer(code)],
             _ => vec![answer(NXDOMAIN)],
         };
-        let resolves =
-            [Library::Glibc, Library::Go, Library::Musl].map(|library| run(library, "api.test", server).resolves());
+        let resolves = [Library::Glibc, Library::Go, Library::Musl]
+            .map(|library| run(library, "api.test", server).resolves());
         assert_eq!(resolves, [true, true, false]);
     }
 }
@@ -44,8 +52,8 @@ fn a_dead_first_server_costs_a_timeout_for_each_name_but_with_musl() {
         "db.svc.cluster.local" => vec![address()],
         _ => vec![answer(NXDOMAIN)],
     };
-    let seconds =
-        [Library::Glibc, Library::Go, Library::Musl].map(|library| run(library, "db", server).duration.as_secs());
+    let seconds = [Library::Glibc, Library::Go, Library::Musl]
+        .map(|library| run(library, "db", server).duration.as_secs());
     assert_eq!(seconds, [10, 10, 0]);
 }
 
@@ -72,7 +80,13 @@ fn what_is_no_name_is_refused_with_its_flaw() {
         ("", "1 to 63"),
         ("1.2.3", "digits"),
     ] {
-        assert!(host_name(text).unwrap_err().to_string().contains(flaw), "{text}");
+        assert!(
+            host_name(text).unwrap_err().to_string().contains(flaw),
+            "{text}"
+        );
     }
-    assert_eq!(host_name(" _ldap._tcp.Corp.test. ").unwrap(), "_ldap._tcp.Corp.test.");
+    assert_eq!(
+        host_name(" _ldap._tcp.Corp.test. ").unwrap(),
+        "_ldap._tcp.Corp.test."
+    );
 }

@@ -37,7 +37,11 @@ pub fn inert_json(json: &str) -> String {
 /// One shell word, on one line, whatever the text holds.
 pub fn quote(text: impl AsRef<str>) -> String {
     let text = text.as_ref();
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=@%+,".contains(c)) {
+    if !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-./:=@%+,".contains(c))
+    {
         return text.to_owned();
     }
     if !text.chars().any(is_active) {

@@ -7,7 +7,10 @@ pub fn clip(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
-    format!("{}...", &text[..text.floor_char_boundary(bytes.saturating_sub(3))])
+    format!(
+        "{}...",
+        &text[..text.floor_char_boundary(bytes.saturating_sub(3))]
+    )
 }
 
 /// "a", "a and b", "a, b and c"; a long list ends in a count.
@@ -32,7 +35,11 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// "1 node", "5,000 nodes".
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        thousands(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 pub fn thousands(number: usize) -> String {
@@ -65,7 +72,10 @@ pub fn span(time: jiff::SignedDuration) -> String {
 /// The known word that a misspelt one is closest to.
 pub fn nearest(word: &str, known: impl IntoIterator<Item = String>) -> String {
     let word = word.to_lowercase();
-    known.into_iter().min_by_key(|known| strsim::damerau_levenshtein(&word, &known.to_lowercase())).unwrap_or_default()
+    known
+        .into_iter()
+        .min_by_key(|known| strsim::damerau_levenshtein(&word, &known.to_lowercase()))
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! Assembles a classic BPF program, which every kernel takes as a socket's filter.
 
-use nix::libc::{BPF_ADD, BPF_ALU, BPF_IND, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_MISC, BPF_RET, BPF_TAX, BPF_TXA};
+use nix::libc::{
+    BPF_ADD, BPF_ALU, BPF_IND, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_MISC, BPF_RET, BPF_TAX,
+    BPF_TXA,
+};
 use socket2::SockFilter;
 
 use super::jumps::Jumps;
@@ -14,11 +17,17 @@ pub struct Program<Label> {
 
 impl<Label: Copy + PartialEq> Program<Label> {
     pub fn new() -> Self {
-        Self { instructions: Vec::new(), jumps: Jumps::new() }
+        Self {
+            instructions: Vec::new(),
+            jumps: Jumps::new(),
+        }
     }
 
     pub fn finish(self) -> Vec<SockFilter> {
-        self.instructions.into_iter().map(|(code, jump, k)| SockFilter::new(code as u16, jump, 0, k)).collect()
+        self.instructions
+            .into_iter()
+            .map(|(code, jump, k)| SockFilter::new(code as u16, jump, 0, k))
+            .collect()
     }
 
     pub fn emit(&mut self, code: u32, k: u32) {

@@ -2,8 +2,8 @@
 //! as `packet::dissect` does.
 
 use nix::libc::{
-    BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_LD, BPF_LSH, BPF_MEM, BPF_MISC, BPF_RET, BPF_RSH, BPF_ST, BPF_TAX,
-    BPF_W, BPF_X,
+    BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_LD, BPF_LSH, BPF_MEM, BPF_MISC, BPF_RET, BPF_RSH,
+    BPF_ST, BPF_TAX, BPF_W, BPF_X,
 };
 use socket2::SockFilter;
 
@@ -58,9 +58,15 @@ impl Program<Label> {
 
     fn transport(&mut self, tokens: Tokens, tunnel_ports: &[u16]) {
         use Label::*;
-        for (protocol, label) in
-            [(6, Tcp), (17, Udp), (1, Icmp), (58, Icmp), (47, Gre), (4, NextLayer), (41, NextLayer)]
-        {
+        for (protocol, label) in [
+            (6, Tcp),
+            (17, Udp),
+            (1, Icmp),
+            (58, Icmp),
+            (47, Gre),
+            (4, NextLayer),
+            (41, NextLayer),
+        ] {
             self.jump_if(protocol, label);
         }
         self.reject();
@@ -79,7 +85,10 @@ impl Program<Label> {
         self.jump_if(tokens.base.into(), Accept);
         self.load(BPF_H, 2);
         for &port in tunnel_ports {
-            self.jump_if(port.into(), if port == GENEVE_PORT { Geneve } else { Vxlan });
+            self.jump_if(
+                port.into(),
+                if port == GENEVE_PORT { Geneve } else { Vxlan },
+            );
         }
         self.reject();
 

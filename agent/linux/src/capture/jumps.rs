@@ -14,6 +14,9 @@ impl<Label: Copy + PartialEq> Jumps<Label> {
 
     /// Each waiting jump to `label`, which stands at `here`, with the number of instructions that it skips.
     pub fn land(&mut self, label: Label, here: usize) -> Vec<(usize, usize)> {
-        self.0.extract_if(.., |(own, _)| *own == label).map(|(_, from)| (from, here - from - 1)).collect()
+        self.0
+            .extract_if(.., |(own, _)| *own == label)
+            .map(|(_, from)| (from, here - from - 1))
+            .collect()
     }
 }

@@ -54,39 +54,85 @@ fn unwatched(error: io::Error) -> Unreadable {
 
 impl Watch {
     /// `tunnel_ports` are those of the node's own tunnels; the usual ones are added.
-    pub fn start(sites: &[Site], tokens: Tokens, tunnel_ports: &[u16], layout: Fact<&KernelLayout>) -> Self {
+    pub fn start(
+        sites: &[Site],
+        tokens: Tokens,
+        tunnel_ports: &[u16],
+        layout: Fact<&KernelLayout>,
+    ) -> Self {
         let tunnel_ports = packet::with_usual_ports(tunnel_ports);
         let program = filter::for_probes(tokens, &tunnel_ports);
-        let open = |netns: &Netns| netns.enter(|| Tap::open(&program).map_err(unwatched)).flatten();
-        let inodes: Inodes = sites.iter().filter_map(|(uid, netns)| Some((netns.identity()?, uid.clone()))).collect();
+        let open = |netns: &Netns| {
+            netns
+                .enter(|| Tap::open(&program).map_err(unwatched))
+                .flatten()
+        };
+        let inodes: Inodes = sites
+            .iter()
+            .filter_map(|(uid, netns)| Some((netns.identity()?, uid.clone())))
+            .collect();
         let drops = layout.and_then(|layout| {
             let namespaces: Vec<u32> = inodes.iter().map(|&(inode, _)| inode).collect();
-            DropReader::attach(layout, &namespaces, tokens).map(|reader| (reader, inodes)).into()
+            DropReader::attach(layout, &namespaces, tokens)
+                .map(|reader| (reader, inodes))
+                .into()
         });
-        let taps = sites.iter().map(|(uid, netns)| (uid.clone(), open(netns))).collect();
-        Self { tokens, tunnel_ports, taps, drops }
+        let taps = sites
+            .iter()
+            .map(|(uid, netns)| (uid.clone(), open(netns)))
+            .collect();
+        Self {
+            tokens,
+            tunnel_ports,
+            taps,
+            drops,
+        }
     }
 
     pub fn finish(self) -> Caught {
-        let Self { tokens, tunnel_ports, taps, drops } = self;
+        let Self {
+            tokens,
+            tunnel_ports,
+            taps,
+            drops,
+        } = self;
         let ours = |bytes: &[u8]| dissect(bytes, tokens, &tunnel_ports);
         let drops = drops.and_then(|(reader, sites)| {
             Fact::from(reader.finish()).map(|records| {
                 let placed = records.into_iter().filter_map(|record| {
-                    let (packet, (_, uid)) = (ours(&record.bytes)?, sites.iter().find(|site| site.0 == record.netns)?);
+                    let (packet, (_, uid)) = (
+                        ours(&record.bytes)?,
+                        sites.iter().find(|site| site.0 == record.netns)?,
+                    );
                     let (reason, link, mark) = (record.reason, record.link, record.mark);
-                    let dropped = KernelDrop { reason, pod_uid: uid.clone(), link, mark, packet: packet.headers };
+                    let dropped = KernelDrop {
+                        reason,
+                        pod_uid: uid.clone(),
+                        link,
+                        mark,
+                        packet: packet.headers,
+                    };
                     Some((packet, dropped))
                 });
                 placed.collect()
             })
         });
-        let mut caught = Caught { tokens, sightings: Vec::new(), blind: Vec::new(), drops };
+        let mut caught = Caught {
+            tokens,
+            sightings: Vec::new(),
+            blind: Vec::new(),
+            drops,
+        };
         caught.drain(&taps, ours);
         // A late reply may cross the node while the sockets are read. Reading again completes what was begun.
-        let begun: Vec<(u16, Role)> =
-            caught.sightings.iter().map(|(packet, _)| (packet.token, packet.headers.role)).collect();
-        caught.drain(&taps, |bytes| ours(bytes).filter(|packet| begun.contains(&(packet.token, packet.headers.role))));
+        let begun: Vec<(u16, Role)> = caught
+            .sightings
+            .iter()
+            .map(|(packet, _)| (packet.token, packet.headers.role))
+            .collect();
+        caught.drain(&taps, |bytes| {
+            ours(bytes).filter(|packet| begun.contains(&(packet.token, packet.headers.role)))
+        });
         // Each close waits for the kernel's other processors, so they wait together.
         thread::scope(|scope| {
             for tap in taps {
@@ -98,14 +144,28 @@ impl Watch {
 }
 
 impl Caught {
-    fn drain(&mut self, taps: &[(Option<String>, Result<Tap, Unreadable>)], ours: impl Fn(&[u8]) -> Option<Dissected>) {
+    fn drain(
+        &mut self,
+        taps: &[(Option<String>, Result<Tap, Unreadable>)],
+        ours: impl Fn(&[u8]) -> Option<Dissected>,
+    ) {
         for (uid, tap) in taps {
-            match tap.as_ref().map_err(Clone::clone).and_then(|tap| tap.drain().map_err(unwatched)) {
+            match tap
+                .as_ref()
+                .map_err(Clone::clone)
+                .and_then(|tap| tap.drain().map_err(unwatched))
+            {
                 // A pod also sees the frames that a bridge floods, and discards them.
                 Ok(frames) => self.sightings.extend(frames.iter().filter_map(|frame| {
-                    let packet = ours(&frame.bytes).filter(|_| uid.is_none() || !frame.is_for_other_host)?;
+                    let packet =
+                        ours(&frame.bytes).filter(|_| uid.is_none() || !frame.is_for_other_host)?;
                     let (link, outgoing) = (frame.link, frame.outgoing);
-                    let sighting = Sighting { pod_uid: uid.clone(), link, outgoing, packet: packet.headers };
+                    let sighting = Sighting {
+                        pod_uid: uid.clone(),
+                        link,
+                        outgoing,
+                        packet: packet.headers,
+                    };
                     Some((packet, sighting))
                 })),
                 Err(error) => self.blind.push((uid.clone(), error)),
@@ -120,47 +180,75 @@ impl Caught {
             return error.fact();
         }
         let token = self.tokens.get(index);
-        let has_token = |packet: &Dissected| Some(packet.token) == token && packet.may_ask_about(&probe.question.name);
-        let strangers =
-            strangers(probe, self.sightings.iter().filter(|(packet, _)| has_token(packet)).map(|(_, seen)| seen));
-        let is_its = |packet: &Dissected| has_token(packet) && !strangers.contains(&client_of(&packet.headers));
+        let has_token = |packet: &Dissected| {
+            Some(packet.token) == token && packet.may_ask_about(&probe.question.name)
+        };
+        let strangers = strangers(
+            probe,
+            self.sightings
+                .iter()
+                .filter(|(packet, _)| has_token(packet))
+                .map(|(_, seen)| seen),
+        );
+        let is_its = |packet: &Dissected| {
+            has_token(packet) && !strangers.contains(&client_of(&packet.headers))
+        };
         // Once a connection is open, it is the query in it that was lost.
-        let has_data = self.sightings.iter().any(|(packet, _)| is_its(packet) && !packet.is_handshake);
+        let has_data = self
+            .sightings
+            .iter()
+            .any(|(packet, _)| is_its(packet) && !packet.is_handshake);
         let matters = |packet: &Dissected| is_its(packet) && !(has_data && packet.is_handshake);
         let mut sightings: Vec<Sighting> = Vec::new();
         for (_, sighting) in self.sightings.iter().filter(|(packet, _)| matters(packet)) {
-            let has_room = sightings.len() < SIGHTINGS_KEPT * (1 + usize::from(sighting.pod_uid.is_some()));
+            let has_room =
+                sightings.len() < SIGHTINGS_KEPT * (1 + usize::from(sighting.pod_uid.is_some()));
             if has_room && !sightings.contains(sighting) {
                 sightings.push(sighting.clone());
             }
         }
         sightings.sort_by_key(stage);
         let drops = self.drops.as_ref().map(|drops| {
-            let mut own: Vec<KernelDrop> =
-                drops.iter().filter(|(packet, _)| matters(packet)).map(|(_, dropped)| dropped.clone()).collect();
+            let mut own: Vec<KernelDrop> = drops
+                .iter()
+                .filter(|(packet, _)| matters(packet))
+                .map(|(_, dropped)| dropped.clone())
+                .collect();
             own.dedup();
             own.truncate(DROPS_KEPT);
             own
         });
-        Fact::Read(Trace { sightings, drops, counters: Vec::new() })
+        Fact::Read(Trace {
+            sightings,
+            drops,
+            counters: Vec::new(),
+        })
     }
 }
 
 fn client_of(packet: &Headers) -> SocketAddr {
-    if packet.role == Role::Reply { packet.destination } else { packet.source }
+    if packet.role == Role::Reply {
+        packet.destination
+    } else {
+        packet.source
+    }
 }
 
 /// Another agent's probe can have the same token by chance. It arrives with a port of its own, while NAT gives ours a
 /// new one only on its way out of the node.
 fn strangers<'a>(probe: &Probe, sightings: impl Iterator<Item = &'a Sighting>) -> Vec<SocketAddr> {
-    let mut queries: Vec<&Sighting> = sightings.filter(|seen| seen.packet.role == Role::Query).collect();
+    let mut queries: Vec<&Sighting> = sightings
+        .filter(|seen| seen.packet.role == Role::Query)
+        .collect();
     queries.sort_by_key(|seen| stage(seen));
     let mut first_seen: BTreeMap<SocketAddr, &Sighting> = BTreeMap::new();
     for seen in queries {
         first_seen.entry(seen.packet.source).or_insert(seen);
     }
     let own_port = probe.source.map(|source| source.port());
-    first_seen.retain(|client, seen| Some(client.port()) != own_port && seen.outgoing == seen.pod_uid.is_some());
+    first_seen.retain(|client, seen| {
+        Some(client.port()) != own_port && seen.outgoing == seen.pod_uid.is_some()
+    });
     first_seen.into_keys().collect()
 }
 
@@ -184,9 +272,18 @@ mod tests {
     fn our_masqueraded_query_is_ours_and_one_that_arrives_from_elsewhere_is_not() {
         let at = |text: &str| text.parse::<SocketAddr>().unwrap();
         let (target, name) = (at("10.96.0.10:53"), String::new());
-        let question =
-            Question { hop: Hop::Service, pod_uid: None, target, protocol: Protocol::Udp, name, wants_ipv6: false };
-        let probe = Probe { source: Some(at("10.244.0.5:40000")), ..Probe::new(question, Outcome::Timeout) };
+        let question = Question {
+            hop: Hop::Service,
+            pod_uid: None,
+            target,
+            protocol: Protocol::Udp,
+            name,
+            wants_ipv6: false,
+        };
+        let probe = Probe {
+            source: Some(at("10.244.0.5:40000")),
+            ..Probe::new(question, Outcome::Timeout)
+        };
         let seen = [
             ("10.244.0.5:40000", false),
             ("10.200.0.2:1234", true),
@@ -194,9 +291,23 @@ mod tests {
             ("10.244.1.9:50000", true),
         ];
         let sightings = seen.map(|(source, outgoing)| {
-            let packet = Headers { role: Role::Query, source: at(source), destination: target, ttl: 64, tunnel: None };
-            Sighting { pod_uid: None, link: 2, outgoing, packet }
+            let packet = Headers {
+                role: Role::Query,
+                source: at(source),
+                destination: target,
+                ttl: 64,
+                tunnel: None,
+            };
+            Sighting {
+                pod_uid: None,
+                link: 2,
+                outgoing,
+                packet,
+            }
         });
-        assert_eq!(strangers(&probe, sightings.iter()), [at("10.244.1.9:50000")]);
+        assert_eq!(
+            strangers(&probe, sightings.iter()),
+            [at("10.244.1.9:50000")]
+        );
     }
 }

@@ -34,7 +34,11 @@ impl Tap {
     /// In the calling thread's network. Only `ETH_P_ALL` sees what a bridge forwards, and what goes out.
     pub fn open(filter: &[SockFilter]) -> io::Result<Self> {
         let every_protocol = i32::from((libc::ETH_P_ALL as u16).to_be());
-        let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(every_protocol.into()))?;
+        let socket = Socket::new(
+            Domain::PACKET,
+            Type::DGRAM.nonblocking(),
+            Some(every_protocol.into()),
+        )?;
         socket.attach_filter(filter)?;
         let tap = Self(socket);
         // What came before the filter is not ours.
@@ -52,7 +56,9 @@ impl Tap {
         let mut frames = Vec::new();
         while let Some(frame) = self.next()? {
             if frames.len() == FRAME_LIMIT {
-                return Err(io::Error::other(format!("it caught more than the limit of {FRAME_LIMIT} packets")));
+                return Err(io::Error::other(format!(
+                    "it caught more than the limit of {FRAME_LIMIT} packets"
+                )));
             }
             frames.push(frame);
         }
@@ -62,14 +68,23 @@ impl Tap {
     fn next(&self) -> io::Result<Option<Frame>> {
         let mut bytes = vec![0; SNAP_LENGTH];
         let mut parts = [IoSliceMut::new(&mut bytes)];
-        let (size, from) = match recvmsg::<LinkAddr>(self.0.as_raw_fd(), &mut parts, None, MsgFlags::empty()) {
-            Ok(message) => (message.bytes, message.address),
-            Err(Errno::EAGAIN) => return Ok(None),
-            Err(error) => return Err(error.into()),
-        };
+        let (size, from) =
+            match recvmsg::<LinkAddr>(self.0.as_raw_fd(), &mut parts, None, MsgFlags::empty()) {
+                Ok(message) => (message.bytes, message.address),
+                Err(Errno::EAGAIN) => return Ok(None),
+                Err(error) => return Err(error.into()),
+            };
         bytes.truncate(size);
         let (link, kind) = from.map_or((0, 0), |from| (from.ifindex() as u32, from.pkttype()));
-        let (outgoing, is_for_other_host) = (kind == libc::PACKET_OUTGOING, kind == libc::PACKET_OTHERHOST);
-        Ok(Some(Frame { link, outgoing, is_for_other_host, bytes }))
+        let (outgoing, is_for_other_host) = (
+            kind == libc::PACKET_OUTGOING,
+            kind == libc::PACKET_OTHERHOST,
+        );
+        Ok(Some(Frame {
+            link,
+            outgoing,
+            is_for_other_host,
+            bytes,
+        }))
     }
 }

@@ -19,12 +19,17 @@ impl Tokens {
     }
 
     pub const fn around(token: u16) -> Self {
-        Self { base: token & Self::MASK }
+        Self {
+            base: token & Self::MASK,
+        }
     }
 
     /// `None` once they have run out.
     pub fn get(self, index: usize) -> Option<u16> {
-        u16::try_from(index).ok().filter(|&index| index < Self::COUNT).map(|index| self.base + index)
+        u16::try_from(index)
+            .ok()
+            .filter(|&index| index < Self::COUNT)
+            .map(|index| self.base + index)
     }
 
     pub fn first_sequence_number(token: u16) -> u32 {
@@ -36,6 +41,7 @@ impl Tokens {
     }
 
     pub(super) fn in_sequence_number(self, number: u32) -> Option<u16> {
-        (number & Self::SEQUENCE_MASK == Self::first_sequence_number(self.base)).then_some((number >> 16) as u16)
+        (number & Self::SEQUENCE_MASK == Self::first_sequence_number(self.base))
+            .then_some((number >> 16) as u16)
     }
 }

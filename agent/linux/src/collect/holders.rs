@@ -10,7 +10,9 @@ use std::{
     path::Path,
 };
 
-use node53_facts::{Fact, Holder, Socket, Unreadable, formats::flags::Flags, known::dns::SERVER_NAMES};
+use node53_facts::{
+    Fact, Holder, Socket, Unreadable, formats::flags::Flags, known::dns::SERVER_NAMES,
+};
 
 use crate::view::{Proc, ProcessTable, View, has_exited};
 
@@ -36,40 +38,82 @@ pub fn attach(view: &View, sockets: &mut [Socket], remembered: &Remembered) -> R
     if sockets.is_empty() {
         return Remembered::default();
     }
-    let found = sockets.iter().map(|socket| (socket.inode, BTreeMap::new())).collect();
-    let mut search = Search { view, found, searched: HashSet::new(), denied: None };
+    let found = sockets
+        .iter()
+        .map(|socket| (socket.inode, BTreeMap::new()))
+        .collect();
+    let mut search = Search {
+        view,
+        found,
+        searched: HashSet::new(),
+        denied: None,
+    };
     search.run(sockets, remembered);
 
-    let pids: BTreeSet<i32> = search.found.values().flat_map(BTreeMap::keys).copied().collect();
-    let holders: BTreeMap<i32, Holder> =
-        pids.into_iter().filter_map(|pid| Some((pid, describe(view, &Proc::open(pid).ok()??)))).collect();
+    let pids: BTreeSet<i32> = search
+        .found
+        .values()
+        .flat_map(BTreeMap::keys)
+        .copied()
+        .collect();
+    let holders: BTreeMap<i32, Holder> = pids
+        .into_iter()
+        .filter_map(|pid| Some((pid, describe(view, &Proc::open(pid).ok()??))))
+        .collect();
     for socket in sockets {
-        let own: Vec<Holder> = search.found[&socket.inode].keys().filter_map(|pid| holders.get(pid).cloned()).collect();
+        let own: Vec<Holder> = search.found[&socket.inode]
+            .keys()
+            .filter_map(|pid| holders.get(pid).cloned())
+            .collect();
         socket.holders = match (own.is_empty(), &search.denied) {
             (false, _) => Fact::Read(own),
             (true, Some(denied)) => Fact::Unreadable(denied.clone()),
             (true, None) => Fact::Absent,
         };
     }
-    Remembered(search.found.into_iter().map(|(inode, pids)| (inode, pids.into_keys().collect())).collect())
+    Remembered(
+        search
+            .found
+            .into_iter()
+            .map(|(inode, pids)| (inode, pids.into_keys().collect()))
+            .collect(),
+    )
 }
 
 impl Search<'_> {
     fn run(&mut self, sockets: &[Socket], remembered: &Remembered) {
         let table = &self.view.processes;
-        let known = remembered.0.iter().filter(|(inode, _)| self.found.contains_key(inode)).flat_map(|(_, pids)| pids);
-        let likely: Vec<i32> = known.copied().chain(table.pids_named(SERVER_NAMES)).chain([1]).collect();
+        let known = remembered
+            .0
+            .iter()
+            .filter(|(inode, _)| self.found.contains_key(inode))
+            .flat_map(|(_, pids)| pids);
+        let likely: Vec<i32> = known
+            .copied()
+            .chain(table.pids_named(SERVER_NAMES))
+            .chain([1])
+            .collect();
         likely.into_iter().for_each(|pid| self.all_descriptors(pid));
 
         // The kernel's own sockets have no holder; one full search for each is enough.
-        let ownerless = |inode: &u64| *inode == 0 || remembered.0.get(inode).is_some_and(BTreeSet::is_empty);
-        let missing = |search: &Self| search.found.iter().any(|(inode, pids)| pids.is_empty() && !ownerless(inode));
+        let ownerless =
+            |inode: &u64| *inode == 0 || remembered.0.get(inode).is_some_and(BTreeSet::is_empty);
+        let missing = |search: &Self| {
+            search
+                .found
+                .iter()
+                .any(|(inode, pids)| pids.is_empty() && !ownerless(inode))
+        };
         let mut crowded = Vec::new();
         if missing(self) {
-            let unfound = sockets.iter().filter(|socket| self.found[&socket.inode].is_empty());
+            let unfound = sockets
+                .iter()
+                .filter(|socket| self.found[&socket.inode].is_empty());
             for members in cgroup_members(unfound.filter_map(|socket| socket.cgroup_id).collect()) {
                 match members.len() {
-                    ..=SERVICE_SIZE => members.into_iter().for_each(|pid| self.all_descriptors(pid)),
+                    ..=SERVICE_SIZE => members
+                        .into_iter()
+                        .for_each(|pid| self.all_descriptors(pid)),
                     _ => crowded.extend(members),
                 }
             }
@@ -77,12 +121,18 @@ impl Search<'_> {
         if missing(self) {
             let uids: HashSet<u32> = sockets.iter().map(|socket| socket.uid).collect();
             let crowded: HashSet<i32> = crowded.into_iter().collect();
-            let has_uid = |pid| fs::metadata(format!("/proc/{pid}")).is_ok_and(|meta| uids.contains(&meta.uid()));
+            let has_uid = |pid| {
+                fs::metadata(format!("/proc/{pid}")).is_ok_and(|meta| uids.contains(&meta.uid()))
+            };
             let mut rest: Vec<i32> = table.pids().collect();
             // Among equals, the process with the rarest name first: a crowd tends to share one.
             let counts = table.name_counts();
             rest.sort_by_cached_key(|&pid| {
-                (!crowded.contains(&pid), !has_uid(pid), table.short_name(pid).map(|name| counts[name]))
+                (
+                    !crowded.contains(&pid),
+                    !has_uid(pid),
+                    table.short_name(pid).map(|name| counts[name]),
+                )
             });
             for pid in rest {
                 self.all_descriptors(pid);
@@ -93,7 +143,10 @@ impl Search<'_> {
         }
         if missing(self) {
             // The holder may have started since the processes were listed.
-            ProcessTable::scan().unwrap_or_default().pids().for_each(|pid| self.all_descriptors(pid));
+            ProcessTable::scan()
+                .unwrap_or_default()
+                .pids()
+                .for_each(|pid| self.all_descriptors(pid));
         }
         self.relatives();
     }
@@ -112,21 +165,32 @@ impl Search<'_> {
                 // Socket activation: the service has its own copy.
                 if asked.insert((1, u32::MAX)) {
                     for service in children(1) {
-                        EARLY_DESCRIPTORS.for_each(|descriptor| self.one_descriptor(service, descriptor));
+                        EARLY_DESCRIPTORS
+                            .for_each(|descriptor| self.one_descriptor(service, descriptor));
                     }
                 }
                 continue;
             }
-            let Ok(Some(process)) = Proc::open(pid) else { continue };
-            let same_name: Vec<i32> = self.view.processes.pids_named(&[&process.short_name]).collect();
+            let Ok(Some(process)) = Proc::open(pid) else {
+                continue;
+            };
+            let same_name: Vec<i32> = self
+                .view
+                .processes
+                .pids_named(&[&process.short_name])
+                .collect();
             for other in same_name {
                 asked.insert((other, descriptor));
                 self.one_descriptor(other, descriptor);
             }
             let family = children(pid);
             match family.len() {
-                ..=SERVICE_SIZE => family.into_iter().for_each(|child| self.all_descriptors(child)),
-                _ => family.into_iter().for_each(|child| self.one_descriptor(child, descriptor)),
+                ..=SERVICE_SIZE => family
+                    .into_iter()
+                    .for_each(|child| self.all_descriptors(child)),
+                _ => family
+                    .into_iter()
+                    .for_each(|child| self.one_descriptor(child, descriptor)),
             }
             self.all_descriptors(process.parent);
         }
@@ -138,7 +202,9 @@ impl Search<'_> {
         }
         match fs::read_dir(format!("/proc/{pid}/fd")) {
             Ok(entries) => {
-                let descriptors = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+                let descriptors = entries
+                    .flatten()
+                    .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
                 descriptors.for_each(|descriptor| self.one_descriptor(pid, descriptor));
             }
             Err(error) => self.note(pid, &error),
@@ -152,8 +218,12 @@ impl Search<'_> {
         }
         match fs::read_link(format!("/proc/{pid}/fd/{descriptor}")) {
             Ok(target) => {
-                let inode =
-                    target.to_str().and_then(|link| link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok());
+                let inode = target.to_str().and_then(|link| {
+                    link.strip_prefix("socket:[")?
+                        .strip_suffix(']')?
+                        .parse()
+                        .ok()
+                });
                 if let Some(holders) = inode.and_then(|inode| self.found.get_mut(&inode)) {
                     holders.insert(pid, descriptor);
                 }
@@ -170,7 +240,11 @@ impl Search<'_> {
 }
 
 fn pids_in(path: impl AsRef<Path>) -> Vec<i32> {
-    fs::read_to_string(path).unwrap_or_default().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    fs::read_to_string(path)
+        .unwrap_or_default()
+        .split_whitespace()
+        .filter_map(|pid| pid.parse().ok())
+        .collect()
 }
 
 fn children(pid: i32) -> Vec<i32> {
@@ -179,19 +253,28 @@ fn children(pid: i32) -> Vec<i32> {
 
 /// The host's: a container's own shows only the container.
 fn cgroup_mount() -> &'static Path {
-    Some(Path::new("/proc/1/root/sys/fs/cgroup")).filter(|path| path.exists()).unwrap_or(Path::new("/sys/fs/cgroup"))
+    Some(Path::new("/proc/1/root/sys/fs/cgroup"))
+        .filter(|path| path.exists())
+        .unwrap_or(Path::new("/sys/fs/cgroup"))
 }
 
 /// The processes of each cgroup. A cgroup's id is its folder's inode in the unified hierarchy.
 fn cgroup_members(mut ids: BTreeSet<u64>) -> Vec<Vec<i32>> {
     let mounts = ["", "unified"].map(|hierarchy| cgroup_mount().join(hierarchy));
-    let mut folders: std::collections::VecDeque<_> =
-        mounts.into_iter().filter(|mount| mount.join("cgroup.controllers").exists()).collect();
+    let mut folders: std::collections::VecDeque<_> = mounts
+        .into_iter()
+        .filter(|mount| mount.join("cgroup.controllers").exists())
+        .collect();
     let mut members = Vec::new();
     // The root cgroup narrows nothing.
-    folders.iter().filter_map(|mount| mount.metadata().ok()).for_each(|meta| _ = ids.remove(&meta.ino()));
+    folders
+        .iter()
+        .filter_map(|mount| mount.metadata().ok())
+        .for_each(|meta| _ = ids.remove(&meta.ino()));
     for _ in 0..CGROUP_LIMIT {
-        let Some(folder) = folders.pop_front().filter(|_| !ids.is_empty()) else { break };
+        let Some(folder) = folders.pop_front().filter(|_| !ids.is_empty()) else {
+            break;
+        };
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 if ids.remove(&entry.ino()) {
@@ -211,12 +294,20 @@ fn describe(view: &View, process: &Proc) -> Holder {
     let service = unit.as_ref().filter(|unit| unit.name.ends_with(".service"));
     let config_file = (name == "dnsmasq").then(|| {
         let flags = Flags::parse(&process.arguments().unwrap_or_default());
-        flags.last("conf-file").or(flags.last("C")).unwrap_or("/etc/dnsmasq.conf").to_owned()
+        flags
+            .last("conf-file")
+            .or(flags.last("C"))
+            .unwrap_or("/etc/dnsmasq.conf")
+            .to_owned()
     });
     Holder {
         pid: process.pid,
-        leads_unit: service.is_some_and(|unit| unit.name.contains(&name) || is_first_in_cgroup(process)),
-        transient_unit: service.is_some_and(|unit| view.host.exists(&format!("/run/systemd/transient/{}", unit.name))),
+        leads_unit: service
+            .is_some_and(|unit| unit.name.contains(&name) || is_first_in_cgroup(process)),
+        transient_unit: service.is_some_and(|unit| {
+            view.host
+                .exists(&format!("/run/systemd/transient/{}", unit.name))
+        }),
         config_file: config_file.filter(|path| path.starts_with('/') && path != "/dev/null"),
         name,
         unit,
@@ -225,10 +316,21 @@ fn describe(view: &View, process: &Proc) -> Holder {
 }
 
 fn is_first_in_cgroup(process: &Proc) -> bool {
-    let Some(path) = process.cgroups.systemd_path() else { return false };
-    let hierarchy = if process.cgroups.path("name=systemd").is_some() { "/systemd" } else { "" };
+    let Some(path) = process.cgroups.systemd_path() else {
+        return false;
+    };
+    let hierarchy = if process.cgroups.path("name=systemd").is_some() {
+        "/systemd"
+    } else {
+        ""
+    };
     let members = pids_in(cgroup_mount().join(format!(".{hierarchy}{path}/cgroup.procs")));
-    let is_elder = |other: Proc| other.start_ticks < process.start_ticks && other.short_name != process.short_name;
+    let is_elder = |other: Proc| {
+        other.start_ticks < process.start_ticks && other.short_name != process.short_name
+    };
     (1..=SERVICE_SIZE).contains(&members.len())
-        && !members.into_iter().filter_map(|pid| Proc::open(pid).ok()?).any(is_elder)
+        && !members
+            .into_iter()
+            .filter_map(|pid| Proc::open(pid).ok()?)
+            .any(is_elder)
 }

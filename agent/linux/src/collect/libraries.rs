@@ -27,16 +27,34 @@ pub fn of_containers(view: &View, containers: &[(String, i32)]) -> Vec<(String, 
 
 /// The first process and what it has started. In a nested node, the runtime's PID is not the host's.
 fn processes(view: &View, id: &str, pid: i32) -> Vec<Proc> {
-    let open = |pid: i32| Proc::open(pid).ok().flatten().filter(|process| process.cgroups.mentions(id));
+    let open = |pid: i32| {
+        Proc::open(pid)
+            .ok()
+            .flatten()
+            .filter(|process| process.cgroups.mentions(id))
+    };
     let Some(first) = open(pid) else {
-        let is_inside =
-            |pid: &i32| std::fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|text| text.contains(id));
-        return view.processes.pids().filter(is_inside).filter_map(open).take(PROCESS_LIMIT).collect();
+        let is_inside = |pid: &i32| {
+            std::fs::read_to_string(format!("/proc/{pid}/cgroup"))
+                .is_ok_and(|text| text.contains(id))
+        };
+        return view
+            .processes
+            .pids()
+            .filter(is_inside)
+            .filter_map(open)
+            .take(PROCESS_LIMIT)
+            .collect();
     };
     let (mut found, mut next) = (vec![first], 0);
     while let Some(parent) = found.get(next) {
-        let children = parent.text(&format!("task/{}/children", parent.pid)).unwrap_or_default();
-        let children = children.split_whitespace().filter_map(|pid| pid.parse().ok()).take(PROCESS_LIMIT - found.len());
+        let children = parent
+            .text(&format!("task/{}/children", parent.pid))
+            .unwrap_or_default();
+        let children = children
+            .split_whitespace()
+            .filter_map(|pid| pid.parse().ok())
+            .take(PROCESS_LIMIT - found.len());
         found.extend(children.filter_map(open).collect::<Vec<_>>());
         next += 1;
     }

@@ -43,6 +43,12 @@ use node53_facts::{Cause, Fact};
 pub use self::overrides::Overrides;
 
 /// A file's text through a parser whose error is the cause.
-fn parsed<T, E: Cause>(path: &str, text: Fact<String>, parse: impl FnOnce(&str) -> Result<T, E>) -> Fact<T> {
-    text.and_then(|text| parse(&text).map_or_else(|cause| Fact::unreadable(path, cause), Fact::Read))
+fn parsed<T, E: Cause>(
+    path: &str,
+    text: Fact<String>,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Fact<T> {
+    text.and_then(|text| {
+        parse(&text).map_or_else(|cause| Fact::unreadable(path, cause), Fact::Read)
+    })
 }

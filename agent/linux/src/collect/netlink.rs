@@ -3,8 +3,8 @@
 use std::io;
 
 use netlink_packet_core::{
-    NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
-    NetlinkSerializable,
+    NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage,
+    NetlinkPayload, NetlinkSerializable,
 };
 
 pub enum Scope<'a> {
@@ -38,13 +38,17 @@ pub fn ask<T: NetlinkSerializable + NetlinkDeserializable>(
         let mut rest = datagram.as_slice();
         while !rest.is_empty() {
             let reply = NetlinkMessage::<T>::deserialize(rest).map_err(io::Error::other)?;
-            rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+            rest = rest
+                .get((reply.header.length as usize).next_multiple_of(4)..)
+                .unwrap_or_default();
             match reply.payload {
                 NetlinkPayload::InnerMessage(inner) if dump => on_reply(inner)?,
                 NetlinkPayload::InnerMessage(inner) => return on_reply(inner),
                 NetlinkPayload::Done(done) if done.code == 0 => return Ok(()),
                 // A kernel without udp_diag says so here, after what looks like an empty list.
-                NetlinkPayload::Done(done) => return Err(io::Error::from_raw_os_error(done.code.abs())),
+                NetlinkPayload::Done(done) => {
+                    return Err(io::Error::from_raw_os_error(done.code.abs()));
+                }
                 NetlinkPayload::Error(error) => return Err(error.to_io()),
                 _ => return Err(io::ErrorKind::InvalidData.into()),
             }

@@ -7,7 +7,10 @@ use ipnet::IpNet;
 use netlink_packet_route::{
     AddressFamily,
     address::{AddressAttribute, AddressMessage},
-    link::{InfoBridgePort, InfoData, InfoPortData, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+    link::{
+        InfoBridgePort, InfoData, InfoPortData, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo,
+        LinkMessage,
+    },
     route::{RouteAddress, RouteAttribute, RouteMessage, RouteType},
 };
 use node53_facts::{Fact, Link, Network, Route, Unreadable};
@@ -18,9 +21,15 @@ use crate::{view, view::Netns};
 const ROUTE_LIMIT: usize = 50_000;
 
 pub fn collect(netns: &Netns) -> Fact<Network> {
-    let failed = |error: &dyn std::fmt::Display| Unreadable::new("links and routes over rtnetlink", error.to_string());
+    let failed = |error: &dyn std::fmt::Display| {
+        Unreadable::new("links and routes over rtnetlink", error.to_string())
+    };
     netns
-        .enter(|| view::block_on(read()).map_err(|error| failed(&error))?.map_err(|error| failed(&error)))
+        .enter(|| {
+            view::block_on(read())
+                .map_err(|error| failed(&error))?
+                .map_err(|error| failed(&error))
+        })
         .flatten()
         .into()
 }
@@ -28,10 +37,19 @@ pub fn collect(netns: &Netns) -> Fact<Network> {
 async fn read() -> Result<Network, Box<dyn std::error::Error>> {
     let (connection, handle, _) = rtnetlink::new_connection()?;
     tokio::spawn(connection);
-    let mut links: Vec<Link> = handle.link().get().execute().map_ok(link).try_collect().await?;
+    let mut links: Vec<Link> = handle
+        .link()
+        .get()
+        .execute()
+        .map_ok(link)
+        .try_collect()
+        .await?;
     let mut addresses = handle.address().get().execute();
     while let Some(message) = addresses.try_next().await? {
-        if let Some(link) = links.iter_mut().find(|link| link.index == message.header.index) {
+        if let Some(link) = links
+            .iter_mut()
+            .find(|link| link.index == message.header.index)
+        {
             link.addresses.extend(address(&message));
         }
     }
@@ -47,15 +65,20 @@ async fn read() -> Result<Network, Box<dyn std::error::Error>> {
 }
 
 pub fn link(message: LinkMessage) -> Link {
-    let mut link =
-        Link { index: message.header.index, up: message.header.flags.contains(LinkFlags::Up), ..Link::default() };
+    let mut link = Link {
+        index: message.header.index,
+        up: message.header.flags.contains(LinkFlags::Up),
+        ..Link::default()
+    };
     for attribute in message.attributes {
         match attribute {
             LinkAttribute::IfName(name) => link.name = name,
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             LinkAttribute::Controller(index) => link.master = Some(index),
             LinkAttribute::LinkInfo(details) => {
-                details.iter().for_each(|detail| add_detail(&mut link, detail));
+                details
+                    .iter()
+                    .for_each(|detail| add_detail(&mut link, detail));
             }
             _ => {}
         }
@@ -67,8 +90,13 @@ fn add_detail(link: &mut Link, detail: &LinkInfo) {
     match detail {
         LinkInfo::Kind(kind) => link.kind = Some(kind.to_string()),
         LinkInfo::Data(InfoData::Vxlan(options)) => {
-            link.tunnel_port =
-                options.iter().find_map(|option| if let InfoVxlan::Port(port) = option { Some(*port) } else { None });
+            link.tunnel_port = options.iter().find_map(|option| {
+                if let InfoVxlan::Port(port) = option {
+                    Some(*port)
+                } else {
+                    None
+                }
+            });
         }
         LinkInfo::PortData(InfoPortData::BridgePort(options)) => {
             link.hairpin = Some(options.contains(&InfoBridgePort::HairpinMode(true)))
@@ -116,12 +144,20 @@ pub fn route(message: &RouteMessage) -> Option<Route> {
             RouteAttribute::Destination(address) => destination = ip(address)?,
             RouteAttribute::Gateway(address) => gateway = ip(address),
             RouteAttribute::Oif(index) => device = *index,
-            RouteAttribute::MultiPath(hops) => device = hops.first().map_or(0, |hop| hop.interface_index),
+            RouteAttribute::MultiPath(hops) => {
+                device = hops.first().map_or(0, |hop| hop.interface_index)
+            }
             RouteAttribute::Table(id) => table = *id,
             _ => {}
         }
     }
     let destination = IpNet::new(destination, header.destination_prefix_length).ok()?;
     let discards_as = (!delivers).then(|| format!("{:?}", header.kind).to_lowercase());
-    Some(Route { destination, gateway, device: delivers.then_some(device), table, discards_as })
+    Some(Route {
+        destination,
+        gateway,
+        device: delivers.then_some(device),
+        table,
+        discards_as,
+    })
 }

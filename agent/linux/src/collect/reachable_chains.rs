@@ -21,12 +21,16 @@ pub fn list(list: impl Fn(&str) -> Fact<String>, targets: &[IpAddr]) -> Fact<Str
             other => return other,
         };
         let lines: Vec<&str> = text.lines().collect();
-        let endpoints = lines.iter().filter(|line| line.contains(" -j KUBE-SEP-")).count();
+        let endpoints = lines
+            .iter()
+            .filter(|line| line.contains(" -j KUBE-SEP-"))
+            .count();
         // The last ones stay, since the very last takes whatever is left.
         let mut surplus = 0..endpoints.saturating_sub(ENDPOINT_CHAINS);
         for line in lines {
             let next = jump(line);
-            let is_surplus = next.is_some_and(|next| next.starts_with("KUBE-SEP-")) && surplus.next().is_some();
+            let is_surplus =
+                next.is_some_and(|next| next.starts_with("KUBE-SEP-")) && surplus.next().is_some();
             if is_surplus || (next.is_some() && is_for_others(line, targets)) {
                 continue;
             }
@@ -39,7 +43,9 @@ pub fn list(list: impl Fn(&str) -> Fact<String>, targets: &[IpAddr]) -> Fact<Str
         if seen.len() > CHAIN_LIMIT {
             return Fact::unreadable(
                 "the nat table",
-                format_args!("it is huge, and a probe can reach more than the limit of {CHAIN_LIMIT} chains"),
+                format_args!(
+                    "it is huge, and a probe can reach more than the limit of {CHAIN_LIMIT} chains"
+                ),
             );
         }
     }
@@ -62,16 +68,24 @@ fn jump(line: &str) -> Option<&str> {
         "NFLOG",
         "DROP",
     ];
-    let (_, rest) = line.rsplit_once(" -j ").or_else(|| line.rsplit_once(" -g "))?;
-    Some(rest).filter(|name| !name.contains([' ', '"']) && !name.starts_with('-') && !TARGETS.contains(name))
+    let (_, rest) = line
+        .rsplit_once(" -j ")
+        .or_else(|| line.rsplit_once(" -g "))?;
+    Some(rest).filter(|name| {
+        !name.contains([' ', '"']) && !name.starts_with('-') && !TARGETS.contains(name)
+    })
 }
 
 /// Whether a rule is for one other address, or for the ports of the node's own.
 fn is_for_others(line: &str, targets: &[IpAddr]) -> bool {
     let matches = line.split(" -m comment ").next().unwrap_or(line);
-    let destination = matches.split_once(" -d ").filter(|(before, _)| !before.ends_with('!'));
-    let destination = destination.and_then(|(_, rest)| rest.split(' ').next()?.parse::<IpNet>().ok());
-    let is_elsewhere = destination.is_some_and(|range| !targets.iter().any(|target| range.contains(target)));
+    let destination = matches
+        .split_once(" -d ")
+        .filter(|(before, _)| !before.ends_with('!'));
+    let destination =
+        destination.and_then(|(_, rest)| rest.split(' ').next()?.parse::<IpNet>().ok());
+    let is_elsewhere =
+        destination.is_some_and(|range| !targets.iter().any(|target| range.contains(target)));
     line.starts_with("-A KUBE-SERVICES ") && (is_elsewhere || line.ends_with(" -j KUBE-NODEPORTS"))
 }
 
@@ -101,12 +115,18 @@ mod tests {
                 "KUBE-SERVICES" => (1..200).fold("-N KUBE-SERVICES\n".to_owned(), |text, n| {
                     text + &format!("-A KUBE-SERVICES -d 10.96.0.{n}/32 -j KUBE-SVC-{n}\n")
                 }),
-                "KUBE-SVC-10" => "-N KUBE-SVC-10\n-A KUBE-SVC-10 -j DNAT --to-destination 10.244.0.2:53\n".to_owned(),
+                "KUBE-SVC-10" => {
+                    "-N KUBE-SVC-10\n-A KUBE-SVC-10 -j DNAT --to-destination 10.244.0.2:53\n"
+                        .to_owned()
+                }
                 _ if BUILT_IN.contains(&name) => String::new(),
                 _ => panic!("{name} was listed"),
             })
         };
-        let saved = as_saved("nat", list(chain, &["10.96.0.10".parse().unwrap()]).get().unwrap());
+        let saved = as_saved(
+            "nat",
+            list(chain, &["10.96.0.10".parse().unwrap()]).get().unwrap(),
+        );
         let expected = "*nat\n:PREROUTING ACCEPT [0:0]\n:KUBE-SERVICES - [0:0]\n:KUBE-SVC-10 - [0:0]\n-A PREROUTING -j KUBE-SERVICES\n\
                         -A KUBE-SERVICES -d 10.96.0.10/32 -j KUBE-SVC-10\n-A KUBE-SVC-10 -j DNAT --to-destination 10.244.0.2:53\nCOMMIT\n";
         assert_eq!(saved, expected);

@@ -22,13 +22,28 @@ pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
     let mut runtime = cri::session(view, socket, async |cri| {
         peer = cri.peer;
         let status = cri.status().await?;
-        let json = |key| status.info.get(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let (config, networks): (serde_json::Value, serde_json::Value) = (json("config"), json("cniconfig"));
-        told =
-            format::from_containerd_status(&config).map(|config| RuntimeConfig { source: socket.to_owned(), ..config });
-        let not_ready =
-            status.status.conditions.iter().find(|condition| condition.kind == "NetworkReady" && !condition.status);
-        let load_error = status.info.get("lastCNILoadStatus").filter(|text| *text != "OK");
+        let json = |key| {
+            status
+                .info
+                .get(key)
+                .and_then(|text| serde_json::from_str(text).ok())
+                .unwrap_or_default()
+        };
+        let (config, networks): (serde_json::Value, serde_json::Value) =
+            (json("config"), json("cniconfig"));
+        told = format::from_containerd_status(&config).map(|config| RuntimeConfig {
+            source: socket.to_owned(),
+            ..config
+        });
+        let not_ready = status
+            .status
+            .conditions
+            .iter()
+            .find(|condition| condition.kind == "NetworkReady" && !condition.status);
+        let load_error = status
+            .info
+            .get("lastCNILoadStatus")
+            .filter(|text| *text != "OK");
         complaint = not_ready.map(|condition| load_error.unwrap_or(&condition.message).clone());
         let names = networks["Networks"]
             .as_array()
@@ -40,8 +55,13 @@ pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
             name: cri.version.runtime_name.clone(),
             version: cri.version.runtime_version.clone(),
             network_not_ready: None,
-            loaded_network: names.into_iter().find(|name| *name != "cni-loopback").map(str::to_owned),
-            snapshotter: config["containerd"]["snapshotter"].as_str().map(str::to_owned),
+            loaded_network: names
+                .into_iter()
+                .find(|name| *name != "cni-loopback")
+                .map(str::to_owned),
+            snapshotter: config["containerd"]["snapshotter"]
+                .as_str()
+                .map(str::to_owned),
         })
     });
     let (kind, process) = match find_process(view, socket, peer) {
@@ -49,12 +69,28 @@ pub fn collect(view: &View, place: &RuntimeLocation) -> Findings {
         Ok(None) => (layouts_for(socket)[0].kind, Fact::Absent),
         Err(error) => (layouts_for(socket)[0].kind, Fact::Unreadable(error)),
     };
-    let config = Fact::from(runtime_files::collect(view, place, kind, process.get(), told));
+    let config = Fact::from(runtime_files::collect(
+        view,
+        place,
+        kind,
+        process.get(),
+        told,
+    ));
     if let Fact::Read(runtime) = &mut runtime {
-        let redactor = Redactor::new(|| inputs::of_cni(view, config.get().map(|config| config.cni_conf_dir.as_str())));
-        runtime.network_not_ready = complaint.map(|complaint| redactor.kubernetes_error(&complaint));
+        let redactor = Redactor::new(|| {
+            inputs::of_cni(
+                view,
+                config.get().map(|config| config.cni_conf_dir.as_str()),
+            )
+        });
+        runtime.network_not_ready =
+            complaint.map(|complaint| redactor.kubernetes_error(&complaint));
     }
-    Findings { runtime, process: process.map(|process| components::describe(view, &process)), config }
+    Findings {
+        runtime,
+        process: process.map(|process| components::describe(view, &process)),
+        config,
+    }
 }
 
 /// The runtimes that could be behind a socket, likeliest first.
@@ -65,10 +101,20 @@ fn layouts_for(socket: &str) -> Vec<&'static RuntimeLayout> {
     layouts
 }
 
-fn find_process(view: &View, socket: &str, peer: Option<i32>) -> Result<Option<(RuntimeKind, Proc)>, Unreadable> {
-    let listener = peer.map(Proc::open).transpose()?.flatten().filter(components::is_runtime);
+fn find_process(
+    view: &View,
+    socket: &str,
+    peer: Option<i32>,
+) -> Result<Option<(RuntimeKind, Proc)>, Unreadable> {
+    let listener = peer
+        .map(Proc::open)
+        .transpose()?
+        .flatten()
+        .filter(components::is_runtime);
     if let Some(process) = listener {
-        let layout = RUNTIMES.iter().find(|layout| layout.process == process.short_name);
+        let layout = RUNTIMES
+            .iter()
+            .find(|layout| layout.process == process.short_name);
         return Ok(layout.map(|layout| (layout.kind, process)));
     }
     for layout in layouts_for(socket) {

@@ -19,7 +19,11 @@ pub struct RuntimeLocation {
 
 /// The socket that kubelet is told to use, else a well-known one that exists.
 pub fn socket(view: &View, endpoint: Option<&str>) -> String {
-    let known = std::iter::once(DOCKERSHIM_SOCKET).chain(RUNTIMES.iter().map(|layout| layout.socket));
+    let known =
+        std::iter::once(DOCKERSHIM_SOCKET).chain(RUNTIMES.iter().map(|layout| layout.socket));
     let existing = || known.into_iter().find(|socket| view.root.exists(socket));
-    endpoint.or_else(existing).unwrap_or(CONTAINERD_SOCKET).to_owned()
+    endpoint
+        .or_else(existing)
+        .unwrap_or(CONTAINERD_SOCKET)
+        .to_owned()
 }

@@ -23,14 +23,28 @@ pub fn on_ports(netns: &Netns, ports: &BTreeSet<u16>) -> Fact<Vec<Socket>> {
         let diag = netlink_sys::Socket::new(NETLINK_SOCK_DIAG).ok();
         let mut sockets = Vec::new();
         // A dump walks every socket of the protocol, even for a family that has none.
-        let ipv6_counts = std::fs::read_to_string(format!("{}/sockstat6", net_folder())).unwrap_or_default();
-        let kinds = [(Protocol::Udp, false), (Protocol::Tcp, false), (Protocol::Udp, true), (Protocol::Tcp, true)];
+        let ipv6_counts =
+            std::fs::read_to_string(format!("{}/sockstat6", net_folder())).unwrap_or_default();
+        let kinds = [
+            (Protocol::Udp, false),
+            (Protocol::Tcp, false),
+            (Protocol::Udp, true),
+            (Protocol::Tcp, true),
+        ];
         for (protocol, ipv6) in kinds {
-            if ipv6 && ipv6_counts.to_lowercase().contains(&format!("{protocol}6: inuse 0\n")) {
+            if ipv6
+                && ipv6_counts
+                    .to_lowercase()
+                    .contains(&format!("{protocol}6: inuse 0\n"))
+            {
                 continue;
             }
-            let dumps =
-                |diag| ports.iter().map(|&port| dump(diag, protocol, ipv6, port).ok()).collect::<Option<Vec<_>>>();
+            let dumps = |diag| {
+                ports
+                    .iter()
+                    .map(|&port| dump(diag, protocol, ipv6, port).ok())
+                    .collect::<Option<Vec<_>>>()
+            };
             match diag.as_ref().and_then(dumps) {
                 Some(found) => sockets.extend(found.into_iter().flatten()),
                 None => sockets.extend(from_proc(protocol, ipv6, ports)?),
@@ -50,28 +64,59 @@ pub fn on_ports(netns: &Netns, ports: &BTreeSet<u16>) -> Fact<Vec<Socket>> {
 
 /// What these UDP sockets have had no room for, together.
 pub fn drops(netns: &Netns, sockets: &[Socket]) -> Result<u64, Unreadable> {
-    let kinds: BTreeSet<(bool, u16)> = sockets.iter().map(|socket| (socket.address.is_ipv6(), socket.port)).collect();
+    let kinds: BTreeSet<(bool, u16)> = sockets
+        .iter()
+        .map(|socket| (socket.address.is_ipv6(), socket.port))
+        .collect();
     let sum = || {
         let (diag, mut drops) = (netlink_sys::Socket::new(NETLINK_SOCK_DIAG)?, 0);
         for (ipv6, port) in kinds {
-            ask(&diag, Protocol::Udp, ipv6, port, ExtensionFlags::SKMEMINFO, |response| {
-                let is_wanted = sockets.iter().any(|socket| socket.inode == u64::from(response.header.inode));
-                for attribute in response.nlas.iter().filter(|_| is_wanted) {
-                    drops += if let Nla::MemInfo(memory) = attribute { u64::from(memory.drops) } else { 0 };
-                }
-            })?;
+            ask(
+                &diag,
+                Protocol::Udp,
+                ipv6,
+                port,
+                ExtensionFlags::SKMEMINFO,
+                |response| {
+                    let is_wanted = sockets
+                        .iter()
+                        .any(|socket| socket.inode == u64::from(response.header.inode));
+                    for attribute in response.nlas.iter().filter(|_| is_wanted) {
+                        drops += if let Nla::MemInfo(memory) = attribute {
+                            u64::from(memory.drops)
+                        } else {
+                            0
+                        };
+                    }
+                },
+            )?;
         }
         io::Result::Ok(drops)
     };
-    netns.enter(sum)?.map_err(|error| Unreadable::new("a DNS server's sockets", error))
+    netns
+        .enter(sum)?
+        .map_err(|error| Unreadable::new("a DNS server's sockets", error))
 }
 
-fn dump(diag: &netlink_sys::Socket, protocol: Protocol, ipv6: bool, port: u16) -> io::Result<Vec<Socket>> {
+fn dump(
+    diag: &netlink_sys::Socket,
+    protocol: Protocol,
+    ipv6: bool,
+    port: u16,
+) -> io::Result<Vec<Socket>> {
     let mut sockets = Vec::new();
-    ask(diag, protocol, ipv6, port, ExtensionFlags::empty(), |response| {
-        let wanted = response.header.socket_id.source_port == port && sockets.len() <= SOCKET_LIMIT;
-        sockets.extend(wanted.then(|| socket(protocol, response)));
-    })?;
+    ask(
+        diag,
+        protocol,
+        ipv6,
+        port,
+        ExtensionFlags::empty(),
+        |response| {
+            let wanted =
+                response.header.socket_id.source_port == port && sockets.len() <= SOCKET_LIMIT;
+            sockets.extend(wanted.then(|| socket(protocol, response)));
+        },
+    )?;
     Ok(sockets)
 }
 
@@ -85,17 +130,37 @@ fn ask(
 ) -> io::Result<()> {
     let request = InetRequest {
         family: if ipv6 { AF_INET6 } else { AF_INET },
-        protocol: if protocol == Protocol::Tcp { IPPROTO_TCP } else { IPPROTO_UDP },
+        protocol: if protocol == Protocol::Tcp {
+            IPPROTO_TCP
+        } else {
+            IPPROTO_UDP
+        },
         extensions,
-        states: if protocol == Protocol::Tcp { StateFlags::LISTEN } else { StateFlags::all() },
-        socket_id: SocketId { source_port: port, ..if ipv6 { SocketId::new_v6() } else { SocketId::new_v4() } },
+        states: if protocol == Protocol::Tcp {
+            StateFlags::LISTEN
+        } else {
+            StateFlags::all()
+        },
+        socket_id: SocketId {
+            source_port: port,
+            ..if ipv6 {
+                SocketId::new_v6()
+            } else {
+                SocketId::new_v4()
+            }
+        },
     };
-    netlink::ask(diag, SockDiagMessage::InetRequest(request), netlink::Scope::Dump(&[]), |reply| {
-        if let SockDiagMessage::InetResponse(response) = reply {
-            on_socket(&response);
-        }
-        Ok(())
-    })
+    netlink::ask(
+        diag,
+        SockDiagMessage::InetRequest(request),
+        netlink::Scope::Dump(&[]),
+        |reply| {
+            if let SockDiagMessage::InetResponse(response) = reply {
+                on_socket(&response);
+            }
+            Ok(())
+        },
+    )
 }
 
 fn socket(protocol: Protocol, response: &InetResponse) -> Socket {
@@ -126,23 +191,40 @@ fn socket(protocol: Protocol, response: &InetResponse) -> Socket {
 }
 
 /// The slow way, which lists every socket of the calling thread's namespace.
-fn from_proc(protocol: Protocol, ipv6: bool, ports: &BTreeSet<u16>) -> Result<Vec<Socket>, Unreadable> {
+fn from_proc(
+    protocol: Protocol,
+    ipv6: bool,
+    ports: &BTreeSet<u16>,
+) -> Result<Vec<Socket>, Unreadable> {
     use procfs::{FromReadSI, ProcError, net};
     let path = format!("{}/{protocol}{}", net_folder(), if ipv6 { "6" } else { "" });
     let system = procfs::current_system_info();
     let entries: Result<Vec<(SocketAddr, u32, u64)>, ProcError> = match protocol {
-        Protocol::Udp => net::UdpNetEntries::from_file(&path, system)
-            .map(|table| table.0.iter().map(|entry| (entry.local_address, entry.uid, entry.inode)).collect()),
+        Protocol::Udp => net::UdpNetEntries::from_file(&path, system).map(|table| {
+            table
+                .0
+                .iter()
+                .map(|entry| (entry.local_address, entry.uid, entry.inode))
+                .collect()
+        }),
         Protocol::Tcp => net::TcpNetEntries::from_file(&path, system).map(|table| {
-            let listening = table.0.iter().filter(|entry| entry.state == net::TcpState::Listen);
-            listening.map(|entry| (entry.local_address, entry.uid, entry.inode)).collect()
+            let listening = table
+                .0
+                .iter()
+                .filter(|entry| entry.state == net::TcpState::Listen);
+            listening
+                .map(|entry| (entry.local_address, entry.uid, entry.inode))
+                .collect()
         }),
     };
     let entries = match entries {
         // IPv6 is off.
         Err(ProcError::NotFound(_)) if ipv6 => Vec::new(),
         other => other.map_err(|error| {
-            Unreadable::new(format_args!("/proc/net/{}", node53_facts::text::file_name(&path)), error.to_string())
+            Unreadable::new(
+                format_args!("/proc/net/{}", node53_facts::text::file_name(&path)),
+                error.to_string(),
+            )
         })?,
     };
     let socket = |(address, uid, inode): (SocketAddr, u32, u64)| Socket {
@@ -156,5 +238,9 @@ fn from_proc(protocol: Protocol, ipv6: bool, ports: &BTreeSet<u16>) -> Result<Ve
         cgroup_id: None,
         holders: Fact::Absent,
     };
-    Ok(entries.into_iter().map(socket).filter(|socket| ports.contains(&socket.port)).collect())
+    Ok(entries
+        .into_iter()
+        .map(socket)
+        .filter(|socket| ports.contains(&socket.port))
+        .collect())
 }

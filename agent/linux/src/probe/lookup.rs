@@ -37,8 +37,15 @@ const QUERY_LIMIT: usize = 200;
 const ADDRESS_LIMIT: usize = 48;
 
 /// Asks, from the calling thread's network, until `pending` wants nothing more or a limit is reached.
-pub async fn transcribe(pending: impl Fn(&Transcript) -> Pending, mut possible: Vec<Query>) -> Transcript {
-    let (mut transcript, mut asked, mut in_flight) = (Transcript::default(), HashSet::new(), FuturesUnordered::new());
+pub async fn transcribe(
+    pending: impl Fn(&Transcript) -> Pending,
+    mut possible: Vec<Query>,
+) -> Transcript {
+    let (mut transcript, mut asked, mut in_flight) = (
+        Transcript::default(),
+        HashSet::new(),
+        FuturesUnordered::new(),
+    );
     let (end, mut is_hesitating) = (Instant::now() + TIME_LIMIT, false);
     loop {
         let mut wanted = pending(&transcript);
@@ -48,14 +55,25 @@ pub async fn transcribe(pending: impl Fn(&Transcript) -> Pending, mut possible: 
         }
         for query in wanted {
             // A query that is given too little time would pass for lost.
-            if asked.len() < QUERY_LIMIT && Instant::now() + SECOND_TRY / 2 < end && asked.insert(query.clone()) {
+            if asked.len() < QUERY_LIMIT
+                && Instant::now() + SECOND_TRY / 2 < end
+                && asked.insert(query.clone())
+            {
                 in_flight.push(tries(query, end));
             }
         }
-        match timeout(if is_done { STRAGGLERS } else { HESITATION }, in_flight.next()).await {
+        match timeout(
+            if is_done { STRAGGLERS } else { HESITATION },
+            in_flight.next(),
+        )
+        .await
+        {
             Ok(Some((query, replies))) => {
                 if replies.iter().any(|reply| reply.is_truncated) {
-                    possible.push(Query { protocol: Protocol::Tcp, ..query.clone() });
+                    possible.push(Query {
+                        protocol: Protocol::Tcp,
+                        ..query.clone()
+                    });
                 }
                 transcript.record(query, replies)
             }
@@ -98,15 +116,25 @@ async fn ask(query: &Query, deadline: Instant) -> Reply {
         Ok(result) => result.unwrap_or_else(|error| Reply::of(outcome_of(error, server))),
         Err(_) => Reply::of(Outcome::Timeout),
     };
-    Reply { time: started.elapsed(), ..reply }
+    Reply {
+        time: started.elapsed(),
+        ..reply
+    }
 }
 
 fn message_of(query: &Query) -> io::Result<Vec<u8>> {
-    let name = Name::from_labels(query.name.split('.').map(str::as_bytes)).map_err(io::Error::other)?;
+    let name =
+        Name::from_labels(query.name.split('.').map(str::as_bytes)).map_err(io::Error::other)?;
     let mut message = Message::query();
     message.metadata.recursion_desired = true;
-    message
-        .add_query(op::Query::query(name, if query.kind == RecordKind::A { RecordType::A } else { RecordType::AAAA }));
+    message.add_query(op::Query::query(
+        name,
+        if query.kind == RecordKind::A {
+            RecordType::A
+        } else {
+            RecordType::AAAA
+        },
+    ));
     if query.edns {
         let mut edns = Edns::new();
         edns.set_max_payload(1232);
@@ -117,7 +145,11 @@ fn message_of(query: &Query) -> io::Result<Vec<u8>> {
 
 /// Connected, as a resolver's socket is: a reply from another address never arrives.
 async fn over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Reply> {
-    let any = if server.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any = if server.is_ipv4() {
+        IpAddr::from(Ipv4Addr::UNSPECIFIED)
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
     let socket = UdpSocket::bind((any, 0)).await?;
     socket.connect(server).await?;
     socket.send(query).await?;
@@ -125,7 +157,10 @@ async fn over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Reply> {
     loop {
         let size = socket.recv(&mut bytes).await?;
         if bytes[..size].starts_with(&query[..2]) {
-            return Ok(Reply { is_mismatched: asks_otherwise(query, &bytes[..size]), ..read_reply(&bytes[..size]) });
+            return Ok(Reply {
+                is_mismatched: asks_otherwise(query, &bytes[..size]),
+                ..read_reply(&bytes[..size])
+            });
         }
         // A pod can flood its own ports, and the deadline has to get its turn.
         tokio::task::yield_now().await;
@@ -134,15 +169,24 @@ async fn over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Reply> {
 
 /// A reply with no question at all is how some servers give an error.
 fn asks_otherwise(query: &[u8], reply: &[u8]) -> bool {
-    let questions = |bytes| Message::from_vec(bytes).ok().map(|own| own.queries).filter(|own| !own.is_empty());
-    questions(query).zip(questions(reply)).is_some_and(|(asked, answered)| asked != answered)
+    let questions = |bytes| {
+        Message::from_vec(bytes)
+            .ok()
+            .map(|own| own.queries)
+            .filter(|own| !own.is_empty())
+    };
+    questions(query)
+        .zip(questions(reply))
+        .is_some_and(|(asked, answered)| asked != answered)
 }
 
 async fn over_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Reply> {
     let mut stream = TcpStream::connect(server).await?;
     // A closing connection would keep the pod's network alive.
     socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
-    stream.write_all(&[&(query.len() as u16).to_be_bytes()[..], query].concat()).await?;
+    stream
+        .write_all(&[&(query.len() as u16).to_be_bytes()[..], query].concat())
+        .await?;
     let mut bytes = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut bytes).await?;
     Ok(read_reply(&bytes))
@@ -155,24 +199,34 @@ pub fn read_reply(bytes: &[u8]) -> Reply {
         (Err(_), [_, _, flags, code, ..]) if flags & 2 != 0 => {
             return Reply {
                 is_truncated: true,
-                ..Reply::of(Outcome::Answered { code: (code & 15).into(), records: 0 })
+                ..Reply::of(Outcome::Answered {
+                    code: (code & 15).into(),
+                    records: 0,
+                })
             };
         }
         _ => return Reply::of(Outcome::BadReply("malformed or cut short".to_owned())),
     };
     let (header, code) = (&message.metadata, u16::from(message.metadata.response_code));
-    let mut reply = Reply::of(Outcome::Answered { code, records: message.answers.len() });
+    let mut reply = Reply::of(Outcome::Answered {
+        code,
+        records: message.answers.len(),
+    });
     for record in &message.answers {
         match &record.data {
             RData::A(address) if code == NOERROR => reply.addresses.push(address.0.into()),
             RData::AAAA(address) if code == NOERROR => reply.addresses.push(address.0.into()),
-            RData::CNAME(target) => reply.alias = Some(target.0.to_ascii().trim_end_matches('.').to_owned()),
+            RData::CNAME(target) => {
+                reply.alias = Some(target.0.to_ascii().trim_end_matches('.').to_owned())
+            }
             _ => {}
         }
     }
     reply.addresses.truncate(ADDRESS_LIMIT);
-    let is_empty = message.answers.is_empty() && message.additionals.is_empty() && message.edns.is_none();
-    reply.is_referral = code == NOERROR && is_empty && !header.authoritative && !header.recursion_available;
+    let is_empty =
+        message.answers.is_empty() && message.additionals.is_empty() && message.edns.is_none();
+    reply.is_referral =
+        code == NOERROR && is_empty && !header.authoritative && !header.recursion_available;
     reply.is_truncated = header.truncation;
     reply
 }

@@ -28,19 +28,31 @@ impl Asked {
         let (name, kind) = match question.hop {
             _ if question.name == "." => (".".to_owned(), RecordType::NS),
             Hop::Health => (".".to_owned(), RecordType::A),
-            Hop::Wildcard => (format!("node53-{:08x}.{}.", fastrand::u32(..), question.name), RecordType::A),
+            Hop::Wildcard => (
+                format!("node53-{:08x}.{}.", fastrand::u32(..), question.name),
+                RecordType::A,
+            ),
             // The API's Service mostly has the family of the DNS Service.
-            Hop::Service if question.target.is_ipv6() => (format!("{}.", question.name), RecordType::AAAA),
+            Hop::Service if question.target.is_ipv6() => {
+                (format!("{}.", question.name), RecordType::AAAA)
+            }
             _ if question.wants_ipv6 => (format!("{}.", question.name), RecordType::AAAA),
             _ => (format!("{}.", question.name), RecordType::A),
         };
         let mut message = Message::query();
         message.metadata.recursion_desired = true;
-        message.add_query(Query::query(Name::from_ascii(&name).map_err(|_| InvalidName(name.clone()))?, kind));
+        message.add_query(Query::query(
+            Name::from_ascii(&name).map_err(|_| InvalidName(name.clone()))?,
+            kind,
+        ));
         let mut edns = Edns::new();
         edns.set_max_payload(1232);
         message.set_edns(edns);
-        Ok(Self { message, is_padded: false, is_foreign: matches!(question.hop, Hop::Lookup | Hop::Forwarder) })
+        Ok(Self {
+            message,
+            is_padded: false,
+            is_foreign: matches!(question.hop, Hop::Lookup | Hop::Forwarder),
+        })
     }
 
     pub fn with_id(mut self, id: Option<u16>) -> Self {
@@ -50,7 +62,11 @@ impl Asked {
 
     pub fn for_other_family(mut self) -> Self {
         for query in &mut self.message.queries {
-            query.query_type = if query.query_type == RecordType::A { RecordType::AAAA } else { RecordType::A };
+            query.query_type = if query.query_type == RecordType::A {
+                RecordType::AAAA
+            } else {
+                RecordType::A
+            };
         }
         self
     }
@@ -62,10 +78,10 @@ impl Asked {
     pub fn pad_to(&mut self, size: usize) {
         // The option's own header takes four bytes.
         let padding = vec![0; size.saturating_sub(self.bytes().len() + 4)];
-        self.message
-            .edns
-            .iter_mut()
-            .for_each(|edns| edns.options_mut().insert(EdnsOption::Unknown(EDNS_PADDING, padding.clone())));
+        self.message.edns.iter_mut().for_each(|edns| {
+            edns.options_mut()
+                .insert(EdnsOption::Unknown(EDNS_PADDING, padding.clone()))
+        });
         self.is_padded = true;
     }
 
@@ -79,26 +95,42 @@ impl Asked {
         if reply.len() > REPLY_LIMIT {
             return bad("oversized, at more than 4096 bytes");
         }
-        let Ok(reply) = Message::from_vec(reply) else { return bad("malformed or cut short") };
+        let Ok(reply) = Message::from_vec(reply) else {
+            return bad("malformed or cut short");
+        };
         let code = u16::from(reply.metadata.response_code);
         if reply.metadata.message_type != MessageType::Response {
             bad("malformed: it is a query")
         } else if reply.metadata.id != self.message.metadata.id {
             bad("mismatched: it has another id")
         // A server that refuses, or reads only the start of a padded query, may leave the question out.
-        } else if reply.queries != self.message.queries && !(reply.queries.is_empty() && (code != 0 || self.is_padded))
+        } else if reply.queries != self.message.queries
+            && !(reply.queries.is_empty() && (code != 0 || self.is_padded))
         {
             bad("mismatched: it answers another question")
         } else if self.is_foreign {
-            let wanted = reply.answers.iter().filter(|record| record.record_type() != RecordType::CNAME);
-            Outcome::Answered { code, records: wanted.count().max(reply.metadata.truncation.into()) }
+            let wanted = reply
+                .answers
+                .iter()
+                .filter(|record| record.record_type() != RecordType::CNAME);
+            Outcome::Answered {
+                code,
+                records: wanted.count().max(reply.metadata.truncation.into()),
+            }
         // The root's name servers may not fit a small buffer; one address always does.
         } else if reply.metadata.truncation
-            && self.message.queries.iter().all(|query| query.query_type == RecordType::A)
+            && self
+                .message
+                .queries
+                .iter()
+                .all(|query| query.query_type == RecordType::A)
         {
             bad("truncated")
         } else {
-            Outcome::Answered { code, records: reply.answers.len() }
+            Outcome::Answered {
+                code,
+                records: reply.answers.len(),
+            }
         }
     }
 }
@@ -135,10 +167,22 @@ mod tests {
         assert_eq!(judged(|_| ()), "NOERROR");
         assert_eq!(judged(|reply| reply[3] |= 2), "SERVFAIL");
         assert_eq!(judged(|reply| reply[2] |= 2), "bad reply: truncated");
-        assert_eq!(judged(|reply| reply[2] &= 0x7f), "bad reply: malformed: it is a query");
-        assert_eq!(judged(|reply| reply.truncate(15)), "bad reply: malformed or cut short");
-        assert_eq!(judged(|reply| reply[0] ^= 1), "bad reply: mismatched: it has another id");
-        assert_eq!(judged(|reply| reply[13] = b'b'), "bad reply: mismatched: it answers another question");
+        assert_eq!(
+            judged(|reply| reply[2] &= 0x7f),
+            "bad reply: malformed: it is a query"
+        );
+        assert_eq!(
+            judged(|reply| reply.truncate(15)),
+            "bad reply: malformed or cut short"
+        );
+        assert_eq!(
+            judged(|reply| reply[0] ^= 1),
+            "bad reply: mismatched: it has another id"
+        );
+        assert_eq!(
+            judged(|reply| reply[13] = b'b'),
+            "bad reply: mismatched: it answers another question"
+        );
         assert!(judged(|reply| reply.resize(5000, 0)).contains("oversized"));
     }
 

@@ -10,7 +10,9 @@ use nix::{
     errno::Errno,
     sys::socket::{getsockopt, setsockopt, sockopt},
 };
-use node53_facts::{Cause, Fact, Hop, NOERROR, Outcome, Probe, Protocol, Question, Trace, Unreadable};
+use node53_facts::{
+    Cause, Fact, Hop, NOERROR, Outcome, Probe, Protocol, Question, Trace, Unreadable,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
@@ -55,37 +57,66 @@ type Opening = Result<io::Result<Opened>, Unreadable>;
 const REDRAWS: usize = 3;
 
 /// The probes come back in the order of the orders. `are_tracked` says which would join a flow that conntrack has.
-pub fn send(orders: &[Order], are_tracked: impl Fn(&mut [Probe]) -> Vec<bool>) -> io::Result<Vec<Probe>> {
+pub fn send(
+    orders: &[Order],
+    are_tracked: impl Fn(&mut [Probe]) -> Vec<bool>,
+) -> io::Result<Vec<Probe>> {
     let mut opened = Vec::new();
     // Entering a network costs a thread, so neighbours that share one enter it together.
     for batch in orders.chunk_by(|one, next| one.question.pod_uid == next.question.pod_uid) {
-        let open_all = || batch.iter().map(|order| open(&order.question)).collect::<Vec<_>>();
-        match batch[0].netns.clone().and_then(|netns| netns.enter(open_all)) {
+        let open_all = || {
+            batch
+                .iter()
+                .map(|order| open(&order.question))
+                .collect::<Vec<_>>()
+        };
+        match batch[0]
+            .netns
+            .clone()
+            .and_then(|netns| netns.enter(open_all))
+        {
             Ok(sockets) => opened.extend(sockets.into_iter().map(Ok)),
             Err(error) => opened.extend(batch.iter().map(|_| Err(error.clone()))),
         }
     }
     avoid_old_flows(orders, &mut opened, are_tracked);
-    block_on(futures_util::future::join_all(orders.iter().zip(opened).map(|(order, opened)| probe(order, opened))))
+    block_on(futures_util::future::join_all(
+        orders
+            .iter()
+            .zip(opened)
+            .map(|(order, opened)| probe(order, opened)),
+    ))
 }
 
 /// A query from the port of an earlier one is part of its flow: it skips NAT, and the rules for new connections.
-fn avoid_old_flows(orders: &[Order], opened: &mut [Opening], are_tracked: impl Fn(&mut [Probe]) -> Vec<bool>) {
-    let mut suspects: Vec<usize> =
-        (0..orders.len()).filter(|&at| orders[at].question.protocol == Protocol::Udp).collect();
+fn avoid_old_flows(
+    orders: &[Order],
+    opened: &mut [Opening],
+    are_tracked: impl Fn(&mut [Probe]) -> Vec<bool>,
+) {
+    let mut suspects: Vec<usize> = (0..orders.len())
+        .filter(|&at| orders[at].question.protocol == Protocol::Udp)
+        .collect();
     for _ in 0..REDRAWS {
         let source = |at: usize| Some(opened[at].as_ref().ok()?.as_ref().ok()?.source);
         suspects.retain(|&at| source(at).is_some());
         if suspects.is_empty() {
             return;
         }
-        let unsent =
-            |&at: &usize| Probe { source: source(at), ..Probe::new(orders[at].question.clone(), Outcome::Timeout) };
-        let mut is_tracked = are_tracked(&mut suspects.iter().map(unsent).collect::<Vec<_>>()).into_iter();
+        let unsent = |&at: &usize| Probe {
+            source: source(at),
+            ..Probe::new(orders[at].question.clone(), Outcome::Timeout)
+        };
+        let mut is_tracked =
+            are_tracked(&mut suspects.iter().map(unsent).collect::<Vec<_>>()).into_iter();
         suspects.retain(|_| is_tracked.next() == Some(true));
         for &at in &suspects {
-            let Order { netns, question, .. } = &orders[at];
-            opened[at] = netns.clone().and_then(|netns| netns.enter(|| open(question)));
+            let Order {
+                netns, question, ..
+            } = &orders[at];
+            opened[at] = netns
+                .clone()
+                .and_then(|netns| netns.enter(|| open(question)));
         }
     }
 }
@@ -100,13 +131,32 @@ fn open(question: &Question) -> io::Result<Opened> {
     })?;
     finder.connect(question.target)?;
     let own = SocketAddr::new(finder.local_addr()?.ip(), 0);
-    let mtu = if is_ipv4 { rustix::net::sockopt::ip_mtu(&finder) } else { rustix::net::sockopt::ipv6_mtu(&finder) }?;
+    let mtu = if is_ipv4 {
+        rustix::net::sockopt::ip_mtu(&finder)
+    } else {
+        rustix::net::sockopt::ipv6_mtu(&finder)
+    }?;
     if question.protocol == Protocol::Tcp {
-        let socket = if is_ipv4 { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if is_ipv4 {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         // A closing connection would keep the pod's network alive, and a conntrack entry for minutes.
-        setsockopt(&socket, sockopt::Linger, &nix::libc::linger { l_onoff: 1, l_linger: 0 })?;
+        setsockopt(
+            &socket,
+            sockopt::Linger,
+            &nix::libc::linger {
+                l_onoff: 1,
+                l_linger: 0,
+            },
+        )?;
         socket.bind(own)?;
-        return Ok(Opened { source: socket.local_addr()?, socket: Socket::Tcp(socket), mtu });
+        return Ok(Opened {
+            source: socket.local_addr()?,
+            socket: Socket::Tcp(socket),
+            mtu,
+        });
     }
     // Unconnected, to see a reply from the wrong address; so it has to ask for ICMP errors.
     let socket = UdpSocket::bind(own)?;
@@ -116,17 +166,26 @@ fn open(question: &Question) -> io::Result<Opened> {
     } else {
         setsockopt(&socket, sockopt::Ipv6RecvErr, &true)
     }?;
-    Ok(Opened { source: socket.local_addr()?, socket: Socket::Udp(socket), mtu })
+    Ok(Opened {
+        source: socket.local_addr()?,
+        socket: Socket::Udp(socket),
+        mtu,
+    })
 }
 
 fn not_sent(target: SocketAddr, cause: &dyn Cause) -> Outcome {
-    Outcome::NotSent(Unreadable::new(format_args!("an answer from {target}"), cause))
+    Outcome::NotSent(Unreadable::new(
+        format_args!("an answer from {target}"),
+        cause,
+    ))
 }
 
 pub(super) fn outcome_of(error: io::Error, target: SocketAddr) -> Outcome {
     match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
         Errno::EPERM => Outcome::Forbidden,
-        Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EACCES | Errno::ENOPROTOOPT => Outcome::Refused,
+        Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EACCES | Errno::ENOPROTOOPT => {
+            Outcome::Refused
+        }
         Errno::ENETUNREACH
         | Errno::EHOSTUNREACH
         | Errno::EHOSTDOWN
@@ -141,7 +200,16 @@ pub(super) fn outcome_of(error: io::Error, target: SocketAddr) -> Outcome {
     }
 }
 
-async fn probe(Order { question, deadline, delay, token, .. }: &Order, socket: Opening) -> Probe {
+async fn probe(
+    Order {
+        question,
+        deadline,
+        delay,
+        token,
+        ..
+    }: &Order,
+    socket: Opening,
+) -> Probe {
     if !delay.is_zero() {
         tokio::time::sleep(*delay).await;
     }
@@ -150,7 +218,13 @@ async fn probe(Order { question, deadline, delay, token, .. }: &Order, socket: O
     let (mut source, mut bytes) = (None, None);
     let trace = match (token, &socket) {
         (None, _) | (_, Err(_)) => Fact::NotCollected,
-        (Some(token), Ok(Ok(Opened { socket: Socket::Tcp(socket), .. }))) => {
+        (
+            Some(token),
+            Ok(Ok(Opened {
+                socket: Socket::Tcp(socket),
+                ..
+            })),
+        ) => {
             let started = sequence::start_at(socket, Tokens::first_sequence_number(*token));
             started.map_or_else(
                 |error| Fact::unreadable("a TCP probe's packets", error),
@@ -159,7 +233,10 @@ async fn probe(Order { question, deadline, delay, token, .. }: &Order, socket: O
         }
         _ => Fact::Read(Trace::default()),
     };
-    let outcome = match (socket, Asked::new(question).map(|asked| asked.with_id(*token))) {
+    let outcome = match (
+        socket,
+        Asked::new(question).map(|asked| asked.with_id(*token)),
+    ) {
         (Err(error), _) => Outcome::NotSent(error),
         (Ok(Err(error)), _) => failed(error),
         (_, Err(cause)) => not_sent(question.target, &cause),
@@ -191,17 +268,28 @@ async fn probe(Order { question, deadline, delay, token, .. }: &Order, socket: O
 }
 
 async fn over_udp(socket: UdpSocket, question: &Question, asked: Asked) -> io::Result<Outcome> {
-    const EMPTY: Outcome = Outcome::Answered { code: NOERROR, records: 0 };
+    const EMPTY: Outcome = Outcome::Answered {
+        code: NOERROR,
+        records: 0,
+    };
     let socket = tokio::net::UdpSocket::from_std(socket)?;
     let outcome = exchange_datagrams(&socket, question.target, &asked).await?;
     if question.hop != Hop::Service || outcome != EMPTY {
         return Ok(outcome);
     }
     let outcome = exchange_datagrams(&socket, question.target, &asked.for_other_family()).await?;
-    Ok(if outcome == EMPTY { Outcome::NoAddress } else { outcome })
+    Ok(if outcome == EMPTY {
+        Outcome::NoAddress
+    } else {
+        outcome
+    })
 }
 
-async fn exchange_datagrams(socket: &tokio::net::UdpSocket, target: SocketAddr, asked: &Asked) -> io::Result<Outcome> {
+async fn exchange_datagrams(
+    socket: &tokio::net::UdpSocket,
+    target: SocketAddr,
+    asked: &Asked,
+) -> io::Result<Outcome> {
     socket.send_to(&asked.bytes(), target).await?;
     let mut reply = vec![0; REPLY_LIMIT + 1];
     loop {
@@ -216,16 +304,26 @@ async fn exchange_datagrams(socket: &tokio::net::UdpSocket, target: SocketAddr, 
     }
 }
 
-async fn over_tcp(mut stream: TcpStream, question: &Question, mut asked: Asked) -> io::Result<Outcome> {
+async fn over_tcp(
+    mut stream: TcpStream,
+    question: &Question,
+    mut asked: Asked,
+) -> io::Result<Outcome> {
     match question.hop {
-        Hop::Health if !question.name.is_empty() => return Ok(http::get(stream, question.target, &question.name).await),
+        Hop::Health if !question.name.is_empty() => {
+            return Ok(http::get(stream, question.target, &question.name).await);
+        }
         Hop::Api | Hop::Health => return Ok(Outcome::Connected),
         // Exactly one full segment, with its length prefix: a longer write could cross a link unsegmented.
-        Hop::LargePacket => asked.pad_to((getsockopt(&stream, sockopt::TcpMaxSeg)? as usize).saturating_sub(2)),
+        Hop::LargePacket => {
+            asked.pad_to((getsockopt(&stream, sockopt::TcpMaxSeg)? as usize).saturating_sub(2))
+        }
         _ => {}
     }
     let query = asked.bytes();
-    stream.write_all(&[&(query.len() as u16).to_be_bytes()[..], &query].concat()).await?;
+    stream
+        .write_all(&[&(query.len() as u16).to_be_bytes()[..], &query].concat())
+        .await?;
     let mut reply = vec![0; usize::from(stream.read_u16().await?).min(REPLY_LIMIT + 1)];
     if reply.len() <= REPLY_LIMIT {
         stream.read_exact(&mut reply).await?;
@@ -244,11 +342,18 @@ mod tests {
 
     fn outcome_from_server_with(family: Option<RecordType>) -> Outcome {
         let server = UdpSocket::bind("127.0.0.1:0").unwrap();
-        let question =
-            Question::new(Hop::Service, None, server.local_addr().unwrap(), Protocol::Udp, "kubernetes.test");
+        let question = Question::new(
+            Hop::Service,
+            None,
+            server.local_addr().unwrap(),
+            Protocol::Udp,
+            "kubernetes.test",
+        );
         std::thread::spawn(move || {
             let mut bytes = [0; 512];
-            server.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
+            server
+                .set_read_timeout(Some(Duration::from_secs(5)))
+                .unwrap();
             while let Ok((size, client)) = server.recv_from(&mut bytes) {
                 let mut reply = Message::from_vec(&bytes[..size]).unwrap().into_response();
                 let query = reply.queries[0].clone();
@@ -257,19 +362,27 @@ mod tests {
                 } else {
                     RData::AAAA(Ipv6Addr::LOCALHOST.into())
                 };
-                reply
-                    .answers
-                    .extend((family == Some(query.query_type)).then(|| Record::from_rdata(query.name, 5, data)));
+                reply.answers.extend(
+                    (family == Some(query.query_type))
+                        .then(|| Record::from_rdata(query.name, 5, data)),
+                );
                 server.send_to(&reply.to_vec().unwrap(), client).unwrap();
             }
         });
-        let Socket::Udp(socket) = open(&question).unwrap().socket else { unreachable!() };
-        block_on(over_udp(socket, &question, Asked::new(&question).unwrap())).unwrap().unwrap()
+        let Socket::Udp(socket) = open(&question).unwrap().socket else {
+            unreachable!()
+        };
+        block_on(over_udp(socket, &question, Asked::new(&question).unwrap()))
+            .unwrap()
+            .unwrap()
     }
 
     #[test]
     fn the_clusters_name_needs_an_address_of_either_family() {
-        let found = Outcome::Answered { code: NOERROR, records: 1 };
+        let found = Outcome::Answered {
+            code: NOERROR,
+            records: 1,
+        };
         assert_eq!(outcome_from_server_with(Some(RecordType::A)), found);
         assert_eq!(outcome_from_server_with(Some(RecordType::AAAA)), found);
         assert_eq!(outcome_from_server_with(None), Outcome::NoAddress);

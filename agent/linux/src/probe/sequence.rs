@@ -9,13 +9,26 @@ use nix::{
 
 const SEND_QUEUE: u32 = 2;
 
-sockopt_impl!(RepairQueue, SetOnly, libc::IPPROTO_TCP, libc::TCP_REPAIR_QUEUE, u32);
-sockopt_impl!(QueueSequence, SetOnly, libc::IPPROTO_TCP, libc::TCP_QUEUE_SEQ, u32);
+sockopt_impl!(
+    RepairQueue,
+    SetOnly,
+    libc::IPPROTO_TCP,
+    libc::TCP_REPAIR_QUEUE,
+    u32
+);
+sockopt_impl!(
+    QueueSequence,
+    SetOnly,
+    libc::IPPROTO_TCP,
+    libc::TCP_QUEUE_SEQ,
+    u32
+);
 
 /// For a socket that has yet to connect. Repair mode is the only way, and takes `CAP_NET_ADMIN`.
 pub fn start_at(socket: &impl AsFd, number: u32) -> io::Result<()> {
     setsockopt(socket, TcpRepair, &1)?;
-    let set = setsockopt(socket, RepairQueue, &SEND_QUEUE).and_then(|()| setsockopt(socket, QueueSequence, &number));
+    let set = setsockopt(socket, RepairQueue, &SEND_QUEUE)
+        .and_then(|()| setsockopt(socket, QueueSequence, &number));
     setsockopt(socket, TcpRepair, &0)?;
     Ok(set?)
 }

@@ -25,7 +25,11 @@ struct Claim(Workers, String);
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.0.running.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.1);
+        self.0
+            .running
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&self.1);
     }
 }
 
@@ -44,7 +48,12 @@ impl Workers {
                 format_args!("no answer within {}", humantime::format_duration(deadline)),
             )
         };
-        if !self.running.lock().unwrap_or_else(PoisonError::into_inner).insert(what.to_owned()) {
+        if !self
+            .running
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(what.to_owned())
+        {
             return Err(hung());
         }
         let claim = Claim(self.clone(), what.to_owned());
@@ -61,7 +70,10 @@ impl Workers {
         tracing::debug!(what = %escaped(what), ms = started.elapsed().as_millis() as u64, in_time = result.is_ok(), "collected");
         match result {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(_)) => Err(Unreadable::new(what, "the reader crashed, which is a bug in node53")),
+            Ok(Err(_)) => Err(Unreadable::new(
+                what,
+                "the reader crashed, which is a bug in node53",
+            )),
             Err(_) => Err(hung()),
         }
     }
@@ -69,7 +81,10 @@ impl Workers {
 
 /// Drives async I/O from a worker thread, inside whatever namespace that thread is in.
 pub fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(work))
 }
 
 #[cfg(test)]
@@ -80,10 +95,23 @@ mod tests {
     async fn hung_work_is_abandoned_and_not_started_twice() {
         let workers = Workers::default();
         let (_release, blocked) = std::sync::mpsc::channel::<()>();
-        let first = workers.run_within(Duration::from_millis(20), "disk", move || blocked.recv()).await;
-        assert_eq!(first.unwrap_err().to_string(), "cannot read disk: no answer within 20ms");
-        assert!(workers.run_within(READ_DEADLINE, "disk", || 1).await.is_err());
-        assert_eq!(workers.run_within(READ_DEADLINE, "other", || 1).await, Ok(1));
+        let first = workers
+            .run_within(Duration::from_millis(20), "disk", move || blocked.recv())
+            .await;
+        assert_eq!(
+            first.unwrap_err().to_string(),
+            "cannot read disk: no answer within 20ms"
+        );
+        assert!(
+            workers
+                .run_within(READ_DEADLINE, "disk", || 1)
+                .await
+                .is_err()
+        );
+        assert_eq!(
+            workers.run_within(READ_DEADLINE, "other", || 1).await,
+            Ok(1)
+        );
     }
 
     #[tokio::test]

@@ -19,12 +19,19 @@ pub struct Assumed {
 
 impl Owner {
     pub fn assume(&self) -> io::Result<Assumed> {
-        let mut assumed = Assumed { own_groups: None, this_thread_only: PhantomData };
+        let mut assumed = Assumed {
+            own_groups: None,
+            this_thread_only: PhantomData,
+        };
         if !geteuid().is_root() {
             return Ok(assumed);
         }
-        let refused =
-            || io::Error::other(format!("cannot act as uid {}: it takes CAP_SETUID and CAP_SETGID", self.uid));
+        let refused = || {
+            io::Error::other(format!(
+                "cannot act as uid {}: it takes CAP_SETUID and CAP_SETGID",
+                self.uid
+            ))
+        };
         let own_groups = getgroups()?.into_iter().map(Gid::as_raw).collect();
         set_thread_groups(&self.groups).map_err(|_| refused())?;
         assumed.own_groups = Some(own_groups);
@@ -51,6 +58,9 @@ impl Drop for Assumed {
 
 /// libc's `setgroups` would change every thread.
 fn set_thread_groups(groups: &[u32]) -> io::Result<()> {
-    let groups: Vec<_> = groups.iter().map(|&gid| rustix::thread::Gid::from_raw(gid)).collect();
+    let groups: Vec<_> = groups
+        .iter()
+        .map(|&gid| rustix::thread::Gid::from_raw(gid))
+        .collect();
     Ok(rustix::thread::set_thread_groups(&groups)?)
 }

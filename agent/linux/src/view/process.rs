@@ -34,19 +34,40 @@ impl ProcessTable {
         let mut entries = RawDir::new(&folder, entries.spare_capacity_mut());
         while let Some(entry) = entries.next() {
             let entry = entry.map_err(|errno| failed(errno.into()))?;
-            let Some(pid) = entry.file_name().to_str().ok().and_then(|pid| pid.parse().ok()) else { continue };
+            let Some(pid) = entry
+                .file_name()
+                .to_str()
+                .ok()
+                .and_then(|pid| pid.parse().ok())
+            else {
+                continue;
+            };
             path.clear();
             path.extend_from_slice(entry.file_name().to_bytes());
             path.extend_from_slice(b"/comm");
-            let file = rustix::fs::openat(&folder, path.as_slice(), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-            match file.and_then(|file| rustix::io::read(file, &mut name)).map_err(io::Error::from) {
-                Ok(size) => table.push((pid, String::from_utf8_lossy(&name[..size.saturating_sub(1)]).into())),
+            let file = rustix::fs::openat(
+                &folder,
+                path.as_slice(),
+                OFlags::RDONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            );
+            match file
+                .and_then(|file| rustix::io::read(file, &mut name))
+                .map_err(io::Error::from)
+            {
+                Ok(size) => table.push((
+                    pid,
+                    String::from_utf8_lossy(&name[..size.saturating_sub(1)]).into(),
+                )),
                 Err(error) if has_exited(&error) => {}
                 Err(error) => return Err(Unreadable::new(format_args!("/proc/{pid}/comm"), error)),
             }
         }
         if table.iter().all(|&(pid, _)| pid != 1) {
-            return Err(Unreadable::new("/proc", "other users' processes are hidden"));
+            return Err(Unreadable::new(
+                "/proc",
+                "other users' processes are hidden",
+            ));
         }
         table.sort_by_key(|entry| entry.0);
         Ok(Self(table))
@@ -58,35 +79,54 @@ impl ProcessTable {
 
     pub fn pids_in(&self, kind: &str, namespace: u64) -> impl Iterator<Item = i32> {
         let is_in = move |pid: &i32| {
-            std::fs::metadata(format!("/proc/{pid}/ns/{kind}")).is_ok_and(|own| own.ino() == namespace)
+            std::fs::metadata(format!("/proc/{pid}/ns/{kind}"))
+                .is_ok_and(|own| own.ino() == namespace)
         };
         self.pids().filter(is_in)
     }
 
     pub fn short_name(&self, pid: i32) -> Option<&str> {
-        self.0.binary_search_by_key(&pid, |entry| entry.0).ok().map(|index| &*self.0[index].1)
+        self.0
+            .binary_search_by_key(&pid, |entry| entry.0)
+            .ok()
+            .map(|index| &*self.0[index].1)
     }
 
     pub fn name_counts(&self) -> HashMap<&str, usize> {
         let mut counts = HashMap::new();
-        self.0.iter().for_each(|(_, name)| *counts.entry(&**name).or_default() += 1);
+        self.0
+            .iter()
+            .for_each(|(_, name)| *counts.entry(&**name).or_default() += 1);
         counts
     }
 
     pub fn pids_named(&self, names: &[&str]) -> impl Iterator<Item = i32> {
         let matches = |short: &str| {
-            names.iter().any(|name| short == *name || (short.len() == SHORT_NAME_BYTES && name.starts_with(short)))
+            names.iter().any(|name| {
+                short == *name || (short.len() == SHORT_NAME_BYTES && name.starts_with(short))
+            })
         };
-        self.0.iter().filter(move |(_, short)| matches(short)).map(|&(pid, _)| pid)
+        self.0
+            .iter()
+            .filter(move |(_, short)| matches(short))
+            .map(|&(pid, _)| pid)
     }
 
     /// The live processes with one of these names that `wanted` accepts. Each holds a descriptor, and any user can
     /// start thousands, so only the first few of root's and of the other users' are kept.
-    pub fn named(&self, names: &[&str], wanted: impl Fn(&Proc) -> bool) -> Result<Vec<Proc>, Unreadable> {
+    pub fn named(
+        &self,
+        names: &[&str],
+        wanted: impl Fn(&Proc) -> bool,
+    ) -> Result<Vec<Proc>, Unreadable> {
         let mut found: Vec<Proc> = Vec::new();
         for pid in self.pids_named(names) {
             let has_room = |process: &Proc| {
-                found.iter().filter(|kept| (kept.owner.uid == 0) == (process.owner.uid == 0)).count() < SAME_NAME_LIMIT
+                found
+                    .iter()
+                    .filter(|kept| (kept.owner.uid == 0) == (process.owner.uid == 0))
+                    .count()
+                    < SAME_NAME_LIMIT
             };
             let process = Proc::open(pid)?.filter(|process| has_room(process) && wanted(process));
             found.extend(process);
@@ -138,15 +178,19 @@ impl Proc {
         use procfs::FromRead;
         let process = Process::new(pid).map_err(into_io)?;
         // Read here and not by procfs, which refuses a name that is not UTF-8.
-        let stat = procfs::process::Stat::from_read(read_text(&process, "stat")?.as_bytes()).map_err(into_io)?;
+        let stat = procfs::process::Stat::from_read(read_text(&process, "stat")?.as_bytes())
+            .map_err(into_io)?;
         if matches!(stat.state, 'Z' | 'X') {
             return Ok(None);
         }
-        let status = procfs::process::Status::from_read(read_text(&process, "status")?.as_bytes()).map_err(into_io)?;
+        let status = procfs::process::Status::from_read(read_text(&process, "status")?.as_bytes())
+            .map_err(into_io)?;
         let uid_map = match read_text(&process, "uid_map") {
             Ok(text) => parse_id_map(&text),
             // A kernel without user namespaces.
-            Err(error) if error.kind() == io::ErrorKind::NotFound && process.is_alive() => vec![IdRange::IDENTITY],
+            Err(error) if error.kind() == io::ErrorKind::NotFound && process.is_alive() => {
+                vec![IdRange::IDENTITY]
+            }
             Err(error) => return Err(error),
         };
         Ok(Some(Self {
@@ -154,7 +198,11 @@ impl Proc {
             parent: stat.ppid,
             short_name: stat.comm,
             state: stat.state,
-            owner: Owner { uid: status.ruid, gid: status.rgid, groups: status.groups },
+            owner: Owner {
+                uid: status.ruid,
+                gid: status.rgid,
+                groups: status.groups,
+            },
             start_ticks: stat.starttime,
             cgroups: Cgroups::parse(&read_text(&process, "cgroup")?),
             uid_map,
@@ -172,7 +220,9 @@ impl Proc {
     }
 
     pub fn handle(&self, file: &str) -> io::Result<File> {
-        self.process.open_relative_flags(file, OFlags::PATH | OFlags::CLOEXEC).map_err(into_io)
+        self.process
+            .open_relative_flags(file, OFlags::PATH | OFlags::CLOEXEC)
+            .map_err(into_io)
     }
 
     fn metadata(&self, file: &str) -> Option<Metadata> {
@@ -180,21 +230,38 @@ impl Proc {
     }
 
     pub fn arguments(&self) -> io::Result<Vec<String>> {
-        Ok(self.text("cmdline")?.split_terminator('\0').map(str::to_owned).collect())
+        Ok(self
+            .text("cmdline")?
+            .split_terminator('\0')
+            .map(str::to_owned)
+            .collect())
     }
 
     /// The command line of a program that has overwritten it with one string.
     pub fn words(&self) -> Vec<String> {
         let line = self.text("cmdline").unwrap_or_default();
-        line.split(['\0', ' ']).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+        line.split(['\0', ' '])
+            .filter(|word| !word.is_empty())
+            .map(str::to_owned)
+            .collect()
     }
 
     pub fn program(&self) -> Option<String> {
-        Some(self.process.exe().ok()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+        Some(
+            self.process
+                .exe()
+                .ok()?
+                .to_string_lossy()
+                .trim_end_matches(" (deleted)")
+                .to_owned(),
+        )
     }
 
     pub fn working_folder(&self) -> String {
-        self.process.cwd().map_or_else(|_| "/".to_owned(), |path| path.to_string_lossy().into_owned())
+        self.process.cwd().map_or_else(
+            |_| "/".to_owned(),
+            |path| path.to_string_lossy().into_owned(),
+        )
     }
 
     /// The short name, completed from the program's path where the kernel cut it.
@@ -204,10 +271,18 @@ impl Proc {
         }
         let (program, arguments) = (self.program(), self.arguments().unwrap_or_default());
         // A script's name is its interpreter's first argument.
-        let mut names = program.iter().chain(arguments.iter().take(2)).map(|path| file_name(path));
-        let name = names.find(|name| name.starts_with(&self.short_name)).unwrap_or(&self.short_name);
+        let mut names = program
+            .iter()
+            .chain(arguments.iter().take(2))
+            .map(|path| file_name(path));
+        let name = names
+            .find(|name| name.starts_with(&self.short_name))
+            .unwrap_or(&self.short_name);
         node53_facts::text::clip(
-            name.split(' ').next().filter(|word| word.len() >= SHORT_NAME_BYTES).unwrap_or(name),
+            name.split(' ')
+                .next()
+                .filter(|word| word.len() >= SHORT_NAME_BYTES)
+                .unwrap_or(name),
             64,
         )
     }
@@ -237,27 +312,38 @@ impl Proc {
 
     /// A user can start `su` or `sudo` under any name and with any arguments, and it runs as root.
     pub fn is_set_uid_program(&self) -> bool {
-        self.metadata("exe").is_some_and(|meta| meta.mode() & 0o4000 != 0)
+        self.metadata("exe")
+            .is_some_and(|meta| meta.mode() & 0o4000 != 0)
     }
 
     pub fn started_at(&self) -> Option<Timestamp> {
         let uptime = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).ok()?;
         let uptime = SignedDuration::try_from(std::time::Duration::from(uptime)).ok()?;
-        let start = SignedDuration::from_secs_f64(self.start_ticks as f64 / procfs::ticks_per_second() as f64);
+        let start = SignedDuration::from_secs_f64(
+            self.start_ticks as f64 / procfs::ticks_per_second() as f64,
+        );
         Timestamp::now().checked_sub(uptime - start).ok()
     }
 }
 
 fn read_text(process: &Process, file: &str) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(2048);
-    process.open_relative(file).map_err(into_io)?.take(PROC_FILE_LIMIT).read_to_end(&mut bytes)?;
+    process
+        .open_relative(file)
+        .map_err(into_io)?
+        .take(PROC_FILE_LIMIT)
+        .read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn parse_id_map(text: &str) -> Vec<IdRange> {
     let range = |line: &str| {
         let mut numbers = line.split_whitespace().map(|number| number.parse().ok());
-        Some(IdRange { inside: numbers.next()??, outside: numbers.next()??, count: numbers.next()?? })
+        Some(IdRange {
+            inside: numbers.next()??,
+            outside: numbers.next()??,
+            count: numbers.next()??,
+        })
     };
     text.lines().filter_map(range).collect()
 }

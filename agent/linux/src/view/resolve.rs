@@ -27,7 +27,8 @@ pub fn resolve_in_root(root: &OwnedFd, path: &str) -> io::Result<OwnedFd> {
 }
 
 pub fn only_root_can_write(root: &OwnedFd, path: &str) -> io::Result<bool> {
-    let guarded = |stat: &FileStat| stat.st_uid == 0 && (is_link(stat) || stat.st_mode & 0o022 == 0);
+    let guarded =
+        |stat: &FileStat| stat.st_uid == 0 && (is_link(stat) || stat.st_mode & 0o022 == 0);
     let mut safe = guarded(&fstat(root)?);
     walk(root, path, |stat| safe &= guarded(stat))?;
     Ok(safe)
@@ -50,7 +51,12 @@ fn walk(root: &OwnedFd, path: &str, mut visit: impl FnMut(&FileStat)) -> io::Res
             trail.pop();
             continue;
         }
-        let next = openat(trail.last().unwrap_or(root), &*step, HANDLE | OFlag::O_NOFOLLOW, Mode::empty())?;
+        let next = openat(
+            trail.last().unwrap_or(root),
+            &*step,
+            HANDLE | OFlag::O_NOFOLLOW,
+            Mode::empty(),
+        )?;
         let stat = fstat(&next)?;
         visit(&stat);
         if !is_link(&stat) {
@@ -72,7 +78,11 @@ fn walk(root: &OwnedFd, path: &str, mut visit: impl FnMut(&FileStat)) -> io::Res
 
 fn steps_in_reverse(path: &Path) -> Vec<OsString> {
     let named = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
-    path.components().rev().filter(named).map(|part| part.as_os_str().to_owned()).collect()
+    path.components()
+        .rev()
+        .filter(named)
+        .map(|part| part.as_os_str().to_owned())
+        .collect()
 }
 
 #[cfg(test)]
@@ -86,14 +96,19 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir_all(folder.path().join("etc/deep")).unwrap();
         fs::write(folder.path().join("etc/passwd"), "inside").unwrap();
-        for (link, target) in
-            [("absolute", "/etc/passwd"), ("up", "../../../../etc/passwd"), ("dir", "etc/deep"), ("loop", "loop")]
-        {
+        for (link, target) in [
+            ("absolute", "/etc/passwd"),
+            ("up", "../../../../etc/passwd"),
+            ("dir", "etc/deep"),
+            ("loop", "loop"),
+        ] {
             symlink(target, folder.path().join(link)).unwrap();
         }
         let root = OwnedFd::from(fs::File::open(folder.path()).unwrap());
         let inode = |result: io::Result<OwnedFd>| {
-            result.map(|handle| fstat(handle).unwrap().st_ino).map_err(|error| error.raw_os_error())
+            result
+                .map(|handle| fstat(handle).unwrap().st_ino)
+                .map_err(|error| error.raw_os_error())
         };
         let inside = inode(walk(&root, "etc/passwd", |_| ()));
         assert!(inside.is_ok());
@@ -102,7 +117,11 @@ mod tests {
             assert_eq!(inode(walk(&root, path, |_| ())), inside, "{path}");
         }
         for path in ["/loop", "/none", "/etc/passwd/x", "/", ""] {
-            assert_eq!(inode(walk(&root, path, |_| ())), inode(resolve_in_root(&root, path)), "{path}");
+            assert_eq!(
+                inode(walk(&root, path, |_| ())),
+                inode(resolve_in_root(&root, path)),
+                "{path}"
+            );
         }
     }
 }

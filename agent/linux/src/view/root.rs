@@ -35,7 +35,10 @@ pub struct Root {
 
 impl Root {
     pub fn new(folder: File) -> Self {
-        Self { folder: Arc::new(folder.into()), owner: None }
+        Self {
+            folder: Arc::new(folder.into()),
+            owner: None,
+        }
     }
 
     /// The agent's own root.
@@ -65,7 +68,11 @@ impl Root {
     }
 
     /// The handle is `O_PATH`: getting it opens no device and waits for no FIFO.
-    pub fn with_handle<T>(&self, path: &str, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+    pub fn with_handle<T>(
+        &self,
+        path: &str,
+        work: impl FnOnce(&File) -> io::Result<T>,
+    ) -> io::Result<T> {
         let _rights = self.owner.as_ref().map(Owner::assume).transpose()?;
         work(&File::from(resolve_in_root(&self.folder, path)?))
     }
@@ -79,24 +86,34 @@ impl Root {
     }
 
     pub fn modified(&self, path: &str) -> Fact<Timestamp> {
-        self.metadata(path).map(|meta| Timestamp::new(meta.mtime(), meta.mtime_nsec() as i32).unwrap_or_default())
+        self.metadata(path)
+            .map(|meta| Timestamp::new(meta.mtime(), meta.mtime_nsec() as i32).unwrap_or_default())
     }
 
     fn link_metadata(&self, path: &str) -> Option<Metadata> {
         let link = |folder: &File| {
-            fs::symlink_metadata(format!("{}/{}", path_of(folder), node53_facts::text::file_name(path)))
+            fs::symlink_metadata(format!(
+                "{}/{}",
+                path_of(folder),
+                node53_facts::text::file_name(path)
+            ))
         };
-        self.with_handle(node53_facts::text::parent(path), link).ok()
+        self.with_handle(node53_facts::text::parent(path), link)
+            .ok()
     }
 
     pub fn is_link(&self, path: &str) -> bool {
-        self.link_metadata(path).is_some_and(|meta| meta.is_symlink())
+        self.link_metadata(path)
+            .is_some_and(|meta| meta.is_symlink())
     }
 
     /// When the file, or the link by that name, was last changed or replaced.
     pub fn changed(&self, path: &str) -> Option<Timestamp> {
         let (link, file) = (self.link_metadata(path)?, self.metadata(path).ok()?);
-        [link, file].iter().filter_map(|meta| Timestamp::new(meta.ctime(), meta.ctime_nsec() as i32).ok()).max()
+        [link, file]
+            .iter()
+            .filter_map(|meta| Timestamp::new(meta.ctime(), meta.ctime_nsec() as i32).ok())
+            .max()
     }
 
     /// Opens a regular file, which a bind-mounted namespace also is.
@@ -105,15 +122,19 @@ impl Root {
             if !handle.metadata()?.is_file() {
                 return Err(io::Error::other("it is not a regular file"));
             }
-            File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path_of(handle))
+            File::options()
+                .read(true)
+                .custom_flags(OFlag::O_NONBLOCK.bits())
+                .open(path_of(handle))
         });
         Fact::from_io(path, file)
     }
 
     /// `/dev/null`, which people name or link to for "nothing", is an empty file.
     pub fn bytes(&self, path: &str) -> Fact<Vec<u8>> {
-        let is_null =
-            |meta: &Metadata| meta.file_type().is_char_device() && meta.rdev() == nix::sys::stat::makedev(1, 3);
+        let is_null = |meta: &Metadata| {
+            meta.file_type().is_char_device() && meta.rdev() == nix::sys::stat::makedev(1, 3)
+        };
         let file = self.open(path);
         if file.error().is_some() && self.metadata(path).get().is_some_and(is_null) {
             return Fact::Read(Vec::new());
@@ -121,7 +142,9 @@ impl Root {
         file.and_then(|file| {
             let mut bytes = Vec::new();
             match file.take(FILE_LIMIT + 1).read_to_end(&mut bytes) {
-                Ok(size) if size as u64 > FILE_LIMIT => Fact::unreadable(path, "it is larger than the limit of 1 MiB"),
+                Ok(size) if size as u64 > FILE_LIMIT => {
+                    Fact::unreadable(path, "it is larger than the limit of 1 MiB")
+                }
                 Ok(_) => Fact::Read(bytes),
                 Err(error) => Fact::unreadable(path, error),
             }
@@ -129,7 +152,8 @@ impl Root {
     }
 
     pub fn text(&self, path: &str) -> Fact<String> {
-        self.bytes(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        self.bytes(path)
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// The whole lines among the file's last `limit` bytes.
@@ -140,8 +164,15 @@ impl Root {
                 file.seek(SeekFrom::Start(start))?;
                 let mut bytes = Vec::new();
                 (&file).take(limit).read_to_end(&mut bytes)?;
-                let skipped = if start > 0 { bytes.iter().position(|&byte| byte == b'\n') } else { None };
-                Ok(String::from_utf8_lossy(&bytes[skipped.map_or(0, |end| end + 1)..]).into_owned())
+                let skipped = if start > 0 {
+                    bytes.iter().position(|&byte| byte == b'\n')
+                } else {
+                    None
+                };
+                Ok(
+                    String::from_utf8_lossy(&bytes[skipped.map_or(0, |end| end + 1)..])
+                        .into_owned(),
+                )
             };
             Fact::from_io(path, read())
         })
@@ -153,7 +184,9 @@ impl Root {
             let mut names = Vec::new();
             for entry in fs::read_dir(path_of(handle))? {
                 if names.len() == ENTRY_LIMIT {
-                    return Err(io::Error::other(format!("it has more than the limit of {ENTRY_LIMIT} entries")));
+                    return Err(io::Error::other(format!(
+                        "it has more than the limit of {ENTRY_LIMIT} entries"
+                    )));
                 }
                 names.push(entry?.file_name().to_string_lossy().into_owned());
             }
@@ -183,7 +216,10 @@ impl Root {
         let stream = self.with_handle(path, |handle| {
             let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
             let stream = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
-            socket::connect(stream.as_raw_fd(), &UnixAddr::new(path_of(handle).as_str())?)?;
+            socket::connect(
+                stream.as_raw_fd(),
+                &UnixAddr::new(path_of(handle).as_str())?,
+            )?;
             Ok(UnixStream::from(stream))
         });
         match stream {
@@ -216,7 +252,10 @@ mod tests {
     fn a_fifo_is_refused_without_waiting() {
         let (folder, root) = scratch();
         nix::unistd::mkfifo(&folder.path().join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-        assert_eq!(root.text("/pipe"), Fact::unreadable("/pipe", "it is not a regular file"));
+        assert_eq!(
+            root.text("/pipe"),
+            Fact::unreadable("/pipe", "it is not a regular file")
+        );
     }
 
     #[test]

@@ -6,7 +6,9 @@ use ipnet::IpNet;
 use netlink_packet_core::{NetlinkMessage, NetlinkPayload};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
-use nix::libc::{RTMGRP_IPV4_IFADDR, RTMGRP_IPV4_ROUTE, RTMGRP_IPV6_IFADDR, RTMGRP_IPV6_ROUTE, RTMGRP_LINK};
+use nix::libc::{
+    RTMGRP_IPV4_IFADDR, RTMGRP_IPV4_ROUTE, RTMGRP_IPV6_IFADDR, RTMGRP_IPV6_ROUTE, RTMGRP_LINK,
+};
 use node53_facts::{Link, Network};
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -25,22 +27,34 @@ pub struct LinkWatch {
 fn is_of_the_node(network: &IpNet) -> bool {
     match network {
         IpNet::V4(network) => !network.addr().is_link_local(),
-        IpNet::V6(network) => !network.addr().is_unicast_link_local() && !network.addr().is_multicast(),
+        IpNet::V6(network) => {
+            !network.addr().is_unicast_link_local() && !network.addr().is_multicast()
+        }
     }
 }
 
 impl LinkWatch {
     pub fn follow(last: Option<Self>, netns: &Netns, network: Option<&Network>) -> Option<Self> {
-        let mut watch = last.filter(|watch| watch.namespace == netns.inode()).or_else(|| Self::open(netns))?;
+        let mut watch = last
+            .filter(|watch| watch.namespace == netns.inode())
+            .or_else(|| Self::open(netns))?;
         if let Some(network) = network {
-            watch.links =
-                network.links.iter().filter(|link| link.addresses.iter().any(is_of_the_node)).cloned().collect();
+            watch.links = network
+                .links
+                .iter()
+                .filter(|link| link.addresses.iter().any(is_of_the_node))
+                .cloned()
+                .collect();
         }
         Some(watch)
     }
 
     fn open(netns: &Netns) -> Option<Self> {
-        let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE;
+        let groups = RTMGRP_LINK
+            | RTMGRP_IPV4_IFADDR
+            | RTMGRP_IPV4_ROUTE
+            | RTMGRP_IPV6_IFADDR
+            | RTMGRP_IPV6_ROUTE;
         let subscribe = || -> io::Result<Socket> {
             let mut socket = Socket::new(NETLINK_ROUTE)?;
             socket.set_non_blocking(true)?;
@@ -48,15 +62,27 @@ impl LinkWatch {
             Ok(socket)
         };
         let socket = super::readable(netns.enter(subscribe).ok()?.ok()?)?;
-        Some(Self { socket, namespace: netns.inode(), links: Vec::new() })
+        Some(Self {
+            socket,
+            namespace: netns.inode(),
+            links: Vec::new(),
+        })
     }
 
     pub async fn changed(&self) {
         loop {
-            match self.socket.async_io(Interest::READABLE, Socket::recv_from_full).await {
+            match self
+                .socket
+                .async_io(Interest::READABLE, Socket::recv_from_full)
+                .await
+            {
                 Ok((datagram, _)) => {
-                    match NetlinkMessage::<Message>::deserialize(&datagram).map(|message| message.payload) {
-                        Ok(NetlinkPayload::InnerMessage(message)) if self.matters(&message) => return,
+                    match NetlinkMessage::<Message>::deserialize(&datagram)
+                        .map(|message| message.payload)
+                    {
+                        Ok(NetlinkPayload::InnerMessage(message)) if self.matters(&message) => {
+                            return;
+                        }
                         _ => tokio::task::yield_now().await,
                     }
                 }
@@ -82,16 +108,22 @@ impl LinkWatch {
             Message::DelLink(change) => known(change.header.index).is_some(),
             // A renewed lease announces the same address again.
             Message::NewAddress(change) => address(change).is_some_and(|own| {
-                let is_known = known(change.header.index).is_some_and(|link| link.addresses.contains(&own));
+                let is_known =
+                    known(change.header.index).is_some_and(|link| link.addresses.contains(&own));
                 !is_known && is_range(&own)
             }),
             Message::DelAddress(change) => address(change).is_some_and(|own| is_range(&own)),
-            Message::NewRoute(change) | Message::DelRoute(change) => route(change).is_some_and(|route| {
-                let through_known_link = route.device.is_none_or(|index| known(index).is_some());
-                is_range(&route.destination)
-                    || (is_of_the_node(&route.destination) && route.gateway.is_some() && through_known_link)
-                    || route.device.is_none()
-            }),
+            Message::NewRoute(change) | Message::DelRoute(change) => {
+                route(change).is_some_and(|route| {
+                    let through_known_link =
+                        route.device.is_none_or(|index| known(index).is_some());
+                    is_range(&route.destination)
+                        || (is_of_the_node(&route.destination)
+                            && route.gateway.is_some()
+                            && through_known_link)
+                        || route.device.is_none()
+                })
+            }
             _ => false,
         }
     }

@@ -29,8 +29,16 @@ struct Rule<'r, 'a> {
 }
 
 pub fn read<'a>(text: &'a str, reading: &mut Reading<'a>, table: &Table<'a>, node: &Node<'a>) {
-    let words: Vec<&str> = words::split(text.rsplit_once(" # handle ").map_or(text, |(rule, _)| rule)).collect();
-    let mut rule = Rule { reading, table, node };
+    let words: Vec<&str> = words::split(
+        text.rsplit_once(" # handle ")
+            .map_or(text, |(rule, _)| rule),
+    )
+    .collect();
+    let mut rule = Rule {
+        reading,
+        table,
+        node,
+    };
     let mut rest = words.as_slice();
     while !rest.is_empty() {
         match rule.statement(rest) {
@@ -57,8 +65,19 @@ fn verdict<'a>(words: &[&'a str]) -> Option<Action<'a>> {
 /// `dnat` and `snat` are values of `ct status` too.
 fn ends_a_rule(words: &[&str]) -> bool {
     match words {
-        ["dnat" | "snat", "to", ..] | ["dnat" | "snat", "ip" | "ip6", "to" | "addr" | "prefix", ..] => true,
-        [word, ..] => ["accept", "drop", "reject", "return", "jump", "goto", "masquerade", "redirect"].contains(word),
+        ["dnat" | "snat", "to", ..]
+        | ["dnat" | "snat", "ip" | "ip6", "to" | "addr" | "prefix", ..] => true,
+        [word, ..] => [
+            "accept",
+            "drop",
+            "reject",
+            "return",
+            "jump",
+            "goto",
+            "masquerade",
+            "redirect",
+        ]
+        .contains(word),
         [] => false,
     }
 }
@@ -79,7 +98,10 @@ fn elements<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = Ve
 }
 
 fn after_colon<'e, 'a>(element: &'e [&'a str]) -> &'e [&'a str] {
-    element.iter().position(|word| *word == ":").map_or(&[], |colon| &element[colon + 1..])
+    element
+        .iter()
+        .position(|word| *word == ":")
+        .map_or(&[], |colon| &element[colon + 1..])
 }
 
 impl<'a> Rule<'_, 'a> {
@@ -92,11 +114,15 @@ impl<'a> Rule<'_, 'a> {
             ["counter", "name", ..] => Flow::Next(3),
             ["counter" | "log", ..] => Flow::Next(1),
             // The options of `log` and `limit`, and a rule's comment.
-            ["comment" | "prefix" | "level" | "group" | "snaplen" | "queue-threshold", ..] | ["flags", "all", ..] => {
-                Flow::Next(2)
-            }
+            [
+                "comment" | "prefix" | "level" | "group" | "snaplen" | "queue-threshold",
+                ..,
+            ]
+            | ["flags", "all", ..] => Flow::Next(2),
             ["burst", _, "packets", ..] | ["flags", "tcp" | "ip", _, ..] => Flow::Next(3),
-            ["meta", "nftrace", "set", value, ..] | ["ct", "mark", "set", value, ..] if number(value).is_some() => {
+            ["meta", "nftrace", "set", value, ..] | ["ct", "mark", "set", value, ..]
+                if number(value).is_some() =>
+            {
                 Flow::Next(4)
             }
             ["limit", "rate", "over", rate, ..] if rate.contains('/') => self.go_on(None, 4),
@@ -118,11 +144,21 @@ impl<'a> Rule<'_, 'a> {
                     None => Flow::NotUnderstood,
                 }
             }
-            ["ct", "status", "&", flag @ ("dnat" | "snat"), operator @ ("==" | "!="), value, ..]
-                if self.reading.packet.tracking == Tracking::Tracked =>
-            {
-                self.go_on(negated(self.reading.packet.has_state(flag), (value == flag) != (operator == "==")), 6)
-            }
+            [
+                "ct",
+                "status",
+                "&",
+                flag @ ("dnat" | "snat"),
+                operator @ ("==" | "!="),
+                value,
+                ..,
+            ] if self.reading.packet.tracking == Tracking::Tracked => self.go_on(
+                negated(
+                    self.reading.packet.has_state(flag),
+                    (value == flag) != (operator == "=="),
+                ),
+                6,
+            ),
             _ => self.comparison(words),
         }
     }
@@ -133,17 +169,28 @@ impl<'a> Rule<'_, 'a> {
     }
 
     fn go_on(&mut self, matched: Option<bool>, taken: usize) -> Flow {
-        if self.reading.holds(matched) { Flow::Next(taken) } else { Flow::Done }
+        if self.reading.holds(matched) {
+            Flow::Next(taken)
+        } else {
+            Flow::Done
+        }
     }
 
     /// Past words that are not understood, no match can be trusted to be one. Only the rule's end still tells.
     fn guess(&mut self, words: &[&'a str]) {
         self.reading.holds(None);
-        if words.windows(3).any(|three| three == ["meta", "mark", "set"]) {
+        if words
+            .windows(3)
+            .any(|three| three == ["meta", "mark", "set"])
+        {
             self.reading.change().mark = None;
         }
         let has = |keywords: &[&str]| words.iter().position(|word| keywords.contains(word));
-        if has(&["vmap", "queue", "tproxy", "synproxy", "fwd", "xt", "#", "notrack"]).is_some() {
+        if has(&[
+            "vmap", "queue", "tproxy", "synproxy", "fwd", "xt", "#", "notrack",
+        ])
+        .is_some()
+        {
             return self.reading.act_unknowably();
         }
         match (0..words.len()).find(|&at| ends_a_rule(&words[at..])) {
@@ -154,12 +201,18 @@ impl<'a> Rule<'_, 'a> {
     }
 
     fn translate(&mut self, words: &[&'a str]) -> Flow {
-        let to = words.iter().position(|word| *word == "to").map_or(&[][..], |at| &words[at + 1..]);
+        let to = words
+            .iter()
+            .position(|word| *word == "to")
+            .map_or(&[][..], |at| &words[at + 1..]);
         let targets: Vec<End> = match *to {
             _ if words[0] == "redirect" => vec![End::default()],
             ["numgen", _, "mod", _, "map", "{", ref rest @ ..] => {
                 let target = |element: Vec<&str>| match *after_colon(&element) {
-                    [address, ".", port, ..] => End { port: port.parse().ok(), ..nat_target(address) },
+                    [address, ".", port, ..] => End {
+                        port: port.parse().ok(),
+                        ..nat_target(address)
+                    },
                     ref other => nat_target(other.first().unwrap_or(&"")),
                 };
                 elements(rest.iter().copied().take_while(|word| *word != "}"))
@@ -185,7 +238,9 @@ impl<'a> Rule<'_, 'a> {
             _ => return Flow::NotUnderstood,
         };
         while let [operator @ ("|" | "&" | "^"), operand, ..] = words[taken..] {
-            let Some(operand) = number(operand) else { return Flow::NotUnderstood };
+            let Some(operand) = number(operand) else {
+                return Flow::NotUnderstood;
+            };
             mark = mark.map(|mark| match operator {
                 "|" => mark | operand,
                 "&" => mark & operand,
@@ -199,7 +254,10 @@ impl<'a> Rule<'_, 'a> {
 
     /// `fib saddr . mark . iif oif missing`, and its other spellings.
     fn reverse_path(&mut self, words: &[&str]) -> Flow {
-        let Some(at) = words.iter().position(|word| matches!(*word, "oif" | "check")) else {
+        let Some(at) = words
+            .iter()
+            .position(|word| matches!(*word, "oif" | "check"))
+        else {
             return Flow::NotUnderstood;
         };
         let (wants_route, taken) = match words[at + 1..] {
@@ -208,14 +266,18 @@ impl<'a> Rule<'_, 'a> {
             ["!=", "0", ..] => (true, 3),
             _ => return Flow::NotUnderstood,
         };
-        let has_route = self.node.has_reverse_path(&self.reading.packet, !words[..at].contains(&"iif"));
+        let has_route = self
+            .node
+            .has_reverse_path(&self.reading.packet, !words[..at].contains(&"iif"));
         self.go_on(negated(has_route, !wants_route), at + taken)
     }
 
     fn comparison(&mut self, words: &[&'a str]) -> Flow {
         let (mut keys, mut at) = (Vec::new(), 0);
         loop {
-            let Some((key, taken)) = select(&words[at..], &self.reading.packet) else { return Flow::NotUnderstood };
+            let Some((key, taken)) = select(&words[at..], &self.reading.packet) else {
+                return Flow::NotUnderstood;
+            };
             at += taken;
             keys.push(match (key, &words[at..]) {
                 (Selected::Missing, _) => return self.go_on(Some(false), 0),
@@ -231,7 +293,10 @@ impl<'a> Rule<'_, 'a> {
             at += 1;
         }
         let operators = ["==", "!=", "!", "<", "<=", ">", ">=", "vmap"];
-        let operator = words.get(at).copied().filter(|word| operators.contains(word));
+        let operator = words
+            .get(at)
+            .copied()
+            .filter(|word| operators.contains(word));
         at += usize::from(operator.is_some());
         let (members, end): (Box<dyn Iterator<Item = &'a str>>, usize) = match words[at..] {
             ["{", ref rest @ ..] => match rest.iter().position(|word| *word == "}") {
@@ -244,7 +309,9 @@ impl<'a> Rule<'_, 'a> {
             },
             ["set" | "map" | "&" | "|" | "^" | "<<" | ">>", ..] | [] => return Flow::NotUnderstood,
             // `ct state != a,b` compares the whole word of flags.
-            [list, ..] if operator.is_some_and(|operator| operator != "!") && list.contains(',') => {
+            [list, ..]
+                if operator.is_some_and(|operator| operator != "!") && list.contains(',') =>
+            {
                 return self.go_on(None, at + 1);
             }
             _ => match words.get(at..at + keys.len() * 2 - 1) {
@@ -253,18 +320,31 @@ impl<'a> Rule<'_, 'a> {
             },
         };
         // So does `ct status == dnat`, and a connection has other flags too.
-        let whole_status =
-            words.starts_with(&["ct", "status"]) && (end > at + 1 || operator.is_some_and(|operator| operator != "!"));
+        let whole_status = words.starts_with(&["ct", "status"])
+            && (end > at + 1 || operator.is_some_and(|operator| operator != "!"));
         let (packet, node) = (self.reading.packet, self.node);
         let holds = |element: &[&str]| {
-            all(keys.iter().zip(element.iter().step_by(2)).map(|(key, value)| key.matches(value, &packet, node)))
+            all(keys
+                .iter()
+                .zip(element.iter().step_by(2))
+                .map(|(key, value)| key.matches(value, &packet, node)))
         };
         match operator {
             _ if whole_status => Flow::NotUnderstood,
-            Some("vmap") => self.look_up(elements(members), matches!(keys[..], [Selected::Random]), holds, end),
-            Some(order @ ("<" | "<=" | ">" | ">=")) => self.go_on(keys[0].compare(order, words[at]), end),
+            Some("vmap") => self.look_up(
+                elements(members),
+                matches!(keys[..], [Selected::Random]),
+                holds,
+                end,
+            ),
+            Some(order @ ("<" | "<=" | ">" | ">=")) => {
+                self.go_on(keys[0].compare(order, words[at]), end)
+            }
             _ => self.go_on(
-                negated(any(elements(members).map(|element| holds(&element))), matches!(operator, Some("!=" | "!"))),
+                negated(
+                    any(elements(members).map(|element| holds(&element))),
+                    matches!(operator, Some("!=" | "!")),
+                ),
                 end,
             ),
         }
@@ -277,10 +357,20 @@ impl<'a> Rule<'_, 'a> {
         holds: impl Fn(&[&str]) -> Option<bool>,
         end: usize,
     ) -> Flow {
-        for element in map.take(if at_random { RANDOM_CHOICES } else { usize::MAX }) {
+        for element in map.take(if at_random {
+            RANDOM_CHOICES
+        } else {
+            usize::MAX
+        }) {
             // nft lists the catch-all last.
-            let matched = if element[0] == "*" { Some(true) } else { holds(&element) };
-            let Some(action) = verdict(after_colon(&element)) else { return Flow::NotUnderstood };
+            let matched = if element[0] == "*" {
+                Some(true)
+            } else {
+                holds(&element)
+            };
+            let Some(action) = verdict(after_colon(&element)) else {
+                return Flow::NotUnderstood;
+            };
             match matched {
                 Some(true) => return self.finish(action),
                 Some(false) => {}
@@ -291,6 +381,10 @@ impl<'a> Rule<'_, 'a> {
                 }),
             }
         }
-        if at_random { Flow::Done } else { self.go_on(Some(false), end) }
+        if at_random {
+            Flow::Done
+        } else {
+            self.go_on(Some(false), end)
+        }
     }
 }

@@ -12,7 +12,10 @@ pub fn read(words: &[&str], is_reply: bool) -> Option<(bool, usize)> {
     if let ["&", after @ ..] = rest {
         (mask, rest) = bits(after).map(|(bits, rest)| (Some(bits), rest))?;
     }
-    let operator = rest.first().copied().filter(|word| ["==", "!=", "!"].contains(word));
+    let operator = rest
+        .first()
+        .copied()
+        .filter(|word| ["==", "!=", "!"].contains(word));
     let (value, mut rest) = bits(&rest[usize::from(operator.is_some())..])?;
     if let ["/", after @ ..] = rest {
         (mask, rest) = bits(after).map(|(bits, rest)| (Some(bits), rest))?;
@@ -29,11 +32,20 @@ pub fn read(words: &[&str], is_reply: bool) -> Option<(bool, usize)> {
 
 /// `syn,ack`, `(syn | ack)` or a number, and the words after it.
 fn bits<'w, 'a>(words: &'w [&'a str]) -> Option<(u32, &'w [&'a str])> {
-    let bit = |name: &str| NAMES.iter().position(|own| *own == name).map(|at| 1 << at).or_else(|| number(name));
+    let bit = |name: &str| {
+        NAMES
+            .iter()
+            .position(|own| *own == name)
+            .map(|at| 1 << at)
+            .or_else(|| number(name))
+    };
     let (mut all, mut rest) = (0, words);
     loop {
         let (word, after) = rest.split_first()?;
-        all = word.trim_matches(['(', ')']).split(',').try_fold(all, |all, name| Some(all | bit(name)?))?;
+        all = word
+            .trim_matches(['(', ')'])
+            .split(',')
+            .try_fold(all, |all, name| Some(all | bit(name)?))?;
         match after {
             ["|", more @ ..] => rest = more,
             _ => return Some((all, after)),
@@ -45,7 +57,14 @@ fn bits<'w, 'a>(words: &'w [&'a str]) -> Option<(u32, &'w [&'a str])> {
 mod tests {
     #[test]
     fn every_spelling_of_a_new_connection_matches_its_first_packet_alone() {
-        for text in ["syn / syn,ack", "& (syn | ack) == syn", "== syn", "! fin,ack", "& ack == 0x0", "!= syn | ack"] {
+        for text in [
+            "syn / syn,ack",
+            "& (syn | ack) == syn",
+            "== syn",
+            "! fin,ack",
+            "& ack == 0x0",
+            "!= syn | ack",
+        ] {
             let words: Vec<&str> = text.split(' ').chain(["drop"]).collect();
             let taken = words.len() - 1;
             assert_eq!(

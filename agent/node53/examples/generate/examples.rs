@@ -20,18 +20,31 @@ impl Example {
     fn rank(&self) -> impl Ord + use<> {
         let name = &self.golden;
         let is_namesake = name.replace('-', "").eq_ignore_ascii_case(&self.reason);
-        (name == WHY, !self.is_headline, !is_namesake, name.starts_with("edited-"), name.len(), name.clone())
+        (
+            name == WHY,
+            !self.is_headline,
+            !is_namesake,
+            name.starts_with("edited-"),
+            name.len(),
+            name.clone(),
+        )
     }
 }
 
 pub fn by_reason() -> BTreeMap<String, Example> {
     let goldens = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/goldens");
-    let read = |path: &str| fs::read_to_string(goldens.join(path)).unwrap_or_else(|error| panic!("{path}: {error}"));
+    let read = |path: &str| {
+        fs::read_to_string(goldens.join(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+    };
     let mut all = in_why(without_header(&read(WHY)));
-    for (name, _) in read("verdicts.tsv").lines().filter_map(|line| line.split_once('\t')) {
+    for (name, _) in read("verdicts.tsv")
+        .lines()
+        .filter_map(|line| line.split_once('\t'))
+    {
         all.extend(in_report(
             name,
-            &serde_json::from_str(without_header(&read(&format!("{name}/report.json.snap")))).expect(name),
+            &serde_json::from_str(without_header(&read(&format!("{name}/report.json.snap"))))
+                .expect(name),
         ));
     }
     all.sort_by_cached_key(Example::rank);
@@ -43,7 +56,8 @@ pub fn by_reason() -> BTreeMap<String, Example> {
 }
 
 fn without_header(snap: &str) -> &str {
-    snap.split_once("\n---\n").map_or(snap, |(_, content)| content)
+    snap.split_once("\n---\n")
+        .map_or(snap, |(_, content)| content)
 }
 
 fn text(value: &Value) -> &str {
@@ -59,20 +73,36 @@ fn in_report(golden: &str, report: &Value) -> Vec<Example> {
     };
     // This verdict has no finding.
     if report["status"] == "unknown" {
-        let line = format!("{}: could not tell: {}", text(&report["nodeName"]), text(&report["summary"]));
+        let line = format!(
+            "{}: could not tell: {}",
+            text(&report["nodeName"]),
+            text(&report["summary"])
+        );
         return vec![example(&report["reason"], vec![line])];
     }
     let findings = report["findings"].as_array().into_iter().flatten();
-    findings.map(|finding| example(&finding["reason"], lines_of(finding))).collect()
+    findings
+        .map(|finding| example(&finding["reason"], lines_of(finding)))
+        .collect()
 }
 
 fn lines_of(finding: &Value) -> Vec<String> {
     let mut lines = vec![
-        format!("{}  {}", text(&finding["reason"]), text(&finding["subject"])),
+        format!(
+            "{}  {}",
+            text(&finding["reason"]),
+            text(&finding["subject"])
+        ),
         format!("    {}", text(&finding["message"])),
     ];
-    let evidence = finding["evidence"].as_array().into_iter().flatten().take(EVIDENCE_LINES);
-    lines.extend(evidence.map(|item| format!("    {}: {}", text(&item["source"]), text(&item["value"]))));
+    let evidence = finding["evidence"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .take(EVIDENCE_LINES);
+    lines.extend(
+        evidence.map(|item| format!("    {}: {}", text(&item["source"]), text(&item["value"]))),
+    );
     lines
 }
 
@@ -81,16 +111,31 @@ fn in_why(answers: &str) -> Vec<Example> {
     let (lines, mut headline, mut examples) = (Vec::from_iter(answers.lines()), "", Vec::new());
     for (at, line) in lines.iter().enumerate() {
         if let Some(heading) = line.strip_prefix(['✗', '!', '·']).map(str::trim_start) {
-            let evidence = lines[at + 1..].iter().take_while(|line| line.starts_with("    ")).take(EVIDENCE_LINES);
+            let evidence = lines[at + 1..]
+                .iter()
+                .take_while(|line| line.starts_with("    "))
+                .take(EVIDENCE_LINES);
             examples.push(Example {
                 reason: heading.split(' ').next().unwrap_or_default().to_owned(),
                 golden: WHY.to_owned(),
-                lines: [headline, heading].into_iter().chain(evidence.copied()).map(str::to_owned).collect(),
+                lines: [headline, heading]
+                    .into_iter()
+                    .chain(evidence.copied())
+                    .map(str::to_owned)
+                    .collect(),
                 is_headline: true,
             });
-        } else if let Some((reason, _)) = line.strip_prefix("    and so ").and_then(|rest| rest.split_once(':')) {
+        } else if let Some((reason, _)) = line
+            .strip_prefix("    and so ")
+            .and_then(|rest| rest.split_once(':'))
+        {
             let lines = vec![headline.to_owned(), (*line).to_owned()];
-            examples.push(Example { reason: reason.to_owned(), golden: WHY.to_owned(), lines, is_headline: false });
+            examples.push(Example {
+                reason: reason.to_owned(),
+                golden: WHY.to_owned(),
+                lines,
+                is_headline: false,
+            });
         } else if line.starts_with(char::is_alphanumeric) {
             headline = line;
         }

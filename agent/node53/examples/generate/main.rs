@@ -12,14 +12,29 @@ use node53::cli::Cli;
 use node53_diagnose::report::Report;
 
 fn schema() -> String {
-    let generator = schemars::generate::SchemaSettings::default().for_serialize().into_generator();
-    serde_json::to_string_pretty(&generator.into_root_schema_for::<Report>()).unwrap_or_default() + "\n"
+    let generator = schemars::generate::SchemaSettings::default()
+        .for_serialize()
+        .into_generator();
+    serde_json::to_string_pretty(&generator.into_root_schema_for::<Report>()).unwrap_or_default()
+        + "\n"
 }
 
 /// By path from the repository's root.
 fn files() -> Vec<(std::path::PathBuf, String)> {
-    let files = [("docs/reasons.md", reasons::page()), ("docs/report.schema.json", schema())];
-    files.map(|(path, text)| (Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path), text)).into()
+    let files = [
+        ("docs/reasons.md", reasons::page()),
+        ("docs/report.schema.json", schema()),
+    ];
+    files
+        .map(|(path, text)| {
+            (
+                Path::new(env!("CARGO_MANIFEST_DIR"))
+                    .join("../..")
+                    .join(path),
+                text,
+            )
+        })
+        .into()
 }
 
 fn write_share(share: &Path) -> std::io::Result<()> {
@@ -43,7 +58,9 @@ fn write_share(share: &Path) -> std::io::Result<()> {
 fn main() -> std::io::Result<()> {
     match std::env::args_os().nth(1) {
         Some(share) => write_share(Path::new(&share)),
-        None => files().into_iter().try_for_each(|(path, text)| std::fs::write(path, text)),
+        None => files()
+            .into_iter()
+            .try_for_each(|(path, text)| std::fs::write(path, text)),
     }
 }
 

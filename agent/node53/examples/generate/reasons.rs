@@ -19,12 +19,19 @@ because the test lab cannot produce them. `why.txt.snap` holds the output of `no
 pub fn page() -> String {
     let (mut page, examples) = (INTRODUCTION.to_owned(), examples::by_reason());
     for check in CheckId::all().iter().copied().map(Some).chain([None]) {
-        page += &check.map_or("\n## Any check\n".to_owned(), |check| format!("\n## `{check}`: {}\n", check.question()));
+        page += &check.map_or("\n## Any check\n".to_owned(), |check| {
+            format!("\n## `{check}`: {}\n", check.question())
+        });
         for entry in CATALOGUE.iter().filter(|entry| entry.check == check) {
             let example = examples.get(&entry.reason.to_string());
             page += &section(
                 entry,
-                example.unwrap_or_else(|| panic!("no golden shows {}; scripts/add-golden adds one", entry.reason)),
+                example.unwrap_or_else(|| {
+                    panic!(
+                        "no golden shows {}; scripts/add-golden adds one",
+                        entry.reason
+                    )
+                }),
             );
         }
     }
@@ -33,7 +40,16 @@ pub fn page() -> String {
 
 fn section(entry: &Entry, example: &Example) -> String {
     let mut text = format!("\n### {}\n\n{}\n\n", entry.reason, entry.meaning);
-    text.extend(entry.error_texts.iter().map(|error| format!("- Error text ({}): `{}`\n", error.source, error.text)));
+    text.extend(
+        entry
+            .error_texts
+            .iter()
+            .map(|error| format!("- Error text ({}): `{}`\n", error.source, error.text)),
+    );
     text += &format!("- Detected: {}\n- Fix: {}\n", entry.detection, entry.fix);
-    text + &format!("\nExample, from `{}`:\n\n```text\n{}\n```\n", example.golden, example.lines.join("\n"))
+    text + &format!(
+        "\nExample, from `{}`:\n\n```text\n{}\n```\n",
+        example.golden,
+        example.lines.join("\n")
+    )
 }

@@ -21,7 +21,10 @@ pub enum Error {
     #[error(transparent)]
     Usage(#[from] clap::Error),
     #[error("{}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: std::io::Error },
+    Unreadable {
+        path: PathBuf,
+        cause: std::io::Error,
+    },
     /// Every fault of the file, one to a line.
     #[error("{}", faults.iter().map(|(line, fault)| escaped(format!("{}:{line}: {fault}", path.display()))).collect::<Vec<_>>().join("\n"))]
     Invalid { path: PathBuf, faults: Faults },
@@ -38,7 +41,11 @@ pub enum Fault {
     #[error("{key}: it cannot be of type {found}")]
     WrongType { key: String, found: &'static str },
     #[error("{key}: \"{value}\" is not valid: {expected}")]
-    InvalidValue { key: String, value: String, expected: String },
+    InvalidValue {
+        key: String,
+        value: String,
+        expected: String,
+    },
 }
 
 /// Each with its line.
@@ -52,11 +59,15 @@ pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
         .subcommand()
         .and_then(|(name, own)| Some((name, own.try_get_one::<PathBuf>("config").ok()?, own)))
         // A snapshot gives the same report on any machine, whatever that machine's own file says.
-        .filter(|(_, given, own)| given.is_some() || !matches!(own.try_get_one::<PathBuf>("from"), Ok(Some(_))));
+        .filter(|(_, given, own)| {
+            given.is_some() || !matches!(own.try_get_one::<PathBuf>("from"), Ok(Some(_)))
+        });
     if let Some((name, given, _)) = chosen {
         let path = given.map_or(Path::new(DEFAULT_CONFIG), |path| path);
         let text = match read(path) {
-            Err(error) if given.is_none() && error.kind() == std::io::ErrorKind::NotFound => String::new(),
+            Err(error) if given.is_none() && error.kind() == std::io::ErrorKind::NotFound => {
+                String::new()
+            }
             // These need no privileges.
             Err(error)
                 if given.is_none()
@@ -65,34 +76,58 @@ pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
             {
                 String::new()
             }
-            other => other.map_err(|cause| Error::Unreadable { path: path.into(), cause })?,
+            other => other.map_err(|cause| Error::Unreadable {
+                path: path.into(),
+                cause,
+            })?,
         };
-        let settings = parse(&text).map_err(|faults| Error::Invalid { path: path.into(), faults })?;
-        command = command.mut_subcommand(name, |own| own.mut_args(|option| with_default(option, &settings)));
+        let settings = parse(&text).map_err(|faults| Error::Invalid {
+            path: path.into(),
+            faults,
+        })?;
+        command = command.mut_subcommand(name, |own| {
+            own.mut_args(|option| with_default(option, &settings))
+        });
     }
     Cli::from_arg_matches(&command.try_get_matches_from(arguments)?).map_err(Error::Usage)
 }
 
 fn read(path: &Path) -> std::io::Result<String> {
     use std::os::unix::fs::OpenOptionsExt;
-    let file = std::fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    let file = std::fs::File::options()
+        .read(true)
+        .custom_flags(nix::libc::O_NONBLOCK)
+        .open(path)?;
     let mut bytes = Vec::new();
     file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > SIZE_LIMIT {
-        return Err(std::io::Error::other("it is larger than the limit of 64 KiB"));
+        return Err(std::io::Error::other(
+            "it is larger than the limit of 64 KiB",
+        ));
     }
     if bytes.contains(&0) {
-        return Err(std::io::Error::other("it is UTF-16 or binary; save it as UTF-8"));
+        return Err(std::io::Error::other(
+            "it is UTF-16 or binary; save it as UTF-8",
+        ));
     }
     // A comment in another encoding does no harm.
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    Ok(String::from_utf8_lossy(&bytes)
+        .trim_start_matches('\u{feff}')
+        .to_owned())
 }
 
 fn with_default(option: Arg, settings: &Settings) -> Arg {
-    let value_of = |key: &str| settings.iter().find(|setting| setting.0 == key).map(|setting| setting.1.clone());
+    let value_of = |key: &str| {
+        settings
+            .iter()
+            .find(|setting| setting.0 == key)
+            .map(|setting| setting.1.clone())
+    };
     let key = option.get_long().unwrap_or_default();
     match value_of(key).or_else(|| value_of("listen").filter(|_| key == "address")) {
-        Some(values) if !values.is_empty() && suits(&option, &values[0]) => option.default_values(values),
+        Some(values) if !values.is_empty() && suits(&option, &values[0]) => {
+            option.default_values(values)
+        }
         _ => option,
     }
 }
@@ -100,13 +135,20 @@ fn with_default(option: Arg, settings: &Settings) -> Arg {
 /// An option that is no key can share a key's name. The agent's credentials are not a person's, and not every command
 /// has every form of output.
 fn suits(option: &Arg, value: &str) -> bool {
-    option.get_env().is_some() || option.get_possible_values().iter().any(|choice| choice.matches(value, false))
+    option.get_env().is_some()
+        || option
+            .get_possible_values()
+            .iter()
+            .any(|choice| choice.matches(value, false))
 }
 
 /// The options that have a variable, and so a key.
 fn keys() -> Vec<Arg> {
     let mut keys: Vec<Arg> = Vec::new();
-    for option in Cli::command().get_subcommands().flat_map(|command| command.get_arguments()) {
+    for option in Cli::command()
+        .get_subcommands()
+        .flat_map(|command| command.get_arguments())
+    {
         if option.get_env().is_some()
             && option.get_id() != "config"
             && keys.iter().all(|key| key.get_id() != option.get_id())
@@ -118,20 +160,35 @@ fn keys() -> Vec<Arg> {
 }
 
 fn parse(text: &str) -> Result<Settings, Faults> {
-    let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
-        vec![(line_at(text, error.span().map_or(0, |span| span.start)), Fault::Syntax(error.into()))]
-    })?;
+    let table: std::collections::BTreeMap<Spanned<String>, Value> =
+        toml::from_str(text).map_err(|error| {
+            vec![(
+                line_at(text, error.span().map_or(0, |span| span.start)),
+                Fault::Syntax(error.into()),
+            )]
+        })?;
     let mut entries: Vec<_> = table.into_iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     let (options, mut settings, mut faults) = (keys(), Settings::new(), Vec::new());
     for (written, value) in entries {
         let key = written.get_ref().replace('_', "-");
-        let values = match options.iter().find(|option| option.get_long() == Some(&key)) {
-            _ if settings.iter().any(|setting| setting.0 == key) => Err(Fault::SetTwice { key: key.clone() }),
+        let values = match options
+            .iter()
+            .find(|option| option.get_long() == Some(&key))
+        {
+            _ if settings.iter().any(|setting| setting.0 == key) => {
+                Err(Fault::SetTwice { key: key.clone() })
+            }
             Some(option) => values_for(&key, option, &value),
             None => {
-                let nearest = nearest(&key, options.iter().filter_map(Arg::get_long).map(str::to_owned));
-                Err(Fault::UnknownKey { key: written.get_ref().clone(), nearest })
+                let nearest = nearest(
+                    &key,
+                    options.iter().filter_map(Arg::get_long).map(str::to_owned),
+                );
+                Err(Fault::UnknownKey {
+                    key: written.get_ref().clone(),
+                    nearest,
+                })
             }
         };
         match values {
@@ -139,7 +196,11 @@ fn parse(text: &str) -> Result<Settings, Faults> {
             Err(fault) => faults.push((line_at(text, written.span().start), fault)),
         }
     }
-    if faults.is_empty() { Ok(settings) } else { Err(faults) }
+    if faults.is_empty() {
+        Ok(settings)
+    } else {
+        Err(faults)
+    }
 }
 
 /// The value as the option's arguments, checked by the option's own parser.
@@ -148,27 +209,43 @@ fn values_for(key: &str, option: &Arg, value: &Value) -> Result<Vec<String>, Fau
         Value::String(text) => Ok(text.clone()),
         Value::Integer(number) => Ok(number.to_string()),
         Value::Boolean(switch) => Ok(switch.to_string()),
-        other => Err(Fault::WrongType { key: key.to_owned(), found: other.type_str() }),
+        other => Err(Fault::WrongType {
+            key: key.to_owned(),
+            found: other.type_str(),
+        }),
     };
     let values: Vec<String> = match (value, option.get_value_delimiter()) {
         (Value::Array(items), Some(_)) => items.iter().map(scalar).collect::<Result<_, _>>()?,
-        (_, Some(comma)) => scalar(value)?.split(comma).map(|item| item.trim().to_owned()).collect(),
+        (_, Some(comma)) => scalar(value)?
+            .split(comma)
+            .map(|item| item.trim().to_owned())
+            .collect(),
         (_, None) => vec![scalar(value)?],
     };
     let checker = clap::Command::new("")
         .no_binary_name(true)
         .arg(Arg::new("value").value_parser(option.get_value_parser().clone()));
     for value in &values {
-        checker.clone().try_get_matches_from(["--", value]).map_err(|error| {
-            let choices =
-                option.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).collect::<Vec<_>>();
-            let expected = match std::error::Error::source(&error) {
-                _ if !option.get_action().takes_values() => "it is true or false".to_owned(),
-                Some(cause) => cause.to_string(),
-                None => format!("it is one of {}", choices.join(", ")),
-            };
-            Fault::InvalidValue { key: key.to_owned(), value: value.clone(), expected }
-        })?;
+        checker
+            .clone()
+            .try_get_matches_from(["--", value])
+            .map_err(|error| {
+                let choices = option
+                    .get_possible_values()
+                    .iter()
+                    .map(|choice| choice.get_name().to_owned())
+                    .collect::<Vec<_>>();
+                let expected = match std::error::Error::source(&error) {
+                    _ if !option.get_action().takes_values() => "it is true or false".to_owned(),
+                    Some(cause) => cause.to_string(),
+                    None => format!("it is one of {}", choices.join(", ")),
+                };
+                Fault::InvalidValue {
+                    key: key.to_owned(),
+                    value: value.clone(),
+                    expected,
+                }
+            })?;
     }
     Ok(values)
 }
@@ -186,8 +263,16 @@ mod tests {
         let config = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&config, file).unwrap();
         let arguments = ["node53", "run", "--config", config.path().to_str().unwrap()];
-        match load(&arguments.iter().chain(flags).map(OsString::from).collect::<Vec<_>>()) {
-            Ok(Cli { command: Command::Run(run) }) => Ok(run),
+        match load(
+            &arguments
+                .iter()
+                .chain(flags)
+                .map(OsString::from)
+                .collect::<Vec<_>>(),
+        ) {
+            Ok(Cli {
+                command: Command::Run(run),
+            }) => Ok(run),
             Err(error) => Err(error.to_string().replace(arguments[3], "FILE")),
             Ok(_) => panic!("another command"),
         }
@@ -198,7 +283,10 @@ mod tests {
         let file = b"\xef\xbb\xbf# caf\xe9\r\ninterval = '3s'\r\nfail_after = '1m'\r\noffline = true\r\n\
                      skip = ['cni', 'bind']\r\nignore = ['PortInUse']\r\nonly = []\r\nfail-on = 'warning'";
         let run = run_with(file, &["--interval", "5s"]).unwrap();
-        assert_eq!((run.interval, run.fail_after), (Duration::from_secs(5), Duration::from_secs(60)));
+        assert_eq!(
+            (run.interval, run.fail_after),
+            (Duration::from_secs(5), Duration::from_secs(60))
+        );
         assert_eq!(run.inspection.skip, [CheckId::Cni, CheckId::Bind]);
         assert_eq!(run.inspection.ignore, [Reason::PortInUse]);
         assert!(run.inspection.offline && !run.inspection.no_probes);
@@ -206,11 +294,20 @@ mod tests {
 
     #[test]
     fn every_fault_is_reported_at_once_with_its_line() {
-        let faults =
-            run_with(b"\nintervall = '1s'\nheartbeat = 10\nignore = ['PortInUs']\n[run]\n", &[]).err().unwrap();
+        let faults = run_with(
+            b"\nintervall = '1s'\nheartbeat = 10\nignore = ['PortInUs']\n[run]\n",
+            &[],
+        )
+        .err()
+        .unwrap();
         let faults: Vec<&str> = faults.lines().collect();
-        assert_eq!(faults[0], "FILE:2: unknown key \"intervall\"; the nearest valid key is \"interval\"");
-        assert!(faults[1].starts_with("FILE:3: heartbeat: \"10\" is not valid: a duration has a unit"));
+        assert_eq!(
+            faults[0],
+            "FILE:2: unknown key \"intervall\"; the nearest valid key is \"interval\""
+        );
+        assert!(
+            faults[1].starts_with("FILE:3: heartbeat: \"10\" is not valid: a duration has a unit")
+        );
         assert!(faults[2].ends_with("the nearest is PortInUse"));
         assert!(faults[3].starts_with("FILE:5: unknown key \"run\""));
     }
@@ -229,15 +326,39 @@ mod tests {
             .get_arguments()
             .filter(|option| option.get_env().is_some() && option.get_id() != "config")
         {
-            let (_, values) = settings.iter().find(|setting| Some(setting.0.as_str()) == option.get_long()).unwrap();
-            assert!(option.get_default_values().iter().all(|default| *default == *values[0]), "{option}");
+            let (_, values) = settings
+                .iter()
+                .find(|setting| Some(setting.0.as_str()) == option.get_long())
+                .unwrap();
+            assert!(
+                option
+                    .get_default_values()
+                    .iter()
+                    .all(|default| *default == *values[0]),
+                "{option}"
+            );
         }
     }
 
     #[test]
     fn other_encodings_and_huge_files_are_refused_by_cause() {
-        assert!(run_with(b"\xff\xfea\0", &[]).err().unwrap().contains("UTF-16"));
-        assert!(run_with(b"node-name = ''", &[]).err().unwrap().ends_with("it is empty"));
-        assert!(run_with(&[b'#'; 70_000], &[]).err().unwrap().contains("64 KiB"));
+        assert!(
+            run_with(b"\xff\xfea\0", &[])
+                .err()
+                .unwrap()
+                .contains("UTF-16")
+        );
+        assert!(
+            run_with(b"node-name = ''", &[])
+                .err()
+                .unwrap()
+                .ends_with("it is empty")
+        );
+        assert!(
+            run_with(&[b'#'; 70_000], &[])
+                .err()
+                .unwrap()
+                .contains("64 KiB")
+        );
     }
 }

@@ -11,7 +11,18 @@ use crate::{
 };
 
 impl From<Inspection> for Settings {
-    fn from(Inspection { only, skip, ignore, no_probes, no_capture, offline, probe_names, node }: Inspection) -> Self {
+    fn from(
+        Inspection {
+            only,
+            skip,
+            ignore,
+            no_probes,
+            no_capture,
+            offline,
+            probe_names,
+            node,
+        }: Inspection,
+    ) -> Self {
         Self {
             selection: Selection { only, skip, ignore },
             no_probes,
@@ -25,8 +36,21 @@ impl From<Inspection> for Settings {
 }
 
 impl From<Identity> for NodeSettings {
-    fn from(Identity { node_name, kubelet_user, kubeconfig, overrides, config: _ }: Identity) -> Self {
-        Self { node_name, kubelet_user, kubeconfig, overrides: overrides.into() }
+    fn from(
+        Identity {
+            node_name,
+            kubelet_user,
+            kubeconfig,
+            overrides,
+            config: _,
+        }: Identity,
+    ) -> Self {
+        Self {
+            node_name,
+            kubelet_user,
+            kubeconfig,
+            overrides: overrides.into(),
+        }
     }
 }
 
@@ -63,14 +87,20 @@ impl From<Run> for DaemonSettings {
             heartbeat: run.heartbeat,
             state_dir: run.files.state_dir,
             label_key: run.label_rootless.then_some(run.rootless_label),
-            round: Settings { interval: run.interval, ..run.inspection.into() },
+            round: Settings {
+                interval: run.interval,
+                ..run.inspection.into()
+            },
         }
     }
 }
 
 impl From<&Kubectl> for ClusterAccess {
     fn from(given: &Kubectl) -> Self {
-        Self { selector: given.selector.clone(), ..Self::from(&given.cluster) }
+        Self {
+            selector: given.selector.clone(),
+            ..Self::from(&given.cluster)
+        }
     }
 }
 

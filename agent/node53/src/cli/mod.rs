@@ -33,17 +33,23 @@ pub enum Command {
     /// Inspect this node once and print the diagnosis
     Check(Check),
     /// Look a name up as a pod would, and explain the result
-    #[command(after_help = "Exit codes: 0 it resolves, 1 it does not, 2 cannot tell, 64 bad usage or configuration.")]
+    #[command(
+        after_help = "Exit codes: 0 it resolves, 1 it does not, 2 cannot tell, 64 bad usage or configuration."
+    )]
     Why(Why),
     /// Show a node's DNS traffic, by pod and by server
-    #[command(after_help = "Exit codes: 0 it watched, 2 it cannot watch, 64 bad usage or configuration.")]
+    #[command(
+        after_help = "Exit codes: 0 it watched, 2 it cannot watch, 64 bad usage or configuration."
+    )]
     Top(Top),
     /// Inspect continuously, serve HTTP and publish on the Node object
     Run(Run),
     /// Print the running daemon's report, of this node or another
     Status(Status),
     /// Show past incidents, of this node or another
-    #[command(after_help = "Exit codes: 0 it read them, 2 it cannot, 64 bad usage or configuration.")]
+    #[command(
+        after_help = "Exit codes: 0 it read them, 2 it cannot, 64 bad usage or configuration."
+    )]
     History(History),
     /// Say what a reason means, how it is detected and how it is fixed
     Explain(Explain),
@@ -161,7 +167,12 @@ pub struct Run {
     #[arg(long, env = "NODE53_ROOTLESS_LABEL", value_name = "KEY", default_value = ROOTLESS_LABEL, value_parser = label_key)]
     pub rootless_label: String,
     /// The form of the log on stderr
-    #[arg(long, env = "NODE53_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        env = "NODE53_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     pub log_format: Format,
     #[command(flatten)]
     pub logging: Logging,
@@ -274,7 +285,12 @@ pub struct Fleet {
     #[arg(long, value_name = "REASON,...", value_delimiter = ',')]
     pub reason: Vec<String>,
     /// Only the nodes that have one of these statuses
-    #[arg(long, value_name = "STATUS,...", value_delimiter = ',', ignore_case = true)]
+    #[arg(
+        long,
+        value_name = "STATUS,...",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
     #[arg(value_parser = values::one_of(&node53_diagnose::report::Status::ALL))]
     pub status: Vec<node53_diagnose::report::Status>,
     /// The mildest status that exits with 1
@@ -346,32 +362,63 @@ pub struct Unpublish {
 #[derive(Args, Clone, PartialEq)]
 pub struct Logging {
     /// The least severe lines to log; debug adds each collector's time, and why this kubelet and these pods were chosen
-    #[arg(long, env = "NODE53_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(
+        long,
+        env = "NODE53_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
     pub log_level: LogLevel,
 }
 
 #[derive(Args)]
 pub struct VerdictOutput {
     /// The form of the result
-    #[arg(short, long, env = "NODE53_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        short,
+        long,
+        env = "NODE53_OUTPUT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     pub output: Output,
     /// The mildest status that exits with 1
-    #[arg(long, env = "NODE53_FAIL_ON", value_name = "STATUS", default_value = "failing")]
+    #[arg(
+        long,
+        env = "NODE53_FAIL_ON",
+        value_name = "STATUS",
+        default_value = "failing"
+    )]
     pub fail_on: FailOn,
 }
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct Inspection {
     /// Run only these checks
-    #[arg(long, env = "NODE53_ONLY", value_name = "ID,...", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "NODE53_ONLY",
+        value_name = "ID,...",
+        value_delimiter = ','
+    )]
     #[arg(value_parser = values::one_of(CheckId::all()))]
     pub only: Vec<CheckId>,
     /// Leave these checks out
-    #[arg(long, env = "NODE53_SKIP", value_name = "ID,...", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "NODE53_SKIP",
+        value_name = "ID,...",
+        value_delimiter = ','
+    )]
     #[arg(value_parser = values::one_of(CheckId::all()))]
     pub skip: Vec<CheckId>,
     /// Report these reasons, and keep them out of the verdict
-    #[arg(long, env = "NODE53_IGNORE", value_name = "REASON,...", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "NODE53_IGNORE",
+        value_name = "REASON,...",
+        value_delimiter = ','
+    )]
     pub ignore: Vec<Reason>,
     /// Send no DNS or path probe
     #[arg(long, env = "NODE53_NO_PROBES", value_parser = BoolishValueParser::new())]

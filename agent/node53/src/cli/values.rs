@@ -46,15 +46,21 @@ pub enum Invalid {
 }
 
 /// One of an enum's values, by the name that it prints as.
-pub fn one_of<T: Copy + Display + Send + Sync>(all: &'static [T]) -> impl TypedValueParser<Value = T> {
+pub fn one_of<T: Copy + Display + Send + Sync>(
+    all: &'static [T],
+) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().map(T::to_string)).map(|name| {
-        let chosen = all.iter().find(|value| value.to_string().eq_ignore_ascii_case(&name));
+        let chosen = all
+            .iter()
+            .find(|value| value.to_string().eq_ignore_ascii_case(&name));
         *chosen.expect("clap has refused every other name")
     })
 }
 
 pub fn not_empty(text: &str) -> Result<String, Invalid> {
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or(Invalid::Empty)
+    Some(text.trim().to_owned())
+        .filter(|text| !text.is_empty())
+        .ok_or(Invalid::Empty)
 }
 
 pub fn topic(text: &str) -> Result<Topic, Invalid> {
@@ -68,24 +74,36 @@ pub fn topic(text: &str) -> Result<Topic, Invalid> {
 
 pub fn node_name(text: &str) -> Result<String, Invalid> {
     let name = text.trim().trim_start_matches("node/");
-    crate::cluster::Node::path(name).map(|_| name.to_owned()).ok_or(Invalid::NodeName)
+    crate::cluster::Node::path(name)
+        .map(|_| name.to_owned())
+        .ok_or(Invalid::NodeName)
 }
 
 pub fn pod_name(text: &str) -> Result<(String, String), Invalid> {
     let is_name = |name: &str| crate::cluster::Node::path(name).is_some();
     let text = text.trim();
     // As a finding's subject spells it.
-    let text = text.strip_prefix("pod/").filter(|rest| rest.contains('/')).unwrap_or(text);
+    let text = text
+        .strip_prefix("pod/")
+        .filter(|rest| rest.contains('/'))
+        .unwrap_or(text);
     match text.split_once('/') {
-        Some((namespace, name)) if is_name(namespace) && is_name(name) => Ok((namespace.to_owned(), name.to_owned())),
+        Some((namespace, name)) if is_name(namespace) && is_name(name) => {
+            Ok((namespace.to_owned(), name.to_owned()))
+        }
         Some(_) => Err(Invalid::PodName),
         None => Err(Invalid::NoNamespace),
     }
 }
 
 pub fn full_path(text: &str) -> Result<String, Invalid> {
-    let path = text.trim().trim_start_matches("unix://").trim_end_matches('/');
-    path.starts_with('/').then(|| path.to_owned()).ok_or(Invalid::RelativePath)
+    let path = text
+        .trim()
+        .trim_start_matches("unix://")
+        .trim_end_matches('/');
+    path.starts_with('/')
+        .then(|| path.to_owned())
+        .ok_or(Invalid::RelativePath)
 }
 
 pub fn duration(text: &str) -> Result<Duration, Invalid> {
@@ -97,39 +115,63 @@ pub fn duration(text: &str) -> Result<Duration, Invalid> {
 }
 
 pub fn period(text: &str) -> Result<Duration, Invalid> {
-    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or(Invalid::Zero)
+    Some(duration(text)?)
+        .filter(|period| !period.is_zero())
+        .ok_or(Invalid::Zero)
 }
 
 pub fn watching_time(text: &str) -> Result<Duration, Invalid> {
-    let is_within = |time: &Duration| (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(time);
-    Some(duration(text)?).filter(is_within).ok_or(Invalid::WatchingTime)
+    let is_within =
+        |time: &Duration| (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(time);
+    Some(duration(text)?)
+        .filter(is_within)
+        .ok_or(Invalid::WatchingTime)
 }
 
 /// Takes no host name but `localhost`: the agent must work while DNS does not.
 pub fn address(text: &str) -> Result<SocketAddr, Invalid> {
-    let text = text.trim_start_matches("http://").trim_end_matches('/').replace("localhost:", "127.0.0.1:");
-    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text };
+    let text = text
+        .trim_start_matches("http://")
+        .trim_end_matches('/')
+        .replace("localhost:", "127.0.0.1:");
+    let text = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text
+    };
     // A pod's spec must bracket the node's address without knowing its family.
     let bare = || text.replace(['[', ']'], "").parse().map(SocketAddr::V4);
-    text.parse().or_else(|_| bare()).map_err(|_| Invalid::Address)
+    text.parse()
+        .or_else(|_| bare())
+        .map_err(|_| Invalid::Address)
 }
 
 pub fn user(text: &str) -> Result<u32, Invalid> {
     let by_name = || {
         let passwd = std::fs::read_to_string("/etc/passwd").ok()?;
-        node53_facts::formats::passwd_entries(&passwd).find(|entry| entry.0 == text).map(|entry| entry.1)
+        node53_facts::formats::passwd_entries(&passwd)
+            .find(|entry| entry.0 == text)
+            .map(|entry| entry.1)
     };
     text.parse().ok().or_else(by_name).ok_or(Invalid::User)
 }
 
 pub fn label_key(text: &str) -> Result<String, Invalid> {
     let is_word = |word: &str, longest| {
-        let inner = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let inner = word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
-        inner && word.len() <= longest && word.starts_with(is_alphanumeric) && word.ends_with(is_alphanumeric)
+        inner
+            && word.len() <= longest
+            && word.starts_with(is_alphanumeric)
+            && word.ends_with(is_alphanumeric)
     };
-    let valid =
-        text.split_once('/').map_or(is_word(text, 63), |(prefix, name)| is_word(prefix, 253) && is_word(name, 63));
+    let valid = text
+        .split_once('/')
+        .map_or(is_word(text, 63), |(prefix, name)| {
+            is_word(prefix, 253) && is_word(name, 63)
+        });
     valid.then(|| text.to_owned()).ok_or(Invalid::LabelKey)
 }
 
@@ -137,22 +179,42 @@ pub fn label_key(text: &str) -> Result<String, Invalid> {
 pub fn past_time(text: &str) -> Result<Timestamp, Invalid> {
     let (text, now) = (text.trim(), Timestamp::now());
     let in_utc = |time: jiff::civil::DateTime| TimeZone::UTC.to_timestamp(time).ok();
-    let ago = || now.checked_sub(humantime::parse_duration(text.trim_end_matches(" ago")).ok()?).ok();
+    let ago = || {
+        now.checked_sub(humantime::parse_duration(text.trim_end_matches(" ago")).ok()?)
+            .ok()
+    };
     let last_time_of_day = || {
         let today = in_utc(
-            TimeZone::UTC.to_datetime(now).date().to_datetime(text.parse().ok().filter(|_| text.contains(':'))?),
+            TimeZone::UTC
+                .to_datetime(now)
+                .date()
+                .to_datetime(text.parse().ok().filter(|_| text.contains(':'))?),
         )?;
-        Some(if today > now { today - Duration::from_secs(86_400) } else { today })
+        Some(if today > now {
+            today - Duration::from_secs(86_400)
+        } else {
+            today
+        })
     };
-    let parsed = text.parse().ok().or_else(|| in_utc(text.parse().ok()?)).or_else(ago).or_else(last_time_of_day);
+    let parsed = text
+        .parse()
+        .ok()
+        .or_else(|| in_utc(text.parse().ok()?))
+        .or_else(ago)
+        .or_else(last_time_of_day);
     parsed.ok_or(Invalid::Time)
 }
 
 /// The ID, and the number of one of its causes.
 pub fn incident(text: &str) -> Result<(String, u32), Invalid> {
     let (id, number) = text.trim().split_once('.').unwrap_or((text.trim(), "1"));
-    let number = number.parse().ok().filter(|_| crate::incidents::names::is_id(id));
-    number.map(|number| (id.to_owned(), number)).ok_or(Invalid::IncidentId)
+    let number = number
+        .parse()
+        .ok()
+        .filter(|_| crate::incidents::names::is_id(id));
+    number
+        .map(|number| (id.to_owned(), number))
+        .ok_or(Invalid::IncidentId)
 }
 
 pub fn folder(text: &str) -> Result<std::path::PathBuf, Invalid> {
@@ -165,12 +227,27 @@ mod tests {
 
     #[test]
     fn a_time_is_taken_as_people_write_it() {
-        for text in ["2026-01-31T03:10:00Z", "2026-01-31T04:10:00+01:00", "2026-01-31 03:10", "2026-01-31 03:10:00"] {
+        for text in [
+            "2026-01-31T03:10:00Z",
+            "2026-01-31T04:10:00+01:00",
+            "2026-01-31 03:10",
+            "2026-01-31 03:10:00",
+        ] {
             assert_eq!(past_time(text).unwrap().to_string(), "2026-01-31T03:10:00Z");
         }
-        assert_eq!(past_time("2026-01-31").unwrap().to_string(), "2026-01-31T00:00:00Z");
-        let hours_ago = |text| past_time(text).ok().map(|at| Timestamp::now().duration_since(at).as_hours());
-        assert_eq!((hours_ago("12h"), hours_ago("2 days ago")), (Some(12), Some(48)));
+        assert_eq!(
+            past_time("2026-01-31").unwrap().to_string(),
+            "2026-01-31T00:00:00Z"
+        );
+        let hours_ago = |text| {
+            past_time(text)
+                .ok()
+                .map(|at| Timestamp::now().duration_since(at).as_hours())
+        };
+        assert_eq!(
+            (hours_ago("12h"), hours_ago("2 days ago")),
+            (Some(12), Some(48))
+        );
         assert!((0..24).contains(&hours_ago("03:10").unwrap()) && hours_ago("12").is_none());
     }
 }

@@ -11,7 +11,11 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn new(first: Duration, longest: Duration) -> Self {
-        Self { first, longest, failures: 0 }
+        Self {
+            first,
+            longest,
+            failures: 0,
+        }
     }
 
     pub fn reset(&mut self) {
@@ -20,9 +24,14 @@ impl Backoff {
 
     /// Never shorter than what the server asked for, up to an hour.
     pub fn next(&mut self, retry_after: Option<Duration>) -> Duration {
-        let step = self.first.saturating_mul(1 << self.failures.min(16)).min(self.longest);
+        let step = self
+            .first
+            .saturating_mul(1 << self.failures.min(16))
+            .min(self.longest);
         self.failures = self.failures.saturating_add(1);
-        let asked = retry_after.unwrap_or_default().min(Duration::from_secs(3600));
+        let asked = retry_after
+            .unwrap_or_default()
+            .min(Duration::from_secs(3600));
         asked + step.mul_f64(0.5 + fastrand::f64() / 2.0)
     }
 }

@@ -6,7 +6,12 @@ use serde_json::Value;
 use super::Api;
 
 pub async fn read(api: &Api, namespace: &str, name: &str) -> Fact<PodSpec> {
-    api.fact("the pod", &format!("/api/v1/namespaces/{namespace}/pods/{name}")).await.map(|pod| describe(&pod))
+    api.fact(
+        "the pod",
+        &format!("/api/v1/namespaces/{namespace}/pods/{name}"),
+    )
+    .await
+    .map(|pod| describe(&pod))
 }
 
 fn items(value: &Value) -> impl Iterator<Item = &Value> {
@@ -20,8 +25,16 @@ pub(super) fn text(value: &Value) -> String {
 pub(super) fn describe(pod: &Value) -> PodSpec {
     let (metadata, spec, status) = (&pod["metadata"], &pod["spec"], &pod["status"]);
     let named_port = |port: &Value| {
-        let protocol = if port["protocol"] == "UDP" { Protocol::Udp } else { Protocol::Tcp };
-        Some((port["name"].as_str()?.to_owned(), protocol, port["containerPort"].as_u64()?.try_into().ok()?))
+        let protocol = if port["protocol"] == "UDP" {
+            Protocol::Udp
+        } else {
+            Protocol::Tcp
+        };
+        Some((
+            port["name"].as_str()?.to_owned(),
+            protocol,
+            port["containerPort"].as_u64()?.try_into().ok()?,
+        ))
     };
     PodSpec {
         namespace: text(&metadata["namespace"]),
@@ -30,9 +43,13 @@ pub(super) fn describe(pod: &Value) -> PodSpec {
         node_name: text(&spec["nodeName"]),
         phase: text(&status["phase"]),
         host_network: spec["hostNetwork"] == true,
-        addresses: items(&status["podIPs"]).filter_map(|own| own["ip"].as_str()?.parse().ok()).collect(),
+        addresses: items(&status["podIPs"])
+            .filter_map(|own| own["ip"].as_str()?.parse().ok())
+            .collect(),
         dns_policy: text(&spec["dnsPolicy"]),
-        nameservers: items(&spec["dnsConfig"]["nameservers"]).filter_map(|own| own.as_str()?.parse().ok()).collect(),
+        nameservers: items(&spec["dnsConfig"]["nameservers"])
+            .filter_map(|own| own.as_str()?.parse().ok())
+            .collect(),
         named_ports: items(&spec["containers"])
             .flat_map(|container| items(&container["ports"]))
             .filter_map(named_port)

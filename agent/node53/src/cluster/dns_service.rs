@@ -6,7 +6,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use node53_facts::{Corefile, DnsService, Endpoint, Fact, Protocol, ServicePort, formats::corefile};
+use node53_facts::{
+    Corefile, DnsService, Endpoint, Fact, Protocol, ServicePort, formats::corefile,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -67,7 +69,10 @@ struct Managed {
 
 impl Managed {
     fn written_at(&self) -> Option<Timestamp> {
-        self.managed_fields.iter().filter_map(|write| write.time).max()
+        self.managed_fields
+            .iter()
+            .filter_map(|write| write.time)
+            .max()
     }
 }
 
@@ -105,20 +110,32 @@ pub async fn service(api: &Api, cluster_dns: &[IpAddr]) -> Result<DnsService, Ap
         api.get("/api/v1/namespaces/kube-system/services?labelSelector=k8s-app%3Dkube-dns&resourceVersion=0").await?;
     let rank = |service: &DnsService| {
         (
-            !service.addresses.iter().any(|own| cluster_dns.contains(own)),
+            !service
+                .addresses
+                .iter()
+                .any(|own| cluster_dns.contains(own)),
             service.name.ends_with("-upstream"),
             service.name != "kube-dns",
         )
     };
     let serves_dns = |service: &Service| service.spec.ports.iter().any(|port| port.port == 53);
-    let labelled = labelled.items.into_iter().filter(serves_dns).map(|service| describe("kube-system", service));
-    let best = labelled.filter(|service| !service.addresses.is_empty()).min_by_key(rank);
+    let labelled = labelled
+        .items
+        .into_iter()
+        .filter(serves_dns)
+        .map(|service| describe("kube-system", service));
+    let best = labelled
+        .filter(|service| !service.addresses.is_empty())
+        .min_by_key(rank);
     // NodeLocal DNSCache's second Service must not stand in for a broken first one.
     let fallback = match best {
         Some(best) if !best.name.ends_with("-upstream") => return Ok(best),
         other => other,
     };
-    let by_name = match api.get("/api/v1/namespaces/kube-system/services/kube-dns").await {
+    let by_name = match api
+        .get("/api/v1/namespaces/kube-system/services/kube-dns")
+        .await
+    {
         Err(error) if error.is_not_found() => api
             .get("/api/v1/namespaces/openshift-dns/services/dns-default")
             .await
@@ -129,7 +146,11 @@ pub async fn service(api: &Api, cluster_dns: &[IpAddr]) -> Result<DnsService, Ap
 }
 
 fn describe(namespace: &str, Service { metadata, spec }: Service) -> DnsService {
-    let listed = if spec.addresses.is_empty() { vec![spec.address] } else { spec.addresses };
+    let listed = if spec.addresses.is_empty() {
+        vec![spec.address]
+    } else {
+        spec.addresses
+    };
     let port = |port: Port| {
         let protocol = match port.protocol.as_str() {
             "UDP" => Protocol::Udp,
@@ -140,12 +161,20 @@ fn describe(namespace: &str, Service { metadata, spec }: Service) -> DnsService 
             Value::String(name) => name,
             number => number.as_u64().unwrap_or(port.port.into()).to_string(),
         };
-        Some(ServicePort { name: port.name, protocol, port: port.port, target })
+        Some(ServicePort {
+            name: port.name,
+            protocol,
+            port: port.port,
+            target,
+        })
     };
     DnsService {
         namespace: namespace.to_owned(),
         name: metadata.name,
-        addresses: listed.iter().filter_map(|address| address.parse().ok()).collect(),
+        addresses: listed
+            .iter()
+            .filter_map(|address| address.parse().ok())
+            .collect(),
         spec: Fact::Read(node53_facts::ServiceSpec {
             created_at: metadata.creation_timestamp,
             selector: spec.selector,
@@ -157,15 +186,30 @@ fn describe(namespace: &str, Service { metadata, spec }: Service) -> DnsService 
 }
 
 /// With when they were last written.
-pub async fn endpoints(api: &Api, service: &DnsService) -> Result<(Vec<Endpoint>, Option<Timestamp>), ApiError> {
-    let object: Endpoints =
-        api.get(&format!("/api/v1/namespaces/{}/endpoints/{}", service.namespace, service.name)).await?;
+pub async fn endpoints(
+    api: &Api,
+    service: &DnsService,
+) -> Result<(Vec<Endpoint>, Option<Timestamp>), ApiError> {
+    let object: Endpoints = api
+        .get(&format!(
+            "/api/v1/namespaces/{}/endpoints/{}",
+            service.namespace, service.name
+        ))
+        .await?;
     let mut endpoints = Vec::new();
     for subset in object.subsets {
-        let Some(port) = subset.ports.iter().find(|port| port.protocol == "UDP").map(|port| port.port) else {
+        let Some(port) = subset
+            .ports
+            .iter()
+            .find(|port| port.protocol == "UDP")
+            .map(|port| port.port)
+        else {
             continue;
         };
-        for (addresses, ready) in [(subset.addresses, true), (subset.not_ready_addresses, false)] {
+        for (addresses, ready) in [
+            (subset.addresses, true),
+            (subset.not_ready_addresses, false),
+        ] {
             endpoints.extend(addresses.into_iter().map(|address| Endpoint {
                 address: SocketAddr::new(address.ip, port),
                 ready,
@@ -180,8 +224,16 @@ pub async fn endpoints(api: &Api, service: &DnsService) -> Result<(Vec<Endpoint>
 
 /// With when it was last edited.
 pub async fn corefile(api: &Api) -> Result<(Corefile, Option<Timestamp>), ApiError> {
-    let ConfigMap { metadata, data } = api.get("/api/v1/namespaces/kube-system/configmaps/coredns").await?;
-    let edited_at = metadata.written_at().filter(|&at| Some(at) > metadata.creation_timestamp);
-    let parsed = corefile::parse(data.get("Corefile").map_or("", String::as_str), 53, &corefile::Nowhere);
+    let ConfigMap { metadata, data } = api
+        .get("/api/v1/namespaces/kube-system/configmaps/coredns")
+        .await?;
+    let edited_at = metadata
+        .written_at()
+        .filter(|&at| Some(at) > metadata.creation_timestamp);
+    let parsed = corefile::parse(
+        data.get("Corefile").map_or("", String::as_str),
+        53,
+        &corefile::Nowhere,
+    );
     Ok((parsed.map_err(ApiError::new)?, edited_at))
 }

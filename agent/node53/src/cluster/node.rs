@@ -67,7 +67,9 @@ pub struct NodeInfo {
 }
 
 /// A node writes its own times, and the server accepts some that `Timestamp` cannot hold.
-pub fn time_if_valid<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Timestamp>, D::Error> {
+pub fn time_if_valid<'de, D: serde::Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Timestamp>, D::Error> {
     Ok(Option::<String>::deserialize(input)?.and_then(|text| text.parse().ok()))
 }
 
@@ -75,23 +77,36 @@ impl Node {
     /// `None` for a name that no Node can have, and that must not reach a URL.
     pub fn path(name: &str) -> Option<String> {
         let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
         valid.then(|| format!("/api/v1/nodes/{name}"))
     }
 
     /// One of the agent's, by its name without the prefix.
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.metadata.annotations.get(&format!("{ANNOTATION_PREFIX}{key}")).map(String::as_str)
+        self.metadata
+            .annotations
+            .get(&format!("{ANNOTATION_PREFIX}{key}"))
+            .map(String::as_str)
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.status.conditions.iter().find(|condition| condition.kind == kind)
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.kind == kind)
     }
 
     pub fn facts(&self) -> NodeObject {
         NodeObject {
             running_in_user_namespace: self.status.node_info.running_in_user_namespace,
-            pod_ranges: self.spec.pod_ranges.iter().filter_map(|range| range.parse().ok()).collect(),
+            pod_ranges: self
+                .spec
+                .pod_ranges
+                .iter()
+                .filter_map(|range| range.parse().ok())
+                .collect(),
             kubelet_version: self.status.node_info.kubelet_version.clone(),
         }
     }
@@ -104,17 +119,40 @@ mod tests {
     #[test]
     fn a_time_out_of_range_does_not_spoil_the_node() {
         let json = r#"{"status": {"conditions": [{"type": "Ready", "lastTransitionTime": "9999-12-31T23:59:59Z"}]}}"#;
-        assert_eq!(serde_json::from_str::<Node>(json).unwrap().condition("Ready").unwrap().last_transition_time, None);
+        assert_eq!(
+            serde_json::from_str::<Node>(json)
+                .unwrap()
+                .condition("Ready")
+                .unwrap()
+                .last_transition_time,
+            None
+        );
     }
 
     #[test]
     fn the_user_namespace_field_is_spelled_as_kubernetes_spells_it() {
         use k8s_openapi::api::core::v1;
         for value in [None, Some(false), Some(true)] {
-            let node_info = v1::NodeSystemInfo { running_in_user_namespace: value, ..Default::default() };
-            let status = v1::NodeStatus { node_info: Some(node_info), ..Default::default() };
-            let json = serde_json::to_string(&v1::Node { status: Some(status), ..Default::default() }).unwrap();
-            assert_eq!(serde_json::from_str::<Node>(&json).unwrap().facts().running_in_user_namespace, value);
+            let node_info = v1::NodeSystemInfo {
+                running_in_user_namespace: value,
+                ..Default::default()
+            };
+            let status = v1::NodeStatus {
+                node_info: Some(node_info),
+                ..Default::default()
+            };
+            let json = serde_json::to_string(&v1::Node {
+                status: Some(status),
+                ..Default::default()
+            })
+            .unwrap();
+            assert_eq!(
+                serde_json::from_str::<Node>(&json)
+                    .unwrap()
+                    .facts()
+                    .running_in_user_namespace,
+                value
+            );
         }
     }
 }

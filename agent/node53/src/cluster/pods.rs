@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use node53_facts::{
-    ComponentKind, ContainerStatus, Fact, HealthAction, HealthCheck, HealthKind, Lifecycle, Pod, PodStatus, RunAs,
+    ComponentKind, ContainerStatus, Fact, HealthAction, HealthCheck, HealthKind, Lifecycle, Pod,
+    PodStatus, RunAs,
     formats::kubelet_log::shown_error,
     known::{
         components::{kind_of, workload_of},
@@ -105,22 +106,38 @@ struct State {
 }
 
 /// Those that cluster DNS depends on. The server answers this from its cache, by an index.
-pub async fn on_node(api: &Api, namespace: &str, node_name: &str) -> Result<Vec<Lifecycle>, ApiError> {
-    Node::path(node_name).and(Node::path(namespace)).ok_or_else(|| ApiError::new("that is not a valid name"))?;
-    let path =
-        format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node_name}&resourceVersion=0");
+pub async fn on_node(
+    api: &Api,
+    namespace: &str,
+    node_name: &str,
+) -> Result<Vec<Lifecycle>, ApiError> {
+    Node::path(node_name)
+        .and(Node::path(namespace))
+        .ok_or_else(|| ApiError::new("that is not a valid name"))?;
+    let path = format!(
+        "/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node_name}&resourceVersion=0"
+    );
     let list: List = api.get(&path).await?;
     Ok(list.items.iter().filter_map(Object::lifecycle).collect())
 }
 
 impl Object {
     fn lifecycle(&self) -> Option<Lifecycle> {
-        let Metadata { name, namespace, labels, annotations, .. } = &self.metadata;
+        let Metadata {
+            name,
+            namespace,
+            labels,
+            annotations,
+            ..
+        } = &self.metadata;
         let pod = Pod {
             namespace: namespace.clone(),
             name: name.clone(),
             // The runtime knows a static pod by another UID than its mirror's.
-            uid: annotations.get("kubernetes.io/config.mirror").unwrap_or(&self.metadata.uid).clone(),
+            uid: annotations
+                .get("kubernetes.io/config.mirror")
+                .unwrap_or(&self.metadata.uid)
+                .clone(),
             created_at: self.metadata.creation_timestamp.unwrap_or_default(),
             host_network: self.spec.host_network,
             workload: workload_of(name, labels, annotations),
@@ -128,45 +145,87 @@ impl Object {
             ..Pod::default()
         };
         let kind = kind_of(&pod).filter(|kind| kind.serves_dns() == pod.dns_role.is_some())?;
-        let labels = if kind == ComponentKind::ClusterDns { labels.clone() } else { BTreeMap::new() };
-        Some(Lifecycle { labels, status: Fact::Read(self.pod_status()), ..Lifecycle::new(kind, RunAs::Pod(pod)) })
+        let labels = if kind == ComponentKind::ClusterDns {
+            labels.clone()
+        } else {
+            BTreeMap::new()
+        };
+        Some(Lifecycle {
+            labels,
+            status: Fact::Read(self.pod_status()),
+            ..Lifecycle::new(kind, RunAs::Pod(pod))
+        })
     }
 
     fn holds(&self, kind: &str) -> bool {
-        self.status.conditions.iter().any(|condition| condition.kind == kind && condition.status == "True")
+        self.status
+            .conditions
+            .iter()
+            .any(|condition| condition.kind == kind && condition.status == "True")
     }
 
     pub fn pod_status(&self) -> PodStatus {
         let (spec, status) = (&self.spec, &self.status);
-        let gates = spec.readiness_gates.iter().filter_map(|gate| gate["conditionType"].as_str());
-        let first = spec.init_containers.iter().map(|init| self.container(init, init.restart_policy != "Always"));
+        let gates = spec
+            .readiness_gates
+            .iter()
+            .filter_map(|gate| gate["conditionType"].as_str());
+        let first = spec
+            .init_containers
+            .iter()
+            .map(|init| self.container(init, init.restart_policy != "Always"));
         let is_rejected = status.phase == "Failed" && !status.reason.is_empty();
         PodStatus {
             is_terminating: self.metadata.deletion_timestamp.is_some()
                 || status.phase == "Succeeded"
                 || (status.phase == "Failed" && !is_rejected),
             is_ready: self.holds("Ready"),
-            rejection: is_rejected.then(|| shown(&format!("{}: {}", status.reason, status.message))),
-            unmet_gates: gates.filter(|gate| !self.holds(gate)).map(str::to_owned).collect(),
+            rejection: is_rejected
+                .then(|| shown(&format!("{}: {}", status.reason, status.message))),
+            unmet_gates: gates
+                .filter(|gate| !self.holds(gate))
+                .map(str::to_owned)
+                .collect(),
             volumes: spec.volumes.iter().filter_map(volume).collect(),
-            containers: first.chain(spec.containers.iter().map(|container| self.container(container, false))).collect(),
+            containers: first
+                .chain(
+                    spec.containers
+                        .iter()
+                        .map(|container| self.container(container, false)),
+                )
+                .collect(),
         }
     }
 
     fn container(&self, container: &Container, runs_once: bool) -> ContainerStatus {
-        let mut states = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        let mut states = self
+            .status
+            .init_container_statuses
+            .iter()
+            .chain(&self.status.container_statuses);
         let state = states.find(|state| state.name == container.name);
-        let waiting = state.map(|state| &state.state["waiting"]).and_then(|waiting| {
-            Some((clip(waiting["reason"].as_str()?, 63), shown(waiting["message"].as_str().unwrap_or_default())))
-        });
+        let waiting = state
+            .map(|state| &state.state["waiting"])
+            .and_then(|waiting| {
+                Some((
+                    clip(waiting["reason"].as_str()?, 63),
+                    shown(waiting["message"].as_str().unwrap_or_default()),
+                ))
+            });
         let probes = [
             (HealthKind::Startup, &container.startup_probe),
             (HealthKind::Readiness, &container.readiness_probe),
             (HealthKind::Liveness, &container.liveness_probe),
         ];
         let check = |(kind, probe): (HealthKind, &Value)| {
-            let seconds = |key: &str| probe[key].as_u64().and_then(|seconds| seconds.try_into().ok()).unwrap_or(0);
-            let (initial_delay, period) = (seconds("initialDelaySeconds"), seconds("periodSeconds"));
+            let seconds = |key: &str| {
+                probe[key]
+                    .as_u64()
+                    .and_then(|seconds| seconds.try_into().ok())
+                    .unwrap_or(0)
+            };
+            let (initial_delay, period) =
+                (seconds("initialDelaySeconds"), seconds("periodSeconds"));
             probe.is_object().then(|| HealthCheck {
                 kind,
                 action: action(probe, &container.ports),
@@ -180,7 +239,11 @@ impl Object {
             runs_once,
             is_ready: state.is_some_and(|state| state.ready),
             waiting,
-            ports: container.ports.iter().map(|port| (port.name.clone(), port.container_port)).collect(),
+            ports: container
+                .ports
+                .iter()
+                .map(|port| (port.name.clone(), port.container_port))
+                .collect(),
             health_checks: probes.into_iter().filter_map(check).collect(),
         }
     }
@@ -192,18 +255,25 @@ fn shown(error: &str) -> String {
 }
 
 fn volume(volume: &Value) -> Option<(String, String)> {
-    let source = match (volume["configMap"]["name"].as_str(), volume["secret"]["secretName"].as_str()) {
+    let source = match (
+        volume["configMap"]["name"].as_str(),
+        volume["secret"]["secretName"].as_str(),
+    ) {
         (Some(name), _) => format!("the ConfigMap {name}"),
         (_, Some(name)) => format!("the Secret {name}"),
-        _ => volume["projected"].is_object().then(|| "a projection".to_owned())?,
+        _ => volume["projected"]
+            .is_object()
+            .then(|| "a projection".to_owned())?,
     };
     Some((volume["name"].as_str()?.to_owned(), source))
 }
 
 fn action(probe: &Value, ports: &[Port]) -> HealthAction {
     let handlers = [("httpGet", "http"), ("tcpSocket", "tcp"), ("grpc", "grpc")];
-    let Some((handler, scheme)) =
-        handlers.iter().map(|(key, scheme)| (&probe[key], *scheme)).find(|(handler, _)| handler.is_object())
+    let Some((handler, scheme)) = handlers
+        .iter()
+        .map(|(key, scheme)| (&probe[key], *scheme))
+        .find(|(handler, _)| handler.is_object())
     else {
         return HealthAction::Other;
     };
@@ -214,11 +284,27 @@ fn action(probe: &Value, ports: &[Port]) -> HealthAction {
         },
         number => number.as_u64().and_then(|port| port.try_into().ok()),
     };
-    let host = handler["host"].as_str().map(|host| if host == "localhost" { "127.0.0.1" } else { host }.parse());
-    let (Some(port), Ok(host)) = (port, host.transpose()) else { return HealthAction::Other };
-    let path = handler["path"].as_str().unwrap_or_default().split('?').next().unwrap_or_default();
+    let host = handler["host"].as_str().map(|host| {
+        if host == "localhost" {
+            "127.0.0.1"
+        } else {
+            host
+        }
+        .parse()
+    });
+    let (Some(port), Ok(host)) = (port, host.transpose()) else {
+        return HealthAction::Other;
+    };
+    let path = handler["path"]
+        .as_str()
+        .unwrap_or_default()
+        .split('?')
+        .next()
+        .unwrap_or_default();
     HealthAction::Connect {
-        scheme: handler["scheme"].as_str().map_or(scheme.to_owned(), str::to_lowercase),
+        scheme: handler["scheme"]
+            .as_str()
+            .map_or(scheme.to_owned(), str::to_lowercase),
         host,
         port,
         path: format!("/{}", path.trim_start_matches('/')),

@@ -7,7 +7,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use node53_facts::{Cluster, Corefile, DnsService, Endpoint, ErrorKind, Fact, Lifecycle, NodeObject, Unreadable};
+use node53_facts::{
+    Cluster, Corefile, DnsService, Endpoint, ErrorKind, Fact, Lifecycle, NodeObject, Unreadable,
+};
 
 use super::{Api, ApiError, Node, client::within, dns_service, pods};
 use crate::cluster::backoff::{Backoff, jittered};
@@ -69,7 +71,8 @@ impl Reader {
 
     fn expire_if_doubted(&mut self, now: Instant) {
         if self.is_doubted && self.next_invalidation.is_none_or(|at| at <= now) {
-            (self.is_doubted, self.next_invalidation) = (false, Some(now + self.invalidations.next(None)));
+            (self.is_doubted, self.next_invalidation) =
+                (false, Some(now + self.invalidations.next(None)));
             self.service.expire();
             self.endpoints.expire();
             if self.corefile.fact.get().is_some() {
@@ -87,11 +90,20 @@ impl Reader {
         self.invalidations.reset();
     }
 
-    pub async fn read(&mut self, api: &Fact<Api>, node_name: &str, cluster_dns: &[IpAddr], now: Instant) -> Cluster {
+    pub async fn read(
+        &mut self,
+        api: &Fact<Api>,
+        node_name: &str,
+        cluster_dns: &[IpAddr],
+        now: Instant,
+    ) -> Cluster {
         let api = match api {
             Fact::Read(api) => api,
             Fact::Absent | Fact::NotCollected => {
-                return Cluster::unread(&Unreadable::new("the API server", "this host has no credentials for one"));
+                return Cluster::unread(&Unreadable::new(
+                    "the API server",
+                    "this host has no credentials for one",
+                ));
             }
             Fact::Unreadable(error) => return Cluster::unread(error),
         };
@@ -99,27 +111,50 @@ impl Reader {
         self.expire_if_doubted(now);
         let requests = &mut self.requests;
         let node = async {
-            let path = Node::path(node_name).ok_or_else(|| ApiError::new("that is not a valid node name"))?;
+            let path = Node::path(node_name)
+                .ok_or_else(|| ApiError::new("that is not a valid node name"))?;
             Ok(api.get::<Node>(&path).await?.facts())
         };
-        let node = self.node.get(&format!("Node {node_name}"), now, requests.send(api, node)).await;
-        let dns_service =
-            self.service.get("the DNS Service", now, requests.send(api, dns_service::service(api, cluster_dns))).await;
+        let node = self
+            .node
+            .get(&format!("Node {node_name}"), now, requests.send(api, node))
+            .await;
+        let dns_service = self
+            .service
+            .get(
+                "the DNS Service",
+                now,
+                requests.send(api, dns_service::service(api, cluster_dns)),
+            )
+            .await;
         let endpoints = match &dns_service {
             Fact::Read(service) => {
                 let request = requests.send(api, dns_service::endpoints(api, service));
-                self.endpoints.get("the DNS Service's endpoints", now, request).await
+                self.endpoints
+                    .get("the DNS Service's endpoints", now, request)
+                    .await
             }
             other => other.clone().map(|_| Default::default()),
         };
-        let corefile = self.corefile.get("the Corefile", now, requests.send(api, dns_service::corefile(api))).await;
-        let endpoints_changed_at = endpoints.as_ref().and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read));
+        let corefile = self
+            .corefile
+            .get(
+                "the Corefile",
+                now,
+                requests.send(api, dns_service::corefile(api)),
+            )
+            .await;
+        let endpoints_changed_at = endpoints
+            .as_ref()
+            .and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read));
         Cluster {
             node,
             dns_service,
             endpoints: endpoints.map(|(endpoints, _)| endpoints),
             endpoints_changed_at,
-            corefile_edited_at: corefile.as_ref().and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read)),
+            corefile_edited_at: corefile
+                .as_ref()
+                .and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read)),
             corefile: corefile.map(|(corefile, _)| corefile),
         }
     }
@@ -136,14 +171,26 @@ impl Reader {
             self.pods.values_mut().for_each(Cached::expire);
         }
         // Asking a silent API server once more would only add to the wait.
-        if let Some(silence) = self.node.fact.error().filter(|error| error.kind == ErrorKind::Unreachable) {
-            return namespaces.into_iter().map(|namespace| (namespace, Fact::Unreadable(silence.clone()))).collect();
+        if let Some(silence) = self
+            .node
+            .fact
+            .error()
+            .filter(|error| error.kind == ErrorKind::Unreachable)
+        {
+            return namespaces
+                .into_iter()
+                .map(|namespace| (namespace, Fact::Unreadable(silence.clone())))
+                .collect();
         }
         let (mut read, requests) = (BTreeMap::new(), &mut self.requests);
         for namespace in namespaces {
             let cached = self.pods.entry(namespace.clone()).or_default();
             let pods = cached
-                .get("the pods' status", now, requests.send(api, pods::on_node(api, &namespace, node_name)))
+                .get(
+                    "the pods' status",
+                    now,
+                    requests.send(api, pods::on_node(api, &namespace, node_name)),
+                )
                 .await;
             read.insert(namespace, pods);
         }
@@ -158,7 +205,11 @@ struct Requests {
 }
 
 impl Requests {
-    async fn send<T>(&mut self, api: &Api, request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    async fn send<T>(
+        &mut self,
+        api: &Api,
+        request: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
         if let Some(silence) = &self.silence {
             return Err(silence.clone());
         }
@@ -183,7 +234,11 @@ struct Cached<T> {
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {
-        Self { fact: Fact::NotCollected, due: None, backoff: Backoff::new(Duration::from_secs(10), MAX_AGE) }
+        Self {
+            fact: Fact::NotCollected,
+            due: None,
+            backoff: Backoff::new(Duration::from_secs(10), MAX_AGE),
+        }
     }
 }
 
@@ -197,7 +252,12 @@ impl<T: Clone> Cached<T> {
         self.due = self.due.filter(|_| self.fact.error().is_some());
     }
 
-    async fn get(&mut self, what: &str, now: Instant, request: impl Future<Output = Result<T, ApiError>>) -> Fact<T> {
+    async fn get(
+        &mut self,
+        what: &str,
+        now: Instant,
+        request: impl Future<Output = Result<T, ApiError>>,
+    ) -> Fact<T> {
         if self.is_due(now) {
             let began = Instant::now();
             let answer = request.await;
@@ -230,15 +290,23 @@ mod tests {
     use super::*;
 
     /// How often the DNS Service is read in an hour of rounds, ten seconds apart.
-    fn reads_in_an_hour(is_doubted: bool, result: impl Fn() -> Result<DnsService, ApiError>) -> usize {
+    fn reads_in_an_hour(
+        is_doubted: bool,
+        result: impl Fn() -> Result<DnsService, ApiError>,
+    ) -> usize {
         let (mut reader, start) = (Reader::default(), Instant::now());
         let reads = |now: &Instant| {
             reader.is_doubted |= is_doubted;
             reader.expire_if_doubted(*now);
             let is_due = reader.service.is_due(*now);
-            is_due.then(|| reader.service.store("", result(), *now)).is_some()
+            is_due
+                .then(|| reader.service.store("", result(), *now))
+                .is_some()
         };
-        (0..360).map(|round| start + Duration::from_secs(round * 10)).filter(reads).count()
+        (0..360)
+            .map(|round| start + Duration::from_secs(round * 10))
+            .filter(reads)
+            .count()
     }
 
     #[test]

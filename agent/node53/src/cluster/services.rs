@@ -14,13 +14,19 @@ const OTHERS: usize = 500;
 /// `wanted` are pairs of a namespace and a name.
 pub async fn near(api: &Api, wanted: &[(&str, &str)]) -> Fact<Vec<Service>> {
     let selectors = wanted.iter().flat_map(|(namespace, name)| {
-        [format!("fieldSelector=metadata.namespace%3D{namespace}"), format!("fieldSelector=metadata.name%3D{name}")]
+        [
+            format!("fieldSelector=metadata.namespace%3D{namespace}"),
+            format!("fieldSelector=metadata.name%3D{name}"),
+        ]
     });
-    let mut queries: Vec<String> = selectors.map(|selector| selector + "&resourceVersion=0").collect();
+    let mut queries: Vec<String> = selectors
+        .map(|selector| selector + "&resourceVersion=0")
+        .collect();
     queries.push(format!("limit={OTHERS}"));
-    let lists = queries
-        .iter()
-        .map(async |query| api.items::<Value>("the Services", &format!("/api/v1/services?{query}")).await);
+    let lists = queries.iter().map(async |query| {
+        api.items::<Value>("the Services", &format!("/api/v1/services?{query}"))
+            .await
+    });
     let mut services = Vec::new();
     for list in futures_util::future::join_all(lists).await {
         match list {
@@ -35,7 +41,9 @@ pub async fn near(api: &Api, wanted: &[(&str, &str)]) -> Fact<Vec<Service>> {
 
 fn describe(service: &Value) -> Service {
     let (metadata, spec) = (&service["metadata"], &service["spec"]);
-    let external_name = spec["externalName"].as_str().filter(|_| spec["type"] == "ExternalName");
+    let external_name = spec["externalName"]
+        .as_str()
+        .filter(|_| spec["type"] == "ExternalName");
     Service {
         namespace: text(&metadata["namespace"]),
         name: text(&metadata["name"]),
@@ -46,19 +54,27 @@ fn describe(service: &Value) -> Service {
 }
 
 pub async fn members(api: &Api, service: &Service) -> Fact<Members> {
-    let path = format!("/api/v1/namespaces/{}/endpoints/{}", service.namespace, service.name);
-    api.fact("the Service's endpoints", &path).await.map(|endpoints: Value| {
-        let names = |key: &str| {
-            let subsets = endpoints["subsets"].as_array().into_iter().flatten();
-            let addresses = subsets.flat_map(|subset| subset[key].as_array()).flatten();
-            let name = |own: &Value| {
-                [&own["hostname"], &own["targetRef"]["name"], &own["ip"]]
-                    .into_iter()
-                    .find(|name| name.is_string())
-                    .map(text)
+    let path = format!(
+        "/api/v1/namespaces/{}/endpoints/{}",
+        service.namespace, service.name
+    );
+    api.fact("the Service's endpoints", &path)
+        .await
+        .map(|endpoints: Value| {
+            let names = |key: &str| {
+                let subsets = endpoints["subsets"].as_array().into_iter().flatten();
+                let addresses = subsets.flat_map(|subset| subset[key].as_array()).flatten();
+                let name = |own: &Value| {
+                    [&own["hostname"], &own["targetRef"]["name"], &own["ip"]]
+                        .into_iter()
+                        .find(|name| name.is_string())
+                        .map(text)
+                };
+                addresses.filter_map(name).collect()
             };
-            addresses.filter_map(name).collect()
-        };
-        Members { ready: names("addresses"), unready: names("notReadyAddresses") }
-    })
+            Members {
+                ready: names("addresses"),
+                unready: names("notReadyAddresses"),
+            }
+        })
 }

@@ -20,7 +20,10 @@ pub async fn run(options: Check) -> u8 {
     if let Some(path) = &options.from {
         return replay(path, &options).await;
     }
-    let settings = Settings { observe: options.observe, ..options.inspection.into() };
+    let settings = Settings {
+        observe: options.observe,
+        ..options.inspection.into()
+    };
     let give_up_at = Instant::now() + options.wait.unwrap_or_default();
     loop {
         // Each try starts afresh: a host that is being provisioned changes under it.
@@ -37,9 +40,15 @@ pub async fn run(options: Check) -> u8 {
 async fn replay(path: &Path, options: &Check) -> u8 {
     let read = match path.to_str() {
         Some("-") => Snapshot::read(std::io::stdin()),
-        _ => File::open(path).map_err(Into::into).and_then(Snapshot::read),
+        _ => File::open(path)
+            .map_err(Into::into)
+            .and_then(Snapshot::read),
     };
-    let Snapshot { facts, mut selection, .. } = match read {
+    let Snapshot {
+        facts,
+        mut selection,
+        ..
+    } = match read {
         Ok(snapshot) => snapshot,
         Err(cause) => {
             complain(format_args!("{}: {cause}", path.display()));
@@ -48,7 +57,14 @@ async fn replay(path: &Path, options: &Check) -> u8 {
     };
     // A check that did not run has no probes, so the flags can only narrow what the snapshot holds.
     let wanted = Settings::from(options.inspection.clone()).selection;
-    selection.skip.extend(node53_diagnose::report::CheckId::all().iter().filter(|&&check| !wanted.includes(check)));
+    selection.skip.extend(
+        node53_diagnose::report::CheckId::all()
+            .iter()
+            .filter(|&&check| !wanted.includes(check)),
+    );
     selection.ignore.extend(wanted.ignore);
-    print_report(&report_on(&Workers::default(), facts, selection).await, &options.verdict)
+    print_report(
+        &report_on(&Workers::default(), facts, selection).await,
+        &options.verdict,
+    )
 }

@@ -7,9 +7,12 @@ pub fn run(options: &Explain) -> u8 {
     match (&options.topic, options.output) {
         (Some(Topic::Reason(reason)), Format::Json) => print_json(reason.entry()),
         (Some(Topic::Reason(reason)), Format::Text) => print(&look().wrapped(&one(reason.entry()))),
-        (Some(Topic::Error(reasons)), Format::Json) => {
-            print_json(&reasons.iter().map(|reason| reason.entry()).collect::<Vec<_>>())
-        }
+        (Some(Topic::Error(reasons)), Format::Json) => print_json(
+            &reasons
+                .iter()
+                .map(|reason| reason.entry())
+                .collect::<Vec<_>>(),
+        ),
         (Some(Topic::Error(reasons)), Format::Text) => print(&look().wrapped(&candidates(reasons))),
         (None, Format::Json) => print_json(&CATALOGUE),
         (None, Format::Text) => print(&look().wrapped(&all())),
@@ -17,11 +20,18 @@ pub fn run(options: &Explain) -> u8 {
 }
 
 fn one(entry: &Entry) -> String {
-    let check = entry.check.map_or(String::new(), |check| format!(" (check {check})"));
+    let check = entry
+        .check
+        .map_or(String::new(), |check| format!(" (check {check})"));
     let mut text = format!("{}{check}\n\n{}\n\n", entry.reason, entry.meaning);
     if !entry.error_texts.is_empty() {
         text += "Error text:\n";
-        text.extend(entry.error_texts.iter().map(|error| format!("  {}: {}\n", error.source, error.text)));
+        text.extend(
+            entry
+                .error_texts
+                .iter()
+                .map(|error| format!("  {}: {}\n", error.source, error.text)),
+        );
         text += "\n";
     }
     text + &format!("Detected: {}\n\nFix: {}\n", entry.detection, entry.fix)
@@ -30,15 +40,22 @@ fn one(entry: &Entry) -> String {
 fn candidates(reasons: &[Reason]) -> String {
     let found = match reasons {
         [only] => one(only.entry()),
-        several => several.iter().map(|reason| summary(reason.entry())).collect(),
+        several => several
+            .iter()
+            .map(|reason| summary(reason.entry()))
+            .collect(),
     };
-    format!("{found}\nAn error text can have other causes. Run `node53 check` on the node to find the real one.\n")
+    format!(
+        "{found}\nAn error text can have other causes. Run `node53 check` on the node to find the real one.\n"
+    )
 }
 
 fn all() -> String {
     let mut text = String::new();
     for check in CheckId::all().iter().copied().map(Some).chain([None]) {
-        text += &check.map_or("any check\n".to_owned(), |check| format!("{check}: {}\n", check.question()));
+        text += &check.map_or("any check\n".to_owned(), |check| {
+            format!("{check}: {}\n", check.question())
+        });
         for entry in CATALOGUE.iter().filter(|entry| entry.check == check) {
             text += &format!("  {}", summary(entry));
         }
@@ -47,6 +64,11 @@ fn all() -> String {
 }
 
 fn summary(entry: &Entry) -> String {
-    let first_sentence = entry.meaning.split_inclusive(". ").next().unwrap_or_default().trim_end();
+    let first_sentence = entry
+        .meaning
+        .split_inclusive(". ")
+        .next()
+        .unwrap_or_default()
+        .trim_end();
     format!("{:<28} {first_sentence}\n", entry.reason)
 }

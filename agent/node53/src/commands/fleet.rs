@@ -39,17 +39,40 @@ pub async fn run(options: Fleet) -> u8 {
 }
 
 fn screen_for(options: &Fleet) -> Screen {
-    let height = terminal_size::terminal_size_of(std::io::stdout()).map_or(40, |(_, height)| height.0.max(20));
-    let width = if look().width == usize::MAX && !options.all { 120 } else { look().width };
-    Screen { look: Look { width, ..look() }, height: height.into(), all: options.all }
+    let height = terminal_size::terminal_size_of(std::io::stdout())
+        .map_or(40, |(_, height)| height.0.max(20));
+    let width = if look().width == usize::MAX && !options.all {
+        120
+    } else {
+        look().width
+    };
+    Screen {
+        look: Look { width, ..look() },
+        height: height.into(),
+        all: options.all,
+    }
 }
 
 /// A misspelt reason would match no node, and so look like good news.
 fn unknown_reason(options: &Fleet, members: &[Member]) -> Option<String> {
-    let seen = members.iter().filter_map(Member::cause).chain(Member::SILENCES).map(str::to_owned);
-    let known: Vec<String> = CATALOGUE.iter().map(|entry| entry.reason.to_string()).chain(seen).collect();
-    let unknown = options.reason.iter().find(|wanted| !known.iter().any(|own| own.eq_ignore_ascii_case(wanted)))?;
-    Some(format!("there is no reason {unknown}; the nearest is {}", nearest(unknown, known.clone())))
+    let seen = members
+        .iter()
+        .filter_map(Member::cause)
+        .chain(Member::SILENCES)
+        .map(str::to_owned);
+    let known: Vec<String> = CATALOGUE
+        .iter()
+        .map(|entry| entry.reason.to_string())
+        .chain(seen)
+        .collect();
+    let unknown = options
+        .reason
+        .iter()
+        .find(|wanted| !known.iter().any(|own| own.eq_ignore_ascii_case(wanted)))?;
+    Some(format!(
+        "there is no reason {unknown}; the nearest is {}",
+        nearest(unknown, known.clone())
+    ))
 }
 
 fn chosen<'a>(members: &'a [Member], options: &Fleet) -> Cow<'a, [Member]> {
@@ -57,7 +80,12 @@ fn chosen<'a>(members: &'a [Member], options: &Fleet) -> Cow<'a, [Member]> {
         return members.into();
     }
     let has_reason = |own: &Member| {
-        own.cause().is_some_and(|cause| options.reason.iter().any(|wanted| wanted.eq_ignore_ascii_case(cause)))
+        own.cause().is_some_and(|cause| {
+            options
+                .reason
+                .iter()
+                .any(|wanted| wanted.eq_ignore_ascii_case(cause))
+        })
     };
     let is_chosen = |own: &&Member| {
         (options.reason.is_empty() || has_reason(own))
@@ -77,8 +105,11 @@ fn overview<'a>(connection: &'a Connection, all: &[Member], chosen: &'a [Member]
 }
 
 async fn show(connection: &Connection, roster: &Roster, options: &Fleet) -> u8 {
-    let dns_workload =
-        if options.output == FleetOutput::Name { Vec::new() } else { obstacles(connection, roster).await };
+    let dns_workload = if options.output == FleetOutput::Name {
+        Vec::new()
+    } else {
+        obstacles(connection, roster).await
+    };
     let members = roster.members(Timestamp::now());
     let chosen = chosen(&members, options);
     let mut overview = overview(connection, &members, &chosen);
@@ -88,7 +119,14 @@ async fn show(connection: &Connection, roster: &Roster, options: &Fleet) -> u8 {
         FleetOutput::Json => print_json(&overview),
         FleetOutput::Html => print(&html::render(&overview, Timestamp::now())),
         // In a pipe, listing failing nodes is no failure.
-        FleetOutput::Name => return print(&chosen.iter().map(|own| format!("{}\n", own.name)).collect::<String>()),
+        FleetOutput::Name => {
+            return print(
+                &chosen
+                    .iter()
+                    .map(|own| format!("{}\n", own.name))
+                    .collect::<String>(),
+            );
+        }
     };
     written.max(exit_code(overview.status, options.fail_on))
 }
@@ -119,7 +157,11 @@ async fn watch(connection: &Connection, roster: &Roster, options: &Fleet) -> Res
                 FleetOutput::Text if !shown.is_empty() => "\n",
                 _ => "",
             };
-            if view != shown && write!(stdout, "{lead}{view}").and_then(|()| stdout.flush()).is_err() {
+            if view != shown
+                && write!(stdout, "{lead}{view}")
+                    .and_then(|()| stdout.flush())
+                    .is_err()
+            {
                 return exit_code(status, options.fail_on);
             }
             shown = view;

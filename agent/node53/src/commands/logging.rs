@@ -13,9 +13,14 @@ pub fn start(format: Format, level: LogLevel) {
         LogLevel::Debug => Level::DEBUG,
     };
     // The libraries log each failed request, and may quote what they sent.
-    let own_lines = tracing_subscriber::registry().with(Targets::new().with_target("node53", level));
-    let layer = fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let in_journal = std::env::var_os("JOURNAL_STREAM").is_some() && !std::io::stderr().is_terminal();
+    let own_lines =
+        tracing_subscriber::registry().with(Targets::new().with_target("node53", level));
+    let layer = fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let in_journal =
+        std::env::var_os("JOURNAL_STREAM").is_some() && !std::io::stderr().is_terminal();
     match format {
         Format::Json => own_lines.with(layer.json().flatten_event(true)).init(),
         Format::Text if in_journal => own_lines.with(layer.without_time()).init(),

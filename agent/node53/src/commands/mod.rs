@@ -54,7 +54,10 @@ pub fn main() -> ExitCode {
         }
     };
     node53_linux::view::join_host_cgroups();
-    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let runtime = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => runtime,
         Err(error) => return ExitCode::from(give_up(format_args!("cannot start: {error}"))),
     };
@@ -81,18 +84,30 @@ pub fn main() -> ExitCode {
 /// Returns the exit code. A reader that has gone away, such as `head`, is no error; a full disk is.
 fn print(text: &str) -> u8 {
     let mut stdout = std::io::stdout();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => give_up(format_args!("cannot write: {error}")),
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            give_up(format_args!("cannot write: {error}"))
+        }
         _ => 0,
     }
 }
 
 fn print_json(value: &impl serde::Serialize) -> u8 {
-    print(&(node53_facts::text::inert_json(&serde_json::to_string_pretty(value).unwrap_or_default()) + "\n"))
+    print(
+        &(node53_facts::text::inert_json(&serde_json::to_string_pretty(value).unwrap_or_default())
+            + "\n"),
+    )
 }
 
 fn complain(message: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "node53: {}", escaped(message.to_string()));
+    let _ = writeln!(
+        std::io::stderr(),
+        "node53: {}",
+        escaped(message.to_string())
+    );
 }
 
 fn give_up(message: impl std::fmt::Display) -> u8 {
@@ -103,19 +118,32 @@ fn give_up(message: impl std::fmt::Display) -> u8 {
 fn look() -> Look {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let is_terminal = std::io::stdout().is_terminal();
-    let columns = terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
-    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
+    let columns =
+        terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"]
+        .into_iter()
+        .find_map(variable);
     Look {
-        colour: is_terminal && variable("NO_COLOR").is_none() && variable("TERM").is_none_or(|term| term != "dumb"),
+        colour: is_terminal
+            && variable("NO_COLOR").is_none()
+            && variable("TERM").is_none_or(|term| term != "dumb"),
         // A pipe with no locale, as from a unit or `kubectl exec`, says nothing about who reads it.
-        ascii: locale.map_or(is_terminal, |name| !name.to_lowercase().replace('-', "").contains("utf8")),
-        width: columns.or_else(|| variable("COLUMNS")?.parse().ok()).map_or(usize::MAX, |width| width.max(20)),
+        ascii: locale.map_or(is_terminal, |name| {
+            !name.to_lowercase().replace('-', "").contains("utf8")
+        }),
+        width: columns
+            .or_else(|| variable("COLUMNS")?.parse().ok())
+            .map_or(usize::MAX, |width| width.max(20)),
     }
 }
 
 /// As the person typed it, for the commands that are suggested to them.
 fn own_name() -> &'static str {
-    if std::env::args_os().next().is_some_and(plugin::is_plugin) { "kubectl node53" } else { "node53" }
+    if std::env::args_os().next().is_some_and(plugin::is_plugin) {
+        "kubectl node53"
+    } else {
+        "node53"
+    }
 }
 
 fn exit_code(status: Status, fail_on: FailOn) -> u8 {
@@ -132,7 +160,9 @@ fn print_report(report: &Report, options: &VerdictOutput) -> u8 {
         Output::Text => print(&terminal::render(report, look())),
         Output::Json => print_json(report),
         // 80 bytes with the newline.
-        Output::Line => print(&(node53_facts::text::clip(&look().spelled(&terminal::one_line(report)), 79) + "\n")),
+        Output::Line => print(
+            &(node53_facts::text::clip(&look().spelled(&terminal::one_line(report)), 79) + "\n"),
+        ),
     };
     written.max(exit_code(report.status, options.fail_on))
 }

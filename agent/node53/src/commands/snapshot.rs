@@ -14,9 +14,15 @@ pub async fn run(options: cli::Snapshot) -> u8 {
     if options.of_node.is_some() || options.incident.is_some() {
         return stored(&options).await.unwrap_or_else(give_up);
     }
-    let settings = Settings { observe: options.observe, ..options.inspection.into() };
+    let settings = Settings {
+        observe: options.observe,
+        ..options.inspection.into()
+    };
     let selection = settings.selection.clone();
-    print_json(&Snapshot::new(Inspector::new(settings).facts().await, selection))
+    print_json(&Snapshot::new(
+        Inspector::new(settings).facts().await,
+        selection,
+    ))
 }
 
 async fn stored(options: &cli::Snapshot) -> Result<u8, Failure> {
@@ -24,7 +30,11 @@ async fn stored(options: &cli::Snapshot) -> Result<u8, Failure> {
     let snapshot = match &options.of_node {
         Some(node) => {
             let connection = Connection::open(&options.context.with(&options.inspection.node))?;
-            archive::snapshot(&NodeLogs::open(&connection, node, folder, "snapshot").await?, incident).await?
+            archive::snapshot(
+                &NodeLogs::open(&connection, node, folder, "snapshot").await?,
+                incident,
+            )
+            .await?
         }
         None => archive::snapshot(&Disk(folder.clone()), incident).await?,
     };

@@ -16,7 +16,9 @@ pub async fn run(options: Status) -> u8 {
     let address = local_daemon::reached_at(options.address);
     match local_daemon::get(address, "/v1/report").await {
         Ok(report) => print_report(&report, &options.verdict),
-        Err(error) => give_up(format_args!("no report from a daemon at {address}: {error}; `node53 check` needs none")),
+        Err(error) => give_up(format_args!(
+            "no report from a daemon at {address}: {error}; `node53 check` needs none"
+        )),
     }
 }
 
@@ -24,7 +26,8 @@ async fn of_node(node: &str, options: &Status) -> Result<u8, Failure> {
     let connection = Connection::open(&(&options.cluster).into())?;
     let logs = NodeLogs::open(&connection, node, &options.files.state_dir, "status").await?;
     let stored = archive::report(&logs, None).await;
-    let records_error = archive::write_error(&logs, stored.as_ref().ok().map(|own| own.checked_at)).await;
+    let records_error =
+        archive::write_error(&logs, stored.as_ref().ok().map(|own| own.checked_at)).await;
     let mut report = match stored {
         Ok(report) => report,
         Err(cause) if records_error.is_none() => return Err(cause.into()),
@@ -42,7 +45,9 @@ async fn of_node(node: &str, options: &Status) -> Result<u8, Failure> {
         "This report is {} old, from {:.0}. {}.",
         span(age),
         report.checked_at,
-        outdated.as_deref().unwrap_or("The agent writes a new one when its verdict changes")
+        outdated
+            .as_deref()
+            .unwrap_or("The agent writes a new one when its verdict changes")
     );
     let code = print_report(&report, &options.verdict);
     match options.verdict.output {
@@ -55,7 +60,11 @@ async fn of_node(node: &str, options: &Status) -> Result<u8, Failure> {
 fn why_outdated(logs: &NodeLogs, report: &Report, age: jiff::SignedDuration) -> Option<String> {
     if let Some(contradiction) = logs.contradiction(report) {
         Some(contradiction)
-    } else if report.agent.as_ref().is_some_and(|agent| agent.records_error.is_some()) {
+    } else if report
+        .agent
+        .as_ref()
+        .is_some_and(|agent| agent.records_error.is_some())
+    {
         Some("It may be out of date: the agent could not write a newer one".to_owned())
     } else if age.as_secs() > (RESTING_REFRESH * 2).as_secs().cast_signed() {
         Some("The agent has stopped, or cannot write to its disk".to_owned())

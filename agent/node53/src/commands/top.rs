@@ -22,23 +22,43 @@ pub async fn run(options: Top) -> u8 {
         return on_node(node, &options).await.unwrap_or_else(give_up);
     }
     if !nix::unistd::geteuid().is_root() {
-        return give_up("top shows the names that pods look up, so it takes root: run it with sudo");
+        return give_up(
+            "top shows the names that pods look up, so it takes root: run it with sudo",
+        );
     }
-    let is_live = options.time.is_none() && options.output == Format::Text && std::io::stdout().is_terminal();
-    let mut inspector =
-        Inspector::new(Settings { offline: options.offline, node: options.node.into(), ..Settings::default() });
+    let is_live =
+        options.time.is_none() && options.output == Format::Text && std::io::stdout().is_terminal();
+    let mut inspector = Inspector::new(Settings {
+        offline: options.offline,
+        node: options.node.into(),
+        ..Settings::default()
+    });
     let mut code = 0;
     let show = |top| {
-        let screen =
-            terminal_size::terminal_size().filter(|_| is_live).map(|(width, height)| (width.0.into(), height.0.into()));
+        let screen = terminal_size::terminal_size()
+            .filter(|_| is_live)
+            .map(|(width, height)| (width.0.into(), height.0.into()));
         code = match options.output {
             Format::Json => print_json(&top),
-            Format::Text if is_live => print(&format!("\x1b[H\x1b[2J{}", terminal::top::render(&top, look(), screen))),
+            Format::Text if is_live => print(&format!(
+                "\x1b[H\x1b[2J{}",
+                terminal::top::render(&top, look(), screen)
+            )),
             Format::Text => print(&terminal::top::render(&top, look(), None)),
         };
-        if is_live && code == 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if is_live && code == 0 {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     };
-    match inspector.top((!is_live).then(|| options.time.unwrap_or(DEFAULT_TIME)), show).await {
+    match inspector
+        .top(
+            (!is_live).then(|| options.time.unwrap_or(DEFAULT_TIME)),
+            show,
+        )
+        .await
+    {
         Ok(()) => code,
         Err(error) => give_up(format_args!("cannot watch: {error}")),
     }
@@ -55,14 +75,21 @@ async fn on_node(node: &str, options: &Top) -> Result<u8, Failure> {
         return Err(connection.no_such_node(node).into());
     }
     let mut arguments = vec!["top".to_owned()];
-    arguments.extend(options.time.map(|time| format!("--for={}ms", time.as_millis()).replace("000ms", "s")));
+    arguments.extend(
+        options
+            .time
+            .map(|time| format!("--for={}ms", time.as_millis()).replace("000ms", "s")),
+    );
     arguments.extend((options.output == Format::Json).then(|| "--output=json".to_owned()));
-    let is_live = arguments.len() == 1 && std::io::stdout().is_terminal() && std::io::stdin().is_terminal();
+    let is_live =
+        arguments.len() == 1 && std::io::stdout().is_terminal() && std::io::stdin().is_terminal();
     let runner = Runner::new(&connection, node, arguments);
     match runner.run(is_live).await {
         Ok(output) => Ok(print(&output.text).max(output.code)),
         Err(cause) => {
-            complain(format_args!("{cause}; where the package is installed, this watches there:"));
+            complain(format_args!(
+                "{cause}; where the package is installed, this watches there:"
+            ));
             let _ = writeln!(std::io::stderr(), "{}", escaped(runner.debug_line()));
             Ok(UNKNOWN)
         }

@@ -13,13 +13,20 @@ use crate::{
 };
 
 pub async fn run(options: Unpublish) -> u8 {
-    let done = if options.all { every_node(&options).await } else { own_node(&options).await };
+    let done = if options.all {
+        every_node(&options).await
+    } else {
+        own_node(&options).await
+    };
     done.unwrap_or_else(give_up)
 }
 
 /// The Node's name, and the API server as the daemon reaches it.
 async fn connect_as_agent(node: &Identity) -> (String, Fact<Api>) {
-    let mut inspector = Inspector::new(Settings { node: node.clone().into(), ..Settings::default() });
+    let mut inspector = Inspector::new(Settings {
+        node: node.clone().into(),
+        ..Settings::default()
+    });
     (inspector.connect().await, inspector.api().clone())
 }
 
@@ -35,7 +42,10 @@ async fn own_node(options: &Unpublish) -> Result<u8, Failure> {
         Fact::Unreadable(error) => return Err(error.into()),
     };
     let mut unpublisher = Unpublisher::new(&api, &options.rootless_label);
-    unpublisher.add_by_name(&name).await.map_err(|error| format!("cannot change Node {name}: {error}"))?;
+    unpublisher
+        .add_by_name(&name)
+        .await
+        .map_err(|error| format!("cannot change Node {name}: {error}"))?;
     let outcome = unpublisher.run().await;
     let summary = if !outcome.failed.is_empty() {
         String::new()
@@ -56,16 +66,34 @@ async fn every_node(options: &Unpublish) -> Result<u8, Failure> {
         connection.api = api;
     }
     let mut unpublisher = Unpublisher::new(&connection.api, &options.rootless_label);
-    connection.list("nodes", &connection.nodes_path(), |node| unpublisher.add(node)).await?;
+    connection
+        .list("nodes", &connection.nodes_path(), |node| {
+            unpublisher.add(node)
+        })
+        .await?;
     let outcome = unpublisher.run().await;
-    Ok(show(&outcome, &summary_of_all(&outcome), &connection.kubectl, options.output))
+    Ok(show(
+        &outcome,
+        &summary_of_all(&outcome),
+        &connection.kubectl,
+        options.output,
+    ))
 }
 
 fn summary_of_all(outcome: &Outcome) -> String {
-    let mut text: String =
-        outcome.vanished.iter().map(|name| format!("Node {} was deleted meanwhile\n", escaped(name))).collect();
-    text += &format!("removed node53's marks from {}", count(outcome.cleared.len(), "Node"));
-    for (number, state) in [(outcome.unchanged.len(), "had none"), (outcome.failed.len(), "could not be changed")] {
+    let mut text: String = outcome
+        .vanished
+        .iter()
+        .map(|name| format!("Node {} was deleted meanwhile\n", escaped(name)))
+        .collect();
+    text += &format!(
+        "removed node53's marks from {}",
+        count(outcome.cleared.len(), "Node")
+    );
+    for (number, state) in [
+        (outcome.unchanged.len(), "had none"),
+        (outcome.failed.len(), "could not be changed"),
+    ] {
         if number > 0 {
             text += &format!("; {} {state}", thousands(number));
         }
@@ -95,5 +123,9 @@ fn show(outcome: &Outcome, summary: &str, kubectl: &str, format: Format) -> u8 {
         Format::Text => print(summary),
         Format::Json => print_json(outcome),
     };
-    if outcome.failed.is_empty() { written } else { UNKNOWN }
+    if outcome.failed.is_empty() {
+        written
+    } else {
+        UNKNOWN
+    }
 }

@@ -48,8 +48,21 @@ impl History {
         if self.entries.len() == ENTRIES {
             self.entries.pop_front();
         }
-        let Report { checked_at: at, status, reason, scope, .. } = *report;
-        self.entries.push_back(Entry { at, status, reason, scope, summary: clip(&report.summary, 300), changes });
+        let Report {
+            checked_at: at,
+            status,
+            reason,
+            scope,
+            ..
+        } = *report;
+        self.entries.push_back(Entry {
+            at,
+            status,
+            reason,
+            scope,
+            summary: clip(&report.summary, 300),
+            changes,
+        });
         true
     }
 
@@ -67,12 +80,30 @@ fn followed(report: &Report) -> [(&'static str, Option<String>); 9] {
         ("scope", report.scope.map(|scope| scope.to_string())),
         (
             "findings",
-            Some(list(report.findings.iter().filter(|finding| finding.counts()).map(|finding| finding.reason))),
+            Some(list(
+                report
+                    .findings
+                    .iter()
+                    .filter(|finding| finding.counts())
+                    .map(|finding| finding.reason),
+            )),
         ),
         ("port53", node.port53_holders().map(list)),
-        ("unprivilegedPortStart", node.unprivileged_port_start.map(|start| start.to_string())),
+        (
+            "unprivilegedPortStart",
+            node.unprivileged_port_start.map(|start| start.to_string()),
+        ),
         ("rootless", Some(node.rootless.to_string())),
-        ("cni", node.cni.as_ref().and_then(|cni| cni.config_file.clone())),
-        ("nameservers", node.resolver.as_ref().and_then(|resolver| resolver.nameservers.as_ref()).map(list)),
+        (
+            "cni",
+            node.cni.as_ref().and_then(|cni| cni.config_file.clone()),
+        ),
+        (
+            "nameservers",
+            node.resolver
+                .as_ref()
+                .and_then(|resolver| resolver.nameservers.as_ref())
+                .map(list),
+        ),
     ]
 }

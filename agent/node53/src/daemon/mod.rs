@@ -78,7 +78,10 @@ pub async fn run<E: Display>(
     reload: impl Fn() -> Result<DaemonSettings, E>,
 ) -> Result<(), StartError> {
     let handle = |kind| signal(kind).map_err(StartError::Signals);
-    let (mut terminate, mut interrupt) = (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        handle(SignalKind::terminate())?,
+        handle(SignalKind::interrupt())?,
+    );
     let hangup = handle(SignalKind::hangup())?;
     let mut daemon = Daemon::start(options).await?;
     tokio::select! {
@@ -98,13 +101,24 @@ fn notify(states: &[NotifyState]) {
 impl Daemon {
     async fn start(options: DaemonSettings) -> Result<Self, http::ListenError> {
         let inspector = Inspector::new(options.round.clone());
-        let mut first =
-            Report::incomplete(&inspector.node_name(), Timestamp::now(), "the first round has not finished");
+        let mut first = Report::incomplete(
+            &inspector.node_name(),
+            Timestamp::now(),
+            "the first round has not finished",
+        );
         first.agent = Some(Agent::default());
         let (started, history) = (Instant::now(), History::default());
         let stale_at = started + options.interval * 3 + ROUND_LIMIT;
-        let past = Past { changes: history.json(), unwritten: watch::channel(Default::default()).1 };
-        let (served, latest) = watch::channel(Served::new(Arc::new(first), Progress::default(), past, stale_at));
+        let past = Past {
+            changes: history.json(),
+            unwritten: watch::channel(Default::default()).1,
+        };
+        let (served, latest) = watch::channel(Served::new(
+            Arc::new(first),
+            Progress::default(),
+            past,
+            stale_at,
+        ));
         http::start(options.listen, http::all_routes(latest.clone())).await?;
         if let Some(address) = options.metrics_listen {
             http::start(address, http::metrics_routes(latest)).await?;
@@ -146,7 +160,8 @@ impl Daemon {
             let inspected = self.inspect(pace).await;
             self.conclude(inspected, began);
             own_process::trim_heap();
-            let next = tokio::time::sleep_until((began + self.options.interval.min(longest)).into());
+            let next =
+                tokio::time::sleep_until((began + self.options.interval.min(longest)).into());
             tokio::pin!(next);
             pace = loop {
                 tokio::select! {
@@ -171,25 +186,39 @@ impl Daemon {
 
     async fn inspect(&mut self, mut pace: Pace) -> Inspected {
         loop {
-            self.node.borrow().iter().for_each(|node| self.inspector.watched(node.facts()));
+            self.node
+                .borrow()
+                .iter()
+                .for_each(|node| self.inspector.watched(node.facts()));
             let collected = self.inspector.begin().await;
             // On a starved node, a whole round can take longer than the watchdog allows.
             notify(&[NotifyState::Watchdog]);
-            self.triggers.watch(collected.view(), &collected.facts).await;
+            self.triggers
+                .watch(collected.view(), &collected.facts)
+                .await;
             let view = collected.view().cloned();
             let facts = self.inspector.finish(collected, pace).await;
             let was_cut_short = pace.has_cut_short(&facts);
-            let (report, facts) = report_with_facts(&self.workers, facts, self.options.round.selection.clone()).await;
+            let (report, facts) =
+                report_with_facts(&self.workers, facts, self.options.round.selection.clone()).await;
             if !was_cut_short {
                 let mut counted = report.findings.iter().filter(|finding| finding.counts());
                 self.inspector
                     .distrust_cluster_cache(counted.any(|finding| {
-                        matches!(finding.check, CheckId::ClusterDns | CheckId::Path | CheckId::Traffic)
+                        matches!(
+                            finding.check,
+                            CheckId::ClusterDns | CheckId::Path | CheckId::Traffic
+                        )
                     }));
                 let mut counted = report.findings.iter().filter(|finding| finding.counts());
-                self.inspector.keep_examining(counted.any(|finding| finding.reason.depends_on_lifecycles()));
+                self.inspector
+                    .keep_examining(counted.any(|finding| finding.reason.depends_on_lifecycles()));
                 let view = view.filter(|_| report.findings.iter().any(Finding::counts));
-                return Inspected { files: self.triggers.changed_files(view, &facts).await, report, facts };
+                return Inspected {
+                    files: self.triggers.changed_files(view, &facts).await,
+                    report,
+                    facts,
+                };
             }
             // Shown while a full round decides, and neither logged nor counted.
             let preview = with_pending(&self.served.borrow().report, report.findings);
@@ -199,9 +228,17 @@ impl Daemon {
     }
 
     fn conclude(&mut self, inspected: Inspected, began: Instant) {
-        let (Inspected { mut report, facts, files }, options) = (inspected, &self.options);
+        let (
+            Inspected {
+                mut report,
+                facts,
+                files,
+            },
+            options,
+        ) = (inspected, &self.options);
         let node_started_at = facts.booted_at.max(facts.joined_at.get().copied());
-        let age = node_started_at.and_then(|at| Duration::try_from(report.checked_at.duration_since(at)).ok());
+        let age = node_started_at
+            .and_then(|at| Duration::try_from(report.checked_at.duration_since(at)).ok());
         let timers = Timers {
             fail_after: options.fail_after,
             clear_after: options.clear_after,
@@ -211,7 +248,10 @@ impl Daemon {
         let mut blips = Vec::new();
         for (change, finding) in self.debouncer.apply(&mut report, running_for, timers) {
             log_change(change, &finding);
-            if change == Change::Cleared && finding.pending && report.findings.iter().all(|own| own.id != finding.id) {
+            if change == Change::Cleared
+                && finding.pending
+                && report.findings.iter().all(|own| own.id != finding.id)
+            {
                 blips.push(finding);
             }
         }
@@ -230,35 +270,55 @@ impl Daemon {
         let settling = (just_started && in_doubt) || self.debouncer.holds_unknown();
 
         let traffic = Arc::new(self.inspector.traffic_totals());
-        self.progress = Progress { rounds: self.progress.rounds + 1, last_round: began.elapsed(), traffic };
+        self.progress = Progress {
+            rounds: self.progress.rounds + 1,
+            last_round: began.elapsed(),
+            traffic,
+        };
         self.stale_at = began + options.interval * 3 + ROUND_LIMIT;
-        notify(&[NotifyState::Watchdog, NotifyState::Status(&terminal::one_line(&report))]);
+        notify(&[
+            NotifyState::Watchdog,
+            NotifyState::Status(&terminal::one_line(&report)),
+        ]);
         let repeats_summary = before.summary == report.summary;
         let report = self.serve(report);
         let snapshot = Snapshot::new(facts, self.options.round.selection.clone());
         // A verdict that stands needs no settling, whatever else is still pending.
         let is_unsettled = settling && matches!(report.status, Status::Ok | Status::Unknown);
-        self.keeper.keep(Observation { report: report.clone(), snapshot, files, blips, settling: is_unsettled });
-        self.to_publish.send_replace((!self.options.round.offline).then(|| Round {
-            report,
-            api: self.inspector.api().clone(),
-            settling,
-            is_new_daemon,
-            has_seen_health: self.debouncer.has_seen_health(),
-            repeats_summary,
-            heartbeat: self.options.heartbeat,
-            label_key: self.options.label_key.clone(),
-        }));
+        self.keeper.keep(Observation {
+            report: report.clone(),
+            snapshot,
+            files,
+            blips,
+            settling: is_unsettled,
+        });
+        self.to_publish
+            .send_replace((!self.options.round.offline).then(|| Round {
+                report,
+                api: self.inspector.api().clone(),
+                settling,
+                is_new_daemon,
+                has_seen_health: self.debouncer.has_seen_health(),
+                repeats_summary,
+                heartbeat: self.options.heartbeat,
+                label_key: self.options.label_key.clone(),
+            }));
     }
 
     fn serve(&mut self, mut report: Report) -> Arc<Report> {
         let publish = self.publishing.borrow_and_update().clone();
-        report.agent = Some(Agent { publish, records_error: self.keeper.error() });
+        report.agent = Some(Agent {
+            publish,
+            records_error: self.keeper.error(),
+        });
         let report = Arc::new(report);
         self.served.send_replace(Served::new(
             report.clone(),
             self.progress.clone(),
-            Past { changes: self.history_json.clone(), unwritten: self.keeper.unwritten() },
+            Past {
+                changes: self.history_json.clone(),
+                unwritten: self.keeper.unwritten(),
+            },
             self.stale_at,
         ));
         report
@@ -289,20 +349,36 @@ impl Daemon {
 
 /// The same verdict, with the findings that it lacks as pending ones.
 fn with_pending(report: &Report, found: Vec<Finding>) -> Report {
-    let is_new =
-        |finding: &Finding| finding.counts() && report.findings.iter().all(|known| known.reason != finding.reason);
+    let is_new = |finding: &Finding| {
+        finding.counts()
+            && report
+                .findings
+                .iter()
+                .all(|known| known.reason != finding.reason)
+    };
     let pending = found.into_iter().filter(is_new).map(|finding| Finding {
         pending: true,
         since: Some(Timestamp::now()),
         ..finding
     });
-    Report { findings: report.findings.iter().cloned().chain(pending).collect(), ..report.clone() }
+    Report {
+        findings: report.findings.iter().cloned().chain(pending).collect(),
+        ..report.clone()
+    }
 }
 
 fn log_change(change: Change, finding: &Finding) {
-    let Finding { reason, severity, subject, message, .. } = finding;
+    let Finding {
+        reason,
+        severity,
+        subject,
+        message,
+        ..
+    } = finding;
     match change {
-        Change::Counted if finding.counts() => tracing::warn!(%reason, %severity, %subject, "counted: {message}"),
+        Change::Counted if finding.counts() => {
+            tracing::warn!(%reason, %severity, %subject, "counted: {message}")
+        }
         Change::Counted => tracing::info!(%reason, %severity, %subject, "noted: {message}"),
         Change::Pending => tracing::info!(%reason, %severity, %subject, "pending: {message}"),
         Change::Cleared => tracing::info!(%reason, %severity, %subject, "cleared"),

@@ -42,15 +42,30 @@ impl Triggers {
         self.links = LinkWatch::follow(self.links.take(), &view.netns, facts.network.get());
         self.files = self.files.take().or_else(FileWatch::new);
         if let Some(files) = &mut self.files {
-            files.follow(&self.workers, READ_DEADLINE / 4, view.clone(), files::paths(facts)).await;
+            files
+                .follow(
+                    &self.workers,
+                    READ_DEADLINE / 4,
+                    view.clone(),
+                    files::paths(facts),
+                )
+                .await;
         }
     }
 
     /// When each of the watched files last changed.
-    pub async fn changed_files(&self, view: Option<Arc<View>>, facts: &Facts) -> Vec<(String, jiff::Timestamp)> {
+    pub async fn changed_files(
+        &self,
+        view: Option<Arc<View>>,
+        facts: &Facts,
+    ) -> Vec<(String, jiff::Timestamp)> {
         let Some(view) = view else { return Vec::new() };
         let paths = files::paths(facts);
-        let read = self.workers.run_within(READ_DEADLINE / 4, "the files' times", move || files::times(&view, paths));
+        let read = self
+            .workers
+            .run_within(READ_DEADLINE / 4, "the files' times", move || {
+                files::times(&view, paths)
+            });
         read.await.unwrap_or_default()
     }
 
@@ -67,7 +82,9 @@ impl Triggers {
                 Some(()) = links => {}
                 else => std::future::pending().await,
             }
-            self.due = due.or(Some(self.rounds.next_allowed(Instant::now() + SETTLE, SPACING)));
+            self.due = due.or(Some(
+                self.rounds.next_allowed(Instant::now() + SETTLE, SPACING),
+            ));
         }
         self.rounds.record(Instant::now(), SPACING);
     }

@@ -53,11 +53,27 @@ struct PageMetadata {
 
 impl Connection {
     pub fn open(options: &ClusterAccess) -> Result<Self, AccessError> {
-        let Cluster { config, context, is_from_pod } = options.find()?;
-        let credentials = Credentials { config, identity: format!("the credentials of {context}"), fingerprint: 0 };
+        let Cluster {
+            config,
+            context,
+            is_from_pod,
+        } = options.find()?;
+        let credentials = Credentials {
+            config,
+            identity: format!("the credentials of {context}"),
+            fingerprint: 0,
+        };
         let given = [
-            options.kubeconfig.as_ref().map(|path| ["--kubeconfig".to_owned(), path.to_string_lossy().into_owned()]),
-            options.context.as_ref().map(|name| ["--context".to_owned(), name.clone()]),
+            options.kubeconfig.as_ref().map(|path| {
+                [
+                    "--kubeconfig".to_owned(),
+                    path.to_string_lossy().into_owned(),
+                ]
+            }),
+            options
+                .context
+                .as_ref()
+                .map(|name| ["--context".to_owned(), name.clone()]),
         ];
         let mut connection = Self {
             api: Api::new(credentials)?,
@@ -73,15 +89,25 @@ impl Connection {
 
     /// The options as the end of a command, each after a space.
     pub fn option_words(&self) -> String {
-        self.options.iter().map(|word| format!(" {}", quote(word))).collect()
+        self.options
+            .iter()
+            .map(|word| format!(" {}", quote(word)))
+            .collect()
     }
 
     pub fn nodes_path(&self) -> String {
         format!("/api/v1/nodes?labelSelector={}", encode(&self.selector))
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, resource: &str, path: &str) -> Result<T, RequestError> {
-        self.api.get(path).await.map_err(|error| self.failure("get", resource, error))
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        resource: &str,
+        path: &str,
+    ) -> Result<T, RequestError> {
+        self.api
+            .get(path)
+            .await
+            .map_err(|error| self.failure("get", resource, error))
     }
 
     /// Holds one page at a time. `path` has a query already. Returns the version from which a watch goes on.
@@ -92,9 +118,14 @@ impl Connection {
         mut on_item: impl FnMut(T),
     ) -> Result<String, RequestError> {
         let mut progress = Progress::default();
-        let (mut size, mut token, mut seen, mut retries) = (PAGE_SIZE, String::new(), 0, 0..RETRIES);
+        let (mut size, mut token, mut seen, mut retries) =
+            (PAGE_SIZE, String::new(), 0, 0..RETRIES);
         loop {
-            match self.api.get_page::<Page<T>>(&format!("{path}&limit={size}&continue={}", encode(&token))).await {
+            match self
+                .api
+                .get_page::<Page<T>>(&format!("{path}&limit={size}&continue={}", encode(&token)))
+                .await
+            {
                 Ok(Page { metadata, items }) => {
                     seen += items.as_ref().map_or(0, Vec::len);
                     items.into_iter().flatten().for_each(&mut on_item);
@@ -108,7 +139,10 @@ impl Connection {
                 Err(error) if error.status == Some(StatusCode::PAYLOAD_TOO_LARGE) && size > 1 => {
                     size = size.div_ceil(8)
                 }
-                Err(error) if error.status == Some(StatusCode::TOO_MANY_REQUESTS) && retries.next().is_some() => {
+                Err(error)
+                    if error.status == Some(StatusCode::TOO_MANY_REQUESTS)
+                        && retries.next().is_some() =>
+                {
                     let pause = error.retry_after.unwrap_or(Duration::from_secs(1));
                     tokio::time::sleep(pause.min(Duration::from_secs(10))).await;
                 }
@@ -118,7 +152,10 @@ impl Connection {
     }
 
     pub fn no_such_node(&self, name: &str) -> RequestError {
-        RequestError::NoSuchNode { context: self.context.clone(), name: name.to_owned() }
+        RequestError::NoSuchNode {
+            context: self.context.clone(),
+            name: name.to_owned(),
+        }
     }
 
     pub fn failure(&self, verb: &str, resource: &str, cause: ApiError) -> RequestError {
@@ -143,8 +180,17 @@ struct Progress {
 impl Progress {
     fn show(&mut self, resource: &str, seen: usize, remaining: usize) {
         if std::io::stderr().is_terminal() {
-            let total = if remaining > 0 { format!(" of {}", thousands(seen + remaining)) } else { String::new() };
-            self.is_shown = write!(std::io::stderr(), "\rreading {resource}: {}{total}", thousands(seen)).is_ok();
+            let total = if remaining > 0 {
+                format!(" of {}", thousands(seen + remaining))
+            } else {
+                String::new()
+            };
+            self.is_shown = write!(
+                std::io::stderr(),
+                "\rreading {resource}: {}{total}",
+                thousands(seen)
+            )
+            .is_ok();
         }
     }
 }

@@ -37,21 +37,39 @@ fn tally<'a>(members: impl Iterator<Item = &'a Member>) -> Tally<'a> {
 /// Shared means by at least nine in ten, and not shared by at most one in ten.
 pub fn oddities<'a>(groups: &[Group<'a>], nodes: &'a [Member]) -> Vec<Oddity<'a>> {
     let mut found: Vec<Oddity> = Vec::new();
-    for group in groups.iter().filter(|group| group.status == Status::Failing) {
+    for group in groups
+        .iter()
+        .filter(|group| group.status == Status::Failing)
+    {
         let failing = group.members.len();
         // The same fault is only a warning where no DNS pod runs.
         let baseline =
-            tally(nodes.iter().filter(|member| member.status.is_healthy() && member.cause() != Some(group.reason)));
+            tally(nodes.iter().filter(|member| {
+                member.status.is_healthy() && member.cause() != Some(group.reason)
+            }));
         for (setting, values) in tally(group.members.iter().copied()) {
-            let shared = values.into_iter().find(|&(_, with)| with * 10 >= failing * 9);
-            let Some(((value, failing_with), others)) = shared.zip(baseline.get(setting)) else { continue };
-            let (healthy, healthy_with) = (others.values().sum(), others.get(value).copied().unwrap_or_default());
-            let usual = others.iter().find(|&(_, with)| with * 2 > healthy).map(|(value, _)| *value);
+            let shared = values
+                .into_iter()
+                .find(|&(_, with)| with * 10 >= failing * 9);
+            let Some(((value, failing_with), others)) = shared.zip(baseline.get(setting)) else {
+                continue;
+            };
+            let (healthy, healthy_with) = (
+                others.values().sum(),
+                others.get(value).copied().unwrap_or_default(),
+            );
+            let usual = others
+                .iter()
+                .find(|&(_, with)| with * 2 > healthy)
+                .map(|(value, _)| *value);
             // Where every node has a value of its own, a single failing node's says nothing.
             if healthy_with * 10 > healthy || (failing == 1 && usual.is_none()) {
                 continue;
             }
-            match found.iter_mut().find(|known| (known.setting, known.value) == (setting, value)) {
+            match found
+                .iter_mut()
+                .find(|known| (known.setting, known.value) == (setting, value))
+            {
                 Some(known) => {
                     known.reasons.push(group.reason);
                     known.failing_with += failing_with;
@@ -59,7 +77,16 @@ pub fn oddities<'a>(groups: &[Group<'a>], nodes: &'a [Member]) -> Vec<Oddity<'a>
                 }
                 None => {
                     let reasons = vec![group.reason];
-                    found.push(Oddity { reasons, setting, value, failing_with, failing, healthy_with, healthy, usual });
+                    found.push(Oddity {
+                        reasons,
+                        setting,
+                        value,
+                        failing_with,
+                        failing,
+                        healthy_with,
+                        healthy,
+                        usual,
+                    });
                 }
             }
         }
@@ -71,15 +98,24 @@ pub fn oddities<'a>(groups: &[Group<'a>], nodes: &'a [Member]) -> Vec<Oddity<'a>
 impl fmt::Display for Oddity<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setting, value, .. } = self;
-        let reason =
-            if self.reasons.len() > 2 { count(self.reasons.len(), "cause") } else { self.reasons.join(" or ") };
+        let reason = if self.reasons.len() > 2 {
+            count(self.reasons.len(), "cause")
+        } else {
+            self.reasons.join(" or ")
+        };
         write!(
             f,
             "{setting} {value}: {} of {} with {reason}, ",
             thousands(self.failing_with),
             count(self.failing, "node")
         )?;
-        write!(f, "{} of {} healthy", thousands(self.healthy_with), thousands(self.healthy))?;
-        self.usual.map_or(Ok(()), |usual| write!(f, " (usually {usual})"))
+        write!(
+            f,
+            "{} of {} healthy",
+            thousands(self.healthy_with),
+            thousands(self.healthy)
+        )?;
+        self.usual
+            .map_or(Ok(()), |usual| write!(f, " (usually {usual})"))
     }
 }

@@ -49,21 +49,34 @@ struct DeploymentStatus {
 
 /// Asks nothing unless some node misses the DNS pods.
 pub async fn obstacles(connection: &Connection, roster: &Roster) -> Vec<Obstacle> {
-    if !roster.members(Timestamp::now()).iter().any(|member| member.cause() == Some("DnsNoEndpoints")) {
+    if !roster
+        .members(Timestamp::now())
+        .iter()
+        .any(|member| member.cause() == Some("DnsNoEndpoints"))
+    {
         return Vec::new();
     }
     let query = format!("labelSelector={}", encode(pod_selector(NAMESPACE)));
     let (mut deployments, mut pods) = (Vec::new(), Vec::new());
     let read = async {
         let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments?{query}");
-        connection.list("deployments", &path, |deployment| deployments.push(deployment)).await?;
-        let path = format!("/api/v1/namespaces/{NAMESPACE}/pods?{query}&fieldSelector=status.phase%3DPending");
+        connection
+            .list("deployments", &path, |deployment| {
+                deployments.push(deployment)
+            })
+            .await?;
+        let path = format!(
+            "/api/v1/namespaces/{NAMESPACE}/pods?{query}&fieldSelector=status.phase%3DPending"
+        );
         connection.list("pods", &path, |pod| pods.push(pod)).await
     };
     match read.await {
         Ok(_) => judge(&connection.kubectl, &deployments, &pods),
         Err(error) => {
-            vec![Obstacle { message: escaped(format!("The DNS Deployment was not read: {error}")), command: None }]
+            vec![Obstacle {
+                message: escaped(format!("The DNS Deployment was not read: {error}")),
+                command: None,
+            }]
         }
     }
 }
@@ -71,13 +84,33 @@ pub async fn obstacles(connection: &Connection, roster: &Roster) -> Vec<Obstacle
 fn judge(kubectl: &str, deployments: &[Deployment], pending: &[Object]) -> Vec<Obstacle> {
     let said = |condition: &Condition| clip(&condition.message, MESSAGE_BYTES);
     let mut found = Vec::new();
-    for Deployment { metadata: Named { name }, spec, status } in deployments {
-        let failure = status.conditions.iter().find(|own| own.kind == "ReplicaFailure" && own.status == "True");
+    for Deployment {
+        metadata: Named { name },
+        spec,
+        status,
+    } in deployments
+    {
+        let failure = status
+            .conditions
+            .iter()
+            .find(|own| own.kind == "ReplicaFailure" && own.status == "True");
         if spec.replicas == Some(0) {
-            let command = format!("{kubectl} -n {NAMESPACE} scale deployment {} --replicas=2", quote(name));
-            found.push((format!("The Deployment {name} is scaled to 0 replicas"), Some(command)));
+            let command = format!(
+                "{kubectl} -n {NAMESPACE} scale deployment {} --replicas=2",
+                quote(name)
+            );
+            found.push((
+                format!("The Deployment {name} is scaled to 0 replicas"),
+                Some(command),
+            ));
         } else if let Some(failure) = failure {
-            found.push((format!("The Deployment {name} cannot create its pods: {}", said(failure)), None));
+            found.push((
+                format!(
+                    "The Deployment {name} cannot create its pods: {}",
+                    said(failure)
+                ),
+                None,
+            ));
         }
     }
     let unbound: Vec<&Object> = pending
@@ -85,9 +118,20 @@ fn judge(kubectl: &str, deployments: &[Deployment], pending: &[Object]) -> Vec<O
         .filter(|pod| pod.spec.node_name.is_empty() && pod.metadata.deletion_timestamp.is_none())
         .collect();
     if let Some(pod) = unbound.first() {
-        let refusal = pod.status.conditions.iter().find(|own| own.kind == "PodScheduled" && own.status == "False");
-        let why =
-            refusal.map_or_else(|| format!("the scheduler {} has not taken it up", pod.spec.scheduler_name), said);
+        let refusal = pod
+            .status
+            .conditions
+            .iter()
+            .find(|own| own.kind == "PodScheduled" && own.status == "False");
+        let why = refusal.map_or_else(
+            || {
+                format!(
+                    "the scheduler {} has not taken it up",
+                    pod.spec.scheduler_name
+                )
+            },
+            said,
+        );
         let lead = if unbound.len() == 1 {
             format!("The DNS pod {} is", pod.metadata.name)
         } else {
@@ -96,14 +140,28 @@ fn judge(kubectl: &str, deployments: &[Deployment], pending: &[Object]) -> Vec<O
         found.push((format!("{lead} Pending on no node: {why}"), None));
     }
     if deployments.is_empty() && pending.is_empty() {
-        found.push((format!("No Deployment in {NAMESPACE} has the label {}", pod_selector(NAMESPACE)), None));
+        found.push((
+            format!(
+                "No Deployment in {NAMESPACE} has the label {}",
+                pod_selector(NAMESPACE)
+            ),
+            None,
+        ));
     }
-    found.into_iter().map(|(message, command)| Obstacle { message: escaped(message), command }).collect()
+    found
+        .into_iter()
+        .map(|(message, command)| Obstacle {
+            message: escaped(message),
+            command,
+        })
+        .collect()
 }
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.command.as_ref().map_or(Ok(()), |command| write!(f, "; run `{command}`"))
+        self.command
+            .as_ref()
+            .map_or(Ok(()), |command| write!(f, "; run `{command}`"))
     }
 }

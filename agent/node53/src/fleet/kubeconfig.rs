@@ -36,7 +36,10 @@ pub enum AccessError {
     #[error("the kubeconfig has no context \"{0}\"")]
     NoSuchContext(String),
     #[error("context {name}: {cause}")]
-    Context { name: String, cause: KubeconfigError },
+    Context {
+        name: String,
+        cause: KubeconfigError,
+    },
     #[error(transparent)]
     Client(#[from] Unreadable),
 }
@@ -49,7 +52,9 @@ pub enum FileError {
     Syntax(#[from] formats::Error),
     #[error("it is not a valid kubeconfig")]
     Invalid,
-    #[error("its credential plugin would run as root, and another user can write it or the kubeconfig")]
+    #[error(
+        "its credential plugin would run as root, and another user can write it or the kubeconfig"
+    )]
     UnguardedPlugin,
     #[error(transparent)]
     Merge(KubeconfigError),
@@ -59,17 +64,32 @@ impl ClusterAccess {
     pub(super) fn find(&self) -> Result<Cluster, AccessError> {
         let Some(mut file) = self.merged_files()? else {
             let config = kube::Config::incluster().map_err(|_| AccessError::NoKubeconfig)?;
-            return Ok(Cluster { config, context: "this cluster".to_owned(), is_from_pod: true });
+            return Ok(Cluster {
+                config,
+                context: "this cluster".to_owned(),
+                is_from_pod: true,
+            });
         };
-        let chosen = self.context.clone().or(file.current_context.take()).filter(|name| !name.is_empty());
+        let chosen = self
+            .context
+            .clone()
+            .or(file.current_context.take())
+            .filter(|name| !name.is_empty());
         let context = chosen.ok_or(AccessError::NoCurrentContext)?;
         if file.contexts.iter().all(|known| known.name != context) {
             return Err(AccessError::NoSuchContext(context));
         }
         file.current_context = Some(context.clone());
         match config_of(file) {
-            Ok(config) => Ok(Cluster { config, context, is_from_pod: false }),
-            Err(cause) => Err(AccessError::Context { name: context, cause }),
+            Ok(config) => Ok(Cluster {
+                config,
+                context,
+                is_from_pod: false,
+            }),
+            Err(cause) => Err(AccessError::Context {
+                name: context,
+                cause,
+            }),
         }
     }
 
@@ -78,17 +98,24 @@ impl ClusterAccess {
         if let Some(path) = &self.kubeconfig {
             return vec![path.clone()];
         }
-        let found: Vec<PathBuf> = match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-            Some(list) => std::env::split_paths(&list).collect(),
-            None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
-        };
+        let found: Vec<PathBuf> =
+            match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+                Some(list) => std::env::split_paths(&list).collect(),
+                None => std::env::home_dir()
+                    .map(|home| home.join(".kube/config"))
+                    .into_iter()
+                    .collect(),
+            };
         found.into_iter().filter(|path| path.exists()).collect()
     }
 
     fn merged_files(&self) -> Result<Option<Kubeconfig>, AccessError> {
         let mut merged = None;
         for path in self.paths() {
-            merged = Some(self.merge(merged, &path).map_err(|cause| AccessError::File { path, cause })?);
+            merged = Some(
+                self.merge(merged, &path)
+                    .map_err(|cause| AccessError::File { path, cause })?,
+            );
         }
         Ok(merged)
     }
@@ -99,7 +126,10 @@ impl ClusterAccess {
             formats::yaml::<Kubeconfig>(&String::from_utf8_lossy(&std::fs::read(path)?))?;
             return Err(FileError::Invalid);
         };
-        if self.may_be_the_nodes && nix::unistd::geteuid().is_root() && has_unguarded_plugin(path, &file) {
+        if self.may_be_the_nodes
+            && nix::unistd::geteuid().is_root()
+            && has_unguarded_plugin(path, &file)
+        {
             return Err(FileError::UnguardedPlugin);
         }
         file.current_context.take_if(|name| name.is_empty());
@@ -112,12 +142,24 @@ impl ClusterAccess {
 
 /// As in kubectl, the environment's proxy is not for a server on loopback.
 fn config_of(file: Kubeconfig) -> Result<kube::Config, KubeconfigError> {
-    let named: Vec<http::Uri> =
-        file.clusters.iter().filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()).collect();
+    let named: Vec<http::Uri> = file
+        .clusters
+        .iter()
+        .filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok())
+        .collect();
     let mut config = kube::Config::try_from(file)?;
-    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    config.proxy_url.take_if(|proxy| is_loopback && !named.contains(proxy));
+    let host = config
+        .cluster_url
+        .host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
+    let is_loopback = host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback());
+    config
+        .proxy_url
+        .take_if(|proxy| is_loopback && !named.contains(proxy));
     Ok(config)
 }
 
@@ -125,11 +167,17 @@ fn config_of(file: Kubeconfig) -> Result<kube::Config, KubeconfigError> {
 fn has_unguarded_plugin(path: &Path, file: &Kubeconfig) -> bool {
     let is_guarded = |path: &Path| {
         let (root, path) = (Root::own(), std::path::absolute(path));
-        root.is_ok_and(|root| path.is_ok_and(|path| root.only_root_can_write(&path.to_string_lossy())))
+        root.is_ok_and(|root| {
+            path.is_ok_and(|path| root.only_root_can_write(&path.to_string_lossy()))
+        })
     };
-    let mut plugins =
-        file.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()?.exec.as_ref()?.command.as_ref());
-    plugins.any(|program| !is_guarded(path) || (program.contains('/') && !is_guarded(Path::new(program))))
+    let mut plugins = file
+        .auth_infos
+        .iter()
+        .filter_map(|named| named.auth_info.as_ref()?.exec.as_ref()?.command.as_ref());
+    plugins.any(|program| {
+        !is_guarded(path) || (program.contains('/') && !is_guarded(Path::new(program)))
+    })
 }
 
 #[cfg(test)]
@@ -138,10 +186,18 @@ mod tests {
 
     #[test]
     fn a_plugin_is_unguarded_where_others_can_write_it_or_its_kubeconfig() {
-        let with = |user: &str| Kubeconfig::from_yaml(&format!("users: [{{name: a, user: {user}}}]")).unwrap();
+        let with = |user: &str| {
+            Kubeconfig::from_yaml(&format!("users: [{{name: a, user: {user}}}]")).unwrap()
+        };
         let (shared, guarded) = (Path::new("/tmp"), Path::new("/"));
         assert!(!has_unguarded_plugin(shared, &with("{token: t}")));
-        assert!(has_unguarded_plugin(shared, &with("{exec: {command: aws}}")));
-        assert!(has_unguarded_plugin(guarded, &with("{exec: {command: /tmp/aws}}")));
+        assert!(has_unguarded_plugin(
+            shared,
+            &with("{exec: {command: aws}}")
+        ));
+        assert!(has_unguarded_plugin(
+            guarded,
+            &with("{exec: {command: /tmp/aws}}")
+        ));
     }
 }

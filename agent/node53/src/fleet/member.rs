@@ -76,12 +76,18 @@ enum BadAnnotation {
 }
 
 fn invalid(key: &str, text: &str) -> BadAnnotation {
-    BadAnnotation::Invalid { key: key.to_owned(), value: shown(text, 80) }
+    BadAnnotation::Invalid {
+        key: key.to_owned(),
+        value: shown(text, 80),
+    }
 }
 
 fn details_on(node: &Node) -> Result<Details, BadAnnotation> {
-    let Some(text) = node.annotation("details") else { return Ok(Details::default()) };
-    let json: serde_json::Value = serde_json::from_str(text).map_err(|_| invalid("details", text))?;
+    let Some(text) = node.annotation("details") else {
+        return Ok(Details::default());
+    };
+    let json: serde_json::Value =
+        serde_json::from_str(text).map_err(|_| invalid("details", text))?;
     match json["v"].as_u64() {
         Some(newer) if newer > details::VERSION.into() => Err(BadAnnotation::Newer(newer)),
         _ => serde_json::from_value(json).map_err(|_| invalid("details", text)),
@@ -95,75 +101,133 @@ impl Member {
     pub fn of(node: &Node) -> Self {
         let silent = Self {
             name: escaped(&node.metadata.name),
-            ready: node.condition("Ready").is_some_and(|ready| ready.status == "True"),
+            ready: node
+                .condition("Ready")
+                .is_some_and(|ready| ready.status == "True"),
             agent_version: node.annotation("version").map(|version| shown(version, 64)),
             ..Self::default()
         };
-        if !node.metadata.annotations.keys().any(|key| key.starts_with(ANNOTATION_PREFIX)) {
-            if node.metadata.labels.get("kubernetes.io/os").is_some_and(|os| os != "linux") {
+        if !node
+            .metadata
+            .annotations
+            .keys()
+            .any(|key| key.starts_with(ANNOTATION_PREFIX))
+        {
+            if node
+                .metadata
+                .labels
+                .get("kubernetes.io/os")
+                .is_some_and(|os| os != "linux")
+            {
                 let summary = Some("node53 runs only on Linux".to_owned());
-                return Self { agent: Agent::Unsupported, status: Status::Skipped, summary, ..silent };
+                return Self {
+                    agent: Agent::Unsupported,
+                    status: Status::Skipped,
+                    summary,
+                    ..silent
+                };
             }
-            return Self { agent: Agent::Missing, summary: Some("no agent has written to it".to_owned()), ..silent };
+            return Self {
+                agent: Agent::Missing,
+                summary: Some("no agent has written to it".to_owned()),
+                ..silent
+            };
         }
-        silent.clone().with_verdict(node).unwrap_or_else(|cause| Self {
-            agent: Agent::Unreadable,
-            summary: Some(cause.to_string()),
-            ..silent
-        })
+        silent
+            .clone()
+            .with_verdict(node)
+            .unwrap_or_else(|cause| Self {
+                agent: Agent::Unreadable,
+                summary: Some(cause.to_string()),
+                ..silent
+            })
     }
 
     fn with_verdict(self, node: &Node) -> Result<Self, BadAnnotation> {
-        let mut ours = node.metadata.annotations.iter().filter(|(key, _)| key.starts_with(ANNOTATION_PREFIX));
+        let mut ours = node
+            .metadata
+            .annotations
+            .iter()
+            .filter(|(key, _)| key.starts_with(ANNOTATION_PREFIX));
         if let Some((key, _)) = ours.find(|(_, value)| value.len() > details::SIZE_LIMIT) {
-            return Err(BadAnnotation::TooLarge { key: shown(key, 80) });
+            return Err(BadAnnotation::TooLarge {
+                key: shown(key, 80),
+            });
         }
         let details = details_on(node)?;
         let status: Status = parsed(node, "status")?.ok_or(BadAnnotation::Absent("status"))?;
-        let is_word = |text: &str| (1..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric());
+        let is_word = |text: &str| {
+            (1..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric())
+        };
         let reason = match (status, node.annotation("reason")) {
             (Status::Skipped, _) => return Err(invalid("status", "skipped")),
             (_, Some(reason)) if !is_word(reason) => return Err(invalid("reason", reason)),
             (Status::Ok, _) => None,
             (_, reason) => Some(reason.ok_or(BadAnnotation::Absent("reason"))?.to_owned()),
         };
-        let settings =
-            details.settings.iter().take(SETTINGS_KEPT).map(|(key, value)| (shown(key, 32), shown(value, 128)));
+        let settings = details
+            .settings
+            .iter()
+            .take(SETTINGS_KEPT)
+            .map(|(key, value)| (shown(key, 32), shown(value, 128)));
         Ok(Self {
             status,
             scope: parsed(node, "scope")?.filter(|_| reason.is_some()),
-            summary: node.annotation("summary").filter(|_| reason.is_some()).map(|summary| shown(summary, 512)),
+            summary: node
+                .annotation("summary")
+                .filter(|_| reason.is_some())
+                .map(|summary| shown(summary, 512)),
             reason,
             checked_at: parsed(node, "checked-at")?,
-            expires_at: Some(parsed(node, "expires-at")?.ok_or(BadAnnotation::Absent("expires-at"))?),
+            expires_at: Some(
+                parsed(node, "expires-at")?.ok_or(BadAnnotation::Absent("expires-at"))?,
+            ),
             rootless: parsed(node, "rootless")?.unwrap_or_default(),
             port53: node.annotation("port53").map(|holders| shown(holders, 256)),
             settings: settings.collect(),
             booted_at: details.booted_at,
             dns_answers: details.dns_answers,
             serves_dns: details.serves_dns,
-            unreached_nodes: details
-                .unreached_nodes
-                .map(|nodes| nodes.iter().take(details::UNREACHED_KEPT).map(|node| shown(node, 253)).collect()),
+            unreached_nodes: details.unreached_nodes.map(|nodes| {
+                nodes
+                    .iter()
+                    .take(details::UNREACHED_KEPT)
+                    .map(|node| shown(node, 253))
+                    .collect()
+            }),
             ..self
         })
     }
 
     /// Past its expiry, a verdict no longer stands for the node.
     pub fn expire(&mut self, now: Timestamp) {
-        let Some(expiry) = self.expires_at.filter(|&expiry| self.agent == Agent::Reporting && expiry < now) else {
+        let Some(expiry) = self
+            .expires_at
+            .filter(|&expiry| self.agent == Agent::Reporting && expiry < now)
+        else {
             return;
         };
-        let reason = self.reason.take().map_or(String::new(), |reason| format!(" {reason}"));
-        self.summary = Some(format!("its last verdict, {}{reason}, expired at {expiry:.0}", self.status));
+        let reason = self
+            .reason
+            .take()
+            .map_or(String::new(), |reason| format!(" {reason}"));
+        self.summary = Some(format!(
+            "its last verdict, {}{reason}, expired at {expiry:.0}",
+            self.status
+        ));
         (self.agent, self.status, self.scope) = (Agent::Stale, Status::Unknown, None);
         (self.rootless, self.booted_at, self.dns_answers) = (Rootless::Unknown, None, None);
     }
 
     /// "failing BindDenied: ..."
     pub fn verdict(&self) -> String {
-        let cause = self.cause().map_or(String::new(), |cause| format!(" {cause}"));
-        let summary = self.summary.as_ref().map_or(String::new(), |summary| format!(": {summary}"));
+        let cause = self
+            .cause()
+            .map_or(String::new(), |cause| format!(" {cause}"));
+        let summary = self
+            .summary
+            .as_ref()
+            .map_or(String::new(), |summary| format!(": {summary}"));
         format!("{}{cause}{summary}", self.status)
     }
 

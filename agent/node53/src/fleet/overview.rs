@@ -52,8 +52,14 @@ pub struct Counts {
 impl<'a> Overview<'a> {
     pub fn of(context: &'a str, nodes: &'a [Member]) -> Self {
         let mut by_cause: BTreeMap<_, Vec<&Member>> = BTreeMap::new();
-        for (member, cause) in nodes.iter().filter_map(|member| Some((member, member.cause()?))) {
-            by_cause.entry((member.status, member.agent, cause, member.scope)).or_default().push(member);
+        for (member, cause) in nodes
+            .iter()
+            .filter_map(|member| Some((member, member.cause()?)))
+        {
+            by_cause
+                .entry((member.status, member.agent, cause, member.scope))
+                .or_default()
+                .push(member);
         }
         let group = |((status, agent, reason, scope), members): (_, Vec<&'a Member>)| Group {
             status,
@@ -69,12 +75,21 @@ impl<'a> Overview<'a> {
         };
         let mut groups: Vec<Group> = by_cause.into_iter().map(group).collect();
         groups.sort_by_key(|group| Reverse((group.status, group.nodes.len())));
-        let with_status = |status| nodes.iter().filter(|member| member.status == status).count();
+        let with_status = |status| {
+            nodes
+                .iter()
+                .filter(|member| member.status == status)
+                .count()
+        };
         let with_agent = |agent| nodes.iter().filter(|member| member.agent == agent).count();
         Self {
             schema_version: SCHEMA_VERSION,
             context,
-            status: nodes.iter().map(|member| member.status).max().unwrap_or_default(),
+            status: nodes
+                .iter()
+                .map(|member| member.status)
+                .max()
+                .unwrap_or_default(),
             counts: Counts {
                 total: nodes.len(),
                 ok: with_status(Status::Ok),
@@ -82,7 +97,10 @@ impl<'a> Overview<'a> {
                 failing: with_status(Status::Failing),
                 skipped: with_status(Status::Skipped),
                 not_ready: nodes.iter().filter(|member| !member.ready).count(),
-                rootless: nodes.iter().filter(|member| member.rootless == Rootless::Rootless).count(),
+                rootless: nodes
+                    .iter()
+                    .filter(|member| member.rootless == Rootless::Rootless)
+                    .count(),
                 unknown: with_status(Status::Unknown),
                 stale: with_agent(Agent::Stale),
                 unreadable: with_agent(Agent::Unreadable),
@@ -98,10 +116,21 @@ impl<'a> Overview<'a> {
 
     /// `program` is how node53 is called, and `options` lead to this cluster.
     pub fn add_commands(&mut self, program: &str, options: &str) {
-        for group in self.groups.iter_mut().filter(|group| group.agent != Agent::Missing) {
+        for group in self
+            .groups
+            .iter_mut()
+            .filter(|group| group.agent != Agent::Missing)
+        {
             // Only a running kubelet serves the files.
-            let node = group.members.iter().min_by_key(|member| !member.ready).map_or("", |member| &member.name);
-            group.evidence_command = Some(format!("{program} status {}{options}", node53_facts::text::quote(node)));
+            let node = group
+                .members
+                .iter()
+                .min_by_key(|member| !member.ready)
+                .map_or("", |member| &member.name);
+            group.evidence_command = Some(format!(
+                "{program} status {}{options}",
+                node53_facts::text::quote(node)
+            ));
         }
     }
 }
@@ -121,13 +150,19 @@ impl Counts {
 impl Group<'_> {
     /// Whether it is the node or the cluster, in words, and how many of its nodes are not Ready.
     pub fn remark(&self) -> Option<String> {
-        let whose = self.scope.filter(|_| self.status != Status::Unknown).map(|scope| match scope {
-            Scope::Node => "the node's fault".to_owned(),
-            Scope::Cluster => "the cluster's fault".to_owned(),
-            Scope::Undetermined => "node or cluster".to_owned(),
-        });
+        let whose =
+            self.scope
+                .filter(|_| self.status != Status::Unknown)
+                .map(|scope| match scope {
+                    Scope::Node => "the node's fault".to_owned(),
+                    Scope::Cluster => "the cluster's fault".to_owned(),
+                    Scope::Undetermined => "node or cluster".to_owned(),
+                });
         let not_ready = (self.not_ready > 0).then(|| format!("{} not Ready", self.not_ready));
-        whose.into_iter().chain(not_ready).reduce(|one, other| format!("{one}, {other}"))
+        whose
+            .into_iter()
+            .chain(not_ready)
+            .reduce(|one, other| format!("{one}, {other}"))
     }
 }
 
@@ -136,9 +171,16 @@ fn fix_for(agent: Agent, reason: &str) -> &'static str {
         Agent::Reporting => CATALOGUE
             .iter()
             .find(|entry| entry.reason.to_string() == reason)
-            .map_or("A newer agent knows this reason: use a node53 as new as the agent.", |entry| entry.fix),
-        Agent::Stale => "If the node is up, `node53 status` there says why the agent does not publish.",
-        Agent::Unreadable => "Restart the agent, which writes them anew, or use a node53 as new as the agent.",
+            .map_or(
+                "A newer agent knows this reason: use a node53 as new as the agent.",
+                |entry| entry.fix,
+            ),
+        Agent::Stale => {
+            "If the node is up, `node53 status` there says why the agent does not publish."
+        }
+        Agent::Unreadable => {
+            "Restart the agent, which writes them anew, or use a node53 as new as the agent."
+        }
         Agent::Missing | Agent::Unsupported => {
             "Install the package or the chart. If it runs, `node53 status` says why it does not publish."
         }

@@ -23,7 +23,11 @@ pub struct Unreached<'a> {
 
 /// Most missed first.
 pub fn unreached(nodes: &[Member]) -> Vec<Unreached<'_>> {
-    let reporting = || nodes.iter().filter(|member| member.agent == Agent::Reporting);
+    let reporting = || {
+        nodes
+            .iter()
+            .filter(|member| member.agent == Agent::Reporting)
+    };
     let mut missed: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for member in reporting() {
         for node in member.unreached_nodes.iter().flatten() {
@@ -31,12 +35,18 @@ pub fn unreached(nodes: &[Member]) -> Vec<Unreached<'_>> {
         }
     }
     // An older agent does not say whom it misses.
-    let all_tell = reporting().all(|member| member.unreached_nodes.is_some() || member.reason.is_none());
-    let serving = reporting().filter(|member| all_tell && member.serves_dns).map(|member| member.name.as_str());
+    let all_tell =
+        reporting().all(|member| member.unreached_nodes.is_some() || member.reason.is_none());
+    let serving = reporting()
+        .filter(|member| all_tell && member.serves_dns)
+        .map(|member| member.name.as_str());
     let reached_by_all: Vec<&str> = serving.filter(|name| !missed.contains_key(name)).collect();
     let describe = |(node, from)| Unreached {
         node,
-        reason: nodes.iter().find(|member| member.name == node).and_then(Member::cause),
+        reason: nodes
+            .iter()
+            .find(|member| member.name == node)
+            .and_then(Member::cause),
         from,
         reached_by_all: reached_by_all.iter().copied().take(NAMES_KEPT).collect(),
     };
@@ -47,10 +57,17 @@ pub fn unreached(nodes: &[Member]) -> Vec<Unreached<'_>> {
 
 impl fmt::Display for Unreached<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} cannot reach the DNS pod on {}", count(self.from.len(), "node"), self.node)?;
+        write!(
+            f,
+            "{} cannot reach the DNS pod on {}",
+            count(self.from.len(), "node"),
+            self.node
+        )?;
         if !self.reached_by_all.is_empty() {
             write!(f, ", and all reach {}", list(&self.reached_by_all))?;
         }
-        self.reason.map_or(Ok(()), |reason| write!(f, "; {} itself shows {reason}", self.node))
+        self.reason.map_or(Ok(()), |reason| {
+            write!(f, "; {} itself shows {reason}", self.node)
+        })
     }
 }

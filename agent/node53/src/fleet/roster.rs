@@ -34,14 +34,23 @@ struct Event {
 impl Roster {
     pub async fn list(connection: &Connection) -> Result<Self, RequestError> {
         let mut members = Vec::new();
-        let version =
-            connection.list("nodes", &connection.nodes_path(), |node| members.push(Member::of(&node))).await?;
+        let version = connection
+            .list("nodes", &connection.nodes_path(), |node| {
+                members.push(Member::of(&node))
+            })
+            .await?;
         members.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        Ok(Self { members: members.into(), version: version.into() })
+        Ok(Self {
+            members: members.into(),
+            version: version.into(),
+        })
     }
 
     pub fn members(&self, now: Timestamp) -> Ref<'_, Vec<Member>> {
-        self.members.borrow_mut().iter_mut().for_each(|member| member.expire(now));
+        self.members
+            .borrow_mut()
+            .iter_mut()
+            .for_each(|member| member.expire(now));
         self.members.borrow()
     }
 
@@ -60,7 +69,12 @@ impl Roster {
             tokio::time::sleep(backoff.next(None)).await;
             match ended {
                 Ok(Ok(())) => backoff.reset(),
-                Ok(Err(error)) if matches!(error.status, Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED)) => {
+                Ok(Err(error))
+                    if matches!(
+                        error.status,
+                        Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED)
+                    ) =>
+                {
                     return connection.failure("watch", "nodes", error);
                 }
                 _ => match Self::list(connection).await {
@@ -78,7 +92,10 @@ impl Roster {
     fn apply(&self, line: &[u8]) -> Result<(), ApiError> {
         let Event { kind, object } = serde_json::from_slice(line).map_err(ApiError::new)?;
         let (mut members, member) = (self.members.borrow_mut(), Member::of(&object));
-        match (kind.as_str(), members.binary_search_by(|known| known.name.cmp(&member.name))) {
+        match (
+            kind.as_str(),
+            members.binary_search_by(|known| known.name.cmp(&member.name)),
+        ) {
             ("ADDED" | "MODIFIED", Ok(at)) => members[at] = member,
             ("ADDED" | "MODIFIED", Err(at)) => members.insert(at, member),
             ("DELETED", Ok(at)) => drop(members.remove(at)),

@@ -36,10 +36,18 @@ pub enum Error {
     EmptyFolder { place: String },
     #[error("{place} has more than the limit of {RECORD_LIMIT} incidents")]
     TooManyIncidents { place: String },
-    #[error("{place} has no {name}: the daemon has only just started, or its log says why it cannot write there")]
+    #[error(
+        "{place} has no {name}: the daemon has only just started, or its log says why it cannot write there"
+    )]
     NotWrittenYet { place: String, name: String },
-    #[error("{place} has no {name}: {id} is not among those that `history` lists, or the daemon could not write this")]
-    NoSuchIncident { place: String, name: String, id: String },
+    #[error(
+        "{place} has no {name}: {id} is not among those that `history` lists, or the daemon could not write this"
+    )]
+    NoSuchIncident {
+        place: String,
+        name: String,
+        id: String,
+    },
     #[error("cannot read {path}, which is for root alone: run node53 with sudo")]
     NeedsRoot { path: String },
     #[error("cannot read {path}: {cause}")]
@@ -47,7 +55,11 @@ pub enum Error {
     #[error("{name}: {cause}")]
     BadRecord { name: String, cause: record::Error },
     #[error("{name} in {place}: {cause}")]
-    BadDocument { place: String, name: String, cause: Cause },
+    BadDocument {
+        place: String,
+        name: String,
+        cause: Cause,
+    },
     #[error(transparent)]
     Unreachable(Cause),
 }
@@ -75,12 +87,17 @@ impl Disk {
         work: impl FnOnce(Folder) -> std::io::Result<T> + Send + 'static,
     ) -> Result<Option<T>, Error> {
         let (path, what) = (self.0.clone(), self.0.join(name).display().to_string());
-        let done =
-            Workers::default().run_within(DISK_DEADLINE, &what, move || Folder::open(&path).and_then(work)).await;
+        let done = Workers::default()
+            .run_within(DISK_DEADLINE, &what, move || {
+                Folder::open(&path).and_then(work)
+            })
+            .await;
         match done.map_err(|error| Error::Unreachable(error.into()))? {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(Error::NeedsRoot { path: what }),
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                Err(Error::NeedsRoot { path: what })
+            }
             Err(cause) => Err(Error::Io { path: what, cause }),
         }
     }
@@ -93,21 +110,37 @@ impl Source for Disk {
 
     async fn names(&self) -> Result<Vec<String>, Error> {
         let entries = self.within("", |folder| folder.entries()).await?;
-        Ok(entries.ok_or_else(|| Error::NoFolder { place: self.place() })?.into_iter().map(|(name, _)| name).collect())
+        Ok(entries
+            .ok_or_else(|| Error::NoFolder {
+                place: self.place(),
+            })?
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect())
     }
 
     async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, Error> {
         let own = name.to_owned();
-        self.within(name, move |folder| folder.read(&own, limit)).await
+        self.within(name, move |folder| folder.read(&own, limit))
+            .await
     }
 
     async fn write_error(&self) -> Option<WriteError> {
-        let is_read_only = matches!(self.within("", |folder| Ok(folder.is_read_only())).await, Ok(Some(true)));
-        is_read_only.then(|| WriteError { since: None, cause: format!("{} is read-only", self.place()) })
+        let is_read_only = matches!(
+            self.within("", |folder| Ok(folder.is_read_only())).await,
+            Ok(Some(true))
+        );
+        is_read_only.then(|| WriteError {
+            since: None,
+            cause: format!("{} is read-only", self.place()),
+        })
     }
 
     async fn is_abandoned(&self) -> bool {
-        matches!(self.within("", |folder| Ok(folder.is_claimed())).await, Ok(Some(false)))
+        matches!(
+            self.within("", |folder| Ok(folder.is_claimed())).await,
+            Ok(Some(false))
+        )
     }
 }
 
@@ -153,10 +186,13 @@ impl History {
 
     /// Sorts it, and leaves out what had ended by `since`.
     fn narrow(&mut self, since: Timestamp) {
-        self.incidents.retain(|own| own.last_active_at(Timestamp::MAX) >= since);
-        self.incidents.sort_by(|one, other| (one.started_at, &one.id).cmp(&(other.started_at, &other.id)));
+        self.incidents
+            .retain(|own| own.last_active_at(Timestamp::MAX) >= since);
+        self.incidents
+            .sort_by(|one, other| (one.started_at, &one.id).cmp(&(other.started_at, &other.id)));
         self.blips.retain(|own| own.ended_at >= since);
-        self.gaps.retain(|own| own.to.is_none_or(|end| end >= since));
+        self.gaps
+            .retain(|own| own.to.is_none_or(|end| end >= since));
         self.recorded_since.take_if(|start| *start < since);
         self.unreadable.sort();
     }
@@ -168,7 +204,10 @@ pub async fn history(
     since: Option<Timestamp>,
     in_memory: Option<Unwritten>,
 ) -> Result<History, Error> {
-    let mut history = History { schema_version: SCHEMA_VERSION, ..History::default() };
+    let mut history = History {
+        schema_version: SCHEMA_VERSION,
+        ..History::default()
+    };
     let read = read_files(source, &mut history).await;
     if let Some(held) = &in_memory {
         history.gaps.retain(|gap| gap.to.is_some());
@@ -189,14 +228,19 @@ pub async fn history(
 async fn read_files(source: &impl Source, history: &mut History) -> Result<(), Error> {
     let mut names = source.names().await?;
     if !names.iter().any(|name| names::is_ours(name)) {
-        return Err(Error::EmptyFolder { place: source.place() });
+        return Err(Error::EmptyFolder {
+            place: source.place(),
+        });
     }
     names.retain(|name| names::is_record(name));
     if names.len() > RECORD_LIMIT {
-        return Err(Error::TooManyIncidents { place: source.place() });
+        return Err(Error::TooManyIncidents {
+            place: source.place(),
+        });
     }
     if let Ok(current) = report(source, None).await {
-        (history.node_name, history.checked_at) = (Some(current.node_name), Some(current.checked_at));
+        (history.node_name, history.checked_at) =
+            (Some(current.node_name), Some(current.checked_at));
     }
     for batch in names.chunks(AT_ONCE) {
         for read in join_all(batch.iter().map(|name| stored::<Incident>(source, name))).await {
@@ -204,8 +248,13 @@ async fn read_files(source: &impl Source, history: &mut History) -> Result<(), E
             history.incidents.extend(incident);
         }
     }
-    history.blips = history.skip_if_unreadable(stored::<Blips>(source, names::BLIPS).await).unwrap_or_default().blips;
-    let reserve = history.skip_if_unreadable(reserve(source).await).unwrap_or_default();
+    history.blips = history
+        .skip_if_unreadable(stored::<Blips>(source, names::BLIPS).await)
+        .unwrap_or_default()
+        .blips;
+    let reserve = history
+        .skip_if_unreadable(reserve(source).await)
+        .unwrap_or_default();
     let coverage = history.skip_if_unreadable(stored::<Coverage>(source, names::COVERAGE).await);
     let has_failed = reserve.error.is_some();
     if let Some(coverage) = &coverage {
@@ -218,7 +267,9 @@ async fn read_files(source: &impl Source, history: &mut History) -> Result<(), E
     if let Some(coverage) = coverage
         && ((coverage.stopped_at.is_some() && !has_failed) || source.is_abandoned().await)
     {
-        history.gaps.push(coverage.gap_after(reserve.complete_until.max(history.checked_at), has_failed));
+        history
+            .gaps
+            .push(coverage.gap_after(reserve.complete_until.max(history.checked_at), has_failed));
     }
     if !history.unreadable.is_empty() {
         // The fault may be the source's, as when a node goes down meanwhile.
@@ -230,16 +281,28 @@ async fn read_files(source: &impl Source, history: &mut History) -> Result<(), E
 async fn reserve(source: &impl Source) -> Result<Option<Unwritten>, Error> {
     let bytes = source.read(names::RESERVE, record::SIZE_LIMIT).await?;
     let read = bytes.map(|bytes| Unwritten::from_reserve(&bytes));
-    read.transpose().map_err(|cause| Error::BadRecord { name: names::RESERVE.to_owned(), cause })
+    read.transpose().map_err(|cause| Error::BadRecord {
+        name: names::RESERVE.to_owned(),
+        cause,
+    })
 }
 
 /// A report that was written after the failure began shows that it is over.
-async fn write_error_since(source: &impl Source, written_at: Option<Timestamp>) -> Option<WriteError> {
-    source.write_error().await.filter(|error| error.since.is_none() || error.since > written_at)
+async fn write_error_since(
+    source: &impl Source,
+    written_at: Option<Timestamp>,
+) -> Option<WriteError> {
+    source
+        .write_error()
+        .await
+        .filter(|error| error.since.is_none() || error.since > written_at)
 }
 
 /// Why the daemon could not write after its report of that time, as far as the source shows.
-pub async fn write_error(source: &impl Source, written_at: Option<Timestamp>) -> Option<WriteError> {
+pub async fn write_error(
+    source: &impl Source,
+    written_at: Option<Timestamp>,
+) -> Option<WriteError> {
     match write_error_since(source, written_at).await {
         Some(error) => Some(error),
         None => reserve(source).await.ok()??.error,
@@ -247,10 +310,18 @@ pub async fn write_error(source: &impl Source, written_at: Option<Timestamp>) ->
 }
 
 /// `None` for one that was never written, or was evicted after it was listed.
-async fn stored<T: serde::de::DeserializeOwned>(source: &impl Source, name: &str) -> Result<Option<T>, Error> {
+async fn stored<T: serde::de::DeserializeOwned>(
+    source: &impl Source,
+    name: &str,
+) -> Result<Option<T>, Error> {
     let bytes = source.read(name, record::SIZE_LIMIT).await?;
     bytes
-        .map(|bytes| record::decode(&bytes).map_err(|cause| Error::BadRecord { name: name.to_owned(), cause }))
+        .map(|bytes| {
+            record::decode(&bytes).map_err(|cause| Error::BadRecord {
+                name: name.to_owned(),
+                cause,
+            })
+        })
         .transpose()
 }
 
@@ -263,16 +334,29 @@ async fn document<T, E: Into<Cause>>(
     kind: &str,
     parse: impl Fn(&[u8]) -> Result<T, E>,
 ) -> Result<T, Error> {
-    let (name, place) = (of.map_or(kind.to_owned(), |(id, number)| names::evidence(id, *number, kind)), source.place());
+    let (name, place) = (
+        of.map_or(kind.to_owned(), |(id, number)| {
+            names::evidence(id, *number, kind)
+        }),
+        source.place(),
+    );
     let Some(bytes) = source.read(&name, FILE_LIMIT).await? else {
         // Its error says more, if the whole folder is missing.
         source.names().await?;
         return Err(match of {
-            Some((id, _)) => Error::NoSuchIncident { place, name, id: id.clone() },
+            Some((id, _)) => Error::NoSuchIncident {
+                place,
+                name,
+                id: id.clone(),
+            },
             None => Error::NotWrittenYet { place, name },
         });
     };
-    parse(&bytes).map_err(|cause| Error::BadDocument { place, name, cause: cause.into() })
+    parse(&bytes).map_err(|cause| Error::BadDocument {
+        place,
+        name,
+        cause: cause.into(),
+    })
 }
 
 /// The current one, or an incident's.

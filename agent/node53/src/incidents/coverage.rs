@@ -48,21 +48,34 @@ impl Coverage {
             (false, Some(at)) => (Some(at), GapCause::Stopped),
             (false, None) => (last_known, GapCause::Interrupted),
         };
-        Gap { from, to: None, cause }
+        Gap {
+            from,
+            to: None,
+            cause,
+        }
     }
 
     /// Ends that gap, as a daemon starts.
     pub fn resume(&mut self, gap: Gap, now: Timestamp) {
         self.stopped_at = None;
-        if gap.cause == GapCause::Stopped && gap.from.is_some_and(|from| now.duration_since(from) < RESTART) {
+        if gap.cause == GapCause::Stopped
+            && gap
+                .from
+                .is_some_and(|from| now.duration_since(from) < RESTART)
+        {
             return;
         }
-        self.gaps.push(Gap { to: Some(now), ..gap });
+        self.gaps.push(Gap {
+            to: Some(now),
+            ..gap
+        });
         self.gaps.drain(..self.gaps.len().saturating_sub(MAX_GAPS));
     }
 
     pub fn evict(&mut self, now: Timestamp) {
-        self.gaps.retain(|gap| gap.to.is_none_or(|end| now.duration_since(end) <= MAX_AGE));
-        self.since.take_if(|since| now.duration_since(*since) > MAX_AGE);
+        self.gaps
+            .retain(|gap| gap.to.is_none_or(|end| now.duration_since(end) <= MAX_AGE));
+        self.since
+            .take_if(|since| now.duration_since(*since) > MAX_AGE);
     }
 }

@@ -21,26 +21,50 @@ pub struct Folder(File);
 
 impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
-        File::options().read(true).custom_flags(O_DIRECTORY).open(path).map(Self)
+        File::options()
+            .read(true)
+            .custom_flags(O_DIRECTORY)
+            .open(path)
+            .map(Self)
     }
 
     /// For writing, which one agent does at a time.
     pub fn claim(path: &Path) -> io::Result<Self> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path)?;
         if path.is_symlink() {
-            return Err(io::Error::other("it is a symbolic link; name the folder itself"));
+            return Err(io::Error::other(
+                "it is a symbolic link; name the folder itself",
+            ));
         }
-        let folder = Self(File::options().read(true).custom_flags(O_DIRECTORY | O_NOFOLLOW).open(path)?);
+        let folder = Self(
+            File::options()
+                .read(true)
+                .custom_flags(O_DIRECTORY | O_NOFOLLOW)
+                .open(path)?,
+        );
         let metadata = folder.0.metadata()?;
         if metadata.uid() != nix::unistd::geteuid().as_raw() {
-            return Err(io::Error::other(format!("it belongs to uid {}", metadata.uid())));
+            return Err(io::Error::other(format!(
+                "it belongs to uid {}",
+                metadata.uid()
+            )));
         }
         if let Err(fs::TryLockError::WouldBlock) = folder.0.try_lock() {
             return Err(io::Error::other("another node53 keeps its files there"));
         }
         // kubelet makes a hostPath for all to read. A folder that holds others' files keeps its mode.
-        if metadata.mode() & 0o077 != 0 && folder.entries()?.iter().all(|(name, _)| names::is_ours(name)) {
-            folder.0.set_permissions(fs::Permissions::from_mode(0o700))?;
+        if metadata.mode() & 0o077 != 0
+            && folder
+                .entries()?
+                .iter()
+                .all(|(name, _)| names::is_ours(name))
+        {
+            folder
+                .0
+                .set_permissions(fs::Permissions::from_mode(0o700))?;
         }
         if folder.0.metadata()?.mode() & 0o022 != 0 {
             return Err(io::Error::other("other users may write to it"));
@@ -58,7 +82,9 @@ impl Folder {
     }
 
     pub fn was_removed(&self) -> bool {
-        self.0.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+        self.0
+            .metadata()
+            .is_ok_and(|metadata| metadata.nlink() == 0)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -68,28 +94,45 @@ impl Folder {
     /// Each with its size.
     pub fn entries(&self) -> io::Result<Vec<(String, u64)>> {
         let describe = |entry: fs::DirEntry| {
-            (entry.file_name().to_string_lossy().into_owned(), entry.metadata().map_or(0, |own| own.len()))
+            (
+                entry.file_name().to_string_lossy().into_owned(),
+                entry.metadata().map_or(0, |own| own.len()),
+            )
         };
-        fs::read_dir(self.path(""))?.map(|entry| entry.map(describe)).collect()
+        fs::read_dir(self.path(""))?
+            .map(|entry| entry.map(describe))
+            .collect()
     }
 
     pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
-        let file = File::options().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(self.path(name))?;
+        let file = File::options()
+            .read(true)
+            .custom_flags(O_NOFOLLOW | O_NONBLOCK)
+            .open(self.path(name))?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         } else if metadata.len() > limit as u64 {
-            return Err(io::Error::other(format!("it is larger than the limit of {} MiB", limit >> 20)));
+            return Err(io::Error::other(format!(
+                "it is larger than the limit of {} MiB",
+                limit >> 20
+            )));
         }
         let mut bytes = Vec::new();
-        file.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
+        file.take(limit as u64)
+            .read_to_end(&mut bytes)
+            .map(|_| bytes)
     }
 
     /// After a power cut, the file is the old one or the new one.
     pub fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let unfinished = self.path(names::UNFINISHED);
         self.remove(names::UNFINISHED)?;
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&unfinished)?;
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&unfinished)?;
         if let Err(error) = file.write_all(bytes).and_then(|()| file.sync_data()) {
             // What it took of a full disk is given back.
             let _ = fs::remove_file(&unfinished);
@@ -102,14 +145,24 @@ impl Folder {
     /// Into the blocks that the file has, so it works on a full disk. A reader may see it half done.
     pub fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let mut options = File::options();
-        options.write(true).create(true).truncate(false).mode(0o600).custom_flags(O_NOFOLLOW | O_NONBLOCK);
+        options
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .custom_flags(O_NOFOLLOW | O_NONBLOCK);
         let mut file = options.open(self.path(name))?;
         file.write_all(bytes).and_then(|()| file.sync_data())
     }
 
     pub fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.path(name))
-            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        fs::remove_file(self.path(name)).or_else(|error| {
+            if error.kind() == io::ErrorKind::NotFound {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     }
 }
 
@@ -128,9 +181,18 @@ mod tests {
         fs::DirBuilder::new().mode(0o755).create(&path).unwrap();
         let folder = Folder::claim(&path).unwrap();
         folder.write(names::REPORT, b"{}").unwrap();
-        assert_eq!((mode(&path), mode(&path.join(names::REPORT))), (0o700, 0o600));
+        assert_eq!(
+            (mode(&path), mode(&path.join(names::REPORT))),
+            (0o700, 0o600)
+        );
         assert_eq!(folder.entries().unwrap(), [(names::REPORT.to_owned(), 2)]);
-        assert!(Folder::claim(&path).err().unwrap().to_string().contains("another node53"));
+        assert!(
+            Folder::claim(&path)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("another node53")
+        );
     }
 
     #[test]
@@ -141,8 +203,20 @@ mod tests {
         fs::set_permissions(&shared, fs::Permissions::from_mode(0o777)).unwrap();
         fs::write(shared.join("theirs"), "").unwrap();
         std::os::unix::fs::symlink(&shared, &link).unwrap();
-        assert!(Folder::claim(&link).err().unwrap().to_string().contains("symbolic link"));
-        assert!(Folder::claim(&shared).err().unwrap().to_string().contains("other users may write"));
+        assert!(
+            Folder::claim(&link)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("symbolic link")
+        );
+        assert!(
+            Folder::claim(&shared)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("other users may write")
+        );
         assert_eq!(mode(&shared), 0o777);
     }
 }

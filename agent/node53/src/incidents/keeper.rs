@@ -41,7 +41,11 @@ impl Keeper {
         if let Err(error) = started {
             Writer::new(path, mpsc::channel().1, shared).fail(&error);
         }
-        Self { rounds, ended, unwritten }
+        Self {
+            rounds,
+            ended,
+            unwritten,
+        }
     }
 
     /// Always up to date with what the disk has not taken.
@@ -65,11 +69,18 @@ impl Keeper {
     /// Writes what is still in memory. If the disk does not take it in time, the log is its last trace.
     pub async fn flush(self) {
         drop(self.rounds);
-        if tokio::time::timeout(FLUSH_DEADLINE, self.ended).await.is_err() {
+        if tokio::time::timeout(FLUSH_DEADLINE, self.ended)
+            .await
+            .is_err()
+        {
             tracing::warn!("stopping before the records are written: the disk does not answer");
         }
         for incident in &self.unwritten.borrow().incidents {
-            let (id, reason, summary) = (&incident.id, escaped(&incident.reason), escaped(&incident.summary));
+            let (id, reason, summary) = (
+                &incident.id,
+                escaped(&incident.reason),
+                escaped(&incident.summary),
+            );
             tracing::warn!(%id, %reason, "the record of this incident was not written: {summary}");
         }
     }

@@ -44,18 +44,23 @@ pub struct Entries {
 
 /// Counts, addresses and PIDs differ from round to round while the cause stays.
 fn is_same_cause(one: &Cause, other: &Cause) -> bool {
-    let words = |cause: &Cause| cause.summary.replace(|c: char| c.is_ascii_digit() || c == '.' || c == ',', "");
+    let words = |cause: &Cause| {
+        cause
+            .summary
+            .replace(|c: char| c.is_ascii_digit() || c == '.' || c == ',', "")
+    };
     (one.status, &one.reason, &one.subject) == (other.status, &other.reason, &other.subject)
         && words(one) == words(other)
 }
 
 fn cause_of(report: &Report) -> Option<Cause> {
-    let root = report
-        .findings
-        .iter()
-        .find(|own| own.counts() && Some(own.reason) == report.reason && own.message == report.summary);
+    let root = report.findings.iter().find(|own| {
+        own.counts() && Some(own.reason) == report.reason && own.message == report.summary
+    });
     Some(Cause {
-        at: root.and_then(|root| root.since).unwrap_or(report.checked_at),
+        at: root
+            .and_then(|root| root.since)
+            .unwrap_or(report.checked_at),
         status: report.status,
         reason: report.reason?.to_string(),
         subject: root.map_or(String::new(), |root| clip(&root.subject, 300)),
@@ -67,25 +72,41 @@ fn cause_of(report: &Report) -> Option<Cause> {
 
 impl Ledger {
     /// `changes` gives what changed before a cause that began at the given time.
-    pub fn enter(&mut self, report: &Report, changes: impl FnOnce(Timestamp) -> Vec<Change>) -> Entries {
+    pub fn enter(
+        &mut self,
+        report: &Report,
+        changes: impl FnOnce(Timestamp) -> Vec<Change>,
+    ) -> Entries {
         let (now, mut entries) = (report.checked_at, Entries::default());
         let mut cause = cause_of(report);
         let mut open = self.incidents.iter().position(|own| own.ended_at.is_none());
         if let Some(incident) = open.map(|index| &mut self.incidents[index]) {
             // Losing sight of a fault for a while does not end it.
-            let is_out_of_sight = report.status == Status::Unknown && incident.status != Status::Unknown;
-            self.out_of_sight_since = is_out_of_sight.then(|| self.out_of_sight_since.unwrap_or(now));
-            if self.out_of_sight_since.is_some_and(|since| now.duration_since(since) < GAP) {
+            let is_out_of_sight =
+                report.status == Status::Unknown && incident.status != Status::Unknown;
+            self.out_of_sight_since =
+                is_out_of_sight.then(|| self.out_of_sight_since.unwrap_or(now));
+            if self
+                .out_of_sight_since
+                .is_some_and(|since| now.duration_since(since) < GAP)
+            {
                 return entries;
             }
             let is_unseen = self.out_of_sight_since.take().is_some() || !self.is_watching;
-            if !cause.as_ref().is_some_and(|cause| goes_on(incident, cause, self.is_watching)) {
-                (incident.ended_at, incident.ended_unseen) = (Some(now.max(incident.started_at)), is_unseen);
+            if !cause
+                .as_ref()
+                .is_some_and(|cause| goes_on(incident, cause, self.is_watching))
+            {
+                (incident.ended_at, incident.ended_unseen) =
+                    (Some(now.max(incident.started_at)), is_unseen);
                 entries.changed.push(incident.id.clone());
                 open = None;
             }
             // A cause that was there all along takes over only now.
-            cause.iter_mut().filter(|own| own.at <= last_cause_at(incident)).for_each(|own| own.at = now);
+            cause
+                .iter_mut()
+                .filter(|own| own.at <= last_cause_at(incident))
+                .for_each(|own| own.at = now);
         }
         self.is_watching = true;
         let Some(cause) = cause else { return entries };
@@ -102,32 +123,52 @@ impl Ledger {
     pub fn restore(&mut self, stored: Vec<Incident>) -> Vec<String> {
         self.incidents.extend(stored);
         self.incidents.sort_by_key(|own| own.started_at);
-        let mut open: Vec<&mut Incident> = self.incidents.iter_mut().filter(|own| own.ended_at.is_none()).collect();
+        let mut open: Vec<&mut Incident> = self
+            .incidents
+            .iter_mut()
+            .filter(|own| own.ended_at.is_none())
+            .collect();
         let end = open.pop().map(|latest| latest.started_at);
-        open.iter_mut().for_each(|own| (own.ended_at, own.ended_unseen) = (end, true));
+        open.iter_mut()
+            .for_each(|own| (own.ended_at, own.ended_unseen) = (end, true));
         open.iter().map(|own| own.id.clone()).collect()
     }
 
     /// Returns its index.
     fn begin(&mut self, report: &Report, cause: &Cause, entries: &mut Entries) -> usize {
         let is_alike = |own: &Incident| (own.status, &own.reason) == (cause.status, &cause.reason);
-        let today =
-            self.incidents.iter().filter(|own| is_alike(own) && cause.at.duration_since(own.started_at).abs() < DAY);
-        let has_just_ended = |own: &Incident| cause.at.duration_since(own.last_active_at(cause.at)).abs() < GAP;
-        let last = self.incidents.iter().rposition(|own| is_alike(own) && has_just_ended(own));
+        let today = self
+            .incidents
+            .iter()
+            .filter(|own| is_alike(own) && cause.at.duration_since(own.started_at).abs() < DAY);
+        let has_just_ended =
+            |own: &Incident| cause.at.duration_since(own.last_active_at(cause.at)).abs() < GAP;
+        let last = self
+            .incidents
+            .iter()
+            .rposition(|own| is_alike(own) && has_just_ended(own));
         if let Some(index) = last.filter(|_| today.count() >= FLAPPING) {
             let incident = &mut self.incidents[index];
-            let pause = incident.ended_at.take().map(|from| Pause { from, to: cause.at.max(from) });
+            let pause = incident.ended_at.take().map(|from| Pause {
+                from,
+                to: cause.at.max(from),
+            });
             incident.pauses.extend(pause);
-            incident.pauses.drain(..incident.pauses.len().saturating_sub(MAX_PAUSES));
-            (incident.recurrences, incident.ended_unseen) = (incident.recurrences.saturating_add(1), false);
+            incident
+                .pauses
+                .drain(..incident.pauses.len().saturating_sub(MAX_PAUSES));
+            (incident.recurrences, incident.ended_unseen) =
+                (incident.recurrences.saturating_add(1), false);
             entries.changed.push(incident.id.clone());
             return index;
         }
         let time = id_for(cause.at);
-        let mut ids = std::iter::once(time.clone()).chain((2..).map(|number| format!("{time}-{number}")));
+        let mut ids =
+            std::iter::once(time.clone()).chain((2..).map(|number| format!("{time}-{number}")));
         self.incidents.push(Incident {
-            id: ids.find(|id| self.incidents.iter().all(|own| own.id != *id)).unwrap_or_default(),
+            id: ids
+                .find(|id| self.incidents.iter().all(|own| own.id != *id))
+                .unwrap_or_default(),
             status: cause.status,
             reason: cause.reason.clone(),
             scope: report.scope,
@@ -147,18 +188,28 @@ impl Ledger {
         let is_root = |finding: &&Finding| !finding.ignored && finding.caused_by.is_none();
         for finding in passed.iter().filter(is_root) {
             let reason = finding.reason.to_string();
-            let alike: Vec<usize> = (0..self.blips.len()).filter(|&index| self.blips[index].reason == reason).collect();
+            let alike: Vec<usize> = (0..self.blips.len())
+                .filter(|&index| self.blips[index].reason == reason)
+                .collect();
             if alike.len() >= BLIPS_PER_REASON {
                 self.blips.remove(alike[0]);
             }
             let (status, summary) = (finding.severity.status(), clip(&finding.message, 200));
-            self.blips.push(Blip { status, reason, summary, started_at: finding.since.unwrap_or(now), ended_at: now });
+            self.blips.push(Blip {
+                status,
+                reason,
+                summary,
+                started_at: finding.since.unwrap_or(now),
+                ended_at: now,
+            });
         }
-        self.blips.drain(..self.blips.len().saturating_sub(MAX_BLIPS));
+        self.blips
+            .drain(..self.blips.len().saturating_sub(MAX_BLIPS));
     }
 
     pub fn evict_blips(&mut self, now: Timestamp) {
-        self.blips.retain(|own| now.duration_since(own.ended_at) <= MAX_AGE);
+        self.blips
+            .retain(|own| now.duration_since(own.ended_at) <= MAX_AGE);
     }
 
     /// Drops what is past the limits, and returns its IDs. `bytes` has the size of each incident's files. Without
@@ -167,7 +218,9 @@ impl Ledger {
         let mut evicted = Vec::new();
         let size = |own: &Incident| bytes.get(&own.id).copied().unwrap_or_default();
         while let Some(index) = (self.incidents.iter())
-            .position(|own| now.is_some_and(|now| now.duration_since(own.last_active_at(now)) > MAX_AGE))
+            .position(|own| {
+                now.is_some_and(|now| now.duration_since(own.last_active_at(now)) > MAX_AGE)
+            })
             .or_else(|| self.surplus(MAX_BYTES, size))
             .or_else(|| self.surplus(MAX_INCIDENTS, |_| 1))
         {
@@ -176,20 +229,32 @@ impl Ledger {
         // Files whose record cannot be read have their age in their name.
         let oldest = now.map_or(String::new(), |now| id_for(now - MAX_AGE));
         let is_orphan = |id: &&String| self.incidents.iter().all(|own| own.id != **id);
-        evicted.extend(bytes.keys().filter(|id| **id < oldest).filter(is_orphan).cloned());
+        evicted.extend(
+            bytes
+                .keys()
+                .filter(|id| **id < oldest)
+                .filter(is_orphan)
+                .cloned(),
+        );
         evicted
     }
 
     /// The oldest that has ended; of one reason, where that takes more than its share of the room.
     fn surplus(&self, limit: u64, weight: impl Fn(&Incident) -> u64) -> Option<usize> {
         let mut by_reason: BTreeMap<&str, u64> = BTreeMap::new();
-        self.incidents.iter().for_each(|own| *by_reason.entry(&own.reason).or_default() += weight(own));
+        self.incidents
+            .iter()
+            .for_each(|own| *by_reason.entry(&own.reason).or_default() += weight(own));
         if by_reason.values().sum::<u64>() <= limit {
             return None;
         }
         let has_ended = |own: &Incident| own.ended_at.is_some();
-        let of_glutton = |own: &Incident| has_ended(own) && by_reason[own.reason.as_str()] > limit / 4;
-        self.incidents.iter().position(of_glutton).or_else(|| self.incidents.iter().position(has_ended))
+        let of_glutton =
+            |own: &Incident| has_ended(own) && by_reason[own.reason.as_str()] > limit / 4;
+        self.incidents
+            .iter()
+            .position(of_glutton)
+            .or_else(|| self.incidents.iter().position(has_ended))
     }
 }
 
@@ -198,7 +263,10 @@ fn id_for(start: Timestamp) -> String {
 }
 
 fn last_cause_at(incident: &Incident) -> Timestamp {
-    incident.causes.last().map_or(incident.started_at, |cause| cause.at)
+    incident
+        .causes
+        .last()
+        .map_or(incident.started_at, |cause| cause.at)
 }
 
 /// An outage under a warning of long standing is an incident of its own.
@@ -207,7 +275,9 @@ fn goes_on(incident: &Incident, cause: &Cause, was_watched: bool) -> bool {
     match (incident.status, cause.status) {
         _ if !was_watched && !has_reason => false,
         (before, now) if before == now => true,
-        (Status::Warning, Status::Failing) => cause.at.duration_since(incident.started_at) < PRELUDE,
+        (Status::Warning, Status::Failing) => {
+            cause.at.duration_since(incident.started_at) < PRELUDE
+        }
         _ => false,
     }
 }
@@ -221,7 +291,12 @@ fn add_cause(
 ) -> Option<u32> {
     let is_worse = cause.status > incident.status;
     let is_full = incident.causes.len() >= MAX_CAUSES && !is_worse;
-    if is_full || incident.causes.iter().any(|known| is_same_cause(known, &cause)) {
+    if is_full
+        || incident
+            .causes
+            .iter()
+            .any(|known| is_same_cause(known, &cause))
+    {
         return None;
     }
     if is_worse {
@@ -230,7 +305,12 @@ fn add_cause(
     }
     cause.evidence = incident.causes.len() as u32 + 1;
     cause.changes = changes(cause.at);
-    cause.changes.retain(|own| incident.causes.iter().all(|known| !known.changes.contains(own)));
+    cause.changes.retain(|own| {
+        incident
+            .causes
+            .iter()
+            .all(|known| !known.changes.contains(own))
+    });
     incident.causes.push(cause);
     Some(incident.causes.len() as u32)
 }
@@ -245,8 +325,11 @@ mod tests {
     fn play(ledger: &mut Ledger, first_minute: i64, rounds: &str) -> usize {
         let mut pieces_of_evidence = 0;
         for (minute, letter) in (first_minute..).zip(rounds.chars()) {
-            let mut report =
-                Report::incomplete("n", Timestamp::from_second(minute * 60).unwrap(), &format!("{minute} lost"));
+            let mut report = Report::incomplete(
+                "n",
+                Timestamp::from_second(minute * 60).unwrap(),
+                &format!("{minute} lost"),
+            );
             (report.status, report.reason) = match letter {
                 '.' => (Status::Ok, None),
                 '?' => (Status::Unknown, report.reason),
@@ -254,7 +337,11 @@ mod tests {
                 'K' => (Status::Failing, Some(Reason::KubeletDown)),
                 _ => (Status::Warning, Some(Reason::BreaksAtReboot)),
             };
-            pieces_of_evidence += ledger.enter(&report, |_| Vec::new()).evidence.iter().count();
+            pieces_of_evidence += ledger
+                .enter(&report, |_| Vec::new())
+                .evidence
+                .iter()
+                .count();
         }
         pieces_of_evidence
     }
@@ -263,7 +350,12 @@ mod tests {
         let minute = |at: Timestamp| (at.as_second() / 60).to_string();
         let line = |own: &Incident| {
             let end = own.ended_at.map(minute).unwrap_or_default();
-            format!("{} {}-{end} {}", own.reason, minute(own.started_at), own.causes.len())
+            format!(
+                "{} {}-{end} {}",
+                own.reason,
+                minute(own.started_at),
+                own.causes.len()
+            )
         };
         ledger.incidents.iter().map(line).collect()
     }
@@ -276,7 +368,10 @@ mod tests {
 
     #[test]
     fn an_incident_lasts_through_a_change_of_cause_and_a_loss_of_sight() {
-        assert_eq!(timeline_of(".FFK?KF.F"), ["FirewallBlocks 1-7 2", "FirewallBlocks 8- 1"]);
+        assert_eq!(
+            timeline_of(".FFK?KF.F"),
+            ["FirewallBlocks 1-7 2", "FirewallBlocks 8- 1"]
+        );
         assert_eq!(timeline_of(".??."), ["InspectionIncomplete 1-3 1"]);
     }
 
@@ -298,7 +393,14 @@ mod tests {
     #[test]
     fn an_outage_is_one_with_its_first_sign_and_apart_from_an_old_warning() {
         assert_eq!(timeline_of(".wF."), ["FirewallBlocks 1-3 2"]);
-        assert_eq!(timeline_of("wwwwwwFw"), ["BreaksAtReboot 0-6 1", "FirewallBlocks 6-7 1", "BreaksAtReboot 7- 1"]);
+        assert_eq!(
+            timeline_of("wwwwwwFw"),
+            [
+                "BreaksAtReboot 0-6 1",
+                "FirewallBlocks 6-7 1",
+                "BreaksAtReboot 7- 1"
+            ]
+        );
     }
 
     #[test]
@@ -310,7 +412,10 @@ mod tests {
             ledger.restore(before.incidents);
             play(&mut ledger, 10, rounds);
             assert_eq!(
-                (ledger.incidents[0].ended_at.is_some(), ledger.incidents[0].ended_unseen),
+                (
+                    ledger.incidents[0].ended_at.is_some(),
+                    ledger.incidents[0].ended_unseen
+                ),
                 (has_ended, has_ended)
             );
         }
@@ -321,11 +426,26 @@ mod tests {
         let mut ledger = Ledger::default();
         play(&mut ledger, 0, "K.");
         let pieces = play(&mut ledger, 2, &"F.".repeat(7 * 24 * 30));
-        assert_eq!((pieces, ledger.incidents.len()), (7 * FLAPPING, 1 + 7 * FLAPPING));
-        let outages: u32 = ledger.incidents[1..].iter().map(|own| own.recurrences + 1).sum();
+        assert_eq!(
+            (pieces, ledger.incidents.len()),
+            (7 * FLAPPING, 1 + 7 * FLAPPING)
+        );
+        let outages: u32 = ledger.incidents[1..]
+            .iter()
+            .map(|own| own.recurrences + 1)
+            .sum();
         assert_eq!(outages, 7 * 24 * 30);
-        let bytes = ledger.incidents.iter().map(|own| (own.id.clone(), 4 << 20)).collect();
-        assert_eq!(ledger.evict(&bytes, Timestamp::from_second(7 * 86_400).ok()).len(), 20);
+        let bytes = ledger
+            .incidents
+            .iter()
+            .map(|own| (own.id.clone(), 4 << 20))
+            .collect();
+        assert_eq!(
+            ledger
+                .evict(&bytes, Timestamp::from_second(7 * 86_400).ok())
+                .len(),
+            20
+        );
         assert_eq!(timeline(&ledger)[0], "KubeletDown 0-1 1");
     }
 
@@ -333,8 +453,14 @@ mod tests {
     fn old_incidents_go_and_one_that_lasts_stays() {
         let mut ledger = Ledger::default();
         play(&mut ledger, 0, "K.w");
-        assert_eq!(ledger.evict(&BTreeMap::new(), Timestamp::from_second(29 * 86_400).ok()), [""; 0]);
-        assert_eq!(ledger.evict(&BTreeMap::new(), Timestamp::from_second(31 * 86_400).ok()), ["19700101-000000"]);
+        assert_eq!(
+            ledger.evict(&BTreeMap::new(), Timestamp::from_second(29 * 86_400).ok()),
+            [""; 0]
+        );
+        assert_eq!(
+            ledger.evict(&BTreeMap::new(), Timestamp::from_second(31 * 86_400).ok()),
+            ["19700101-000000"]
+        );
         assert_eq!(timeline(&ledger), ["BreaksAtReboot 2- 1"]);
     }
 }

@@ -26,7 +26,10 @@ pub fn evidence(id: &str, number: u32, kind: &str) -> String {
 
 /// The incident that a record or a piece of evidence belongs to.
 pub fn incident_of(name: &str) -> Option<&str> {
-    let (id, _) = name.strip_prefix(PREFIX).filter(|_| name.ends_with(".json"))?.split_once('.')?;
+    let (id, _) = name
+        .strip_prefix(PREFIX)
+        .filter(|_| name.ends_with(".json"))?
+        .split_once('.')?;
     Some(id).filter(|id| is_id(id))
 }
 
@@ -35,5 +38,6 @@ pub fn is_record(name: &str) -> bool {
 }
 
 pub fn is_ours(name: &str) -> bool {
-    [REPORT, SNAPSHOT, BLIPS, COVERAGE, RESERVE, UNFINISHED].contains(&name) || incident_of(name).is_some()
+    [REPORT, SNAPSHOT, BLIPS, COVERAGE, RESERVE, UNFINISHED].contains(&name)
+        || incident_of(name).is_some()
 }

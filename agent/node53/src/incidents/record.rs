@@ -86,7 +86,11 @@ struct Versioned<T> {
 }
 
 pub fn encode(content: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(&Versioned { version: VERSION, content }).unwrap_or_default()
+    serde_json::to_vec(&Versioned {
+        version: VERSION,
+        content,
+    })
+    .unwrap_or_default()
 }
 
 /// Why a file is of no use.
@@ -94,7 +98,9 @@ pub fn encode(content: &impl Serialize) -> Vec<u8> {
 pub enum Error {
     #[error(transparent)]
     Encoding(#[from] NotText),
-    #[error("it has format version {0}, and node53 {AGENT_VERSION} reads {VERSION}: use a newer node53")]
+    #[error(
+        "it has format version {0}, and node53 {AGENT_VERSION} reads {VERSION}: use a newer node53"
+    )]
     OtherVersion(u64),
     #[error("it is damaged: it ends early")]
     Truncated,
@@ -116,8 +122,13 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
 /// Also for a copy that has been through an editor or another system's shell.
 pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     let text = node53_diagnose::snapshot::decode(bytes.to_vec())?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| if error.is_eof() { Error::Truncated } else { Error::Damaged(error) })
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        if error.is_eof() {
+            Error::Truncated
+        } else {
+            Error::Damaged(error)
+        }
+    })
 }
 
 impl Incident {

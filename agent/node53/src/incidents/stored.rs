@@ -33,14 +33,23 @@ impl Stored {
     /// A file that cannot be read is skipped, and ages out like the rest.
     pub fn load(folder: &Folder, started_at: Timestamp) -> io::Result<Self> {
         let mut incidents = Vec::new();
-        for (name, _) in folder.entries()?.iter().filter(|(name, _)| names::is_record(name)) {
-            incidents.extend(decoded::<Incident>(folder, name).filter(|own| names::record(&own.id) == *name));
+        for (name, _) in folder
+            .entries()?
+            .iter()
+            .filter(|(name, _)| names::is_record(name))
+        {
+            incidents.extend(
+                decoded::<Incident>(folder, name).filter(|own| names::record(&own.id) == *name),
+            );
         }
         let reserve = folder.read(names::RESERVE, record::SIZE_LIMIT).ok();
-        let mut reserve = reserve.and_then(|bytes| Unwritten::from_reserve(&bytes).ok()).unwrap_or_default();
+        let mut reserve = reserve
+            .and_then(|bytes| Unwritten::from_reserve(&bytes).ok())
+            .unwrap_or_default();
         reserve.incidents.retain(|own| names::is_id(&own.id));
         let report = folder.read(names::REPORT, SNAPSHOT_LIMIT).ok();
-        let report = report.and_then(|bytes| record::json::<node53_diagnose::report::Report>(&bytes).ok());
+        let report =
+            report.and_then(|bytes| record::json::<node53_diagnose::report::Report>(&bytes).ok());
         let last_known = reserve.complete_until.max(report.map(|own| own.checked_at));
 
         let stored = decoded::<Coverage>(folder, names::COVERAGE);
@@ -55,7 +64,9 @@ impl Stored {
         let snapshot = folder.read(names::SNAPSHOT, SNAPSHOT_LIMIT).ok();
         Ok(Self {
             incidents,
-            blips: decoded::<Blips>(folder, names::BLIPS).unwrap_or_default().blips,
+            blips: decoded::<Blips>(folder, names::BLIPS)
+                .unwrap_or_default()
+                .blips,
             reserve,
             coverage,
             snapshot: snapshot.and_then(|bytes| Snapshot::read(&bytes[..]).ok()),

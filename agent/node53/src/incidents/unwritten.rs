@@ -46,15 +46,25 @@ impl Unwritten {
     pub fn from_reserve(bytes: &[u8]) -> Result<Self, record::Error> {
         if bytes.is_empty() {
             // A disk that was full from the start had room for the name alone.
-            let error = WriteError { since: None, cause: "the disk was full".to_owned() };
-            return Ok(Self { error: Some(error), ..Self::default() });
+            let error = WriteError {
+                since: None,
+                cause: "the disk was full".to_owned(),
+            };
+            return Ok(Self {
+                error: Some(error),
+                ..Self::default()
+            });
         }
         record::decode(bytes)
     }
 
     /// For any local user: what changed on the node is for root alone, and the report has shown the rest.
     pub fn without_changes(mut self) -> Self {
-        for cause in self.incidents.iter_mut().flat_map(|incident| &mut incident.causes) {
+        for cause in self
+            .incidents
+            .iter_mut()
+            .flat_map(|incident| &mut incident.causes)
+        {
             cause.changes.clear();
         }
         self
@@ -83,11 +93,23 @@ mod tests {
         let stored = include_bytes!("../../../../tests/incidents/v1/incident-20261229-215737.json");
         let incident: Incident = record::decode(stored).unwrap();
         for (number, fits) in [(3, true), (100, false)] {
-            let incidents = (1..=number).map(|id| Incident { id: id.to_string(), ..incident.clone() }).collect();
-            let held = Unwritten { complete_until: Some(incident.started_at), incidents, ..Unwritten::default() };
+            let incidents = (1..=number)
+                .map(|id| Incident {
+                    id: id.to_string(),
+                    ..incident.clone()
+                })
+                .collect();
+            let held = Unwritten {
+                complete_until: Some(incident.started_at),
+                incidents,
+                ..Unwritten::default()
+            };
             let bytes = held.into_reserve();
             let read = Unwritten::from_reserve(&bytes).unwrap();
-            assert_eq!((bytes.len(), read.complete_until.is_some()), (RESERVE_SIZE, fits));
+            assert_eq!(
+                (bytes.len(), read.complete_until.is_some()),
+                (RESERVE_SIZE, fits)
+            );
             assert_eq!(read.incidents.last().unwrap().id, number.to_string());
         }
     }

@@ -102,7 +102,11 @@ struct OnDisk {
 }
 
 impl Writer {
-    pub fn new(path: PathBuf, rounds: Receiver<Observation>, unwritten: watch::Sender<Unwritten>) -> Self {
+    pub fn new(
+        path: PathBuf,
+        rounds: Receiver<Observation>,
+        unwritten: watch::Sender<Unwritten>,
+    ) -> Self {
         Self {
             path,
             rounds,
@@ -153,8 +157,13 @@ impl Writer {
             || self.on_disk.blips != self.ledger.blips
             || !self.stale_records.is_empty()
             || !self.backlog.is_empty();
-        let is_due = self.has_new_evidence || (has_work && self.writes.next_allowed(now, SPACING) <= now);
-        if is_due && self.failed_at.is_none_or(|at| now.duration_since(at) >= RETRY) {
+        let is_due =
+            self.has_new_evidence || (has_work && self.writes.next_allowed(now, SPACING) <= now);
+        if is_due
+            && self
+                .failed_at
+                .is_none_or(|at| now.duration_since(at) >= RETRY)
+        {
             self.write(is_behind, time, now);
             own_process::trim_heap();
         }
@@ -165,7 +174,12 @@ impl Writer {
     fn flush(&mut self, now: Instant) {
         if let Some(report) = &self.report {
             // The next daemon starts its wait anew, and may never see them.
-            let pending: Vec<Finding> = report.findings.iter().filter(|own| own.pending).cloned().collect();
+            let pending: Vec<Finding> = report
+                .findings
+                .iter()
+                .filter(|own| own.pending)
+                .cloned()
+                .collect();
             self.ledger.add_blips(&pending, report.checked_at);
         }
         // Before the folder is first read, its own coverage would replace this one.
@@ -187,23 +201,45 @@ impl Writer {
     }
 
     fn report_is_behind(&self, now: Instant) -> bool {
-        let Some(report) = &self.report else { return false };
-        let Some((stored, at)) = &self.on_disk.gist else { return true };
-        let refresh = if report.status.is_healthy() { RESTING_REFRESH } else { FAILING_REFRESH };
+        let Some(report) = &self.report else {
+            return false;
+        };
+        let Some((stored, at)) = &self.on_disk.gist else {
+            return true;
+        };
+        let refresh = if report.status.is_healthy() {
+            RESTING_REFRESH
+        } else {
+            FAILING_REFRESH
+        };
         self.error.is_some() || *stored != gist(report) || now.duration_since(*at) >= refresh
     }
 
     /// In memory alone.
     fn enter(&mut self, round: Observation) {
-        let Observation { report, mut snapshot, files, blips, settling } = round;
+        let Observation {
+            report,
+            mut snapshot,
+            files,
+            blips,
+            settling,
+        } = round;
         self.tracker.observe(&snapshot.facts);
         self.ledger.add_blips(&blips, report.checked_at);
         if !settling {
-            let entries = self.ledger.enter(&report, |at| changes_before(at, &self.tracker, &snapshot.facts, &files));
+            let entries = self.ledger.enter(&report, |at| {
+                changes_before(at, &self.tracker, &snapshot.facts, &files)
+            });
             self.stale_records.extend(entries.changed);
             if let Some((id, number)) = entries.evidence {
-                self.hold(names::evidence(&id, number, names::REPORT), encode_report(&report));
-                self.hold(names::evidence(&id, number, names::SNAPSHOT), encode_snapshot(&mut snapshot));
+                self.hold(
+                    names::evidence(&id, number, names::REPORT),
+                    encode_report(&report),
+                );
+                self.hold(
+                    names::evidence(&id, number, names::SNAPSHOT),
+                    encode_snapshot(&mut snapshot),
+                );
             }
         }
         (self.report, self.snapshot) = (Some(report), Some(snapshot));
@@ -211,20 +247,32 @@ impl Writer {
 
     fn hold(&mut self, name: String, evidence: Vec<u8>) {
         self.has_new_evidence = true;
-        if self.backlog.values().map(|bytes| bytes.len()).sum::<usize>() + evidence.len() <= BACKLOG_LIMIT {
+        if self
+            .backlog
+            .values()
+            .map(|bytes| bytes.len())
+            .sum::<usize>()
+            + evidence.len()
+            <= BACKLOG_LIMIT
+        {
             self.backlog.insert(name, evidence.into());
         }
     }
 
     /// Runs `work` on another thread, and goes on entering rounds for as long as it hangs.
-    fn call<T: Send + 'static>(&mut self, work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    fn call<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
         let (sender, outcome) = mpsc::channel();
         std::thread::Builder::new().spawn(move || sender.send(work()).is_ok())?;
         let began = Instant::now();
         loop {
             match outcome.recv_timeout(SLOW) {
                 Ok(result) => return result,
-                Err(RecvTimeoutError::Disconnected) => return Err(io::Error::other("the call to the disk panicked")),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(io::Error::other("the call to the disk panicked"));
+                }
                 Err(RecvTimeoutError::Timeout) => {}
             }
             let is_stopping = self.enter_waiting_rounds();
@@ -258,7 +306,11 @@ impl Writer {
     }
 
     fn open(&mut self) -> io::Result<()> {
-        if self.is_loaded && self.in_folder(|folder| Ok(folder.was_removed())).is_ok_and(|is_gone| !is_gone) {
+        if self.is_loaded
+            && self
+                .in_folder(|folder| Ok(folder.was_removed()))
+                .is_ok_and(|is_gone| !is_gone)
+        {
             return Ok(());
         }
         let (path, started_at) = (self.path.clone(), self.started_at);
@@ -272,10 +324,17 @@ impl Writer {
     }
 
     fn restore(&mut self, stored: Stored) {
-        let Stored { mut incidents, mut blips, reserve, coverage, snapshot } = stored;
+        let Stored {
+            mut incidents,
+            mut blips,
+            reserve,
+            coverage,
+            snapshot,
+        } = stored;
         self.on_disk.blips = blips.clone();
         reserve.add_to(&mut incidents, &mut blips);
-        self.stale_records.extend(reserve.incidents.into_iter().map(|own| own.id));
+        self.stale_records
+            .extend(reserve.incidents.into_iter().map(|own| own.id));
         incidents.retain(|own| self.ledger.incidents.iter().all(|known| known.id != own.id));
         self.stale_records.extend(self.ledger.restore(incidents));
         self.ledger.blips.splice(..0, blips);
@@ -306,12 +365,19 @@ impl Writer {
     }
 
     /// The records go first: they are small, and may still fit.
-    fn write_files(&mut self, with_report: bool, time: Option<Timestamp>, now: Instant) -> io::Result<()> {
+    fn write_files(
+        &mut self,
+        with_report: bool,
+        time: Option<Timestamp>,
+        now: Instant,
+    ) -> io::Result<()> {
         self.open()?;
         self.tidy(time)?;
         self.write_records()?;
         if self.on_disk.blips != self.ledger.blips {
-            let blips = Blips { blips: self.ledger.blips.clone() };
+            let blips = Blips {
+                blips: self.ledger.blips.clone(),
+            };
             self.put(names::BLIPS, record::encode(&blips))?;
             self.on_disk.blips = blips.blips;
         }
@@ -336,7 +402,12 @@ impl Writer {
 
     fn write_records(&mut self) -> io::Result<()> {
         while let Some(id) = self.stale_records.first().cloned() {
-            let incident = self.ledger.incidents.iter().find(|own| own.id == id).cloned();
+            let incident = self
+                .ledger
+                .incidents
+                .iter()
+                .find(|own| own.id == id)
+                .cloned();
             if let Some(incident) = &incident {
                 self.put(&names::record(&id), record::encode(incident))?;
             }
@@ -349,7 +420,9 @@ impl Writer {
     }
 
     fn write_report(&mut self, now: Instant) -> io::Result<()> {
-        let Some(report) = self.report.clone() else { return Ok(()) };
+        let Some(report) = self.report.clone() else {
+            return Ok(());
+        };
         // The snapshot first, so that whoever sees the new report finds it.
         if let Some(mut snapshot) = self.snapshot.take() {
             self.put(names::SNAPSHOT, encode_snapshot(&mut snapshot))?;
@@ -362,9 +435,16 @@ impl Writer {
     /// Removes what is past the limits.
     fn tidy(&mut self, time: Option<Timestamp>) -> io::Result<()> {
         let mut files = self.in_folder(Folder::entries)?;
-        files.extend(self.backlog.iter().map(|(name, bytes)| (name.clone(), bytes.len() as u64)));
+        files.extend(
+            self.backlog
+                .iter()
+                .map(|(name, bytes)| (name.clone(), bytes.len() as u64)),
+        );
         let mut bytes: BTreeMap<String, u64> = BTreeMap::new();
-        for (id, size) in files.iter().filter_map(|(name, size)| Some((names::incident_of(name)?, size))) {
+        for (id, size) in files
+            .iter()
+            .filter_map(|(name, size)| Some((names::incident_of(name)?, size)))
+        {
             *bytes.entry(id.to_owned()).or_default() += size;
         }
         let evicted = self.ledger.evict(&bytes, time);
@@ -393,11 +473,19 @@ impl Writer {
             io::ErrorKind::ReadOnlyFilesystem => ", or the unit's ReadWritePaths lacks it",
             _ => "",
         };
-        let cause = clip(&escaped(format!("{}: {error}{hint}", self.path.display())), 300);
+        let cause = clip(
+            &escaped(format!("{}: {error}{hint}", self.path.display())),
+            300,
+        );
         if self.error.is_none() {
-            tracing::warn!("cannot keep reports and incidents in {cause}; diagnosis and publishing go on");
+            tracing::warn!(
+                "cannot keep reports and incidents in {cause}; diagnosis and publishing go on"
+            );
         }
-        let since = self.error.take().map_or_else(|| Some(Timestamp::now()), |earlier| earlier.since);
+        let since = self
+            .error
+            .take()
+            .map_or_else(|| Some(Timestamp::now()), |earlier| earlier.since);
         self.error = Some(WriteError { since, cause });
         self.share();
     }
@@ -406,13 +494,23 @@ impl Writer {
         if self.error.is_none() {
             return Unwritten::default();
         }
-        let incidents = self.ledger.incidents.iter().filter(|own| self.stale_records.contains(&own.id));
+        let incidents = self
+            .ledger
+            .incidents
+            .iter()
+            .filter(|own| self.stale_records.contains(&own.id));
         Unwritten {
             state_dir: self.path.to_string_lossy().into_owned(),
             error: self.error.clone(),
             complete_until: self.report.as_ref().map(|report| report.checked_at),
             incidents: incidents.cloned().collect(),
-            blips: self.ledger.blips.iter().filter(|own| !self.on_disk.blips.contains(own)).cloned().collect(),
+            blips: self
+                .ledger
+                .blips
+                .iter()
+                .filter(|own| !self.on_disk.blips.contains(own))
+                .cloned()
+                .collect(),
             gaps: self.coverage.gaps.clone(),
         }
     }
@@ -429,22 +527,39 @@ impl Writer {
 
 /// What makes a report worth writing again. Pending findings are left out, or each blip would cost two writes.
 fn gist(report: &Report) -> String {
-    let counted: Vec<&str> = report.findings.iter().filter(|own| own.counts()).map(|own| own.id.as_str()).collect();
-    let words =
-        if report.reason.is_some() { report.summary.replace(|c: char| c.is_ascii_digit(), "") } else { String::new() };
+    let counted: Vec<&str> = report
+        .findings
+        .iter()
+        .filter(|own| own.counts())
+        .map(|own| own.id.as_str())
+        .collect();
+    let words = if report.reason.is_some() {
+        report.summary.replace(|c: char| c.is_ascii_digit(), "")
+    } else {
+        String::new()
+    };
     format!("{} {counted:?} {words}", report.status)
 }
 
-fn changes_before(at: Timestamp, tracker: &Tracker, facts: &Facts, files: &[(String, Timestamp)]) -> Vec<Change> {
+fn changes_before(
+    at: Timestamp,
+    tracker: &Tracker,
+    facts: &Facts,
+    files: &[(String, Timestamp)],
+) -> Vec<Change> {
     // A folder changes with each of its files.
     let is_told = |folder: &str| {
-        files.iter().any(|(path, changed)| node53_facts::text::parent(path) == folder && *changed >= at - LOOKBACK)
+        files.iter().any(|(path, changed)| {
+            node53_facts::text::parent(path) == folder && *changed >= at - LOOKBACK
+        })
     };
     let files = files.iter().filter(|(path, _)| !is_told(path));
-    let files = files.map(|(path, changed)| change(*changed, "file", format!("{path} was changed")));
+    let files =
+        files.map(|(path, changed)| change(*changed, "file", format!("{path} was changed")));
     // Rules are listed only after a failure, so there is no earlier list to compare with.
-    let rules =
-        rules_in_the_way(facts).into_iter().map(|rule| change(at, "rule", format!("first seen to stop DNS: {rule}")));
+    let rules = rules_in_the_way(facts)
+        .into_iter()
+        .map(|rule| change(at, "rule", format!("first seen to stop DNS: {rule}")));
     tracker.since(at - LOOKBACK, files.chain(rules))
 }
 
@@ -459,7 +574,14 @@ fn encode_report(report: &Report) -> Vec<u8> {
 
 fn encode_snapshot(snapshot: &mut Snapshot) -> Vec<u8> {
     let rules = snapshot.facts.rules.get();
-    if rules.is_some_and(|rules| rules.dumps.iter().map(|dump| dump.text.len()).sum::<usize>() > SNAPSHOT_LIMIT / 2) {
+    if rules.is_some_and(|rules| {
+        rules
+            .dumps
+            .iter()
+            .map(|dump| dump.text.len())
+            .sum::<usize>()
+            > SNAPSHOT_LIMIT / 2
+    }) {
         snapshot.facts.rules = Fact::unreadable("the rules", "they were too many to keep on disk");
     }
     serde_json::to_vec(snapshot).unwrap_or_default()
@@ -478,8 +600,17 @@ mod tests {
         if is_broken {
             facts.kubelet_process = Fact::Absent;
         }
-        let (report, snapshot) = (Arc::new(report_of(&facts)), Snapshot::new(facts, Default::default()));
-        Observation { report, snapshot, files: Vec::new(), blips: Vec::new(), settling: false }
+        let (report, snapshot) = (
+            Arc::new(report_of(&facts)),
+            Snapshot::new(facts, Default::default()),
+        );
+        Observation {
+            report,
+            snapshot,
+            files: Vec::new(),
+            blips: Vec::new(),
+            settling: false,
+        }
     }
 
     fn start_in(path: &std::path::Path) -> Writer {
@@ -492,10 +623,18 @@ mod tests {
 
     fn records(path: &std::path::Path) -> Vec<Result<Incident, record::Error>> {
         let folder = Folder::open(path).unwrap();
-        let mut names: Vec<String> =
-            folder.entries().unwrap().into_iter().map(|own| own.0).filter(|own| names::is_record(own)).collect();
+        let mut names: Vec<String> = folder
+            .entries()
+            .unwrap()
+            .into_iter()
+            .map(|own| own.0)
+            .filter(|own| names::is_record(own))
+            .collect();
         names.sort();
-        names.iter().map(|name| record::decode(&folder.read(name, record::SIZE_LIMIT).unwrap())).collect()
+        names
+            .iter()
+            .map(|name| record::decode(&folder.read(name, record::SIZE_LIMIT).unwrap()))
+            .collect()
     }
 
     #[test]
@@ -519,14 +658,29 @@ mod tests {
             .for_each(|(is_broken, second)| writer.take(round(second, is_broken), start));
         let first = writer.ledger.incidents[0].id.clone();
         drop(writer);
-        std::fs::write(folder.path().join(names::record(&first)), "{\"version\": 1, \"id").unwrap();
+        std::fs::write(
+            folder.path().join(names::record(&first)),
+            "{\"version\": 1, \"id",
+        )
+        .unwrap();
         let mut writer = start_in(folder.path());
         writer.take(round(60, false), start);
-        let [torn, whole] = &records(folder.path())[..] else { panic!("{:?}", records(folder.path())) };
-        assert!(torn.as_ref().unwrap_err().to_string().contains("ends early") && whole.as_ref().unwrap().ended_unseen);
+        let [torn, whole] = &records(folder.path())[..] else {
+            panic!("{:?}", records(folder.path()))
+        };
+        assert!(
+            torn.as_ref()
+                .unwrap_err()
+                .to_string()
+                .contains("ends early")
+                && whole.as_ref().unwrap().ended_unseen
+        );
         writer.take(round(40 * 86_400, false), start + RESTING_REFRESH);
         assert_eq!(records(folder.path()).len(), 2, "the clock may be wrong");
-        writer.take(round(40 * 86_400 + 3600, false), start + RESTING_REFRESH + CLOCK_TRIAL);
+        writer.take(
+            round(40 * 86_400 + 3600, false),
+            start + RESTING_REFRESH + CLOCK_TRIAL,
+        );
         assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 4);
     }
 
@@ -540,8 +694,14 @@ mod tests {
         std::fs::remove_file(&path).unwrap();
         writer.take(round(10, false), start + RETRY);
         let incident = records(&path).remove(0).unwrap();
-        assert_eq!((incident.reason.as_str(), incident.ended_at.is_some()), ("KubeletDown", true));
-        assert!(path.join(names::evidence(&incident.id, 1, names::SNAPSHOT)).exists());
+        assert_eq!(
+            (incident.reason.as_str(), incident.ended_at.is_some()),
+            ("KubeletDown", true)
+        );
+        assert!(
+            path.join(names::evidence(&incident.id, 1, names::SNAPSHOT))
+                .exists()
+        );
     }
 
     #[test]
@@ -564,8 +724,17 @@ mod tests {
         let stopped_at = writer.coverage.stopped_at.unwrap();
         drop(writer);
         let gaps_at = |later: u64| {
-            let stored = Stored::load(&Folder::open(folder.path()).unwrap(), stopped_at + Duration::from_secs(later));
-            stored.unwrap().coverage.gaps.iter().map(|gap| gap.cause).collect::<Vec<_>>()
+            let stored = Stored::load(
+                &Folder::open(folder.path()).unwrap(),
+                stopped_at + Duration::from_secs(later),
+            );
+            stored
+                .unwrap()
+                .coverage
+                .gaps
+                .iter()
+                .map(|gap| gap.cause)
+                .collect::<Vec<_>>()
         };
         assert_eq!((gaps_at(1), gaps_at(60)), (vec![], vec![GapCause::Stopped]));
         let mut killed = start_in(folder.path());

@@ -7,7 +7,11 @@ use node53_facts::{Fact, Facts, client::PodSpec};
 use crate::cluster::{Api, dns_service, policies, services};
 
 pub async fn facts(api: &Api, spec: &PodSpec) -> Facts {
-    let mut facts = Facts { collected_at: Timestamp::now(), node_name: spec.node_name.clone(), ..Facts::default() };
+    let mut facts = Facts {
+        collected_at: Timestamp::now(),
+        node_name: spec.node_name.clone(),
+        ..Facts::default()
+    };
     facts.cluster.dns_service = match dns_service::service(api, &[]).await {
         Ok(service) => Fact::Read(service),
         Err(error) => Fact::unreadable("the DNS Service", error),
@@ -17,12 +21,17 @@ pub async fn facts(api: &Api, spec: &PodSpec) -> Facts {
 
 pub async fn read_objects(api: &Api, spec: PodSpec, case: &mut Case) {
     let name = case.service_name();
-    let wanted: Vec<(&str, &str)> =
-        name.readings.iter().map(|own| (own.namespace.as_str(), own.service.as_str())).collect();
+    let wanted: Vec<(&str, &str)> = name
+        .readings
+        .iter()
+        .map(|own| (own.namespace.as_str(), own.service.as_str()))
+        .collect();
     if !wanted.is_empty() {
         case.services = services::near(api, &wanted).await;
     }
-    case.policies = policies::read(api, &spec.namespace, case.facts.cluster.dns_service.get()).await.into();
+    case.policies = policies::read(api, &spec.namespace, case.facts.cluster.dns_service.get())
+        .await
+        .into();
     if let Some(service) = case.service().filter(|service| service.is_headless) {
         case.members = services::members(api, service).await;
     }

@@ -7,8 +7,8 @@ use node53_diagnose::{
     report::CheckId,
 };
 use node53_facts::{
-    ComponentKind, Fact, Facts, Kubelet, Lifecycle, Pod, RunAs, RuntimeKind, SyncError, SyncStep, Unit,
-    known::components::kind_of,
+    ComponentKind, Fact, Facts, Kubelet, Lifecycle, Pod, RunAs, RuntimeKind, SyncError, SyncStep,
+    Unit, known::components::kind_of,
 };
 use node53_linux::{collect, collect::lifecycle::Installed};
 
@@ -19,9 +19,23 @@ const UNSTARTED_LIMIT: usize = 4;
 
 impl Inspector {
     /// Before the probes, which then repeat kubelet's own.
-    pub(super) async fn examine_if_due(&mut self, located: &Located, facts: &mut Facts, pace: Pace) {
-        let suspicion = if pace == Pace::Single { Suspicion::Unwell } else { Node::new(facts).suspicion() };
-        if !self.wants_examination(facts) || !self.pacing.examinations.take_turn(suspicion, Instant::now()) {
+    pub(super) async fn examine_if_due(
+        &mut self,
+        located: &Located,
+        facts: &mut Facts,
+        pace: Pace,
+    ) {
+        let suspicion = if pace == Pace::Single {
+            Suspicion::Unwell
+        } else {
+            Node::new(facts).suspicion()
+        };
+        if !self.wants_examination(facts)
+            || !self
+                .pacing
+                .examinations
+                .take_turn(suspicion, Instant::now())
+        {
             return;
         }
         self.read_lifecycles(located, facts).await;
@@ -41,28 +55,50 @@ impl Inspector {
     }
 
     fn wants_examination(&self, facts: &Facts) -> bool {
-        self.settings.selection.includes(CheckId::ClusterDns) && facts.agent_is_root && !facts.joined_at.is_absent()
+        self.settings.selection.includes(CheckId::ClusterDns)
+            && facts.agent_is_root
+            && !facts.joined_at.is_absent()
     }
 
     async fn read_lifecycles(&self, located: &Located, facts: &mut Facts) {
         let (view, workers) = (&located.view, &self.workers);
-        let (socket, pods, down) = (located.runtime.socket.clone(), facts.pods.items().to_vec(), units_down(facts));
+        let (socket, pods, down) = (
+            located.runtime.socket.clone(),
+            facts.pods.items().to_vec(),
+            units_down(facts),
+        );
         let of_pods = async {
             let read = on(workers, view, "the system pods' containers", move |view| {
                 collect::lifecycle::of_pods(view, &socket, &pods)
             });
-            let plain = read.await.unwrap_or_else(Fact::Unreadable).into_known()?.unwrap_or_default();
+            let plain = read
+                .await
+                .unwrap_or_else(Fact::Unreadable)
+                .into_known()?
+                .unwrap_or_default();
             let copy = plain.clone();
-            let denied = on(workers, view, "the audit log", move |view| collect::lifecycle::with_denials(view, copy));
+            let denied = on(workers, view, "the audit log", move |view| {
+                collect::lifecycle::with_denials(view, copy)
+            });
             Ok(denied.await.unwrap_or(plain))
         };
-        let of_units = on(workers, view, "the units' logs", move |view| collect::lifecycle::of_units(view, down));
-        let (of_pods, of_units, sync_errors) = tokio::join!(of_pods, of_units, self.read_sync_errors(located, facts));
-        facts.lifecycles = Fact::from(of_pods.and_then(|pods: Vec<Lifecycle>| Ok([pods, of_units?].concat())));
+        let of_units = on(workers, view, "the units' logs", move |view| {
+            collect::lifecycle::of_units(view, down)
+        });
+        let (of_pods, of_units, sync_errors) =
+            tokio::join!(of_pods, of_units, self.read_sync_errors(located, facts));
+        facts.lifecycles =
+            Fact::from(of_pods.and_then(|pods: Vec<Lifecycle>| Ok([pods, of_units?].concat())));
         facts.sync_errors = sync_errors;
-        if facts.sync_errors.items().iter().any(|error| error.step == SyncStep::Sandbox) {
-            facts.unrunnable_runc =
-                on(workers, view, "runc", collect::sandbox::unrunnable_runc).await.unwrap_or_else(Fact::Unreadable);
+        if facts
+            .sync_errors
+            .items()
+            .iter()
+            .any(|error| error.step == SyncStep::Sandbox)
+        {
+            facts.unrunnable_runc = on(workers, view, "runc", collect::sandbox::unrunnable_runc)
+                .await
+                .unwrap_or_else(Fact::Unreadable);
         }
         add_pending(facts);
     }
@@ -74,7 +110,10 @@ impl Inspector {
             return Fact::NotCollected;
         }
         let installation = located.runtime.installation.clone();
-        let cni_folder = facts.runtime_config.get().map(|config| config.cni_conf_dir.clone());
+        let cni_folder = facts
+            .runtime_config
+            .get()
+            .map(|config| config.cni_conf_dir.clone());
         let read = on(&self.workers, &located.view, "kubelet's log", move |view| {
             collect::sync_errors::collect(view, &installation, cni_folder.as_deref(), &uids)
         });
@@ -83,24 +122,41 @@ impl Inspector {
 
     async fn read_statuses(&mut self, located: &Located, facts: &mut Facts, has_broken_hop: bool) {
         let wanted = Node::new(facts).pods_to_ask_about(has_broken_hop);
-        let (Some(api), false) = (self.api.get(), self.settings.offline) else { return };
-        let listed = self.cluster.pods(api, &facts.node_name, wanted, Instant::now()).await;
-        let Fact::Read(lifecycles) = &mut facts.lifecycles else { return };
+        let (Some(api), false) = (self.api.get(), self.settings.offline) else {
+            return;
+        };
+        let listed = self
+            .cluster
+            .pods(api, &facts.node_name, wanted, Instant::now())
+            .await;
+        let Fact::Read(lifecycles) = &mut facts.lifecycles else {
+            return;
+        };
         for (namespace, pods) in listed {
             merge(lifecycles, &namespace, pods);
         }
-        let folder = located
-            .kubelet
-            .get()
-            .map_or_else(|| Kubelet::with_default_folders().root_dir, |kubelet| kubelet.root_dir.clone());
-        for lifecycle in lifecycles.iter_mut().filter(|lifecycle| !lifecycle.ready_volumes.is_collected()) {
-            let Some(uid) = lifecycle.pod().filter(|pod| pod.sandbox.is_empty()).map(|pod| pod.uid.clone()) else {
+        let folder = located.kubelet.get().map_or_else(
+            || Kubelet::with_default_folders().root_dir,
+            |kubelet| kubelet.root_dir.clone(),
+        );
+        for lifecycle in lifecycles
+            .iter_mut()
+            .filter(|lifecycle| !lifecycle.ready_volumes.is_collected())
+        {
+            let Some(uid) = lifecycle
+                .pod()
+                .filter(|pod| pod.sandbox.is_empty())
+                .map(|pod| pod.uid.clone())
+            else {
                 continue;
             };
             let folder = folder.clone();
-            let read = on(&self.workers, &located.view, "a pod's volumes", move |view| {
-                collect::lifecycle::ready_volumes(view, &folder, &uid)
-            });
+            let read = on(
+                &self.workers,
+                &located.view,
+                "a pod's volumes",
+                move |view| collect::lifecycle::ready_volumes(view, &folder, &uid),
+            );
             lifecycle.ready_volumes = read.await.unwrap_or_else(Fact::Unreadable);
         }
     }
@@ -108,24 +164,46 @@ impl Inspector {
     /// A closed port and a rule that rejects look the same from outside.
     async fn read_health_sockets(&self, located: &Located, facts: &mut Facts) {
         let checks = Node::new(facts).health_checks();
-        let ports: BTreeSet<u16> =
-            checks.iter().filter_map(|check| Some(check.question.as_ref()?.target.port())).collect();
-        let mut pods: Vec<Pod> = checks.iter().filter_map(|check| check.lifecycle.pod()).cloned().collect();
+        let ports: BTreeSet<u16> = checks
+            .iter()
+            .filter_map(|check| Some(check.question.as_ref()?.target.port()))
+            .collect();
+        let mut pods: Vec<Pod> = checks
+            .iter()
+            .filter_map(|check| check.lifecycle.pod())
+            .cloned()
+            .collect();
         pods.dedup_by(|a, b| a.uid == b.uid);
         if ports.is_empty() {
             return;
         }
         let (socket, owners) = (located.runtime.socket.clone(), wave::Owners::of(facts));
-        let read = on(&self.workers, &located.view, "the sockets of the health checks", move |view| {
-            let networks = wave::networks(view, &socket, &pods, &owners).unwrap_or_default().into_iter();
-            let sockets = networks.map(|(uid, netns)| {
-                (uid, Fact::from(netns).and_then(|netns| collect::sockets::on_ports(&netns, &ports)))
-            });
-            sockets.collect::<Vec<_>>()
-        });
-        let (Ok(read), Fact::Read(lifecycles)) = (read.await, &mut facts.lifecycles) else { return };
+        let read = on(
+            &self.workers,
+            &located.view,
+            "the sockets of the health checks",
+            move |view| {
+                let networks = wave::networks(view, &socket, &pods, &owners)
+                    .unwrap_or_default()
+                    .into_iter();
+                let sockets = networks.map(|(uid, netns)| {
+                    (
+                        uid,
+                        Fact::from(netns)
+                            .and_then(|netns| collect::sockets::on_ports(&netns, &ports)),
+                    )
+                });
+                sockets.collect::<Vec<_>>()
+            },
+        );
+        let (Ok(read), Fact::Read(lifecycles)) = (read.await, &mut facts.lifecycles) else {
+            return;
+        };
         for (uid, sockets) in read {
-            if let Some(lifecycle) = lifecycles.iter_mut().find(|own| own.pod().is_some_and(|pod| pod.uid == uid)) {
+            if let Some(lifecycle) = lifecycles
+                .iter_mut()
+                .find(|own| own.pod().is_some_and(|pod| pod.uid == uid))
+            {
                 lifecycle.sockets = sockets;
             }
         }
@@ -145,28 +223,53 @@ fn units_down(facts: &Facts) -> Vec<Installed> {
     let may_be_down = facts.kubelet_process.is_absent() || Node::new(facts).has_new_kubelet();
     if let Some(installation) = facts.installation.get().filter(|_| may_be_down) {
         down.extend(
-            Some((ComponentKind::Kubelet, installation.unit.clone())).filter(|(_, unit)| !unit.name.is_empty()),
+            Some((ComponentKind::Kubelet, installation.unit.clone()))
+                .filter(|(_, unit)| !unit.name.is_empty()),
         );
     }
-    if let Some(config) = facts.runtime_config.get().filter(|_| facts.runtime_process.is_absent()) {
+    if let Some(config) = facts
+        .runtime_config
+        .get()
+        .filter(|_| facts.runtime_process.is_absent())
+    {
         let name = match config.kind {
             RuntimeKind::Containerd => "containerd.service",
             RuntimeKind::CriO => "crio.service",
             RuntimeKind::Docker => "docker.service",
         };
-        down.push((ComponentKind::Runtime, Unit { name: name.to_owned(), user: None }));
+        down.push((
+            ComponentKind::Runtime,
+            Unit {
+                name: name.to_owned(),
+                user: None,
+            },
+        ));
     }
     down
 }
 
 /// kubelet's log names the pods that have no sandbox.
 fn add_pending(facts: &mut Facts) {
-    let Fact::Read(lifecycles) = &mut facts.lifecycles else { return };
+    let Fact::Read(lifecycles) = &mut facts.lifecycles else {
+        return;
+    };
     for pending in &facts.pending_pods {
-        let named =
-            facts.sync_errors.items().iter().find(|error| error.uid == pending.uid).and_then(|error| error.pod.clone());
-        let Some((namespace, name)) = named else { continue };
-        let pod = Pod { namespace, name, uid: pending.uid.clone(), created_at: pending.since, ..Pod::default() };
+        let named = facts
+            .sync_errors
+            .items()
+            .iter()
+            .find(|error| error.uid == pending.uid)
+            .and_then(|error| error.pod.clone());
+        let Some((namespace, name)) = named else {
+            continue;
+        };
+        let pod = Pod {
+            namespace,
+            name,
+            uid: pending.uid.clone(),
+            created_at: pending.since,
+            ..Pod::default()
+        };
         lifecycles.extend(kind_of(&pod).map(|kind| Lifecycle::new(kind, RunAs::Pod(pod))));
     }
 }
@@ -175,15 +278,29 @@ fn add_pending(facts: &mut Facts) {
 fn merge(lifecycles: &mut Vec<Lifecycle>, namespace: &str, listed: Fact<Vec<Lifecycle>>) {
     let mut others = listed.items().to_vec();
     for known in lifecycles.iter_mut() {
-        let Some(pod) = known.pod().filter(|pod| pod.namespace == namespace).cloned() else { continue };
-        match others.iter().position(|own| own.pod().is_some_and(|own| own.uid == pod.uid)).map(|at| others.remove(at))
+        let Some(pod) = known
+            .pod()
+            .filter(|pod| pod.namespace == namespace)
+            .cloned()
+        else {
+            continue;
+        };
+        match others
+            .iter()
+            .position(|own| own.pod().is_some_and(|own| own.uid == pod.uid))
+            .map(|at| others.remove(at))
         {
             Some(listed) if pod.sandbox.is_empty() => *known = listed,
             Some(listed) => (known.status, known.labels) = (listed.status, listed.labels),
             None => known.status = listed.as_ref().and_then(|_| Fact::Absent),
         }
     }
-    others.retain(|other| other.status.get().is_some_and(|status| !status.is_terminating));
+    others.retain(|other| {
+        other
+            .status
+            .get()
+            .is_some_and(|status| !status.is_terminating)
+    });
     others.sort_by_key(|other| Reverse(other.pod().map(|pod| pod.created_at)));
     lifecycles.extend(others.into_iter().take(UNSTARTED_LIMIT));
 }

@@ -110,7 +110,10 @@ impl Inspector {
 
     pub fn reconfigure(&mut self, settings: Settings) {
         if settings.node != self.settings.node {
-            *self = Self { workers: self.workers.clone(), ..Self::new(settings.clone()) };
+            *self = Self {
+                workers: self.workers.clone(),
+                ..Self::new(settings.clone())
+            };
         }
         self.settings = settings;
     }
@@ -129,8 +132,11 @@ impl Inspector {
             let mut facts = self.finish(collected, Pace::Single).await;
             // The rules have no bearing on this, and walking them is the costly part of the model.
             let rules = std::mem::take(&mut facts.rules);
-            let has_changed = std::mem::take(&mut self.lost_a_pod) || endpoints != facts.cluster.endpoints;
-            let is_outdated = self.monitor.has_observed && look == 1 && self.settings.observe > Some(LONG_OBSERVATION);
+            let has_changed =
+                std::mem::take(&mut self.lost_a_pod) || endpoints != facts.cluster.endpoints;
+            let is_outdated = self.monitor.has_observed
+                && look == 1
+                && self.settings.observe > Some(LONG_OBSERVATION);
             if look == LOOKS || !(has_changed || is_outdated || Model::new(&facts).is_unsettled()) {
                 return Facts { rules, ..facts };
             }
@@ -148,7 +154,10 @@ impl Inspector {
     pub async fn begin(&mut self) -> Collected {
         self.cluster.begin_round();
         let located = self.locate().await;
-        Collected { facts: self.collect(&located).await, located: located.ok() }
+        Collected {
+            facts: self.collect(&located).await,
+            located: located.ok(),
+        }
     }
 
     /// A finding may rest on a stale copy of the DNS Service or its endpoints, so they are read again while one lasts.
@@ -164,11 +173,16 @@ impl Inspector {
         self.pacing.examinations.has_finding = has_finding;
     }
 
-    pub async fn finish(&mut self, Collected { located, mut facts }: Collected, pace: Pace) -> Facts {
+    pub async fn finish(
+        &mut self,
+        Collected { located, mut facts }: Collected,
+        pace: Pace,
+    ) -> Facts {
         match &located {
             Some(located) => {
                 let flows = self.early_flows(located, &facts, pace);
-                let ((), flows) = tokio::join!(self.examine_if_due(located, &mut facts, pace), flows);
+                let ((), flows) =
+                    tokio::join!(self.examine_if_due(located, &mut facts, pace), flows);
                 self.probe(located, &mut facts, pace, flows).await;
                 self.examine_after_probes(located, &mut facts).await;
             }
@@ -186,7 +200,12 @@ impl Inspector {
     }
 
     pub fn node_name(&self) -> String {
-        let own = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().to_lowercase();
+        let own = || {
+            nix::unistd::gethostname()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase()
+        };
         self.node_name.clone().unwrap_or_else(own)
     }
 
@@ -202,12 +221,17 @@ impl Inspector {
             probe_names: self.settings.probe_names.clone(),
             ..Facts::default()
         };
-        let (workers, mut remembered) = (self.workers.clone(), std::mem::take(&mut self.remembered));
+        let (workers, mut remembered) =
+            (self.workers.clone(), std::mem::take(&mut self.remembered));
         let local = async {
             match &located {
-                Ok(located) => collectors::read_node(&workers, located, &mut remembered, &mut facts).await,
+                Ok(located) => {
+                    collectors::read_node(&workers, located, &mut remembered, &mut facts).await
+                }
                 Err(LocateError::Unreadable(error)) => facts.lose_node(error),
-                Err(LocateError::KubeletGone(host)) => collectors::read_stopped_node(&workers, host, &mut facts).await,
+                Err(LocateError::KubeletGone(host)) => {
+                    collectors::read_stopped_node(&workers, host, &mut facts).await
+                }
             }
         };
         let remote = async {
@@ -226,45 +250,63 @@ impl Inspector {
         if self.settings.offline {
             return Cluster::unread(&Unreadable::new("the API server", "--offline is set"));
         }
-        let cluster_dns =
-            located.and_then(|node| node.kubelet.get()).map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
+        let cluster_dns = located
+            .and_then(|node| node.kubelet.get())
+            .map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
         let node_name = self.node_name();
-        self.cluster.read(&self.api, &node_name, cluster_dns, Instant::now()).await
+        self.cluster
+            .read(&self.api, &node_name, cluster_dns, Instant::now())
+            .await
     }
 
     async fn locate(&mut self) -> Result<Located, LocateError> {
-        let choice =
-            Choice { node_name: self.settings.node.node_name.clone(), kubelet_uid: self.settings.node.kubelet_user };
+        let choice = Choice {
+            node_name: self.settings.node.node_name.clone(),
+            kubelet_uid: self.settings.node.kubelet_user,
+        };
         let followed = self.followed;
-        let view =
-            Arc::new(self.workers.run_within(READ_DEADLINE, "/proc", move || view::locate(&choice, followed)).await??);
+        let view = Arc::new(
+            self.workers
+                .run_within(READ_DEADLINE, "/proc", move || {
+                    view::locate(&choice, followed)
+                })
+                .await??,
+        );
         if view.kubelet.is_some() {
-            self.followed = Some(Followed { uid: view.owner_uid, on_host: !view.placement.own_network });
+            self.followed = Some(Followed {
+                uid: view.owner_uid,
+                on_host: !view.placement.own_network,
+            });
         }
         let (inner, overrides) = (view.clone(), self.settings.node.overrides.clone());
-        let located = self.workers.run_within(READ_DEADLINE, "kubelet's configuration", move || {
-            let invocation = Invocation::read(&inner, &overrides)?;
-            let kubelet = Fact::from(invocation.settings(&inner, &overrides));
-            let endpoint = kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.clone());
-            let runtime = RuntimeLocation {
-                socket: collect::runtime_location::socket(
-                    &inner,
-                    endpoint.or_else(|| invocation.implied_socket()).as_deref(),
-                ),
-                installation: invocation.installation.clone(),
-                kubelet_flags: invocation.flags().clone(),
-                overrides,
-            };
-            Ok(Located {
-                runtime_mounts: inner.find_runtime_root(&runtime.socket, collect::components::is_runtime),
-                node_name: invocation.node_name(&inner),
-                kubeconfig: invocation.kubeconfig(&inner),
-                joined_at: invocation.joined_at(&inner),
-                runtime,
-                kubelet,
-                view: inner,
-            })
-        });
+        let located =
+            self.workers
+                .run_within(READ_DEADLINE, "kubelet's configuration", move || {
+                    let invocation = Invocation::read(&inner, &overrides)?;
+                    let kubelet = Fact::from(invocation.settings(&inner, &overrides));
+                    let endpoint = kubelet
+                        .get()
+                        .and_then(|kubelet| kubelet.runtime_endpoint.clone());
+                    let runtime = RuntimeLocation {
+                        socket: collect::runtime_location::socket(
+                            &inner,
+                            endpoint.or_else(|| invocation.implied_socket()).as_deref(),
+                        ),
+                        installation: invocation.installation.clone(),
+                        kubelet_flags: invocation.flags().clone(),
+                        overrides,
+                    };
+                    Ok(Located {
+                        runtime_mounts: inner
+                            .find_runtime_root(&runtime.socket, collect::components::is_runtime),
+                        node_name: invocation.node_name(&inner),
+                        kubeconfig: invocation.kubeconfig(&inner),
+                        joined_at: invocation.joined_at(&inner),
+                        runtime,
+                        kubelet,
+                        view: inner,
+                    })
+                });
         let located = located.await.flatten().unwrap_or_else(|error| Located {
             node_name: self.node_name(),
             kubeconfig: None,
@@ -277,32 +319,54 @@ impl Inspector {
             },
             view,
         });
-        self.node_name = self.settings.node.node_name.clone().or(Some(located.node_name.clone()));
+        self.node_name = self
+            .settings
+            .node
+            .node_name
+            .clone()
+            .or(Some(located.node_name.clone()));
         Ok(located)
     }
 
     async fn refresh_api(&mut self, located: Option<&Located>) {
-        let (view, kubelets) =
-            (located.map(|node| node.view.clone()), located.and_then(|node| node.kubeconfig.clone()));
+        let (view, kubelets) = (
+            located.map(|node| node.view.clone()),
+            located.and_then(|node| node.kubeconfig.clone()),
+        );
         // While the node is out of sight, its last credentials are still the ones to report that with.
-        if kubelets.is_none() && self.api.get().is_some() && located.is_none_or(|node| node.kubelet.error().is_some()) {
+        if kubelets.is_none()
+            && self.api.get().is_some()
+            && located.is_none_or(|node| node.kubelet.error().is_some())
+        {
             return;
         }
-        let (given, current) = (self.settings.node.kubeconfig.clone(), self.api.get().cloned());
+        let (given, current) = (
+            self.settings.node.kubeconfig.clone(),
+            self.api.get().cloned(),
+        );
         let runtime = tokio::runtime::Handle::current();
         let load = move || {
             let _context = runtime.enter();
-            Credentials::find(view.as_deref(), given.as_deref(), kubelets.as_deref()).and_then(|credentials| {
-                let unchanged = current.filter(|api| api.fingerprint == credentials.fingerprint);
-                unchanged.map_or_else(|| Api::new(credentials), Ok).into()
-            })
+            Credentials::find(view.as_deref(), given.as_deref(), kubelets.as_deref()).and_then(
+                |credentials| {
+                    let unchanged =
+                        current.filter(|api| api.fingerprint == credentials.fingerprint);
+                    unchanged.map_or_else(|| Api::new(credentials), Ok).into()
+                },
+            )
         };
-        self.api =
-            self.workers.run_within(READ_DEADLINE, "the credentials", load).await.unwrap_or_else(Fact::Unreadable);
+        self.api = self
+            .workers
+            .run_within(READ_DEADLINE, "the credentials", load)
+            .await
+            .unwrap_or_else(Fact::Unreadable);
     }
 }
 
 /// Agents start at different endpoints.
 fn new_pacing() -> Pacing {
-    Pacing { turn: fastrand::usize(..1 << 16), ..Pacing::default() }
+    Pacing {
+        turn: fastrand::usize(..1 << 16),
+        ..Pacing::default()
+    }
 }

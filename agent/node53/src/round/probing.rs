@@ -45,13 +45,21 @@ impl Pace {
     pub fn has_cut_short(self, facts: &Facts) -> bool {
         let is_pods = |probe: &&Probe| probe.question.pod_uid.is_some() && !probe.carried_over;
         self == Self::Hurried
-            && facts.probes.items().iter().filter(is_pods).any(|probe| probe.outcome == Outcome::Timeout)
+            && facts
+                .probes
+                .items()
+                .iter()
+                .filter(is_pods)
+                .any(|probe| probe.outcome == Outcome::Timeout)
     }
 }
 
 impl Inspector {
     fn may_probe(&self, located: &Located, facts: &Facts) -> bool {
-        !self.settings.no_probes && wave::Owners::of(facts).admit(located.view.netns.clone()).is_ok()
+        !self.settings.no_probes
+            && wave::Owners::of(facts)
+                .admit(located.view.netns.clone())
+                .is_ok()
     }
 
     /// A command always lists conntrack, and the kernel takes long over it, so that runs beside other work.
@@ -76,15 +84,25 @@ impl Inspector {
     fn list_flows(&self, located: &Located, facts: &Facts) -> impl Future<Output = Flows> + use<> {
         let (workers, view) = (self.workers.clone(), located.view.clone());
         let node = Node::new(facts);
-        let (services, dns_pod) = (node.cluster_dns().to_vec(), node.dns_pod_here().map(|own| own.ip()));
+        let (services, dns_pod) = (
+            node.cluster_dns().to_vec(),
+            node.dns_pod_here().map(|own| own.ip()),
+        );
         async move {
-            let flows =
-                on(&workers, &view, "conntrack", move |view| collect::conntrack::flows(view, &services, dns_pod));
+            let flows = on(&workers, &view, "conntrack", move |view| {
+                collect::conntrack::flows(view, &services, dns_pod)
+            });
             flows.await.unwrap_or_else(Fact::Unreadable)
         }
     }
 
-    pub(super) async fn probe(&mut self, located: &Located, facts: &mut Facts, pace: Pace, early_flows: Flows) {
+    pub(super) async fn probe(
+        &mut self,
+        located: &Located,
+        facts: &mut Facts,
+        pace: Pace,
+        early_flows: Flows,
+    ) {
         self.read_pressure(located, facts, pace).await;
         if !self.may_probe(located, facts) {
             self.count_traffic(located, facts, pace).await;
@@ -99,7 +117,12 @@ impl Inspector {
         if let Err(error) = self.send_waves(located, facts, pace).await {
             facts.probes = error.fact();
         }
-        if facts.probes.items().iter().any(|probe| probe.confirms && !succeeded(probe)) {
+        if facts
+            .probes
+            .items()
+            .iter()
+            .any(|probe| probe.confirms && !succeeded(probe))
+        {
             self.read_datapath(located, facts).await;
         }
         self.count_traffic(located, facts, pace).await;
@@ -115,7 +138,11 @@ impl Inspector {
         if wants_flows {
             facts.dns_flows = self.dns_flows(located, facts, early_flows).await;
         }
-        let has_loss = facts.probes.items().iter().any(|probe| !succeeded(probe) || probe.was_intercepted());
+        let has_loss = facts
+            .probes
+            .items()
+            .iter()
+            .any(|probe| !succeeded(probe) || probe.was_intercepted());
         if pace != Pace::Single && !pace.has_cut_short(facts) {
             let model = Model::new(facts);
             self.pacing.focus = std::mem::take(&mut self.pacing.focus).after(&model);
@@ -135,10 +162,19 @@ impl Inspector {
     }
 
     fn breadth(&self, pace: Pace) -> Breadth {
-        if pace == Pace::Single { Breadth::Whole } else { Breadth::Turn(self.pacing.turn) }
+        if pace == Pace::Single {
+            Breadth::Whole
+        } else {
+            Breadth::Turn(self.pacing.turn)
+        }
     }
 
-    async fn send_waves(&mut self, located: &Located, facts: &mut Facts, pace: Pace) -> Result<(), Unreadable> {
+    async fn send_waves(
+        &mut self,
+        located: &Located,
+        facts: &mut Facts,
+        pace: Pace,
+    ) -> Result<(), Unreadable> {
         let rechecks = self.send_first_wave(located, facts, pace).await?;
         if pace.has_cut_short(facts) {
             return Ok(());
@@ -147,7 +183,8 @@ impl Inspector {
         let limit = self.breadth(pace).limit().saturating_sub(rechecks);
         let room = |facts: &Facts| limit.saturating_sub(facts.probes.items().len());
         if !wanted.is_empty() {
-            self.confirm(located, facts, wanted, room(facts), pace).await?;
+            self.confirm(located, facts, wanted, room(facts), pace)
+                .await?;
             self.forget_stopped_pods(located, facts).await;
         }
         if self.may_rest_on_old_endpoints(facts) {
@@ -162,16 +199,37 @@ impl Inspector {
     }
 
     /// Returns how many probes went to pods that are left out. Those are not among the facts.
-    async fn send_first_wave(&mut self, located: &Located, facts: &mut Facts, pace: Pace) -> Result<usize, Unreadable> {
+    async fn send_first_wave(
+        &mut self,
+        located: &Located,
+        facts: &mut Facts,
+        pace: Pace,
+    ) -> Result<usize, Unreadable> {
         let (first, stand_in) = self.plan(facts, pace, |plan| (plan.first_wave(), plan.stand_in()));
         let stand_in = stand_in.filter(|_| !self.settings.offline);
-        let rechecks = self.pacing.isolated.rechecks(&Model::new(facts), 2, Instant::now());
-        let mut questions = waiting(first, if pace == Pace::Hurried { GLANCE } else { FULL_WAIT });
-        questions.extend(waiting(stand_in.into_iter().chain(rechecks.clone()).collect(), GLANCE));
+        let rechecks = self
+            .pacing
+            .isolated
+            .rechecks(&Model::new(facts), 2, Instant::now());
+        let mut questions = waiting(
+            first,
+            if pace == Pace::Hurried {
+                GLANCE
+            } else {
+                FULL_WAIT
+            },
+        );
+        questions.extend(waiting(
+            stand_in.into_iter().chain(rechecks.clone()).collect(),
+            GLANCE,
+        ));
         let probes = wave::send(&self.workers, located, facts, questions, None).await?;
-        let (rechecked, probes): (Vec<Probe>, Vec<Probe>) =
-            probes.into_iter().partition(|probe| rechecks.contains(&probe.question));
-        rechecked.iter().for_each(|probe| self.pacing.isolated.rechecked(facts, probe));
+        let (rechecked, probes): (Vec<Probe>, Vec<Probe>) = probes
+            .into_iter()
+            .partition(|probe| rechecks.contains(&probe.question));
+        rechecked
+            .iter()
+            .for_each(|probe| self.pacing.isolated.rechecked(facts, probe));
         add(facts, probes);
         Ok(rechecks.len())
     }
@@ -187,7 +245,10 @@ impl Inspector {
         if pace == Pace::Single {
             wanted.truncate(room);
         }
-        let (questions, carried) = self.pacing.confirmations.ration(wanted, room, Instant::now());
+        let (questions, carried) = self
+            .pacing
+            .confirmations
+            .ration(wanted, room, Instant::now());
         let watching = self.watching(facts).await;
         let questions = waiting(questions, self.second_wait(facts));
         let mut probes = wave::send(&self.workers, located, facts, questions, watching).await?;
@@ -199,14 +260,19 @@ impl Inspector {
 
     pub(super) fn second_wait(&self, facts: &Facts) -> Duration {
         let was_slow = facts.probes.items().iter().any(|probe| {
-            probe.question.hop != Hop::Upstream && probe.outcome.arrived() && probe.microseconds > 100_000
+            probe.question.hop != Hop::Upstream
+                && probe.outcome.arrived()
+                && probe.microseconds > 100_000
         });
-        let elapsed = Duration::try_from(jiff::Timestamp::now().duration_since(facts.collected_at)).unwrap_or_default();
+        let elapsed = Duration::try_from(jiff::Timestamp::now().duration_since(facts.collected_at))
+            .unwrap_or_default();
         if !was_slow && !collect::load::is_starved() {
             return FULL_WAIT;
         }
         // A round that is already late is on the slowest of machines, and needs the wait most.
-        WAITING_ENDS.checked_sub(elapsed).map_or(STARVED_WAIT, |left| left.clamp(FULL_WAIT, STARVED_WAIT))
+        WAITING_ENDS
+            .checked_sub(elapsed)
+            .map_or(STARVED_WAIT, |left| left.clamp(FULL_WAIT, STARVED_WAIT))
     }
 
     /// An isolated pod's losses are no reason to ask the API server, since others are answered.
@@ -225,8 +291,9 @@ impl Inspector {
         if let Some(kept) = self.pacing.inbound.kept_peers(now) {
             return kept;
         }
-        let read =
-            on(&self.workers, &located.view, "the tunnel's peers", |view| collect::datapath::with_remotes(view, peers));
+        let read = on(&self.workers, &located.view, "the tunnel's peers", |view| {
+            collect::datapath::with_remotes(view, peers)
+        });
         let peers = Fact::from(read.await.flatten());
         self.pacing.inbound.record_peers(peers.clone(), now);
         peers
@@ -239,7 +306,11 @@ impl Inspector {
         hops.extend(loses_traffic.then_some(Hop::Lookup));
         if let Some(kept) = self.pacing.rules.kept(&hops, now) {
             let wants_way_in = hops.is_empty() && !facts.peers.items().is_empty();
-            return if wants_way_in { self.rules_of_the_way_in(located, facts).await } else { kept };
+            return if wants_way_in {
+                self.rules_of_the_way_in(located, facts).await
+            } else {
+                kept
+            };
         }
         let mut rules = self.dump(located, facts, Depth::Whole).await;
         if let Fact::Read(rules) = &mut rules
@@ -263,64 +334,128 @@ impl Inspector {
         if let Some(kept) = self.pacing.inbound.kept_rules(now) {
             return kept;
         }
-        let rules = self.dump(located, facts, Depth::Filters).await.map(Arc::new);
-        let with_rules = Facts { rules: rules.clone(), ..facts.clone() };
+        let rules = self
+            .dump(located, facts, Depth::Filters)
+            .await
+            .map(Arc::new);
+        let with_rules = Facts {
+            rules: rules.clone(),
+            ..facts.clone()
+        };
         let is_shut = Model::new(&with_rules).shut_out().is_some();
-        self.pacing.inbound.record_rules(if is_shut { rules.clone() } else { Fact::NotCollected }, now);
+        self.pacing.inbound.record_rules(
+            if is_shut {
+                rules.clone()
+            } else {
+                Fact::NotCollected
+            },
+            now,
+        );
         rules
     }
 
     async fn dump(&self, located: &Located, facts: &Facts, depth: Depth) -> Fact<Rules> {
-        let Some(network) = facts.network.get().cloned() else { return Fact::NotCollected };
-        let targets: Vec<IpAddr> = facts.probes.items().iter().map(|probe| probe.question.target.ip()).collect();
+        let Some(network) = facts.network.get().cloned() else {
+            return Fact::NotCollected;
+        };
+        let targets: Vec<IpAddr> = facts
+            .probes
+            .items()
+            .iter()
+            .map(|probe| probe.question.target.ip())
+            .collect();
         let view = located.view.clone();
-        let lost = facts.probes.items().iter().filter(|probe| !succeeded(probe) && !probe.carried_over);
+        let lost = facts
+            .probes
+            .items()
+            .iter()
+            .filter(|probe| !succeeded(probe) && !probe.carried_over);
         let mut listed_for: Vec<Question> = lost.map(|probe| probe.question.clone()).collect();
         listed_for.dedup();
-        let dump =
-            move || Rules { listed_for, ..collect::rules::collect(&view, &view.netns, &network, &targets, depth) };
-        self.workers.run_within(collect::rules::DEADLINE + READ_DEADLINE, "the firewall's rules", dump).await.into()
+        let dump = move || Rules {
+            listed_for,
+            ..collect::rules::collect(&view, &view.netns, &network, &targets, depth)
+        };
+        self.workers
+            .run_within(
+                collect::rules::DEADLINE + READ_DEADLINE,
+                "the firewall's rules",
+                dump,
+            )
+            .await
+            .into()
     }
 
     async fn dns_flows(&mut self, located: &Located, facts: &mut Facts, early: Flows) -> Flows {
-        let has_loss = facts.probes.items().iter().any(|probe| probe.confirms) || may_have_stale_socket(facts);
+        let has_loss =
+            facts.probes.items().iter().any(|probe| probe.confirms) || may_have_stale_socket(facts);
         if let Some(kept) = self.pacing.flows.kept(has_loss, Instant::now()) {
             return kept;
         }
         // After a loss, the early list is seconds old.
-        let flows = if early.is_collected() && !has_loss { early } else { self.list_flows(located, facts).await };
+        let flows = if early.is_collected() && !has_loss {
+            early
+        } else {
+            self.list_flows(located, facts).await
+        };
         let to_gone = |flows: &[DnsFlow], facts: &Facts| {
             let node = Node::new(facts);
-            flows.iter().filter(|flow| !flow.is_direct() && node.is_gone(flow.target)).cloned().collect::<Vec<_>>()
+            flows
+                .iter()
+                .filter(|flow| !flow.is_direct() && node.is_gone(flow.target))
+                .cloned()
+                .collect::<Vec<_>>()
         };
         if !to_gone(flows.items(), facts).is_empty() {
             self.cluster.invalidate_endpoints();
             facts.cluster = self.read_cluster(Some(located)).await;
         }
         let node = Node::new(facts);
-        let is_unroutable = |flow: &&DnsFlow| flow.is_direct() && node.broken_way_back(flow.client).is_some();
+        let is_unroutable =
+            |flow: &&DnsFlow| flow.is_direct() && node.broken_way_back(flow.client).is_some();
         let of_note = |flows: Vec<DnsFlow>| {
-            to_gone(&flows, facts).into_iter().chain(flows.iter().filter(is_unroutable).cloned()).collect()
+            to_gone(&flows, facts)
+                .into_iter()
+                .chain(flows.iter().filter(is_unroutable).cloned())
+                .collect()
         };
         self.pacing.flows.record(flows.map(of_note), Instant::now())
     }
 
     /// A pod that was deleted meanwhile lost its link, and its failures say nothing.
     async fn forget_stopped_pods(&mut self, located: &Located, facts: &mut Facts) {
-        let pods = wave::pods_asking(facts, facts.probes.items().iter().map(|probe| &probe.question));
+        let pods = wave::pods_asking(
+            facts,
+            facts.probes.items().iter().map(|probe| &probe.question),
+        );
         let (socket, asked) = (located.runtime.socket.clone(), pods.len());
-        let running = on(&self.workers, &located.view, "the pods that probed", move |view| {
-            collect::pods::networks(view, &socket, &pods).map(|networks| networks.into_keys().collect::<Vec<_>>())
-        });
+        let running = on(
+            &self.workers,
+            &located.view,
+            "the pods that probed",
+            move |view| {
+                collect::pods::networks(view, &socket, &pods)
+                    .map(|networks| networks.into_keys().collect::<Vec<_>>())
+            },
+        );
         if let (Ok(Fact::Read(running)), Fact::Read(probes)) = (running.await, &mut facts.probes) {
-            probes.retain(|probe| probe.question.pod_uid.as_ref().is_none_or(|uid| running.contains(uid)));
+            probes.retain(|probe| {
+                probe
+                    .question
+                    .pod_uid
+                    .as_ref()
+                    .is_none_or(|uid| running.contains(uid))
+            });
             self.lost_a_pod = running.len() < asked;
         }
     }
 }
 
 pub(super) fn waiting(questions: Vec<Question>, deadline: Duration) -> Vec<(Question, Duration)> {
-    questions.into_iter().map(|question| (question, deadline)).collect()
+    questions
+        .into_iter()
+        .map(|question| (question, deadline))
+        .collect()
 }
 
 pub(super) fn add(facts: &mut Facts, more: Vec<Probe>) {

@@ -13,9 +13,22 @@ pub async fn report_on(workers: &Workers, facts: Facts, selection: Selection) ->
 }
 
 /// Gives the facts back, unless the diagnosis hangs.
-pub async fn report_with_facts(workers: &Workers, facts: Facts, selection: Selection) -> (Report, Facts) {
-    let bare = Facts { node_name: facts.node_name.clone(), collected_at: facts.collected_at, ..Facts::default() };
+pub async fn report_with_facts(
+    workers: &Workers,
+    facts: Facts,
+    selection: Selection,
+) -> (Report, Facts) {
+    let bare = Facts {
+        node_name: facts.node_name.clone(),
+        collected_at: facts.collected_at,
+        ..Facts::default()
+    };
     let work = move || (diagnose(&facts, &selection), facts);
     let done = workers.run_within(READ_DEADLINE, "a diagnosis", work).await;
-    done.unwrap_or_else(|error| (Report::incomplete(&bare.node_name, bare.collected_at, &error.to_string()), bare))
+    done.unwrap_or_else(|error| {
+        (
+            Report::incomplete(&bare.node_name, bare.collected_at, &error.to_string()),
+            bare,
+        )
+    })
 }

@@ -23,8 +23,19 @@ pub struct Watched {
 
 impl Watched {
     pub fn start(watching: &Watching, sites: Vec<Site>, tokens: Tokens) -> Self {
-        let watch = Watch::start(&sites, tokens, &watching.tunnel_ports, watching.layout.as_ref().map(AsRef::as_ref));
-        Self { watch, before: sites.into_iter().map(|site| (site.clone(), counters::read(&site.1))).collect() }
+        let watch = Watch::start(
+            &sites,
+            tokens,
+            &watching.tunnel_ports,
+            watching.layout.as_ref().map(AsRef::as_ref),
+        );
+        Self {
+            watch,
+            before: sites
+                .into_iter()
+                .map(|site| (site.clone(), counters::read(&site.1)))
+                .collect(),
+        }
     }
 
     /// Fills in the trace of each lost probe that carried a token.
@@ -32,11 +43,22 @@ impl Watched {
         let mut risen: Vec<Counter> = Vec::new();
         for ((uid, netns), before) in &self.before {
             let kinds = counters::risen(before, counters::read(netns));
-            risen.extend(kinds.map(|kind| Counter { pod_uid: uid.clone(), kind }));
+            risen.extend(kinds.map(|kind| Counter {
+                pod_uid: uid.clone(),
+                kind,
+            }));
         }
         let caught = self.watch.finish();
-        for (index, probe) in probes.iter_mut().enumerate().filter(|(_, probe)| probe.trace.get().is_some()) {
-            probe.trace = if succeeded(probe) { Fact::NotCollected } else { caught.trace(index, probe) };
+        for (index, probe) in probes
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, probe)| probe.trace.get().is_some())
+        {
+            probe.trace = if succeeded(probe) {
+                Fact::NotCollected
+            } else {
+                caught.trace(index, probe)
+            };
             if let Fact::Read(trace) = &mut probe.trace {
                 trace.counters.clone_from(&risen);
             }

@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use node53_facts::{Facts, Hop, IdRange, Pod, Probe, Question, Sender, Unreadable, known::dns::MESH_DNS_PORT};
+use node53_facts::{
+    Facts, Hop, IdRange, Pod, Probe, Question, Sender, Unreadable, known::dns::MESH_DNS_PORT,
+};
 use node53_linux::{
     capture::Tokens,
     collect, probe,
@@ -43,42 +45,88 @@ pub async fn send_spread(
     watching: Option<Watching>,
     spread: Duration,
 ) -> Result<Vec<Probe>, Unreadable> {
-    let Some(longest) = questions.iter().map(|(_, deadline)| *deadline).max() else { return Ok(Vec::new()) };
+    let Some(longest) = questions.iter().map(|(_, deadline)| *deadline).max() else {
+        return Ok(Vec::new());
+    };
     let asked = questions.iter().map(|(question, _)| question);
-    let pods = if watching.is_some() { pods_at_both_ends(facts, asked) } else { pods_asking(facts, asked) };
-    let (view, socket, owners) = (located.view.clone(), located.runtime.socket.clone(), Owners::of(facts));
-    let wave = move || run(&view, &networks(&view, &socket, &pods, &owners)?, &pods, questions, watching, spread);
-    workers.run_within(spread + longest + READ_DEADLINE, "the probes' answers", wave).await.flatten()
+    let pods = if watching.is_some() {
+        pods_at_both_ends(facts, asked)
+    } else {
+        pods_asking(facts, asked)
+    };
+    let (view, socket, owners) = (
+        located.view.clone(),
+        located.runtime.socket.clone(),
+        Owners::of(facts),
+    );
+    let wave = move || {
+        run(
+            &view,
+            &networks(&view, &socket, &pods, &owners)?,
+            &pods,
+            questions,
+            watching,
+            spread,
+        )
+    };
+    workers
+        .run_within(
+            spread + longest + READ_DEADLINE,
+            "the probes' answers",
+            wave,
+        )
+        .await
+        .flatten()
 }
 
 pub fn pods_asking<'a>(facts: &Facts, questions: impl Iterator<Item = &'a Question>) -> Vec<Pod> {
-    let uids: BTreeSet<&String> = questions.filter_map(|question| question.pod_uid.as_ref()).collect();
-    uids.into_iter().filter_map(|uid| facts.pod(uid)).cloned().collect()
+    let uids: BTreeSet<&String> = questions
+        .filter_map(|question| question.pod_uid.as_ref())
+        .collect();
+    uids.into_iter()
+        .filter_map(|uid| facts.pod(uid))
+        .cloned()
+        .collect()
 }
 
 /// This node's DNS pods, and then those that ask.
-pub fn pods_at_both_ends<'a>(facts: &Facts, questions: impl Iterator<Item = &'a Question>) -> Vec<Pod> {
+pub fn pods_at_both_ends<'a>(
+    facts: &Facts,
+    questions: impl Iterator<Item = &'a Question>,
+) -> Vec<Pod> {
     let mut pods = pods_asking(facts, questions);
     let servers = facts.dns_pods.items().iter().map(|dns| &dns.pod);
-    let others: Vec<Pod> = servers.filter(|server| pods.iter().all(|pod| pod.uid != server.uid)).cloned().collect();
+    let others: Vec<Pod> = servers
+        .filter(|server| pods.iter().all(|pod| pod.uid != server.uid))
+        .cloned()
+        .collect();
     pods.extend(others);
     pods.sort_by_key(|pod| pod.dns_role.is_none());
     pods
 }
 
-pub fn networks(view: &View, socket: &str, pods: &[Pod], owners: &Owners) -> Result<Networks, Unreadable> {
+pub fn networks(
+    view: &View,
+    socket: &str,
+    pods: &[Pod],
+    owners: &Owners,
+) -> Result<Networks, Unreadable> {
     if pods.is_empty() {
         return Ok(Networks::new());
     }
     let mut networks = collect::pods::networks(view, socket, pods).required(socket)?;
-    networks.values_mut().for_each(|netns| *netns = netns.clone().and_then(|netns| owners.admit(netns)));
+    networks
+        .values_mut()
+        .for_each(|netns| *netns = netns.clone().and_then(|netns| owners.admit(netns)));
     Ok(networks)
 }
 
 /// Those that are not the node's, by their pods' UIDs.
 pub fn own_networks(pods: &[Pod], networks: &Networks) -> Vec<(String, Netns)> {
     let own = pods.iter().filter(|pod| !pod.host_network);
-    own.filter_map(|pod| Some((pod.uid.clone(), networks.get(&pod.uid)?.clone().ok()?))).take(WATCHED_PODS).collect()
+    own.filter_map(|pod| Some((pod.uid.clone(), networks.get(&pod.uid)?.clone().ok()?)))
+        .take(WATCHED_PODS)
+        .collect()
 }
 
 fn run(
@@ -91,52 +139,86 @@ fn run(
 ) -> Result<Vec<Probe>, Unreadable> {
     let spacing = spread / questions.len().max(1) as u32;
     let place = |((question, deadline), index): ((Question, Duration), u32)| {
-        let netns = question.pod_uid.as_ref().map_or(Some(Ok(view.netns.clone())), |uid| networks.get(uid).cloned())?;
-        Some(Order { question, netns, deadline, delay: spacing * index, token: None })
+        let netns = question
+            .pod_uid
+            .as_ref()
+            .map_or(Some(Ok(view.netns.clone())), |uid| {
+                networks.get(uid).cloned()
+            })?;
+        Some(Order {
+            question,
+            netns,
+            deadline,
+            delay: spacing * index,
+            token: None,
+        })
     };
     let mut orders: Vec<Order> = questions.into_iter().zip(0..).filter_map(place).collect();
     let watched = watching.map(|watching| watch(view, networks, pods, &watching, &mut orders));
     let are_tracked = |unsent: &mut [Probe]| {
-        let entries = collect::conntrack::entries(view, &view.netns, &unsent.iter_mut().collect::<Vec<_>>());
+        let entries =
+            collect::conntrack::entries(view, &view.netns, &unsent.iter_mut().collect::<Vec<_>>());
         entries.iter().map(|entry| entry.get().is_some()).collect()
     };
-    let mut probes =
-        probe::send(&orders, are_tracked).map_err(|error| Unreadable::new("the probes' answers", error))?;
+    let mut probes = probe::send(&orders, are_tracked)
+        .map_err(|error| Unreadable::new("the probes' answers", error))?;
     if let Some(watched) = watched {
         watched.finish(&mut probes);
     }
     look_up_on_node(view, &mut probes);
     for pod in pods.iter().filter(|pod| !pod.host_network) {
-        let Some(Ok(netns)) = networks.get(&pod.uid) else { continue };
+        let Some(Ok(netns)) = networks.get(&pod.uid) else {
+            continue;
+        };
         look_up_in_pod(
             view,
             netns,
-            probes.iter_mut().filter(|probe| probe.question.pod_uid.as_ref() == Some(&pod.uid)).collect(),
+            probes
+                .iter_mut()
+                .filter(|probe| probe.question.pod_uid.as_ref() == Some(&pod.uid))
+                .collect(),
         );
     }
     Ok(probes)
 }
 
 /// Gives the first orders a token each, if their sender is watched.
-fn watch(view: &View, networks: &Networks, pods: &[Pod], watching: &Watching, orders: &mut [Order]) -> Watched {
+fn watch(
+    view: &View,
+    networks: &Networks,
+    pods: &[Pod],
+    watching: &Watching,
+    orders: &mut [Order],
+) -> Watched {
     let (tokens, own) = (Tokens::draw(), own_networks(pods, networks));
     let is_watched = |uid: &String| {
-        own.iter().any(|(watched, _)| watched == uid) || pods.iter().any(|pod| pod.uid == *uid && pod.host_network)
+        own.iter().any(|(watched, _)| watched == uid)
+            || pods.iter().any(|pod| pod.uid == *uid && pod.host_network)
     };
     for (index, order) in orders.iter_mut().enumerate() {
-        order.token = tokens.get(index).filter(|_| order.question.pod_uid.as_ref().is_none_or(is_watched));
+        order.token = tokens
+            .get(index)
+            .filter(|_| order.question.pod_uid.as_ref().is_none_or(is_watched));
     }
-    let sites = own.into_iter().map(|(uid, netns)| (Some(uid), netns)).chain([(None, view.netns.clone())]);
+    let sites = own
+        .into_iter()
+        .map(|(uid, netns)| (Some(uid), netns))
+        .chain([(None, view.netns.clone())]);
     Watched::start(watching, sites.collect(), tokens)
 }
 
 fn look_up_on_node(view: &View, probes: &mut [Probe]) {
-    let mut sent: Vec<&mut Probe> = probes.iter_mut().filter(|probe| probe.source.is_some()).collect();
+    let mut sent: Vec<&mut Probe> = probes
+        .iter_mut()
+        .filter(|probe| probe.source.is_some())
+        .collect();
     let entries = collect::conntrack::entries(view, &view.netns, &sent);
     for (probe, entry) in sent.iter_mut().zip(entries) {
         if probe.question.hop == Hop::HostResolver {
-            probe.redirected_to =
-                entry.get().map(|entry| entry.receiver).filter(|&receiver| receiver != probe.question.target.ip());
+            probe.redirected_to = entry
+                .get()
+                .map(|entry| entry.receiver)
+                .filter(|&receiver| receiver != probe.question.target.ip());
         }
         probe.tracked = entry;
     }
@@ -146,16 +228,25 @@ fn look_up_on_node(view: &View, probes: &mut [Probe]) {
 fn look_up_in_pod(view: &View, netns: &Netns, mut probes: Vec<&mut Probe>) {
     let sender = collect::backends::collect(view, netns).map(|backends| {
         let has_firewall = !backends.is_empty();
-        let has_dns_proxy =
-            has_firewall && !collect::sockets::on_ports(netns, &[MESH_DNS_PORT].into()).items().is_empty();
-        Sender { has_firewall, has_dns_proxy }
+        let has_dns_proxy = has_firewall
+            && !collect::sockets::on_ports(netns, &[MESH_DNS_PORT].into())
+                .items()
+                .is_empty();
+        Sender {
+            has_firewall,
+            has_dns_proxy,
+        }
     });
-    probes.iter_mut().for_each(|probe| probe.sender = sender.clone());
+    probes
+        .iter_mut()
+        .for_each(|probe| probe.sender = sender.clone());
     if sender.get().is_some_and(|sender| sender.has_firewall) {
         let entries = collect::conntrack::entries(view, netns, &probes);
         for (probe, entry) in probes.iter_mut().zip(entries) {
-            probe.redirected_to =
-                entry.ok().map(|entry| entry.receiver).filter(|&receiver| receiver != probe.question.target.ip());
+            probe.redirected_to = entry
+                .ok()
+                .map(|entry| entry.receiver)
+                .filter(|&receiver| receiver != probe.question.target.ip());
         }
     }
 }
@@ -165,21 +256,34 @@ pub struct Owners(Option<Vec<IdRange>>);
 
 impl Owners {
     pub fn of(facts: &Facts) -> Self {
-        let kubelet = facts.kubelet_process.get().filter(|kubelet| kubelet.user_namespace == Some(true));
-        Self(
-            facts.placement.untrusted_owner.map(|_| kubelet.map(|kubelet| kubelet.uid_map.clone()).unwrap_or_default()),
-        )
+        let kubelet = facts
+            .kubelet_process
+            .get()
+            .filter(|kubelet| kubelet.user_namespace == Some(true));
+        Self(facts.placement.untrusted_owner.map(|_| {
+            kubelet
+                .map(|kubelet| kubelet.uid_map.clone())
+                .unwrap_or_default()
+        }))
     }
 
     pub fn admit(&self, netns: Netns) -> Result<Netns, Unreadable> {
-        let Some(ranges) = &self.0 else { return Ok(netns) };
+        let Some(ranges) = &self.0 else {
+            return Ok(netns);
+        };
         let is_theirs = |uid: u32| {
             uid != 0
-                && ranges.iter().any(|range| uid.checked_sub(range.outside).is_some_and(|offset| offset < range.count))
+                && ranges.iter().any(|range| {
+                    uid.checked_sub(range.outside)
+                        .is_some_and(|offset| offset < range.count)
+                })
         };
         match netns.root_uid().is_some_and(is_theirs) {
             true => Ok(netns),
-            false => Err(Unreadable::new("a pod's network", "it does not belong to the user who runs kubelet")),
+            false => Err(Unreadable::new(
+                "a pod's network",
+                "it does not belong to the user who runs kubelet",
+            )),
         }
     }
 }

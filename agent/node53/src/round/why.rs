@@ -61,7 +61,12 @@ pub enum Unasked {
 }
 
 impl Inspector {
-    pub async fn investigate(&mut self, namespace: &str, pod: &str, name: &str) -> Result<Case, Unasked> {
+    pub async fn investigate(
+        &mut self,
+        namespace: &str,
+        pod: &str,
+        name: &str,
+    ) -> Result<Case, Unasked> {
         if !nix::unistd::geteuid().is_root() {
             return Err(Unasked::NotRoot);
         }
@@ -71,18 +76,34 @@ impl Inspector {
         })?;
         let (client, netns) = self.find_client(&located, namespace, pod).await?;
         let stubs = Arc::new(Stubs::new(&client, name)?);
-        let (workers, inner, network, asked) = (self.workers.clone(), stubs.clone(), netns.clone(), name.to_owned());
-        let mut transcript = pin!(workers.run_within(TIME_LIMIT + READ_DEADLINE, "the lookup", move || {
-            let lookup =
-                || view::block_on(transcribe(|so_far| inner.pending(so_far, &asked), inner.possible_queries()));
-            network.enter(lookup)?.map_err(|error| Unreadable::new("the lookup", error))
-        }));
+        let (workers, inner, network, asked) = (
+            self.workers.clone(),
+            stubs.clone(),
+            netns.clone(),
+            name.to_owned(),
+        );
+        let mut transcript =
+            pin!(
+                workers.run_within(TIME_LIMIT + READ_DEADLINE, "the lookup", move || {
+                    let lookup = || {
+                        view::block_on(transcribe(
+                            |so_far| inner.pending(so_far, &asked),
+                            inner.possible_queries(),
+                        ))
+                    };
+                    network
+                        .enter(lookup)?
+                        .map_err(|error| Unreadable::new("the lookup", error))
+                })
+            );
         // While a server keeps the lookup waiting, the node is inspected beside it.
         let (transcript, facts) = match tokio::time::timeout(HESITATION, &mut transcript).await {
             Ok(transcript) => (transcript, None),
             Err(_) => {
                 let servers = stubs.first().config.nameservers.iter();
-                let ways = servers.flat_map(|&server| [(server, Protocol::Udp), (server, Protocol::Tcp)]).collect();
+                let ways = servers
+                    .flat_map(|&server| [(server, Protocol::Udp), (server, Protocol::Tcp)])
+                    .collect();
                 let mut inspection = pin!(self.inspect_for(&client.pod, ways));
                 tokio::select! {
                     facts = &mut inspection => (transcript.await, Some(facts)),
@@ -98,11 +119,21 @@ impl Inspector {
             Some(facts) => facts,
             None if case.is_clean() => self.kubelets_facts(&located).await,
             None => {
-                let ways = case.silent_servers().into_iter().map(|(server, protocol, _)| (server, protocol)).collect();
+                let ways = case
+                    .silent_servers()
+                    .into_iter()
+                    .map(|(server, protocol, _)| (server, protocol))
+                    .collect();
                 self.inspect_for(&case.client.pod, ways).await
             }
         };
-        let is_down = case.facts.cluster.node.error().filter(|error| error.kind == ErrorKind::Unreachable).cloned();
+        let is_down = case
+            .facts
+            .cluster
+            .node
+            .error()
+            .filter(|error| error.kind == ErrorKind::Unreachable)
+            .cloned();
         let api = match (&self.api, is_down) {
             _ if self.settings.offline => Fact::unreadable("the API server", "--offline is set"),
             (_, Some(error)) => error.fact(),
@@ -122,30 +153,53 @@ impl Inspector {
         namespace: &str,
         name: &str,
     ) -> Result<(Client, Netns), Unasked> {
-        let (socket, own) = (located.runtime.socket.clone(), (namespace.to_owned(), name.to_owned()));
+        let (socket, own) = (
+            located.runtime.socket.clone(),
+            (namespace.to_owned(), name.to_owned()),
+        );
         let sought = on(&self.workers, &located.view, "the pod", move |view| {
             collect::client::find(view, &socket, &own.0, &own.1)
         });
         let sought = sought.await.and_then(Fact::into_known)?;
-        let (client, netns) =
-            match sought.ok_or_else(|| Unasked::NoRuntime { socket: located.runtime.socket.clone() })? {
-                Sought::Running(client, netns) => (*client, netns),
-                Sought::Missing(others) => {
-                    return Err(Unasked::NoSuchPod(self.why_missing(located, namespace, name, others).await));
-                }
-            };
+        let (client, netns) = match sought.ok_or_else(|| Unasked::NoRuntime {
+            socket: located.runtime.socket.clone(),
+        })? {
+            Sought::Running(client, netns) => (*client, netns),
+            Sought::Missing(others) => {
+                return Err(Unasked::NoSuchPod(
+                    self.why_missing(located, namespace, name, others).await,
+                ));
+            }
+        };
         let pod = &client.pod;
         if !PLAIN_HANDLERS.contains(&pod.runtime_handler.as_str()) {
-            return Err(Unasked::Sandboxed { pod: pod.full_name(), handler: pod.runtime_handler.clone() });
+            return Err(Unasked::Sandboxed {
+                pod: pod.full_name(),
+                handler: pod.runtime_handler.clone(),
+            });
         }
         let view = &located.view;
-        let kubelet_process =
-            view.kubelet.as_ref().map_or(Fact::Absent, |own| Fact::Read(collect::components::describe(view, own)));
-        let owners = Owners::of(&Facts { placement: view.placement.clone(), kubelet_process, ..Facts::default() });
-        Ok((client, owners.admit(netns).map_err(Unasked::ForeignNetwork)?))
+        let kubelet_process = view.kubelet.as_ref().map_or(Fact::Absent, |own| {
+            Fact::Read(collect::components::describe(view, own))
+        });
+        let owners = Owners::of(&Facts {
+            placement: view.placement.clone(),
+            kubelet_process,
+            ..Facts::default()
+        });
+        Ok((
+            client,
+            owners.admit(netns).map_err(Unasked::ForeignNetwork)?,
+        ))
     }
 
-    async fn why_missing(&mut self, located: &Located, namespace: &str, name: &str, others: Vec<String>) -> String {
+    async fn why_missing(
+        &mut self,
+        located: &Located,
+        namespace: &str,
+        name: &str,
+        others: Vec<String>,
+    ) -> String {
         let (pod, here) = (format!("{namespace}/{name}"), self.node_name());
         if !self.settings.offline {
             self.refresh_api(Some(located)).await;
@@ -154,20 +208,31 @@ impl Inspector {
             Some(api) => client_pod::read(api, namespace, name).await,
             None => Fact::NotCollected,
         };
-        let near = Some(nearest(&pod, others)).filter(|near| strsim::normalized_levenshtein(near, &pod) > 0.6);
-        let near = near.map_or(String::new(), |near| format!("; the nearest here is {near}"));
+        let near = Some(nearest(&pod, others))
+            .filter(|near| strsim::normalized_levenshtein(near, &pod) > 0.6);
+        let near = near.map_or(String::new(), |near| {
+            format!("; the nearest here is {near}")
+        });
         match spec {
             Fact::Read(spec) if spec.node_name.is_empty() => {
                 format!("pod {pod} is not scheduled, and has no network yet")
             }
             Fact::Read(spec) if spec.node_name != here => {
-                format!("pod {pod} is on the node {}: run node53 why there, or give --kubeconfig", spec.node_name)
+                format!(
+                    "pod {pod} is on the node {}: run node53 why there, or give --kubeconfig",
+                    spec.node_name
+                )
             }
             Fact::Read(spec) if ["Succeeded", "Failed"].contains(&spec.phase.as_str()) => {
-                format!("pod {pod} has ended ({}), and has no network any more", spec.phase)
+                format!(
+                    "pod {pod} has ended ({}), and has no network any more",
+                    spec.phase
+                )
             }
             Fact::Read(_) => {
-                format!("pod {pod} has no network yet, since its sandbox is not ready; kubectl describe pod says why")
+                format!(
+                    "pod {pod} has no network yet, since its sandbox is not ready; kubectl describe pod says why"
+                )
             }
             Fact::Absent => format!("there is no pod {pod}{near}"),
             _ => format!(
@@ -187,10 +252,17 @@ impl Inspector {
         self.api = Fact::NotCollected;
         if self.settings.node.kubeconfig.is_some() && !self.settings.offline {
             self.refresh_api(Some(located)).await;
-            let addresses = located.kubelet.get().map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
+            let addresses = located
+                .kubelet
+                .get()
+                .map_or(&[][..], |kubelet| &kubelet.cluster_dns.value);
             if let Some(api) = self.api.get() {
-                let service = tokio::time::timeout(FULL_WAIT, dns_service::service(api, addresses)).await;
-                facts.cluster.dns_service = service.ok().and_then(Result::ok).map_or(Fact::NotCollected, Fact::Read);
+                let service =
+                    tokio::time::timeout(FULL_WAIT, dns_service::service(api, addresses)).await;
+                facts.cluster.dns_service = service
+                    .ok()
+                    .and_then(Result::ok)
+                    .map_or(Fact::NotCollected, Fact::Read);
             }
         }
         facts
@@ -198,9 +270,17 @@ impl Inspector {
 
     /// A round in which the pod also asks its own nameservers. One on loopback is inside the pod.
     async fn inspect_for(&mut self, pod: &Pod, ways: Vec<(IpAddr, Protocol)>) -> Facts {
-        let ways = ways.into_iter().filter(|(server, _)| !server.is_loopback() && !server.is_unspecified());
+        let ways = ways
+            .into_iter()
+            .filter(|(server, _)| !server.is_loopback() && !server.is_unspecified());
         let questions = ways.map(|(server, protocol)| {
-            Question::new(Hop::Nameserver, Some(pod), SocketAddr::new(server, 53), protocol, "")
+            Question::new(
+                Hop::Nameserver,
+                Some(pod),
+                SocketAddr::new(server, 53),
+                protocol,
+                "",
+            )
         });
         self.pacing.focus = Focus::on_nameservers(questions.collect());
         let collected = self.begin().await;
@@ -210,13 +290,17 @@ impl Inspector {
     async fn read_objects(&self, api: &Fact<Api>, case: &mut Case) {
         let Fact::Read(api) = api else {
             if let Some(error) = api.error().filter(|_| !case.is_clean()) {
-                (case.spec, case.services, case.policies) = (error.fact(), error.fact(), error.fact());
+                (case.spec, case.services, case.policies) =
+                    (error.fact(), error.fact(), error.fact());
             }
             return;
         };
         let (pod, name) = (&case.client.pod, case.service_name());
-        let wanted: Vec<(&str, &str)> =
-            name.readings.iter().map(|own| (own.namespace.as_str(), own.service.as_str())).collect();
+        let wanted: Vec<(&str, &str)> = name
+            .readings
+            .iter()
+            .map(|own| (own.namespace.as_str(), own.service.as_str()))
+            .collect();
         let services = async {
             if case.lookup().resolves() || wanted.is_empty() {
                 Fact::NotCollected
@@ -226,11 +310,20 @@ impl Inspector {
         };
         let policies = async {
             match self.settings.node.kubeconfig {
-                Some(_) => policies::read(api, &pod.namespace, case.facts.cluster.dns_service.get()).await.into(),
+                Some(_) => {
+                    policies::read(api, &pod.namespace, case.facts.cluster.dns_service.get())
+                        .await
+                        .into()
+                }
                 None => Fact::NotCollected,
             }
         };
-        (case.spec, case.services, case.policies, case.other_policy_kinds) = tokio::join!(
+        (
+            case.spec,
+            case.services,
+            case.policies,
+            case.other_policy_kinds,
+        ) = tokio::join!(
             client_pod::read(api, &pod.namespace, &pod.name),
             services,
             policies,
@@ -252,12 +345,32 @@ impl Inspector {
                 .filter(|own| (own.address.ip(), own.protocol) == (*server, Protocol::Udp));
             model.cluster_dns().contains(server) && !own.any(|target| target.is_failing())
         };
-        let Some(server) = case.lookup().config.nameservers.iter().copied().find(is_reached) else { return };
-        let names = case.outside_names().into_iter().map(|name| lookups.name(&name, Purpose::Host, Vec::new()));
-        let questions = names.flat_map(|name| about_name(&lookups, pod, SocketAddr::new(server, 53), &name)).collect();
+        let Some(server) = case
+            .lookup()
+            .config
+            .nameservers
+            .iter()
+            .copied()
+            .find(is_reached)
+        else {
+            return;
+        };
+        let names = case
+            .outside_names()
+            .into_iter()
+            .map(|name| lookups.name(&name, Purpose::Host, Vec::new()));
+        let questions = names
+            .flat_map(|name| about_name(&lookups, pod, SocketAddr::new(server, 53), &name))
+            .collect();
         if case.facts.probes.get().is_some()
-            && let Ok(probes) =
-                wave::send(&self.workers, located, &case.facts, waiting(questions, FULL_WAIT), None).await
+            && let Ok(probes) = wave::send(
+                &self.workers,
+                located,
+                &case.facts,
+                waiting(questions, FULL_WAIT),
+                None,
+            )
+            .await
         {
             add(&mut case.facts, probes);
         }
@@ -272,17 +385,46 @@ impl Inspector {
         };
         let as_its_own = |probe: &Probe| Probe {
             source: probe.source,
-            ..Probe::new(Question { pod_uid: None, ..probe.question.clone() }, probe.outcome.clone())
+            ..Probe::new(
+                Question {
+                    pod_uid: None,
+                    ..probe.question.clone()
+                },
+                probe.outcome.clone(),
+            )
         };
-        let probes: Vec<Probe> = case.facts.probes.items().iter().filter(is_lost).map(as_its_own).collect();
+        let probes: Vec<Probe> = case
+            .facts
+            .probes
+            .items()
+            .iter()
+            .filter(is_lost)
+            .map(as_its_own)
+            .collect();
         probes.first()?;
-        let read = on(&self.workers, &located.view, "the pod's own rules", move |view| {
-            let network = collect::network::collect(&netns);
-            let rules = network
-                .as_ref()
-                .map(|network| Arc::new(collect::rules::collect(view, &netns, network, &[], Depth::Filters)));
-            Facts { network, rules, probes: Fact::Read(probes), ..Facts::default() }
-        });
+        let read = on(
+            &self.workers,
+            &located.view,
+            "the pod's own rules",
+            move |view| {
+                let network = collect::network::collect(&netns);
+                let rules = network.as_ref().map(|network| {
+                    Arc::new(collect::rules::collect(
+                        view,
+                        &netns,
+                        network,
+                        &[],
+                        Depth::Filters,
+                    ))
+                });
+                Facts {
+                    network,
+                    rules,
+                    probes: Fact::Read(probes),
+                    ..Facts::default()
+                }
+            },
+        );
         read.await.ok()
     }
 }

@@ -56,36 +56,58 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
             continue;
         }
         match prediction {
-            Ok(Prediction::Allowed(how)) => verdicts.push(format!("{} may bind {how}", server.name())),
+            Ok(Prediction::Allowed(how)) => {
+                verdicts.push(format!("{} may bind {how}", server.name()))
+            }
             Ok(_) => {}
             Err(error) if server.is_listening() => {
-                notes.unverified(format!("whether {} could bind again ({error})", server.pod().name));
+                notes.unverified(format!(
+                    "whether {} could bind again ({error})",
+                    server.pod().name
+                ));
                 verdicts.push(format!("{} has its port", server.name()));
             }
             Err(error) => unknown = Some(error),
         }
     }
-    let verdict = if verdicts.is_empty() { "no DNS pod runs here".to_owned() } else { list(verdicts) };
+    let verdict = if verdicts.is_empty() {
+        "no DNS pod runs here".to_owned()
+    } else {
+        list(verdicts)
+    };
     unknown.map_or(Ok(Verdict::Verified(format!("{verdict}; {host}"))), Err)
 }
 
-fn detect<'a>(server: Server<'a>, prediction: &Result<Prediction, Unreadable>) -> Option<Fault<'a>> {
-    let logged_port = server.last_log_lines().iter().find_map(|line| match line.signal {
-        Signal::BindDenied { port } => Some(port),
-        _ => None,
-    });
+fn detect<'a>(
+    server: Server<'a>,
+    prediction: &Result<Prediction, Unreadable>,
+) -> Option<Fault<'a>> {
+    let logged_port = server
+        .last_log_lines()
+        .iter()
+        .find_map(|line| match line.signal {
+            Signal::BindDenied { port } => Some(port),
+            _ => None,
+        });
     match (prediction, logged_port) {
-        (&Ok(Prediction::Denied { port }), _) | (Err(_), Some(port)) => Some(Fault::Denied { server, port }),
+        (&Ok(Prediction::Denied { port }), _) | (Err(_), Some(port)) => {
+            Some(Fault::Denied { server, port })
+        }
         (Ok(_), Some(port)) => Some(Fault::DeniedUnexplained { server, port }),
         (Ok(Prediction::ExecRefused), _) => Some(Fault::ExecDenied(server)),
-        _ => server.exited_with(|signal| signal == Signal::ExecDenied).map(|_| Fault::ExecDenied(server)),
+        _ => server
+            .exited_with(|signal| signal == Signal::ExecDenied)
+            .map(|_| Fault::ExecDenied(server)),
     }
 }
 
 /// What a kernel without the sysctl does to pods that have yet to come.
 fn detect_old_kernel<'a>(model: &Model<'a>) -> Option<Fault<'a>> {
     let facts = model.facts;
-    let config = facts.runtime_config.get().filter(|_| facts.port_start.is_absent())?;
+    let config = facts
+        .runtime_config
+        .get()
+        .filter(|_| facts.port_start.is_absent())?;
     if config.opens_low_ports == Some(true) {
         return Some(Fault::SysctlUnsupported(config));
     }
@@ -95,7 +117,9 @@ fn detect_old_kernel<'a>(model: &Model<'a>) -> Option<Fault<'a>> {
 }
 
 pub(super) fn may_bind(facts: &Facts, server: Server) -> Option<bool> {
-    predict(facts, server).ok().map(|prediction| matches!(prediction, Prediction::Allowed(_)))
+    predict(facts, server)
+        .ok()
+        .map(|prediction| matches!(prediction, Prediction::Allowed(_)))
 }
 
 /// A user namespace has no power over a network that it does not own.
@@ -107,32 +131,70 @@ fn owns_network(facts: &Facts, server: Server, launch: &Launch) -> bool {
 fn predict(facts: &Facts, server: Server) -> Result<Prediction, Unreadable> {
     let container = server.container;
     let cannot = |cause| {
-        Unreadable::new(format_args!("the privileges of {} in pod {}", container.container, server.pod().name), cause)
+        Unreadable::new(
+            format_args!(
+                "the privileges of {} in pod {}",
+                container.container,
+                server.pod().name
+            ),
+            cause,
+        )
     };
-    let launch = container.launch.known().and_then(|launch| launch.ok_or_else(|| cannot("the runtime does not tell")));
+    let launch = container
+        .launch
+        .known()
+        .and_then(|launch| launch.ok_or_else(|| cannot("the runtime does not tell")));
     let effective = launch.clone().and_then(|launch| {
         // Whatever the file carries, root's capabilities are its bounding set.
-        let file =
-            launch.file_capability.known().or_else(|error| if launch.uid == 0 { Ok(None) } else { Err(error) })?;
+        let file = launch.file_capability.known().or_else(|error| {
+            if launch.uid == 0 {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        })?;
         Ok(effective_after_exec(launch, file.copied()))
     });
     if effective == Ok(None) {
         return Ok(Prediction::ExecRefused);
     }
-    let known_port = container.listeners.iter().map(|listener| listener.port).min();
+    let known_port = container
+        .listeners
+        .iter()
+        .map(|listener| listener.port)
+        .min();
     let port = known_port.unwrap_or(53);
-    let port_start = server.dns.port_start.known()?.copied().unwrap_or(KERNEL_DEFAULT);
+    let port_start = server
+        .dns
+        .port_start
+        .known()?
+        .copied()
+        .unwrap_or(KERNEL_DEFAULT);
     if port >= port_start {
         return Ok(Prediction::Allowed("without a capability"));
     }
     let launch = launch?;
     let has_capability = effective?.is_some_and(|set| set & NET_BIND_SERVICE != 0);
-    if (Privilege { port_start, has_capability, owns_network: owns_network(facts, server, launch) }).allows(port) {
-        Ok(Prediction::Allowed(if launch.uid == 0 { "as root with NET_BIND_SERVICE" } else { "with NET_BIND_SERVICE" }))
+    if (Privilege {
+        port_start,
+        has_capability,
+        owns_network: owns_network(facts, server, launch),
+    })
+    .allows(port)
+    {
+        Ok(Prediction::Allowed(if launch.uid == 0 {
+            "as root with NET_BIND_SERVICE"
+        } else {
+            "with NET_BIND_SERVICE"
+        }))
     } else if launch.wrapped {
         Err(cannot("a wrapper starts the server"))
     } else if known_port.is_none() {
-        Err(container.corefile.error().cloned().unwrap_or_else(|| cannot("its port is not known")))
+        Err(container
+            .corefile
+            .error()
+            .cloned()
+            .unwrap_or_else(|| cannot("its port is not known")))
     } else {
         Ok(Prediction::Denied { port })
     }

@@ -23,12 +23,15 @@ pub fn word(facts: &Facts, fault: Fault) -> Finding {
         Fault::DeniedUnexplained { server, port } => denied_unexplained(facts, server, port),
         Fault::ExecDenied(server) => exec_denied(facts, server),
         Fault::SysctlUnsupported(config) => {
-            let message =
-                "the runtime sets ip_unprivileged_port_start in every pod, and this kernel has no such sysctl";
-            let fix =
-                "turn that setting of the runtime off (enable_unprivileged_ports, default_sysctls), and restart it";
-            let finding = Claim::new(Reason::SysctlUnsupported, Severity::Failing, "runtime", message)
-                .on_node(&config.source, "low ports are opened for every pod");
+            let message = "the runtime sets ip_unprivileged_port_start in every pod, and this kernel has no such sysctl";
+            let fix = "turn that setting of the runtime off (enable_unprivileged_ports, default_sysctls), and restart it";
+            let finding = Claim::new(
+                Reason::SysctlUnsupported,
+                Severity::Failing,
+                "runtime",
+                message,
+            )
+            .on_node(&config.source, "low ports are opened for every pod");
             with_old_kernel(facts, finding.fix(Fix::new(Affects::Node, fix)))
         }
         Fault::DockerEmptiesCapabilities(runtime) => {
@@ -39,46 +42,89 @@ pub fn word(facts: &Facts, fault: Fault) -> Finding {
             );
             with_old_kernel(
                 facts,
-                Claim::new(Reason::BindWouldBeDenied, Severity::Warning, "runtime", message).on_node_given([docker]),
+                Claim::new(
+                    Reason::BindWouldBeDenied,
+                    Severity::Warning,
+                    "runtime",
+                    message,
+                )
+                .on_node_given([docker]),
             )
         }
     }
 }
 
 fn with_old_kernel(facts: &Facts, finding: Finding) -> Finding {
-    finding.observed(format_args!("kernel {}", facts.kernel), "has no setting for low ports").fix(upgrade_fix(facts))
+    finding
+        .observed(
+            format_args!("kernel {}", facts.kernel),
+            "has no setting for low ports",
+        )
+        .fix(upgrade_fix(facts))
 }
 
 fn denied(facts: &Facts, server: Server, port: u16) -> Finding {
     let (name, launch) = (server.name(), server.container.launch.get());
     let claim = if server.is_listening() {
-        let message = format!("{name} has port {port} now, and may not bind it again when its container restarts");
-        Claim::new(Reason::BindWouldBeDenied, Severity::Warning, server.subject(), message)
+        let message = format!(
+            "{name} has port {port} now, and may not bind it again when its container restarts"
+        );
+        Claim::new(
+            Reason::BindWouldBeDenied,
+            Severity::Warning,
+            server.subject(),
+            message,
+        )
     } else {
         let who = launch.map_or(String::new(), |launch| format!(" as uid {}", launch.uid));
-        let message = format!("{name} runs{who} without an effective NET_BIND_SERVICE and may not bind port {port}");
-        Claim::new(Reason::BindDenied, Severity::Failing, server.subject(), message)
+        let message = format!(
+            "{name} runs{who} without an effective NET_BIND_SERVICE and may not bind port {port}"
+        );
+        Claim::new(
+            Reason::BindDenied,
+            Severity::Failing,
+            server.subject(),
+            message,
+        )
     };
     let mut evidence = container_evidence(server);
     evidence.extend(launch.map(|launch| Evidence::inferred("why", why(facts, server, launch))));
     evidence.extend(port_evidence(facts, server, port));
-    claim.on_node_given(evidence).fixes(denial_fixes(facts, server, port))
+    claim
+        .on_node_given(evidence)
+        .fixes(denial_fixes(facts, server, port))
 }
 
 fn denied_unexplained(facts: &Facts, server: Server, port: u16) -> Finding {
-    let message = format!("{} was denied port {port}, although its privileges should now suffice", server.name());
-    let fix = Fix::new(Affects::Pod, "start it again; if it fails anew, read the audit log")
-        .run_all(steps::cluster::recreate(facts, [server.pod()]));
-    Claim::new(Reason::BindDenied, Severity::Failing, server.subject(), message)
-        .undetermined()
-        .inferred("likely cause", "fixed since its last start; or SELinux, AppArmor or a nosuid mount")
-        .with_evidence(container_evidence(server))
-        .with_evidence(port_evidence(facts, server, port))
-        .fix(fix)
+    let message = format!(
+        "{} was denied port {port}, although its privileges should now suffice",
+        server.name()
+    );
+    let fix = Fix::new(
+        Affects::Pod,
+        "start it again; if it fails anew, read the audit log",
+    )
+    .run_all(steps::cluster::recreate(facts, [server.pod()]));
+    Claim::new(
+        Reason::BindDenied,
+        Severity::Failing,
+        server.subject(),
+        message,
+    )
+    .undetermined()
+    .inferred(
+        "likely cause",
+        "fixed since its last start; or SELinux, AppArmor or a nosuid mount",
+    )
+    .with_evidence(container_evidence(server))
+    .with_evidence(port_evidence(facts, server, port))
+    .fix(fix)
 }
 
 fn container_evidence(server: Server) -> Vec<Evidence> {
-    let Some(launch) = server.container.launch.get() else { return Vec::new() };
+    let Some(launch) = server.container.launch.get() else {
+        return Vec::new();
+    };
     let mut evidence = vec![Evidence::observed("container", privileges(launch))];
     if let Some(capability) = file_capability(&launch.file_capability) {
         evidence.push(Evidence::observed(&launch.executable, capability));
@@ -88,9 +134,16 @@ fn container_evidence(server: Server) -> Vec<Evidence> {
 
 fn port_evidence(facts: &Facts, server: Server, port: u16) -> Vec<Evidence> {
     let mut evidence = Vec::new();
-    let place = if server.pod().host_network { "on the host, whose network the pod uses" } else { "in the pod" };
+    let place = if server.pod().host_network {
+        "on the host, whose network the pod uses"
+    } else {
+        "in the pod"
+    };
     if let Some(start) = server.dns.port_start.get() {
-        evidence.push(Evidence::observed(format_args!("{PORT_START} {place}"), start));
+        evidence.push(Evidence::observed(
+            format_args!("{PORT_START} {place}"),
+            start,
+        ));
     } else if server.dns.port_start.is_absent() {
         evidence.push(Evidence::observed(
             format_args!("kernel {}", facts.kernel),
@@ -100,17 +153,30 @@ fn port_evidence(facts: &Facts, server: Server, port: u16) -> Vec<Evidence> {
     if let Some(line) = server.exited_with(|signal| matches!(signal, Signal::BindDenied { .. })) {
         evidence.push(Evidence::observed("log", &line.text));
     }
-    let on_port = facts.sockets.items().iter().filter(|socket| socket.port == port && !server.owns(socket));
+    let on_port = facts
+        .sockets
+        .items()
+        .iter()
+        .filter(|socket| socket.port == port && !server.owns(socket));
     let holders: Vec<String> = on_port.map(holders::label).collect();
     if !holders.is_empty() && !server.pod().host_network {
-        let elsewhere = format!("{} holds port {port} on the host, in another network namespace", list(holders));
+        let elsewhere = format!(
+            "{} holds port {port} on the host, in another network namespace",
+            list(holders)
+        );
         evidence.push(Evidence::inferred("not the cause", elsewhere));
     }
     evidence
 }
 
 fn privileges(launch: &Launch) -> String {
-    let has = |set: u64| if set & NET_BIND_SERVICE != 0 { "yes" } else { "no" };
+    let has = |set: u64| {
+        if set & NET_BIND_SERVICE != 0 {
+            "yes"
+        } else {
+            "no"
+        }
+    };
     format!(
         "uid {}, no_new_privs {}; NET_BIND_SERVICE bounding {}, permitted {}, ambient {}",
         launch.uid,
@@ -126,7 +192,11 @@ fn file_capability(file: &Fact<FileCapability>) -> Option<String> {
         Fact::Read(file) => Some(format!(
             "file capability {}{}",
             list(capability_names(file.permitted)),
-            if file.effective { "" } else { ", not effective" }
+            if file.effective {
+                ""
+            } else {
+                ", not effective"
+            }
         )),
         Fact::Absent => Some("no file capability".to_owned()),
         Fact::Unreadable(_) | Fact::NotCollected => None,
@@ -134,8 +204,10 @@ fn file_capability(file: &Fact<FileCapability>) -> Option<String> {
 }
 
 fn why(facts: &Facts, server: Server, launch: &Launch) -> &'static str {
-    let carried =
-        launch.file_capability.get().is_some_and(|file| file.effective && file.permitted & NET_BIND_SERVICE != 0);
+    let carried = launch
+        .file_capability
+        .get()
+        .is_some_and(|file| file.effective && file.permitted & NET_BIND_SERVICE != 0);
     if !owns_network(facts, server, launch) {
         "a capability in a user namespace does not reach the host's network"
     } else if launch.bounding & NET_BIND_SERVICE == 0 {
@@ -149,7 +221,8 @@ fn why(facts: &Facts, server: Server, launch: &Launch) -> &'static str {
 
 fn exec_denied(facts: &Facts, server: Server) -> Finding {
     let launch = server.container.launch.get();
-    let dropped = launch.and_then(|launch| Some(launch.file_capability.get()?.permitted & !launch.bounding));
+    let dropped =
+        launch.and_then(|launch| Some(launch.file_capability.get()?.permitted & !launch.bounding));
     let dropped = dropped.filter(|&set| set != 0).unwrap_or(NET_BIND_SERVICE);
     let program = launch.map_or("its executable", |launch| &launch.executable);
     let message = format!(
@@ -157,11 +230,27 @@ fn exec_denied(facts: &Facts, server: Server) -> Finding {
         server.name(),
         list(capability_names(dropped))
     );
-    Claim::new(Reason::ExecDenied, Severity::Failing, server.subject(), message)
-        .in_cluster()
-        .observed_if("container", launch.map(privileges))
-        .observed_if(program, launch.and_then(|launch| file_capability(&launch.file_capability)))
-        .observed_if("log", server.exited_with(|signal| signal == Signal::ExecDenied).map(|line| &line.text))
-        .inferred("no fix", "running as root, or a port sysctl: the kernel refuses the file before either matters")
-        .fix(add_capabilities(facts, server, dropped))
+    Claim::new(
+        Reason::ExecDenied,
+        Severity::Failing,
+        server.subject(),
+        message,
+    )
+    .in_cluster()
+    .observed_if("container", launch.map(privileges))
+    .observed_if(
+        program,
+        launch.and_then(|launch| file_capability(&launch.file_capability)),
+    )
+    .observed_if(
+        "log",
+        server
+            .exited_with(|signal| signal == Signal::ExecDenied)
+            .map(|line| &line.text),
+    )
+    .inferred(
+        "no fix",
+        "running as root, or a port sysctl: the kernel refuses the file before either matters",
+    )
+    .fix(add_capabilities(facts, server, dropped))
 }

@@ -13,9 +13,7 @@ use crate::{
 
 pub enum Fault<'a> {
     /// With the Service's address, if that is known.
-    Unset {
-        right: Option<IpAddr>,
-    },
+    Unset { right: Option<IpAddr> },
     Mismatch {
         given: IpAddr,
         right: IpAddr,
@@ -27,19 +25,35 @@ pub enum Fault<'a> {
 pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Fault<'a>> {
     let (facts, service) = (model.facts, model.facts.cluster.dns_service.get());
     let Some(&given) = kubelet.cluster_dns.value.first() else {
-        return Some(Fault::Unset { right: service.and_then(|service| service.addresses.first().copied()) });
+        return Some(Fault::Unset {
+            right: service.and_then(|service| service.addresses.first().copied()),
+        });
     };
     let service = service.filter(|service| !service.addresses.contains(&given))?;
-    let right = *service.addresses.iter().find(|own| own.is_ipv4() == given.is_ipv4()).or(service.addresses.first())?;
+    let right = *service
+        .addresses
+        .iter()
+        .find(|own| own.is_ipv4() == given.is_ipv4())
+        .or(service.addresses.first())?;
     let answer = model.path.answer_from(given);
-    let is_held_here = model.is_local(given) && facts.sockets.items().iter().any(|socket| socket.address == given);
+    let is_held_here = model.is_local(given)
+        && facts
+            .sockets
+            .items()
+            .iter()
+            .any(|socket| socket.address == given);
     // A cloud's own server may be meant, unless it says that it knows no cluster name.
     let may_be_meant = model.is_outside_nameserver(given) && !answer.is_some_and(Outcome::arrived);
     let may_be_cache = is_held_here && (answer.is_none() || facts.dns_pods.error().is_some());
     if resolves(answer) || model.cache_at(given).is_some() || may_be_cache || may_be_meant {
         return None;
     }
-    Some(Fault::Mismatch { given, right, service, answer })
+    Some(Fault::Mismatch {
+        given,
+        right,
+        service,
+        answer,
+    })
 }
 
 /// Whether the Service was made anew under a running node. At a cluster's birth, it comes before any pod starts.
@@ -51,26 +65,53 @@ fn was_replaced(model: &Model, service: &DnsService) -> bool {
 
 pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
     let facts = model.facts;
-    let old = kubelet.cluster_dns.value.first().map(IpAddr::to_string).unwrap_or_default();
-    let setting =
-        KubeletSetting { key: "clusterDNS", flag: "cluster-dns", origin: &kubelet.cluster_dns.origin, old: &old };
+    let old = kubelet
+        .cluster_dns
+        .value
+        .first()
+        .map(IpAddr::to_string)
+        .unwrap_or_default();
+    let setting = KubeletSetting {
+        key: "clusterDNS",
+        flag: "cluster-dns",
+        origin: &kubelet.cluster_dns.origin,
+        old: &old,
+    };
     match fault {
         Fault::Unset { right } => {
-            let message =
-                "kubelet has no clusterDNS, so pods get the node's nameservers and cannot resolve cluster names";
-            Claim::new(Reason::ClusterDnsUnset, unless_unapplied(kubelet), "kubelet", message)
-                .on_node(setting.place(facts), "empty")
-                .fix(unset_fix(facts, &setting, right))
+            let message = "kubelet has no clusterDNS, so pods get the node's nameservers and cannot resolve cluster names";
+            Claim::new(
+                Reason::ClusterDnsUnset,
+                unless_unapplied(kubelet),
+                "kubelet",
+                message,
+            )
+            .on_node(setting.place(facts), "empty")
+            .fix(unset_fix(facts, &setting, right))
         }
-        Fault::Mismatch { given, right, service, answer } => {
-            let message = format!("kubelet gives pods the nameserver {given}, but the DNS Service is at {right}");
-            let claim =
-                Claim::new(Reason::ClusterDnsMismatch, Severity::failing_if(answer.is_some()), "kubelet", message);
+        Fault::Mismatch {
+            given,
+            right,
+            service,
+            answer,
+        } => {
+            let message = format!(
+                "kubelet gives pods the nameserver {given}, but the DNS Service is at {right}"
+            );
+            let claim = Claim::new(
+                Reason::ClusterDnsMismatch,
+                Severity::failing_if(answer.is_some()),
+                "kubelet",
+                message,
+            );
             let (place, value) = (setting.place(facts), list(&kubelet.cluster_dns.value));
             let finding = if was_replaced(model, service) && kubelet.changed_since_start.is_none() {
                 let fix = Fix::new(
                     Affects::Cluster,
-                    format!("make the Service {} anew, with the clusterIP {given}", service.name),
+                    format!(
+                        "make the Service {} anew, with the clusterIP {given}",
+                        service.name
+                    ),
                 );
                 claim
                     .in_cluster()
@@ -81,15 +122,26 @@ pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
                 claim.on_node(place, value)
             };
             let finding = finding
-                .observed(format_args!("the Service {}/{}", service.namespace, service.name), list(&service.addresses))
+                .observed(
+                    format_args!("the Service {}/{}", service.namespace, service.name),
+                    list(&service.addresses),
+                )
                 .observed_if(format_args!("a query to {given}"), answer);
-            finding.fixes(start_cache(facts, given)).fix(set_to(facts, &setting, right))
+            finding
+                .fixes(start_cache(facts, given))
+                .fix(set_to(facts, &setting, right))
         }
     }
 }
 
 fn set_to(facts: &Facts, setting: &KubeletSetting, address: IpAddr) -> Fix {
-    setting.fix(facts, &format!("set clusterDNS to {address}"), &address.to_string(), &[], Some(OLD_PODS))
+    setting.fix(
+        facts,
+        &format!("set clusterDNS to {address}"),
+        &address.to_string(),
+        &[],
+        Some(OLD_PODS),
+    )
 }
 
 fn unset_fix(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> Fix {
@@ -100,36 +152,70 @@ fn unset_fix(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> 
                 .risk(OLD_PODS)
         }
         Some(right) => set_to(facts, setting, right),
-        None => Fix::new(Affects::Node, "set clusterDNS to the DNS Service's address").risk(OLD_PODS),
+        None => {
+            Fix::new(Affects::Node, "set clusterDNS to the DNS Service's address").risk(OLD_PODS)
+        }
     }
 }
 
 /// A second nameserver that was meant as a fallback, and is no cluster DNS. musl asks all of them at once.
 pub fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Finding> {
-    let (service, servers) = (model.facts.cluster.dns_service.get()?, &kubelet.cluster_dns.value);
+    let (service, servers) = (
+        model.facts.cluster.dns_service.get()?,
+        &kubelet.cluster_dns.value,
+    );
     let (&first, &second) = servers.first().zip(servers.get(1))?;
-    let answer = model.path.answer_from(second).filter(|&answer| !resolves(Some(answer)))?;
-    let is_clusters =
-        service.addresses.contains(&second) || model.is_local(second) || model.endpoint_at(second).is_some();
-    let has_failed = model.path.failing(Hop::Service).any(|target| target.address.ip() == second);
+    let answer = model
+        .path
+        .answer_from(second)
+        .filter(|&answer| !resolves(Some(answer)))?;
+    let is_clusters = service.addresses.contains(&second)
+        || model.is_local(second)
+        || model.endpoint_at(second).is_some();
+    let has_failed = model
+        .path
+        .failing(Hop::Service)
+        .any(|target| target.address.ip() == second);
     if is_clusters || !has_failed || !resolves(model.path.answer_from(first)) {
         return None;
     }
-    let setting =
-        KubeletSetting { key: "clusterDNS", flag: "cluster-dns", origin: &kubelet.cluster_dns.origin, old: "" };
+    let setting = KubeletSetting {
+        key: "clusterDNS",
+        flag: "cluster-dns",
+        origin: &kubelet.cluster_dns.origin,
+        old: "",
+    };
     let (place, message) = (
         setting.place(model.facts),
-        format!("kubelet gives pods a second nameserver, {second}, that does not resolve cluster names"),
+        format!(
+            "kubelet gives pods a second nameserver, {second}, that does not resolve cluster names"
+        ),
     );
-    let fix = Fix::new(Affects::Node, format!("remove {second} from {place}, and restart kubelet")).risk(OLD_PODS);
-    let finding = Claim::new(Reason::ClusterDnsMismatch, Severity::Warning, "kubelet", message)
-        .on_node(place, list(servers))
-        .observed(format_args!("a query to {second}"), answer)
-        .inferred("who is affected", format_args!("musl asks both at once, and others ask it when {first} is slow"));
+    let fix = Fix::new(
+        Affects::Node,
+        format!("remove {second} from {place}, and restart kubelet"),
+    )
+    .risk(OLD_PODS);
+    let finding = Claim::new(
+        Reason::ClusterDnsMismatch,
+        Severity::Warning,
+        "kubelet",
+        message,
+    )
+    .on_node(place, list(servers))
+    .observed(format_args!("a query to {second}"), answer)
+    .inferred(
+        "who is affected",
+        format_args!("musl asks both at once, and others ask it when {first} is slow"),
+    );
     Some(finding.fixes(start_cache(model.facts, second)).fix(fix))
 }
 
 fn start_cache(facts: &Facts, address: IpAddr) -> Option<Fix> {
-    let fix = Fix::new(Affects::Node, "if that address is NodeLocal DNSCache's, get its pod running here");
-    matches!(address, IpAddr::V4(own) if own.is_link_local()).then(|| fix.read(commands::pods_on_this_node(facts)))
+    let fix = Fix::new(
+        Affects::Node,
+        "if that address is NodeLocal DNSCache's, get its pod running here",
+    );
+    matches!(address, IpAddr::V4(own) if own.is_link_local())
+        .then(|| fix.read(commands::pods_on_this_node(facts)))
 }

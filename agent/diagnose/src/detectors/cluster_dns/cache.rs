@@ -26,40 +26,72 @@ pub struct Down<'a> {
 pub fn detect<'a>(model: &Model<'a>) -> Option<Down<'a>> {
     let address = *model.cluster_dns().first()?;
     let is_link_local = matches!(address, IpAddr::V4(address) if address.is_link_local());
-    let is_service =
-        model.facts.cluster.dns_service.get().map_or(!is_link_local, |service| service.addresses.contains(&address));
+    let is_service = model
+        .facts
+        .cluster
+        .dns_service
+        .get()
+        .map_or(!is_link_local, |service| {
+            service.addresses.contains(&address)
+        });
     // Any other link that holds the address is the node's own, and then it is kubelet's setting that is wrong.
-    let link =
-        model.cache_link(address).filter(|link| link.name == "nodelocaldns" || link.kind.as_deref() == Some("dummy"));
+    let link = model
+        .cache_link(address)
+        .filter(|link| link.name == "nodelocaldns" || link.kind.as_deref() == Some("dummy"));
     let (cache, answer) = (model.cache_at(address), model.path.answer_from(address));
-    let ends_here = link.is_some() || (cache.is_some_and(|cache| cache.pod().host_network) && !is_service);
+    let ends_here =
+        link.is_some() || (cache.is_some_and(|cache| cache.pod().host_network) && !is_service);
     let is_silent = model.is_served_here(address) == Some(false) && !resolves(answer);
-    (ends_here && is_silent).then_some(Down { address, link, cache, is_service, answer })
+    (ends_here && is_silent).then_some(Down {
+        address,
+        link,
+        cache,
+        is_service,
+        answer,
+    })
 }
 
 pub fn note(model: &Model, down: &Down, notes: &mut Notes) {
     let finding = word(model, down);
     // An exit that says nothing of its cause is part of this fault.
     let is_its_crash = |other: &&mut Finding| {
-        other.reason == Reason::DnsPodCrashing && other.subject == finding.subject && !other.stands_alone
+        other.reason == Reason::DnsPodCrashing
+            && other.subject == finding.subject
+            && !other.stands_alone
     };
-    notes.findings.iter_mut().filter(is_its_crash).for_each(|crash| crash.caused_by = Some(finding.id.clone()));
+    notes
+        .findings
+        .iter_mut()
+        .filter(is_its_crash)
+        .for_each(|crash| crash.caused_by = Some(finding.id.clone()));
     notes.add(finding);
 }
 
 fn word(model: &Model, down: &Down) -> Finding {
     let (address, mut pods) = (down.address, model.facts.pods.items().iter());
-    let pod = down.cache.map(|cache| cache.pod()).or_else(|| pods.find(|pod| pod.dns_role == Some(DnsRole::NodeCache)));
-    let subject = pod.map_or(format!("address/{address}"), |pod| format!("pod/{}", pod.full_name()));
-    let message =
-        format!("NodeLocal DNSCache does not run here, and pods' queries to {address} still end on this node");
+    let pod = down
+        .cache
+        .map(|cache| cache.pod())
+        .or_else(|| pods.find(|pod| pod.dns_role == Some(DnsRole::NodeCache)));
+    let subject = pod.map_or(format!("address/{address}"), |pod| {
+        format!("pod/{}", pod.full_name())
+    });
+    let message = format!(
+        "NodeLocal DNSCache does not run here, and pods' queries to {address} still end on this node"
+    );
     // Without its rules that skip conntrack, kube-proxy would translate the Service's address before the link gets it.
     let severity = Severity::failing_if(down.answer.is_some() || !down.is_service);
     let exit = down.cache.and_then(|cache| cache.last_exit());
     Claim::new(Reason::NodeLocalDnsDown, severity, subject, message)
         .on_node(format_args!("sockets on {address} port 53"), "none")
-        .observed_if(format_args!("the link that holds {address}"), down.link.map(|link| &link.name))
-        .observed_if("the cache's container", exit.map(|exit| format!("exit code {}, {}", exit.code, exit.reason)))
+        .observed_if(
+            format_args!("the link that holds {address}"),
+            down.link.map(|link| &link.name),
+        )
+        .observed_if(
+            "the cache's container",
+            exit.map(|exit| format!("exit code {}, {}", exit.code, exit.reason)),
+        )
         .observed_if(format_args!("a query to {address}"), down.answer)
         .fixes(fixes(model, down, pod))
 }
@@ -67,9 +99,13 @@ fn word(model: &Model, down: &Down) -> Finding {
 fn fixes(model: &Model, down: &Down, pod: Option<&Pod>) -> Vec<Fix> {
     let facts = model.facts;
     let revive = match pod {
-        Some(pod) => Fix::new(Affects::Pod, "recreate the cache's pod").run_all(steps::cluster::recreate(facts, [pod])),
-        None => Fix::new(Affects::Node, "get the cache's pod running on this node again")
-            .read(commands::pods_on_this_node(facts)),
+        Some(pod) => Fix::new(Affects::Pod, "recreate the cache's pod")
+            .run_all(steps::cluster::recreate(facts, [pod])),
+        None => Fix::new(
+            Affects::Node,
+            "get the cache's pod running on this node again",
+        )
+        .read(commands::pods_on_this_node(facts)),
     };
     let bypass = bypass(model, down);
     if pod.is_some() {
@@ -81,16 +117,35 @@ fn fixes(model: &Model, down: &Down, pod: Option<&Pod>) -> Vec<Fix> {
 
 /// Sends the queries to cluster DNS until the cache is back.
 fn bypass(model: &Model, down: &Down) -> Option<Fix> {
-    let (address, tool) = (down.address, if down.address.is_ipv6() { "ip6tables" } else { "iptables" });
-    let mut addresses: Vec<IpAddr> = down.link.iter().flat_map(|link| &link.addresses).map(|own| own.addr()).collect();
+    let (address, tool) = (
+        down.address,
+        if down.address.is_ipv6() {
+            "ip6tables"
+        } else {
+            "iptables"
+        },
+    );
+    let mut addresses: Vec<IpAddr> = down
+        .link
+        .iter()
+        .flat_map(|link| &link.addresses)
+        .map(|own| own.addr())
+        .collect();
     addresses.retain(|own| own.is_ipv4() == address.is_ipv4() && *own != address);
     addresses.insert(0, address);
     let mut steps = vec![netfilter::delete_raw_rules(tool, &addresses)];
     steps.extend(down.link.map(kernel::delete_dummy));
     let fix = if down.is_service {
-        Fix::new(Affects::Node, "remove the link and the rules that the cache left, so that kube-proxy takes over")
+        Fix::new(
+            Affects::Node,
+            "remove the link and the rules that the cache left, so that kube-proxy takes over",
+        )
     } else {
-        let endpoint = model.endpoints.iter().find(|endpoint| endpoint.address.is_ipv4() == address.is_ipv4())?.address;
+        let endpoint = model
+            .endpoints
+            .iter()
+            .find(|endpoint| endpoint.address.is_ipv4() == address.is_ipv4())?
+            .address;
         for chain in ["PREROUTING", "OUTPUT"] {
             steps.extend(["udp", "tcp"].map(|protocol| {
                 let rule = format!(
@@ -102,7 +157,10 @@ fn bypass(model: &Model, down: &Down) -> Option<Fix> {
         }
         Fix::new(
             Affects::Node,
-            format!("remove what the cache left, and send its queries to the DNS pod at {}", endpoint.ip()),
+            format!(
+                "remove what the cache left, and send its queries to the DNS pod at {}",
+                endpoint.ip()
+            ),
         )
         .risk("This is a stopgap: it ends with that DNS pod, or at the next boot.")
     };

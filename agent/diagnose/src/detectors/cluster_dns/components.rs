@@ -27,34 +27,65 @@ pub fn check(model: &Model, notes: &mut Notes) {
 fn is_runtime_down(model: &Model) -> bool {
     let (facts, is_kubelet_down) = (model.facts, model.is_kubelet_down());
     // kubelet exits without a runtime. While both run, the silent socket may just be the wrong one.
-    let both_run = facts.kubelet_process.get().is_some() && !is_kubelet_down && facts.runtime_process.get().is_some();
-    let has_shim = facts.runtime_config.get().is_some_and(|config| config.shim_is_kubelet)
+    let both_run = facts.kubelet_process.get().is_some()
+        && !is_kubelet_down
         && facts.runtime_process.get().is_some();
-    let has_own_runtime = facts.distribution().layout().runtime.as_ref().is_some_and(|runtime| runtime.unit.is_none());
+    let has_shim = facts
+        .runtime_config
+        .get()
+        .is_some_and(|config| config.shim_is_kubelet)
+        && facts.runtime_process.get().is_some();
+    let has_own_runtime = facts
+        .distribution()
+        .layout()
+        .runtime
+        .as_ref()
+        .is_some_and(|runtime| runtime.unit.is_none());
     let stopped_with_kubelet = is_kubelet_down && (has_shim || has_own_runtime);
     facts.runtime.is_absent() && !both_run && !stopped_with_kubelet
 }
 
 fn kubelet_down(facts: &Facts) -> Finding {
-    let remarks = facts.kubelet.get().into_iter().flat_map(|kubelet| &kubelet.remarks);
-    let refusals =
-        remarks.filter(|remark| remark.is_fatal).map(|remark| Evidence::observed(remark.place(), &remark.text));
+    let remarks = facts
+        .kubelet
+        .get()
+        .into_iter()
+        .flat_map(|kubelet| &kubelet.remarks);
+    let refusals = remarks
+        .filter(|remark| remark.is_fatal)
+        .map(|remark| Evidence::observed(remark.place(), &remark.text));
     let (state, processes) = match facts.kubelet_process.get() {
-        Some(process) => ("does not stay up", format!("kubelet (pid {}) has only just been restarted", process.pid)),
+        Some(process) => (
+            "does not stay up",
+            format!("kubelet (pid {}) has only just been restarted", process.pid),
+        ),
         None => ("does not run", "none is this node's kubelet".to_owned()),
     };
-    Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", format!("kubelet {state}, so no pod can start here"))
-        .on_node("processes", processes)
-        .with_evidence(refusals)
-        .with_evidence(unit_state(facts, &commands::kubelet_unit(facts)))
-        .observed_if("its configuration", facts.kubelet.error().filter(|_| facts.joined_at.get().is_some()))
-        .fix(start_kubelet(facts))
+    Claim::new(
+        Reason::KubeletDown,
+        Severity::Failing,
+        "kubelet",
+        format!("kubelet {state}, so no pod can start here"),
+    )
+    .on_node("processes", processes)
+    .with_evidence(refusals)
+    .with_evidence(unit_state(facts, &commands::kubelet_unit(facts)))
+    .observed_if(
+        "its configuration",
+        facts
+            .kubelet
+            .error()
+            .filter(|_| facts.joined_at.get().is_some()),
+    )
+    .fix(start_kubelet(facts))
 }
 
 fn unit_state(facts: &Facts, unit: &Unit) -> Option<Evidence> {
     match facts.unit_file(unit)? {
         UnitFile { mask: Some(_), .. } => Some(Evidence::observed(&unit.name, "is masked")),
-        UnitFile { is_enabled: false, .. } => Some(Evidence::observed(&unit.name, "is not enabled")),
+        UnitFile {
+            is_enabled: false, ..
+        } => Some(Evidence::observed(&unit.name, "is not enabled")),
         _ => None,
     }
 }
@@ -66,29 +97,59 @@ fn start_kubelet(facts: &Facts) -> Fix {
 }
 
 fn host_refused(facts: &Facts, check: &HostCheck) -> Finding {
-    let set = facts.kubelet.get().and_then(|kubelet| kubelet.host_checks.get(check.key));
+    let set = facts
+        .kubelet
+        .get()
+        .and_then(|kubelet| kubelet.host_checks.get(check.key));
     let (origin, old) = set.map_or((&Origin::Default, "true"), |set| (&set.origin, &set.value));
     // A flag with no value has none to edit.
-    let setting =
-        KubeletSetting { key: check.key, flag: check.flag, origin, old: if old == "true" { old } else { "" } };
-    let message = format!("kubelet refuses to run on a host with {} ({})", check.property, check.key);
-    let finding = Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", message)
-        .on_node(setting.place(facts), set.map_or(check.default, |set| &set.value));
+    let setting = KubeletSetting {
+        key: check.key,
+        flag: check.flag,
+        origin,
+        old: if old == "true" { old } else { "" },
+    };
+    let message = format!(
+        "kubelet refuses to run on a host with {} ({})",
+        check.property, check.key
+    );
+    let finding = Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", message).on_node(
+        setting.place(facts),
+        set.map_or(check.default, |set| &set.value),
+    );
     let allow = match old {
         "false" => start_kubelet(facts),
-        _ => setting.fix(facts, &format!("set {}: false", check.key), "false", &[], Some(check.risk)),
+        _ => setting.fix(
+            facts,
+            &format!("set {}: false", check.key),
+            "false",
+            &[],
+            Some(check.risk),
+        ),
     };
-    finding.fix(allow).fix(Fix::new(Affects::Node, check.remedy))
+    finding
+        .fix(allow)
+        .fix(Fix::new(Affects::Node, check.remedy))
 }
 
 fn runtime_down(facts: &Facts) -> Finding {
-    let socket = facts.kubelet.get().and_then(|kubelet| kubelet.runtime_endpoint.as_deref()).unwrap_or("its socket");
+    let socket = facts
+        .kubelet
+        .get()
+        .and_then(|kubelet| kubelet.runtime_endpoint.as_deref())
+        .unwrap_or("its socket");
     let message = format!("no container runtime answers at {socket}, so no pod can start here");
     let claim = Claim::new(Reason::RuntimeDown, Severity::Failing, "runtime", message);
     let Some(process) = facts.runtime_process.get() else {
-        let flaw = facts.runtime_config.error().filter(|error| error.kind == ErrorKind::Other);
-        let summary = flaw.map_or("start it".to_owned(), |flaw| format!("correct {}, and then start it", flaw.what));
-        let fix = Fix::new(Affects::Node, summary).run_all(steps::units::start(facts, &commands::runtime_unit(facts)));
+        let flaw = facts
+            .runtime_config
+            .error()
+            .filter(|error| error.kind == ErrorKind::Other);
+        let summary = flaw.map_or("start it".to_owned(), |flaw| {
+            format!("correct {}, and then start it", flaw.what)
+        });
+        let fix = Fix::new(Affects::Node, summary)
+            .run_all(steps::units::start(facts, &commands::runtime_unit(facts)));
         return claim
             .on_node("processes", "no runtime runs")
             .with_evidence(unit_state(facts, &commands::runtime_unit(facts)))
@@ -98,6 +159,9 @@ fn runtime_down(facts: &Facts) -> Finding {
     let fix = "check that kubelet names the right socket and that the runtime's disabled_plugins does not list cri, \
                then restart the runtime";
     claim
-        .on_node(format_args!("{} (pid {})", process.name, process.pid), "runs, and serves no CRI there")
+        .on_node(
+            format_args!("{} (pid {})", process.name, process.pid),
+            "runs, and serves no CRI there",
+        )
         .fix(Fix::new(Affects::Node, fix))
 }

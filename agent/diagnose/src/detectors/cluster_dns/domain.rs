@@ -17,24 +17,42 @@ pub struct Mismatch<'a> {
 
 pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Mismatch<'a>> {
     let (facts, address) = (model.facts, *kubelet.cluster_dns.value.first()?);
-    let local = model.servers().filter_map(|server| server.container.corefile.get());
+    let local = model
+        .servers()
+        .filter_map(|server| server.container.corefile.get());
     let mut zones: Vec<&str> = local.flat_map(Corefile::cluster_domains).collect();
     if zones.is_empty() {
-        zones.extend(facts.cluster.corefile.get().into_iter().flat_map(Corefile::cluster_domains));
+        zones.extend(
+            facts
+                .cluster
+                .corefile
+                .get()
+                .into_iter()
+                .flat_map(Corefile::cluster_domains),
+        );
     }
     if kubelet.cluster_domain.value.is_empty() {
-        return Some(Mismatch { zones, answer: None });
+        return Some(Mismatch {
+            zones,
+            answer: None,
+        });
     }
     let answer = model.path.answer_from(address);
     let is_served = zones.contains(&zone_name(&kubelet.cluster_domain.value).as_str())
         || (resolves(answer) && kubelet.changed_since_start.is_none());
-    let is_the_service = facts.cluster.dns_service.get().is_some_and(|service| service.addresses.contains(&address));
-    let is_disowned = is_the_service && matches!(answer, Some(Outcome::Answered { code: 3 | 5, .. }));
+    let is_the_service = facts
+        .cluster
+        .dns_service
+        .get()
+        .is_some_and(|service| service.addresses.contains(&address));
+    let is_disowned =
+        is_the_service && matches!(answer, Some(Outcome::Answered { code: 3 | 5, .. }));
     (!is_served && (!zones.is_empty() || is_disowned)).then_some(Mismatch { zones, answer })
 }
 
 fn is_plain(zone: &str) -> bool {
-    zone.chars().all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-')
+    zone.chars()
+        .all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-')
 }
 
 pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Mismatch) -> Finding {
@@ -42,7 +60,8 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
     let domain = zone_name(&configured.value);
     let message = match zones.first() {
         _ if configured.value.is_empty() => {
-            "kubelet has no clusterDomain, so pods cannot resolve a Service by its short name".to_owned()
+            "kubelet has no clusterDomain, so pods cannot resolve a Service by its short name"
+                .to_owned()
         }
         Some(zone) => format!("kubelet's clusterDomain is {domain}, but cluster DNS serves {zone}"),
         None => format!("kubelet's clusterDomain is {domain}, which cluster DNS does not serve"),
@@ -54,12 +73,24 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
         old: &configured.value,
     };
     let set_domain = match zones.first().filter(|zone| is_plain(zone)) {
-        Some(zone) => setting.fix(facts, &format!("set clusterDomain to {zone}"), zone, &[], Some(OLD_PODS)),
-        None => {
-            Fix::new(Affects::Node, "set clusterDomain to the zone of the Corefile's kubernetes plugin").risk(OLD_PODS)
-        }
+        Some(zone) => setting.fix(
+            facts,
+            &format!("set clusterDomain to {zone}"),
+            zone,
+            &[],
+            Some(OLD_PODS),
+        ),
+        None => Fix::new(
+            Affects::Node,
+            "set clusterDomain to the zone of the Corefile's kubernetes plugin",
+        )
+        .risk(OLD_PODS),
     };
-    let severity = if configured.value.is_empty() { Severity::Warning } else { unless_unapplied(kubelet) };
+    let severity = if configured.value.is_empty() {
+        Severity::Warning
+    } else {
+        unless_unapplied(kubelet)
+    };
     let claim = Claim::new(Reason::ClusterDomainMismatch, severity, "kubelet", message);
     let edited_at = facts.cluster.corefile_edited_at.get().copied();
     let is_corefiles = changed_after_kubelet(model, edited_at)
@@ -67,21 +98,31 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
         && !configured.value.is_empty();
     let finding = match model.servers().next().filter(|_| is_corefiles) {
         Some(server) => {
-            let fix = Fix::new(Affects::Cluster, format!("give the Corefile's kubernetes plugin the zone {domain}"));
+            let fix = Fix::new(
+                Affects::Cluster,
+                format!("give the Corefile's kubernetes plugin the zone {domain}"),
+            );
             // Hardly anyone mistypes their way to the default.
-            if domain == "cluster.local" { claim.in_cluster() } else { claim.undetermined() }
-                .observed(setting.place(facts), &configured.value)
-                .observed("the Corefile", "was edited after kubelet started")
-                .fix(fix.run(steps::cluster::edit_corefile(server.pod())))
+            if domain == "cluster.local" {
+                claim.in_cluster()
+            } else {
+                claim.undetermined()
+            }
+            .observed(setting.place(facts), &configured.value)
+            .observed("the Corefile", "was edited after kubelet started")
+            .fix(fix.run(steps::cluster::edit_corefile(server.pod())))
         }
         // A server that disowns the domain may as well be the one that is wrong.
-        None if zones.is_empty() && domain == "cluster.local" => {
-            claim.undetermined().observed(setting.place(facts), &configured.value)
-        }
+        None if zones.is_empty() && domain == "cluster.local" => claim
+            .undetermined()
+            .observed(setting.place(facts), &configured.value),
         None => claim.on_node(setting.place(facts), &configured.value),
     };
     finding
-        .observed_if("the Corefile's zones", (!zones.is_empty()).then(|| list(zones)))
+        .observed_if(
+            "the Corefile's zones",
+            (!zones.is_empty()).then(|| list(zones)),
+        )
         .observed_if(format_args!("kubernetes.default.svc.{domain}"), *answer)
         .fix(set_domain)
 }

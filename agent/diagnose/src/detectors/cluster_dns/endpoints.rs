@@ -26,27 +26,42 @@ pub fn detect<'a>(model: &Model<'a>) -> Option<NoEndpoints<'a>> {
     if !model.uses_dns_service() || model.path.resolves() == Some(true) {
         return None;
     }
-    let (Some(service), Ok(endpoints)) = (cluster.dns_service.get(), cluster.endpoints.known()) else {
+    let (Some(service), Ok(endpoints)) = (cluster.dns_service.get(), cluster.endpoints.known())
+    else {
         return proxys_word(model, Hop::Service).map(NoEndpoints::ByProxy);
     };
     let not_ready = endpoints.map_or(&[][..], Vec::as_slice);
-    not_ready.iter().all(|endpoint| !endpoint.ready).then_some(NoEndpoints::ByApi { service, not_ready })
+    not_ready
+        .iter()
+        .all(|endpoint| !endpoint.ready)
+        .then_some(NoEndpoints::ByApi { service, not_ready })
 }
 
 /// The Service through which NodeLocal DNSCache reaches the DNS pods has none of them, though they are ready.
 pub fn of_cache(model: &Model) -> Option<Finding> {
     let (evidence, (cache, upstream)) = (proxys_word(model, Hop::Cache)?, model.cache_upstream()?);
     let (namespace, address) = (&cache.pod().namespace, upstream.address.ip());
-    let name = upstream.service.clone().unwrap_or_else(|| address.to_string());
-    let message =
-        format!("the Service {name}, which NodeLocal DNSCache forwards cluster names to, selects no ready DNS pod");
+    let name = upstream
+        .service
+        .clone()
+        .unwrap_or_else(|| address.to_string());
+    let message = format!(
+        "the Service {name}, which NodeLocal DNSCache forwards cluster names to, selects no ready DNS pod"
+    );
     let (label, value) = pod_selector(namespace).split_once('=')?;
     let step = match &upstream.service {
         Some(name) => Object::new(model.facts, namespace, "service", name).select(label, value),
-        None => Step::read(format!("kubectl -n {} get services -o wide", quote(namespace))),
+        None => Step::read(format!(
+            "kubectl -n {} get services -o wide",
+            quote(namespace)
+        )),
     };
-    let claim =
-        Claim::new(Reason::DnsNoEndpoints, Severity::Failing, format_args!("service/{namespace}/{name}"), message);
+    let claim = Claim::new(
+        Reason::DnsNoEndpoints,
+        Severity::Failing,
+        format_args!("service/{namespace}/{name}"),
+        message,
+    );
     Some(
         claim
             .in_cluster()
@@ -57,17 +72,33 @@ pub fn of_cache(model: &Model) -> Option<Finding> {
 
 fn proxys_word(model: &Model, hop: Hop) -> Option<Evidence> {
     let is_lookup = |target: &&Target| target.protocol == Protocol::Udp || hop == Hop::Cache;
-    let target = model.path.on(hop).filter(is_lookup).find(|target| target.is_virtual)?;
-    let rules =
-        model.facts.rules.get().filter(|_| model.facts.runs_kube_proxy() && target.best_answered().is_none())?;
-    let refusal = target.attempts.iter().find_map(|attempt| attempt.walked.as_ref()?.proxy_refusal.as_ref());
+    let target = model
+        .path
+        .on(hop)
+        .filter(is_lookup)
+        .find(|target| target.is_virtual)?;
+    let rules = model
+        .facts
+        .rules
+        .get()
+        .filter(|_| model.facts.runs_kube_proxy() && target.best_answered().is_none())?;
+    let refusal = target
+        .attempts
+        .iter()
+        .find_map(|attempt| attempt.walked.as_ref()?.proxy_refusal.as_ref());
     let is_empty_in_ipvs = rules
         .virtual_servers_for(target.protocol)
         .iter()
         .any(|(address, servers)| *address == target.address && servers.is_empty());
-    let in_ipvs = is_empty_in_ipvs
-        .then(|| Evidence::observed(format_args!("the IPVS service {}", target.address), "has no server"));
-    refusal.map(|hit| Evidence::observed(hit.place(), hit.quoted())).or(in_ipvs)
+    let in_ipvs = is_empty_in_ipvs.then(|| {
+        Evidence::observed(
+            format_args!("the IPVS service {}", target.address),
+            "has no server",
+        )
+    });
+    refusal
+        .map(|hit| Evidence::observed(hit.place(), hit.quoted()))
+        .or(in_ipvs)
 }
 
 pub fn word(model: &Model, fault: NoEndpoints) -> Finding {
@@ -78,59 +109,124 @@ pub fn word(model: &Model, fault: NoEndpoints) -> Finding {
                 Evidence::observed("ready endpoints", "none"),
                 Evidence::observed("not ready", list(not_ready.iter().map(placed))),
             ];
-            (service.namespace.as_str(), service.name.as_str(), evidence, not_ready)
+            (
+                service.namespace.as_str(),
+                service.name.as_str(),
+                evidence,
+                not_ready,
+            )
         }
         NoEndpoints::ByProxy(evidence) => ("kube-system", "kube-dns", vec![evidence], &[][..]),
     };
-    let selector = facts.cluster.dns_service.get().and_then(|service| service.spec.get()).map(|spec| &spec.selector);
-    let selector = selector.map(|selector| list(selector.iter().map(|(key, value)| format!("{key}={value}"))));
-    let odd_selector = selector.filter(|selector| not_ready.is_empty() && selector != pod_selector(namespace));
-    evidence.extend(odd_selector.as_ref().map(|selector| Evidence::observed("its selector", selector)));
+    let selector = facts
+        .cluster
+        .dns_service
+        .get()
+        .and_then(|service| service.spec.get())
+        .map(|spec| &spec.selector);
+    let selector =
+        selector.map(|selector| list(selector.iter().map(|(key, value)| format!("{key}={value}"))));
+    let odd_selector =
+        selector.filter(|selector| not_ready.is_empty() && selector != pod_selector(namespace));
+    evidence.extend(
+        odd_selector
+            .as_ref()
+            .map(|selector| Evidence::observed("its selector", selector)),
+    );
     let is_unready_here = |pod: &&Pod| {
-        let runs = model.servers().any(|server| server.pod().uid == pod.uid && server.container.exit.is_none());
+        let runs = model
+            .servers()
+            .any(|server| server.pod().uid == pod.uid && server.container.exit.is_none());
         model.is_listed_unready(pod)
-            || (facts.cluster.endpoints.get().is_none() && runs && pod.dns_role == Some(DnsRole::Cluster))
+            || (facts.cluster.endpoints.get().is_none()
+                && runs
+                && pod.dns_role == Some(DnsRole::Cluster))
     };
     let here: Vec<&Pod> = facts.pods.items().iter().filter(is_unready_here).collect();
     let message = format!("the Service {name} has no ready DNS pod");
-    let claim =
-        Claim::new(Reason::DnsNoEndpoints, Severity::Failing, format_args!("service/{namespace}/{name}"), message);
+    let claim = Claim::new(
+        Reason::DnsNoEndpoints,
+        Severity::Failing,
+        format_args!("service/{namespace}/{name}"),
+        message,
+    );
     // Whatever keeps a pod here from being ready may be this node's doing.
-    let is_unseen_here =
-        facts.pods.error().is_some() && not_ready.iter().any(|own| own.node.as_ref() == Some(&facts.node_name));
-    let finding = if here.is_empty() && !is_unseen_here { claim.in_cluster() } else { claim.undetermined() };
+    let is_unseen_here = facts.pods.error().is_some()
+        && not_ready
+            .iter()
+            .any(|own| own.node.as_ref() == Some(&facts.node_name));
+    let finding = if here.is_empty() && !is_unseen_here {
+        claim.in_cluster()
+    } else {
+        claim.undetermined()
+    };
     let finding = finding.with_evidence(evidence);
-    let has_pod_here = facts.dns_pods.items().iter().any(|dns| dns.pod.dns_role == Some(DnsRole::Cluster))
+    let has_pod_here = facts
+        .dns_pods
+        .items()
+        .iter()
+        .any(|dns| dns.pod.dns_role == Some(DnsRole::Cluster))
         || !facts.waiting_dns_pods.is_empty()
-        || model.lifecycles().any(|own| own.kind == ComponentKind::ClusterDns);
-    let nodes: Vec<&String> = not_ready.iter().filter_map(|endpoint| endpoint.node.as_ref()).collect();
+        || model
+            .lifecycles()
+            .any(|own| own.kind == ComponentKind::ClusterDns);
+    let nodes: Vec<&String> = not_ready
+        .iter()
+        .filter_map(|endpoint| endpoint.node.as_ref())
+        .collect();
     if !here.is_empty() {
         finding.fix(
-            Fix::new(Affects::Pod, "if the DNS pod on this node stays unready, recreate it")
-                .run_all(steps::cluster::recreate(facts, here)),
+            Fix::new(
+                Affects::Pod,
+                "if the DNS pod on this node stays unready, recreate it",
+            )
+            .run_all(steps::cluster::recreate(facts, here)),
         )
     } else if is_unseen_here {
-        finding.fix(Fix::new(Affects::Node, "a DNS pod is on this node: get the runtime to answer, and check again"))
+        finding.fix(Fix::new(
+            Affects::Node,
+            "a DNS pod is on this node: get the runtime to answer, and check again",
+        ))
     } else if !nodes.is_empty() {
         finding.fix(
-            Fix::new(Affects::Cluster, format!("ask the agent on {}, which sees why", list(nodes)))
-                .read("node53 fleet"),
+            Fix::new(
+                Affects::Cluster,
+                format!("ask the agent on {}, which sees why", list(nodes)),
+            )
+            .read("node53 fleet"),
         )
     } else {
-        let ask = Fix::new(Affects::Cluster, "see what the Deployment and the scheduler say").read("node53 fleet");
+        let ask = Fix::new(
+            Affects::Cluster,
+            "see what the Deployment and the scheduler say",
+        )
+        .read("node53 fleet");
         // OpenShift's DNS pods are a DaemonSet.
-        let may_be_scaled_down = !has_pod_here && odd_selector.is_none() && namespace != OPENSHIFT_NAMESPACE;
-        finding.fixes(may_be_scaled_down.then(|| scale_from_zero(facts, namespace))).fix(ask)
+        let may_be_scaled_down =
+            !has_pod_here && odd_selector.is_none() && namespace != OPENSHIFT_NAMESPACE;
+        finding
+            .fixes(may_be_scaled_down.then(|| scale_from_zero(facts, namespace)))
+            .fix(ask)
     }
 }
 
 fn placed(endpoint: &Endpoint) -> String {
-    let pod = endpoint.pod.clone().unwrap_or_else(|| endpoint.address.to_string());
-    endpoint.node.as_ref().map_or_else(|| pod.clone(), |node| format!("{pod} on {node}"))
+    let pod = endpoint
+        .pod
+        .clone()
+        .unwrap_or_else(|| endpoint.address.to_string());
+    endpoint
+        .node
+        .as_ref()
+        .map_or_else(|| pod.clone(), |node| format!("{pod} on {node}"))
 }
 
 fn scale_from_zero(facts: &Facts, namespace: &str) -> Fix {
-    Fix::new(Affects::Cluster, "if CoreDNS was scaled to zero, scale it up").run(steps::cluster::scale_from_zero(
+    Fix::new(
+        Affects::Cluster,
+        "if CoreDNS was scaled to zero, scale it up",
+    )
+    .run(steps::cluster::scale_from_zero(
         facts,
         namespace,
         pod_selector(namespace),

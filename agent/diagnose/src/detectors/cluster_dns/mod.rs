@@ -23,7 +23,9 @@ const OLD_PODS: &str = "Running pods keep the old setting until they are recreat
 pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     let facts = model.facts;
     if !model.is_member() {
-        return Ok(Verdict::Skipped("this host has joined no cluster".to_owned()));
+        return Ok(Verdict::Skipped(
+            "this host has joined no cluster".to_owned(),
+        ));
     }
     components::check(model, notes);
     if facts.runtime.is_absent() {
@@ -38,19 +40,22 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     let service = notes.optional("the DNS Service", &facts.cluster.dns_service);
     let endpoints = service.and_then(|_| notes.optional("its endpoints", &facts.cluster.endpoints));
     let no_endpoints = endpoints::detect(model).map(|fault| endpoints::word(model, fault));
-    notes.add_all(
-        no_endpoints
-            .or_else(|| endpoints::of_cache(model).filter(|_| endpoints.is_none() || !model.endpoints.is_empty())),
-    );
+    notes.add_all(no_endpoints.or_else(|| {
+        endpoints::of_cache(model).filter(|_| endpoints.is_none() || !model.endpoints.is_empty())
+    }));
     let Some(kubelet) = model.kubelet.known()?.filter(|kubelet| kubelet.configured) else {
         return Ok(Verdict::Skipped("kubelet has no configuration".to_owned()));
     };
     match cache::detect(model) {
         Some(down) => cache::note(model, &down, notes),
-        None => notes.add_all(address::detect(model, kubelet).map(|fault| address::word(model, kubelet, fault))),
+        None => notes.add_all(
+            address::detect(model, kubelet).map(|fault| address::word(model, kubelet, fault)),
+        ),
     }
     if let Some(finding) = address::foreign_fallback(model, kubelet) {
-        notes.explains.push((Reason::DnsServiceUnreachable, finding.id.clone()));
+        notes
+            .explains
+            .push((Reason::DnsServiceUnreachable, finding.id.clone()));
         notes.add(finding);
     }
     if [&kubelet.cluster_dns.origin, &kubelet.cluster_domain.origin].contains(&&Origin::Assumed) {
@@ -60,12 +65,17 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     } else if let Some(fault) = zone::detect(model, kubelet) {
         notes.add(zone::word(&fault));
     } else {
-        notes.add_all(domain::detect(model, kubelet).map(|fault| domain::word(model, kubelet, &fault)));
+        notes.add_all(
+            domain::detect(model, kubelet).map(|fault| domain::word(model, kubelet, &fault)),
+        );
     }
     facts.runtime.known()?;
     let here = facts.dns_pods.known()?.map_or(0, Vec::len);
     let ready = endpoints.map_or(String::new(), |endpoints| {
-        format!("{} ready in the cluster, ", endpoints.iter().filter(|endpoint| endpoint.ready).count())
+        format!(
+            "{} ready in the cluster, ",
+            endpoints.iter().filter(|endpoint| endpoint.ready).count()
+        )
     });
     Ok(Verdict::Verified(format!(
         "{} for {}; DNS pods: {ready}{here} on this node",
@@ -80,8 +90,14 @@ fn resolves(answer: Option<&Answer>) -> bool {
 
 /// Whether the cluster was changed under a running kubelet, whose setting may then be every node's.
 fn changed_after_kubelet(model: &Model, changed_at: Option<jiff::Timestamp>) -> bool {
-    let started_at = model.facts.kubelet_process.get().and_then(|kubelet| kubelet.started_at);
-    changed_at.zip(started_at).is_some_and(|(changed, started)| changed > started)
+    let started_at = model
+        .facts
+        .kubelet_process
+        .get()
+        .and_then(|kubelet| kubelet.started_at);
+    changed_at
+        .zip(started_at)
+        .is_some_and(|(changed, started)| changed > started)
 }
 
 /// A setting that kubelet has yet to read breaks nothing until it restarts.

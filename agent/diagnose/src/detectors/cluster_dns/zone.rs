@@ -1,7 +1,8 @@
 //! The Corefile does not bring the cluster's names to a `kubernetes` plugin.
 
 use node53_facts::{
-    DnsRole, Kubelet, Outcome, Override, ServerBlock, ServerKind, formats::corefile::zone_name, text::list,
+    DnsRole, Kubelet, Outcome, Override, ServerBlock, ServerKind, formats::corefile::zone_name,
+    text::list,
 };
 
 use crate::{
@@ -22,34 +23,86 @@ pub struct NotServed<'a> {
 
 /// CoreDNS hands a query to the block with the longest zone that holds its name.
 pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>> {
-    let answer = model.path.answer_from(*kubelet.cluster_dns.value.first()?)?;
+    let answer = model
+        .path
+        .answer_from(*kubelet.cluster_dns.value.first()?)?;
     let is_coredns = |server: &Server| {
-        server.pod().dns_role == Some(DnsRole::Cluster) && server.container.kind == ServerKind::CoreDns
+        server.pod().dns_role == Some(DnsRole::Cluster)
+            && server.container.kind == ServerKind::CoreDns
     };
-    let server = model.servers().find(|server| is_coredns(server) && server.is_listening())?;
-    let corefile = server.container.corefile.get().filter(|file| !file.incomplete)?;
-    let (domain, name) = (zone_name(&kubelet.cluster_domain.value), model.cluster_name());
-    let holds = |zone: &str| zone == "." || name.strip_suffix(zone).is_some_and(|rest| rest.ends_with('.'));
-    let zones = corefile.servers.iter().flat_map(|block| block.zones.iter().map(move |(zone, _)| (zone, block)));
-    let block = zones.filter(|(zone, _)| holds(zone)).max_by_key(|(zone, _)| zone.len()).map(|(_, block)| block);
+    let server = model
+        .servers()
+        .find(|server| is_coredns(server) && server.is_listening())?;
+    let corefile = server
+        .container
+        .corefile
+        .get()
+        .filter(|file| !file.incomplete)?;
+    let (domain, name) = (
+        zone_name(&kubelet.cluster_domain.value),
+        model.cluster_name(),
+    );
+    let holds = |zone: &str| {
+        zone == "."
+            || name
+                .strip_suffix(zone)
+                .is_some_and(|rest| rest.ends_with('.'))
+    };
+    let zones = corefile
+        .servers
+        .iter()
+        .flat_map(|block| block.zones.iter().map(move |(zone, _)| (zone, block)));
+    let block = zones
+        .filter(|(zone, _)| holds(zone))
+        .max_by_key(|(zone, _)| zone.len())
+        .map(|(_, block)| block);
     // A plugin for another domain is a disagreement with kubelet, and either may be wrong.
     let serves_another = corefile.cluster_domains().any(|zone| zone != domain);
     let serving = block.filter(|block| !block.cluster_zones.is_empty());
-    let overrides = serving.map(|block| overrides_behind(block, &name, answer)).unwrap_or_default();
-    let is_error = matches!(answer, Outcome::Answered { code: 1.., .. } | Outcome::NoAddress);
+    let overrides = serving
+        .map(|block| overrides_behind(block, &name, answer))
+        .unwrap_or_default();
+    let is_error = matches!(
+        answer,
+        Outcome::Answered { code: 1.., .. } | Outcome::NoAddress
+    );
     let is_spoilt = is_error || matches!(answer, Outcome::BadReply(_));
-    let is_fault = if serving.is_some() { is_spoilt && !overrides.is_empty() } else { is_error };
-    (is_fault && !serves_another).then_some(NotServed { server, domain, block, overrides, answer })
+    let is_fault = if serving.is_some() {
+        is_spoilt && !overrides.is_empty()
+    } else {
+        is_error
+    };
+    (is_fault && !serves_another).then_some(NotServed {
+        server,
+        domain,
+        block,
+        overrides,
+        answer,
+    })
 }
 
-pub fn word(NotServed { server, domain, block, overrides, answer }: &NotServed) -> Finding {
+pub fn word(
+    NotServed {
+        server,
+        domain,
+        block,
+        overrides,
+        answer,
+    }: &NotServed,
+) -> Finding {
     let zones = |block: &ServerBlock| list(block.zones.iter().map(|(zone, _)| zone));
-    let blocks = server.container.corefile.get().into_iter().flat_map(|corefile| &corefile.servers);
+    let blocks = server
+        .container
+        .corefile
+        .get()
+        .into_iter()
+        .flat_map(|corefile| &corefile.servers);
     let name = format!("kubernetes.default.svc.{domain}");
     let (message, fix) = match block {
-        Some(_) if !overrides.is_empty() => {
-            (corefile_words::blame(overrides, &name), corefile_words::remedy(overrides))
-        }
+        Some(_) if !overrides.is_empty() => (
+            corefile_words::blame(overrides, &name),
+            corefile_words::remedy(overrides),
+        ),
         Some(block) => (
             format!(
                 "the Corefile's block for \"{}\" gets the names under {domain}, and has no kubernetes plugin",
@@ -58,13 +111,21 @@ pub fn word(NotServed { server, domain, block, overrides, answer }: &NotServed) 
             format!("give that block the line `kubernetes {domain} in-addr.arpa ip6.arpa`"),
         ),
         None => (
-            format!("no block of the Corefile is for {domain}; it has only {}", list(blocks.map(zones))),
+            format!(
+                "no block of the Corefile is for {domain}; it has only {}",
+                list(blocks.map(zones))
+            ),
             "open the block that has the kubernetes plugin with `.:53`".to_owned(),
         ),
     };
-    Claim::new(Reason::ClusterZoneNotServed, Severity::Failing, "corefile", message)
-        .in_cluster()
-        .observed(name, answer)
-        .with_evidence(corefile_words::evidence(overrides))
-        .fix(Fix::new(Affects::Cluster, fix).run(steps::cluster::edit_corefile(server.pod())))
+    Claim::new(
+        Reason::ClusterZoneNotServed,
+        Severity::Failing,
+        "corefile",
+        message,
+    )
+    .in_cluster()
+    .observed(name, answer)
+    .with_evidence(corefile_words::evidence(overrides))
+    .fix(Fix::new(Affects::Cluster, fix).run(steps::cluster::edit_corefile(server.pod())))
 }

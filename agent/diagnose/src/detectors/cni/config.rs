@@ -24,15 +24,21 @@ pub enum Fault<'a> {
 }
 
 pub fn detect<'a>(cni: &'a Cni, winner: Option<&'a CniFile>) -> Option<Fault<'a>> {
-    let Some(file) = winner else { return Some(Fault::Missing { loopback: None }) };
+    let Some(file) = winner else {
+        return Some(Fault::Missing { loopback: None });
+    };
     match file.network.get()? {
         Err(cause) => Some(Fault::Refused { file, cause }),
         Ok(network) if network.is_loopback() && shadowed_by(cni, file).is_none() => {
-            Some(Fault::Missing { loopback: Some(file) })
+            Some(Fault::Missing {
+                loopback: Some(file),
+            })
         }
         Ok(network) => {
-            let cause =
-                network.flaw.clone().or_else(|| network.is_loopback().then(|| format!("it {ONLY_LOOPBACK}")))?;
+            let cause = network
+                .flaw
+                .clone()
+                .or_else(|| network.is_loopback().then(|| format!("it {ONLY_LOOPBACK}")))?;
             Some(Fault::Useless { file, cause })
         }
     }
@@ -45,17 +51,28 @@ pub fn word(model: &Model, cni: &Cni, config: &RuntimeConfig, fault: Fault) -> F
     let breaks_now = Severity::failing_if(runtime.is_none() || complaint.is_some());
     match fault {
         Fault::Missing { loopback: None } => {
-            let severity = if model.is_member() { breaks_now } else { Severity::Info };
+            let severity = if model.is_member() {
+                breaks_now
+            } else {
+                Severity::Info
+            };
             config_missing(facts, cni, config, severity).observed_if("the runtime", complaint)
         }
-        Fault::Missing { loopback: Some(file) } => {
-            let severity = if model.is_member() { Severity::Failing } else { Severity::Info };
+        Fault::Missing {
+            loopback: Some(file),
+        } => {
+            let severity = if model.is_member() {
+                Severity::Failing
+            } else {
+                Severity::Info
+            };
             config_missing(facts, cni, config, severity).observed(&file.path, ONLY_LOOPBACK)
         }
-        Fault::Refused { file, cause } => {
-            config_invalid(facts, cni, file, cause, breaks_now).observed_if("the runtime", complaint)
+        Fault::Refused { file, cause } => config_invalid(facts, cni, file, cause, breaks_now)
+            .observed_if("the runtime", complaint),
+        Fault::Useless { file, cause } => {
+            config_invalid(facts, cni, file, &cause, Severity::Failing)
         }
-        Fault::Useless { file, cause } => config_invalid(facts, cni, file, &cause, Severity::Failing),
     }
 }
 
@@ -66,15 +83,24 @@ fn config_missing(facts: &Facts, cni: &Cni, config: &RuntimeConfig, severity: Se
         Severity::Warning => "so no pod will get a network once the runtime restarts",
         Severity::Info => "as is usual before a host joins",
     };
-    let missing =
-        config.default_network.as_ref().map_or("CNI configuration".to_owned(), |name| format!("CNI network {name}"));
-    Claim::new(Reason::CniConfigMissing, severity, folder, format_args!("{folder} has no {missing}, {consequence}"))
-        .on_node(format_args!("the CNI folder, by {}", config.source), folder)
-        .observed_if(
-            "ignored, as not .conf, .conflist or .json",
-            (!cni.other_files.is_empty()).then(|| list(&cni.other_files)),
-        )
-        .fix(installation_fix(facts, folder))
+    let missing = config
+        .default_network
+        .as_ref()
+        .map_or("CNI configuration".to_owned(), |name| {
+            format!("CNI network {name}")
+        });
+    Claim::new(
+        Reason::CniConfigMissing,
+        severity,
+        folder,
+        format_args!("{folder} has no {missing}, {consequence}"),
+    )
+    .on_node(format_args!("the CNI folder, by {}", config.source), folder)
+    .observed_if(
+        "ignored, as not .conf, .conflist or .json",
+        (!cni.other_files.is_empty()).then(|| list(&cni.other_files)),
+    )
+    .fix(installation_fix(facts, folder))
 }
 
 fn installation_fix(facts: &Facts, folder: &str) -> Fix {
@@ -109,10 +135,22 @@ fn installation_fix(facts: &Facts, folder: &str) -> Fix {
     Fix::new(Affects::Cluster, summary).read(commands::pods_on_this_node(facts))
 }
 
-fn config_invalid(facts: &Facts, cni: &Cni, file: &CniFile, cause: &str, severity: Severity) -> Finding {
+fn config_invalid(
+    facts: &Facts,
+    cni: &Cni,
+    file: &CniFile,
+    cause: &str,
+    severity: Severity,
+) -> Finding {
     let next = shadowed_by(cni, file);
     let message = format!("{} gives pods no network: {cause}", file.path);
-    let by_hand = Fix::new(Affects::Node, format!("correct {}, or let its CNI add-on write it again", file.path));
+    let by_hand = Fix::new(
+        Affects::Node,
+        format!(
+            "correct {}, or let its CNI add-on write it again",
+            file.path
+        ),
+    );
     Claim::new(Reason::CniConfigInvalid, severity, &file.path, message)
         .on_node(&file.path, cause)
         .observed_if("sorts before", next.map(|next| &next.path))
@@ -132,21 +170,32 @@ pub fn set_aside(facts: &Facts, files: &[&CniFile], next: &CniFile) -> Fix {
             .needs(no_agent_writes(&file.path))
     };
     let names = list(files.iter().map(|file| file_name(&file.path)));
-    Fix::new(Affects::Node, format!("move {names} aside, so that {} wins", file_name(&next.path)))
-        .run_all(files.iter().map(rename))
-        .run(steps::units::restart_runtime(facts))
+    Fix::new(
+        Affects::Node,
+        format!("move {names} aside, so that {} wins", file_name(&next.path)),
+    )
+    .run_all(files.iter().map(rename))
+    .run(steps::units::restart_runtime(facts))
 }
 
 pub enum NotLoaded<'a> {
-    NoNetwork { runtime: &'a Runtime, complaint: &'a str },
-    OtherNetwork { runtime: &'a Runtime, loaded: &'a str },
+    NoNetwork {
+        runtime: &'a Runtime,
+        complaint: &'a str,
+    },
+    OtherNetwork {
+        runtime: &'a Runtime,
+        loaded: &'a str,
+    },
 }
 
 pub fn detect_not_loaded<'a>(facts: &'a Facts, setup: &Setup) -> Option<NotLoaded<'a>> {
     let runtime = facts.runtime.get()?;
     match (&runtime.network_not_ready, &runtime.loaded_network) {
         (Some(complaint), _) => Some(NotLoaded::NoNetwork { runtime, complaint }),
-        (None, Some(loaded)) if *loaded != setup.network.name => Some(NotLoaded::OtherNetwork { runtime, loaded }),
+        (None, Some(loaded)) if *loaded != setup.network.name => {
+            Some(NotLoaded::OtherNetwork { runtime, loaded })
+        }
         _ => None,
     }
 }
@@ -156,15 +205,27 @@ pub fn word_not_loaded(facts: &Facts, setup: &Setup, fault: NotLoaded) -> Findin
     let finding = match fault {
         NotLoaded::NoNetwork { runtime, complaint } => {
             let message = format!("{path} is right, but {} has not loaded it", runtime.name);
-            Claim::new(Reason::CniNotLoaded, Severity::Failing, path, message).on_node("the runtime", complaint)
+            Claim::new(Reason::CniNotLoaded, Severity::Failing, path, message)
+                .on_node("the runtime", complaint)
         }
         NotLoaded::OtherNetwork { runtime, loaded } => {
-            let message =
-                format!("{} still uses the network {loaded}, and will switch to {path} when it restarts", runtime.name);
-            Claim::new(Reason::CniNotLoaded, Severity::Warning, path, message).on_node("the network in use", loaded)
+            let message = format!(
+                "{} still uses the network {loaded}, and will switch to {path} when it restarts",
+                runtime.name
+            );
+            Claim::new(Reason::CniNotLoaded, Severity::Warning, path, message)
+                .on_node("the network in use", loaded)
         }
     };
-    let fix = Fix::new(Affects::Node, "restart the runtime; its containers keep running")
-        .run(steps::units::restart_runtime(facts));
-    finding.observed(path, format_args!("a valid network, {}", setup.network.name)).fix(fix)
+    let fix = Fix::new(
+        Affects::Node,
+        "restart the runtime; its containers keep running",
+    )
+    .run(steps::units::restart_runtime(facts));
+    finding
+        .observed(
+            path,
+            format_args!("a valid network, {}", setup.network.name),
+        )
+        .fix(fix)
 }

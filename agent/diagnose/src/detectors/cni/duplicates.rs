@@ -14,11 +14,18 @@ use crate::{
 /// Oldest pod first. A runtime handler can have a network of its own.
 fn shared_addresses<'a>(model: &Model<'a>) -> Vec<(IpAddr, Vec<&'a Pod>)> {
     let mut holders: BTreeMap<IpAddr, Vec<&Pod>> = BTreeMap::new();
-    for pod in model.networked_pods().filter(|pod| pod.runtime_handler.is_empty()) {
-        pod.addresses.iter().for_each(|&address| holders.entry(address).or_default().push(pod));
+    for pod in model
+        .networked_pods()
+        .filter(|pod| pod.runtime_handler.is_empty())
+    {
+        pod.addresses
+            .iter()
+            .for_each(|&address| holders.entry(address).or_default().push(pod));
     }
     holders.retain(|_, pods| pods.iter().any(|pod| pod.uid != pods[0].uid));
-    holders.values_mut().for_each(|pods| pods.sort_by_key(|pod| pod.created_at));
+    holders
+        .values_mut()
+        .for_each(|pods| pods.sort_by_key(|pod| pod.created_at));
     holders.into_iter().collect()
 }
 
@@ -27,27 +34,48 @@ pub fn detect(model: &Model, setup: &Setup) -> Option<Finding> {
     let serves_dns = |pods: &[&Pod]| pods.iter().any(|pod| pod.dns_role.is_some());
     let (address, pods) = shared.iter().min_by_key(|(_, pods)| !serves_dns(pods))?;
     let names = |pods: &[&Pod]| list(pods.iter().map(|pod| pod.full_name()));
-    let message = format!("the pods {} have the same address, {address}, and get each other's packets", names(pods));
+    let message = format!(
+        "the pods {} have the same address, {address}, and get each other's packets",
+        names(pods)
+    );
     let severity = Severity::failing_if(serves_dns(pods) && !model.path.broken.is_empty());
-    let claim = Claim::new(Reason::PodAddressDuplicate, severity, format_args!("address/{address}"), message);
-    let evidence = shared.iter().map(|(address, pods)| Evidence::observed(address, names(pods)));
+    let claim = Claim::new(
+        Reason::PodAddressDuplicate,
+        severity,
+        format_args!("address/{address}"),
+        message,
+    );
+    let evidence = shared
+        .iter()
+        .map(|(address, pods)| Evidence::observed(address, names(pods)));
     // Other allocators let a pod ask for an address.
-    let finding = match setup.main_plugin().and_then(|plugin| plugin.lease_dir.as_ref()) {
-        Some(folder) => {
-            claim.on_node_given(evidence).inferred("likely cause", format_args!("leases were deleted from {folder}"))
-        }
+    let finding = match setup
+        .main_plugin()
+        .and_then(|plugin| plugin.lease_dir.as_ref())
+    {
+        Some(folder) => claim.on_node_given(evidence).inferred(
+            "likely cause",
+            format_args!("leases were deleted from {folder}"),
+        ),
         None => claim.undetermined().with_evidence(evidence),
     };
-    let older: Vec<&Pod> = shared.iter().flat_map(|(_, pods)| &pods[..pods.len() - 1]).copied().collect();
+    let older: Vec<&Pod> = shared
+        .iter()
+        .flat_map(|(_, pods)| &pods[..pods.len() - 1])
+        .copied()
+        .collect();
     let restore = leases::restore(model, setup);
     let first = if restore.is_some() {
         "write the lost leases again, so that no address is given out twice; then "
     } else {
         ""
     };
-    let fix = Fix::new(Affects::Pod, format!("{first}recreate the older pod of each address"))
-        .run_all(restore)
-        .run_all(recreate(model.facts, older))
-        .risk(BARE_PODS);
+    let fix = Fix::new(
+        Affects::Pod,
+        format!("{first}recreate the older pod of each address"),
+    )
+    .run_all(restore)
+    .run_all(recreate(model.facts, older))
+    .risk(BARE_PODS);
     Some(finding.fix(fix))
 }

@@ -17,10 +17,18 @@ use crate::{
 };
 
 pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) {
-    let lease_dir = setup.main_plugin().and_then(|plugin| plugin.lease_dir.as_ref());
-    if let Some((folder, leases)) = lease_dir.and_then(|folder| setup.cni.leases.get_key_value(folder)) {
+    let lease_dir = setup
+        .main_plugin()
+        .and_then(|plugin| plugin.lease_dir.as_ref());
+    if let Some((folder, leases)) =
+        lease_dir.and_then(|folder| setup.cni.leases.get_key_value(folder))
+    {
         notes.optional("the leases left", leases);
-        notes.add_all(usage(model.facts, setup).filter(is_running_out).map(|usage| word(model, folder, usage)));
+        notes.add_all(
+            usage(model.facts, setup)
+                .filter(is_running_out)
+                .map(|usage| word(model, folder, usage)),
+        );
     }
 }
 
@@ -42,24 +50,46 @@ fn holds(range: &AddressRange, address: IpAddr) -> bool {
 }
 
 fn size(range: &AddressRange) -> u64 {
-    let span = number(range.last).checked_sub(number(range.first)).map_or(0, |span| span.saturating_add(1));
+    let span = number(range.last)
+        .checked_sub(number(range.first))
+        .map_or(0, |span| span.saturating_add(1));
     u64::try_from(span.saturating_sub(holds(range, range.gateway).into())).unwrap_or(u64::MAX)
 }
 
 /// The range set with the fewest addresses left: a pod needs one from each.
 pub fn usage<'a>(facts: &Facts, setup: &Setup<'a>) -> Option<Usage<'a>> {
-    let leases = setup.cni.leases.get(setup.main_plugin()?.lease_dir.as_ref()?)?.known().ok()?;
-    let live: Option<HashSet<&str>> =
-        facts.pods.get().map(|pods| pods.iter().map(|pod| pod.sandbox.as_str()).collect());
+    let leases = setup
+        .cni
+        .leases
+        .get(setup.main_plugin()?.lease_dir.as_ref()?)?
+        .known()
+        .ok()?;
+    let live: Option<HashSet<&str>> = facts
+        .pods
+        .get()
+        .map(|pods| pods.iter().map(|pod| pod.sandbox.as_str()).collect());
     let mut usages = Vec::new();
     for set in setup.range_sets() {
         let mut own: Vec<&Lease> = leases.into_iter().flatten().collect();
-        own.retain(|lease| set.iter().any(|range| holds(range, lease.address) && lease.address != range.gateway));
+        own.retain(|lease| {
+            set.iter()
+                .any(|range| holds(range, lease.address) && lease.address != range.gateway)
+        });
         let leased = own.len() as u64;
-        own.retain(|lease| live.as_ref().zip(lease.sandbox.as_deref()).is_some_and(|(live, id)| !live.contains(id)));
-        usages.push(Usage { leased, total: set.iter().map(size).fold(0, u64::saturating_add), leaked: own });
+        own.retain(|lease| {
+            live.as_ref()
+                .zip(lease.sandbox.as_deref())
+                .is_some_and(|(live, id)| !live.contains(id))
+        });
+        usages.push(Usage {
+            leased,
+            total: set.iter().map(size).fold(0, u64::saturating_add),
+            leaked: own,
+        });
     }
-    usages.into_iter().min_by_key(|usage| usage.total.saturating_sub(usage.leased))
+    usages
+        .into_iter()
+        .min_by_key(|usage| usage.total.saturating_sub(usage.leased))
 }
 
 fn is_running_out(usage: &Usage) -> bool {
@@ -68,22 +98,48 @@ fn is_running_out(usage: &Usage) -> bool {
     left == 0 || (left <= usage.total / 10 && usage.leaked.len() as u64 > (usage.total / 10).max(4))
 }
 
-fn word(model: &Model, folder: &str, Usage { leased, total, mut leaked }: Usage) -> Finding {
+fn word(
+    model: &Model,
+    folder: &str,
+    Usage {
+        leased,
+        total,
+        mut leaked,
+    }: Usage,
+) -> Finding {
     let (facts, left) = (model.facts, total.saturating_sub(leased));
-    let state =
-        if left == 0 { "no new pod can get an address".to_owned() } else { format!("only {left} addresses are left") };
-    let leaks = if leaked.is_empty() { String::new() } else { format!(", {} of them leaked", leaked.len()) };
+    let state = if left == 0 {
+        "no new pod can get an address".to_owned()
+    } else {
+        format!("only {left} addresses are left")
+    };
+    let leaks = if leaked.is_empty() {
+        String::new()
+    } else {
+        format!(", {} of them leaked", leaked.len())
+    };
     let message = format!("{state}: host-local holds {leased} leases of {total}{leaks}");
     leaked.sort_by_key(|lease| lease.address);
     let fix = match leaked.is_empty() {
-        true => Fix::new(Affects::Node, "give the node a larger pod range, or lower kubelet's maxPods"),
+        true => Fix::new(
+            Affects::Node,
+            "give the node a larger pod range, or lower kubelet's maxPods",
+        ),
         false => Fix::new(Affects::Node, "remove the leases that no sandbox owns")
             .run(remove(folder, &leaked).in_runtime(facts)),
     };
-    Claim::new(Reason::CniAddressesExhausted, Severity::failing_if(left == 0), folder, message)
-        .on_node(folder, format_args!("{leased} leases"))
-        .observed_if("pods with an address", facts.pods.get().map(|_| model.networked_pods().count()))
-        .fix(fix)
+    Claim::new(
+        Reason::CniAddressesExhausted,
+        Severity::failing_if(left == 0),
+        folder,
+        message,
+    )
+    .on_node(folder, format_args!("{leased} leases"))
+    .observed_if(
+        "pods with an address",
+        facts.pods.get().map(|_| model.networked_pods().count()),
+    )
+    .fix(fix)
 }
 
 /// It goes by the sandbox that a lease names, since a freed address is soon another pod's.
@@ -93,19 +149,42 @@ fn remove(folder: &str, leaked: &[&Lease]) -> Step {
         Some(start) => files::pattern(start),
         None => format!(r"{}\s*$", files::pattern(id)),
     };
-    let ids = leaked.iter().filter_map(|lease| lease.sandbox.as_deref()).filter(|id| !id.is_empty());
+    let ids = leaked
+        .iter()
+        .filter_map(|lease| lease.sandbox.as_deref())
+        .filter(|id| !id.is_empty());
     let owners: Vec<String> = ids.map(owner).collect();
-    let blank = leaked.iter().filter(|lease| lease.sandbox.as_deref() == Some(""));
-    let blank: Vec<String> = blank.map(|lease| format!("-name {}", lease.address)).collect();
+    let blank = leaked
+        .iter()
+        .filter(|lease| lease.sandbox.as_deref() == Some(""));
+    let blank: Vec<String> = blank
+        .map(|lease| format!("-name {}", lease.address))
+        .collect();
     let (folder, backup) = (quote(folder), Backup::on_node("leases"));
     let finds = [
-        (!owners.is_empty()).then(|| format!("grep -rlE {} {folder}", quote(format!("^({})", owners.join("|"))))),
-        (!blank.is_empty()).then(|| format!(r"find {folder} -size -3c \( {} \)", blank.join(" -o "))),
+        (!owners.is_empty()).then(|| {
+            format!(
+                "grep -rlE {} {folder}",
+                quote(format!("^({})", owners.join("|")))
+            )
+        }),
+        (!blank.is_empty())
+            .then(|| format!(r"find {folder} -size -3c \( {} \)", blank.join(" -o "))),
     ];
-    let (find, kept) = (finds.into_iter().flatten().collect::<Vec<_>>().join(" || true; "), backup.path());
+    let (find, kept) = (
+        finds
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" || true; "),
+        backup.path(),
+    );
     Step::change(
         format!(r"mkdir -p {kept} && {{ {find}; }} | xargs -rd '\n' mv -t {kept}"),
-        only_if(&format!("[ -e {kept} ]"), &format!("cp -an {kept}/. {folder}; rm -r {kept}")),
+        only_if(
+            &format!("[ -e {kept} ]"),
+            &format!("cp -an {kept}/. {folder}; rm -r {kept}"),
+        ),
     )
 }
 
@@ -118,20 +197,39 @@ pub fn restore(model: &Model, setup: &Setup) -> Option<Step> {
     pods.sort_by_key(|pod| pod.created_at);
     let mut lost: BTreeMap<IpAddr, &str> = BTreeMap::new();
     for pod in pods {
-        lost.extend(pod.addresses.iter().map(|&address| (address, pod.sandbox.as_str())));
+        lost.extend(
+            pod.addresses
+                .iter()
+                .map(|&address| (address, pod.sandbox.as_str())),
+        );
     }
     // Calico takes host-local's range from the Node, and its file names none.
     lost.retain(|&address, _| setup.holds(address) || setup.subnets().is_empty());
-    for lease in setup.cni.leases.get(folder).into_iter().flat_map(|leases| leases.items()) {
+    for lease in setup
+        .cni
+        .leases
+        .get(folder)
+        .into_iter()
+        .flat_map(|leases| leases.items())
+    {
         lost.remove(&lease.address);
     }
     if lost.is_empty() {
         return None;
     }
-    let leases: Vec<String> = lost.iter().map(|(address, sandbox)| quote(format!("{address}={sandbox}"))).collect();
+    let leases: Vec<String> = lost
+        .iter()
+        .map(|(address, sandbox)| quote(format!("{address}={sandbox}")))
+        .collect();
     let folder = quote(folder);
-    let each = format!("for lease in {}; do file={folder}/${{lease%=*}}", leases.join(" "));
-    let write = format!(r#"mkdir -p {folder} && {each}; [ -e "$file" ] || printf %s "${{lease#*=}}" > "$file"; done"#);
-    let remove = format!(r#"{each}; if grep -qsxF "${{lease#*=}}" "$file"; then rm "$file"; fi; done"#);
+    let each = format!(
+        "for lease in {}; do file={folder}/${{lease%=*}}",
+        leases.join(" ")
+    );
+    let write = format!(
+        r#"mkdir -p {folder} && {each}; [ -e "$file" ] || printf %s "${{lease#*=}}" > "$file"; done"#
+    );
+    let remove =
+        format!(r#"{each}; if grep -qsxF "${{lease#*=}}" "$file"; then rm "$file"; fi; done"#);
     Some(Step::change(write, remove).in_runtime(model.facts))
 }

@@ -19,9 +19,14 @@ use crate::{
 
 pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     let facts = model.facts;
-    let runtime_config = facts.runtime_config.as_ref().required("the runtime's configuration")?;
+    let runtime_config = facts
+        .runtime_config
+        .as_ref()
+        .required("the runtime's configuration")?;
     if let Some(other) = &runtime_config.instead_of_cni {
-        return Ok(Verdict::Skipped(format!("pods get their network from {other}, and not from CNI files")));
+        return Ok(Verdict::Skipped(format!(
+            "pods get their network from {other}, and not from CNI files"
+        )));
     }
     let cni = facts.cni.as_ref().required("the CNI files")?;
     notes.optional("whether the runtime has loaded it", &facts.runtime);
@@ -36,23 +41,39 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     let is_missing = matches!(fault, Some(config::Fault::Missing { .. }));
     notes.add_all(fault.map(|fault| config::word(model, cni, runtime_config, fault)));
     let Some(file) = file.filter(|_| !is_missing) else {
-        return Ok(Verdict::Verified(format!("no CNI configuration in {} yet", runtime_config.cni_conf_dir)));
+        return Ok(Verdict::Verified(format!(
+            "no CNI configuration in {} yet",
+            runtime_config.cni_conf_dir
+        )));
     };
-    let Some(setup) = &model.cni else { return Ok(Verdict::Verified(format!("{} is not valid", file.path))) };
+    let Some(setup) = &model.cni else {
+        return Ok(Verdict::Verified(format!("{} is not valid", file.path)));
+    };
 
     programs::check(model, setup, notes)?;
-    if notes.findings.iter().all(|finding| finding.severity != Severity::Failing) {
-        notes
-            .add_all(config::detect_not_loaded(facts, setup).map(|fault| config::word_not_loaded(facts, setup, fault)));
+    if notes
+        .findings
+        .iter()
+        .all(|finding| finding.severity != Severity::Failing)
+    {
+        notes.add_all(
+            config::detect_not_loaded(facts, setup)
+                .map(|fault| config::word_not_loaded(facts, setup, fault)),
+        );
     }
     addresses::check(model, setup, notes)?;
     notes.add_all(duplicates::detect(model, setup));
     routes::check(model, setup, notes);
     leases::check(model, setup, notes);
-    let in_use = usage(facts, setup).map_or(String::new(), |usage| match u32::try_from(usage.total) {
-        Ok(total) => format!(", {} of {total} addresses in use", usage.leased),
-        // The size of an IPv6 subnet tells nothing.
-        Err(_) => format!(", addresses in use: {}", usage.leased),
-    });
-    Ok(Verdict::Verified(format!("{} ({}){in_use}", name_of(setup.network), file_name(&file.path))))
+    let in_use =
+        usage(facts, setup).map_or(String::new(), |usage| match u32::try_from(usage.total) {
+            Ok(total) => format!(", {} of {total} addresses in use", usage.leased),
+            // The size of an IPv6 subnet tells nothing.
+            Err(_) => format!(", addresses in use: {}", usage.leased),
+        });
+    Ok(Verdict::Verified(format!(
+        "{} ({}){in_use}",
+        name_of(setup.network),
+        file_name(&file.path)
+    )))
 }

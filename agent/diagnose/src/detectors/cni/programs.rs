@@ -33,25 +33,68 @@ pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) -> Result<(), Unre
 }
 
 fn detect_agent<'a>(setup: &Setup<'a>) -> Result<Option<AgentFault<'a>>, Unreadable> {
-    let Some(provider) = provider_of(setup.network).filter(|provider| !provider.agents.is_empty()) else {
+    let Some(provider) = provider_of(setup.network).filter(|provider| !provider.agents.is_empty())
+    else {
         return Ok(None);
     };
-    let runs = setup.cni.agents.known()?.into_iter().flatten().any(|agent| provider.agents.contains(&agent.as_str()));
-    let state = match (setup.subnet_file(), setup.main_plugin().and_then(|plugin| plugin.state_file.as_deref())) {
-        (Some(file), _) => Some((file, setup.cni.flannel.known()?.is_some_and(|flannel| !flannel.subnets.is_empty()))),
-        (None, Some(file)) => Some((file, setup.cni.state_files.get(file).is_some_and(|state| !state.is_absent()))),
+    let runs = setup
+        .cni
+        .agents
+        .known()?
+        .into_iter()
+        .flatten()
+        .any(|agent| provider.agents.contains(&agent.as_str()));
+    let state = match (
+        setup.subnet_file(),
+        setup
+            .main_plugin()
+            .and_then(|plugin| plugin.state_file.as_deref()),
+    ) {
+        (Some(file), _) => Some((
+            file,
+            setup
+                .cni
+                .flannel
+                .known()?
+                .is_some_and(|flannel| !flannel.subnets.is_empty()),
+        )),
+        (None, Some(file)) => Some((
+            file,
+            setup
+                .cni
+                .state_files
+                .get(file)
+                .is_some_and(|state| !state.is_absent()),
+        )),
         _ => None,
     };
     let is_sound = runs && state.is_none_or(|(_, exists)| exists);
-    Ok((!is_sound).then_some(AgentFault { provider, runs, state }))
+    Ok((!is_sound).then_some(AgentFault {
+        provider,
+        runs,
+        state,
+    }))
 }
 
-fn word_agent(model: &Model, setup: &Setup, &AgentFault { provider, runs, state }: &AgentFault) -> Finding {
+fn word_agent(
+    model: &Model,
+    setup: &Setup,
+    &AgentFault {
+        provider,
+        runs,
+        state,
+    }: &AgentFault,
+) -> Finding {
     let (name, path) = (provider.name, &setup.file.path);
     let shadowed = shadowed_by(setup.cni, setup.file);
-    let shadows = shadowed.map_or(String::new(), |next| format!(", and it shadows {}", file_name(&next.path)));
+    let shadows = shadowed.map_or(String::new(), |next| {
+        format!(", and it shadows {}", file_name(&next.path))
+    });
     let (severity, message) = match state {
-        Some((file, _)) if runs => (Severity::Failing, format!("{name}'s agent runs, but has not written {file}")),
+        Some((file, _)) if runs => (
+            Severity::Failing,
+            format!("{name}'s agent runs, but has not written {file}"),
+        ),
         // flannel's plugin needs only the file, which lasts until the next boot.
         Some((_, true)) if setup.subnet_file().is_some() => (
             Severity::Warning,
@@ -61,37 +104,62 @@ fn word_agent(model: &Model, setup: &Setup, &AgentFault { provider, runs, state 
         ),
         _ => (
             Severity::Failing,
-            format!("{} is {name}'s, but no {name} agent runs on this node{shadows}", file_name(path)),
+            format!(
+                "{} is {name}'s, but no {name} agent runs on this node{shadows}",
+                file_name(path)
+            ),
         ),
     };
-    let left_over = shadowed.filter(|_| !runs && severity == Severity::Failing).map(|next| {
-        set_aside(model.facts, &[setup.file], next)
-            .risk(format_args!("Only if {name} was removed from the cluster; otherwise start its agent."))
+    let left_over = shadowed
+        .filter(|_| !runs && severity == Severity::Failing)
+        .map(|next| {
+            set_aside(model.facts, &[setup.file], next).risk(format_args!(
+                "Only if {name} was removed from the cluster; otherwise start its agent."
+            ))
+        });
+    let severity = if model.is_member() || shadowed.is_some() {
+        severity
+    } else {
+        Severity::Info
+    };
+    let state = state.map(|(file, exists)| {
+        Evidence::observed(file, if exists { "exists" } else { "missing or empty" })
     });
-    let severity = if model.is_member() || shadowed.is_some() { severity } else { Severity::Info };
-    let state =
-        state.map(|(file, exists)| Evidence::observed(file, if exists { "exists" } else { "missing or empty" }));
     let finding = Claim::new(Reason::CniAgentMissing, severity, path, message)
         .on_node("the configuration that wins", path)
-        .observed(format_args!("process {}", provider.agents[0]), if runs { "runs" } else { "none" })
+        .observed(
+            format_args!("process {}", provider.agents[0]),
+            if runs { "runs" } else { "none" },
+        )
         .with_evidence(state)
         .observed_if("shadowed", shadowed.map(|next| &next.path))
         .fixes(left_over)
         .fix(start_agent(model, name));
-    Finding { stands_alone: shadowed.is_some(), ..finding }
+    Finding {
+        stands_alone: shadowed.is_some(),
+        ..finding
+    }
 }
 
 fn start_agent(model: &Model, provider: &str) -> Fix {
     let facts = model.facts;
-    if let Some(agent) = model.lifecycles().find(|own| own.kind == ComponentKind::CniAgent) {
+    if let Some(agent) = model
+        .lifecycles()
+        .find(|own| own.kind == ComponentKind::CniAgent)
+    {
         return lifecycle::restart(model, agent);
     }
     if model.has_built_in_flannel() {
-        return Fix::new(Affects::Node, "restart k3s, which has flannel built in, and read its log")
-            .run(steps::units::restart_kubelet(facts))
-            .read(commands::journal(facts, &commands::kubelet_unit(facts)));
+        return Fix::new(
+            Affects::Node,
+            "restart k3s, which has flannel built in, and read its log",
+        )
+        .run(steps::units::restart_kubelet(facts))
+        .read(commands::journal(facts, &commands::kubelet_unit(facts)));
     }
-    let summary = format!("find {provider}'s pod on this node and read its log; if there is none, install {provider}");
+    let summary = format!(
+        "find {provider}'s pod on this node and read its log; if there is none, install {provider}"
+    );
     Fix::new(Affects::Node, summary).read(commands::pods_on_this_node(facts))
 }
 
@@ -113,7 +181,11 @@ fn detect_plugins<'a>(setup: &Setup<'a>) -> Result<BrokenPlugins<'a>, Unreadable
 
 fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding {
     let folders = list(&setup.config.cni_bin_dirs);
-    let target = setup.config.cni_bin_dirs.first().map_or("/opt/cni/bin", String::as_str);
+    let target = setup
+        .config
+        .cni_bin_dirs
+        .first()
+        .map_or("/opt/cni/bin", String::as_str);
     let (mut evidence, mut changes) = (Vec::new(), Vec::new());
     let (mut links, mut elsewhere, mut nowhere) = (Vec::new(), Vec::new(), Vec::new());
     for &(program, binary) in broken {
@@ -138,8 +210,10 @@ fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding
         };
         evidence.push(Evidence::observed(program, state));
     }
-    let mut message =
-        format!("the runtime cannot run the CNI plugins {} from {folders}", list(broken.iter().map(|plugin| plugin.0)));
+    let mut message = format!(
+        "the runtime cannot run the CNI plugins {} from {folders}",
+        list(broken.iter().map(|plugin| plugin.0))
+    );
     if !links.is_empty() {
         changes.push(steps::files::link_into(target, &links));
         message += &format!(
@@ -148,17 +222,28 @@ fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding
             if nowhere.is_empty() { "them" } else { "some" }
         );
     }
-    let mut finding =
-        Claim::new(Reason::CniPluginMissing, Severity::failing_if(model.is_member()), &setup.file.path, message)
-            .on_node_given(evidence)
-            .observed("the plugin folders come from", &setup.config.source);
+    let mut finding = Claim::new(
+        Reason::CniPluginMissing,
+        Severity::failing_if(model.is_member()),
+        &setup.file.path,
+        message,
+    )
+    .on_node_given(evidence)
+    .observed("the plugin folders come from", &setup.config.source);
     if !changes.is_empty() {
-        let fix = Fix::new(Affects::Node, format!("make them runnable in {target}; kubelet retries by itself"));
-        finding = finding.fix(fix.run_all(changes.into_iter().map(|step| step.in_runtime(model.facts))));
+        let fix = Fix::new(
+            Affects::Node,
+            format!("make them runnable in {target}; kubelet retries by itself"),
+        );
+        finding =
+            finding.fix(fix.run_all(changes.into_iter().map(|step| step.in_runtime(model.facts))));
     }
     if !nowhere.is_empty() {
         let source = "from the CNI plugins' release or package, or the add-on that owns it";
-        finding = finding.fix(Fix::new(Affects::Node, format!("install {} in {target}, {source}", list(nowhere))));
+        finding = finding.fix(Fix::new(
+            Affects::Node,
+            format!("install {} in {target}, {source}", list(nowhere)),
+        ));
     }
     finding
 }

@@ -21,32 +21,74 @@ pub struct Shadowed<'a> {
 
 pub fn detect<'a>(model: &Model, setup: &Setup<'a>) -> Option<Shadowed<'a>> {
     let subnets = setup.subnets();
-    let cluster: Vec<IpNet> = setup.cluster_ranges(model.facts).into_iter().map(|(_, range)| range).collect();
-    let is_in_cluster = subnets.iter().any(|subnet| cluster.iter().any(|range| range.contains(&subnet.addr())));
-    let is_stock = subnets.iter().any(|subnet| is_runtime_default(subnet.addr()));
-    if subnets.is_empty() || setup.subnet_file().is_some() || is_in_cluster || (!is_stock && cluster.is_empty()) {
+    let cluster: Vec<IpNet> = setup
+        .cluster_ranges(model.facts)
+        .into_iter()
+        .map(|(_, range)| range)
+        .collect();
+    let is_in_cluster = subnets
+        .iter()
+        .any(|subnet| cluster.iter().any(|range| range.contains(&subnet.addr())));
+    let is_stock = subnets
+        .iter()
+        .any(|subnet| is_runtime_default(subnet.addr()));
+    if subnets.is_empty()
+        || setup.subnet_file().is_some()
+        || is_in_cluster
+        || (!is_stock && cluster.is_empty())
+    {
         return None;
     }
-    let mut later = setup.cni.files.iter().skip_while(|file| file.path != setup.file.path).skip(1);
-    later.find_map(|real| Some(Shadowed { real, sign: sign_of_use(model, setup, network_of(real)?)? }))
+    let mut later = setup
+        .cni
+        .files
+        .iter()
+        .skip_while(|file| file.path != setup.file.path)
+        .skip(1);
+    later.find_map(|real| {
+        Some(Shadowed {
+            real,
+            sign: sign_of_use(model, setup, network_of(real)?)?,
+        })
+    })
 }
 
 fn sign_of_use(model: &Model, setup: &Setup, network: &CniNetwork) -> Option<Evidence> {
     let agents = setup.cni.agents.items();
-    if let Some(agent) =
-        provider_of(network).and_then(|provider| agents.iter().find(|name| provider.agents.contains(&name.as_str())))
-    {
-        return Some(Evidence::observed(format_args!("its agent {agent}"), "runs"));
+    if let Some(agent) = provider_of(network).and_then(|provider| {
+        agents
+            .iter()
+            .find(|name| provider.agents.contains(&name.as_str()))
+    }) {
+        return Some(Evidence::observed(
+            format_args!("its agent {agent}"),
+            "runs",
+        ));
     }
-    let mut subnets: Vec<IpNet> =
-        network.plugins.first()?.range_sets.iter().flatten().map(|range| range.subnet).collect();
+    let mut subnets: Vec<IpNet> = network
+        .plugins
+        .first()?
+        .range_sets
+        .iter()
+        .flatten()
+        .map(|range| range.subnet)
+        .collect();
     if network.plugins.first()?.subnet_file.is_some() {
-        subnets.extend(setup.cni.flannel.get().into_iter().flat_map(|flannel| &flannel.subnets));
+        subnets.extend(
+            setup
+                .cni
+                .flannel
+                .get()
+                .into_iter()
+                .flat_map(|flannel| &flannel.subnets),
+        );
     }
     subnets.retain(|subnet| !is_runtime_default(subnet.addr()));
-    let pod = model
-        .networked_pods()
-        .find(|pod| pod.addresses.iter().any(|own| subnets.iter().any(|subnet| subnet.contains(own))))?;
+    let pod = model.networked_pods().find(|pod| {
+        pod.addresses
+            .iter()
+            .any(|own| subnets.iter().any(|subnet| subnet.contains(own)))
+    })?;
     Some(Evidence::observed(
         format_args!("pod {}", pod.full_name()),
         format_args!("has {} from it", list(&pod.addresses)),
@@ -61,14 +103,25 @@ pub fn word(model: &Model, setup: &Setup, shadowed: &Shadowed) -> Finding {
         .get()
         .and_then(|runtime| runtime.loaded_network.as_ref())
         .is_none_or(|name| *name == setup.network.name);
-    let when = if is_loaded { "" } else { " once the runtime restarts" };
-    let message =
-        format!("{path} wins over {}, so new pods get no address in the cluster's network{when}", file_name(real));
-    Claim::new(Reason::CniConfigShadowed, Severity::failing_if(is_loaded), path, message)
-        .on_node(path, format_args!("gives pods {}", list(setup.subnets())))
-        .observed("sorts before", real)
-        .with_evidence([shadowed.sign.clone()])
-        .fix(uncover(model, setup, shadowed.real))
+    let when = if is_loaded {
+        ""
+    } else {
+        " once the runtime restarts"
+    };
+    let message = format!(
+        "{path} wins over {}, so new pods get no address in the cluster's network{when}",
+        file_name(real)
+    );
+    Claim::new(
+        Reason::CniConfigShadowed,
+        Severity::failing_if(is_loaded),
+        path,
+        message,
+    )
+    .on_node(path, format_args!("gives pods {}", list(setup.subnets())))
+    .observed("sorts before", real)
+    .with_evidence([shadowed.sign.clone()])
+    .fix(uncover(model, setup, shadowed.real))
 }
 
 /// Moves aside every file that would still win over `real`.

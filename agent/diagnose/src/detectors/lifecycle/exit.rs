@@ -38,7 +38,11 @@ enum Cause<'a> {
 }
 
 fn words_of(run: &Run) -> Option<&str> {
-    run.start_error.as_deref().or(run.log.get().and_then(|log| log.last.as_ref()).map(|line| line.text.as_str()))
+    run.start_error.as_deref().or(run
+        .log
+        .get()
+        .and_then(|log| log.last.as_ref())
+        .map(|line| line.text.as_str()))
 }
 
 pub fn of_program(model: &Model, lifecycle: &Lifecycle, program: &Program, run: &Run) -> Account {
@@ -55,33 +59,47 @@ pub fn of_program(model: &Model, lifecycle: &Lifecycle, program: &Program, run: 
     let account = word(model, &crash, cause_of(&crash));
     let read_log = match &lifecycle.host {
         RunAs::Pod(_) => read_log(model, &run.log_path),
-        RunAs::Unit(unit) => Fix::new(Affects::Node, "read its log").read(commands::journal(model.facts, unit)),
+        RunAs::Unit(unit) => {
+            Fix::new(Affects::Node, "read its log").read(commands::journal(model.facts, unit))
+        }
     };
     let is_open = account.scope != Scope::Cluster;
-    account.fixes(is_open.then(|| [restart(model, lifecycle), read_log]).into_iter().flatten())
+    account.fixes(
+        is_open
+            .then(|| [restart(model, lifecycle), read_log])
+            .into_iter()
+            .flatten(),
+    )
 }
 
 pub fn of_server(model: &Model, server: Server, exit: &Exit) -> Account {
     let lifecycle = model.lifecycle_of(server.pod());
     let program = lifecycle.and_then(|lifecycle| lifecycle.program(&server.container.container));
-    let run = lifecycle.zip(program).and_then(|(lifecycle, program)| model.failed_run(lifecycle, program));
+    let run = lifecycle
+        .zip(program)
+        .and_then(|(lifecycle, program)| model.failed_run(lifecycle, program));
     let fatal = server.exited_with(|signal| matches!(signal, Signal::ConfigError | Signal::Fatal));
-    let known =
-        fatal.or(server.exited_with(|signal| !matches!(signal, Signal::ApiUnreachable | Signal::UpstreamTimeout)));
-    let api =
-        server.exited_with(|signal| signal == Signal::ApiUnreachable).filter(|line| line.text.starts_with("dial "));
+    let known = fatal.or(server
+        .exited_with(|signal| !matches!(signal, Signal::ApiUnreachable | Signal::UpstreamTimeout)));
+    let api = server
+        .exited_with(|signal| signal == Signal::ApiUnreachable)
+        .filter(|line| line.text.starts_with("dial "));
     let crash = Crash {
         who: server.name().to_owned(),
         pod: Some(server.pod()),
         container: &server.container.container,
         exit,
         restarts: server.container.attempt,
-        words: known.map(|line| line.text.as_str()).or(run.and_then(words_of)).or(api.map(|line| line.text.as_str())),
+        words: known
+            .map(|line| line.text.as_str())
+            .or(run.and_then(words_of))
+            .or(api.map(|line| line.text.as_str())),
         program,
     };
     // Its `kubernetes` plugin words a failure to reach the API server as it does a mistake in the Corefile.
-    let is_corefile =
-        fatal.is_some_and(|line| line.signal == Signal::ConfigError && !line.text.contains("/serviceaccount/"));
+    let is_corefile = fatal.is_some_and(|line| {
+        line.signal == Signal::ConfigError && !line.text.contains("/serviceaccount/")
+    });
     let liveness = lifecycle
         .filter(|_| [0, 137, 143].contains(&exit.code))
         .and_then(|own| readiness::hopeless_liveness(model, own, server));
@@ -91,21 +109,33 @@ pub fn of_server(model: &Model, server: Server, exit: &Exit) -> Account {
         (cause, _) => cause,
     };
     let mut account = word(model, &crash, cause);
-    account.evidence.extend(server.container.log.error().map(|error| Evidence::observed("log", error)));
+    account.evidence.extend(
+        server
+            .container
+            .log
+            .error()
+            .map(|error| Evidence::observed("log", error)),
+    );
     let is_open = account.scope != Scope::Cluster;
     account.fixes(is_open.then(|| read_log(model, &server.container.log_path)))
 }
 
 fn read_log(model: &Model, path: &str) -> Fix {
-    Fix::new(Affects::Pod, "read its log, which is on this node's disk")
-        .read(commands::in_node(model.facts, format!("tail -n 30 {}", quote(path))))
+    Fix::new(Affects::Pod, "read its log, which is on this node's disk").read(commands::in_node(
+        model.facts,
+        format!("tail -n 30 {}", quote(path)),
+    ))
 }
 
 fn cause_of<'a>(crash: &Crash<'a>) -> Cause<'a> {
-    let mut confinement = crash.program.into_iter().flat_map(|program| &program.confinement);
+    let mut confinement = crash
+        .program
+        .into_iter()
+        .flat_map(|program| &program.confinement);
     let is_it = |own: &&Confinement| {
         own.denied.is_some()
-            || (own.module == SecurityModule::Seccomp && signals::of_exit_code(crash.exit.code) == Some("SIGSYS"))
+            || (own.module == SecurityModule::Seccomp
+                && signals::of_exit_code(crash.exit.code) == Some("SIGSYS"))
     };
     match confinement.find(is_it) {
         _ if crash.exit.reason == "OOMKilled" => Cause::OutOfMemory,
@@ -125,10 +155,12 @@ fn profile(confinement: &Confinement) -> String {
 
 /// What the audit log says of a program.
 pub(super) fn denials(program: &Program) -> impl Iterator<Item = Evidence> {
-    program
-        .confinement
-        .iter()
-        .filter_map(|own| Some(Evidence::observed(format_args!("{} refused", profile(own)), own.denied.as_ref()?)))
+    program.confinement.iter().filter_map(|own| {
+        Some(Evidence::observed(
+            format_args!("{} refused", profile(own)),
+            own.denied.as_ref()?,
+        ))
+    })
 }
 
 fn ending(exit: &Exit) -> String {
@@ -139,14 +171,27 @@ fn ending(exit: &Exit) -> String {
 }
 
 fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
-    let Crash { who, pod, container, exit, restarts, words, program } = crash;
+    let Crash {
+        who,
+        pod,
+        container,
+        exit,
+        restarts,
+        words,
+        program,
+    } = crash;
     let undo = pod.and_then(|pod| roll_back(model, pod));
     let (scope, why, fixes) = match cause {
-        Cause::OutOfMemory => {
-            (Scope::Cluster, "it ran out of memory (OOMKilled)".to_owned(), vec![raise_limit(model, crash)])
-        }
+        Cause::OutOfMemory => (
+            Scope::Cluster,
+            "it ran out of memory (OOMKilled)".to_owned(),
+            vec![raise_limit(model, crash)],
+        ),
         Cause::Confined(confinement) => {
-            let allow = Fix::new(Affects::Node, format!("allow that in {}", profile(confinement)));
+            let allow = Fix::new(
+                Affects::Node,
+                format!("allow that in {}", profile(confinement)),
+            );
             (
                 Scope::Undetermined,
                 format!("{} refuses it", profile(confinement)),
@@ -154,9 +199,13 @@ fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
             )
         }
         Cause::Corefile => {
-            let fix =
-                Fix::new(Affects::Cluster, "correct the Corefile").run_all(pod.map(steps::cluster::edit_corefile));
-            (Scope::Cluster, words.unwrap_or_default().to_owned(), vec![fix])
+            let fix = Fix::new(Affects::Cluster, "correct the Corefile")
+                .run_all(pod.map(steps::cluster::edit_corefile));
+            (
+                Scope::Cluster,
+                words.unwrap_or_default().to_owned(),
+                vec![fix],
+            )
         }
         Cause::Liveness(why, fix) => (Scope::Cluster, why, fix.into_iter().chain(undo).collect()),
         Cause::Other => {
@@ -166,8 +215,16 @@ fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
                 _ => Scope::Undetermined,
             };
             // A program that is killed has no last word.
-            let why = words.filter(|_| ![137, 143].contains(&exit.code)).map_or_else(|| ending(exit), str::to_owned);
-            (scope, why, Vec::from_iter(undo.filter(|_| scope != Scope::Node && ![137, 143].contains(&exit.code))))
+            let why = words
+                .filter(|_| ![137, 143].contains(&exit.code))
+                .map_or_else(|| ending(exit), str::to_owned);
+            (
+                scope,
+                why,
+                Vec::from_iter(
+                    undo.filter(|_| scope != Scope::Node && ![137, 143].contains(&exit.code)),
+                ),
+            )
         }
     };
     let place = if pod.is_some() { "container" } else { "unit" };
@@ -175,24 +232,41 @@ fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
         format_args!("{place} {container}"),
         format_args!("{}, {}; {restarts} restarts", ending(exit), exit.reason),
     );
-    account.evidence.extend(words.map(|words| Evidence::observed("log", words)));
-    account.evidence.extend(program.iter().flat_map(|program| denials(program)));
-    let was_refused =
-        words.is_some_and(|words| ["not permitted", "ermission denied"].iter().any(|sign| words.contains(sign)));
-    let suspects =
-        program.iter().flat_map(|program| &program.confinement).filter(|own| was_refused && own.denied.is_none());
-    account.evidence.extend(suspects.map(|own| Evidence::inferred("it may be refused by", profile(own))));
+    account
+        .evidence
+        .extend(words.map(|words| Evidence::observed("log", words)));
+    account
+        .evidence
+        .extend(program.iter().flat_map(|program| denials(program)));
+    let was_refused = words.is_some_and(|words| {
+        ["not permitted", "ermission denied"]
+            .iter()
+            .any(|sign| words.contains(sign))
+    });
+    let suspects = program
+        .iter()
+        .flat_map(|program| &program.confinement)
+        .filter(|own| was_refused && own.denied.is_none());
+    account
+        .evidence
+        .extend(suspects.map(|own| Evidence::inferred("it may be refused by", profile(own))));
     account.fixes(fixes)
 }
 
 fn raise_limit(model: &Model, crash: &Crash) -> Fix {
-    let mebibytes = crash.program.and_then(|program| program.memory_limit).map(|bytes| bytes.div_ceil(1 << 20));
+    let mebibytes = crash
+        .program
+        .and_then(|program| program.memory_limit)
+        .map(|bytes| bytes.div_ceil(1 << 20));
     let Some((pod, old)) = crash.pod.zip(mebibytes) else {
         return Fix::new(Affects::Cluster, "raise the container's memory limit");
     };
     // 170 MiB is what kubeadm gives CoreDNS.
     let new = format!("{}Mi", (2 * old).max(170));
     let patch = json!({"containers": [{"name": crash.container, "resources": {"limits": {"memory": new}}}]});
-    Fix::new(Affects::Cluster, format!("raise the container's memory limit from {old}Mi to {new}"))
-        .run_all(steps::cluster::patch_pod_spec(model.facts, pod, patch))
+    Fix::new(
+        Affects::Cluster,
+        format!("raise the container's memory limit from {old}Mi to {new}"),
+    )
+    .run_all(steps::cluster::patch_pod_spec(model.facts, pod, patch))
 }

@@ -32,7 +32,12 @@ pub struct Account {
 
 impl Account {
     fn new(scope: Scope, message: String) -> Self {
-        Self { message, scope, evidence: Vec::new(), fixes: Vec::new() }
+        Self {
+            message,
+            scope,
+            evidence: Vec::new(),
+            fixes: Vec::new(),
+        }
     }
 
     fn observed(mut self, source: impl std::fmt::Display, value: impl std::fmt::Display) -> Self {
@@ -43,7 +48,8 @@ impl Account {
     fn fixes(mut self, fixes: impl IntoIterator<Item = Fix>) -> Self {
         self.fixes.extend(fixes);
         // Unless the spec is known to be at fault, what touches every node comes last.
-        self.fixes.sort_by_key(|fix| fix.risk.is_some() && self.scope != Scope::Cluster);
+        self.fixes
+            .sort_by_key(|fix| fix.risk.is_some() && self.scope != Scope::Cluster);
         self
     }
 
@@ -54,23 +60,38 @@ impl Account {
             Scope::Cluster => claim.in_cluster().with_evidence(self.evidence),
             Scope::Undetermined => claim.undetermined().with_evidence(self.evidence),
         };
-        Finding { stands_alone: self.scope == Scope::Cluster, ..finding.fixes(self.fixes) }
+        Finding {
+            stands_alone: self.scope == Scope::Cluster,
+            ..finding.fixes(self.fixes)
+        }
     }
 }
 
 pub(super) fn check(model: &Model, notes: &mut Notes) {
-    notes.optional("the state of the DNS pods, kube-proxy and the CNI's agent", &model.facts.lifecycles);
+    notes.optional(
+        "the state of the DNS pods, kube-proxy and the CNI's agent",
+        &model.facts.lifecycles,
+    );
     notes.optional("why pods are pending", &model.facts.sync_errors);
     for lifecycle in model.lifecycles() {
-        let Some(stall) = model.stall(lifecycle) else { continue };
+        let Some(stall) = model.stall(lifecycle) else {
+            continue;
+        };
         notes.optional("the pod's status", &lifecycle.status);
-        let Some(reason) = reason_of(model, lifecycle, &stall) else { continue };
+        let Some(reason) = reason_of(model, lifecycle, &stall) else {
+            continue;
+        };
         let severity = Severity::failing_if(lifecycle.kind.serves_dns() && model.has_outage());
-        let finding = account(model, lifecycle, &stall).into_finding(reason, severity, subject(lifecycle));
+        let finding =
+            account(model, lifecycle, &stall).into_finding(reason, severity, subject(lifecycle));
         if reason == Reason::ApiAccessDenied && lifecycle.kind == ComponentKind::KubeProxy {
-            notes.explains.push((Reason::ServiceRulesMissing, finding.id.clone()));
+            notes
+                .explains
+                .push((Reason::ServiceRulesMissing, finding.id.clone()));
         } else if severity == Severity::Warning && is_the_silent_endpoint(model, lifecycle) {
-            notes.explains.push((Reason::DnsEndpointUnreachable, finding.id.clone()));
+            notes
+                .explains
+                .push((Reason::DnsEndpointUnreachable, finding.id.clone()));
         }
         notes.add(finding);
     }
@@ -79,12 +100,22 @@ pub(super) fn check(model: &Model, notes: &mut Notes) {
 fn is_the_silent_endpoint(model: &Model, lifecycle: &Lifecycle) -> bool {
     let mut silent = model.path.failing(Hop::Endpoint).peekable();
     silent.peek().is_some()
-        && silent.all(|target| lifecycle.pod().is_some_and(|pod| pod.addresses.contains(&target.address.ip())))
+        && silent.all(|target| {
+            lifecycle
+                .pod()
+                .is_some_and(|pod| pod.addresses.contains(&target.address.ip()))
+        })
 }
 
 /// `None` where it is no finding by itself.
 fn reason_of(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Option<Reason> {
-    let agent_runs = || model.facts.cni.get().is_some_and(|cni| !cni.agents.items().is_empty());
+    let agent_runs = || {
+        model
+            .facts
+            .cni
+            .get()
+            .is_some_and(|cni| !cni.agents.items().is_empty())
+    };
     Some(match (lifecycle.kind, stall) {
         (ComponentKind::Kubelet | ComponentKind::Runtime, _) => return None,
         (ComponentKind::CniAgent, Stall::Halted(..)) => Reason::CniAgentFailing,
@@ -99,11 +130,15 @@ fn reason_of(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Option<Reas
             Reason::DnsPodNotStarting
         }
         // A server's own exits are judged without this record, which an old snapshot lacks.
-        (_, Stall::Exited(program, _)) if model.server_in(lifecycle, &program.name).is_some() => return None,
+        (_, Stall::Exited(program, _)) if model.server_in(lifecycle, &program.name).is_some() => {
+            return None;
+        }
         (_, Stall::Exited(..)) => Reason::DnsPodCrashing,
         (_, Stall::Halted(..)) => Reason::DnsPodHung,
         (_, Stall::Unready(unready)) => match unready.check() {
-            Some(check) if check.check.kind == HealthKind::Liveness && check.program.previous.is_some() => {
+            Some(check)
+                if check.check.kind == HealthKind::Liveness && check.program.previous.is_some() =>
+            {
                 Reason::DnsPodCrashing
             }
             _ => Reason::DnsPodNotReady,
@@ -116,10 +151,16 @@ fn account(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Account {
         Stall::Rejected(why) => start::rejected(model, lifecycle, why),
         Stall::Volumes(volumes) => start::volumes(model, lifecycle, volumes),
         Stall::Sandbox(error) => start::sandbox(model, lifecycle, *error),
-        Stall::Waiting { container, reason, error } if is_about_image(reason) => {
-            start::image(model, lifecycle, container, reason, error)
-        }
-        Stall::Waiting { container, reason, error } => start::container(model, lifecycle, container, reason, error),
+        Stall::Waiting {
+            container,
+            reason,
+            error,
+        } if is_about_image(reason) => start::image(model, lifecycle, container, reason, error),
+        Stall::Waiting {
+            container,
+            reason,
+            error,
+        } => start::container(model, lifecycle, container, reason, error),
         Stall::Refused(program, refusal) => refusal::word(model, lifecycle, program, refusal),
         Stall::Exited(program, run) => exit::of_program(model, lifecycle, program, run),
         Stall::Halted(program, halted) => halt::word(model, lifecycle, program, halted),
@@ -153,28 +194,38 @@ pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
     }
     for lifecycle in model.lifecycles() {
         let own = subject(lifecycle);
-        for finding in
-            findings.iter_mut().filter(|finding| finding.subject == own && finding.reason == Reason::BindDenied)
+        for finding in findings
+            .iter_mut()
+            .filter(|finding| finding.subject == own && finding.reason == Reason::BindDenied)
         {
-            finding.evidence.extend(lifecycle.programs.iter().flat_map(exit::denials));
+            finding
+                .evidence
+                .extend(lifecycle.programs.iter().flat_map(exit::denials));
         }
         let is_symptom = |finding: &Finding| symptoms_of(lifecycle.kind).contains(&finding.reason);
-        let Some(symptom) = findings.iter_mut().find(|finding| is_symptom(finding)) else { continue };
+        let Some(symptom) = findings.iter_mut().find(|finding| is_symptom(finding)) else {
+            continue;
+        };
         match model.stall(lifecycle) {
             Some(Stall::Refused(..)) if lifecycle.kind == ComponentKind::KubeProxy => {}
-            None | Some(Stall::Unready(_)) => symptom.evidence.extend(current_errors(model, lifecycle)),
+            None | Some(Stall::Unready(_)) => {
+                symptom.evidence.extend(current_errors(model, lifecycle))
+            }
             // That finding has named the cause already.
             Some(stall)
                 if lifecycle.kind == ComponentKind::Kubelet
                     && model.kubelet_error().and_then(failed_host_check).is_some() =>
             {
-                symptom.evidence.extend(account(model, lifecycle, &stall).evidence);
+                symptom
+                    .evidence
+                    .extend(account(model, lifecycle, &stall).evidence);
             }
             Some(stall) => {
                 // Starting a unit again is still the first thing to try.
                 let leads = lifecycle.pod().is_some() || !matches!(stall, Stall::Exited(..));
                 absorb(model, symptom, account(model, lifecycle, &stall), leads);
-                if let (Stall::Exited(program, _), Some(fix), false) = (&stall, symptom.fixes.first_mut(), leads)
+                if let (Stall::Exited(program, _), Some(fix), false) =
+                    (&stall, symptom.fixes.first_mut(), leads)
                     && program.restarts >= 2
                 {
                     *fix = fix.clone().reworded(format!(
@@ -183,7 +234,11 @@ pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
                     ));
                 }
                 findings.retain(|other| {
-                    other.subject != own || !matches!(other.reason, Reason::KubeProxyFailing | Reason::CniAgentFailing)
+                    other.subject != own
+                        || !matches!(
+                            other.reason,
+                            Reason::KubeProxyFailing | Reason::CniAgentFailing
+                        )
                 });
             }
         }
@@ -192,8 +247,15 @@ pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
 
 /// Only the pod's own error tells a fault of this node from one that its DaemonSet has on every node.
 fn withhold_blame_for_pods(findings: &mut [Finding]) {
-    let of_pods = [symptoms_of(ComponentKind::KubeProxy), symptoms_of(ComponentKind::CniAgent)].concat();
-    for finding in findings.iter_mut().filter(|finding| finding.scope == Scope::Node) {
+    let of_pods = [
+        symptoms_of(ComponentKind::KubeProxy),
+        symptoms_of(ComponentKind::CniAgent),
+    ]
+    .concat();
+    for finding in findings
+        .iter_mut()
+        .filter(|finding| finding.scope == Scope::Node)
+    {
         if of_pods.contains(&finding.reason) {
             finding.scope = Scope::Undetermined;
         }
@@ -201,7 +263,11 @@ fn withhold_blame_for_pods(findings: &mut [Finding]) {
 }
 
 fn absorb(model: &Model, symptom: &mut Finding, account: Account, leads: bool) {
-    symptom.message = format!("{}; {}", symptom.message, node53_facts::text::escaped(account.message));
+    symptom.message = format!(
+        "{}; {}",
+        symptom.message,
+        node53_facts::text::escaped(account.message)
+    );
     symptom.evidence.extend(account.evidence);
     if account.scope == Scope::Cluster && leads {
         symptom.scope = Scope::Cluster;
@@ -214,12 +280,24 @@ fn absorb(model: &Model, symptom: &mut Finding, account: Account, leads: bool) {
 }
 
 fn current_errors(model: &Model, lifecycle: &Lifecycle) -> Vec<Evidence> {
-    let running = lifecycle.programs.iter().filter(|program| program.latest.exit.is_none());
-    let lines = running.filter_map(|program| Some((program, program.latest.log.get()?.last.as_ref()?)));
+    let running = lifecycle
+        .programs
+        .iter()
+        .filter(|program| program.latest.exit.is_none());
+    let lines =
+        running.filter_map(|program| Some((program, program.latest.log.get()?.last.as_ref()?)));
     lines
-        .filter(|(_, line)| model.facts.booted_at.is_none_or(|booted| line.last_at >= booted))
+        .filter(|(_, line)| {
+            model
+                .facts
+                .booted_at
+                .is_none_or(|booted| line.last_at >= booted)
+        })
         .map(|(program, line)| {
-            Evidence::observed(format_args!("the log of {}", name(model, lifecycle, &program.name)), &line.text)
+            Evidence::observed(
+                format_args!("the log of {}", name(model, lifecycle, &program.name)),
+                &line.text,
+            )
         })
         .collect()
 }
@@ -238,9 +316,10 @@ fn title(lifecycle: &Lifecycle) -> String {
         (ComponentKind::ClusterDns, _) => "the DNS pod".to_owned(),
         (ComponentKind::NodeCache, _) => "NodeLocal DNSCache's pod".to_owned(),
         (ComponentKind::KubeProxy, _) => "kube-proxy's pod".to_owned(),
-        (_, RunAs::Pod(pod)) => {
-            provider_of_pod(&pod.name).map_or("the CNI agent's pod".to_owned(), |name| format!("{name}'s pod"))
-        }
+        (_, RunAs::Pod(pod)) => provider_of_pod(&pod.name)
+            .map_or("the CNI agent's pod".to_owned(), |name| {
+                format!("{name}'s pod")
+            }),
     }
 }
 
@@ -256,8 +335,11 @@ fn name(model: &Model, lifecycle: &Lifecycle, container: &str) -> String {
 /// Makes it start anew, on this node alone.
 pub(super) fn restart(model: &Model, lifecycle: &Lifecycle) -> Fix {
     match &lifecycle.host {
-        RunAs::Pod(pod) => Fix::new(Affects::Pod, format!("recreate {} on this node", title(lifecycle)))
-            .run_all(steps::cluster::recreate(model.facts, [pod])),
+        RunAs::Pod(pod) => Fix::new(
+            Affects::Pod,
+            format!("recreate {} on this node", title(lifecycle)),
+        )
+        .run_all(steps::cluster::recreate(model.facts, [pod])),
         RunAs::Unit(unit) => Fix::new(Affects::Node, format!("restart {}", title(lifecycle)))
             .run_all(steps::units::enable(model.facts, unit))
             .run(steps::units::restart(model.facts, unit)),
@@ -266,23 +348,38 @@ pub(super) fn restart(model: &Model, lifecycle: &Lifecycle) -> Fix {
 
 /// Restarts the CNI's agent here, or finds it.
 pub(super) fn restart_cni_agent(model: &Model, why: &str) -> Fix {
-    match model.lifecycles().find(|lifecycle| lifecycle.kind == ComponentKind::CniAgent) {
+    match model
+        .lifecycles()
+        .find(|lifecycle| lifecycle.kind == ComponentKind::CniAgent)
+    {
         Some(agent) => {
             let fix = restart(model, agent);
             fix.clone().reworded(format!("{}, {why}", fix.summary))
         }
-        None if model.has_built_in_flannel() => {
-            Fix::new(Affects::Node, format!("restart k3s, and with it flannel, {why}"))
-                .run(steps::units::restart_kubelet(model.facts))
-        }
-        None => Fix::new(Affects::Node, format!("restart the CNI's agent on this node, {why}"))
-            .read(commands::pods_on_this_node(model.facts)),
+        None if model.has_built_in_flannel() => Fix::new(
+            Affects::Node,
+            format!("restart k3s, and with it flannel, {why}"),
+        )
+        .run(steps::units::restart_kubelet(model.facts)),
+        None => Fix::new(
+            Affects::Node,
+            format!("restart the CNI's agent on this node, {why}"),
+        )
+        .read(commands::pods_on_this_node(model.facts)),
     }
 }
 
 fn roll_back(model: &Model, pod: &Pod) -> Option<Fix> {
     let owner = steps::cluster::Object::owner_of(model.facts, pod)?;
-    let fix =
-        Fix::new(Affects::Cluster, format!("if the last change to the {} brought this, take it back", owner.target()));
-    Some(fix.run(owner.roll_back(pod)).risk("It takes back all of that change, on every node."))
+    let fix = Fix::new(
+        Affects::Cluster,
+        format!(
+            "if the last change to the {} brought this, take it back",
+            owner.target()
+        ),
+    );
+    Some(
+        fix.run(owner.roll_back(pod))
+            .risk("It takes back all of that change, on every node."),
+    )
 }

@@ -1,7 +1,8 @@
 //! A pod that runs, and fails kubelet's probes.
 
 use node53_facts::{
-    HealthAction, HealthCheck, HealthKind, HttpListener, Lifecycle, Outcome, ServerKind, Signal, text::list,
+    HealthAction, HealthCheck, HealthKind, HttpListener, Lifecycle, Outcome, ServerKind, Signal,
+    text::list,
 };
 use serde_json::json;
 
@@ -30,22 +31,35 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
         Unready::Denied(check, outcome @ Outcome::Http { status: 404, .. }) => {
             let server = model.server_in(lifecycle, &check.program.name);
             let fix = server.and_then(|server| point_at_plugin(model, server, &check.check));
-            of_check(model, check, Scope::Cluster, format!("asks for {}, and gets {outcome}", path(&check.check)))
-                .fixes(fix)
-                .fixes(undo)
+            of_check(
+                model,
+                check,
+                Scope::Cluster,
+                format!("asks for {}, and gets {outcome}", path(&check.check)),
+            )
+            .fixes(fix)
+            .fixes(undo)
         }
         Unready::Denied(check, outcome) => denied(model, check, outcome),
         Unready::Lost(check, target) => {
             let attempt = target.by_node();
-            let outcome =
-                attempt.and_then(|attempt| attempt.loss()).map_or(String::new(), |probe| probe.outcome.to_string());
+            let outcome = attempt
+                .and_then(|attempt| attempt.loss())
+                .map_or(String::new(), |probe| probe.outcome.to_string());
             let mut account = of_check(
                 model,
                 check,
                 Scope::Undetermined,
-                format!("gets no answer from port {}, which is open: {outcome}", target.address.port()),
+                format!(
+                    "gets no answer from port {}, which is open: {outcome}",
+                    target.address.port()
+                ),
             );
-            account.evidence.extend(attempt.into_iter().flat_map(|attempt| trace_words::evidence(model, attempt)));
+            account.evidence.extend(
+                attempt
+                    .into_iter()
+                    .flat_map(|attempt| trace_words::evidence(model, attempt)),
+            );
             account.fixes([restart(model, lifecycle)])
         }
         Unready::Unchecked(check) => match &check.check.action {
@@ -55,9 +69,14 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
                 Scope::Cluster,
                 format!("names the port {port}, which the container does not declare"),
             ),
-            HealthAction::Connect { host: Some(host), .. } => {
-                of_check(model, check, Scope::Cluster, format!("goes to the host {host}, and not to the pod"))
-            }
+            HealthAction::Connect {
+                host: Some(host), ..
+            } => of_check(
+                model,
+                check,
+                Scope::Cluster,
+                format!("goes to the host {host}, and not to the pod"),
+            ),
             _ => of_check(
                 model,
                 check,
@@ -70,18 +89,26 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
             model,
             check,
             Scope::Cluster,
-            format!("has an initialDelaySeconds of {}", check.check.initial_delay),
+            format!(
+                "has an initialDelaySeconds of {}",
+                check.check.initial_delay
+            ),
         )
         .fixes(undo),
         Unready::Gates(gates) => Account::new(
             Scope::Cluster,
-            format!("{} is not ready: it waits for the readiness gate {}", title(lifecycle), list(*gates)),
+            format!(
+                "{} is not ready: it waits for the readiness gate {}",
+                title(lifecycle),
+                list(*gates)
+            ),
         )
         .fixes(undo),
-        Unready::Unknown => {
-            Account::new(Scope::Undetermined, format!("{} runs on this node, and is not ready", title(lifecycle)))
-                .fixes([restart(model, lifecycle)])
-        }
+        Unready::Unknown => Account::new(
+            Scope::Undetermined,
+            format!("{} runs on this node, and is not ready", title(lifecycle)),
+        )
+        .fixes([restart(model, lifecycle)]),
     };
     if account.scope != Scope::Cluster {
         account.evidence.extend(current_errors(model, lifecycle));
@@ -90,17 +117,27 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
 }
 
 fn of_check(model: &Model, check: &Check, scope: Scope, what: String) -> Account {
-    let (who, kind) = (name(model, check.lifecycle, &check.program.name), kind(&check.check));
+    let (who, kind) = (
+        name(model, check.lifecycle, &check.program.name),
+        kind(&check.check),
+    );
     let lead = match check.check.kind {
-        HealthKind::Liveness if check.program.previous.is_some() => format!("kubelet keeps restarting {who}"),
+        HealthKind::Liveness if check.program.previous.is_some() => {
+            format!("kubelet keeps restarting {who}")
+        }
         _ => format!("{who} is not ready"),
     };
     let mut account = Account::new(scope, format!("{lead}: its {kind} probe {what}"));
-    let sent = check.question.as_ref().map(|question| format!("{}{}", question.target, question.name));
-    account.evidence.extend(sent.map(|sent| match check.is_assumed {
-        true => Evidence::inferred("the probe, going by the Corefile", sent),
-        false => Evidence::observed(format_args!("{kind}Probe"), sent),
-    }));
+    let sent = check
+        .question
+        .as_ref()
+        .map(|question| format!("{}{}", question.target, question.name));
+    account
+        .evidence
+        .extend(sent.map(|sent| match check.is_assumed {
+            true => Evidence::inferred("the probe, going by the Corefile", sent),
+            false => Evidence::observed(format_args!("{kind}Probe"), sent),
+        }));
     account
 }
 
@@ -114,16 +151,26 @@ fn path(check: &HealthCheck) -> &str {
 fn denied(model: &Model, check: &Check, outcome: &Outcome) -> Account {
     let mut account = of_check(model, check, Scope::Undetermined, format!("gets {outcome}"));
     let server = model.server_in(check.lifecycle, &check.program.name);
-    let waits = server.and_then(|server| server.current_lines().find(|line| line.signal == Signal::ApiUnreachable));
-    account.evidence.extend(waits.map(|line| Evidence::observed("log", &line.text)));
-    let blocks =
-        server.and_then(|server| server.container.corefile.get()).into_iter().flat_map(|corefile| &corefile.servers);
+    let waits = server.and_then(|server| {
+        server
+            .current_lines()
+            .find(|line| line.signal == Signal::ApiUnreachable)
+    });
+    account
+        .evidence
+        .extend(waits.map(|line| Evidence::observed("log", &line.text)));
+    let blocks = server
+        .and_then(|server| server.container.corefile.get())
+        .into_iter()
+        .flat_map(|corefile| &corefile.servers);
     let names_api = blocks.into_iter().any(|block| block.names_api);
     let look = Fix::new(
         Affects::Cluster,
         "check the API server that the Corefile's kubernetes plugin names, by endpoint or kubeconfig",
     );
-    let look = server.filter(|_| names_api).map(|server| look.run(steps::cluster::edit_corefile(server.pod())));
+    let look = server
+        .filter(|_| names_api)
+        .map(|server| look.run(steps::cluster::edit_corefile(server.pod())));
     account.fixes(look).fixes([restart(model, check.lifecycle)])
 }
 
@@ -144,19 +191,36 @@ fn http_listeners<'a>(server: Server<'a>) -> Option<Vec<&'a HttpListener>> {
         .corefile
         .get()
         .filter(|file| !file.incomplete && server.container.kind == ServerKind::CoreDns)?;
-    Some(corefile.servers.iter().flat_map(|block| &block.http).collect())
+    Some(
+        corefile
+            .servers
+            .iter()
+            .flat_map(|block| &block.http)
+            .collect(),
+    )
 }
 
 /// Why the Corefile does not open a port on the pod's address, and the fix; `None` if it should.
-fn not_configured(model: &Model, server: Server, check: &HealthCheck, port: u16) -> Option<(String, Option<Fix>)> {
+fn not_configured(
+    model: &Model,
+    server: Server,
+    check: &HealthCheck,
+    port: u16,
+) -> Option<(String, Option<Fix>)> {
     let (listeners, plugin) = (http_listeners(server)?, plugin_for(check));
-    let is_reachable =
-        |own: &HttpListener| own.address.is_none_or(|address| !address.is_loopback() || server.pod().host_network);
-    if listeners.iter().any(|own| own.port == port && is_reachable(own)) {
+    let is_reachable = |own: &HttpListener| {
+        own.address
+            .is_none_or(|address| !address.is_loopback() || server.pod().host_network)
+    };
+    if listeners
+        .iter()
+        .any(|own| own.port == port && is_reachable(own))
+    {
         return None;
     }
-    let edit =
-        |summary: String| Some(Fix::new(Affects::Cluster, summary).run(steps::cluster::edit_corefile(server.pod())));
+    let edit = |summary: String| {
+        Some(Fix::new(Affects::Cluster, summary).run(steps::cluster::edit_corefile(server.pod())))
+    };
     Some(match listeners.iter().find(|own| own.plugin == plugin) {
         None => (
             format!("the Corefile has no {plugin} plugin"),
@@ -167,7 +231,10 @@ fn not_configured(model: &Model, server: Server, check: &HealthCheck, port: u16)
             edit(format!("make the Corefile's line `{plugin} :{port}`")),
         ),
         Some(own) => (
-            format!("the Corefile's {plugin} plugin listens on port {}", own.port),
+            format!(
+                "the Corefile's {plugin} plugin listens on port {}",
+                own.port
+            ),
             point_at_plugin(model, server, check),
         ),
     })
@@ -175,41 +242,94 @@ fn not_configured(model: &Model, server: Server, check: &HealthCheck, port: u16)
 
 fn point_at_plugin(model: &Model, server: Server, check: &HealthCheck) -> Option<Fix> {
     let plugin = plugin_for(check);
-    let port = http_listeners(server)?.into_iter().find(|own| own.plugin == plugin)?.port;
+    let port = http_listeners(server)?
+        .into_iter()
+        .find(|own| own.plugin == plugin)?
+        .port;
     let request = json!({"httpGet": {"port": port, "path": format!("/{plugin}")}, "tcpSocket": null, "grpc": null});
-    let container = json!({"name": server.container.container, format!("{}Probe", kind(check)): request});
-    let step = steps::cluster::patch_pod_spec(model.facts, server.pod(), json!({"containers": [container]}))?;
-    Some(Fix::new(Affects::Cluster, format!("point the {} probe at /{plugin} on port {port}", kind(check))).run(step))
+    let container =
+        json!({"name": server.container.container, format!("{}Probe", kind(check)): request});
+    let step = steps::cluster::patch_pod_spec(
+        model.facts,
+        server.pod(),
+        json!({"containers": [container]}),
+    )?;
+    Some(
+        Fix::new(
+            Affects::Cluster,
+            format!(
+                "point the {} probe at /{plugin} on port {port}",
+                kind(check)
+            ),
+        )
+        .run(step),
+    )
 }
 
 fn closed(model: &Model, check: &Check) -> Account {
-    let port = check.question.as_ref().map_or(0, |question| question.target.port());
+    let port = check
+        .question
+        .as_ref()
+        .map_or(0, |question| question.target.port());
     let server = model.server_in(check.lifecycle, &check.program.name);
     match server.and_then(|server| not_configured(model, server, &check.check, port)) {
-        Some((why, fix)) => {
-            of_check(model, check, Scope::Cluster, format!("finds port {port} closed, since {why}")).fixes(fix)
-        }
-        None => of_check(model, check, Scope::Undetermined, format!("finds port {port} closed"))
-            .fixes([restart(model, check.lifecycle)]),
+        Some((why, fix)) => of_check(
+            model,
+            check,
+            Scope::Cluster,
+            format!("finds port {port} closed, since {why}"),
+        )
+        .fixes(fix),
+        None => of_check(
+            model,
+            check,
+            Scope::Undetermined,
+            format!("finds port {port} closed"),
+        )
+        .fixes([restart(model, check.lifecycle)]),
     }
 }
 
 /// For a server that is down, and so cannot be asked: why kubelet is bound to kill it, and the fix.
-pub fn hopeless_liveness(model: &Model, lifecycle: &Lifecycle, server: Server) -> Option<(String, Option<Fix>)> {
+pub fn hopeless_liveness(
+    model: &Model,
+    lifecycle: &Lifecycle,
+    server: Server,
+) -> Option<(String, Option<Fix>)> {
     let checks = &status_of(lifecycle, &server.container.container)?.health_checks;
-    checks.iter().filter(|check| check.kind != HealthKind::Readiness).find_map(|check| {
-        let HealthAction::Connect { scheme, port, path, .. } = &check.action else { return None };
-        if server.container.listeners.iter().any(|own| own.port == *port) {
-            return None;
-        }
-        let lead = format!("kubelet kills it, as its {} probe", kind(check));
-        if let Some((why, fix)) = not_configured(model, server, check, *port) {
-            return Some((format!("{lead} goes to port {port}, and {why}"), fix));
-        }
-        let plugin = &http_listeners(server)?.into_iter().find(|own| own.port == *port)?.plugin;
-        let is_wrong_path = scheme == "http" && plugin != "prometheus" && *path != format!("/{plugin}");
-        is_wrong_path.then(|| {
-            (format!("{lead} asks for {path}, and CoreDNS serves /{plugin}"), point_at_plugin(model, server, check))
+    checks
+        .iter()
+        .filter(|check| check.kind != HealthKind::Readiness)
+        .find_map(|check| {
+            let HealthAction::Connect {
+                scheme, port, path, ..
+            } = &check.action
+            else {
+                return None;
+            };
+            if server
+                .container
+                .listeners
+                .iter()
+                .any(|own| own.port == *port)
+            {
+                return None;
+            }
+            let lead = format!("kubelet kills it, as its {} probe", kind(check));
+            if let Some((why, fix)) = not_configured(model, server, check, *port) {
+                return Some((format!("{lead} goes to port {port}, and {why}"), fix));
+            }
+            let plugin = &http_listeners(server)?
+                .into_iter()
+                .find(|own| own.port == *port)?
+                .plugin;
+            let is_wrong_path =
+                scheme == "http" && plugin != "prometheus" && *path != format!("/{plugin}");
+            is_wrong_path.then(|| {
+                (
+                    format!("{lead} asks for {path}, and CoreDNS serves /{plugin}"),
+                    point_at_plugin(model, server, check),
+                )
+            })
         })
-    })
 }

@@ -15,28 +15,62 @@ use crate::{
     report::{Affects, Fix, Scope},
 };
 
-pub fn word(model: &Model, lifecycle: &Lifecycle, program: &Program, Refusal { kind, line }: &Refusal) -> Account {
-    let (who, again) = (name(model, lifecycle, &program.name), restart(model, lifecycle));
-    let then = |summary: &str| again.clone().reworded(format!("{summary}, and then {}", again.summary));
+pub fn word(
+    model: &Model,
+    lifecycle: &Lifecycle,
+    program: &Program,
+    Refusal { kind, line }: &Refusal,
+) -> Account {
+    let (who, again) = (
+        name(model, lifecycle, &program.name),
+        restart(model, lifecycle),
+    );
+    let then = |summary: &str| {
+        again
+            .clone()
+            .reworded(format!("{summary}, and then {}", again.summary))
+    };
     let (scope, message, fixes) = match kind {
         RefusalKind::Forbidden { user, resources } => {
-            let message = format!("the API server refuses {who}: {user} may not read {}", list(resources));
-            (Scope::Cluster, message, forbidden(model, lifecycle, user, resources))
+            let message = format!(
+                "the API server refuses {who}: {user} may not read {}",
+                list(resources)
+            );
+            (
+                Scope::Cluster,
+                message,
+                forbidden(model, lifecycle, user, resources),
+            )
         }
         RefusalKind::Unauthorized if lifecycle.pod().is_some() => {
-            let message = format!("the API server does not accept the token of {who}: Unauthorized");
-            (Scope::Undetermined, message, vec![then("see that its ServiceAccount exists")])
+            let message =
+                format!("the API server does not accept the token of {who}: Unauthorized");
+            (
+                Scope::Undetermined,
+                message,
+                vec![then("see that its ServiceAccount exists")],
+            )
         }
         RefusalKind::Unauthorized => {
-            let message = format!("the API server does not accept the credentials of {who}: Unauthorized");
-            (Scope::Undetermined, message, vec![then("renew the credentials in its kubeconfig")])
+            let message =
+                format!("the API server does not accept the credentials of {who}: Unauthorized");
+            (
+                Scope::Undetermined,
+                message,
+                vec![then("renew the credentials in its kubeconfig")],
+            )
         }
         RefusalKind::CertificateNotYetValid => {
-            let message = format!("{who} takes the API server's certificate for not yet valid: a clock is wrong");
+            let message = format!(
+                "{who} takes the API server's certificate for not yet valid: a clock is wrong"
+            );
             (Scope::Undetermined, message, vec![set_clock()])
         }
         RefusalKind::CertificateExpired => {
-            let renew = Fix::new(Affects::Cluster, "if this node's clock is right, renew the API server's certificate");
+            let renew = Fix::new(
+                Affects::Cluster,
+                "if this node's clock is right, renew the API server's certificate",
+            );
             (
                 Scope::Undetermined,
                 format!("{who} takes the API server's certificate for expired"),
@@ -44,16 +78,27 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, program: &Program, Refusal { k
             )
         }
         RefusalKind::CertificateUntrusted => {
-            let fix = then("see that the certificate has the address that is used, and is from the cluster's CA");
-            (Scope::Undetermined, format!("{who} does not trust the API server's certificate"), vec![fix])
+            let fix = then(
+                "see that the certificate has the address that is used, and is from the cluster's CA",
+            );
+            (
+                Scope::Undetermined,
+                format!("{who} does not trust the API server's certificate"),
+                vec![fix],
+            )
         }
     };
-    Account::new(scope, message).observed("log", &line.text).fixes(fixes)
+    Account::new(scope, message)
+        .observed("log", &line.text)
+        .fixes(fixes)
 }
 
 fn set_clock() -> Fix {
-    Fix::new(Affects::Node, "compare the times in the log with the true one; if this node's is wrong, set it")
-        .run(steps::units::turn_ntp_on())
+    Fix::new(
+        Affects::Node,
+        "compare the times in the log with the true one; if this node's is wrong, set it",
+    )
+    .run(steps::units::turn_ntp_on())
 }
 
 /// The option of `kubectl create clusterrolebinding` for this user, if the program can be that user. The name comes
@@ -69,12 +114,21 @@ fn binding_subject(lifecycle: &Lifecycle, user: &str) -> Option<String> {
     (is_own && name != "default").then(|| format!("--serviceaccount={account}"))
 }
 
-fn forbidden(model: &Model, lifecycle: &Lifecycle, user: &str, resources: &BTreeSet<String>) -> Vec<Fix> {
+fn forbidden(
+    model: &Model,
+    lifecycle: &Lifecycle,
+    user: &str,
+    resources: &BTreeSet<String>,
+) -> Vec<Fix> {
     let resources: Vec<&str> = resources.iter().map(String::as_str).collect();
-    let is_usual = resources.iter().all(|resource| WATCHED_RESOURCES.contains(resource));
+    let is_usual = resources
+        .iter()
+        .all(|resource| WATCHED_RESOURCES.contains(resource));
     let Some(subject) = binding_subject(lifecycle, user).filter(|_| is_usual) else {
-        let summary =
-            format!("run it under the ServiceAccount that was made for it, and let that read {}", list(resources));
+        let summary = format!(
+            "run it under the ServiceAccount that was made for it, and let that read {}",
+            list(resources)
+        );
         return lifecycle
             .pod()
             .and_then(|pod| roll_back(model, pod))
@@ -83,21 +137,44 @@ fn forbidden(model: &Model, lifecycle: &Lifecycle, user: &str, resources: &BTree
             .collect();
     };
     // Its own role and binding cannot be read from here, and one more of each works whichever of them is wrong.
-    let short_names: Vec<&str> = resources.iter().filter_map(|resource| resource.split('.').next()).collect();
-    let role = format!("{}:read-{}", user.rsplit(':').next().unwrap_or(user), short_names.join("-"));
-    let verbs = if resources.contains(&"nodes") { "get,list,watch" } else { "list,watch" };
-    let fix = Fix::new(Affects::Cluster, format!("let {user} list and watch {}", list(&resources)))
-        .run(grant(model.facts, "clusterrole", &role, &format!("--verb={verbs} --resource={}", resources.join(","))))
-        .run(grant(
-            model.facts,
-            "clusterrolebinding",
-            &role,
-            &format!("--clusterrole={} {}", quote(&role), quote(&subject)),
-        ));
+    let short_names: Vec<&str> = resources
+        .iter()
+        .filter_map(|resource| resource.split('.').next())
+        .collect();
+    let role = format!(
+        "{}:read-{}",
+        user.rsplit(':').next().unwrap_or(user),
+        short_names.join("-")
+    );
+    let verbs = if resources.contains(&"nodes") {
+        "get,list,watch"
+    } else {
+        "list,watch"
+    };
+    let fix = Fix::new(
+        Affects::Cluster,
+        format!("let {user} list and watch {}", list(&resources)),
+    )
+    .run(grant(
+        model.facts,
+        "clusterrole",
+        &role,
+        &format!("--verb={verbs} --resource={}", resources.join(",")),
+    ))
+    .run(grant(
+        model.facts,
+        "clusterrolebinding",
+        &role,
+        &format!("--clusterrole={} {}", quote(&role), quote(&subject)),
+    ));
     // kube-proxy asks for its Node first, so its log does not show all that it lacks.
     let bind_usual = (lifecycle.kind == ComponentKind::KubeProxy).then(|| {
         let options = format!("--clusterrole=system:node-proxier {}", quote(&subject));
-        Fix::new(Affects::Cluster, format!("give {user} kube-proxy's usual role, system:node-proxier")).run(grant(
+        Fix::new(
+            Affects::Cluster,
+            format!("give {user} kube-proxy's usual role, system:node-proxier"),
+        )
+        .run(grant(
             model.facts,
             "clusterrolebinding",
             "kube-proxy:node-proxier",
@@ -105,6 +182,14 @@ fn forbidden(model: &Model, lifecycle: &Lifecycle, user: &str, resources: &BTree
         ))
     });
     // It tries again by itself, but only after up to a minute.
-    let again = if model.has_outage() { restart(model, lifecycle).steps() } else { Vec::new() };
-    bind_usual.into_iter().chain([fix]).map(|fix| fix.run_all(again.clone())).collect()
+    let again = if model.has_outage() {
+        restart(model, lifecycle).steps()
+    } else {
+        Vec::new()
+    };
+    bind_usual
+        .into_iter()
+        .chain([fix])
+        .map(|fix| fix.run_all(again.clone()))
+        .collect()
 }

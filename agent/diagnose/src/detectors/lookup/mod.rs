@@ -25,9 +25,20 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
         return Err(error.clone());
     }
     let lookups = Lookups::new(model);
-    if !model.facts.probes.items().iter().any(|probe| probe.question.hop == Hop::Lookup) {
-        let is_cut_off = model.path.resolves() == Some(false) || model.path.failing(Hop::Upstream).next().is_some();
-        return skipped(if is_cut_off { "the path has to work first" } else { "no outside name was asked for" });
+    if !model
+        .facts
+        .probes
+        .items()
+        .iter()
+        .any(|probe| probe.question.hop == Hop::Lookup)
+    {
+        let is_cut_off = model.path.resolves() == Some(false)
+            || model.path.failing(Hop::Upstream).next().is_some();
+        return skipped(if is_cut_off {
+            "the path has to work first"
+        } else {
+            "no outside name was asked for"
+        });
     }
     let mut names = lookups.names();
     if names[0].text == "." && !names[0].works() && lookups.drops_root_alone() {
@@ -40,36 +51,67 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     notes.add_all(search::stops_musl(&lookups, &names[0], &notes.findings));
     pods::note(model, notes);
     if lookups.forwarding.is_none() && model.uses_dns_service() {
-        notes.unverified("stub zones and single upstreams (only a DNS pod's node can read the Corefile)");
+        notes.unverified(
+            "stub zones and single upstreams (only a DNS pod's node can read the Corefile)",
+        );
     }
-    for name in names.iter().filter(|name| name.by_cluster.is_none() && name.purpose == Purpose::Host) {
+    for name in names
+        .iter()
+        .filter(|name| name.by_cluster.is_none() && name.purpose == Purpose::Host)
+    {
         notes.unverified(format!("{}, for which no answer is at hand", name.text));
     }
     let working = names.iter().filter(|name| name.works());
-    let working: Vec<&str> =
-        working.map(|name| if name.purpose == Purpose::Root { "public names" } else { &name.text }).collect();
-    let is_air_gapped = notes.findings.iter().any(|finding| finding.reason == Reason::AirGapped);
+    let working: Vec<&str> = working
+        .map(|name| {
+            if name.purpose == Purpose::Root {
+                "public names"
+            } else {
+                &name.text
+            }
+        })
+        .collect();
+    let is_air_gapped = notes
+        .findings
+        .iter()
+        .any(|finding| finding.reason == Reason::AirGapped);
     Ok(match (working.is_empty(), is_air_gapped) {
-        (true, false) => Verdict::Skipped("no answer for an outside name can be believed".to_owned()),
-        (true, true) => Verdict::Verified("public names do not resolve, as in an air gap".to_owned()),
+        (true, false) => {
+            Verdict::Skipped("no answer for an outside name can be believed".to_owned())
+        }
+        (true, true) => {
+            Verdict::Verified("public names do not resolve, as in an air gap".to_owned())
+        }
         (false, _) => Verdict::Verified(format!("cluster DNS answers for {}", list(working))),
     })
 }
 
 /// The cause first. A fault that the root zone shows already is not reported again for each name below it.
 fn of_name(lookups: &Lookups, name: &Name, known: &[Finding]) -> Vec<Finding> {
-    let Some(fault) = name.fault() else { return Vec::new() };
+    let Some(fault) = name.fault() else {
+        return Vec::new();
+    };
     let mut cause = match fault {
         Fault::Unknown if name.purpose == Purpose::Root => Some(names::air_gap(name)),
         Fault::Unknown => None,
         _ => Some(names::word(lookups, name, &fault)),
     };
     let is_same = |own: &Finding, other: &&Finding| {
-        other.id == own.id || (other.reason == own.reason && own.reason != Reason::ForwardedZoneFails)
+        other.id == own.id
+            || (other.reason == own.reason && own.reason != Reason::ForwardedZoneFails)
     };
-    cause = cause.map(|own| known.iter().find(|other| is_same(&own, other)).cloned().unwrap_or(own));
+    cause = cause.map(|own| {
+        known
+            .iter()
+            .find(|other| is_same(&own, other))
+            .cloned()
+            .unwrap_or(own)
+    });
     let is_lottery = matches!(fault, Fault::UpstreamsDisagree { .. });
-    let has_failed = is_lottery || name.by_cluster.is_some_and(|heard| !name.works() && heard.is_repeated());
+    let has_failed = is_lottery
+        || name
+            .by_cluster
+            .is_some_and(|heard| !name.works() && heard.is_repeated());
     if name.purpose != Purpose::Host || !has_failed {
         return Vec::from_iter(cause);
     }

@@ -12,7 +12,9 @@ use crate::{
         corefile_words,
         steps::cluster::{edit_corefile, edit_usual_corefile},
     },
-    model::lookup::{Fault, Forwarding, Heard, Lookups, Name, Purpose, Said, overrides::overrides_behind},
+    model::lookup::{
+        Fault, Forwarding, Heard, Lookups, Name, Purpose, Said, overrides::overrides_behind,
+    },
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
@@ -26,7 +28,9 @@ pub fn word(lookups: &Lookups, name: &Name, fault: &Fault) -> Finding {
         Fault::OnNodeOnly(own) if !overrides.is_empty() => {
             overridden(lookups, name, &overrides, on_node_only(lookups, name, own))
         }
-        Fault::UpstreamsDisagree { knowing, denying } => disagreement(lookups, name, knowing, denying),
+        Fault::UpstreamsDisagree { knowing, denying } => {
+            disagreement(lookups, name, knowing, denying)
+        }
         Fault::Fails { upstreams } => failure(lookups, name, upstreams),
         Fault::NoForward(own) => no_forward(lookups, name, own),
         Fault::OnNodeOnly(own) => on_node_only(lookups, name, own),
@@ -37,16 +41,32 @@ pub fn word(lookups: &Lookups, name: &Name, fault: &Fault) -> Finding {
 
 /// Where an upstream knows what cluster DNS does not, the block has kept the name from it.
 fn overrides<'a>(name: &Name<'a>) -> Vec<&'a Override> {
-    let is_known_upstream = name.by_upstreams.iter().any(|heard| name.is_known_to(heard));
-    let block = name.route.as_ref().and_then(|route| route.block).filter(|_| is_known_upstream);
+    let is_known_upstream = name
+        .by_upstreams
+        .iter()
+        .any(|heard| name.is_known_to(heard));
+    let block = name
+        .route
+        .as_ref()
+        .and_then(|route| route.block)
+        .filter(|_| is_known_upstream);
     block
         .zip(name.by_cluster)
         .map(|(block, heard)| overrides_behind(block, &name.text, &heard.probe.outcome))
         .unwrap_or_default()
 }
 
-fn overridden(lookups: &Lookups, name: &Name, overrides: &[&Override], symptom: Finding) -> Finding {
-    let message = format!("{}; {}", symptom.message, corefile_words::blame(overrides, &title(name)));
+fn overridden(
+    lookups: &Lookups,
+    name: &Name,
+    overrides: &[&Override],
+    symptom: Finding,
+) -> Finding {
+    let message = format!(
+        "{}; {}",
+        symptom.message,
+        corefile_words::blame(overrides, &title(name))
+    );
     Claim::new(symptom.reason, symptom.severity, symptom.subject, message)
         .in_cluster()
         .with_evidence(corefile_words::evidence(overrides))
@@ -63,41 +83,85 @@ fn title(name: &Name) -> String {
 }
 
 fn address(server: SocketAddr) -> String {
-    if server.port() == 53 { server.ip().to_string() } else { server.to_string() }
+    if server.port() == 53 {
+        server.ip().to_string()
+    } else {
+        server.to_string()
+    }
 }
 
 fn said(heard: &Heard) -> String {
     match heard.probe.outcome {
-        Outcome::Answered { code: NOERROR, records: 0 } => "NOERROR, no record".to_owned(),
+        Outcome::Answered {
+            code: NOERROR,
+            records: 0,
+        } => "NOERROR, no record".to_owned(),
         ref other => other.to_string(),
     }
 }
 
 /// The Corefile's block, and what each server says.
 pub fn evidence(name: &Name) -> Vec<Evidence> {
-    let asked = if name.text == "." { "the root zone" } else { &name.text };
-    let heard_of = |whose: &str, sender: &str, heard: &Heard| {
-        Evidence::observed(format_args!("{asked}, of {whose} {}{sender}", address(heard.server())), said(heard))
+    let asked = if name.text == "." {
+        "the root zone"
+    } else {
+        &name.text
     };
-    let mut evidence = Vec::from_iter(name.by_cluster.map(|heard| heard_of("cluster DNS at", "", &heard)));
+    let heard_of = |whose: &str, sender: &str, heard: &Heard| {
+        Evidence::observed(
+            format_args!("{asked}, of {whose} {}{sender}", address(heard.server())),
+            said(heard),
+        )
+    };
+    let mut evidence = Vec::from_iter(
+        name.by_cluster
+            .map(|heard| heard_of("cluster DNS at", "", &heard)),
+    );
     evidence.extend(name.route.as_ref().map(|route| match route.forward {
         Some(forward) => {
-            let place =
-                if forward.line == 0 { "dnsmasq's flags".to_owned() } else { format!("Corefile:{}", forward.line) };
+            let place = if forward.line == 0 {
+                "dnsmasq's flags".to_owned()
+            } else {
+                format!("Corefile:{}", forward.line)
+            };
             let servers = list(route.upstreams.iter().copied().map(address));
-            let servers = match (route.upstreams.is_empty(), route.names_upstreams(), name.has_server_here) {
-                (true, ..) => "servers that node53 does not probe, such as those that speak TLS".to_owned(),
+            let servers = match (
+                route.upstreams.is_empty(),
+                route.names_upstreams(),
+                name.has_server_here,
+            ) {
+                (true, ..) => {
+                    "servers that node53 does not probe, such as those that speak TLS".to_owned()
+                }
                 (_, true, _) => servers,
                 (_, false, true) => format!("/etc/resolv.conf: {servers}"),
                 (_, false, false) => format!("/etc/resolv.conf, which on this node has {servers}"),
             };
-            Evidence::observed(place, format_args!("the zone {} is forwarded to {servers}", route.zone))
+            Evidence::observed(
+                place,
+                format_args!("the zone {} is forwarded to {servers}", route.zone),
+            )
         }
-        None => Evidence::observed("Corefile", format_args!("no forward in the block for {} takes it", route.zone)),
+        None => Evidence::observed(
+            "Corefile",
+            format_args!("no forward in the block for {} takes it", route.zone),
+        ),
     }));
-    let sender = if name.has_server_here { " from the DNS pod" } else { " from the node" };
-    evidence.extend(name.by_upstreams.iter().map(|heard| heard_of("the upstream", sender, heard)));
-    evidence.extend(name.by_nameservers.iter().map(|heard| heard_of("the node's nameserver", "", heard)));
+    let sender = if name.has_server_here {
+        " from the DNS pod"
+    } else {
+        " from the node"
+    };
+    evidence.extend(
+        name.by_upstreams
+            .iter()
+            .map(|heard| heard_of("the upstream", sender, heard)),
+    );
+    evidence.extend(
+        name.by_nameservers
+            .iter()
+            .map(|heard| heard_of("the node's nameserver", "", heard)),
+    );
     evidence
 }
 
@@ -108,8 +172,14 @@ pub fn in_corefile(lookups: &Lookups, summary: impl std::fmt::Display) -> Fix {
 
 /// The zone that a block for this name would have.
 fn own_block(name: &Name, server: SocketAddr) -> String {
-    let parent = name.text.split_once('.').map(|(_, parent)| parent).filter(|parent| parent.contains('.'));
-    let zone = parent.filter(|_| name.purpose == Purpose::Host).unwrap_or(&name.text);
+    let parent = name
+        .text
+        .split_once('.')
+        .map(|(_, parent)| parent)
+        .filter(|parent| parent.contains('.'));
+    let zone = parent
+        .filter(|_| name.purpose == Purpose::Host)
+        .unwrap_or(&name.text);
     format!(
         "add a block to the Corefile: {zone}:53 {{ forward . {} }}, with the forward on a line of its own",
         address(server)
@@ -123,25 +193,38 @@ fn disagreement(lookups: &Lookups, name: &Name, knowing: &Heard, denying: &Heard
         title(name),
         said(denying)
     );
-    let is_first = name.by_upstreams.first().is_some_and(|first| first.server() == knowing.server());
-    let in_order =
-        format!("add policy sequential to the block of the Corefile's forward, so that {good} is asked first");
+    let is_first = name
+        .by_upstreams
+        .first()
+        .is_some_and(|first| first.server() == knowing.server());
+    let in_order = format!(
+        "add policy sequential to the block of the Corefile's forward, so that {good} is asked first"
+    );
     let is_root_route = name.purpose != Purpose::Root && !name.is_in_stub_zone();
-    Claim::new(Reason::UpstreamsDisagree, Severity::Warning, "upstreams", message)
-        .in_cluster()
-        .fixes(is_root_route.then(|| in_corefile(lookups, own_block(name, knowing.server()))))
-        .fixes(is_first.then(|| in_corefile(lookups, in_order)))
-        .fix(Fix::new(
-            Affects::Cluster,
-            format_args!("take {bad} out of the upstreams, or make it answer as {good} does"),
-        ))
+    Claim::new(
+        Reason::UpstreamsDisagree,
+        Severity::Warning,
+        "upstreams",
+        message,
+    )
+    .in_cluster()
+    .fixes(is_root_route.then(|| in_corefile(lookups, own_block(name, knowing.server()))))
+    .fixes(is_first.then(|| in_corefile(lookups, in_order)))
+    .fix(Fix::new(
+        Affects::Cluster,
+        format_args!("take {bad} out of the upstreams, or make it answer as {good} does"),
+    ))
 }
 
 fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Finding {
     let zone = name.route.as_ref().map_or(".", |route| route.zone);
     let (reason, subject, what) = match zone {
         "." => (Reason::OutsideNamesFail, "upstream".to_owned(), title(name)),
-        _ => (Reason::ForwardedZoneFails, format!("zone/{zone}"), format!("the zone {zone}")),
+        _ => (
+            Reason::ForwardedZoneFails,
+            format!("zone/{zone}"),
+            format!("the zone {zone}"),
+        ),
     };
     let servers = list(upstreams.iter().map(|heard| address(heard.server())));
     let does = |heard: &Heard| match heard.said {
@@ -151,20 +234,33 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Finding {
     let (message, fix) = match (upstreams.first(), name.by_cluster) {
         (Some(first), _) => (
             format!("the upstream {servers} of cluster DNS {}", does(first)),
-            match name.route.as_ref().is_some_and(|route| route.names_upstreams()) {
-                true => {
-                    in_corefile(lookups, format_args!("repair {servers}, or take it out of the Corefile's forward"))
-                }
+            match name
+                .route
+                .as_ref()
+                .is_some_and(|route| route.names_upstreams())
+            {
+                true => in_corefile(
+                    lookups,
+                    format_args!("repair {servers}, or take it out of the Corefile's forward"),
+                ),
                 false => Fix::new(
                     Affects::Cluster,
-                    format_args!("repair {servers}, or give kubelet a resolvConf without it and recreate the DNS pods"),
+                    format_args!(
+                        "repair {servers}, or give kubelet a resolvConf without it and recreate the DNS pods"
+                    ),
                 ),
             },
         ),
         (None, heard) => (
-            format!("cluster DNS {}", heard.map_or(format!("fails for {what}"), |heard| does(&heard))),
+            format!(
+                "cluster DNS {}",
+                heard.map_or(format!("fails for {what}"), |heard| does(&heard))
+            ),
             match name.has_server_here {
-                true => in_corefile(lookups, "look at the Corefile's block for it, and at the DNS pod's log"),
+                true => in_corefile(
+                    lookups,
+                    "look at the Corefile's block for it, and at the DNS pod's log",
+                ),
                 false => Fix::new(
                     Affects::Cluster,
                     "run node53 check on a DNS pod's node, which can read the Corefile and ask each upstream",
@@ -173,65 +269,132 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Finding {
         ),
     };
     // A server here may owe its silence to this node's network, and its upstreams to this node's file.
-    let is_answer = upstreams.first().is_some_and(|heard| heard.said != Said::Silence);
-    let is_clusters =
-        !name.has_server_here || (is_answer && name.route.as_ref().is_some_and(|route| route.names_upstreams()));
+    let is_answer = upstreams
+        .first()
+        .is_some_and(|heard| heard.said != Said::Silence);
+    let is_clusters = !name.has_server_here
+        || (is_answer
+            && name
+                .route
+                .as_ref()
+                .is_some_and(|route| route.names_upstreams()));
     let claim = Claim::new(reason, Severity::Warning, subject, message);
-    (if is_clusters { claim.in_cluster() } else { claim.undetermined() }).fix(fix)
+    (if is_clusters {
+        claim.in_cluster()
+    } else {
+        claim.undetermined()
+    })
+    .fix(fix)
 }
 
 fn no_forward(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
-    let forwards = name.route.as_ref().and_then(|route| route.block).into_iter().flat_map(|block| &block.forwards);
-    let mut excepted = forwards.flat_map(|forward| forward.except.iter().map(move |zone| (forward.line, zone)));
+    let forwards = name
+        .route
+        .as_ref()
+        .and_then(|route| route.block)
+        .into_iter()
+        .flat_map(|block| &block.forwards);
+    let mut excepted =
+        forwards.flat_map(|forward| forward.except.iter().map(move |zone| (forward.line, zone)));
     let (flaw, fix) = match excepted.find(|(_, zone)| is_in_zone(&name.text, zone)) {
         Some((line, zone)) => (
-            format!("the Corefile's forward on line {line} has except {zone}, and no other takes {}", title(name)),
-            format!("take {zone} out of that except, or {}", own_block(name, own.server())),
+            format!(
+                "the Corefile's forward on line {line} has except {zone}, and no other takes {}",
+                title(name)
+            ),
+            format!(
+                "take {zone} out of that except, or {}",
+                own_block(name, own.server())
+            ),
         ),
         None => (
             format!("the Corefile has no forward for {}", title(name)),
             "add the line forward . /etc/resolv.conf to the Corefile's block .:53".to_owned(),
         ),
     };
-    let message = format!("{flaw}, while the node's nameserver {} answers", address(own.server()));
-    Claim::new(Reason::CorefileForwardMissing, Severity::Warning, "corefile", message)
-        .in_cluster()
-        .fix(in_corefile(lookups, fix))
+    let message = format!(
+        "{flaw}, while the node's nameserver {} answers",
+        address(own.server())
+    );
+    Claim::new(
+        Reason::CorefileForwardMissing,
+        Severity::Warning,
+        "corefile",
+        message,
+    )
+    .in_cluster()
+    .fix(in_corefile(lookups, fix))
 }
 
 fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
     let server = address(own.server());
     let answer = name.by_cluster.as_ref().map(said).unwrap_or_default();
-    let message = format!("the node resolves {} by {server}, and pods get {answer}", title(name));
-    let same_server = name.by_upstreams.iter().find(|heard| heard.server() == own.server());
+    let message = format!(
+        "the node resolves {} by {server}, and pods get {answer}",
+        title(name)
+    );
+    let same_server = name
+        .by_upstreams
+        .iter()
+        .find(|heard| heard.server() == own.server());
     let fix = match same_server {
         Some(heard) if !name.is_known_to(heard) => Fix::new(
             Affects::Cluster,
             format_args!("let {server} answer the DNS pods' addresses as it does the node's"),
         ),
-        Some(_) => in_corefile(lookups, "see which plugin answers before the forward, or wait for the cache to expire"),
+        Some(_) => in_corefile(
+            lookups,
+            "see which plugin answers before the forward, or wait for the cache to expire",
+        ),
         None if name.purpose == Purpose::Root => {
             in_corefile(lookups, format_args!("forward to {server} in the Corefile"))
         }
         None => in_corefile(lookups, own_block(name, own.server())),
     };
-    let claim =
-        Claim::new(Reason::NameResolvesOnNodeOnly, Severity::Warning, format_args!("domain/{}", name.text), message);
-    let is_clusters = name.route.as_ref().is_some_and(|route| route.names_upstreams()) && same_server.is_none();
-    (if is_clusters { claim.in_cluster() } else { claim.undetermined() }).fix(fix)
+    let claim = Claim::new(
+        Reason::NameResolvesOnNodeOnly,
+        Severity::Warning,
+        format_args!("domain/{}", name.text),
+        message,
+    );
+    let is_clusters = name
+        .route
+        .as_ref()
+        .is_some_and(|route| route.names_upstreams())
+        && same_server.is_none();
+    (if is_clusters {
+        claim.in_cluster()
+    } else {
+        claim.undetermined()
+    })
+    .fix(fix)
 }
 
 fn not_found(name: &Name) -> Finding {
     let message = match name.by_cluster {
-        Some(heard) if heard.said == Said::NoRecord => format!("{} exists, and has no address", name.text),
+        Some(heard) if heard.said == Said::NoRecord => {
+            format!("{} exists, and has no address", name.text)
+        }
         Some(heard) if !heard.is_answer() => {
-            format!("cluster DNS answers {} for {}, as in an air gap", said(&heard), name.text)
+            format!(
+                "cluster DNS answers {} for {}, as in an air gap",
+                said(&heard),
+                name.text
+            )
         }
         _ => format!("no server knows {}", name.text),
     };
-    Claim::new(Reason::NameNotFound, Severity::Warning, format_args!("name/{}", name.text), message).in_cluster().fix(
-        Fix::new(Affects::Cluster, "correct the name, or create its record on a server that cluster DNS forwards to"),
+    Claim::new(
+        Reason::NameNotFound,
+        Severity::Warning,
+        format_args!("name/{}", name.text),
+        message,
     )
+    .in_cluster()
+    .fix(Fix::new(
+        Affects::Cluster,
+        "correct the name, or create its record on a server that cluster DNS forwards to",
+    ))
 }
 
 pub fn air_gap(name: &Name) -> Finding {
@@ -250,10 +413,26 @@ pub fn probe_name_fails(name: &Name, is_lottery: bool) -> Finding {
         Some(heard) => format!("pods cannot resolve {}: {}", name.text, said(&heard)),
         None => format!("pods resolve {} only at times", name.text),
     };
-    let claim = Claim::new(Reason::ProbeNameFails, Severity::Failing, format_args!("name/{}", name.text), message);
+    let claim = Claim::new(
+        Reason::ProbeNameFails,
+        Severity::Failing,
+        format_args!("name/{}", name.text),
+        message,
+    );
     // A DNS server here may have other upstreams than those elsewhere.
-    let is_clusters = !name.has_server_here || name.route.as_ref().is_none_or(|route| route.names_upstreams());
-    (if is_clusters { claim.in_cluster() } else { claim.undetermined() })
-        .with_evidence(evidence(name))
-        .fix(Fix::new(Affects::Cluster, "create the record, or correct probe-names; node53 why says more, for one pod"))
+    let is_clusters = !name.has_server_here
+        || name
+            .route
+            .as_ref()
+            .is_none_or(|route| route.names_upstreams());
+    (if is_clusters {
+        claim.in_cluster()
+    } else {
+        claim.undetermined()
+    })
+    .with_evidence(evidence(name))
+    .fix(Fix::new(
+        Affects::Cluster,
+        "create the record, or correct probe-names; node53 why says more, for one pod",
+    ))
 }

@@ -18,11 +18,26 @@ pub fn note(model: &Model, notes: &mut Notes) {
     for group in outdated(model) {
         let is_about_it = |probe: &&Probe| {
             let asked = &probe.question;
-            (asked.hop, asked.target, &asked.name) == (Hop::Lookup, group.nameserver(), &group.cluster_name())
+            (asked.hop, asked.target, &asked.name)
+                == (Hop::Lookup, group.nameserver(), &group.cluster_name())
                 && !matches!(probe.outcome, Outcome::NotSent(_))
         };
-        let probes: Vec<&Probe> = model.facts.probes.items().iter().filter(is_about_it).collect();
-        if probes.iter().any(|probe| matches!(probe.outcome, Outcome::Answered { code: NOERROR, records: 1.. })) {
+        let probes: Vec<&Probe> = model
+            .facts
+            .probes
+            .items()
+            .iter()
+            .filter(is_about_it)
+            .collect();
+        if probes.iter().any(|probe| {
+            matches!(
+                probe.outcome,
+                Outcome::Answered {
+                    code: NOERROR,
+                    records: 1..
+                }
+            )
+        }) {
             continue;
         }
         match probes.as_slice() {
@@ -38,24 +53,51 @@ pub fn note(model: &Model, notes: &mut Notes) {
 fn word(model: &Model, group: &Outdated, probe: &Probe) -> Finding {
     let own = group.resolver;
     let (subject, old) = match own.cluster_domain == model.cluster_domain() {
-        true => (format!("nameserver/{}", own.nameserver), format!("nameserver {}", own.nameserver)),
-        false => (format!("domain/{}", own.cluster_domain), format!("cluster domain {}", own.cluster_domain)),
+        true => (
+            format!("nameserver/{}", own.nameserver),
+            format!("nameserver {}", own.nameserver),
+        ),
+        false => (
+            format!("domain/{}", own.cluster_domain),
+            format!("cluster domain {}", own.cluster_domain),
+        ),
     };
     let message = format!(
         "the old {old} no longer works, and is still in the resolv.conf of {}",
         count(group.pods.len(), "running pod")
     );
     // A pod whose spec was not read may have chosen the same.
-    let is_read = |pod: &&Pod| model.facts.dns_policies.get(&pod.uid).is_some_and(|policy| policy.get().is_some());
+    let is_read = |pod: &&Pod| {
+        model
+            .facts
+            .dns_policies
+            .get(&pod.uid)
+            .is_some_and(|policy| policy.get().is_some())
+    };
     let (read, unread): (Vec<&Pod>, Vec<&Pod>) = group.pods.iter().copied().partition(is_read);
     let recreated = if read.is_empty() { unread } else { read };
     let has_bare_pod = recreated.iter().any(|pod| pod.workload == Workload::Other);
     let fix = Fix::new(Affects::Pod, "recreate those pods")
         .run_all(steps::cluster::recreate(model.facts, recreated))
         .risk_if(has_bare_pod.then_some("A pod that no controller owns does not come back."));
-    Claim::new(Reason::PodResolverStale, Severity::Warning, subject, message)
-        .on_node("pods", list(group.pods.iter().map(|pod| pod.full_name())))
-        .observed("kubelet now hands out", format_args!("{} and {}", list(model.cluster_dns()), model.cluster_domain()))
-        .observed(format_args!("{}, of {}", probe.question.name, own.nameserver), &probe.outcome)
-        .fix(fix)
+    Claim::new(
+        Reason::PodResolverStale,
+        Severity::Warning,
+        subject,
+        message,
+    )
+    .on_node("pods", list(group.pods.iter().map(|pod| pod.full_name())))
+    .observed(
+        "kubelet now hands out",
+        format_args!(
+            "{} and {}",
+            list(model.cluster_dns()),
+            model.cluster_domain()
+        ),
+    )
+    .observed(
+        format_args!("{}, of {}", probe.question.name, own.nameserver),
+        &probe.outcome,
+    )
+    .fix(fix)
 }

@@ -1,6 +1,8 @@
 //! What in the node's search list musl cannot get past.
 
-use node53_facts::{Hop, NOERROR, NXDOMAIN, Outcome, formats::corefile::zone_name, stub::Config, text::list};
+use node53_facts::{
+    Hop, NOERROR, NXDOMAIN, Outcome, formats::corefile::zone_name, stub::Config, text::list,
+};
 
 use crate::{
     model::{
@@ -11,39 +13,70 @@ use crate::{
 };
 
 fn path<'a>(model: &Model<'a>) -> &'a str {
-    model.facts.resolver.get().map_or("kubelet's resolver file", |resolver| &resolver.path)
+    model
+        .facts
+        .resolver
+        .get()
+        .map_or("kubelet's resolver file", |resolver| &resolver.path)
 }
 
 /// An error counts only where public names resolve and no other finding has it.
 pub fn stops_musl(lookups: &Lookups, root: &Name, known: &[Finding]) -> Vec<Finding> {
     let model = lookups.model;
-    let counts_errors = root.works() && known.iter().all(|finding| finding.severity == Severity::Info);
-    let made_up = model.facts.probes.items().iter().filter(|probe| probe.question.hop == Hop::Wildcard);
-    let stops =
-        made_up.filter(|probe| !probe.was_intercepted() && !lookups.is_in_cluster(&zone_name(&probe.question.name)));
+    let counts_errors = root.works()
+        && known
+            .iter()
+            .all(|finding| finding.severity == Severity::Info);
+    let made_up = model
+        .facts
+        .probes
+        .items()
+        .iter()
+        .filter(|probe| probe.question.hop == Hop::Wildcard);
+    let stops = made_up.filter(|probe| {
+        !probe.was_intercepted() && !lookups.is_in_cluster(&zone_name(&probe.question.name))
+    });
     let word = |domain: &str, answer: String| {
         let message = format!(
             "the search domain {domain} answers {answer} for every name, where musl stops: Alpine pods resolve no outside name"
         );
-        Claim::new(Reason::SearchListBreaksMusl, Severity::Warning, format_args!("domain/{domain}"), message)
-            .on_node(path(model), format_args!("search {domain}"))
-            .observed(format_args!("a made-up name under {domain}"), answer)
-            .fix(Fix::new(
-                Affects::Node,
-                format_args!("give kubelet a resolvConf without {domain}, restart it and recreate the pods"),
-            ))
-            .fix(Fix::new(
-                Affects::Cluster,
-                format_args!("make the servers of {domain} answer NXDOMAIN for names that do not exist"),
-            ))
+        Claim::new(
+            Reason::SearchListBreaksMusl,
+            Severity::Warning,
+            format_args!("domain/{domain}"),
+            message,
+        )
+        .on_node(path(model), format_args!("search {domain}"))
+        .observed(format_args!("a made-up name under {domain}"), answer)
+        .fix(Fix::new(
+            Affects::Node,
+            format_args!(
+                "give kubelet a resolvConf without {domain}, restart it and recreate the pods"
+            ),
+        ))
+        .fix(Fix::new(
+            Affects::Cluster,
+            format_args!(
+                "make the servers of {domain} answer NXDOMAIN for names that do not exist"
+            ),
+        ))
     };
     stops
         .filter_map(|probe| match probe.outcome {
-            Outcome::Answered { code: NOERROR, records: 0 } => {
-                Some(word(&probe.question.name, "NOERROR without a record".to_owned()))
-            }
-            Outcome::Answered { code: NOERROR | NXDOMAIN, .. } => None,
-            Outcome::Answered { .. } if counts_errors && is_repeated(lookups, &probe.question.name) => {
+            Outcome::Answered {
+                code: NOERROR,
+                records: 0,
+            } => Some(word(
+                &probe.question.name,
+                "NOERROR without a record".to_owned(),
+            )),
+            Outcome::Answered {
+                code: NOERROR | NXDOMAIN,
+                ..
+            } => None,
+            Outcome::Answered { .. }
+                if counts_errors && is_repeated(lookups, &probe.question.name) =>
+            {
                 Some(word(&probe.question.name, probe.outcome.to_string()))
             }
             _ => None,
@@ -53,7 +86,9 @@ pub fn stops_musl(lookups: &Lookups, root: &Name, known: &[Finding]) -> Vec<Find
 
 /// The domain's own name got an error too.
 fn is_repeated(lookups: &Lookups, domain: &str) -> bool {
-    lookups.by_cluster(&zone_name(domain), &[]).is_some_and(|heard| !heard.is_answer())
+    lookups
+        .by_cluster(&zone_name(domain), &[])
+        .is_some_and(|heard| !heard.is_answer())
 }
 
 pub fn line_too_long(model: &Model) -> Option<Finding> {
@@ -63,12 +98,20 @@ pub fn line_too_long(model: &Model) -> Option<Finding> {
         "the search domains of {} make the pods' search line too long for musl: Alpine pods resolve no short name",
         path(model)
     );
-    let finding = Claim::new(Reason::SearchListBreaksMusl, Severity::Warning, path(model), message)
-        .on_node(
-            "the pods' search line",
-            format_args!("{bytes} bytes, and musl ignores one of more than {}", Config::MUSL_LINE_BYTES),
-        )
-        .observed("pods", list(pods.iter().map(|pod| pod.full_name())));
+    let finding = Claim::new(
+        Reason::SearchListBreaksMusl,
+        Severity::Warning,
+        path(model),
+        message,
+    )
+    .on_node(
+        "the pods' search line",
+        format_args!(
+            "{bytes} bytes, and musl ignores one of more than {}",
+            Config::MUSL_LINE_BYTES
+        ),
+    )
+    .observed("pods", list(pods.iter().map(|pod| pod.full_name())));
     Some(finding.fix(Fix::new(
         Affects::Node,
         "give kubelet a resolvConf with fewer search domains, restart it and recreate the pods",

@@ -1,6 +1,8 @@
 //! Bridged traffic that bypasses netfilter, so that replies from a DNS pod on the same bridge are not translated back.
 
-use node53_facts::{Hop, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Link, Outcome, Sysctls, Unreadable};
+use node53_facts::{
+    Hop, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Link, Outcome, Sysctls, Unreadable,
+};
 
 use super::{
     boot,
@@ -12,10 +14,15 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
-pub fn causes<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) -> Result<Vec<Cause<'m>>, Unreadable> {
+pub fn causes<'m>(
+    model: &Model,
+    sysctls: &Sysctls,
+    failures: &[Failure<'m>],
+) -> Result<Vec<Cause<'m>>, Unreadable> {
     let mut causes = Vec::new();
-    for (ipv6, key) in
-        [(false, IPV4_BRIDGE_FILTER), (true, IPV6_BRIDGE_FILTER)].into_iter().filter(|&(ipv6, _)| model.has_pods(ipv6))
+    for (ipv6, key) in [(false, IPV4_BRIDGE_FILTER), (true, IPV6_BRIDGE_FILTER)]
+        .into_iter()
+        .filter(|&(ipv6, _)| model.has_pods(ipv6))
     {
         let value = sysctls.get(key).known()?.copied();
         let seen = failures.iter().find(|failure| match failure.probe.outcome {
@@ -25,7 +32,9 @@ pub fn causes<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) ->
             _ => false,
         });
         if value != Some(1) && (seen.is_some() || would_break(model, value)) {
-            let explained = matching(failures, |failure| seen.is_some() && failure.hop() == Hop::Service);
+            let explained = matching(failures, |failure| {
+                seen.is_some() && failure.hop() == Hop::Service
+            });
             causes.push((word(model, key, value, seen), explained));
         }
     }
@@ -33,32 +42,53 @@ pub fn causes<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) ->
 }
 
 fn would_break(model: &Model, value: Option<u64>) -> bool {
-    let worked = model.path.tested_by().is_some_and(|standing| standing < Standing::DnsPod);
-    let has_dns_pod = model.facts.dns_pods.items().iter().any(|dns| !dns.pod.host_network);
+    let worked = model
+        .path
+        .tested_by()
+        .is_some_and(|standing| standing < Standing::DnsPod);
+    let has_dns_pod = model
+        .facts
+        .dns_pods
+        .items()
+        .iter()
+        .any(|dns| !dns.pod.host_network);
     // On a rootless node, the missing module is the rootless check's to report.
     let is_prerequisite = value.is_none() && model.facts.prerequisites.get().is_some();
     model.needs_bridge_filter() && has_dns_pod && !worked && !is_prerequisite
 }
 
 fn word(model: &Model, key: &str, value: Option<u64>, seen: Option<&Failure>) -> Finding {
-    let state = if value.is_some() { format!("{key} is 0") } else { "br_netfilter is not loaded".to_owned() };
-    let message = format!("{state}, so a pod that asks the DNS pod beside it gets the reply from the wrong address");
+    let state = if value.is_some() {
+        format!("{key} is 0")
+    } else {
+        "br_netfilter is not loaded".to_owned()
+    };
+    let message = format!(
+        "{state}, so a pod that asks the DNS pod beside it gets the reply from the wrong address"
+    );
     let load = value.is_none().then(|| kernel::load_module("br_netfilter"));
-    let fix = Fix::new(Affects::Node, "pass bridged traffic through netfilter, now and at boot")
-        .run_all(load.into_iter().flatten())
-        .run_all(boot::turn_on(model.facts, key));
+    let fix = Fix::new(
+        Affects::Node,
+        "pass bridged traffic through netfilter, now and at boot",
+    )
+    .run_all(load.into_iter().flatten())
+    .run_all(boot::turn_on(model.facts, key));
     Claim::new(
         Reason::BridgeNetfilterDisabled,
         Severity::failing_if(seen.is_some()),
         format_args!("sysctl/{key}"),
         message,
     )
-    .on_node(key, value.map_or("missing".to_owned(), |value| value.to_string()))
-    .with_evidence(
-        seen.map(|failure| {
-            Evidence::observed(format_args!("a query to {}", failure.address()), &failure.probe.outcome)
-        }),
+    .on_node(
+        key,
+        value.map_or("missing".to_owned(), |value| value.to_string()),
     )
+    .with_evidence(seen.map(|failure| {
+        Evidence::observed(
+            format_args!("a query to {}", failure.address()),
+            &failure.probe.outcome,
+        )
+    }))
     .with_evidence(boot::line_that_turns_off(model.facts, key))
     .fix(fix)
 }

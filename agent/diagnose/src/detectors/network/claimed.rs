@@ -18,11 +18,19 @@ enum Claimant<'m> {
 
 fn claimant<'m>(model: &Model<'m>, failure: &Failure<'m>) -> Option<(Claimant<'m>, &'m Hit<'m>)> {
     let walked = failure.walked()?;
-    let hit = walked.proxy_refusal.as_ref().or(walked.walk.translated_by.as_ref())?;
+    let hit = walked
+        .proxy_refusal
+        .as_ref()
+        .or(walked.walk.translated_by.as_ref())?;
     let Some((namespace, name)) = service_of(hit) else {
         let receiver = failure.probe.tracked.get()?.receiver;
-        let pod = model.networked_pods().find(|pod| pod.addresses.contains(&receiver) && pod.dns_role.is_none());
-        return Some((Claimant::HostPort(pod.filter(|_| model.is_local(failure.address()))?), hit));
+        let pod = model
+            .networked_pods()
+            .find(|pod| pod.addresses.contains(&receiver) && pod.dns_role.is_none());
+        return Some((
+            Claimant::HostPort(pod.filter(|_| model.is_local(failure.address()))?),
+            hit,
+        ));
     };
     let is_another = match failure.hop() {
         Hop::Service => model.facts.cluster.dns_service.get().is_some_and(|own| {
@@ -38,7 +46,9 @@ fn claimant<'m>(model: &Model<'m>, failure: &Failure<'m>) -> Option<(Claimant<'m
 pub fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let explained = matching(failures, |failure| claimant(model, failure).is_some());
     // A Service's query fails too where it is the DNS pod's address that is taken.
-    let first = explained.iter().min_by_key(|failure| failure.hop() != Hop::Endpoint)?;
+    let first = explained
+        .iter()
+        .min_by_key(|failure| failure.hop() != Hop::Endpoint)?;
     let ((claimant, hit), address) = (claimant(model, first)?, first.address());
     let (subject, who, fix) = match claimant {
         Claimant::Service(namespace, name) => (
@@ -56,11 +66,19 @@ pub fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'
             Fix::new(Affects::Pod, format!("give that hostPort a hostIP other than {address}, or another port")),
         ),
     };
-    let message =
-        format!("pods do not reach {}: {who} takes what is sent to {}", victims(&explained), first.target.address);
-    let finding = Claim::new(Reason::DnsAddressClaimed, worst(&explained), subject, message)
-        .in_cluster()
-        .observed(hit.place(), hit.quoted())
-        .with_evidence(trace_words::evidence(model, first.attempt));
+    let message = format!(
+        "pods do not reach {}: {who} takes what is sent to {}",
+        victims(&explained),
+        first.target.address
+    );
+    let finding = Claim::new(
+        Reason::DnsAddressClaimed,
+        worst(&explained),
+        subject,
+        message,
+    )
+    .in_cluster()
+    .observed(hit.place(), hit.quoted())
+    .with_evidence(trace_words::evidence(model, first.attempt));
     Some((finding.fix(fix), explained))
 }

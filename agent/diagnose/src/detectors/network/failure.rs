@@ -33,7 +33,13 @@ pub fn all<'m>(model: &'m Model<'m>) -> Vec<Failure<'m>> {
         let severity = Severity::failing_if(broken.is_outage);
         for target in model.path.failing(broken.hop) {
             let failure = |attempt: &'m Attempt<'m>| {
-                Some(Failure { target, attempt, probe: attempt.loss()?, source: attempt.source()?, severity })
+                Some(Failure {
+                    target,
+                    attempt,
+                    probe: attempt.loss()?,
+                    source: attempt.source()?,
+                    severity,
+                })
             };
             failures.extend(target.failed_attempts().filter_map(failure));
         }
@@ -47,9 +53,19 @@ pub fn of_health_checks<'m>(model: &'m Model<'m>) -> Vec<Failure<'m>> {
     let failure = |target: &'m Target<'m>| {
         let attempt = target.by_node()?;
         let probe = attempt.loss().filter(|probe| probe.outcome.was_stopped())?;
-        Some(Failure { target, attempt, probe, source: attempt.source()?, severity })
+        Some(Failure {
+            target,
+            attempt,
+            probe,
+            source: attempt.source()?,
+            severity,
+        })
     };
-    model.lost_health_checks().into_iter().filter_map(failure).collect()
+    model
+        .lost_health_checks()
+        .into_iter()
+        .filter_map(failure)
+        .collect()
 }
 
 impl<'m> Failure<'m> {
@@ -75,24 +91,42 @@ impl<'m> Failure<'m> {
 
     /// `None` when the node did not ask.
     pub fn answers_the_node(&self) -> Option<bool> {
-        self.target.by_node().map(|attempt| attempt.probes.iter().any(|probe| probe.outcome.arrived()))
+        self.target
+            .by_node()
+            .map(|attempt| attempt.probes.iter().any(|probe| probe.outcome.arrived()))
     }
 }
 
-pub fn matching<'m>(failures: &[Failure<'m>], fits: impl Fn(&Failure<'m>) -> bool) -> Vec<Failure<'m>> {
+pub fn matching<'m>(
+    failures: &[Failure<'m>],
+    fits: impl Fn(&Failure<'m>) -> bool,
+) -> Vec<Failure<'m>> {
     failures.iter().copied().filter(fits).collect()
 }
 
 pub fn worst(failures: &[Failure]) -> Severity {
     // The API hop is only a warning while CoreDNS lives on what it knows; cut off by this node, it is broken.
-    let severity = |failure: &Failure| if failure.hop() == Hop::Api { Severity::Failing } else { failure.severity };
-    failures.iter().map(severity).max().unwrap_or(Severity::Warning)
+    let severity = |failure: &Failure| {
+        if failure.hop() == Hop::Api {
+            Severity::Failing
+        } else {
+            failure.severity
+        }
+    };
+    failures
+        .iter()
+        .map(severity)
+        .max()
+        .unwrap_or(Severity::Warning)
 }
 
 /// Whether they are lookups over TCP, and those over UDP still work.
 pub fn is_tcp_alone(failures: &[Failure]) -> bool {
     let is_over_tcp = |own: &Failure| own.target.protocol == Protocol::Tcp && own.hop() != Hop::Api;
-    !failures.is_empty() && failures.iter().all(|own| is_over_tcp(own) && own.severity < Severity::Failing)
+    !failures.is_empty()
+        && failures
+            .iter()
+            .all(|own| is_over_tcp(own) && own.severity < Severity::Failing)
 }
 
 pub fn victims(failures: &[Failure]) -> String {
@@ -100,9 +134,13 @@ pub fn victims(failures: &[Failure]) -> String {
     if by_pods.is_empty() {
         return "the DNS pod".to_owned();
     }
-    let lookups = matching(&by_pods, |failure| matches!(failure.hop(), Hop::Service | Hop::Endpoint));
+    let lookups = matching(&by_pods, |failure| {
+        matches!(failure.hop(), Hop::Service | Hop::Endpoint)
+    });
     list(by_pods.iter().map(|failure| match failure.hop() {
-        Hop::Service | Hop::Cache | Hop::Endpoint if is_tcp_alone(&lookups) => "cluster DNS over TCP",
+        Hop::Service | Hop::Cache | Hop::Endpoint if is_tcp_alone(&lookups) => {
+            "cluster DNS over TCP"
+        }
         Hop::Service | Hop::Cache | Hop::Endpoint => "cluster DNS",
         Hop::Api => "the API server",
         Hop::Nameserver => "its nameserver",
@@ -112,7 +150,11 @@ pub fn victims(failures: &[Failure]) -> String {
 
 /// Whose packets are lost.
 pub fn senders(failures: &[Failure]) -> &'static str {
-    match failures.iter().map(Failure::hop).find(|&hop| hop != Hop::Health) {
+    match failures
+        .iter()
+        .map(Failure::hop)
+        .find(|&hop| hop != Hop::Health)
+    {
         None => "kubelet's probes",
         Some(Hop::Nameserver) => "the pod's queries",
         Some(_) => "pods",

@@ -20,7 +20,11 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'
     let explained = matching(failures, |failure| !blocking(failure).is_empty());
     let mut hits: Vec<(Scope, &Hit)> = explained
         .iter()
-        .flat_map(|failure| blocking(failure).iter().map(|hit| (scope(model, failure, hit), hit)))
+        .flat_map(|failure| {
+            blocking(failure)
+                .iter()
+                .map(|hit| (scope(model, failure, hit), hit))
+        })
         .collect();
     hits.sort_by_key(|&(scope, _)| scope);
     let &(scope, first) = hits.first()?;
@@ -30,26 +34,53 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'
     } else {
         format!("{} on their", senders(&explained))
     };
-    let message = format!("{} stops {who} way to {}: {}", owner_of(model, first), victims(&explained), in_short(first));
-    let claim = Claim::new(Reason::FirewallBlocks, worst(&explained), "firewall", message);
+    let message = format!(
+        "{} stops {who} way to {}: {}",
+        owner_of(model, first),
+        victims(&explained),
+        in_short(first)
+    );
+    let claim = Claim::new(
+        Reason::FirewallBlocks,
+        worst(&explained),
+        "firewall",
+        message,
+    );
     let finding = match scope {
         Scope::Node => claim.on_node(first.place(), first.quoted()),
         Scope::Cluster => claim.in_cluster().observed(first.place(), first.quoted()),
         Scope::Undetermined => claim.undetermined().observed(first.place(), first.quoted()),
     };
     let mut finding = with_rules(finding, &hits);
-    let watched = explained.iter().find(|failure| failure.traced().is_some_and(|traced| traced.place().is_some()));
-    finding =
-        finding.with_evidence(watched.into_iter().flat_map(|failure| trace_words::evidence(model, failure.attempt)));
-    let mut accepted = explained.iter().filter_map(Failure::walked).flat_map(|walked| &walked.walk.accepted_by);
-    if let Some(other) = accepted.find(|hit| hit.hook == first.hook && hit.dump.backend != first.dump.backend) {
+    let watched = explained.iter().find(|failure| {
+        failure
+            .traced()
+            .is_some_and(|traced| traced.place().is_some())
+    });
+    finding = finding.with_evidence(
+        watched
+            .into_iter()
+            .flat_map(|failure| trace_words::evidence(model, failure.attempt)),
+    );
+    let mut accepted = explained
+        .iter()
+        .filter_map(Failure::walked)
+        .flat_map(|walked| &walked.walk.accepted_by);
+    if let Some(other) =
+        accepted.find(|hit| hit.hook == first.hook && hit.dump.backend != first.dump.backend)
+    {
         let why = format!(
             "{} accepts it, but {} gets its own say, and one drop is enough",
             other.dump.backend, first.dump.backend
         );
-        finding = finding.observed(other.place(), other.quoted()).inferred("no help", why);
+        finding = finding
+            .observed(other.place(), other.quoted())
+            .inferred("no help", why);
     }
-    Some((finding.fixes(firewall_fixes::fixes(model, &hits)), explained))
+    Some((
+        finding.fixes(firewall_fixes::fixes(model, &hits)),
+        explained,
+    ))
 }
 
 fn owner_of(model: &Model, hit: &Hit) -> String {
@@ -62,10 +93,25 @@ fn owner_of(model: &Model, hit: &Hit) -> String {
 /// A rule that keeps other nodes' queries from the DNS pod here.
 pub fn shuts_out(model: &Model, shut: &ShutOut) -> Option<Finding> {
     let hits: Vec<&Hit> = shut.hits.iter().collect();
-    let (first, whose) = (hits.first()?, if shut.is_total { "other nodes'" } else { "some of other nodes'" });
-    let message =
-        format!("{} stops {whose} pods on their way to the DNS pod here: {}", owner_of(model, first), in_short(first));
-    let finding = Claim::new(Reason::FirewallBlocks, Severity::failing_if(shut.is_total), "firewall/inbound", message);
+    let (first, whose) = (
+        hits.first()?,
+        if shut.is_total {
+            "other nodes'"
+        } else {
+            "some of other nodes'"
+        },
+    );
+    let message = format!(
+        "{} stops {whose} pods on their way to the DNS pod here: {}",
+        owner_of(model, first),
+        in_short(first)
+    );
+    let finding = Claim::new(
+        Reason::FirewallBlocks,
+        Severity::failing_if(shut.is_total),
+        "firewall/inbound",
+        message,
+    );
     let finding = with_rules(finding.on_node(first.place(), first.quoted()), &hits);
     Some(
         finding
@@ -75,7 +121,14 @@ pub fn shuts_out(model: &Model, shut: &ShutOut) -> Option<Finding> {
 }
 
 pub fn in_short(hit: &Hit) -> String {
-    format!("{} in chain {}", clip(hit.quoted().split(" # handle ").next().unwrap_or_default(), 120), hit.chain)
+    format!(
+        "{} in chain {}",
+        clip(
+            hit.quoted().split(" # handle ").next().unwrap_or_default(),
+            120
+        ),
+        hit.chain
+    )
 }
 
 /// The finding has the first of them already.
@@ -100,10 +153,21 @@ fn blocking<'m>(failure: &Failure<'m>) -> &'m [Hit<'m>] {
 /// A policy follows its pod to any node, so draining this one would not help.
 fn scope<'m>(model: &Model<'m>, failure: &Failure, hit: &Hit<'m>) -> Scope {
     let picks_out = |side| {
-        let pod = hit.packet.end(side).address.filter(|&address| model.is_pod_here(address));
-        model.firewall.as_ref().zip(pod).is_some_and(|(firewall, pod)| firewall.selector(hit, side, pod).is_some())
+        let pod = hit
+            .packet
+            .end(side)
+            .address
+            .filter(|&address| model.is_pod_here(address));
+        model
+            .firewall
+            .as_ref()
+            .zip(pod)
+            .is_some_and(|(firewall, pod)| firewall.selector(hit, side, pod).is_some())
     };
-    let admits_some = failure.target.best_answered().is_some_and(|best| best <= Standing::System);
+    let admits_some = failure
+        .target
+        .best_answered()
+        .is_some_and(|best| best <= Standing::System);
     match is_policy_chain(hit) {
         true if picks_out(Side::Server) || picks_out(Side::Client) => Scope::Cluster,
         true => Scope::Undetermined,
@@ -115,20 +179,29 @@ fn scope<'m>(model: &Model<'m>, failure: &Failure, hit: &Hit<'m>) -> Scope {
 fn possible_rules<'m>(failure: &Failure<'m>) -> impl Iterator<Item = &'m Hit<'m>> {
     // If the node gets no answer either, only a rule that its own packets meet could be the cause.
     let died_here = failure.traced().and_then(|traced| traced.place()) == Some(Place::OnNode);
-    let is_silent = !died_here && failure.answers_the_node() == Some(false) && failure.target.best_answered().is_none();
+    let is_silent = !died_here
+        && failure.answers_the_node() == Some(false)
+        && failure.target.best_answered().is_none();
     let fits = move |hit: &&Hit| {
         // A refusal is not the work of a rule that drops.
         let acts_so = failure.probe.outcome == Outcome::Timeout || hit.rejects();
         acts_so && (!is_silent || matches!(hit.hook, Hook::Input | Hook::Output))
     };
-    failure.walked().into_iter().flat_map(|walked| &walked.candidates).filter(fits)
+    failure
+        .walked()
+        .into_iter()
+        .flat_map(|walked| &walked.candidates)
+        .filter(fits)
 }
 
 pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let explained = matching(failures, |failure| possible_rules(failure).next().is_some());
     let severity = explained.iter().map(|failure| failure.severity).max()?;
-    let mut rules: Vec<(String, String)> =
-        explained.iter().flat_map(possible_rules).map(|hit| (hit.place(), hit.quoted())).collect();
+    let mut rules: Vec<(String, String)> = explained
+        .iter()
+        .flat_map(possible_rules)
+        .map(|hit| (hit.place(), hit.quoted()))
+        .collect();
     rules.sort();
     rules.dedup();
     let message = format!(
@@ -136,21 +209,35 @@ pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'
         senders(&explained),
         victims(&explained)
     );
-    let mut finding = Claim::new(Reason::FirewallBlocks, severity, "firewall/undecided", message).undetermined();
+    let mut finding = Claim::new(
+        Reason::FirewallBlocks,
+        severity,
+        "firewall/undecided",
+        message,
+    )
+    .undetermined();
     finding = finding.with_evidence(trace_words::evidence(model, explained.first()?.attempt));
     for (place, rule) in rules.iter().take(RULES_SHOWN) {
         finding = finding.inferred(format_args!("candidate: {place}"), rule);
     }
-    let fix = Fix::new(Affects::Node, "run node53 check again, and see which candidate's counter rises");
+    let fix = Fix::new(
+        Affects::Node,
+        "run node53 check again, and see which candidate's counter rises",
+    );
     Some((finding.fix(fix), explained))
 }
 
 fn describe(packet: &Packet) -> String {
-    let end = |end: End| end.address.map_or("another node".to_owned(), |address| address.to_string());
+    let end = |end: End| {
+        end.address
+            .map_or("another node".to_owned(), |address| address.to_string())
+    };
     let service = packet.end(Side::Server);
     let links = [("in", packet.input), ("out", packet.output)]
         .into_iter()
-        .filter_map(|(way, link)| Some(format!(", {way} {}", link.filter(|name| !name.is_empty())?)));
+        .filter_map(|(way, link)| {
+            Some(format!(", {way} {}", link.filter(|name| !name.is_empty())?))
+        });
     format!(
         "{}{} port {} from {} to {}{}",
         if packet.is_reply { "the reply on " } else { "" },

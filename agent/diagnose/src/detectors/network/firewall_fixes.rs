@@ -41,10 +41,11 @@ impl fmt::Display for Owner {
 pub fn owner(model: &Model, hit: &Hit) -> Owner {
     let beside = |prefix| {
         hit.table == "filter"
-            && model
-                .firewall
-                .as_ref()
-                .is_some_and(|firewall| firewall.ruleset.has_rules_in(Some(hit.dump.backend), prefix))
+            && model.firewall.as_ref().is_some_and(|firewall| {
+                firewall
+                    .ruleset
+                    .has_rules_in(Some(hit.dump.backend), prefix)
+            })
     };
     // firewalld ends a built-in chain with a catch-all; any other rule there is someone else's.
     let ends_chain = is_catch_all(hit);
@@ -61,28 +62,44 @@ pub fn owner(model: &Model, hit: &Hit) -> Owner {
 
 /// A policy, or a rule with no match.
 fn is_catch_all(hit: &Hit) -> bool {
-    hit.rule.is_none_or(|(_, text)| match text.strip_prefix("-A ") {
-        Some(rule) => {
-            let matches = rule.split(" -j ").next().unwrap_or(rule).split(" -m comment ").next().unwrap_or(rule);
-            !matches.contains(' ')
-        }
-        None => {
-            ["drop", "reject", "counter drop", "counter reject", "log "].iter().any(|start| text.starts_with(start))
-        }
-    })
+    hit.rule
+        .is_none_or(|(_, text)| match text.strip_prefix("-A ") {
+            Some(rule) => {
+                let matches = rule
+                    .split(" -j ")
+                    .next()
+                    .unwrap_or(rule)
+                    .split(" -m comment ")
+                    .next()
+                    .unwrap_or(rule);
+                !matches.contains(' ')
+            }
+            None => ["drop", "reject", "counter drop", "counter reject", "log "]
+                .iter()
+                .any(|start| text.starts_with(start)),
+        })
 }
 
 fn names_a_port(hit: &Hit) -> bool {
-    hit.rule.is_some_and(|(_, text)| text.contains("dport") || text.contains("sport"))
+    hit.rule
+        .is_some_and(|(_, text)| text.contains("dport") || text.contains("sport"))
 }
 
 /// The one protocol that a rule stops, if it names only one.
 fn sole_protocol(hit: &Hit) -> Option<Protocol> {
     let names = |protocol: &Protocol| {
-        let rule = netfilter::text(hit).unwrap_or_default().split(" comment ").next().unwrap_or_default();
-        rule.split([' ', ',']).any(|word| word == protocol.to_string())
+        let rule = netfilter::text(hit)
+            .unwrap_or_default()
+            .split(" comment ")
+            .next()
+            .unwrap_or_default();
+        rule.split([' ', ','])
+            .any(|word| word == protocol.to_string())
     };
-    let named: Vec<Protocol> = [Protocol::Udp, Protocol::Tcp].into_iter().filter(names).collect();
+    let named: Vec<Protocol> = [Protocol::Udp, Protocol::Tcp]
+        .into_iter()
+        .filter(names)
+        .collect();
     (named == [hit.packet.protocol]).then_some(hit.packet.protocol)
 }
 
@@ -100,13 +117,23 @@ type Openings = BTreeMap<Flow, BTreeSet<IpNet>>;
 
 fn servers(model: &Model, hit: &Hit) -> Vec<IpNet> {
     let server = hit.packet.end(Side::Server);
-    let Some(address) = server.address.filter(|_| hit.packet.expects_reply) else { return Vec::new() };
+    let Some(address) = server.address.filter(|_| hit.packet.expects_reply) else {
+        return Vec::new();
+    };
     let is_pod = |address| model.is_pod_here(address) || model.endpoint_at(address).is_some();
     let range = |address| {
-        if is_pod(address) && !model.is_local(address) { model.lasting_range_of(address) } else { address.into() }
+        if is_pod(address) && !model.is_local(address) {
+            model.lasting_range_of(address)
+        } else {
+            address.into()
+        }
     };
     // A round takes the DNS pods and the upstreams in turn, and the rule may stop the others too.
-    let upstreams: Vec<_> = model.path.on(Hop::Upstream).map(|target| target.address.ip()).collect();
+    let upstreams: Vec<_> = model
+        .path
+        .on(Hop::Upstream)
+        .map(|target| target.address.ip())
+        .collect();
     let fellows = match server.port {
         Some(53) if model.endpoint_at(address).is_some() => {
             model.endpoints.iter().map(|own| own.address.ip()).collect()
@@ -114,23 +141,47 @@ fn servers(model: &Model, hit: &Hit) -> Vec<IpNet> {
         Some(53) if upstreams.contains(&address) => upstreams,
         _ => Vec::new(),
     };
-    [address].into_iter().chain(fellows).filter(|own| own.is_ipv4() == address.is_ipv4()).map(range).collect()
+    [address]
+        .into_iter()
+        .chain(fellows)
+        .filter(|own| own.is_ipv4() == address.is_ipv4())
+        .map(range)
+        .collect()
 }
 
 fn flows(model: &Model, hit: &Hit) -> Vec<Flow> {
     let packet = &hit.packet;
     let (client, server) = (packet.end(Side::Client), packet.end(Side::Server));
     let is_kubelets = server.port != Some(53)
-        && client.address.is_some_and(|address| model.is_local(address))
-        && server.address.is_some_and(|address| model.is_pod_here(address));
-    let clients = client.address.filter(|_| packet.expects_reply && !is_kubelets).map(|own| model.pod_range_of(own));
+        && client
+            .address
+            .is_some_and(|address| model.is_local(address))
+        && server
+            .address
+            .is_some_and(|address| model.is_pod_here(address));
+    let clients = client
+        .address
+        .filter(|_| packet.expects_reply && !is_kubelets)
+        .map(|own| model.pod_range_of(own));
     let ports = match (server.port, sole_protocol(hit)) {
         (Some(53), None) => vec![Some((Protocol::Udp, 53)), Some((Protocol::Tcp, 53))],
         (port, _) => vec![port.map(|port| (packet.protocol, port))],
     };
     // A rule that names no port may stop the replies too.
-    let ways = if hit.hook == Hook::Forward && !names_a_port(hit) { vec![false, true] } else { vec![packet.is_reply] };
-    ways.into_iter().flat_map(|is_reply| ports.iter().map(move |&port| Flow { is_reply, clients, port })).collect()
+    let ways = if hit.hook == Hook::Forward && !names_a_port(hit) {
+        vec![false, true]
+    } else {
+        vec![packet.is_reply]
+    };
+    ways.into_iter()
+        .flat_map(|is_reply| {
+            ports.iter().map(move |&port| Flow {
+                is_reply,
+                clients,
+                port,
+            })
+        })
+        .collect()
 }
 
 /// A blocking rule, and all that has to get past it.
@@ -144,19 +195,36 @@ struct Block<'h, 'a> {
 fn blocks<'h, 'a>(model: &Model, hits: &[&'h Hit<'a>]) -> Vec<Block<'h, 'a>> {
     let mut blocks: Vec<Block> = Vec::new();
     for &hit in hits {
-        let is_same = |block: &Block| block.hit.place() == hit.place() && block.hit.packet.ipv6 == hit.packet.ipv6;
+        let is_same = |block: &Block| {
+            block.hit.place() == hit.place() && block.hit.packet.ipv6 == hit.packet.ipv6
+        };
         let index = blocks.iter().position(is_same).unwrap_or(blocks.len());
         if index == blocks.len() {
-            blocks.push(Block { hit, owner: owner(model, hit), openings: Openings::new() });
+            blocks.push(Block {
+                hit,
+                owner: owner(model, hit),
+                openings: Openings::new(),
+            });
         }
         for flow in flows(model, hit) {
-            blocks[index].openings.entry(flow).or_default().extend(servers(model, hit));
+            blocks[index]
+                .openings
+                .entry(flow)
+                .or_default()
+                .extend(servers(model, hit));
         }
     }
-    for servers in blocks.iter_mut().flat_map(|block| block.openings.values_mut()) {
-        *servers = IpNet::aggregate(&Vec::from_iter(servers.iter().copied())).into_iter().collect();
+    for servers in blocks
+        .iter_mut()
+        .flat_map(|block| block.openings.values_mut())
+    {
+        *servers = IpNet::aggregate(&Vec::from_iter(servers.iter().copied()))
+            .into_iter()
+            .collect();
     }
-    blocks.sort_by_key(|block| std::cmp::Reverse(block.hit.rule.map_or(usize::MAX, |(position, _)| position)));
+    blocks.sort_by_key(|block| {
+        std::cmp::Reverse(block.hit.rule.map_or(usize::MAX, |(position, _)| position))
+    });
     blocks
 }
 
@@ -171,21 +239,39 @@ fn needs_trusted_zone(block: &Block) -> bool {
 }
 
 pub fn fixes(model: &Model, hits: &[&Hit]) -> Vec<Fix> {
-    let (by_policy, blocks): (Vec<Block>, Vec<Block>) =
-        blocks(model, hits).into_iter().partition(|block| block.owner == Owner::NetworkPolicy);
+    let (by_policy, blocks): (Vec<Block>, Vec<Block>) = blocks(model, hits)
+        .into_iter()
+        .partition(|block| block.owner == Owner::NetworkPolicy);
     let policy = (!by_policy.is_empty()).then(|| {
-        Fix::new(Affects::Cluster, "allow this traffic in the NetworkPolicy that selects the pod")
-            .read("kubectl get networkpolicies -A")
+        Fix::new(
+            Affects::Cluster,
+            "allow this traffic in the NetworkPolicy that selects the pod",
+        )
+        .read("kubectl get networkpolicies -A")
     });
-    [narrow_fix(model, &blocks), fix_for_all_traffic(model, blocks), policy].into_iter().flatten().collect()
+    [
+        narrow_fix(model, &blocks),
+        fix_for_all_traffic(model, blocks),
+        policy,
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// A rule that drops a share shows on one hop first, and drops that share on each hop that meets it.
 pub fn fixes_on_every_hop<'a>(model: &Model<'a>, lossy: &Hit<'a>) -> Vec<Fix> {
-    let attempts = model.path.targets.iter().flat_map(|target| target.counted());
-    let walks = attempts.filter_map(|attempt| model.firewall.as_ref()?.walk_probe(attempt.probes.first()?));
-    let met: Vec<Hit> =
-        walks.flat_map(|walk| walk.verdict.into_hits()).filter(|hit| hit.rule_place() == lossy.rule_place()).collect();
+    let attempts = model
+        .path
+        .targets
+        .iter()
+        .flat_map(|target| target.counted());
+    let walks =
+        attempts.filter_map(|attempt| model.firewall.as_ref()?.walk_probe(attempt.probes.first()?));
+    let met: Vec<Hit> = walks
+        .flat_map(|walk| walk.verdict.into_hits())
+        .filter(|hit| hit.rule_place() == lossy.rule_place())
+        .collect();
     fixes(model, &[lossy].into_iter().chain(&met).collect::<Vec<_>>())
 }
 
@@ -193,9 +279,19 @@ fn narrow_fix(model: &Model, blocks: &[Block]) -> Option<Fix> {
     let (summary, reach) = if blocks.iter().any(has_to_go) {
         ("lift the rule", " All else that it stops passes too.")
     } else if blocks.iter().any(needs_trusted_zone) {
-        ("put the pods' range in the zone trusted", " All of the pods' traffic passes: a narrower rule takes a reload.")
-    } else if blocks.iter().flat_map(|block| block.openings.keys()).any(|flow| flow.clients.is_none()) {
-        ("let through the port that cluster DNS needs", " The port opens to every source: narrow that to your nodes.")
+        (
+            "put the pods' range in the zone trusted",
+            " All of the pods' traffic passes: a narrower rule takes a reload.",
+        )
+    } else if blocks
+        .iter()
+        .flat_map(|block| block.openings.keys())
+        .any(|flow| flow.clients.is_none())
+    {
+        (
+            "let through the port that cluster DNS needs",
+            " The port opens to every source: narrow that to your nodes.",
+        )
     } else {
         ("let through what cluster DNS needs, and nothing else", "")
     };
@@ -204,16 +300,25 @@ fn narrow_fix(model: &Model, blocks: &[Block]) -> Option<Fix> {
 
 /// A firewall that forwards nothing stops all of the pods' other traffic too.
 fn fix_for_all_traffic(model: &Model, mut blocks: Vec<Block>) -> Option<Fix> {
-    let stops_all = |block: &Block| block.hit.hook == Hook::Forward && is_catch_all(block.hit) && !has_to_go(block);
+    let stops_all = |block: &Block| {
+        block.hit.hook == Hook::Forward && is_catch_all(block.hit) && !has_to_go(block)
+    };
     if !blocks.iter().any(stops_all) || blocks.iter().any(needs_trusted_zone) {
         return None;
     }
     for block in blocks.iter_mut().filter(|block| stops_all(block)) {
         let flows = block.openings.keys().filter(|flow| flow.clients.is_some());
-        block.openings = flows.map(|&flow| (Flow { port: None, ..flow }, BTreeSet::new())).collect();
+        block.openings = flows
+            .map(|&flow| (Flow { port: None, ..flow }, BTreeSet::new()))
+            .collect();
     }
     let summary = "let all of the pods' traffic through, since the same rule stops the rest of it";
-    opening(model, &blocks, summary, " Pods then reach whatever this node does.")
+    opening(
+        model,
+        &blocks,
+        summary,
+        " Pods then reach whatever this node does.",
+    )
 }
 
 fn opening(model: &Model, blocks: &[Block], summary: &str, reach: &str) -> Option<Fix> {
@@ -225,10 +330,12 @@ fn opening(model: &Model, blocks: &[Block], summary: &str, reach: &str) -> Optio
                 now.push(lift(block.hit));
                 is_lasting = false;
             }
-            Owner::Firewalld => {
-                now.extend(each_server(block).flat_map(|(flow, server)| firewalld(flow, server, trusts_pods)))
-            }
-            Owner::Ufw => now.extend(each_server(block).filter_map(|(flow, server)| ufw(block.hit, flow, server))),
+            Owner::Firewalld => now.extend(
+                each_server(block).flat_map(|(flow, server)| firewalld(flow, server, trusts_pods)),
+            ),
+            Owner::Ufw => now.extend(
+                each_server(block).filter_map(|(flow, server)| ufw(block.hit, flow, server)),
+            ),
             Owner::Plain(_) | Owner::NetworkPolicy => {
                 let (steps, edit) = plain(model, block);
                 is_lasting &= edit.is_some();
@@ -238,17 +345,29 @@ fn opening(model: &Model, blocks: &[Block], summary: &str, reach: &str) -> Optio
         }
     }
     let owners = list(blocks.iter().map(|block| block.owner));
-    let lasts =
-        if is_lasting { "" } else { " It lasts until the rules are loaded again: change whatever loads them too." };
+    let lasts = if is_lasting {
+        ""
+    } else {
+        " It lasts until the rules are loaded again: change whatever loads them too."
+    };
     let risk = format!("This overrides a rule that somebody set in {owners}.{reach}{lasts}");
-    let steps = now.into_iter().map(|step| step.in_node(facts)).chain(at_boot);
-    Some(Fix::new(Affects::Node, summary).run_all(steps).risk(risk)).filter(|fix| !fix.commands.is_empty())
+    let steps = now
+        .into_iter()
+        .map(|step| step.in_node(facts))
+        .chain(at_boot);
+    Some(Fix::new(Affects::Node, summary).run_all(steps).risk(risk))
+        .filter(|fix| !fix.commands.is_empty())
 }
 
 fn each_server<'b>(block: &'b Block) -> impl Iterator<Item = (Flow, Option<IpNet>)> + 'b {
     block.openings.iter().flat_map(|(&flow, servers)| {
         let any = servers.is_empty().then_some(None);
-        servers.iter().copied().map(Some).chain(any).map(move |server| (flow, server))
+        servers
+            .iter()
+            .copied()
+            .map(Some)
+            .chain(any)
+            .map(move |server| (flow, server))
     })
 }
 
@@ -256,58 +375,123 @@ fn each_server<'b>(block: &'b Block) -> impl Iterator<Item = (Flow, Option<IpNet
 fn firewalld(flow: Flow, server: Option<IpNet>, trusts_pods: bool) -> Vec<Step> {
     let (zone, change) = match (flow.clients, flow.port) {
         (Some(pods), Some((protocol, port))) if !trusts_pods => {
-            let family = if pods.addr().is_ipv6() { "ipv6" } else { "ipv4" };
-            let to = server.map_or(String::new(), |server| format!(" destination address={server}"));
-            let rule =
-                format!("rule family={family} source address={pods}{to} port port={port} protocol={protocol} accept");
+            let family = if pods.addr().is_ipv6() {
+                "ipv6"
+            } else {
+                "ipv4"
+            };
+            let to = server.map_or(String::new(), |server| {
+                format!(" destination address={server}")
+            });
+            let rule = format!(
+                "rule family={family} source address={pods}{to} port port={port} protocol={protocol} accept"
+            );
             ("", format!("rich-rule={}", quote(rule)))
         }
         (Some(pods), _) => ("--zone=trusted ", format!("source={pods}")),
         (None, Some((protocol, port))) => ("", format!("port={port}/{protocol}")),
         (None, None) => return Vec::new(),
     };
-    let step =
-        |tool: &str| Step::change(format!("{tool} {zone}--add-{change}"), format!("{tool} {zone}--remove-{change}"));
+    let step = |tool: &str| {
+        Step::change(
+            format!("{tool} {zone}--add-{change}"),
+            format!("{tool} {zone}--remove-{change}"),
+        )
+    };
     vec![step("firewall-cmd"), step("firewall-cmd --permanent")]
 }
 
 /// ufw accepts replies by itself.
 fn ufw(hit: &Hit, flow: Flow, server: Option<IpNet>) -> Option<Step> {
-    let route = if hit.hook == Hook::Forward { " route" } else { "" };
-    let prepend = if hit.chain.contains("-user-") { " prepend" } else { "" };
+    let route = if hit.hook == Hook::Forward {
+        " route"
+    } else {
+        ""
+    };
+    let prepend = if hit.chain.contains("-user-") {
+        " prepend"
+    } else {
+        ""
+    };
     let out = if hit.hook == Hook::Output { " out" } else { "" };
-    let [from, to] = [flow.clients, server].map(|range| range.map_or("any".to_owned(), |range| range.to_string()));
-    let port = flow.port.map_or(String::new(), |(protocol, port)| format!(" to {to} port {port} proto {protocol}"));
+    let [from, to] = [flow.clients, server]
+        .map(|range| range.map_or("any".to_owned(), |range| range.to_string()));
+    let port = flow.port.map_or(String::new(), |(protocol, port)| {
+        format!(" to {to} port {port} proto {protocol}")
+    });
     let rule = format!("allow{out} from {from}{port}");
-    (!flow.is_reply).then(|| Step::change(format!("ufw{route}{prepend} {rule}"), format!("ufw{route} delete {rule}")))
+    (!flow.is_reply).then(|| {
+        Step::change(
+            format!("ufw{route}{prepend} {rule}"),
+            format!("ufw{route} delete {rule}"),
+        )
+    })
 }
 
 /// The steps for the loaded rules, and the one for their file.
 fn plain(model: &Model, Block { hit, openings, .. }: &Block) -> (Vec<Step>, Option<Step>) {
     let is_nft = hit.dump.backend == Backend::Nftables;
-    let spell = if is_nft { nft_matches } else { iptables_matches };
-    let matches: Vec<String> = openings.iter().map(|(&flow, servers)| spell(hit, flow, servers)).collect();
+    let spell = if is_nft {
+        nft_matches
+    } else {
+        iptables_matches
+    };
+    let matches: Vec<String> = openings
+        .iter()
+        .map(|(&flow, servers)| spell(hit, flow, servers))
+        .collect();
     let tag = netfilter::tag(hit, &matches);
-    let accept =
-        if is_nft { format!("accept comment \"{tag}\"") } else { format!("-m comment --comment {tag} -j ACCEPT") };
-    let rules: Vec<String> = matches.iter().map(|matches| format!("{matches} {accept}")).collect();
+    let accept = if is_nft {
+        format!("accept comment \"{tag}\"")
+    } else {
+        format!("-m comment --comment {tag} -j ACCEPT")
+    };
+    let rules: Vec<String> = matches
+        .iter()
+        .map(|matches| format!("{matches} {accept}"))
+        .collect();
     let steps = if is_nft {
         vec![netfilter::add_nft(hit, &rules, &tag)]
     } else {
-        let (tool, position) = (netfilter::iptables_in(&hit.dump.command, hit.table), hit.rule.map(|rule| rule.0));
-        rules.iter().map(|rule| netfilter::add_iptables(&tool, hit.chain, position, rule)).collect()
+        let (tool, position) = (
+            netfilter::iptables_in(&hit.dump.command, hit.table),
+            hit.rule.map(|rule| rule.0),
+        );
+        rules
+            .iter()
+            .map(|rule| netfilter::add_iptables(&tool, hit.chain, position, rule))
+            .collect()
     };
-    let needs: Vec<Need> = [netfilter::unowned(hit)].into_iter().chain(netfilter::skips_no_policy(hit)).collect();
-    let steps = steps.into_iter().map(|step| step.needs_all(needs.clone())).collect();
-    (steps, boot_file(model, hit).map(|file| netfilter::add_to_file(file, hit, &rules, &tag)))
+    let needs: Vec<Need> = [netfilter::unowned(hit)]
+        .into_iter()
+        .chain(netfilter::skips_no_policy(hit))
+        .collect();
+    let steps = steps
+        .into_iter()
+        .map(|step| step.needs_all(needs.clone()))
+        .collect();
+    (
+        steps,
+        boot_file(model, hit).map(|file| netfilter::add_to_file(file, hit, &rules, &tag)),
+    )
 }
 
 /// The sources and the destinations, each with commas between them.
 fn ends(flow: Flow, servers: &BTreeSet<IpNet>) -> [Option<String>; 2] {
-    let servers =
-        Some(servers.iter().map(IpNet::to_string).collect::<Vec<_>>().join(",")).filter(|all| !all.is_empty());
+    let servers = Some(
+        servers
+            .iter()
+            .map(IpNet::to_string)
+            .collect::<Vec<_>>()
+            .join(","),
+    )
+    .filter(|all| !all.is_empty());
     let clients = flow.clients.map(|clients| clients.to_string());
-    if flow.is_reply { [servers, clients] } else { [clients, servers] }
+    if flow.is_reply {
+        [servers, clients]
+    } else {
+        [clients, servers]
+    }
 }
 
 fn iptables_matches(hit: &Hit, flow: Flow, servers: &BTreeSet<IpNet>) -> String {
@@ -316,20 +500,32 @@ fn iptables_matches(hit: &Hit, flow: Flow, servers: &BTreeSet<IpNet>) -> String 
     let parts = [
         sources.map(|sources| format!("-s {sources}")),
         destinations.map(|destinations| format!("-d {destinations}")),
-        flow.port.map(|(protocol, port)| format!("-p {protocol} {port_side} {port}")),
-        (flow.is_reply && hit.table != "raw").then(|| "-m conntrack --ctstate RELATED,ESTABLISHED".to_owned()),
+        flow.port
+            .map(|(protocol, port)| format!("-p {protocol} {port_side} {port}")),
+        (flow.is_reply && hit.table != "raw")
+            .then(|| "-m conntrack --ctstate RELATED,ESTABLISHED".to_owned()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 fn nft_matches(hit: &Hit, flow: Flow, servers: &BTreeSet<IpNet>) -> String {
-    let (family, [sources, destinations]) = (if hit.packet.ipv6 { "ip6" } else { "ip" }, ends(flow, servers));
-    let set = |ranges: String| if ranges.contains(',') { format!("{{ {ranges} }}") } else { ranges };
+    let (family, [sources, destinations]) = (
+        if hit.packet.ipv6 { "ip6" } else { "ip" },
+        ends(flow, servers),
+    );
+    let set = |ranges: String| {
+        if ranges.contains(',') {
+            format!("{{ {ranges} }}")
+        } else {
+            ranges
+        }
+    };
     let port_side = if flow.is_reply { "sport" } else { "dport" };
     let parts = [
         sources.map(|sources| format!("{family} saddr {}", set(sources))),
         destinations.map(|destinations| format!("{family} daddr {}", set(destinations))),
-        flow.port.map(|(protocol, port)| format!("{protocol} {port_side} {port}")),
+        flow.port
+            .map(|(protocol, port)| format!("{protocol} {port_side} {port}")),
         (flow.is_reply && !hit.is_link_layer()).then(|| "ct state established,related".to_owned()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
@@ -352,7 +548,8 @@ fn boot_file<'a>(model: &Model<'a>, hit: &Hit) -> Option<&'a str> {
     };
     let mut files = model.facts.rules.get()?.boot_files.iter();
     let (path, _) = files.find(|(path, text)| {
-        let is_own = path.contains("nftables") == is_nft && (is_nft || path.contains('6') == hit.packet.ipv6);
+        let is_own = path.contains("nftables") == is_nft
+            && (is_nft || path.contains('6') == hit.packet.ipv6);
         is_own && text.lines().filter(is_it).count() == 1
     })?;
     Some(path)

@@ -13,7 +13,11 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
-pub fn causes<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) -> Result<Vec<Cause<'m>>, Unreadable> {
+pub fn causes<'m>(
+    model: &Model,
+    sysctls: &Sysctls,
+    failures: &[Failure<'m>],
+) -> Result<Vec<Cause<'m>>, Unreadable> {
     let mut causes = Vec::new();
     for (ipv6, global) in [(false, IPV4_FORWARDING), (true, IPV6_FORWARDING)] {
         if !model.has_pods(ipv6) || model.data_plane.bypasses_forwarding {
@@ -21,8 +25,20 @@ pub fn causes<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) ->
         }
         sysctls.get(global).known()?;
         if let Some((key, explained)) = detect(model, ipv6, failures) {
-            let severity = if explained.is_empty() { Severity::failing_if(!ipv6) } else { worst(&explained) };
-            causes.push((word(model, &key, severity, "no packet of a pod's leaves this node"), explained));
+            let severity = if explained.is_empty() {
+                Severity::failing_if(!ipv6)
+            } else {
+                worst(&explained)
+            };
+            causes.push((
+                word(
+                    model,
+                    &key,
+                    severity,
+                    "no packet of a pod's leaves this node",
+                ),
+                explained,
+            ));
         }
     }
     Ok(causes)
@@ -31,30 +47,56 @@ pub fn causes<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) ->
 /// Forwarding is off on a link by which other nodes' queries come in, and which no probe has crossed.
 pub fn inbound(model: &Model) -> Option<Finding> {
     let crossed = crossed_links(model, false);
-    let peers = model.facts.peers.items().iter().filter(|peer| !crossed.contains(&Some(peer.link)));
+    let peers = model
+        .facts
+        .peers
+        .items()
+        .iter()
+        .filter(|peer| !crossed.contains(&Some(peer.link)));
     let key = peers
         .map(|peer| peer.pod_range.addr())
         .filter(IpAddr::is_ipv4)
         .find_map(|own| model.forwarding_off_for(own))?;
-    let finding = word(model, &key, Severity::Warning, "other nodes' queries do not get to the DNS pod here");
+    let finding = word(
+        model,
+        &key,
+        Severity::Warning,
+        "other nodes' queries do not get to the DNS pod here",
+    );
     Some(finding.inferred("not tested", "no probe from this node takes that way"))
 }
 
 /// The sysctl that is off, and the failures that have to cross its link.
-fn detect<'m>(model: &Model, ipv6: bool, failures: &[Failure<'m>]) -> Option<(String, Vec<Failure<'m>>)> {
+fn detect<'m>(
+    model: &Model,
+    ipv6: bool,
+    failures: &[Failure<'m>],
+) -> Option<(String, Vec<Failure<'m>>)> {
     let crossed = crossed_links(model, ipv6);
     let off_for = |address: IpAddr| {
         let link = model.link_to(address).map(|link| link.index);
-        let is_overruled = if ipv6 { !crossed.is_empty() } else { crossed.contains(&link) };
-        model.forwarding_off_for(address).filter(|_| address.is_ipv6() == ipv6 && !is_overruled)
+        let is_overruled = if ipv6 {
+            !crossed.is_empty()
+        } else {
+            crossed.contains(&link)
+        };
+        model
+            .forwarding_off_for(address)
+            .filter(|_| address.is_ipv6() == ipv6 && !is_overruled)
     };
     // A packet is forwarded by the link that it comes in at: the pod's, and the reply's.
     let key_of = |failure: &Failure| {
         let destinations = failure.destinations();
         let is_unwalked = destinations.is_empty() && failure.walked().is_none();
-        let leaves =
-            is_unwalked || destinations.iter().any(|&to| needs_forwarding(model, failure.hop(), failure.source, to));
-        [failure.source].into_iter().chain(destinations).find_map(off_for).filter(|_| leaves)
+        let leaves = is_unwalked
+            || destinations
+                .iter()
+                .any(|&to| needs_forwarding(model, failure.hop(), failure.source, to));
+        [failure.source]
+            .into_iter()
+            .chain(destinations)
+            .find_map(off_for)
+            .filter(|_| leaves)
     };
     let explained = matching(failures, |failure| key_of(failure).is_some());
     let untested = || {
@@ -64,28 +106,42 @@ fn detect<'m>(model: &Model, ipv6: bool, failures: &[Failure<'m>]) -> Option<(St
             .find_map(|&address| off_for(address))
             .filter(|_| crossed.is_empty())
     };
-    Some((explained.first().and_then(key_of).or_else(untested)?, explained))
+    Some((
+        explained.first().and_then(key_of).or_else(untested)?,
+        explained,
+    ))
 }
 
 /// Only what ends at the node, or crosses its bridge untranslated, needs none.
 fn needs_forwarding(model: &Model, hop: Hop, source: IpAddr, destination: IpAddr) -> bool {
-    !(model.is_local(destination) || (hop == Hop::Endpoint && model.share_a_bridge(source, destination)))
+    !(model.is_local(destination)
+        || (hop == Hop::Endpoint && model.share_a_bridge(source, destination)))
 }
 
 /// The links that an answered probe was forwarded between.
 fn crossed_links(model: &Model, ipv6: bool) -> Vec<Option<u32>> {
     let mut links = Vec::new();
-    for target in model.path.targets.iter().filter(|target| target.address.is_ipv6() == ipv6) {
-        for attempt in target
-            .attempts
-            .iter()
-            .filter(|attempt| attempt.pod.is_some_and(|pod| !pod.host_network) && !attempt.is_failing())
-        {
-            let receiver = attempt.probes.iter().find_map(|probe| Some(probe.tracked.get()?.receiver));
-            let ends = attempt.source().zip(receiver.or((!target.is_virtual).then(|| target.address.ip())));
+    for target in model
+        .path
+        .targets
+        .iter()
+        .filter(|target| target.address.is_ipv6() == ipv6)
+    {
+        for attempt in target.attempts.iter().filter(|attempt| {
+            attempt.pod.is_some_and(|pod| !pod.host_network) && !attempt.is_failing()
+        }) {
+            let receiver = attempt
+                .probes
+                .iter()
+                .find_map(|probe| Some(probe.tracked.get()?.receiver));
+            let ends = attempt
+                .source()
+                .zip(receiver.or((!target.is_virtual).then(|| target.address.ip())));
             let ends = ends.filter(|&(from, to)| needs_forwarding(model, Hop::Endpoint, from, to));
             links.extend(
-                ends.into_iter().flat_map(|(from, to)| [from, to]).map(|end| model.link_to(end).map(|link| link.index)),
+                ends.into_iter()
+                    .flat_map(|(from, to)| [from, to])
+                    .map(|end| model.link_to(end).map(|link| link.index)),
             );
         }
     }
@@ -94,10 +150,20 @@ fn crossed_links(model: &Model, ipv6: bool) -> Vec<Option<u32>> {
 
 fn word(model: &Model, key: &str, severity: Severity, effect: &str) -> Finding {
     let facts = model.facts;
-    let set_by = boot::turned_off(facts, key).map_or(String::new(), |setting| format!(", as {} sets it", setting.file));
+    let set_by = boot::turned_off(facts, key).map_or(String::new(), |setting| {
+        format!(", as {} sets it", setting.file)
+    });
     let message = format!("{key} is 0{set_by}, so {effect}");
-    Claim::new(Reason::ForwardingDisabled, severity, format_args!("sysctl/{key}"), message)
-        .on_node(key, 0)
-        .with_evidence(boot::line_that_turns_off(facts, key))
-        .fix(Fix::new(Affects::Node, "turn forwarding on, now and at boot").run_all(boot::turn_on(facts, key)))
+    Claim::new(
+        Reason::ForwardingDisabled,
+        severity,
+        format_args!("sysctl/{key}"),
+        message,
+    )
+    .on_node(key, 0)
+    .with_evidence(boot::line_that_turns_off(facts, key))
+    .fix(
+        Fix::new(Affects::Node, "turn forwarding on, now and at boot")
+            .run_all(boot::turn_on(facts, key)),
+    )
 }

@@ -17,30 +17,96 @@ pub struct Loss<'a> {
 }
 
 pub fn detect<'a>(model: &Model<'a>) -> Option<Loss<'a>> {
-    let large: Vec<&Probe> =
-        model.facts.probes.items().iter().filter(|probe| probe.question.hop == Hop::LargePacket).collect();
-    let [probe, _, ..] = large[..] else { return None };
+    let large: Vec<&Probe> = model
+        .facts
+        .probes
+        .items()
+        .iter()
+        .filter(|probe| probe.question.hop == Hop::LargePacket)
+        .collect();
+    let [probe, _, ..] = large[..] else {
+        return None;
+    };
     let is_proved = probe.question.protocol == Protocol::Tcp;
-    let pod = model.endpoint_at(probe.question.target.ip())?.pod.as_deref();
+    let pod = model
+        .endpoint_at(probe.question.target.ip())?
+        .pod
+        .as_deref();
     // Its dnsmasq ignores a UDP query above 1,232 bytes.
     let would_answer = is_proved || !pod.is_some_and(|name| name.starts_with("kube-dns"));
-    let size = large.iter().map(|probe| probe.bytes.filter(|_| probe.went_unanswered())).min()??;
-    would_answer.then_some(Loss { probe, size, is_proved })
+    let size = large
+        .iter()
+        .map(|probe| probe.bytes.filter(|_| probe.went_unanswered()))
+        .min()??;
+    would_answer.then_some(Loss {
+        probe,
+        size,
+        is_proved,
+    })
 }
 
-pub fn word(model: &Model, &Loss { probe, size, is_proved }: &Loss) -> Finding {
+pub fn word(
+    model: &Model,
+    &Loss {
+        probe,
+        size,
+        is_proved,
+    }: &Loss,
+) -> Finding {
     let target = probe.question.target.ip();
-    let (way, uplink) =
-        (model.link_to(target), model.facts.network.get().and_then(|network| network.uplink(target.is_ipv6())));
-    let overhead = if way.is_some_and(|link| link.tunnel_port.is_some()) { VXLAN_OVERHEAD } else { 0 };
-    let fits = uplink.map(|link| link.mtu.saturating_sub(overhead)).filter(|&fits| fits < size);
-    let lower = fits.map_or("to what the network between the nodes carries".to_owned(), |fits| format!("to {fits}"));
-    let message = format!("small packets reach the DNS pod at {target}, and packets of {size} bytes are lost");
-    let claim = Claim::new(Reason::MtuMismatch, Severity::failing_if(is_proved), "mtu", message);
-    let sender = model.facts.sender_of(probe).map(|pod| pod.full_name()).unwrap_or_default();
-    let (source, seen) = (format!("{size} bytes from pod {sender}"), "timeout, twice, and no ICMP error");
-    let links = [way, uplink].into_iter().flatten().map(|link| format!("{} {}", link.name, link.mtu));
-    if is_proved { claim.on_node(source, seen) } else { claim.undetermined().observed(source, seen) }
-        .observed("MTUs", list([format!("pod {size}")].into_iter().chain(links)))
-        .fix(Fix::new(Affects::Cluster, format!("lower the MTU in the CNI's settings {lower}, and recreate the pods")))
+    let (way, uplink) = (
+        model.link_to(target),
+        model
+            .facts
+            .network
+            .get()
+            .and_then(|network| network.uplink(target.is_ipv6())),
+    );
+    let overhead = if way.is_some_and(|link| link.tunnel_port.is_some()) {
+        VXLAN_OVERHEAD
+    } else {
+        0
+    };
+    let fits = uplink
+        .map(|link| link.mtu.saturating_sub(overhead))
+        .filter(|&fits| fits < size);
+    let lower = fits.map_or(
+        "to what the network between the nodes carries".to_owned(),
+        |fits| format!("to {fits}"),
+    );
+    let message = format!(
+        "small packets reach the DNS pod at {target}, and packets of {size} bytes are lost"
+    );
+    let claim = Claim::new(
+        Reason::MtuMismatch,
+        Severity::failing_if(is_proved),
+        "mtu",
+        message,
+    );
+    let sender = model
+        .facts
+        .sender_of(probe)
+        .map(|pod| pod.full_name())
+        .unwrap_or_default();
+    let (source, seen) = (
+        format!("{size} bytes from pod {sender}"),
+        "timeout, twice, and no ICMP error",
+    );
+    let links = [way, uplink]
+        .into_iter()
+        .flatten()
+        .map(|link| format!("{} {}", link.name, link.mtu));
+    if is_proved {
+        claim.on_node(source, seen)
+    } else {
+        claim.undetermined().observed(source, seen)
+    }
+    .observed(
+        "MTUs",
+        list([format!("pod {size}")].into_iter().chain(links)),
+    )
+    .fix(Fix::new(
+        Affects::Cluster,
+        format!("lower the MTU in the CNI's settings {lower}, and recreate the pods"),
+    ))
 }

@@ -26,42 +26,70 @@ fn overlapping_range(model: &Model, address: IpAddr) -> Option<IpNet> {
     // Through the uplink, the overlap does harm only by keeping the packet from being masqueraded.
     let by_uplink = model.link_to(address).map(|link| link.index) == uplink.map(|link| link.index);
     let is_shared_by_design = by_uplink && model.data_plane.pod_routes == PodRoutes::Network;
-    let range = model.pod_ranges().into_iter().filter(|range| range.contains(&address)).max_by_key(IpNet::prefix_len);
-    range.filter(|_| !(model.is_pod_here(address) || model.is_local(address) || is_shared_by_design))
+    let range = model
+        .pod_ranges()
+        .into_iter()
+        .filter(|range| range.contains(&address))
+        .max_by_key(IpNet::prefix_len);
+    range
+        .filter(|_| !(model.is_pod_here(address) || model.is_local(address) || is_shared_by_design))
 }
 
 pub fn overlap<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let overlapping = |failure: &Failure| {
-        let mut outside = failure.destinations().into_iter().filter(|_| goes_outside(failure));
+        let mut outside = failure
+            .destinations()
+            .into_iter()
+            .filter(|_| goes_outside(failure));
         outside.find_map(|address| Some((address, overlapping_range(model, address)?)))
     };
     let explained = matching(failures, |failure| overlapping(failure).is_some());
     let (address, range) = overlapping(explained.first()?)?;
     let is_upstream = explained[0].hop() == Hop::Upstream;
-    let what = if is_upstream { "upstream" } else { "API server" };
+    let what = if is_upstream {
+        "upstream"
+    } else {
+        "API server"
+    };
     let message = format!(
         "the {what} {address} lies inside the pod range {range}, so a pod's packets for it stay in the pod network"
     );
-    let move_upstream =
-        Fix::new(Affects::Node, "use an upstream outside that range, in kubelet's resolvConf or in the Corefile");
-    let move_range = Fix::new(Affects::Cluster, "move the pod range off the host's network")
-        .risk("Every pod in the cluster has to be recreated.");
-    let finding = Claim::new(Reason::PodRangeOverlap, worst(&explained), format_args!("address/{address}"), message)
-        .on_node("the pod range", range)
-        .observed_if(
-            format_args!("the route to {address}"),
-            model.link_to(address).map(|link| format!("leads to {}", link.name)),
-        )
-        .fixes(is_upstream.then_some(move_upstream))
-        .fix(move_range);
+    let move_upstream = Fix::new(
+        Affects::Node,
+        "use an upstream outside that range, in kubelet's resolvConf or in the Corefile",
+    );
+    let move_range = Fix::new(
+        Affects::Cluster,
+        "move the pod range off the host's network",
+    )
+    .risk("Every pod in the cluster has to be recreated.");
+    let finding = Claim::new(
+        Reason::PodRangeOverlap,
+        worst(&explained),
+        format_args!("address/{address}"),
+        message,
+    )
+    .on_node("the pod range", range)
+    .observed_if(
+        format_args!("the route to {address}"),
+        model
+            .link_to(address)
+            .map(|link| format!("leads to {}", link.name)),
+    )
+    .fixes(is_upstream.then_some(move_upstream))
+    .fix(move_range);
     Some((finding, explained))
 }
 
 fn leaves_unmasqueraded(model: &Model, failure: &Failure) -> bool {
     let is_bare = failure.walked().is_some_and(|walked| {
-        matches!(walked.walk.verdict, Verdict::Accepts) && walked.walk.requests.iter().all(|request| !request.snat)
+        matches!(walked.walk.verdict, Verdict::Accepts)
+            && walked.walk.requests.iter().all(|request| !request.snat)
     });
-    let leaves = failure.destinations().iter().any(|&address| !model.is_local(address));
+    let leaves = failure
+        .destinations()
+        .iter()
+        .any(|&address| !model.is_local(address));
     let is_lost = goes_outside(failure) && failure.probe.outcome == Outcome::Timeout;
     is_lost
         && failure.answers_the_node() == Some(true)
@@ -72,22 +100,41 @@ fn leaves_unmasqueraded(model: &Model, failure: &Failure) -> bool {
 
 pub fn masquerade_missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let is_visible = model.facts.rules.get()?.unread.is_empty() && model.shows_nat();
-    let explained = matching(failures, |failure| is_visible && leaves_unmasqueraded(model, failure));
-    let (source, address) = explained.first().map(|first| (first.source, first.address()))?;
+    let explained = matching(failures, |failure| {
+        is_visible && leaves_unmasqueraded(model, failure)
+    });
+    let (source, address) = explained
+        .first()
+        .map(|first| (first.source, first.address()))?;
     let range = model.pod_range_of(source);
-    let tool = if range.addr().is_ipv6() { "ip6tables" } else { "iptables" };
-    let message =
-        format!("packets from {source} leave this node with the pod's address, and {address} has no way to answer it");
+    let tool = if range.addr().is_ipv6() {
+        "ip6tables"
+    } else {
+        "iptables"
+    };
+    let message = format!(
+        "packets from {source} leave this node with the pod's address, and {address} has no way to answer it"
+    );
     let rule = format!("-s {range} ! -d {range} -j MASQUERADE");
     let fix = Fix::new(Affects::Node, "masquerade the pod range on its way out of the cluster")
         .run(add_iptables(&format!("{tool} -t nat"), "POSTROUTING", None, &rule).in_node(model.facts)).needs(Need::Unowned(NetworkPart::Masquerade))
         .risk("This lasts until the next boot: correct the range that the CNI masquerades too (ipMasq, flannel's Network, Calico's natOutgoing).");
-    let claim = Claim::new(Reason::MasqueradeMissing, worst(&explained), format_args!("range/{range}"), message);
+    let claim = Claim::new(
+        Reason::MasqueradeMissing,
+        worst(&explained),
+        format_args!("range/{range}"),
+        message,
+    );
     let seen = "answers the node, and not the pod";
     // Where the network routes pods, a healthy node does not masquerade them either.
     let finding = match model.data_plane.pod_routes {
         PodRoutes::Network => claim.undetermined().observed(address, seen),
         _ => claim.on_node(address, seen),
     };
-    Some((finding.observed("the NAT rules", format_args!("none masquerades {source}")).fix(fix), explained))
+    Some((
+        finding
+            .observed("the NAT rules", format_args!("none masquerades {source}"))
+            .fix(fix),
+        explained,
+    ))
 }

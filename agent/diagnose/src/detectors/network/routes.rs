@@ -10,7 +10,9 @@ use node53_facts::{
 };
 
 use super::{
-    drops::routing::{HOST_ONLY, delete_bridges_route, delete_route, host_only_bridge, move_bridge},
+    drops::routing::{
+        HOST_ONLY, delete_bridges_route, delete_route, host_only_bridge, move_bridge,
+    },
     failure::{Cause, Failure, matching, worst},
 };
 use crate::{
@@ -49,12 +51,21 @@ pub fn missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
 /// A link that goes down takes its routes with it.
 pub fn fallen_tunnel(model: &Model) -> Option<Finding> {
     let name = &model.fallen_tunnel()?.name;
-    let message = format!("the tunnel {name} is down, so other nodes' pods have no way to the DNS pod here");
-    let finding = Claim::new(Reason::LinkDown, Severity::Warning, format_args!("link/{name}"), message)
-        .on_node(name, "is down")
-        .observed("routes to other nodes' pods", "none")
-        .inferred("not tested", "no probe from this node takes that way");
-    Some(finding.fix(restart_cni_agent(model, "which sets the link up and writes its routes")))
+    let message =
+        format!("the tunnel {name} is down, so other nodes' pods have no way to the DNS pod here");
+    let finding = Claim::new(
+        Reason::LinkDown,
+        Severity::Warning,
+        format_args!("link/{name}"),
+        message,
+    )
+    .on_node(name, "is down")
+    .observed("routes to other nodes' pods", "none")
+    .inferred("not tested", "no probe from this node takes that way");
+    Some(finding.fix(restart_cni_agent(
+        model,
+        "which sets the link up and writes its routes",
+    )))
 }
 
 /// A tenant can forge a client's address, so this is never more than a warning.
@@ -62,42 +73,78 @@ pub fn no_way_back(model: &Model) -> Option<Finding> {
     let clients = model.unroutable_clients();
     let (client, way) = clients.first()?;
     let claim = |reason, flaw: String| {
-        let message = format!("the DNS pod here cannot answer another node's pod at {client}: {flaw}");
+        let message =
+            format!("the DNS pod here cannot answer another node's pod at {client}: {flaw}");
         Claim::new(reason, Severity::Warning, "routes/inbound", message)
     };
     let finding = match way {
         WayBack::Discarded(route) | WayBack::IntoBridge(route) => {
             let spelled = trace_words::of_route(model, route);
             let bridge = host_only_bridge(model, route);
-            let effect = if bridge.is_some() { "takes" } else { "discards" };
-            let finding = claim(Reason::RouteDrops, format!("the route \"{spelled}\" {effect} the replies"))
-                .on_node("the main table", spelled);
+            let effect = if bridge.is_some() {
+                "takes"
+            } else {
+                "discards"
+            };
+            let finding = claim(
+                Reason::RouteDrops,
+                format!("the route \"{spelled}\" {effect} the replies"),
+            )
+            .on_node("the main table", spelled);
             match bridge {
-                Some(bridge) => finding
-                    .observed(&bridge.name, HOST_ONLY)
-                    .fixes([delete_bridges_route(model, route, bridge), move_bridge(bridge)]),
-                None if model.overriding_discard(*client).is_some() => finding.fix(delete_route(model, route)),
+                Some(bridge) => finding.observed(&bridge.name, HOST_ONLY).fixes([
+                    delete_bridges_route(model, route, bridge),
+                    move_bridge(bridge),
+                ]),
+                None if model.overriding_discard(*client).is_some() => {
+                    finding.fix(delete_route(model, route))
+                }
                 None => finding.fixes([restart_agent(model), delete_route(model, route)]),
             }
         }
-        WayBack::NoTunnelPeer(tunnel) => {
-            claim(Reason::NeighborEntryWrong, format!("{} lacks the neighbor or fdb entry for that node", tunnel.name))
-                .on_node(&tunnel.name, "has a route to that node's pods, and no address to send them to")
-                .fix(restart_cni_agent(model, "which writes those entries"))
-        }
-        WayBack::Missing { sign, is_sure: true } => {
-            claim(Reason::PodRouteMissing, "this node has no route to it".to_owned())
-                .on_node_given([route(model, *client), Evidence::inferred("it should have one", sign)])
-                .fix(restart_agent(model))
-        }
-        WayBack::Missing { sign, is_sure: false } => {
+        WayBack::NoTunnelPeer(tunnel) => claim(
+            Reason::NeighborEntryWrong,
+            format!(
+                "{} lacks the neighbor or fdb entry for that node",
+                tunnel.name
+            ),
+        )
+        .on_node(
+            &tunnel.name,
+            "has a route to that node's pods, and no address to send them to",
+        )
+        .fix(restart_cni_agent(model, "which writes those entries")),
+        WayBack::Missing {
+            sign,
+            is_sure: true,
+        } => claim(
+            Reason::PodRouteMissing,
+            "this node has no route to it".to_owned(),
+        )
+        .on_node_given([
+            route(model, *client),
+            Evidence::inferred("it should have one", sign),
+        ])
+        .fix(restart_agent(model)),
+        WayBack::Missing {
+            sign,
+            is_sure: false,
+        } => {
             let message = format!(
                 "another node's pod at {client} asks the DNS pod here, and only the network's routes lead back to it"
             );
-            Claim::new(Reason::PodRouteMissing, Severity::Info, "routes/inbound", message)
-                .undetermined()
-                .with_evidence([route(model, *client), Evidence::inferred("it may need a route", sign)])
-                .fix(restart_cni_agent(model, "if that pod gets no answers"))
+            Claim::new(
+                Reason::PodRouteMissing,
+                Severity::Info,
+                "routes/inbound",
+                message,
+            )
+            .undetermined()
+            .with_evidence([
+                route(model, *client),
+                Evidence::inferred("it may need a route", sign),
+            ])
+            .fix(restart_cni_agent(model, "if that pod gets no answers"))
         }
     };
     let shown = clients.iter().take(CLIENTS_SHOWN).map(|(client, _)| client);
@@ -110,21 +157,31 @@ fn unrouted(model: &Model, failure: &Failure) -> Option<IpAddr> {
         return None;
     }
     let is_ever_answered = || {
-        model.path.targets.iter().flat_map(|target| &target.attempts).any(|attempt| {
-            attempt.source() == Some(failure.source) && !attempt.is_failing() && !model.is_local(failure.source)
-        })
+        model
+            .path
+            .targets
+            .iter()
+            .flat_map(|target| &target.attempts)
+            .any(|attempt| {
+                attempt.source() == Some(failure.source)
+                    && !attempt.is_failing()
+                    && !model.is_local(failure.source)
+            })
     };
     if model.lacks_route_to(failure.source) && (bridge(model).is_some() || !is_ever_answered()) {
         return Some(failure.source);
     }
     let pods = failure.destinations();
-    let is_unrouted =
-        matches!(failure.hop(), Hop::Service | Hop::Endpoint) && pods.iter().all(|&pod| model.lacks_route_to(pod));
+    let is_unrouted = matches!(failure.hop(), Hop::Service | Hop::Endpoint)
+        && pods.iter().all(|&pod| model.lacks_route_to(pod));
     let is_to_pods = failure.hop() == Hop::Endpoint || failure.target.is_virtual;
     let address = *pods.first().filter(|_| is_unrouted && is_to_pods)?;
-    let is_networks_job = plane.pod_routes == PodRoutes::Network && model.sign_of_own_route(address).is_none();
-    (!is_networks_job && !default_route_reaches_pods(model) && failure.answers_the_node() != Some(true))
-        .then_some(address)
+    let is_networks_job =
+        plane.pod_routes == PodRoutes::Network && model.sign_of_own_route(address).is_none();
+    (!is_networks_job
+        && !default_route_reaches_pods(model)
+        && failure.answers_the_node() != Some(true))
+    .then_some(address)
 }
 
 fn default_route_reaches_pods(model: &Model) -> bool {
@@ -137,11 +194,20 @@ fn default_route_reaches_pods(model: &Model) -> bool {
 }
 
 fn bridge<'a>(model: &Model<'a>) -> Option<&'a Link> {
-    model.facts.network.get()?.link(&model.cni.as_ref()?.bridge()?.name)
+    model
+        .facts
+        .network
+        .get()?
+        .link(&model.cni.as_ref()?.bridge()?.name)
 }
 
 fn route(model: &Model, address: IpAddr) -> Evidence {
-    let route = match model.facts.network.get().and_then(|network| network.route_to(address)) {
+    let route = match model
+        .facts
+        .network
+        .get()
+        .and_then(|network| network.route_to(address))
+    {
         Some(route) if route.device.is_none() => format!("{} discards packets", route.destination),
         Some(route) if route.destination.prefix_len() > 0 => {
             format!("only {}, to the default gateway", route.destination)
@@ -167,13 +233,22 @@ fn word_discard(model: &Model, route: &Route, address: IpAddr, explained: &[Fail
 fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
     let message = format!("this node has no route to its own pod at {address}");
     let claim = Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
-    let subnet = model.local_subnets().into_iter().find(|subnet| subnet.contains(&address));
-    if let Some(gone) =
-        model.cni.as_ref().and_then(Setup::bridge).filter(|_| bridge(model).is_none() && subnet.is_some())
+    let subnet = model
+        .local_subnets()
+        .into_iter()
+        .find(|subnet| subnet.contains(&address));
+    if let Some(gone) = model
+        .cni
+        .as_ref()
+        .and_then(Setup::bridge)
+        .filter(|_| bridge(model).is_none() && subnet.is_some())
     {
-        let fix = Fix::new(Affects::Node, "recreate this node's pods; the plugin makes the bridge again for the first")
-            .run_all(recreate(model.facts, model.networked_pods()))
-            .risk(BARE_PODS);
+        let fix = Fix::new(
+            Affects::Node,
+            "recreate this node's pods; the plugin makes the bridge again for the first",
+        )
+        .run_all(recreate(model.facts, model.networked_pods()))
+        .risk(BARE_PODS);
         return claim
             .on_node("the bridge", format_args!("{} is gone", gone.name))
             .with_evidence([route(model, address)])
@@ -181,34 +256,59 @@ fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
     }
     let Some((bridge, subnet)) = bridge(model).zip(subnet) else {
         // A pod can take its own link down, and its route goes with it.
-        let pods: Vec<_> = explained.iter().filter_map(|failure| failure.attempt.pod).collect();
+        let pods: Vec<_> = explained
+            .iter()
+            .filter_map(|failure| failure.attempt.pod)
+            .collect();
         let namespaces: BTreeSet<&String> = pods.iter().map(|pod| &pod.namespace).collect();
         let is_nodes = namespaces.len() > 1 || pods.iter().any(|pod| pod.dns_role.is_some());
         let seen = [route(model, address)];
-        return if is_nodes { claim.on_node_given(seen) } else { claim.undetermined().with_evidence(seen) }
-            .fix(restart_agent(model));
+        return if is_nodes {
+            claim.on_node_given(seen)
+        } else {
+            claim.undetermined().with_evidence(seen)
+        }
+        .fix(restart_agent(model));
     };
     let name = quote(&bridge.name);
-    let has_address = bridge.addresses.iter().any(|own| subnet.contains(&own.addr()));
+    let has_address = bridge
+        .addresses
+        .iter()
+        .any(|own| subnet.contains(&own.addr()));
     // Unless told otherwise, the bridge plugin gives the bridge the first address.
-    let first = subnet.hosts().find(|&own| own != subnet.addr()).unwrap_or(subnet.addr());
+    let first = subnet
+        .hosts()
+        .find(|&own| own != subnet.addr())
+        .unwrap_or(subnet.addr());
     let step = match (bridge.up, has_address) {
         (false, _) => kernel::set_link_up(bridge),
-        (true, false) => kernel::add("ip addr", &format!("{first}/{} dev {name}", subnet.prefix_len())),
+        (true, false) => kernel::add(
+            "ip addr",
+            &format!("{first}/{} dev {name}", subnet.prefix_len()),
+        ),
         (true, true) => kernel::add("ip route", &format!("{subnet} dev {name}")),
     };
-    let fix = Fix::new(Affects::Node, "restore the bridge's route, and keep any network manager off that link")
-        .run(step.in_node(model.facts));
+    let fix = Fix::new(
+        Affects::Node,
+        "restore the bridge's route, and keep any network manager off that link",
+    )
+    .run(step.in_node(model.facts));
     claim
         .on_node_given([route(model, address)])
-        .observed_if("the bridge", (!bridge.up).then(|| format!("{} is down", bridge.name)))
+        .observed_if(
+            "the bridge",
+            (!bridge.up).then(|| format!("{} is down", bridge.name)),
+        )
         .fix(fix)
 }
 
 fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
-    let peer = model.endpoint_at(address).and_then(|endpoint| endpoint.node.as_deref());
+    let peer = model
+        .endpoint_at(address)
+        .and_then(|endpoint| endpoint.node.as_deref());
     let place = peer.map_or(String::new(), |peer| format!(" on {peer}"));
-    let claim = |message: String| Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
+    let claim =
+        |message: String| Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
     let finding = match model.sign_of_own_route(address) {
         Some(sign) => claim(format!("this node has no route to the DNS pod at {address}{place}"))
             .on_node_given([route(model, address), Evidence::inferred("it should have one", sign)]),
@@ -219,22 +319,39 @@ fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding
                 .inferred("if the network routes pods", "the default route is right, and the fault lies further on")
         }
     };
-    let mut links = model.facts.network.get().into_iter().flat_map(|network| &network.links);
+    let mut links = model
+        .facts
+        .network
+        .get()
+        .into_iter()
+        .flat_map(|network| &network.links);
     let fallen = links.find(|link| link.tunnel_port.is_some() && !link.up);
-    let finding = finding.observed_if("the tunnel", fallen.map(|link| format!("{} is down", link.name)));
+    let finding = finding.observed_if(
+        "the tunnel",
+        fallen.map(|link| format!("{} is down", link.name)),
+    );
     let by_hand = peer.filter(|_| address.is_ipv4());
-    finding.fix(by_hand.map_or_else(|| restart_agent(model), |peer| add_route(model, address, peer)))
+    finding.fix(by_hand.map_or_else(
+        || restart_agent(model),
+        |peer| add_route(model, address, peer),
+    ))
 }
 
 /// A worker's own credentials cannot read another Node, so the range comes from this node's, and the peer's address
 /// from its name if kubectl cannot tell.
 fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
-    let own = model.local_subnets().into_iter().find(|subnet| subnet.addr().is_ipv4());
-    let range =
-        own.and_then(|own| IpNet::new(address, own.prefix_len()).ok()).map_or(address.into(), |range| range.trunc());
+    let own = model
+        .local_subnets()
+        .into_iter()
+        .find(|subnet| subnet.addr().is_ipv4());
+    let range = own
+        .and_then(|own| IpNet::new(address, own.prefix_len()).ok())
+        .map_or(address.into(), |range| range.trunc());
     let (kubectl, name) = (commands::kubectl(model.facts), quote(peer));
-    let ask_cluster =
-        format!("{kubectl} get node {name} -o {} 2>/dev/null", quote("jsonpath={.status.addresses[0].address}"));
+    let ask_cluster = format!(
+        "{kubectl} get node {name} -o {} 2>/dev/null",
+        quote("jsonpath={.status.addresses[0].address}")
+    );
     let gateway = format!("\"$({ask_cluster} || getent ahostsv4 {name} | sed 's/ .*//;q')\"");
     let fix = if model.has_user_mode_network() {
         route_on_host(model, peer, range, &gateway)
@@ -248,14 +365,27 @@ fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
 
 fn route_in_node(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix {
     let facts = model.facts;
-    let mut routes = facts.network.get().into_iter().flat_map(|network| &network.routes);
+    let mut routes = facts
+        .network
+        .get()
+        .into_iter()
+        .flat_map(|network| &network.routes);
     let undo = match routes.find(|route| route.is_main() && route.destination == range) {
-        Some(route) => format!("ip route replace {}", words(&trace_words::of_route(model, route))),
+        Some(route) => format!(
+            "ip route replace {}",
+            words(&trace_words::of_route(model, route))
+        ),
         None => format!("ip route delete {range}"),
     };
-    let add = format!("{} {gateway}", in_node(facts, format!("ip route replace {range} via")));
-    Fix::new(Affects::Node, format!("route the pod range of {peer} to it, here or in the cloud's routes"))
-        .run(Step::change(add, in_node(facts, undo)))
+    let add = format!(
+        "{} {gateway}",
+        in_node(facts, format!("ip route replace {range} via"))
+    );
+    Fix::new(
+        Affects::Node,
+        format!("route the pod range of {peer} to it, here or in the cloud's routes"),
+    )
+    .run(Step::change(add, in_node(facts, undo)))
 }
 
 /// Behind slirp4netns or pasta, no other node is a neighbor. They send the packets anew, by the host's routes, and
@@ -272,8 +402,17 @@ fn route_on_host(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix 
         &format!("ip route add {range} via {gateway}"),
         "xargs ip route delete",
     );
-    let masquerade = add_iptables("iptables -t nat", "POSTROUTING", Some(1), &format!("-d {range} -j MASQUERADE"));
+    let masquerade = add_iptables(
+        "iptables -t nat",
+        "POSTROUTING",
+        Some(1),
+        &format!("-d {range} -j MASQUERADE"),
+    );
     let runs_on_host = model.facts.placement.enter_through.is_some();
     let fix = Fix::new(Affects::Node, summary);
-    if runs_on_host { fix.run(add).run(masquerade.in_node(model.facts)) } else { fix }
+    if runs_on_host {
+        fix.run(add).run(masquerade.in_node(model.facts))
+    } else {
+        fix
+    }
 }

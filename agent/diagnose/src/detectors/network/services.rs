@@ -32,25 +32,41 @@ pub fn rules_missing<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<
 /// Rules that nobody has updated lead only to pods that are gone.
 fn is_outdated(model: &Model, failure: &Failure) -> bool {
     let destinations = failure.destinations();
-    let all_gone = !destinations.is_empty() && destinations.iter().all(|&address| model.is_gone(address));
-    let is_taken_first =
-        model.facts.runs_kube_proxy() && super::drops::rewritten::foreign_rule(model, failure).is_some();
+    let all_gone =
+        !destinations.is_empty() && destinations.iter().all(|&address| model.is_gone(address));
+    let is_taken_first = model.facts.runs_kube_proxy()
+        && super::drops::rewritten::foreign_rule(model, failure).is_some();
     failure.hop() == Hop::Service && !model.endpoints.is_empty() && all_gone && !is_taken_first
 }
 
 fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Missing<'m>> {
-    let (firewall, proxy) = (model.firewall.as_ref()?, model.facts.proxy_process.known().ok()?);
+    let (firewall, proxy) = (
+        model.firewall.as_ref()?,
+        model.facts.proxy_process.known().ok()?,
+    );
     let (rules, ruleset) = (firewall.rules, &firewall.ruleset);
     let has_other_rules = ruleset.has_rules_in(None, "KUBE-SVC-")
         || ruleset.has_rules_in(None, "service-")
         || !rules.virtual_servers.is_empty();
-    let explained = matching(failures, |failure| lacks_rule(model, rules, has_other_rules, failure));
-    let outdated = explained.iter().copied().find(|failure| is_outdated(model, failure));
-    let in_ipvs = explained.iter().find_map(|failure| Some(ipvs::word(&ipvs::detect(model, failure)?, failure)));
-    let a_service_answers =
-        model.path.targets.iter().any(|target| target.is_virtual && target.best_answered().is_some());
-    let is_replaced =
-        proxy.is_none() && outdated.is_none() && in_ipvs.is_none() && (a_service_answers || !model.shows_nat());
+    let explained = matching(failures, |failure| {
+        lacks_rule(model, rules, has_other_rules, failure)
+    });
+    let outdated = explained
+        .iter()
+        .copied()
+        .find(|failure| is_outdated(model, failure));
+    let in_ipvs = explained
+        .iter()
+        .find_map(|failure| Some(ipvs::word(&ipvs::detect(model, failure)?, failure)));
+    let a_service_answers = model
+        .path
+        .targets
+        .iter()
+        .any(|target| target.is_virtual && target.best_answered().is_some());
+    let is_replaced = proxy.is_none()
+        && outdated.is_none()
+        && in_ipvs.is_none()
+        && (a_service_answers || !model.shows_nat());
     let is_complete = rules.unread.is_empty() && !rules.lacks_proxy_table();
     (!explained.is_empty() && !is_replaced && is_complete).then_some(Missing {
         explained,
@@ -63,11 +79,22 @@ fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Missing<'m>
 
 /// Only the node's own queries are translated, and no rule exempts a pod's: PREROUTING does not lead to kube-proxy.
 fn misses_jump(failure: &Failure) -> bool {
-    let mut by_pods =
-        failure.target.attempts.iter().filter(|attempt| attempt.pod.is_some()).flat_map(|own| &own.probes);
-    let is_untranslated = |probe: &Probe| probe.tracked.get().is_some_and(|entry| entry.receiver == failure.address());
+    let mut by_pods = failure
+        .target
+        .attempts
+        .iter()
+        .filter(|attempt| attempt.pod.is_some())
+        .flat_map(|own| &own.probes);
+    let is_untranslated = |probe: &Probe| {
+        probe
+            .tracked
+            .get()
+            .is_some_and(|entry| entry.receiver == failure.address())
+    };
     failure.answers_the_node() == Some(true)
-        && failure.walked().is_some_and(|walked| walked.walk.exempted_by.is_none() && !walked.is_translated())
+        && failure
+            .walked()
+            .is_some_and(|walked| walked.walk.exempted_by.is_none() && !walked.is_translated())
         && by_pods.all(|probe| is_untranslated(probe) && !probe.outcome.arrived())
 }
 
@@ -76,7 +103,10 @@ fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Fai
     if target.hop == Hop::Service && model.service_fault().is_some() {
         return false;
     }
-    let Some(walked) = failure.walked().filter(|walked| !walked.walk.exhausted && target.is_virtual) else {
+    let Some(walked) = failure
+        .walked()
+        .filter(|walked| !walked.walk.exhausted && target.is_virtual)
+    else {
         return false;
     };
     if ipvs::detect(model, failure).is_some() {
@@ -84,18 +114,42 @@ fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Fai
     }
     // kube-proxy's own refusal, or an IPVS service with no server, means that there is no endpoint.
     let mut in_ipvs = rules.virtual_servers_for(target.protocol).iter();
-    let is_known_to_proxy = walked.proxy_refusal.is_some() || in_ipvs.any(|(address, _)| *address == target.address);
+    let is_known_to_proxy =
+        walked.proxy_refusal.is_some() || in_ipvs.any(|(address, _)| *address == target.address);
     let could_exist = target.hop == Hop::Api
-        || cluster.dns_service.get().is_none_or(|service| service.addresses.contains(&failure.address()));
-    let none_is_ready = cluster.endpoints.get().is_some_and(|all| all.iter().all(|one| !one.ready));
+        || cluster
+            .dns_service
+            .get()
+            .is_none_or(|service| service.addresses.contains(&failure.address()));
+    let none_is_ready = cluster
+        .endpoints
+        .get()
+        .is_some_and(|all| all.iter().all(|one| !one.ready));
     let has_nothing_behind = target.hop == Hop::Service && has_other_rules && none_is_ready;
     let is_translated = walked.is_translated()
-        || ((target.best_answered().is_some() || target.lost_receivers().next().is_some()) && !misses_jump(failure));
-    (!is_translated || is_outdated(model, failure)) && !is_known_to_proxy && could_exist && !has_nothing_behind
+        || ((target.best_answered().is_some() || target.lost_receivers().next().is_some())
+            && !misses_jump(failure));
+    (!is_translated || is_outdated(model, failure))
+        && !is_known_to_proxy
+        && could_exist
+        && !has_nothing_behind
 }
 
-fn word(facts: &Facts, &Missing { ref explained, outdated, ref in_ipvs, has_other_rules, proxy }: &Missing) -> Finding {
-    let over = if is_tcp_alone(explained) { " over TCP" } else { "" };
+fn word(
+    facts: &Facts,
+    &Missing {
+        ref explained,
+        outdated,
+        ref in_ipvs,
+        has_other_rules,
+        proxy,
+    }: &Missing,
+) -> Finding {
+    let over = if is_tcp_alone(explained) {
+        " over TCP"
+    } else {
+        ""
+    };
     let addresses = list(explained.iter().map(Failure::address)) + over;
     let is_built_in = proxy.is_none() && facts.distribution().is_one_process();
     let state = match proxy {
@@ -109,37 +163,59 @@ fn word(facts: &Facts, &Missing { ref explained, outdated, ref in_ipvs, has_othe
             "the rules for {addresses} lead to {}, where no DNS pod is any more, {state}",
             list(failure.destinations())
         ),
-        (None, None) => format!("no rule on this node translates the service address {addresses}, {state}"),
+        (None, None) => {
+            format!("no rule on this node translates the service address {addresses}, {state}")
+        }
     };
     // With rules for other Services and no word from the API server, the address itself may be wrong.
-    let is_unconfirmed =
-        facts.cluster.dns_service.get().is_none() && explained.iter().all(|failure| failure.hop() != Hop::Api);
+    let is_unconfirmed = facts.cluster.dns_service.get().is_none()
+        && explained.iter().all(|failure| failure.hop() != Hop::Api);
     let may_be_wrong = has_other_rules && outdated.is_none() && in_ipvs.is_none() && is_unconfirmed;
-    let claim = Claim::new(Reason::ServiceRulesMissing, worst(explained), "kube-proxy", message);
+    let claim = Claim::new(
+        Reason::ServiceRulesMissing,
+        worst(explained),
+        "kube-proxy",
+        message,
+    );
     let (source, seen) = (
         "iptables, nftables and IPVS",
-        if has_other_rules { "have no current rule for it" } else { "have no service rules" },
+        if has_other_rules {
+            "have no current rule for it"
+        } else {
+            "have no service rules"
+        },
     );
-    let compare = Fix::new(Affects::Node, "compare kubelet's clusterDNS with the DNS Service")
-        .read("kubectl -n kube-system get services -l k8s-app=kube-dns");
-    if may_be_wrong { claim.undetermined().observed(source, seen).fix(compare) } else { claim.on_node(source, seen) }
-        .observed_if(
-            "process kube-proxy",
-            (!is_built_in).then(|| proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid))),
-        )
-        .observed_if(
-            "the node's own query",
-            explained
-                .iter()
-                .any(misses_jump)
-                .then_some("is translated, so the jump from PREROUTING is what is missing"),
-        )
-        .fix(restart_proxy(facts, proxy, is_built_in))
+    let compare = Fix::new(
+        Affects::Node,
+        "compare kubelet's clusterDNS with the DNS Service",
+    )
+    .read("kubectl -n kube-system get services -l k8s-app=kube-dns");
+    if may_be_wrong {
+        claim.undetermined().observed(source, seen).fix(compare)
+    } else {
+        claim.on_node(source, seen)
+    }
+    .observed_if(
+        "process kube-proxy",
+        (!is_built_in)
+            .then(|| proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid))),
+    )
+    .observed_if(
+        "the node's own query",
+        explained
+            .iter()
+            .any(misses_jump)
+            .then_some("is translated, so the jump from PREROUTING is what is missing"),
+    )
+    .fix(restart_proxy(facts, proxy, is_built_in))
 }
 
 fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) -> Fix {
-    let pod =
-        facts.pods.items().iter().find(|pod| pod.namespace == "kube-system" && pod.name.starts_with("kube-proxy"));
+    let pod = facts
+        .pods
+        .items()
+        .iter()
+        .find(|pod| pod.namespace == "kube-system" && pod.name.starts_with("kube-proxy"));
     match (pod, proxy.and_then(|process| process.unit.as_ref())) {
         (Some(pod), _) => Fix::new(Affects::Pod, "read kube-proxy's log, and recreate its pod")
             .read(commands::in_node(
@@ -148,7 +224,10 @@ fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) ->
                     "tail -n 30 {}/*/*.log",
                     quote(format!(
                         "{}/kube-system_{}_{}",
-                        facts.kubelet.get().map_or("/var/log/pods", |kubelet| &kubelet.pod_logs_dir),
+                        facts
+                            .kubelet
+                            .get()
+                            .map_or("/var/log/pods", |kubelet| &kubelet.pod_logs_dir),
                         pod.name,
                         pod.uid
                     ))
@@ -158,15 +237,27 @@ fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) ->
         (None, Some(unit)) => Fix::new(Affects::Node, "restart kube-proxy, and read its log")
             .run(steps::units::restart(facts, unit))
             .read(commands::journal(facts, unit)),
-        (None, None) if is_built_in => {
-            Fix::new(Affects::Node, "restart the service that has kube-proxy built in, and read its log")
-                .run(steps::units::restart_kubelet(facts))
-                .read(commands::journal(facts, &commands::kubelet_unit(facts)))
+        (None, None) if is_built_in => Fix::new(
+            Affects::Node,
+            "restart the service that has kube-proxy built in, and read its log",
+        )
+        .run(steps::units::restart_kubelet(facts))
+        .read(commands::journal(facts, &commands::kubelet_unit(facts))),
+        (None, None) if facts.proxy_unit_exists => {
+            Fix::new(Affects::Node, "start kube-proxy, and read its log")
+                .run_all(steps::units::start(
+                    facts,
+                    &commands::system_unit("kube-proxy"),
+                ))
+                .read(commands::journal(
+                    facts,
+                    &commands::system_unit("kube-proxy"),
+                ))
         }
-        (None, None) if facts.proxy_unit_exists => Fix::new(Affects::Node, "start kube-proxy, and read its log")
-            .run_all(steps::units::start(facts, &commands::system_unit("kube-proxy")))
-            .read(commands::journal(facts, &commands::system_unit("kube-proxy"))),
-        (None, None) => Fix::new(Affects::Node, "see why kube-proxy's pod does not run on this node")
-            .read(commands::pods_on_this_node(facts)),
+        (None, None) => Fix::new(
+            Affects::Node,
+            "see why kube-proxy's pod does not run on this node",
+        )
+        .read(commands::pods_on_this_node(facts)),
     }
 }

@@ -10,9 +10,16 @@ use crate::{
 };
 
 pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    let error = model.facts.cluster.endpoints.error().filter(|error| error.kind == ErrorKind::Unreachable)?;
+    let error = model
+        .facts
+        .cluster
+        .endpoints
+        .error()
+        .filter(|error| error.kind == ErrorKind::Unreachable)?;
     let is_away = |failure: &Failure| {
-        failure.traced().is_none_or(|traced| traced.ending.is_none() || traced.ended_elsewhere(model))
+        failure
+            .traced()
+            .is_none_or(|traced| traced.ending.is_none() || traced.ended_elsewhere(model))
     };
     let is_dead = |failure: &Failure| {
         failure.hop() == Hop::Endpoint
@@ -21,30 +28,46 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
             && is_away(failure)
     };
     let dead = matching(failures, is_dead);
-    let (first, severity) = (dead.first()?, dead.iter().map(|failure| failure.severity).max()?);
+    let (first, severity) = (
+        dead.first()?,
+        dead.iter().map(|failure| failure.severity).max()?,
+    );
     let message = format!(
         "the DNS pod at {} does not answer, and stays an endpoint because the API server does not answer either",
         list(dead.iter().map(Failure::address))
     );
     let claim = Claim::new(Reason::DnsEndpointStale, severity, "dns-endpoints", message);
     // A node that is cut off sees the same, unless something else beyond it answers.
-    let mut beyond = model.path.targets.iter().filter(|target| matches!(target.hop, Hop::Endpoint | Hop::Upstream));
+    let mut beyond = model
+        .path
+        .targets
+        .iter()
+        .filter(|target| matches!(target.hop, Hop::Endpoint | Hop::Upstream));
     let is_connected = beyond.any(|target| {
         target.best_answered().is_some()
             && !model.is_pod_here(target.address.ip())
             && !model.is_local(target.address.ip())
     });
-    let finding = if is_connected { claim.in_cluster() } else { claim.undetermined() }
-        .with_evidence(trace_words::evidence(model, first.attempt))
-        .observed_if("on the way", trace_words::cause(model, first.attempt))
-        .observed("the API server", &error.cause)
-        .inferred(
-            "why it stays",
-            "only the control plane removes an endpoint, and kube-proxy keeps its rules until then",
-        )
-        .fix(Fix::new(
-            Affects::Cluster,
-            "bring the control plane back, or this node's way to it; the endpoint then goes by itself",
-        ));
-    Some((finding, matching(failures, |failure| is_dead(failure) || (failure.hop() == Hop::Api && is_away(failure)))))
+    let finding = if is_connected {
+        claim.in_cluster()
+    } else {
+        claim.undetermined()
+    }
+    .with_evidence(trace_words::evidence(model, first.attempt))
+    .observed_if("on the way", trace_words::cause(model, first.attempt))
+    .observed("the API server", &error.cause)
+    .inferred(
+        "why it stays",
+        "only the control plane removes an endpoint, and kube-proxy keeps its rules until then",
+    )
+    .fix(Fix::new(
+        Affects::Cluster,
+        "bring the control plane back, or this node's way to it; the endpoint then goes by itself",
+    ));
+    Some((
+        finding,
+        matching(failures, |failure| {
+            is_dead(failure) || (failure.hop() == Hop::Api && is_away(failure))
+        }),
+    ))
 }

@@ -29,34 +29,55 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
         };
     }
     let probes = facts.probes.as_ref().required("the probes' answers")?;
-    notes.add_all(path.broken.iter().filter_map(|broken| symptoms::word(model, broken)));
+    notes.add_all(
+        path.broken
+            .iter()
+            .filter_map(|broken| symptoms::word(model, broken)),
+    );
     isolated::note(model, notes);
     if path.is_by_service_alone {
         notes.unverified("each DNS pod by itself (they answer pods only through the Service)");
     }
     facts.pods.known()?;
     facts.kubelet.known()?;
-    for probe in probes.iter().filter(|probe| HOPS.contains(&probe.question.hop) && probe.question.pod_uid.is_some()) {
+    for probe in probes
+        .iter()
+        .filter(|probe| HOPS.contains(&probe.question.hop) && probe.question.pod_uid.is_some())
+    {
         match &probe.outcome {
             // One pod's network being out of reach costs nothing while another pod could ask.
-            Answer::NotSent(error) if path.on(probe.question.hop).any(|target| target.state != State::Untested) => {
+            Answer::NotSent(error)
+                if path
+                    .on(probe.question.hop)
+                    .any(|target| target.state != State::Untested) =>
+            {
                 notes.unverified(error.to_string())
             }
             Answer::NotSent(error) => return Err(error.clone()),
             _ => {}
         }
     }
-    if path.targets.iter().all(|target| target.state == State::Untested) {
+    if path
+        .targets
+        .iter()
+        .all(|target| target.state == State::Untested)
+    {
         return skipped("there is no pod to ask from");
     }
-    let answered = HOPS.into_iter().filter(|&hop| path.answers(hop)).map(|hop| match hop {
-        Hop::Service => "the Service",
-        Hop::Cache => "the cache's upstream",
-        Hop::Endpoint => "its endpoints",
-        Hop::Api => "the API server",
-        _ => "the upstream",
-    });
-    Ok(Verdict::Verified(format!("answers from {}", list(answered))))
+    let answered = HOPS
+        .into_iter()
+        .filter(|&hop| path.answers(hop))
+        .map(|hop| match hop {
+            Hop::Service => "the Service",
+            Hop::Cache => "the cache's upstream",
+            Hop::Endpoint => "its endpoints",
+            Hop::Api => "the API server",
+            _ => "the upstream",
+        });
+    Ok(Verdict::Verified(format!(
+        "answers from {}",
+        list(answered)
+    )))
 }
 
 /// The end of a healthy node's summary. It has no counts or names, since each change is a write to the Node.

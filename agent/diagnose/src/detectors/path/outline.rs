@@ -14,7 +14,13 @@ use crate::{
 
 pub fn describe(model: &Model) -> Option<Path> {
     let facts = model.facts;
-    let sent = || facts.probes.items().iter().filter(|probe| !probe.carried_over);
+    let sent = || {
+        facts
+            .probes
+            .items()
+            .iter()
+            .filter(|probe| !probe.carried_over)
+    };
     sent().find(|probe| HOPS.contains(&probe.question.hop) && probe.question.pod_uid.is_some())?;
     let describe = |probe: &Probe| ProbeFacts {
         hop: probe.question.hop,
@@ -26,7 +32,10 @@ pub fn describe(model: &Model) -> Option<Path> {
         seconds: probe.microseconds as f64 / 1e6,
     };
     Some(Path {
-        hops: HOPS.into_iter().filter_map(|hop| outline(model, hop)).collect(),
+        hops: HOPS
+            .into_iter()
+            .filter_map(|hop| outline(model, hop))
+            .collect(),
         probes: sent().map(describe).collect(),
         traces: super::traces::describe(model),
         unreached_nodes: unreached_nodes(model),
@@ -34,21 +43,35 @@ pub fn describe(model: &Model) -> Option<Path> {
 }
 
 fn unreached_nodes(model: &Model) -> Vec<String> {
-    let lost = model.path.failing(Hop::Endpoint).filter(|target| target.state == State::Lost);
+    let lost = model
+        .path
+        .failing(Hop::Endpoint)
+        .filter(|target| target.state == State::Lost);
     let nodes = lost.filter_map(|target| model.endpoint_at(target.address.ip())?.node.as_ref());
-    BTreeSet::from_iter(nodes.filter(|node| **node != model.facts.node_name)).into_iter().map(escaped).collect()
+    BTreeSet::from_iter(nodes.filter(|node| **node != model.facts.node_name))
+        .into_iter()
+        .map(escaped)
+        .collect()
 }
 
 fn outline(model: &Model, hop: Hop) -> Option<PathHop> {
     let path = &model.path;
     let is_broken = |hop| path.broken.iter().any(|broken| broken.hop == hop);
-    let is_down = |server: &Server| server.pod().dns_role == Some(DnsRole::Cluster) && server.last_exit().is_some();
-    let down_here = model.servers().find(is_down).filter(|_| path.resolves() != Some(true));
+    let is_down = |server: &Server| {
+        server.pod().dns_role == Some(DnsRole::Cluster) && server.last_exit().is_some()
+    };
+    let down_here = model
+        .servers()
+        .find(is_down)
+        .filter(|_| path.resolves() != Some(true));
     let is_known = down_here.is_some() || model.facts.cluster.endpoints.get().is_some();
     let no_endpoint = model.endpoints.is_empty() && is_known && model.uses_dns_service();
     let state = match hop {
         // The Service is not to blame for what lies behind it.
-        Hop::Service if is_broken(hop) && (no_endpoint || is_broken(Hop::Cache) || is_broken(Hop::Endpoint)) => {
+        Hop::Service
+            if is_broken(hop)
+                && (no_endpoint || is_broken(Hop::Cache) || is_broken(Hop::Endpoint)) =>
+        {
             HopState::Unprobed
         }
         Hop::Endpoint if no_endpoint => HopState::Broken,
@@ -57,12 +80,22 @@ fn outline(model: &Model, hop: Hop) -> Option<PathHop> {
         _ if path.answers(hop) => HopState::Ok,
         _ => HopState::Unprobed,
     };
-    let label = match (hop, path.failing(hop).chain(path.on(hop)).next().map(|target| target.address.ip())) {
+    let label = match (
+        hop,
+        path.failing(hop)
+            .chain(path.on(hop))
+            .next()
+            .map(|target| target.address.ip()),
+    ) {
         (Hop::Endpoint, address) => {
             let pod = address.and_then(|address| model.endpoint_at(address)?.pod.as_ref());
-            pod.or(down_here.map(|server| &server.pod().name)).map_or("DNS pod", String::as_str).to_owned()
+            pod.or(down_here.map(|server| &server.pod().name))
+                .map_or("DNS pod", String::as_str)
+                .to_owned()
         }
-        (Hop::Service, Some(address)) if model.cache_at(address).is_some() => format!("cache {address}"),
+        (Hop::Service, Some(address)) if model.cache_at(address).is_some() => {
+            format!("cache {address}")
+        }
         (Hop::Cache, Some(address)) => model
             .cache_upstream()
             .and_then(|(_, upstream)| upstream.service.clone())
@@ -73,5 +106,9 @@ fn outline(model: &Model, hop: Hop) -> Option<PathHop> {
         (Hop::Service, None) => "DNS Service".to_owned(),
         (_, None) => return None,
     };
-    Some(PathHop { hop, label: escaped(label), state })
+    Some(PathHop {
+        hop,
+        label: escaped(label),
+        state,
+    })
 }

@@ -35,25 +35,53 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
     let first = *failed.first()?;
     let loss = first.failed_attempts().find_map(Attempt::loss)?;
     let (subject, message) = message(model, &failed, loss);
-    let watched =
-        first.failed_attempts().find(|attempt| attempt.traced.as_ref().is_some_and(|own| own.place().is_some()));
+    let watched = first.failed_attempts().find(|attempt| {
+        attempt
+            .traced
+            .as_ref()
+            .is_some_and(|own| own.place().is_some())
+    });
     // A Service's query ends now here and now there.
-    let end = watched.filter(|_| !first.is_virtual).and_then(|attempt| ending(model, attempt));
+    let end = watched
+        .filter(|_| !first.is_virtual)
+        .and_then(|attempt| ending(model, attempt));
     let message = message + &end.map_or(String::new(), |end| format!("; {end}"));
-    let claim = Claim::new(reason_of(broken.hop), Severity::failing_if(broken.is_outage), subject, message);
+    let claim = Claim::new(
+        reason_of(broken.hop),
+        Severity::failing_if(broken.is_outage),
+        subject,
+        message,
+    );
     let finding = if is_helper_silent(model, first) {
-        claim.on_node(first.address.ip(), "is slirp4netns or pasta, which passes queries on to the host's resolver")
+        claim.on_node(
+            first.address.ip(),
+            "is slirp4netns or pasta, which passes queries on to the host's resolver",
+        )
     } else if is_clusters(model, first, loss) {
         claim.in_cluster()
     } else {
         claim.undetermined()
     };
-    let attempts = failed.iter().flat_map(|target| target.attempts.iter().map(move |attempt| (target, attempt)));
-    let counted = attempts.filter(|(_, attempt)| attempt.excuse.is_none()).take(EVIDENCE_LIMIT);
-    let finding = finding.with_evidence(counted.filter_map(|(target, attempt)| evidence(target, attempt)));
+    let attempts = failed
+        .iter()
+        .flat_map(|target| target.attempts.iter().map(move |attempt| (target, attempt)));
+    let counted = attempts
+        .filter(|(_, attempt)| attempt.excuse.is_none())
+        .take(EVIDENCE_LIMIT);
+    let finding =
+        finding.with_evidence(counted.filter_map(|(target, attempt)| evidence(target, attempt)));
     let finding = finding
-        .with_evidence(watched.into_iter().flat_map(|attempt| trace_words::evidence(model, attempt)))
-        .observed_if("what stopped it", first.failed_attempts().find_map(|attempt| trace_words::cause(model, attempt)));
+        .with_evidence(
+            watched
+                .into_iter()
+                .flat_map(|attempt| trace_words::evidence(model, attempt)),
+        )
+        .observed_if(
+            "what stopped it",
+            first
+                .failed_attempts()
+                .find_map(|attempt| trace_words::cause(model, attempt)),
+        );
     let logged = |wanted| {
         model
             .servers()
@@ -66,37 +94,66 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
             .observed_if("its last error", last_error(model, first.address.ip())),
         Hop::Api => finding.observed_if("log", logged(Signal::ApiUnreachable)),
         Hop::Upstream => finding.observed_if("log", logged(Signal::UpstreamTimeout)),
-        Hop::Service if loss.outcome == Outcome::Timeout && watched.is_none_or(|own| open_tunnel(own).is_some()) => {
+        Hop::Service
+            if loss.outcome == Outcome::Timeout
+                && watched.is_none_or(|own| open_tunnel(own).is_some()) =>
+        {
             with_offload(model, finding)
         }
         _ => finding,
     };
-    let mut same_address = model.path.on(broken.hop).filter(|target| target.address == first.address);
+    let mut same_address = model
+        .path
+        .on(broken.hop)
+        .filter(|target| target.address == first.address);
     let is_all_lost = same_address.all(|target| target.best_answered().is_none());
-    Some(finding.fixes(watched.filter(|_| is_all_lost).and_then(open_tunnel)).fix(next_step(model, first)))
+    Some(
+        finding
+            .fixes(watched.filter(|_| is_all_lost).and_then(open_tunnel))
+            .fix(next_step(model, first)),
+    )
 }
 
 /// Of a DNS pod on this node.
 fn last_error<'a>(model: &Model<'a>, address: IpAddr) -> Option<&'a str> {
-    let server =
-        model.servers().find(|server| !server.pod().host_network && server.pod().addresses.contains(&address))?;
-    let program = model.lifecycle_of(server.pod())?.program(&server.container.container)?;
+    let server = model
+        .servers()
+        .find(|server| !server.pod().host_network && server.pod().addresses.contains(&address))?;
+    let program = model
+        .lifecycle_of(server.pod())?
+        .program(&server.container.container)?;
     Some(&program.latest.log.get()?.last.as_ref()?.text)
 }
 
 /// A node cannot read another's address, so it cannot tell a wrong gateway from a node that is down.
 fn with_route(model: &Model, address: IpAddr, finding: Finding) -> Finding {
-    let Some(network) = model.facts.network.get() else { return finding };
+    let Some(network) = model.facts.network.get() else {
+        return finding;
+    };
     // A routing rule may have chosen that table, as Calico's does for WireGuard.
-    if network.routes.iter().any(|route| !route.is_main() && route.destination.contains(&address)) {
+    if network
+        .routes
+        .iter()
+        .any(|route| !route.is_main() && route.destination.contains(&address))
+    {
         return finding;
     }
     let route = network.route_to(address);
-    let is_direct = model.link_to(address).is_some_and(|link| link.tunnel_port.is_none());
-    let route = route.filter(|route| is_direct && route.gateway.is_some() && route.destination.prefix_len() > 0);
-    let peer = model.endpoint_at(address).and_then(|endpoint| endpoint.node.as_deref());
-    let Some((route, peer)) = route.zip(peer) else { return finding };
-    let hint = format!("{}; its gateway should be {peer}, or a router on the way", trace_words::of_route(model, route));
+    let is_direct = model
+        .link_to(address)
+        .is_some_and(|link| link.tunnel_port.is_none());
+    let route = route
+        .filter(|route| is_direct && route.gateway.is_some() && route.destination.prefix_len() > 0);
+    let peer = model
+        .endpoint_at(address)
+        .and_then(|endpoint| endpoint.node.as_deref());
+    let Some((route, peer)) = route.zip(peer) else {
+        return finding;
+    };
+    let hint = format!(
+        "{}; its gateway should be {peer}, or a router on the way",
+        trace_words::of_route(model, route)
+    );
     finding.observed(format_args!("the route to {address}"), hint)
 }
 
@@ -104,15 +161,26 @@ fn with_route(model: &Model, address: IpAddr, finding: Finding) -> Finding {
 fn ending(model: &Model, attempt: &Attempt) -> Option<String> {
     let traced = attempt.traced.as_ref()?;
     match &traced.obstacle {
-        Some(obstacle @ Obstacle::Unresolved { .. }) => Some(trace_words::of_obstacle(model, obstacle)),
+        Some(obstacle @ Obstacle::Unresolved { .. }) => {
+            Some(trace_words::of_obstacle(model, obstacle))
+        }
         _ => trace_words::place(model, traced).filter(|_| traced.ended_elsewhere(model)),
     }
 }
 
 fn open_tunnel(attempt: &Attempt) -> Option<Fix> {
-    let ending = attempt.traced.as_ref()?.ending.as_ref().filter(|ending| ending.place == Place::LeftNode)?;
+    let ending = attempt
+        .traced
+        .as_ref()?
+        .ending
+        .as_ref()
+        .filter(|ending| ending.place == Place::LeftNode)?;
     let outer = ending.last()?.packet.tunnel?;
-    let kind = if let Carrier::Udp(_) = outer.carrier { "port" } else { "protocol" };
+    let kind = if let Carrier::Udp(_) = outer.carrier {
+        "port"
+    } else {
+        "protocol"
+    };
     let summary = format!(
         "let {} pass both ways between {} and {}: run node53 check on that node, and if it is ok, open the {kind} in the network's firewall or security group",
         outer.carrier, outer.source, outer.destination
@@ -122,41 +190,70 @@ fn open_tunnel(attempt: &Attempt) -> Option<Fix> {
 
 fn message(model: &Model, failed: &[&Target], loss: &Probe) -> (&'static str, String) {
     let (first, outcome) = (failed[0], &loss.outcome);
-    let over = if first.protocol == Protocol::Tcp { " over TCP" } else { "" };
+    let over = if first.protocol == Protocol::Tcp {
+        " over TCP"
+    } else {
+        ""
+    };
     let addresses = list(failed.iter().map(|target| target.address.ip()));
     // A server that always refuses some and always answers others has an ACL.
     let is_by_client = first.state == State::Lossy
         && outcome.arrived()
-        && first.failed_attempts().all(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 2);
+        && first
+            .failed_attempts()
+            .all(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 2);
     let pods = match admits_system_pods_alone(first) {
         true => "pods outside kube-system",
         false if is_by_client => "some pods",
         false => "pods",
     };
-    let at_times = if first.state == State::Lossy && !is_by_client { "at times " } else { "" };
+    let at_times = if first.state == State::Lossy && !is_by_client {
+        "at times "
+    } else {
+        ""
+    };
     match first.hop {
-        Hop::Service => {
-            ("dns-service", format!("{at_times}{pods} get no cluster name resolved by {addresses}{over}: {outcome}"))
-        }
+        Hop::Service => (
+            "dns-service",
+            format!(
+                "{at_times}{pods} get no cluster name resolved by {addresses}{over}: {outcome}"
+            ),
+        ),
         Hop::Endpoint => {
             let names = list(failed.iter().map(|target| endpoint_name(model, target)));
-            ("dns-endpoints", format!("{at_times}{pods} get no answer from the DNS pod {names}{over}: {outcome}"))
+            (
+                "dns-endpoints",
+                format!("{at_times}{pods} get no answer from the DNS pod {names}{over}: {outcome}"),
+            )
         }
         Hop::Cache => (
             "cache-upstream",
-            format!("{at_times}NodeLocal DNSCache gets no answer from cluster DNS at {addresses}{over}: {outcome}"),
+            format!(
+                "{at_times}NodeLocal DNSCache gets no answer from cluster DNS at {addresses}{over}: {outcome}"
+            ),
         ),
         Hop::Api => (
             "api-service",
-            format!("{at_times}the DNS pod cannot reach the API server at {}: {outcome}", first.address),
+            format!(
+                "{at_times}the DNS pod cannot reach the API server at {}: {outcome}",
+                first.address
+            ),
         ),
-        _ => ("upstream", format!("{at_times}the DNS pod gets no answer from its upstream {addresses}: {outcome}")),
+        _ => (
+            "upstream",
+            format!(
+                "{at_times}the DNS pod gets no answer from its upstream {addresses}: {outcome}"
+            ),
+        ),
     }
 }
 
 fn endpoint_name(model: &Model, target: &Target) -> String {
     let address = target.address.ip();
-    match model.endpoint_at(address).map(|endpoint| (&endpoint.pod, &endpoint.node)) {
+    match model
+        .endpoint_at(address)
+        .map(|endpoint| (&endpoint.pod, &endpoint.node))
+    {
         Some((Some(pod), Some(node))) => format!("{pod} at {address} on {node}"),
         _ => address.to_string(),
     }
@@ -168,18 +265,27 @@ fn admits_system_pods_alone(target: &Target) -> bool {
 
 /// A rootless node's network helper has no answer for the node itself either.
 fn is_helper_silent(model: &Model, target: &Target) -> bool {
-    let fails_the_node = target.by_node().and_then(Attempt::loss).is_some_and(|probe| !probe.outcome.arrived());
+    let fails_the_node = target
+        .by_node()
+        .and_then(Attempt::loss)
+        .is_some_and(|probe| !probe.outcome.arrived());
     target.hop == Hop::Upstream && fails_the_node && model.is_rootless_helper(target.address.ip())
 }
 
 /// Whether the way across this node is shown to work.
 fn is_clusters(model: &Model, target: &Target, loss: &Probe) -> bool {
-    let refuses_the_node =
-        || target.by_node().and_then(Attempt::loss).is_some_and(|probe| probe.outcome == Outcome::Refused);
+    let refuses_the_node = || {
+        target
+            .by_node()
+            .and_then(Attempt::loss)
+            .is_some_and(|probe| probe.outcome == Outcome::Refused)
+    };
     match loss.outcome {
         _ if target.failed_attempts().any(|attempt| attempt.went_astray) => false,
         // A cache on this node may be failing for a reason on this node.
-        Outcome::Answered { .. } | Outcome::NoAddress => model.cache_link(target.address.ip()).is_none(),
+        Outcome::Answered { .. } | Outcome::NoAddress => {
+            model.cache_link(target.address.ip()).is_none()
+        }
         Outcome::Refused if target.hop == Hop::Upstream => refuses_the_node(),
         _ => admits_system_pods_alone(target) && !target.may_be_policy,
     }
@@ -188,11 +294,27 @@ fn is_clusters(model: &Model, target: &Target, loss: &Probe) -> bool {
 fn evidence(target: &Target, attempt: &Attempt) -> Option<Evidence> {
     let outcome = &attempt.loss().or(attempt.probes.first().copied())?.outcome;
     let (lost, sent) = (attempt.losses().count(), attempt.probes.len());
-    let share = if lost > 0 && lost < sent { format!(" for {lost} of {sent}") } else { String::new() };
-    let died_here = attempt.traced.as_ref().is_some_and(|traced| traced.place() == Some(Place::OnNode));
-    let trace = if attempt.left_unanswered() && !died_here { "; it passed this node, and no reply came" } else { "" };
+    let share = if lost > 0 && lost < sent {
+        format!(" for {lost} of {sent}")
+    } else {
+        String::new()
+    };
+    let died_here = attempt
+        .traced
+        .as_ref()
+        .is_some_and(|traced| traced.place() == Some(Place::OnNode));
+    let trace = if attempt.left_unanswered() && !died_here {
+        "; it passed this node, and no reply came"
+    } else {
+        ""
+    };
     Some(Evidence::observed(
-        format_args!("{} {} from {}", target.protocol, target.address, attempt.sender()),
+        format_args!(
+            "{} {} from {}",
+            target.protocol,
+            target.address,
+            attempt.sender()
+        ),
         format_args!("{outcome}{share}{trace}"),
     ))
 }
@@ -202,7 +324,8 @@ fn is_unrouted_in_sender(attempt: &Attempt) -> bool {
 }
 
 fn next_step(model: &Model, target: &Target) -> Fix {
-    let policies = |summary: &str| Fix::new(Affects::Cluster, summary).read("kubectl get networkpolicies -A");
+    let policies =
+        |summary: &str| Fix::new(Affects::Cluster, summary).read("kubectl get networkpolicies -A");
     let summary = match target.hop {
         _ if is_helper_silent(model, target) => {
             let summary = "on the host, get the first nameserver in /etc/resolv.conf to answer; if it does, restart the \
@@ -210,7 +333,9 @@ fn next_step(model: &Model, target: &Target) -> Fix {
             return Fix::new(Affects::Node, summary).read("grep ^nameserver /etc/resolv.conf");
         }
         _ if target.may_be_policy => {
-            return policies("see whether these pods' own policies deny DNS; this CNI enforces them out of sight");
+            return policies(
+                "see whether these pods' own policies deny DNS; this CNI enforces them out of sight",
+            );
         }
         _ if admits_system_pods_alone(target) => {
             return policies("let the NetworkPolicy on the DNS pods admit every namespace");
@@ -224,23 +349,43 @@ fn next_step(model: &Model, target: &Target) -> Fix {
         Hop::Service if target.failed_attempts().any(|attempt| attempt.went_astray) => {
             "the reply is no DNS pod's own: look at this node's NAT rules for that address"
         }
-        Hop::Service if target.failed_attempts().filter_map(Attempt::loss).any(|probe| probe.outcome.arrived()) => {
-            let fix =
-                Fix::new(Affects::Cluster, "cluster DNS itself gives that answer: look at its Corefile and its log");
-            return fix.run_all(model.servers().next().map(|server| steps::cluster::edit_corefile(server.pod())));
+        Hop::Service
+            if target
+                .failed_attempts()
+                .filter_map(Attempt::loss)
+                .any(|probe| probe.outcome.arrived()) =>
+        {
+            let fix = Fix::new(
+                Affects::Cluster,
+                "cluster DNS itself gives that answer: look at its Corefile and its log",
+            );
+            return fix.run_all(
+                model
+                    .servers()
+                    .next()
+                    .map(|server| steps::cluster::edit_corefile(server.pod())),
+            );
         }
         Hop::Service
-            if !model.endpoints.is_empty() && model.endpoints.iter().all(|own| model.is_pod_here(own.address.ip())) =>
+            if !model.endpoints.is_empty()
+                && model
+                    .endpoints
+                    .iter()
+                    .all(|own| model.is_pod_here(own.address.ip())) =>
         {
             "the DNS pod is on this node: look at its process and its log, and at this node's rules for the Service"
         }
         Hop::Service if model.endpoints.is_empty() => "get a DNS pod ready",
-        Hop::Service => "compare with another node: if it fails there too, the cause is not this node",
+        Hop::Service => {
+            "compare with another node: if it fails there too, the cause is not this node"
+        }
         Hop::Cache => "check that the Service at that address has the DNS pods for its endpoints",
         Hop::Endpoint if model.is_pod_here(target.address.ip()) => {
             "look at that pod: its process, its log and its own rules"
         }
-        Hop::Endpoint => "run node53 check on that pod's node, and check what lies between the two nodes",
+        Hop::Endpoint => {
+            "run node53 check on that pod's node, and check what lies between the two nodes"
+        }
         Hop::Api => "check that the API server runs, and that this node reaches it",
         _ => "check that server and the way to it, or use another upstream",
     };
@@ -249,20 +394,45 @@ fn next_step(model: &Model, target: &Target) -> Fix {
 
 /// NAT spoils an offloaded checksum inside VXLAN on some kernels, and only traffic to a Service is translated.
 fn with_offload(model: &Model, finding: Finding) -> Finding {
-    let answering = model.path.on(Hop::Endpoint).filter(|target| target.state == State::Answered);
+    let answering = model
+        .path
+        .on(Hop::Endpoint)
+        .filter(|target| target.state == State::Answered);
     let mut links = answering.filter_map(|target| model.link_to(target.address.ip()));
-    let Some(tunnel) = links.find(|link| link.tunnel_port.is_some()) else { return finding };
-    let mut offloads = model.facts.rules.get().into_iter().flat_map(|rules| &rules.checksum_offload);
-    let offload = offloads.find(|(link, _)| *link == tunnel.name).and_then(|(_, on)| on.get());
+    let Some(tunnel) = links.find(|link| link.tunnel_port.is_some()) else {
+        return finding;
+    };
+    let mut offloads = model
+        .facts
+        .rules
+        .get()
+        .into_iter()
+        .flat_map(|rules| &rules.checksum_offload);
+    let offload = offloads
+        .find(|(link, _)| *link == tunnel.name)
+        .and_then(|(_, on)| on.get());
     if offload == Some(&false) {
         return finding;
     }
-    let step =
-        steps::kernel::switch(&format!("ethtool -K {} tx-checksum-ip-generic", quote(&tunnel.name)), "off", "on");
-    let summary = "turn checksum offload off on the tunnel; if that helps, repeat it from a udev rule";
+    let step = steps::kernel::switch(
+        &format!("ethtool -K {} tx-checksum-ip-generic", quote(&tunnel.name)),
+        "off",
+        "on",
+    );
+    let summary =
+        "turn checksum offload off on the tunnel; if that helps, repeat it from a udev rule";
     finding
-        .observed("the endpoint's own address", format_args!("answers across {}", tunnel.name))
-        .observed_if(format_args!("checksum offload on {}", tunnel.name), offload.map(|_| "on"))
-        .inferred("likely cause", "checksum offload, which some kernels and drivers get wrong after NAT inside VXLAN")
+        .observed(
+            "the endpoint's own address",
+            format_args!("answers across {}", tunnel.name),
+        )
+        .observed_if(
+            format_args!("checksum offload on {}", tunnel.name),
+            offload.map(|_| "on"),
+        )
+        .inferred(
+            "likely cause",
+            "checksum offload, which some kernels and drivers get wrong after NAT inside VXLAN",
+        )
         .fix(Fix::new(Affects::Node, summary).run(step.in_node(model.facts)))
 }

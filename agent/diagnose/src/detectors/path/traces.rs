@@ -16,13 +16,28 @@ const TRACE_LIMIT: usize = 12;
 
 /// Those that show a cause come first, and those that are a pod's own matter last.
 pub fn describe(model: &Model) -> Vec<PacketTrace> {
-    let targets = model.path.broken.iter().flat_map(|broken| model.path.failing(broken.hop));
-    let mut traces: Vec<PacketTrace> =
-        targets.flat_map(|target| target.failed_attempts()).filter_map(|attempt| trace(model, attempt)).collect();
+    let targets = model
+        .path
+        .broken
+        .iter()
+        .flat_map(|broken| model.path.failing(broken.hop));
+    let mut traces: Vec<PacketTrace> = targets
+        .flat_map(|target| target.failed_attempts())
+        .filter_map(|attempt| trace(model, attempt))
+        .collect();
     traces.sort_by_key(|trace| {
-        (trace.cause.is_none(), trace.place != TracePlace::OnNode, trace.place == TracePlace::AtServer)
+        (
+            trace.cause.is_none(),
+            trace.place != TracePlace::OnNode,
+            trace.place == TracePlace::AtServer,
+        )
     });
-    traces.extend(model.path.excused().filter_map(|(_, attempt, _)| trace(model, attempt)));
+    traces.extend(
+        model
+            .path
+            .excused()
+            .filter_map(|(_, attempt, _)| trace(model, attempt)),
+    );
     traces.truncate(TRACE_LIMIT);
     traces
 }
@@ -35,8 +50,16 @@ fn trace(model: &Model, attempt: &Attempt) -> Option<PacketTrace> {
         pod: attempt.pod.map(|pod| escaped(pod.full_name())),
         target: asked.target,
         protocol: asked.protocol,
-        steps: ending.sightings.iter().map(|sighting| step(model, sighting)).collect(),
-        lost: if ending.is_reply { PacketKind::Reply } else { PacketKind::Query },
+        steps: ending
+            .sightings
+            .iter()
+            .map(|sighting| step(model, sighting))
+            .collect(),
+        lost: if ending.is_reply {
+            PacketKind::Reply
+        } else {
+            PacketKind::Query
+        },
         place: place(ending),
         summary: escaped(trace_words::place(model, traced)?),
         cause: trace_words::cause(model, attempt).map(escaped),
@@ -54,14 +77,38 @@ fn place(ending: &Ending) -> TracePlace {
     }
 }
 
-fn step(model: &Model, Sighting { pod_uid, link, outgoing, packet }: &Sighting) -> TraceStep {
+fn step(
+    model: &Model,
+    Sighting {
+        pod_uid,
+        link,
+        outgoing,
+        packet,
+    }: &Sighting,
+) -> TraceStep {
     TraceStep {
-        packet: if packet.role == Role::Reply { PacketKind::Reply } else { PacketKind::Query },
-        pod: pod_uid.as_ref().and_then(|uid| model.facts.pod(uid)).map(|pod| escaped(pod.full_name())),
+        packet: if packet.role == Role::Reply {
+            PacketKind::Reply
+        } else {
+            PacketKind::Query
+        },
+        pod: pod_uid
+            .as_ref()
+            .and_then(|uid| model.facts.pod(uid))
+            .map(|pod| escaped(pod.full_name())),
         link: escaped(trace_words::link_name(model, pod_uid.as_ref(), *link)),
-        direction: if *outgoing { Direction::Out } else { Direction::In },
+        direction: if *outgoing {
+            Direction::Out
+        } else {
+            Direction::In
+        },
         source: packet.source,
         destination: packet.destination,
-        tunnel: packet.tunnel.map(|outer| format!("{} from {} to {}", outer.carrier, outer.source, outer.destination)),
+        tunnel: packet.tunnel.map(|outer| {
+            format!(
+                "{} from {} to {}",
+                outer.carrier, outer.source, outer.destination
+            )
+        }),
     }
 }

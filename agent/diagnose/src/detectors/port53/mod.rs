@@ -40,7 +40,9 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     let sockets = facts.sockets.known()?.map_or(&[][..], Vec::as_slice);
     for server in model.servers().filter(|server| server.pod().host_network) {
         for kind in [Port::Dns, Port::Http] {
-            notes.add_all(detect(facts, server, kind).map(|collision| wording::word(facts, &collision)));
+            notes.add_all(
+                detect(facts, server, kind).map(|collision| wording::word(facts, &collision)),
+            );
         }
     }
     notes.add_all(nat::captured(model));
@@ -48,30 +50,60 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     if on_53.is_empty() {
         return Ok(Verdict::Verified("nothing listens on port 53".to_owned()));
     }
-    on_53.iter().try_for_each(|socket| socket.holders.known().map(drop))?;
+    on_53
+        .iter()
+        .try_for_each(|socket| socket.holders.known().map(drop))?;
     facts.dns_pods.known()?;
-    for server in model.servers().filter(|server| server.pod().host_network && server.container.listeners.is_empty()) {
-        notes.optional(&format!("where {} listens", server.pod().name), &server.container.corefile);
+    for server in model
+        .servers()
+        .filter(|server| server.pod().host_network && server.container.listeners.is_empty())
+    {
+        notes.optional(
+            &format!("where {} listens", server.pod().name),
+            &server.container.corefile,
+        );
     }
-    Ok(Verdict::Verified(format!("{}; no conflict", holders::overview(on_53))))
+    Ok(Verdict::Verified(format!(
+        "{}; no conflict",
+        holders::overview(on_53)
+    )))
 }
 
 /// Go sets `SO_REUSEADDR` on TCP listeners, and CoreDNS `SO_REUSEPORT` on all.
-fn wanted_endpoint(facts: &Facts, server: Server, listener: Listener, protocol: Protocol) -> Endpoint {
+fn wanted_endpoint(
+    facts: &Facts,
+    server: Server,
+    listener: Listener,
+    protocol: Protocol,
+) -> Endpoint {
     let is_dnsmasq = server.container.kind == ServerKind::Dnsmasq;
-    let map = facts.runtime_process.get().map(|runtime| runtime.uid_map.as_slice()).unwrap_or_default();
+    let map = facts
+        .runtime_process
+        .get()
+        .map(|runtime| runtime.uid_map.as_slice())
+        .unwrap_or_default();
     let host_uid = |uid: u32| {
-        map.iter()
-            .find_map(|range| uid.checked_sub(range.inside).filter(|&n| n < range.count)?.checked_add(range.outside))
+        map.iter().find_map(|range| {
+            uid.checked_sub(range.inside)
+                .filter(|&n| n < range.count)?
+                .checked_add(range.outside)
+        })
     };
     Endpoint {
         protocol,
         address: listener.address.unwrap_or(Ipv6Addr::UNSPECIFIED.into()),
         v6_only: Some(false),
         device: Some(0),
-        uid: server.container.launch.get().and_then(|launch| host_uid(launch.uid)),
+        uid: server
+            .container
+            .launch
+            .get()
+            .and_then(|launch| host_uid(launch.uid)),
         reuse_address: Some(is_dnsmasq || protocol == Protocol::Tcp),
-        reuse_port: Some(matches!(server.container.kind, ServerKind::CoreDns | ServerKind::NodeCache)),
+        reuse_port: Some(matches!(
+            server.container.kind,
+            ServerKind::CoreDns | ServerKind::NodeCache
+        )),
     }
 }
 
@@ -79,7 +111,10 @@ fn wanted_endpoint(facts: &Facts, server: Server, listener: Listener, protocol: 
 fn held_endpoint(socket: &Socket) -> Endpoint {
     use HolderKind::*;
     let kind = holders::main_holder(socket).map(holders::kind);
-    let known = matches!(kind, Some(SystemdResolved | Dnsmasq | NetworkmanagerDnsmasq | LibvirtDnsmasq));
+    let known = matches!(
+        kind,
+        Some(SystemdResolved | Dnsmasq | NetworkmanagerDnsmasq | LibvirtDnsmasq)
+    );
     Endpoint {
         protocol: socket.protocol,
         address: socket.address,
@@ -92,11 +127,20 @@ fn held_endpoint(socket: &Socket) -> Endpoint {
 }
 
 /// `is_logged` says that the server reported this very port as taken.
-fn blocks(facts: &Facts, server: Server, listener: Listener, socket: &Socket, is_logged: bool) -> bool {
+fn blocks(
+    facts: &Facts,
+    server: Server,
+    listener: Listener,
+    socket: &Socket,
+    is_logged: bool,
+) -> bool {
     if listener.port != socket.port || server.owns(socket) {
         return false;
     }
-    match collides(&wanted_endpoint(facts, server, listener, socket.protocol), &held_endpoint(socket)) {
+    match collides(
+        &wanted_endpoint(facts, server, listener, socket.protocol),
+        &held_endpoint(socket),
+    ) {
         // A socket with no holder may be the server's own, closed since.
         Some(true) => is_logged || socket.holders.get().is_some(),
         Some(false) => false,
@@ -108,19 +152,33 @@ fn detect<'a>(facts: &'a Facts, server: Server<'a>, kind: Port) -> Option<Collis
     if server.is_listening() {
         return None;
     }
-    let logged = server.last_log_lines().iter().find_map(|line| match line.signal {
-        Signal::AddressInUse { port } => Some((port, line)),
-        _ => None,
-    });
+    let logged = server
+        .last_log_lines()
+        .iter()
+        .find_map(|line| match line.signal {
+            Signal::AddressInUse { port } => Some((port, line)),
+            _ => None,
+        });
     let listeners = match (kind, logged) {
-        (Port::Dns, Some((port, _))) if server.container.listeners.is_empty() => vec![Listener { address: None, port }],
+        (Port::Dns, Some((port, _))) if server.container.listeners.is_empty() => vec![Listener {
+            address: None,
+            port,
+        }],
         (Port::Dns, _) => server.container.listeners.clone(),
         (Port::Http, _) => server.container.http_listeners(),
     };
     let mut blocking = Vec::new();
-    for socket in facts.sockets.items().iter().filter(|socket| kind == Port::Dns || socket.protocol == Protocol::Tcp) {
+    for socket in facts
+        .sockets
+        .items()
+        .iter()
+        .filter(|socket| kind == Port::Dns || socket.protocol == Protocol::Tcp)
+    {
         let is_logged = logged.is_some_and(|(port, _)| port == socket.port);
-        if listeners.iter().any(|&listener| blocks(facts, server, listener, socket, is_logged)) {
+        if listeners
+            .iter()
+            .any(|&listener| blocks(facts, server, listener, socket, is_logged))
+        {
             blocking.push(socket);
         }
     }
@@ -131,7 +189,9 @@ fn detect<'a>(facts: &'a Facts, server: Server<'a>, kind: Port) -> Option<Collis
         port,
         listeners,
         blocking,
-        logged: logged.filter(|&(logged_port, _)| logged_port == port).map(|(_, line)| line),
+        logged: logged
+            .filter(|&(logged_port, _)| logged_port == port)
+            .map(|(_, line)| line),
         is_hidden: bind::may_bind(facts, server) == Some(false),
     })
 }

@@ -9,16 +9,36 @@ use crate::{
 };
 
 pub fn captured(model: &Model) -> Option<Finding> {
-    let mut probes = model.facts.probes.items().iter().filter(|probe| probe.question.hop == Hop::HostResolver);
+    let mut probes = model
+        .facts
+        .probes
+        .items()
+        .iter()
+        .filter(|probe| probe.question.hop == Hop::HostResolver);
     let (probe, receiver) = probes.find_map(|probe| Some((probe, probe.redirected_to?)))?;
     let resolver = probe.question.target.ip();
-    let pod = model.networked_pods().find(|pod| pod.addresses.contains(&receiver));
-    let taker = pod.map_or(receiver.to_string(), |pod| format!("pod {}", pod.full_name()));
-    let message = format!("a NAT rule for port 53 sends the host's queries for {resolver} to {taker}");
-    let mut finding =
-        Claim::new(Reason::PortCapturedByNat, Severity::Warning, format_args!("address/{resolver}"), message)
-            .on_node(format_args!("a query to {resolver}"), format_args!("went to {receiver}, by conntrack"));
-    let rule = model.firewall.as_ref().and_then(|firewall| firewall.walk_probe(probe)?.translated_by);
+    let pod = model
+        .networked_pods()
+        .find(|pod| pod.addresses.contains(&receiver));
+    let taker = pod.map_or(receiver.to_string(), |pod| {
+        format!("pod {}", pod.full_name())
+    });
+    let message =
+        format!("a NAT rule for port 53 sends the host's queries for {resolver} to {taker}");
+    let mut finding = Claim::new(
+        Reason::PortCapturedByNat,
+        Severity::Warning,
+        format_args!("address/{resolver}"),
+        message,
+    )
+    .on_node(
+        format_args!("a query to {resolver}"),
+        format_args!("went to {receiver}, by conntrack"),
+    );
+    let rule = model
+        .firewall
+        .as_ref()
+        .and_then(|firewall| firewall.walk_probe(probe)?.translated_by);
     if let Some(hit) = rule.filter(|hit| hit.hook == Hook::Output) {
         finding = finding.observed(hit.place(), hit.quoted());
     }

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use node53_facts::{DnsRole, Facts, Forward, Hop, Kubelet, Outcome, ResolvConf, Resolver, Signal, Upstream};
+use node53_facts::{
+    DnsRole, Facts, Forward, Hop, Kubelet, Outcome, ResolvConf, Resolver, Signal, Upstream,
+};
 
 use crate::model::{Model, Server, Setup, forwards_to_resolv_conf};
 
@@ -71,10 +73,22 @@ impl<'a> Inherited<'a> {
         match self.defect(conf, None) {
             Some(_) if self.no_server_uses_it() => {}
             Some(defect) => {
-                let suffering = self.model.servers().filter(|&server| self.suffers(server).is_some()).collect();
-                faults.push(Fault::Defective { conf, defect, suffering });
+                let suffering = self
+                    .model
+                    .servers()
+                    .filter(|&server| self.suffers(server).is_some())
+                    .collect();
+                faults.push(Fault::Defective {
+                    conf,
+                    defect,
+                    suffering,
+                });
             }
-            None => faults.extend(self.model.servers().filter_map(|server| self.differing_copy(server, conf))),
+            None => faults.extend(
+                self.model
+                    .servers()
+                    .filter_map(|server| self.differing_copy(server, conf)),
+            ),
         }
         faults
     }
@@ -91,7 +105,8 @@ impl<'a> Inherited<'a> {
                 .any(|own| own.port == 53 && own.address.map_or(is_local, |own| own == address)),
             None => {
                 is_local
-                    || (self.kubelet.cluster_dns.value.contains(&address) && !self.model.is_outside_nameserver(address))
+                    || (self.kubelet.cluster_dns.value.contains(&address)
+                        && !self.model.is_outside_nameserver(address))
             }
         }
     }
@@ -106,25 +121,56 @@ impl<'a> Inherited<'a> {
             .iter()
             .filter(|pod| !pod.host_network)
             .flat_map(|pod| pod.addresses.iter().copied());
-        let configured = self.model.cni.as_ref().map(Setup::subnets).unwrap_or_default();
-        let assigned = self.model.facts.cluster.node.get().into_iter().flat_map(|node| &node.pod_ranges);
-        pods.chain(configured.iter().chain(assigned).map(|subnet| subnet.addr())).collect()
+        let configured = self
+            .model
+            .cni
+            .as_ref()
+            .map(Setup::subnets)
+            .unwrap_or_default();
+        let assigned = self
+            .model
+            .facts
+            .cluster
+            .node
+            .get()
+            .into_iter()
+            .flat_map(|node| &node.pod_ranges);
+        pods.chain(
+            configured
+                .iter()
+                .chain(assigned)
+                .map(|subnet| subnet.addr()),
+        )
+        .collect()
     }
 
     pub fn defect(&self, conf: &ResolvConf, server: Option<Server>) -> Option<Defect> {
-        let (looping, others): (Vec<IpAddr>, Vec<IpAddr>) =
-            conf.inherited().into_iter().partition(|&address| self.leads_back(address, server));
+        let (looping, others): (Vec<IpAddr>, Vec<IpAddr>) = conf
+            .inherited()
+            .into_iter()
+            .partition(|&address| self.leads_back(address, server));
         let own = server.map_or_else(
             || self.pod_addresses(),
-            |server| if server.pod().host_network { Vec::new() } else { server.pod().addresses.clone() },
+            |server| {
+                if server.pod().host_network {
+                    Vec::new()
+                } else {
+                    server.pod().addresses.clone()
+                }
+            },
         );
         let reachable = |address: &IpAddr| {
-            let has_family = own.iter().any(|own| own.is_ipv4() == address.to_canonical().is_ipv4());
+            let has_family = own
+                .iter()
+                .any(|own| own.is_ipv4() == address.to_canonical().is_ipv4());
             own.is_empty() || has_family || self.has_second_link_to(*address)
         };
         let usable = others.iter().any(reachable);
         match looping.first() {
-            Some(&address) => Some(Defect::Loop { address, every: !usable }),
+            Some(&address) => Some(Defect::Loop {
+                address,
+                every: !usable,
+            }),
             None if others.is_empty() => Some(Defect::Empty),
             None => (!usable).then_some(Defect::WrongFamily),
         }
@@ -132,20 +178,37 @@ impl<'a> Inherited<'a> {
 
     /// The runtime reports only the addresses of a pod's first link.
     fn has_second_link_to(&self, address: IpAddr) -> bool {
-        let mut asked = self.model.path.on(Hop::Upstream).filter(|target| target.address.ip() == address);
-        let was_routed =
-            asked.any(|target| target.attempts.iter().any(|attempt| attempt.pod.is_some_and(|pod| !pod.host_network)));
+        let mut asked = self
+            .model
+            .path
+            .on(Hop::Upstream)
+            .filter(|target| target.address.ip() == address);
+        let was_routed = asked.any(|target| {
+            target
+                .attempts
+                .iter()
+                .any(|attempt| attempt.pod.is_some_and(|pod| !pod.host_network))
+        });
         was_routed || (self.model.data_plane.adds_egress_link && address.is_ipv4())
     }
 
     /// A sound copy that differs from a file that has not changed since the pod was made is the pod's `dnsConfig`.
     fn has_own_nameservers(&self, server: Server) -> bool {
-        let kubelet_started = self.model.facts.kubelet_process.get().and_then(|kubelet| kubelet.started_at);
+        let kubelet_started = self
+            .model
+            .facts
+            .kubelet_process
+            .get()
+            .and_then(|kubelet| kubelet.started_at);
         let is_newer = [self.resolver.changed_at, kubelet_started]
             .iter()
             .all(|at| at.is_some_and(|at| at < server.pod().created_at));
-        let differs =
-            |copy: &ResolvConf| self.resolver.file.get().is_some_and(|file| file.inherited() != copy.inherited());
+        let differs = |copy: &ResolvConf| {
+            self.resolver
+                .file
+                .get()
+                .is_some_and(|file| file.inherited() != copy.inherited())
+        };
         is_newer
             && self.kubelet.changed_since_start.is_none()
             && server
@@ -157,23 +220,43 @@ impl<'a> Inherited<'a> {
 
     /// True only when Corefiles are in sight and none of them forwards to the file.
     pub fn no_server_uses_it(&self) -> bool {
-        let elsewhere =
-            self.model.facts.cluster.corefile.get().filter(|_| self.model.facts.dns_pods.items().is_empty());
-        let running = self
+        let elsewhere = self
             .model
-            .servers()
-            .map(|server| if self.has_own_nameservers(server) { Some(false) } else { server.uses_resolv_conf() });
+            .facts
+            .cluster
+            .corefile
+            .get()
+            .filter(|_| self.model.facts.dns_pods.items().is_empty());
+        let running = self.model.servers().map(|server| {
+            if self.has_own_nameservers(server) {
+                Some(false)
+            } else {
+                server.uses_resolv_conf()
+            }
+        });
         let uses: Vec<_> = running
-            .chain(self.model.facts.waiting_dns_pods.iter().chain(elsewhere).map(forwards_to_resolv_conf))
+            .chain(
+                self.model
+                    .facts
+                    .waiting_dns_pods
+                    .iter()
+                    .chain(elsewhere)
+                    .map(forwards_to_resolv_conf),
+            )
             .collect();
         !uses.is_empty() && uses.iter().all(|uses| *uses == Some(false))
     }
 
     /// What is wrong with the server's own copy, if that breaks it now.
     fn suffers(&self, server: Server) -> Option<Defect> {
-        let died_of_it = server.exited_with(|signal| matches!(signal, Signal::Loop | Signal::NoNameservers)).is_some();
+        let died_of_it = server
+            .exited_with(|signal| matches!(signal, Signal::Loop | Signal::NoNameservers))
+            .is_some();
         let uses_it = server.uses_resolv_conf().unwrap_or(died_of_it);
-        let defect = self.defect(server.dns.resolv_conf.get().filter(|_| uses_it)?, Some(server))?;
+        let defect = self.defect(
+            server.dns.resolv_conf.get().filter(|_| uses_it)?,
+            Some(server),
+        )?;
         (died_of_it || !matches!(defect, Defect::Loop { every: false, .. })).then_some(defect)
     }
 
@@ -183,7 +266,10 @@ impl<'a> Inherited<'a> {
             return None;
         }
         let defect = self.suffers(server);
-        if defect.is_some() && !copy.inherited().is_empty() && copy.inherited() == self.kubelet.cluster_dns.value {
+        if defect.is_some()
+            && !copy.inherited().is_empty()
+            && copy.inherited() == self.kubelet.cluster_dns.value
+        {
             return Some(Fault::ClusterFirstPolicy(server));
         }
         (defect.is_some() || server.uses_resolv_conf() == Some(true)).then_some(Fault::StaleCopy {
@@ -200,17 +286,30 @@ impl<'a> Inherited<'a> {
             Upstream::Address(address, 53) => Some(address),
             _ => None,
         });
-        addresses.filter(|&address| self.leads_back(address, Some(server))).collect()
+        addresses
+            .filter(|&address| self.leads_back(address, Some(server)))
+            .collect()
     }
 
     /// A loop that the resolver files do not explain.
     pub fn other_loop(&self, server: Server<'a>) -> Option<Fault<'a>> {
-        let is_logged = server.exited_with(|signal| signal == Signal::Loop).is_some();
-        for forward in server.container.forwards().filter(|_| server.pod().dns_role == Some(DnsRole::Cluster)) {
+        let is_logged = server
+            .exited_with(|signal| signal == Signal::Loop)
+            .is_some();
+        for forward in server
+            .container
+            .forwards()
+            .filter(|_| server.pod().dns_role == Some(DnsRole::Cluster))
+        {
             let looping = self.looping(server, forward);
-            let is_certain = is_logged || (forward.zone == "." && looping.len() == forward.to.len());
+            let is_certain =
+                is_logged || (forward.zone == "." && looping.len() == forward.to.len());
             if is_certain && let Some(&address) = looping.first() {
-                return Some(Fault::CorefileLoop { server, line: forward.line, address });
+                return Some(Fault::CorefileLoop {
+                    server,
+                    line: forward.line,
+                    address,
+                });
             }
         }
         is_logged.then_some(Fault::UpstreamLoop(server))
@@ -222,11 +321,26 @@ pub fn past_limits(conf: &ResolvConf) -> Option<Fault<'_>> {
     if conf.search.len() > SEARCH_DOMAINS || characters > SEARCH_CHARACTERS {
         return Some(Fault::TooManySearchDomains { conf, characters });
     }
-    (conf.nameservers.len() > ResolvConf::MAX_NAMESERVERS).then_some(Fault::TooManyNameservers(conf))
+    (conf.nameservers.len() > ResolvConf::MAX_NAMESERVERS)
+        .then_some(Fault::TooManyNameservers(conf))
 }
 
 pub fn wildcards(facts: &Facts) -> impl Iterator<Item = Fault<'_>> {
-    let asked = facts.probes.items().iter().filter(|probe| probe.question.hop == Hop::Wildcard);
-    let answered = asked.filter(|probe| matches!(probe.outcome, Outcome::Answered { code: 0, records: 1.. }));
-    answered.map(|probe| Fault::Wildcard { domain: &probe.question.name })
+    let asked = facts
+        .probes
+        .items()
+        .iter()
+        .filter(|probe| probe.question.hop == Hop::Wildcard);
+    let answered = asked.filter(|probe| {
+        matches!(
+            probe.outcome,
+            Outcome::Answered {
+                code: 0,
+                records: 1..
+            }
+        )
+    });
+    answered.map(|probe| Fault::Wildcard {
+        domain: &probe.question.name,
+    })
 }

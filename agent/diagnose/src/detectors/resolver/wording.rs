@@ -14,26 +14,47 @@ use crate::{
 pub fn word(node: &Inherited, fault: Fault) -> Finding {
     let path = &node.resolver.path;
     match fault {
-        Fault::FileMissing => {
-            unusable(node, Reason::ResolverFileMissing, format!("kubelet's resolver file {path} does not exist"))
-        }
+        Fault::FileMissing => unusable(
+            node,
+            Reason::ResolverFileMissing,
+            format!("kubelet's resolver file {path} does not exist"),
+        ),
         Fault::FileRefused { line } => {
-            let flaw = format!("kubelet refuses {path}, whose line {line} says nameserver without an address");
+            let flaw = format!(
+                "kubelet refuses {path}, whose line {line} says nameserver without an address"
+            );
             unusable(node, Reason::ResolverFileInvalid, flaw)
         }
-        Fault::Defective { conf, defect, suffering } => defective(node, conf, defect, &suffering),
+        Fault::Defective {
+            conf,
+            defect,
+            suffering,
+        } => defective(node, conf, defect, &suffering),
         Fault::ClusterFirstPolicy(server) => cluster_first(node, server),
-        Fault::StaleCopy { server, copy, source, defect } => stale(node, server, copy, source, defect),
-        Fault::CorefileLoop { server, line, address } => corefile_loop(server, line, address),
+        Fault::StaleCopy {
+            server,
+            copy,
+            source,
+            defect,
+        } => stale(node, server, copy, source, defect),
+        Fault::CorefileLoop {
+            server,
+            line,
+            address,
+        } => corefile_loop(server, line, address),
         Fault::UpstreamLoop(server) => upstream_loop(server),
         Fault::TooManySearchDomains { conf, characters } => {
             let count = conf.search.len();
-            let message =
-                format!("{path} has {count} search domains in {characters} characters, and pods lose the last of them");
+            let message = format!(
+                "{path} has {count} search domains in {characters} characters, and pods lose the last of them"
+            );
             past_limits(path, conf, Severity::Warning, message)
         }
         Fault::TooManyNameservers(conf) => {
-            let message = format!("{path} has {} nameservers, and pods get the first three", conf.nameservers.len());
+            let message = format!(
+                "{path} has {} nameservers, and pods get the first three",
+                conf.nameservers.len()
+            );
             past_limits(path, conf, Severity::Info, message)
         }
         Fault::Wildcard { domain } => wildcard(path, domain),
@@ -41,21 +62,39 @@ pub fn word(node: &Inherited, fault: Fault) -> Finding {
 }
 
 fn subject<'a>(node: &Inherited<'a>) -> &'a str {
-    if node.resolver.path.is_empty() { "kubelet" } else { &node.resolver.path }
+    if node.resolver.path.is_empty() {
+        "kubelet"
+    } else {
+        &node.resolver.path
+    }
 }
 
 fn setting<'a>(node: &Inherited<'a>) -> KubeletSetting<'a> {
     let setting = &node.kubelet.resolv_conf;
-    let old = node.kubelet.relative_resolv_conf.as_ref().unwrap_or(&setting.value);
-    KubeletSetting { key: "resolvConf", flag: "resolv-conf", origin: &setting.origin, old }
+    let old = node
+        .kubelet
+        .relative_resolv_conf
+        .as_ref()
+        .unwrap_or(&setting.value);
+    KubeletSetting {
+        key: "resolvConf",
+        flag: "resolv-conf",
+        origin: &setting.origin,
+        old,
+    }
 }
 
 fn unusable(node: &Inherited, reason: Reason, flaw: String) -> Finding {
     let facts = node.model.facts;
     // kubelet may not have read its setting yet; a pod that is stuck shows that it has.
     let in_force = node.kubelet.changed_since_start.is_none();
-    let has_dns_pod = (in_force && !facts.dns_pods.items().is_empty()) || !facts.waiting_dns_pods.is_empty();
-    let when = if in_force || has_dns_pod { "" } else { " once it restarts" };
+    let has_dns_pod =
+        (in_force && !facts.dns_pods.items().is_empty()) || !facts.waiting_dns_pods.is_empty();
+    let when = if in_force || has_dns_pod {
+        ""
+    } else {
+        " once it restarts"
+    };
     Claim::new(
         reason,
         Severity::failing_if(has_dns_pod),
@@ -68,7 +107,11 @@ fn unusable(node: &Inherited, reason: Reason, flaw: String) -> Finding {
 
 fn defective(node: &Inherited, conf: &ResolvConf, defect: Defect, suffering: &[Server]) -> Finding {
     let is_unset = node.resolver.path.is_empty();
-    let path = if is_unset { "kubelet's empty resolvConf" } else { &node.resolver.path };
+    let path = if is_unset {
+        "kubelet's empty resolvConf"
+    } else {
+        &node.resolver.path
+    };
     let (reason, flaw) = describe(defect);
     let victim = match suffering.first() {
         Some(server) => format!("{} fails on it", server.name()),
@@ -80,11 +123,21 @@ fn defective(node: &Inherited, conf: &ResolvConf, defect: Defect, suffering: &[S
         subject(node),
         format_args!("{path} {flaw}: {victim}"),
     )
-    .on_node(setting(node).place(node.model.facts), if is_unset { "\"\"" } else { path });
-    for server in conf.nameservers.iter().take(ResolvConf::MAX_NAMESERVERS).filter(|server| server.line > 0) {
+    .on_node(
+        setting(node).place(node.model.facts),
+        if is_unset { "\"\"" } else { path },
+    );
+    for server in conf
+        .nameservers
+        .iter()
+        .take(ResolvConf::MAX_NAMESERVERS)
+        .filter(|server| server.line > 0)
+    {
         let value = server
             .address
-            .map_or("a nameserver that is no IP address".to_owned(), |address| format!("nameserver {address}"));
+            .map_or("a nameserver that is no IP address".to_owned(), |address| {
+                format!("nameserver {address}")
+            });
         finding = finding.observed(format_args!("{path}:{}", server.line), value);
     }
     for line in conf.ignored_lines.iter().take(3) {
@@ -100,117 +153,221 @@ fn defective(node: &Inherited, conf: &ResolvConf, defect: Defect, suffering: &[S
 }
 
 fn repoint(node: &Inherited, suffering: &[Server]) -> Fix {
-    let recreate = steps::cluster::recreate(node.model.facts, suffering.iter().map(|server| server.pod()));
+    let recreate = steps::cluster::recreate(
+        node.model.facts,
+        suffering.iter().map(|server| server.pod()),
+    );
     let usable = node
         .resolver
         .alternatives
         .iter()
         .find(|(_, conf)| conf.refused_line.is_none() && node.defect(conf, None).is_none());
     let Some((path, conf)) = usable else {
-        let summary =
-            "list upstream servers that pods can reach in /etc/pods-resolv.conf, and point kubelet at that file";
+        let summary = "list upstream servers that pods can reach in /etc/pods-resolv.conf, and point kubelet at that file";
         // Pasted before that file is written, the commands would leave kubelet with none.
-        let fix = setting(node).fix(node.model.facts, summary, "/etc/pods-resolv.conf", &[], None).in_words();
-        let summary = format!("{}; then restart kubelet and recreate the DNS pods", fix.summary);
+        let fix = setting(node)
+            .fix(
+                node.model.facts,
+                summary,
+                "/etc/pods-resolv.conf",
+                &[],
+                None,
+            )
+            .in_words();
+        let summary = format!(
+            "{}; then restart kubelet and recreate the DNS pods",
+            fix.summary
+        );
         return fix.reworded(summary);
     };
-    let summary = format!("point kubelet's resolvConf at {path}, which lists {}", list(conf.inherited()));
+    let summary = format!(
+        "point kubelet's resolvConf at {path}, which lists {}",
+        list(conf.inherited())
+    );
     setting(node).fix(node.model.facts, &summary, path, &recreate, None)
 }
 
 fn cluster_first(node: &Inherited, server: Server) -> Finding {
-    let message = format!("{}'s pod has dnsPolicy: ClusterFirst, so its upstream is cluster DNS itself", server.name());
-    let patch =
-        steps::cluster::patch_pod_spec(node.model.facts, server.pod(), serde_json::json!({"dnsPolicy": "Default"}));
-    let finding = Claim::new(Reason::ResolverLoop, Severity::Failing, server.subject(), message).in_cluster();
-    with_copy(finding, server).fix(Fix::new(Affects::Cluster, "set dnsPolicy: Default").run_all(patch))
+    let message = format!(
+        "{}'s pod has dnsPolicy: ClusterFirst, so its upstream is cluster DNS itself",
+        server.name()
+    );
+    let patch = steps::cluster::patch_pod_spec(
+        node.model.facts,
+        server.pod(),
+        serde_json::json!({"dnsPolicy": "Default"}),
+    );
+    let finding = Claim::new(
+        Reason::ResolverLoop,
+        Severity::Failing,
+        server.subject(),
+        message,
+    )
+    .in_cluster();
+    with_copy(finding, server)
+        .fix(Fix::new(Affects::Cluster, "set dnsPolicy: Default").run_all(patch))
 }
 
-fn stale(node: &Inherited, server: Server, copy: &ResolvConf, source: &ResolvConf, defect: Option<Defect>) -> Finding {
-    let (facts, path, now) = (node.model.facts, &node.resolver.path, list(source.inherited()));
+fn stale(
+    node: &Inherited,
+    server: Server,
+    copy: &ResolvConf,
+    source: &ResolvConf,
+    defect: Option<Defect>,
+) -> Finding {
+    let (facts, path, now) = (
+        node.model.facts,
+        &node.resolver.path,
+        list(source.inherited()),
+    );
     let (severity, flaw) = match defect {
         Some(defect) => (Severity::Failing, describe(defect).1),
         None => (Severity::Info, format!("lists {}", list(copy.inherited()))),
     };
-    let message = format!("{}'s copy of resolv.conf {flaw}, while {path} now lists {now}", server.name());
-    let fix = Fix::new(Affects::Pod, "recreate the pod; if the copy stays as it is, the pod's own dnsConfig sets it")
-        .run_all(node.kubelet.changed_since_start.as_ref().map(|_| steps::units::restart_kubelet(facts)))
-        .run_all(steps::cluster::recreate(facts, [server.pod()]));
-    with_copy(Claim::new(Reason::ResolverStale, severity, server.subject(), message).on_node(path, now), server)
-        .fix(fix)
+    let message = format!(
+        "{}'s copy of resolv.conf {flaw}, while {path} now lists {now}",
+        server.name()
+    );
+    let fix = Fix::new(
+        Affects::Pod,
+        "recreate the pod; if the copy stays as it is, the pod's own dnsConfig sets it",
+    )
+    .run_all(
+        node.kubelet
+            .changed_since_start
+            .as_ref()
+            .map(|_| steps::units::restart_kubelet(facts)),
+    )
+    .run_all(steps::cluster::recreate(facts, [server.pod()]));
+    with_copy(
+        Claim::new(Reason::ResolverStale, severity, server.subject(), message).on_node(path, now),
+        server,
+    )
+    .fix(fix)
 }
 
 fn logged_loop(server: Server<'_>) -> Option<&String> {
-    server.exited_with(|signal| signal == Signal::Loop).map(|line| &line.text)
+    server
+        .exited_with(|signal| signal == Signal::Loop)
+        .map(|line| &line.text)
 }
 
 fn corefile_loop(server: Server, line: usize, address: IpAddr) -> Finding {
-    let message = format!("the Corefile forwards to {address}, which leads back to {}", server.name());
-    Claim::new(Reason::ResolverLoop, Severity::Failing, server.subject(), message)
-        .in_cluster()
-        .observed(format_args!("Corefile:{line}"), format_args!("forward to {address}"))
-        .observed_if("log", logged_loop(server))
-        .fix(
-            Fix::new(
-                Affects::Cluster,
-                "name the real upstream servers, or /etc/resolv.conf, in the Corefile's forward",
-            )
-            .run(steps::cluster::edit_corefile(server.pod())),
+    let message = format!(
+        "the Corefile forwards to {address}, which leads back to {}",
+        server.name()
+    );
+    Claim::new(
+        Reason::ResolverLoop,
+        Severity::Failing,
+        server.subject(),
+        message,
+    )
+    .in_cluster()
+    .observed(
+        format_args!("Corefile:{line}"),
+        format_args!("forward to {address}"),
+    )
+    .observed_if("log", logged_loop(server))
+    .fix(
+        Fix::new(
+            Affects::Cluster,
+            "name the real upstream servers, or /etc/resolv.conf, in the Corefile's forward",
         )
+        .run(steps::cluster::edit_corefile(server.pod())),
+    )
 }
 
 fn upstream_loop(server: Server) -> Finding {
-    let message = format!("an upstream of {} sends its queries back to it", server.name());
-    Claim::new(Reason::ResolverLoop, Severity::Failing, server.subject(), message)
-        .undetermined()
-        .observed_if("the pod's nameservers", server.dns.resolv_conf.get().map(|copy| list(copy.inherited())))
-        .observed_if("log", logged_loop(server))
-        .fix(Fix::new(
-            Affects::Cluster,
-            "make the upstream server stop forwarding to cluster DNS, or use another upstream",
-        ))
+    let message = format!(
+        "an upstream of {} sends its queries back to it",
+        server.name()
+    );
+    Claim::new(
+        Reason::ResolverLoop,
+        Severity::Failing,
+        server.subject(),
+        message,
+    )
+    .undetermined()
+    .observed_if(
+        "the pod's nameservers",
+        server
+            .dns
+            .resolv_conf
+            .get()
+            .map(|copy| list(copy.inherited())),
+    )
+    .observed_if("log", logged_loop(server))
+    .fix(Fix::new(
+        Affects::Cluster,
+        "make the upstream server stop forwarding to cluster DNS, or use another upstream",
+    ))
 }
 
 fn describe(defect: Defect) -> (Reason, String) {
     match defect {
-        Defect::Loop { address, .. } => {
-            (Reason::ResolverLoop, format!("names {address}, so a DNS pod forwards queries to itself"))
-        }
+        Defect::Loop { address, .. } => (
+            Reason::ResolverLoop,
+            format!("names {address}, so a DNS pod forwards queries to itself"),
+        ),
         Defect::Empty => (Reason::ResolverEmpty, "has no nameserver".to_owned()),
-        Defect::WrongFamily => {
-            (Reason::ResolverWrongFamily, "has no nameserver in the pods' address family".to_owned())
-        }
+        Defect::WrongFamily => (
+            Reason::ResolverWrongFamily,
+            "has no nameserver in the pods' address family".to_owned(),
+        ),
     }
 }
 
 fn with_copy(finding: Finding, server: Server) -> Finding {
-    let copy = server.dns.resolv_conf.get().map(|copy| list(copy.inherited()));
-    let forwards = matches!(server.container.corefile, Fact::Read(_)).then_some("forwards to /etc/resolv.conf");
+    let copy = server
+        .dns
+        .resolv_conf
+        .get()
+        .map(|copy| list(copy.inherited()));
+    let forwards = matches!(server.container.corefile, Fact::Read(_))
+        .then_some("forwards to /etc/resolv.conf");
     finding
         .observed_if(format_args!("the copy in {}", server.pod().name), copy)
         .observed_if("Corefile", forwards)
         .observed_if(
             "log",
-            server.exited_with(|signal| matches!(signal, Signal::Loop | Signal::NoNameservers)).map(|line| &line.text),
+            server
+                .exited_with(|signal| matches!(signal, Signal::Loop | Signal::NoNameservers))
+                .map(|line| &line.text),
         )
 }
 
 fn past_limits(path: &str, conf: &ResolvConf, severity: Severity, message: String) -> Finding {
     Claim::new(Reason::ResolverLimitsExceeded, severity, path, message)
         .on_node("the nameservers that pods get", list(conf.inherited()))
-        .fix(Fix::new(Affects::Node, "put the entries that matter first, or remove the rest"))
+        .fix(Fix::new(
+            Affects::Node,
+            "put the entries that matter first, or remove the rest",
+        ))
 }
 
 fn wildcard(path: &str, domain: &str) -> Finding {
     let message = format!(
         "the search domain {domain} answers for every name, so a pod that asks for an outside name can get its address"
     );
-    Claim::new(Reason::SearchDomainWildcard, Severity::Warning, format_args!("domain/{domain}"), message)
-        .on_node(path, format_args!("search {domain}"))
-        .observed(format_args!("a made-up name under {domain}"), "has an address")
-        .fix(Fix::new(
-            Affects::Node,
-            format!("give kubelet a resolvConf without {domain}, restart it and recreate the pods"),
-        ))
-        .fix(Fix::new(Affects::Cluster, format!("remove the record *.{domain}")))
+    Claim::new(
+        Reason::SearchDomainWildcard,
+        Severity::Warning,
+        format_args!("domain/{domain}"),
+        message,
+    )
+    .on_node(path, format_args!("search {domain}"))
+    .observed(
+        format_args!("a made-up name under {domain}"),
+        "has an address",
+    )
+    .fix(Fix::new(
+        Affects::Node,
+        format!("give kubelet a resolvConf without {domain}, restart it and recreate the pods"),
+    ))
+    .fix(Fix::new(
+        Affects::Cluster,
+        format!("remove the record *.{domain}"),
+    ))
 }

@@ -28,23 +28,36 @@ fn standing(process: &Component) -> Standing {
 
 pub(super) fn state(facts: &Facts) -> Result<Rootless, Unreadable> {
     use Standing::{PlainUser, Root};
-    let (kubelet, runtime) = (facts.kubelet_process.known()?, facts.runtime_process.known()?);
+    let (kubelet, runtime) = (
+        facts.kubelet_process.known()?,
+        facts.runtime_process.known()?,
+    );
     match (kubelet.map(standing), runtime.map(standing)) {
         (None, None) => Ok(Rootless::None),
         (Some(Standing::Rootless), Some(Standing::Rootless)) => Ok(Rootless::Rootless),
         (Some(Root) | None, Some(Root) | None) => Ok(Rootless::Rootful),
-        (Some(Standing::Rootless), Some(_)) | (Some(_), Some(Standing::Rootless)) => Ok(Rootless::Mixed),
-        (Some(Standing::Rootless), None) => {
-            Err(Unreadable::new("the runtime's user namespace", "kubelet runs without root, and no runtime runs"))
+        (Some(Standing::Rootless), Some(_)) | (Some(_), Some(Standing::Rootless)) => {
+            Ok(Rootless::Mixed)
         }
-        (None, Some(Standing::Rootless)) => {
-            Err(Unreadable::new("kubelet's user namespace", "the runtime runs without root, and no kubelet runs"))
-        }
+        (Some(Standing::Rootless), None) => Err(Unreadable::new(
+            "the runtime's user namespace",
+            "kubelet runs without root, and no runtime runs",
+        )),
+        (None, Some(Standing::Rootless)) => Err(Unreadable::new(
+            "kubelet's user namespace",
+            "the runtime runs without root, and no kubelet runs",
+        )),
         _ => {
-            let plain = [kubelet, runtime].into_iter().flatten().filter(|process| standing(process) == PlainUser);
-            let who = list(
-                plain.map(|process| format!("{} (pid {}) runs as uid {}", process.name, process.pid, process.host_uid)),
-            );
+            let plain = [kubelet, runtime]
+                .into_iter()
+                .flatten()
+                .filter(|process| standing(process) == PlainUser);
+            let who = list(plain.map(|process| {
+                format!(
+                    "{} (pid {}) runs as uid {}",
+                    process.name, process.pid, process.host_uid
+                )
+            }));
             Err(Unreadable::new(
                 "the node's user namespace",
                 format_args!("{who} without one, which no real node does"),
@@ -66,8 +79,10 @@ enum Fault<'a> {
 
 pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     let facts = model.facts;
-    let pair: Vec<&Component> =
-        [&facts.kubelet_process, &facts.runtime_process].into_iter().filter_map(Fact::get).collect();
+    let pair: Vec<&Component> = [&facts.kubelet_process, &facts.runtime_process]
+        .into_iter()
+        .filter_map(Fact::get)
+        .collect();
     let names = list(pair.iter().map(|process| &process.name));
     notes.add_all(detect_root_mapping(&pair).map(|fault| wording::word(facts, fault)));
     if facts.kubelet_process.get().is_some() {
@@ -83,7 +98,9 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
             let uid = list(pair.iter().map(|process| process.host_uid));
             match facts.prerequisites.get().and_then(|host| host.nested_in) {
                 Some(Nesting::Pod) => {
-                    format!("yes: {names} run in a pod with hostUsers: false, as uid {uid} of that pod's node")
+                    format!(
+                        "yes: {names} run in a pod with hostUsers: false, as uid {uid} of that pod's node"
+                    )
                 }
                 _ => format!("yes: {names} run in a user namespace as host uid {uid}"),
             }
@@ -94,20 +111,31 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
             notes.add(finding);
             summary
         }
-        Rootless::Rootful => format!("no: {names} {} as root", if pair.len() == 1 { "runs" } else { "run" }),
-        Rootless::None | Rootless::Unknown => "neither kubelet nor a container runtime runs here".to_owned(),
+        Rootless::Rootful => format!(
+            "no: {names} {} as root",
+            if pair.len() == 1 { "runs" } else { "run" }
+        ),
+        Rootless::None | Rootless::Unknown => {
+            "neither kubelet nor a container runtime runs here".to_owned()
+        }
     }))
 }
 
 fn detect_root_mapping<'a>(processes: &[&'a Component]) -> Option<Fault<'a>> {
     let mut mapping = processes.to_vec();
-    mapping.retain(|process| process.user_namespace == Some(true) && standing(process) == Standing::Root);
+    mapping.retain(|process| {
+        process.user_namespace == Some(true) && standing(process) == Standing::Root
+    });
     (!mapping.is_empty()).then_some(Fault::MapsRoot(mapping))
 }
 
 fn detect_status_mismatch(facts: &Facts) -> Option<Fault<'_>> {
-    let (kubelet, field) = (facts.kubelet_process.get()?, facts.cluster.node.get()?.running_in_user_namespace?);
+    let (kubelet, field) = (
+        facts.kubelet_process.get()?,
+        facts.cluster.node.get()?.running_in_user_namespace?,
+    );
     // kubelet may judge by the map alone, and so miss a namespace that has the identity map.
     let could_miss_it = !field && kubelet.uid_map == [IdRange::IDENTITY];
-    (kubelet.user_namespace? != field && !could_miss_it).then_some(Fault::StatusMismatch { kubelet, field })
+    (kubelet.user_namespace? != field && !could_miss_it)
+        .then_some(Fault::StatusMismatch { kubelet, field })
 }

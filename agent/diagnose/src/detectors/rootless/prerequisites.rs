@@ -1,8 +1,8 @@
 //! What a rootless node lacks from its host, while it runs and when it does not start.
 
 use node53_facts::{
-    APPARMOR_USER_NAMESPACES, Component, Delegation, Facts, MAX_USER_NAMESPACES, Nesting, Prerequisites,
-    UserNamespaceBan,
+    APPARMOR_USER_NAMESPACES, Component, Delegation, Facts, MAX_USER_NAMESPACES, Nesting,
+    Prerequisites, UserNamespaceBan,
     known::kubelet_errors::needs_user_namespace_gate,
     text::{list, quote},
 };
@@ -19,16 +19,35 @@ const IDS_NEEDED: u64 = 65_535;
 const DELEGATE: &str = "Delegate=cpu cpuset io memory pids";
 
 pub fn check_running(model: &Model, kubelet: &Component, notes: &mut Notes) {
-    let Some(host) = notes.optional("the rootless prerequisites", &model.facts.prerequisites) else { return };
-    let user = host.user_name.clone().unwrap_or_else(|| kubelet.host_uid.to_string());
-    let ids: u64 = kubelet.uid_map.iter().map(|range| u64::from(range.count)).sum();
+    let Some(host) = notes.optional("the rootless prerequisites", &model.facts.prerequisites)
+    else {
+        return;
+    };
+    let user = host
+        .user_name
+        .clone()
+        .unwrap_or_else(|| kubelet.host_uid.to_string());
+    let ids: u64 = kubelet
+        .uid_map
+        .iter()
+        .map(|range| u64::from(range.count))
+        .sum();
     if ids < IDS_NEEDED {
         notes.add(too_few_ids(host, &user, kubelet, ids));
     }
     if let Some(delegation) = notes.optional("cgroup delegation", &host.delegation) {
-        notes.add_all(controllers_missing(host, &user, delegation, &Delegation::NEEDED));
+        notes.add_all(controllers_missing(
+            host,
+            &user,
+            delegation,
+            &Delegation::NEEDED,
+        ));
     }
-    for (module, state) in host.modules.iter().filter(|(module, _)| needs_module(model, module)) {
+    for (module, state) in host
+        .modules
+        .iter()
+        .filter(|(module, _)| needs_module(model, module))
+    {
         notes.optional(&format!("the module {module}"), state);
         if state.is_absent() {
             notes.add(module_missing(host, module));
@@ -38,9 +57,13 @@ pub fn check_running(model: &Model, kubelet: &Component, notes: &mut Notes) {
 
 /// Only what is certain to stop the node, or what kubelet's own error points at, is given as the cause.
 pub fn check_stopped(model: &Model, notes: &mut Notes) {
-    let Some(host) = model.facts.prerequisites.get() else { return };
-    let (user, error) =
-        (host.user_name.as_deref().unwrap_or("kubelet's user"), model.kubelet_error().unwrap_or_default());
+    let Some(host) = model.facts.prerequisites.get() else {
+        return;
+    };
+    let (user, error) = (
+        host.user_name.as_deref().unwrap_or("kubelet's user"),
+        model.kubelet_error().unwrap_or_default(),
+    );
     let cause = if let Some(ban) = &host.user_namespace_ban {
         Some(banned(user, ban))
     } else if needs_user_namespace_gate(error) {
@@ -48,7 +71,10 @@ pub fn check_stopped(model: &Model, notes: &mut Notes) {
     } else if error.contains("cgroup") && !error.contains("cgroup v1") {
         let mut needed = Delegation::NEEDED.to_vec();
         needed.extend(Some("cpuset").filter(|controller| error.contains(controller)));
-        let missing = host.delegation.get().and_then(|own| controllers_missing(host, user, own, &needed));
+        let missing = host
+            .delegation
+            .get()
+            .and_then(|own| controllers_missing(host, user, own, &needed));
         missing.map(|finding| finding.observed("kubelet's log", error))
     } else {
         None
@@ -62,47 +88,76 @@ pub fn check_stopped(model: &Model, notes: &mut Notes) {
 fn needs_module(model: &Model, module: &str) -> bool {
     match module {
         "br_netfilter" => model.needs_bridge_filter(),
-        "overlay" => {
-            model.facts.runtime.get().is_some_and(|runtime| runtime.snapshotter.as_deref() == Some("overlayfs"))
-        }
+        "overlay" => model
+            .facts
+            .runtime
+            .get()
+            .is_some_and(|runtime| runtime.snapshotter.as_deref() == Some("overlayfs")),
         _ => model.facts.runs_kube_proxy(),
     }
 }
 
 fn prerequisite(subject: &str, message: String) -> Claim {
-    Claim::new(Reason::RootlessPrerequisiteMissing, Severity::Warning, subject, message)
+    Claim::new(
+        Reason::RootlessPrerequisiteMissing,
+        Severity::Warning,
+        subject,
+        message,
+    )
 }
 
 fn too_few_ids(host: &Prerequisites, user: &str, kubelet: &Component, ids: u64) -> Finding {
     let first = 1_000_000 + u64::from(kubelet.host_uid % 10_000) * 65_536;
     let range = format!("{first}-{}", first + 65_535);
-    let usermod = |verb: &str| format!("usermod --{verb}-subuids {range} --{verb}-subgids {range} {}", quote(user));
+    let usermod = |verb: &str| {
+        format!(
+            "usermod --{verb}-subuids {range} --{verb}-subgids {range} {}",
+            quote(user)
+        )
+    };
     let fix = match host.nested_in {
-        Some(_) => Fix::new(Affects::Node, "on the machine outside, give this node's container 65536 IDs"),
-        None => Fix::new(Affects::Node, format!("give {user} subordinate IDs, then start the rootless node anew"))
-            .run(Step::change(usermod("add"), usermod("del")))
-            .risk("The range must not overlap another user's in /etc/subuid and /etc/subgid."),
+        Some(_) => Fix::new(
+            Affects::Node,
+            "on the machine outside, give this node's container 65536 IDs",
+        ),
+        None => Fix::new(
+            Affects::Node,
+            format!("give {user} subordinate IDs, then start the rootless node anew"),
+        )
+        .run(Step::change(usermod("add"), usermod("del")))
+        .risk("The range must not overlap another user's in /etc/subuid and /etc/subgid."),
     };
     let message = format!(
         "the user namespace has {ids} of the 65536 UIDs that images need, so a non-root pod such as CoreDNS cannot start"
     );
-    prerequisite("subordinate-ids", message).on_node_given([evidence(kubelet)]).fix(fix)
+    prerequisite("subordinate-ids", message)
+        .on_node_given([evidence(kubelet)])
+        .fix(fix)
 }
 
-fn controllers_missing(host: &Prerequisites, user: &str, delegation: &Delegation, needed: &[&str]) -> Option<Finding> {
-    let lacking: Vec<_> =
-        needed.iter().filter(|needed| delegation.controllers.iter().all(|own| own != *needed)).collect();
+fn controllers_missing(
+    host: &Prerequisites,
+    user: &str,
+    delegation: &Delegation,
+    needed: &[&str],
+) -> Option<Finding> {
+    let lacking: Vec<_> = needed
+        .iter()
+        .filter(|needed| delegation.controllers.iter().all(|own| own != *needed))
+        .collect();
     let advice = |summary: &str| Fix::new(Affects::Node, summary);
     let fix = match (delegation.unified, host.nested_in) {
         _ if lacking.is_empty() => return None,
-        (false, _) => advice("boot the host with cgroup v2 (systemd.unified_cgroup_hierarchy=1), and delegate them"),
+        (false, _) => advice(
+            "boot the host with cgroup v2 (systemd.unified_cgroup_hierarchy=1), and delegate them",
+        ),
         (true, Some(Nesting::Pod)) => advice(
             "give this node's pod writable cgroups: run it with a RuntimeClass whose containerd handler has \
              cgroup_writable = true",
         ),
-        (true, Some(Nesting::Container)) => {
-            advice(&format!("on the machine outside, set {DELEGATE} for the user who runs this node's container"))
-        }
+        (true, Some(Nesting::Container)) => advice(&format!(
+            "on the machine outside, set {DELEGATE} for the user who runs this node's container"
+        )),
         (true, None) if delegation.cgroup.contains("/user@") => {
             advice(&format!("delegate them, then log {user} out and in"))
                 .run(steps::files::create(
@@ -113,23 +168,38 @@ fn controllers_missing(host: &Prerequisites, user: &str, delegation: &Delegation
         }
         (true, None) => advice(&format!("set {DELEGATE} in the unit that starts the node")),
     };
-    let who = if host.nested_in == Some(Nesting::Pod) { "the pod that this node runs in" } else { user };
-    let message = format!("{who} has not been delegated the cgroup controllers {}", list(lacking));
-    let usable =
-        if delegation.controllers.is_empty() { "none is writable".to_owned() } else { list(&delegation.controllers) };
+    let who = if host.nested_in == Some(Nesting::Pod) {
+        "the pod that this node runs in"
+    } else {
+        user
+    };
+    let message = format!(
+        "{who} has not been delegated the cgroup controllers {}",
+        list(lacking)
+    );
+    let usable = if delegation.controllers.is_empty() {
+        "none is writable".to_owned()
+    } else {
+        list(&delegation.controllers)
+    };
     let finding = prerequisite("cgroup-delegation", message);
-    Some(finding.on_node(format_args!("controllers in {}", delegation.cgroup), usable).fix(fix))
+    Some(
+        finding
+            .on_node(format_args!("controllers in {}", delegation.cgroup), usable)
+            .fix(fix),
+    )
 }
 
 fn module_missing(host: &Prerequisites, module: &str) -> Finding {
-    let message = format!("the kernel module {module} is not loaded, and a rootless node cannot load it");
+    let message =
+        format!("the kernel module {module} is not loaded, and a rootless node cannot load it");
     let fix = match host.nested_in {
-        Some(_) => {
-            Fix::new(Affects::Node, format!("on the machine outside, run `modprobe {module}`, and load it at boot"))
-        }
-        None => {
-            Fix::new(Affects::Node, "load it on the host, now and at boot").run_all(steps::kernel::load_module(module))
-        }
+        Some(_) => Fix::new(
+            Affects::Node,
+            format!("on the machine outside, run `modprobe {module}`, and load it at boot"),
+        ),
+        None => Fix::new(Affects::Node, "load it on the host, now and at boot")
+            .run_all(steps::kernel::load_module(module)),
     };
     prerequisite(&format!("module/{module}"), message)
         .on_node("the kernel", format_args!("provides nothing of {module}"))
@@ -137,11 +207,16 @@ fn module_missing(host: &Prerequisites, module: &str) -> Finding {
 }
 
 fn gate_missing(facts: &Facts, error: &str) -> Finding {
-    let message = "kubelet cannot start in a user namespace without the feature gate KubeletInUserNamespace".to_owned();
+    let message =
+        "kubelet cannot start in a user namespace without the feature gate KubeletInUserNamespace"
+            .to_owned();
     let summary = "set featureGates: {KubeletInUserNamespace: true} in kubelet's configuration, and restart it";
     prerequisite("feature-gate", message)
         .on_node("kubelet's log", error)
-        .fix(Fix::new(Affects::Node, summary).read(commands::journal(facts, &commands::kubelet_unit(facts))))
+        .fix(
+            Fix::new(Affects::Node, summary)
+                .read(commands::journal(facts, &commands::kubelet_unit(facts))),
+        )
 }
 
 fn banned(user: &str, ban: &UserNamespaceBan) -> Finding {
@@ -151,22 +226,43 @@ fn banned(user: &str, ban: &UserNamespaceBan) -> Finding {
             .risk("Every user of the host can then make user namespaces, which exposes more of the kernel to them.")
     };
     match ban {
-        UserNamespaceBan::Sysctl(key) => {
-            prerequisite("user-namespaces", format!("{user} may not make a user namespace: {key} is 0"))
-                .on_node(key, 0)
-                .fix(lift(key, if key == MAX_USER_NAMESPACES { 16_384 } else { 1 }, 0))
-        }
-        UserNamespaceBan::AppArmor { program, path, denied } => {
-            let message =
-                format!("AppArmor does not let {program} use a user namespace: {APPARMOR_USER_NAMESPACES} is 1");
+        UserNamespaceBan::Sysctl(key) => prerequisite(
+            "user-namespaces",
+            format!("{user} may not make a user namespace: {key} is 0"),
+        )
+        .on_node(key, 0)
+        .fix(lift(
+            key,
+            if key == MAX_USER_NAMESPACES {
+                16_384
+            } else {
+                1
+            },
+            0,
+        )),
+        UserNamespaceBan::AppArmor {
+            program,
+            path,
+            denied,
+        } => {
+            let message = format!(
+                "AppArmor does not let {program} use a user namespace: {APPARMOR_USER_NAMESPACES} is 1"
+            );
             let allow = Fix::new(
                 Affects::Node,
-                format!("give {program} an AppArmor profile with the rule `userns`, then start the rootless node"),
+                format!(
+                    "give {program} an AppArmor profile with the rule `userns`, then start the rootless node"
+                ),
             );
             prerequisite("user-namespaces", message)
                 .on_node(APPARMOR_USER_NAMESPACES, 1)
                 .observed(format_args!("AppArmor refused {program}"), denied)
-                .fix(allow.run_all(path.iter().flat_map(|path| steps::kernel::allow_user_namespaces(path))))
+                .fix(
+                    allow.run_all(
+                        path.iter()
+                            .flat_map(|path| steps::kernel::allow_user_namespaces(path)),
+                    ),
+                )
                 .fix(lift(APPARMOR_USER_NAMESPACES, 0, 1))
         }
     }

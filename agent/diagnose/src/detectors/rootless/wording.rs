@@ -17,7 +17,12 @@ pub fn word(facts: &Facts, fault: Fault) -> Finding {
 }
 
 pub fn evidence(process: &Component) -> Evidence {
-    let map = list(process.uid_map.iter().map(|range| format!("{} {} {}", range.inside, range.outside, range.count)));
+    let map = list(
+        process
+            .uid_map
+            .iter()
+            .map(|range| format!("{} {} {}", range.inside, range.outside, range.count)),
+    );
     let namespace = match process.user_namespace {
         Some(true) => format!(", in a user namespace with the map {map}"),
         Some(false) => ", in the initial user namespace".to_owned(),
@@ -31,27 +36,57 @@ pub fn evidence(process: &Component) -> Evidence {
 
 fn maps_root(processes: &[&Component]) -> Finding {
     let names = list(processes.iter().map(|process| &process.name));
-    let message = format!("the user namespace of {names} maps the host's root, so the node is not rootless");
-    Claim::new(Reason::UserNamespaceMapsRoot, Severity::Warning, "node", message)
-        .on_node_given(processes.iter().copied().map(evidence))
-        .fix(Fix::new(Affects::Node, "start the namespace as an unprivileged user, with subordinate IDs"))
+    let message =
+        format!("the user namespace of {names} maps the host's root, so the node is not rootless");
+    Claim::new(
+        Reason::UserNamespaceMapsRoot,
+        Severity::Warning,
+        "node",
+        message,
+    )
+    .on_node_given(processes.iter().copied().map(evidence))
+    .fix(Fix::new(
+        Affects::Node,
+        "start the namespace as an unprivileged user, with subordinate IDs",
+    ))
 }
 
 fn mixed(pair @ [kubelet, runtime]: [&Component; 2]) -> Finding {
-    let (without, with) = if standing(kubelet) == Standing::Rootless { (kubelet, runtime) } else { (runtime, kubelet) };
-    let message = format!("{} runs without root, but {} does not: the node is not rootless", without.name, with.name);
+    let (without, with) = if standing(kubelet) == Standing::Rootless {
+        (kubelet, runtime)
+    } else {
+        (runtime, kubelet)
+    };
+    let message = format!(
+        "{} runs without root, but {} does not: the node is not rootless",
+        without.name, with.name
+    );
     Claim::new(Reason::RootlessMixed, Severity::Warning, "node", message)
         .on_node_given(pair.map(evidence))
-        .fix(Fix::new(Affects::Node, format!("start {} inside the user namespace of {}", with.name, without.name)))
+        .fix(Fix::new(
+            Affects::Node,
+            format!(
+                "start {} inside the user namespace of {}",
+                with.name, without.name
+            ),
+        ))
 }
 
 fn status_mismatch(facts: &Facts, kubelet: &Component, field: bool) -> Finding {
     let really = if field { "does not run" } else { "runs" };
-    let message = format!("the Node says runningInUserNamespace: {field}, but kubelet {really} in one");
-    let fix =
-        Fix::new(Affects::Node, "make sure that no other kubelet uses this node's name, and let this one report again");
-    Claim::new(Reason::RootlessStatusMismatch, Severity::Warning, format_args!("node/{}", facts.node_name), message)
-        .on_node_given([evidence(kubelet)])
-        .observed("status.nodeInfo.runningInUserNamespace", field)
-        .fix(fix.run(steps::units::restart_kubelet(facts)))
+    let message =
+        format!("the Node says runningInUserNamespace: {field}, but kubelet {really} in one");
+    let fix = Fix::new(
+        Affects::Node,
+        "make sure that no other kubelet uses this node's name, and let this one report again",
+    );
+    Claim::new(
+        Reason::RootlessStatusMismatch,
+        Severity::Warning,
+        format_args!("node/{}", facts.node_name),
+        message,
+    )
+    .on_node_given([evidence(kubelet)])
+    .observed("status.nodeInfo.runningInUserNamespace", field)
+    .fix(fix.run(steps::units::restart_kubelet(facts)))
 }

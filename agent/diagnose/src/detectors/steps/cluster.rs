@@ -37,11 +37,17 @@ impl Object {
             Workload::DaemonSet(name) => Self::new(facts, &pod.namespace, "daemonset", name),
             Workload::Static | Workload::Other => return None,
         };
-        Some(Self { need: if_cluster_dns(pod, Asset::DnsWorkload), ..object })
+        Some(Self {
+            need: if_cluster_dns(pod, Asset::DnsWorkload),
+            ..object
+        })
     }
 
     pub fn managed_as(self, asset: Asset) -> Self {
-        Self { need: Some(Need::Unmanaged(asset)), ..self }
+        Self {
+            need: Some(Need::Unmanaged(asset)),
+            ..self
+        }
     }
 
     fn change(&self, command: String, undo: String) -> Step {
@@ -53,15 +59,23 @@ impl Object {
     }
 
     fn command(&self, verb: &str, options: &str) -> String {
-        format!("{} {verb} {} {options}", self.kubectl, self.target).trim_end().to_owned()
+        format!("{} {verb} {} {options}", self.kubectl, self.target)
+            .trim_end()
+            .to_owned()
     }
 
     fn get(&self, path: &str) -> String {
-        self.command("get", &format!("-o {}", quote(format!("jsonpath={{{path}}}"))))
+        self.command(
+            "get",
+            &format!("-o {}", quote(format!("jsonpath={{{path}}}"))),
+        )
     }
 
     fn json_patch(&self, operations: &Value) -> String {
-        self.command("patch", &format!("--type json -p {}", quote(operations.to_string())))
+        self.command(
+            "patch",
+            &format!("--type json -p {}", quote(operations.to_string())),
+        )
     }
 
     pub fn patch(&self, operations: &Value, undo: &Value) -> Step {
@@ -69,27 +83,46 @@ impl Object {
     }
 
     pub fn set(&self, field: &str, new: Value, old: Value) -> Step {
-        let [new, old] =
-            [new, old].map(|value| json!([{"op": "add", "path": format!("/spec/{field}"), "value": value}]));
+        let [new, old] = [new, old]
+            .map(|value| json!([{"op": "add", "path": format!("/spec/{field}"), "value": value}]));
         self.patch(&new, &old)
     }
 
     /// For a Service whose present selector was not read.
     pub fn select(&self, label: &str, value: &str) -> Step {
         let selector = json!({label: value});
-        let is_other = format!("! {} | grep -qxF {}", self.get(".spec.selector"), quote(selector.to_string()));
-        let set = self.json_patch(&json!([{"op": "add", "path": "/spec/selector", "value": selector}]));
+        let is_other = format!(
+            "! {} | grep -qxF {}",
+            self.get(".spec.selector"),
+            quote(selector.to_string())
+        );
+        let set =
+            self.json_patch(&json!([{"op": "add", "path": "/spec/selector", "value": selector}]));
         self.backup()
-            .around(&is_other, &self.command("get", "-o json"), &set, &self.replace_from_backup(""))
+            .around(
+                &is_other,
+                &self.command("get", "-o json"),
+                &set,
+                &self.replace_from_backup(""),
+            )
             .needs_all(self.need.clone())
     }
 
     /// For a change that takes a new object.
     pub fn replace_headless(&self, service: &Value) -> Step {
         let is_headless = format!("{} | grep -qx None", self.get(".spec.clusterIP"));
-        let replace = format!("echo {} | {} replace --force -f -", quote(service.to_string()), self.kubectl);
+        let replace = format!(
+            "echo {} | {} replace --force -f -",
+            quote(service.to_string()),
+            self.kubectl
+        );
         self.backup()
-            .around(&is_headless, &self.command("get", "-o json"), &replace, &self.replace_from_backup(" --force"))
+            .around(
+                &is_headless,
+                &self.command("get", "-o json"),
+                &replace,
+                &self.replace_from_backup(" --force"),
+            )
             .needs_all(self.need.clone())
     }
 
@@ -98,7 +131,10 @@ impl Object {
     }
 
     fn replace_from_backup(&self, options: &str) -> String {
-        format!("{{ sed /resourceVersion/d | {} replace{options} -f -; }}", self.kubectl)
+        format!(
+            "{{ sed /resourceVersion/d | {} replace{options} -f -; }}",
+            self.kubectl
+        )
     }
 
     /// Adds to a list of the spec, if that still has `length` items.
@@ -108,19 +144,33 @@ impl Object {
             0 => json!([{"op": "add", "path": format!("/spec/{list}"), "value": [item]}]),
             _ => json!([{"op": "add", "path": place, "value": item}]),
         };
-        let remove = json!([{"op": "test", "path": place, "value": item}, {"op": "remove", "path": place}]);
-        let is_longer = format!("{} 2>/dev/null | grep -q .", self.get(&format!(".spec.{list}[{length}]")));
-        self.change(format!("{is_longer} || {}", self.json_patch(&add)), self.json_patch(&remove))
+        let remove =
+            json!([{"op": "test", "path": place, "value": item}, {"op": "remove", "path": place}]);
+        let is_longer = format!(
+            "{} 2>/dev/null | grep -q .",
+            self.get(&format!(".spec.{list}[{length}]"))
+        );
+        self.change(
+            format!("{is_longer} || {}", self.json_patch(&add)),
+            self.json_patch(&remove),
+        )
     }
 
     pub fn create(&self, object: &Value) -> Step {
-        let apply = format!("echo {} | {} apply -f -", quote(object.to_string()), self.kubectl);
+        let apply = format!(
+            "echo {} | {} apply -f -",
+            quote(object.to_string()),
+            self.kubectl
+        );
         self.change(apply, self.command("delete", "--ignore-not-found"))
     }
 
     pub fn unlabel(&self, key: &str, value: &str) -> Step {
         let put_back = format!("--overwrite {}", quote(format!("{key}={value}")));
-        self.change(self.command("label", &quote(format!("{key}-"))), self.command("label", &put_back))
+        self.change(
+            self.command("label", &quote(format!("{key}-"))),
+            self.command("label", &put_back),
+        )
     }
 
     pub fn scale(&self, new: usize, old: usize) -> Step {
@@ -136,12 +186,20 @@ impl Object {
 
     /// A second rollback would return to where the first began, so a file that is named after the pod marks the first.
     pub fn roll_back(&self, pod: &Pod) -> Step {
-        let (mark, roll_back) =
-            (Backup::at_home(&format!("{}-rollback-{}", self.place, pod.name)), self.command("rollout undo", ""));
+        let (mark, roll_back) = (
+            Backup::at_home(&format!("{}-rollback-{}", self.place, pod.name)),
+            self.command("rollout undo", ""),
+        );
         let mark = mark.path();
         self.change(
-            only_if(&format!("[ ! -e {mark} ]"), &format!("{roll_back} && touch {mark}")),
-            only_if(&format!("[ -e {mark} ]"), &format!("{roll_back} && rm {mark}")),
+            only_if(
+                &format!("[ ! -e {mark} ]"),
+                &format!("{roll_back} && touch {mark}"),
+            ),
+            only_if(
+                &format!("[ -e {mark} ]"),
+                &format!("{roll_back} && rm {mark}"),
+            ),
         )
     }
 }
@@ -166,37 +224,60 @@ pub const BARE_PODS: &str = "A pod that no controller owns does not come back.";
 
 /// One step for each namespace.
 pub fn recreate<'a>(facts: &Facts, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<Step> {
-    let (fixed, mut managed): (Vec<&Pod>, Vec<&Pod>) =
-        pods.into_iter().partition(|pod| pod.workload == Workload::Static);
+    let (fixed, mut managed): (Vec<&Pod>, Vec<&Pod>) = pods
+        .into_iter()
+        .partition(|pod| pod.workload == Workload::Static);
     managed.sort_by_key(|pod| (&pod.namespace, &pod.name));
     managed.dedup_by_key(|pod| &pod.uid);
     let delete = |pods: &[&Pod]| {
-        let names = pods.iter().map(|pod| quote(&pod.name)).collect::<Vec<_>>().join(" ");
-        let command =
-            format!("{} -n {} delete pod {names} --ignore-not-found", kubectl(facts), quote(&pods[0].namespace));
+        let names = pods
+            .iter()
+            .map(|pod| quote(&pod.name))
+            .collect::<Vec<_>>()
+            .join(" ");
+        let command = format!(
+            "{} -n {} delete pod {names} --ignore-not-found",
+            kubectl(facts),
+            quote(&pods[0].namespace)
+        );
         match pods.iter().any(|pod| pod.workload == Workload::Other) {
-            true => Step::irreversible(command, "create each pod anew that no controller has brought back"),
+            true => Step::irreversible(
+                command,
+                "create each pod anew that no controller has brought back",
+            ),
             false => Step::renew(command),
         }
     };
     // Deleting a static pod's mirror leaves the pod running.
-    let socket = facts.runtime.get().map(|runtime| format!(" -r {}", quote(format!("unix://{}", runtime.socket))));
+    let socket = facts
+        .runtime
+        .get()
+        .map(|runtime| format!(" -r {}", quote(format!("unix://{}", runtime.socket))));
     let crictl = format!("crictl{}", socket.unwrap_or_default());
     let remove = fixed.iter().map(|pod| {
-        Step::renew(format!("{crictl} pods -q --id {} | xargs -r {crictl} rmp -f", quote(&pod.sandbox))).in_node(facts)
+        Step::renew(format!(
+            "{crictl} pods -q --id {} | xargs -r {crictl} rmp -f",
+            quote(&pod.sandbox)
+        ))
+        .in_node(facts)
     });
-    managed.chunk_by(|a, b| a.namespace == b.namespace).map(delete).chain(remove).collect()
+    managed
+        .chunk_by(|a, b| a.namespace == b.namespace)
+        .map(delete)
+        .chain(remove)
+        .collect()
 }
 
 /// `None` for a pod whose controller is not known.
 pub fn patch_pod_spec(facts: &Facts, pod: &Pod, spec: Value) -> Option<Step> {
-    let (owner, patch) = (Object::owner_of(facts, pod)?, json!({"spec": {"template": {"spec": spec}}}));
-    Some(
-        owner.change(
-            owner.command("patch", &format!("-p {}", quote(patch.to_string()))),
-            owner.command("rollout undo", ""),
-        ),
-    )
+    let (owner, patch) = (
+        Object::owner_of(facts, pod)?,
+        json!({"spec": {"template": {"spec": spec}}}),
+    );
+    Some(owner.change(
+        owner.command("patch", &format!("-p {}", quote(patch.to_string()))),
+        owner.command("rollout undo", ""),
+    ))
 }
 
 /// Every distribution names the Corefile's ConfigMap after the workload.
@@ -206,13 +287,18 @@ pub fn edit_corefile(pod: &Pod) -> Step {
         _ if pod.dns_role == Some(DnsRole::NodeCache) => "node-local-dns",
         _ => "coredns",
     };
-    by_hand(format!("kubectl -n {} edit configmap {}", quote(&pod.namespace), quote(name)))
-        .needs_all(if_cluster_dns(pod, Asset::Corefile))
+    by_hand(format!(
+        "kubectl -n {} edit configmap {}",
+        quote(&pod.namespace),
+        quote(name)
+    ))
+    .needs_all(if_cluster_dns(pod, Asset::Corefile))
 }
 
 /// For a node that has no DNS pod to go by.
 pub fn edit_usual_corefile() -> Step {
-    by_hand("kubectl -n kube-system edit configmap coredns".to_owned()).needs(Need::Unmanaged(Asset::Corefile))
+    by_hand("kubectl -n kube-system edit configmap coredns".to_owned())
+        .needs(Need::Unmanaged(Asset::Corefile))
 }
 
 /// A node cannot see a pod that is bound to none, so the step does nothing unless there are no replicas.
@@ -226,14 +312,21 @@ pub fn scale_from_zero(facts: &Facts, namespace: &str, selector: &str) -> Step {
         format!("xargs {kubectl} scale deployment"),
     );
     let scale_up = format!("{scale} --replicas=2 < {}", backup.path());
-    backup.around(&format!("{find} | grep -q ."), &find, &scale_up, &format!("{scale} --replicas=0"))
+    backup.around(
+        &format!("{find} | grep -q ."),
+        &find,
+        &scale_up,
+        &format!("{scale} --replicas=0"),
+    )
 }
 
 /// `kind` is `clusterrole` or `clusterrolebinding`, and `options` are those of `kubectl create`.
 pub fn grant(facts: &Facts, kind: &str, name: &str, options: &str) -> Step {
     let (kubectl, name) = (kubectl(facts), quote(name));
     Step::change(
-        format!("{kubectl} create {kind} {name} {options} --dry-run=client -o yaml | {kubectl} apply -f -"),
+        format!(
+            "{kubectl} create {kind} {name} {options} --dry-run=client -o yaml | {kubectl} apply -f -"
+        ),
         format!("{kubectl} delete {kind} {name} --ignore-not-found"),
     )
 }

@@ -9,7 +9,9 @@ use super::only_if;
 use crate::report::{Need, Step};
 
 fn with_backslashes(text: &str, special: &str) -> String {
-    text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
+    text.chars()
+        .flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c]))
+        .collect()
 }
 
 /// Text as an extended regular expression, between two `#`.
@@ -27,14 +29,25 @@ pub fn edit(command: impl Into<String>, undo: impl Into<String>) -> Step {
 }
 
 pub fn sed(file: &str, script: &str) -> String {
-    format!("sed -E -i --follow-symlinks {} {}", quote(script), quote(file))
+    format!(
+        "sed -E -i --follow-symlinks {} {}",
+        quote(script),
+        quote(file)
+    )
 }
 
 /// Swaps a whole value for another, on the lines that the address `lines` selects.
 pub fn substitute(file: &str, lines: &str, old: &str, new: &str) -> Step {
     const EDGE: &str = "[^[:alnum:]./-]";
     let swap = |from: &str, to: &str| {
-        sed(file, &format!(r"{lines}s#(^|{EDGE}){}({EDGE}|$)#\1{}\2#", pattern(from), replacement(to)))
+        sed(
+            file,
+            &format!(
+                r"{lines}s#(^|{EDGE}){}({EDGE}|$)#\1{}\2#",
+                pattern(from),
+                replacement(to)
+            ),
+        )
     };
     edit(swap(old, new), swap(new, old))
 }
@@ -46,12 +59,21 @@ pub fn append(file: &str, lines: &[&str], present: &str) -> Step {
 }
 
 fn appending(file: &str, lines: &[&str], present: &str) -> (String, String) {
-    let (path, words) = (quote(file), lines.iter().map(quote).collect::<Vec<_>>().join(" "));
+    let (path, words) = (
+        quote(file),
+        lines.iter().map(quote).collect::<Vec<_>>().join(" "),
+    );
     // The line break in front is for a file that ends without one.
-    let add = format!(r"printf '\n{}' {words} >> {path}", r"%s\n".repeat(lines.len()));
+    let add = format!(
+        r"printf '\n{}' {words} >> {path}",
+        r"%s\n".repeat(lines.len())
+    );
     let added = pattern(&format!("\n{}\n", lines.join("\n")));
     let remove = quote(format!(r"s#{added}$##; s#{added}#\n#"));
-    (format!("grep -qsE {} {path} || {add}", quote(present)), format!("sed -Ez -i --follow-symlinks {remove} {path}"))
+    (
+        format!("grep -qsE {} {path} || {add}", quote(present)),
+        format!("sed -Ez -i --follow-symlinks {remove} {path}"),
+    )
 }
 
 /// The same, for a file that may not exist yet.
@@ -60,7 +82,10 @@ pub fn append_or_create(file: &str, lines: &[&str], present: &str) -> Step {
     let path = quote(file);
     edit(
         format!("mkdir -p {} && {{ {command}; }}", quote(parent(file))),
-        only_if(&format!("[ -e {path} ]"), &format!("{undo} && find {path} -empty -delete")),
+        only_if(
+            &format!("[ -e {path} ]"),
+            &format!("{undo} && find {path} -empty -delete"),
+        ),
     )
 }
 
@@ -70,11 +95,20 @@ pub fn create(file: &str, lines: &[&str]) -> Step {
     let words = lines.iter().map(quote).collect::<Vec<_>>().join(" ");
     // No program needs a folder for systemd's drop-ins to exist.
     let is_optional = folder.starts_with("/etc/systemd/");
-    let tidy =
-        if is_optional { format!(" && find {} -maxdepth 0 -empty -delete", quote(folder)) } else { String::new() };
-    let write = format!(r"mkdir -p {} && printf '%s\n' {words} > {path}", quote(folder));
+    let tidy = if is_optional {
+        format!(" && find {} -maxdepth 0 -empty -delete", quote(folder))
+    } else {
+        String::new()
+    };
+    let write = format!(
+        r"mkdir -p {} && printf '%s\n' {words} > {path}",
+        quote(folder)
+    );
     let is_ours = format!(r#"[ "$(cat {path} 2>/dev/null)" = "$(printf '%s\n' {words})" ]"#);
-    edit(only_if(&format!("[ ! -e {path} ]"), &write), only_if(&is_ours, &format!("rm {path}{tidy}")))
+    edit(
+        only_if(&format!("[ ! -e {path} ]"), &write),
+        only_if(&is_ours, &format!("rm {path}{tidy}")),
+    )
 }
 
 pub fn rename(from: &str, to: &str) -> Step {
@@ -86,13 +120,21 @@ pub fn rename(from: &str, to: &str) -> Step {
 }
 
 pub fn make_executable(file: &str) -> Step {
-    Step::change(format!("chmod +x {}", quote(file)), format!("chmod -x {}", quote(file)))
+    Step::change(
+        format!("chmod +x {}", quote(file)),
+        format!("chmod -x {}", quote(file)),
+    )
 }
 
 /// Links programs of another folder into `folder`, which lacks them.
 pub fn link_into(folder: &str, files: &[String]) -> Step {
-    let links = files.iter().map(|file| quote(absolute(folder, file_name(file))));
-    let (links, files) = (links.collect::<Vec<_>>().join(" "), files.iter().map(quote).collect::<Vec<_>>().join(" "));
+    let links = files
+        .iter()
+        .map(|file| quote(absolute(folder, file_name(file))));
+    let (links, files) = (
+        links.collect::<Vec<_>>().join(" "),
+        files.iter().map(quote).collect::<Vec<_>>().join(" "),
+    );
     Step::change(
         format!("mkdir -p {0} && ln -sf {files} {0}/", quote(folder)),
         format!("find {links} -maxdepth 0 -type l -delete"),
@@ -105,7 +147,10 @@ pub fn replace_with_link(file: &str, target: &str) -> Step {
     let is_linked = format!("[ \"$(readlink {path})\" = {target} ]");
     edit(
         format!("{is_linked} || ln -sfb -S .node53 {target} {path}"),
-        only_if(&format!("{is_linked} && {{ [ -L {kept} ] || [ -e {kept} ]; }}"), &format!("mv {kept} {path}")),
+        only_if(
+            &format!("{is_linked} && {{ [ -L {kept} ] || [ -e {kept} ]; }}"),
+            &format!("mv {kept} {path}"),
+        ),
     )
 }
 
@@ -120,18 +165,30 @@ mod tests {
     fn rehearse(before: Option<&str>, step: impl Fn(&str) -> Step) -> [Option<String>; 3] {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a file");
-        before.iter().for_each(|text| std::fs::write(&path, text).unwrap());
+        before
+            .iter()
+            .for_each(|text| std::fs::write(&path, text).unwrap());
         let fix = Fix::new(Affects::Node, "").run(step(path.to_str().unwrap()));
         let (command, undo) = (&fix.commands[0], &fix.undo[0]);
         [command, command, undo].map(|script| {
-            assert!(std::process::Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+            assert!(
+                std::process::Command::new("sh")
+                    .args(["-ec", script])
+                    .status()
+                    .unwrap()
+                    .success(),
+                "{script}"
+            );
             std::fs::read_to_string(&path).ok()
         })
     }
 
     #[track_caller]
     fn assert_edit(before: Option<&str>, after: &str, step: impl Fn(&str) -> Step) {
-        assert_eq!(rehearse(before, step), [Some(after), Some(after), before].map(|text| text.map(str::to_owned)));
+        assert_eq!(
+            rehearse(before, step),
+            [Some(after), Some(after), before].map(|text| text.map(str::to_owned))
+        );
     }
 
     #[test]
@@ -142,8 +199,16 @@ mod tests {
             "a: 10.96.0.1\nclusterDNS:\r\n- 10.96.0.10\r\n",
             step,
         );
-        assert_edit(Some("clusterDNS: [\"10.96.0.1\"]"), "clusterDNS: [\"10.96.0.10\"]", step);
-        assert_edit(Some("clusterDNS: [10.96.0.111]\n"), "clusterDNS: [10.96.0.111]\n", step);
+        assert_edit(
+            Some("clusterDNS: [\"10.96.0.1\"]"),
+            "clusterDNS: [\"10.96.0.10\"]",
+            step,
+        );
+        assert_edit(
+            Some("clusterDNS: [10.96.0.111]\n"),
+            "clusterDNS: [10.96.0.111]\n",
+            step,
+        );
     }
 
     #[test]
@@ -154,13 +219,19 @@ mod tests {
         assert_edit(Some("key: theirs\n"), "key: theirs\n", step);
         assert_edit(None, "\nkey: [\"a\"]\n", step);
         assert_edit(None, "a\nb\n", |file| create(file, &["a", "b"]));
-        assert_edit(Some("theirs\n"), "theirs\n", |file| create(file, &["a", "b"]));
+        assert_edit(Some("theirs\n"), "theirs\n", |file| {
+            create(file, &["a", "b"])
+        });
     }
 
     #[test]
     fn a_file_comes_back_from_behind_a_link() {
-        let [linked, again, undone] = rehearse(Some("mine"), |file| replace_with_link(file, "/dev/null"));
-        assert_eq!([linked.unwrap(), again.unwrap(), undone.unwrap()], ["", "", "mine"]);
+        let [linked, again, undone] =
+            rehearse(Some("mine"), |file| replace_with_link(file, "/dev/null"));
+        assert_eq!(
+            [linked.unwrap(), again.unwrap(), undone.unwrap()],
+            ["", "", "mine"]
+        );
     }
 
     proptest! {

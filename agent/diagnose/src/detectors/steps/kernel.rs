@@ -17,7 +17,11 @@ pub fn switch(command: &str, new: &str, old: &str) -> Step {
 }
 
 pub fn sysctl(key: &str, new: impl Display, old: impl Display) -> Step {
-    switch("sysctl -w", &quote(format!("{key}={new}")), &quote(format!("{key}={old}")))
+    switch(
+        "sysctl -w",
+        &quote(format!("{key}={new}")),
+        &quote(format!("{key}={old}")),
+    )
 }
 
 /// The file's name sorts after every other, and its last line wins over those of earlier fixes.
@@ -26,8 +30,14 @@ pub fn sysctl_file(key: &str, value: impl Display) -> Step {
     let (line, path) = (format!("{key} = {value}"), quote(&file));
     let remove = files::sed(&file, &format!(r"\#^{}$#d", files::pattern(&line)));
     files::edit(
-        format!("grep -qsxF {0} {path} || {{ mkdir -p /etc/sysctl.d && echo {0} >> {path}; }}", quote(line)),
-        only_if(&format!("[ -e {path} ]"), &format!("{remove} && find {path} -empty -delete")),
+        format!(
+            "grep -qsxF {0} {path} || {{ mkdir -p /etc/sysctl.d && echo {0} >> {path}; }}",
+            quote(line)
+        ),
+        only_if(
+            &format!("[ -e {path} ]"),
+            &format!("{remove} && find {path} -empty -delete"),
+        ),
     )
 }
 
@@ -38,11 +48,20 @@ pub fn sysctl_at_boot(facts: &Facts, key: &str, value: impl Display) -> Option<S
 
 /// In the node's network, now and at boot.
 pub fn set_sysctl(facts: &Facts, key: &str, new: impl Display, old: impl Display) -> Vec<Step> {
-    [sysctl(key, &new, old).in_node(facts)].into_iter().chain(sysctl_at_boot(facts, key, new)).collect()
+    [sysctl(key, &new, old).in_node(facts)]
+        .into_iter()
+        .chain(sysctl_at_boot(facts, key, new))
+        .collect()
 }
 
 pub fn load_module(module: &str) -> [Step; 2] {
-    [Step::change(format!("modprobe {module}"), format!("modprobe -r {module}")), module_at_boot(module)]
+    [
+        Step::change(
+            format!("modprobe {module}"),
+            format!("modprobe -r {module}"),
+        ),
+        module_at_boot(module),
+    ]
 }
 
 pub fn module_at_boot(module: &str) -> Step {
@@ -62,13 +81,20 @@ pub fn allow_user_namespaces(program: &str) -> [Step; 2] {
 }
 
 pub fn set_link_up(link: &Link) -> Step {
-    switch(&format!("ip link set dev {}", quote(&link.name)), "up", "down")
+    switch(
+        &format!("ip link set dev {}", quote(&link.name)),
+        "up",
+        "down",
+    )
 }
 
 /// It goes by the link's index too, and so spares the bridge that the plugin makes in its place.
 pub fn delete_bridge(link: &Link) -> Step {
     let name = quote(&link.name);
-    let is_the_same = format!("ip -o link show | grep -q {}", quote(format!("^{}: ", link.index)));
+    let is_the_same = format!(
+        "ip -o link show | grep -q {}",
+        quote(format!("^{}: ", link.index))
+    );
     Step::renew(only_if(&is_the_same, &format!("ip link delete {name}"))).needs(unowned_link(link))
 }
 
@@ -78,11 +104,16 @@ fn unowned_link(link: &Link) -> Need {
 
 /// A link that only holds addresses.
 pub fn delete_dummy(link: &Link) -> Step {
-    let (name, kind) = (quote(&link.name), quote(link.kind.as_deref().unwrap_or("dummy")));
+    let (name, kind) = (
+        quote(&link.name),
+        quote(link.kind.as_deref().unwrap_or("dummy")),
+    );
     let exists = format!("ip link show dev {name} >/dev/null 2>&1");
     let mut make = vec![format!("ip link add {name} type {kind}")];
-    let addresses =
-        link.addresses.iter().filter(|own| !matches!(own.addr(), IpAddr::V6(own) if own.is_unicast_link_local()));
+    let addresses = link
+        .addresses
+        .iter()
+        .filter(|own| !matches!(own.addr(), IpAddr::V6(own) if own.is_unicast_link_local()));
     make.extend(addresses.map(|address| format!("ip addr add {address} dev {name}")));
     make.extend(link.up.then(|| format!("ip link set dev {name} up")));
     Step::change(
@@ -93,7 +124,10 @@ pub fn delete_dummy(link: &Link) -> Step {
 
 /// For `ip addr` and `ip route`.
 pub fn add(object: &str, arguments: &str) -> Step {
-    Step::change(format!("{object} replace {arguments}"), format!("{object} delete {arguments}"))
+    Step::change(
+        format!("{object} replace {arguments}"),
+        format!("{object} delete {arguments}"),
+    )
 }
 
 pub fn delete_address(link: &Link, address: IpNet) -> Step {
@@ -108,7 +142,11 @@ pub fn delete_address(link: &Link, address: IpNet) -> Step {
 
 /// `route` is spelled as `ip route` prints it. Its metric and its other attributes are in the backup.
 pub fn delete_route(ip: &str, route: &str, discards: bool) -> Step {
-    let selector = format!("{} {}", if discards { "type" } else { "exact" }, words(route));
+    let selector = format!(
+        "{} {}",
+        if discards { "type" } else { "exact" },
+        words(route)
+    );
     Backup::on_node(&format!("route-{route}")).around(
         &format!("{ip} route show {selector} | grep -q ."),
         &format!("{ip} route save {selector}"),
@@ -120,7 +158,10 @@ pub fn delete_route(ip: &str, route: &str, discards: bool) -> Step {
 /// An old kernel takes the same rule twice, so it is deleted first.
 fn rule_commands(ip: &str, rule: &str) -> (String, String) {
     let delete = format!("{ip} rule delete {rule}");
-    (format!("{delete} 2>/dev/null || true; {ip} rule add {rule}"), unless_gone(&delete, 2))
+    (
+        format!("{delete} 2>/dev/null || true; {ip} rule add {rule}"),
+        unless_gone(&delete, 2),
+    )
 }
 
 pub fn add_rule(ip: &str, rule: &str) -> Step {

@@ -64,13 +64,25 @@ impl Backup {
         let path = &self.0;
         Step::change(
             only_if(is_needed, &format!("{save} > {path} && {change}")),
-            only_if(&format!("[ -e {path} ]"), &format!("{restore} < {path} && rm {path}")),
+            only_if(
+                &format!("[ -e {path} ]"),
+                &format!("{restore} < {path} && rm {path}"),
+            ),
         )
     }
 }
 
 fn plain(name: &str) -> String {
-    name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' }).take(200).collect()
+    name.chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || c == '.' {
+                c
+            } else {
+                '-'
+            }
+        })
+        .take(200)
+        .collect()
 }
 
 /// Text as the words of a command.

@@ -28,7 +28,9 @@ pub fn start(facts: &Facts, unit: &Unit) -> Vec<Step> {
 
 /// What a unit that is down lacks to start, now and at the next boot.
 pub fn enable(facts: &Facts, unit: &Unit) -> Vec<Step> {
-    let Some(file) = facts.unit_file(unit) else { return Vec::new() };
+    let Some(file) = facts.unit_file(unit) else {
+        return Vec::new();
+    };
     let unmask = file.mask.map(|mask| match mask {
         Mask::Persistent => switch(facts, unit, "unmask", "mask"),
         Mask::Runtime => switch(facts, unit, "unmask --runtime", "mask --runtime"),
@@ -38,7 +40,10 @@ pub fn enable(facts: &Facts, unit: &Unit) -> Vec<Step> {
 }
 
 fn switch(facts: &Facts, unit: &Unit, verb: &str, opposite: &str) -> Step {
-    Step::change(systemctl(facts, verb, unit), systemctl(facts, opposite, unit))
+    Step::change(
+        systemctl(facts, verb, unit),
+        systemctl(facts, opposite, unit),
+    )
 }
 
 pub fn disable(facts: &Facts, unit: &Unit) -> Step {
@@ -52,20 +57,38 @@ pub fn stop_transient(facts: &Facts, unit: &Unit) -> Step {
 }
 
 pub fn disable_socket_units(port: u16) -> Step {
-    let find = format!("systemctl list-sockets --no-legend --full | awk '$1 ~ /:{port}$/ {{print $2}}' | sort -u");
+    let find = format!(
+        "systemctl list-sockets --no-legend --full | awk '$1 ~ /:{port}$/ {{print $2}}' | sort -u"
+    );
     let backup = Backup::on_node(&format!("sockets-{port}"));
     let disable = format!("xargs systemctl disable --now < {}", backup.path());
-    backup.around(&format!("{find} | grep -q ."), &find, &disable, "xargs systemctl enable --now")
+    backup.around(
+        &format!("{find} | grep -q ."),
+        &find,
+        &disable,
+        "xargs systemctl enable --now",
+    )
 }
 
 /// Only while it holds the socket, since its number may go to another process.
 pub fn kill_holder(pid: i32, socket: &Socket) -> Step {
-    let holds = format!("ls -l /proc/{pid}/fd 2>/dev/null | grep -qF {}", quote(format!("socket:[{}]", socket.inode)));
-    Step::irreversible(only_if(&holds, &unless_gone(&format!("kill {pid}"), 1)), "start the program again")
+    let holds = format!(
+        "ls -l /proc/{pid}/fd 2>/dev/null | grep -qF {}",
+        quote(format!("socket:[{}]", socket.inode))
+    );
+    Step::irreversible(
+        only_if(&holds, &unless_gone(&format!("kill {pid}"), 1)),
+        "start the program again",
+    )
 }
 
 pub fn turn_ntp_on() -> Step {
     let state = "timedatectl show -p NTP --value";
     let is_off = format!("! {state} | grep -qx yes");
-    Backup::on_node("ntp").around(&is_off, "echo false", "timedatectl set-ntp true", "xargs timedatectl set-ntp")
+    Backup::on_node("ntp").around(
+        &is_off,
+        "echo false",
+        "timedatectl set-ntp true",
+        "xargs timedatectl set-ntp",
+    )
 }

@@ -7,9 +7,16 @@ fn the_symptom_of_an_ignored_cause_still_counts() {
     let mut facts = healthy();
     let cni = read(&mut facts.cni);
     cni.files[0].network = cni_config(r#"{"name":"a","type":"cilium-cni"}"#);
-    cni.binaries.insert("cilium-cni".into(), Binary::Missing(None));
+    cni.binaries
+        .insert("cilium-cni".into(), Binary::Missing(None));
     expect(&facts, "failing CniAgentMissing node");
-    let report = diagnose(&facts, &Selection { ignore: vec![Reason::CniAgentMissing], ..Default::default() });
+    let report = diagnose(
+        &facts,
+        &Selection {
+            ignore: vec![Reason::CniAgentMissing],
+            ..Default::default()
+        },
+    );
     assert_eq!(report.reason, Some(Reason::CniPluginMissing));
 }
 
@@ -21,5 +28,8 @@ fn a_stopped_runtime_explains_a_missing_cni_agent() {
     expect(&facts, "failing CniAgentMissing node");
     facts.runtime_process = Fact::Absent;
     let report = expect(&facts, "failing RuntimeDown node");
-    assert_eq!(report.findings[1].caused_by.as_ref(), Some(&report.findings[0].id));
+    assert_eq!(
+        report.findings[1].caused_by.as_ref(),
+        Some(&report.findings[0].id)
+    );
 }

@@ -17,14 +17,24 @@ use crate::scenario::*;
 
 fn crash(facts: &mut Facts, signal: Signal) -> &mut DnsServer {
     let server = dns_server(facts);
-    server.exit = Some(Exit { code: 1, ..Default::default() });
-    server.log = Fact::Read(vec![LogLine { at: None, signal, text: "its last line".into() }]);
+    server.exit = Some(Exit {
+        code: 1,
+        ..Default::default()
+    });
+    server.log = Fact::Read(vec![LogLine {
+        at: None,
+        signal,
+        text: "its last line".into(),
+    }]);
     server
 }
 
 /// The reasons of the findings that no other explains, and that count.
 fn roots(report: &Report) -> Vec<Reason> {
-    let counted = report.findings.iter().filter(|finding| finding.counts() && report.is_root(finding));
+    let counted = report
+        .findings
+        .iter()
+        .filter(|finding| finding.counts() && report.is_root(finding));
     counted.map(|finding| finding.reason).collect()
 }
 
@@ -41,6 +51,11 @@ fn a_node_that_is_out_of_sight_is_unknown_in_every_check() {
     let mut facts = healthy();
     facts.lose_node(&Unreadable::new("/proc", "hidden"));
     let report = expect(&facts, "unknown InspectionIncomplete undetermined");
-    assert!(report.checks.iter().all(|check| check.status == Status::Unknown));
+    assert!(
+        report
+            .checks
+            .iter()
+            .all(|check| check.status == Status::Unknown)
+    );
     assert_eq!(report.node, Default::default());
 }

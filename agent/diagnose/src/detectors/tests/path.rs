@@ -13,7 +13,10 @@ fn a_module_that_nothing_loads_at_boot_is_a_warning() {
 }
 
 fn served_from_another_node() -> Scenario {
-    Scenario::healthy().without_dns_pod().replica_on(1).pods(&["shop/web"])
+    Scenario::healthy()
+        .without_dns_pod()
+        .replica_on(1)
+        .pods(&["shop/web"])
 }
 
 #[test]
@@ -27,31 +30,51 @@ fn a_loss_beyond_the_node_is_not_the_nodes_fault() {
 #[test]
 fn one_silent_replica_of_two_is_a_warning() {
     let node = Scenario::healthy().replica_on(1).pods(&["shop/web"]);
-    node.lose(|query| query.receiver == replica(1)).expect("warning DnsEndpointUnreachable undetermined");
+    node.lose(|query| query.receiver == replica(1))
+        .expect("warning DnsEndpointUnreachable undetermined");
 }
 
 #[test]
 fn an_upstream_that_refuses_is_reachable_and_a_silent_one_is_not_blamed_on_the_node() {
     let to_upstream = |query: &Query| query.receiver == UPSTREAM;
-    let refusal = Answered { code: REFUSED, records: 0 };
+    let refusal = Answered {
+        code: REFUSED,
+        records: 0,
+    };
     let node = || Scenario::healthy().pods(&["shop/web"]);
-    node().answer(refusal, move |query| to_upstream(query) || query.question.hop == Hop::Lookup).expect("ok");
-    node().lose(to_upstream).expect("failing UpstreamUnreachable undetermined");
-    node().answer(BadReply("it is cut short".into()), to_upstream).expect("failing UpstreamUnreachable undetermined");
+    node()
+        .answer(refusal, move |query| {
+            to_upstream(query) || query.question.hop == Hop::Lookup
+        })
+        .expect("ok");
+    node()
+        .lose(to_upstream)
+        .expect("failing UpstreamUnreachable undetermined");
+    node()
+        .answer(BadReply("it is cut short".into()), to_upstream)
+        .expect("failing UpstreamUnreachable undetermined");
 }
 
 #[test]
 fn forwarding_that_is_off_fails_with_probes_and_without() {
     let node = || served_from_another_node().sysctl(IPV4_FORWARDING, 0);
     expect(&node().unprobed(), "failing ForwardingDisabled node");
-    let report = node().drop_on_node(Query::is_forwarded).expect("failing ForwardingDisabled node");
+    let report = node()
+        .drop_on_node(Query::is_forwarded)
+        .expect("failing ForwardingDisabled node");
     assert_eq!(roots(&report), [Reason::ForwardingDisabled]);
 }
 
 #[test]
 fn a_node_needs_no_kube_proxy_while_the_service_answers() {
-    let node = || Scenario::healthy().pods(&["shop/web"]).with(|facts| facts.proxy_process = Fact::Absent);
+    let node = || {
+        Scenario::healthy()
+            .pods(&["shop/web"])
+            .with(|facts| facts.proxy_process = Fact::Absent)
+    };
     node().expect("ok");
     let to_a_service = |query: &Query| matches!(query.question.hop, Hop::Service | Hop::Api);
-    node().lose(to_a_service).expect("failing ServiceRulesMissing node");
+    node()
+        .lose(to_a_service)
+        .expect("failing ServiceRulesMissing node");
 }

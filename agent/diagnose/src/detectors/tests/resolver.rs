@@ -19,32 +19,49 @@ fn ipv4_nameservers_are_of_no_use_to_ipv6_pods() {
 fn a_bad_file_is_only_a_warning_while_the_pod_has_a_good_copy() {
     let mut facts = healthy();
     for nameserver in ["::1", "10.96.0.10", "0.0.0.0"] {
-        read(&mut facts.resolver).file = Fact::Read(formats::resolv_conf::parse(&format!("nameserver {nameserver}")));
+        read(&mut facts.resolver).file = Fact::Read(formats::resolv_conf::parse(&format!(
+            "nameserver {nameserver}"
+        )));
         expect(&facts, "warning ResolverLoop node");
     }
 }
 
 #[test]
 fn a_loopback_nameserver_is_a_warning_while_no_dns_pod_is_here() {
-    let node = || Scenario::healthy().without_dns_pod().replica_on(1).pods(&["shop/web"]);
-    node().resolv_conf("nameserver 127.0.0.53").expect("warning ResolverLoop node");
+    let node = || {
+        Scenario::healthy()
+            .without_dns_pod()
+            .replica_on(1)
+            .pods(&["shop/web"])
+    };
+    node()
+        .resolv_conf("nameserver 127.0.0.53")
+        .expect("warning ResolverLoop node");
     node().expect("ok");
 }
 
 #[test]
 fn a_loopback_nameserver_does_not_matter_to_a_corefile_with_upstreams_of_its_own() {
     let own_upstreams = COREFILE.replace("/etc/resolv.conf", &UPSTREAM.to_string());
-    Scenario::healthy().resolv_conf("nameserver 127.0.0.53").corefile(&own_upstreams).expect("ok");
+    Scenario::healthy()
+        .resolv_conf("nameserver 127.0.0.53")
+        .corefile(&own_upstreams)
+        .expect("ok");
 }
 
 #[test]
 fn a_file_without_a_nameserver_does_not_matter_to_a_corefile_that_forwards_nothing() {
-    Scenario::healthy().resolv_conf("search corp.test").corefile(".:53 {\n kubernetes cluster.local\n}").expect("ok");
+    Scenario::healthy()
+        .resolv_conf("search corp.test")
+        .corefile(".:53 {\n kubernetes cluster.local\n}")
+        .expect("ok");
 }
 
 #[test]
 fn a_fourth_nameserver_is_no_fault() {
-    let file: String = (1..=4).map(|host| format!("nameserver 192.0.2.{host}\n")).collect();
+    let file: String = (1..=4)
+        .map(|host| format!("nameserver 192.0.2.{host}\n"))
+        .collect();
     Scenario::healthy().resolv_conf(&file).expect("ok");
 }
 
@@ -54,6 +71,8 @@ fn a_loop_is_the_clusters_if_the_corefile_makes_it_and_the_nodes_if_its_file_doe
     let to_itself = COREFILE.replace("/etc/resolv.conf", "127.0.0.1");
     let by_corefile = Scenario::healthy().corefile(&to_itself).with(has_looped);
     expect(&by_corefile.unprobed(), "failing ResolverLoop cluster");
-    let by_file = Scenario::healthy().resolv_conf("nameserver 127.0.0.53").with(has_looped);
+    let by_file = Scenario::healthy()
+        .resolv_conf("nameserver 127.0.0.53")
+        .with(has_looped);
     expect(&by_file.unprobed(), "failing ResolverLoop node");
 }

@@ -27,8 +27,22 @@ fn with_corefile(text: &str) -> Redactor<'static> {
 }
 
 fn secret() -> impl Strategy<Value = String> {
-    let word = prop::sample::select(&["Winter", "garden", "Tulip", "swordfish", "Kürbis", "пароль", "staple"][..]);
-    let passphrase = (prop::collection::vec(word, 1..4), "[-_ .:/+]?", "[0-9]{0,4}!?");
+    let word = prop::sample::select(
+        &[
+            "Winter",
+            "garden",
+            "Tulip",
+            "swordfish",
+            "Kürbis",
+            "пароль",
+            "staple",
+        ][..],
+    );
+    let passphrase = (
+        prop::collection::vec(word, 1..4),
+        "[-_ .:/+]?",
+        "[0-9]{0,4}!?",
+    );
     prop_oneof![
         passphrase.prop_map(|(words, joint, end)| words.join(&joint) + &end),
         any::<[u8; 16]>().prop_map(|key| base64::prelude::BASE64_STANDARD.encode(key)),
@@ -57,7 +71,10 @@ fn quoted(secret: &str, manner: usize) -> String {
 fn leaks(secret: &str, output: &str, without: &str) -> bool {
     let (output, without) = (output.to_lowercase(), without.to_lowercase());
     let letters: Vec<char> = secret.to_lowercase().chars().collect();
-    letters.windows(6).map(String::from_iter).any(|part| output.contains(&part) && !without.contains(&part))
+    letters
+        .windows(6)
+        .map(String::from_iter)
+        .any(|part| output.contains(&part) && !without.contains(&part))
 }
 
 /// The facts and the report of a node whose CoreDNS has died of this Corefile, and what other readers make of its log.
@@ -65,17 +82,35 @@ fn outputs(corefile: &str, quote: &str, redactor: &Redactor) -> String {
     let logged = |line: String| format!("2026-01-01T00:00:00Z stderr F {line}\n");
     let mut facts = healthy();
     let server = &mut read(&mut facts.dns_pods)[0].servers[0];
-    let log = logged(format!("[ERROR] plugin/reload: Corefile changed but reload failed: not a zone: {quote}"))
-        + &logged(format!("E0101 1 a.go:1] failed to list *v1.Service: x509: certificate is not valid for {quote}"))
-        + &logged(format!("{COREFILE}:2 - Error during parsing: Unknown directive {quote}"));
+    let log = logged(format!(
+        "[ERROR] plugin/reload: Corefile changed but reload failed: not a zone: {quote}"
+    )) + &logged(format!(
+        "E0101 1 a.go:1] failed to list *v1.Service: x509: certificate is not valid for {quote}"
+    )) + &logged(format!(
+        "{COREFILE}:2 - Error during parsing: Unknown directive {quote}"
+    ));
     server.log = Fact::Read(pod_log::matching_lines(&log, redactor));
     server.corefile = Fact::Read(corefile::parse(corefile, 53, &corefile::Nowhere).unwrap());
-    server.exit = Some(Exit { code: 1, ..Exit::default() });
+    server.exit = Some(Exit {
+        code: 1,
+        ..Exit::default()
+    });
     let report = report_of(&facts);
-    assert!(report.findings.iter().any(|finding| finding.reason == Reason::DnsPodCrashing));
-    let reading = log_errors::Reading { now: None, has_names: false };
+    assert!(
+        report
+            .findings
+            .iter()
+            .any(|finding| finding.reason == Reason::DnsPodCrashing)
+    );
+    let reading = log_errors::Reading {
+        now: None,
+        has_names: false,
+    };
     let errors = log_errors::reduce(&pod_log::messages(&log), reading, redactor);
-    let of_kubelet = kubelet_log::shown_error(&format!("unable to start container process: exec: {quote}"), redactor);
+    let of_kubelet = kubelet_log::shown_error(
+        &format!("unable to start container process: exec: {quote}"),
+        redactor,
+    );
     serde_json::to_string(&(facts, report, errors, of_kubelet)).unwrap()
 }
 

@@ -27,43 +27,74 @@ const RISES_SHOWN: usize = 4;
 
 pub fn word(model: &Model, measured: &Measured, loss: &Loss) -> Finding {
     let (spell, culprit) = (&loss.spell, loss.suspects.culprit.as_ref());
-    let witness = loss.witness.and_then(|index| loss.rises.get(index)).filter(|_| culprit.is_none());
+    let witness = loss
+        .witness
+        .and_then(|index| loss.rises.get(index))
+        .filter(|_| culprit.is_none());
     let demand = demand(measured, loss);
     let may_be_load = spell.goes_upstream() || loss.ending.place == Place::AtServer;
-    let flooder =
-        demand.as_ref().and_then(words::flooder).filter(|_| may_be_load && culprit.is_none() && !loss.is_one_clients);
+    let flooder = demand
+        .as_ref()
+        .and_then(words::flooder)
+        .filter(|_| may_be_load && culprit.is_none() && !loss.is_one_clients);
     let cause = match (culprit, witness) {
-        (Some(hit), _) => format!(", at this rule of {}: {}", firewall_fixes::owner(model, hit), in_short(hit)),
+        (Some(hit), _) => format!(
+            ", at this rule of {}: {}",
+            firewall_fixes::owner(model, hit),
+            in_short(hit)
+        ),
         (_, Some(rise)) => format!(", while {} rises", counter(model, rise.counter)),
         _ => String::new(),
     };
-    let worst = ranked(&spell.rows, |row| row.stream.client).first().map(|&(_, count)| count);
+    let worst = ranked(&spell.rows, |row| row.stream.client)
+        .first()
+        .map(|&(_, count)| count);
     let message = format!(
         "{} of {} are lost{}{cause}{}",
         words::share(worst.filter(|_| loss.is_one_clients).unwrap_or(spell.count)),
         words::queries(model, measured, spell, loss.is_one_clients),
         place(model, measured, loss),
-        flooder.map_or(String::new(), |own| format!("; {}", words::asker(measured, own))),
+        flooder.map_or(String::new(), |own| format!(
+            "; {}",
+            words::asker(measured, own)
+        )),
     );
     let claim = Claim::new(Reason::QueriesLost, severity(loss), "queries", message);
     let finding = match (culprit, witness) {
-        (Some(hit), _) if is_policy_chain(hit) => claim.undetermined().observed(hit.place(), rule(model, hit)),
+        (Some(hit), _) if is_policy_chain(hit) => {
+            claim.undetermined().observed(hit.place(), rule(model, hit))
+        }
         (Some(hit), _) => claim.on_node(hit.place(), rule(model, hit)),
         (_, Some(rise)) => claim.on_node_given([risen(model, rise)]),
         _ => claim.undetermined(),
     };
-    let others = loss.rises.iter().filter(|rise| witness.is_none_or(|own| own.counter != rise.counter));
-    let candidates = loss.suspects.candidates.iter().filter(|_| culprit.is_none());
+    let others = loss
+        .rises
+        .iter()
+        .filter(|rise| witness.is_none_or(|own| own.counter != rise.counter));
+    let candidates = loss
+        .suspects
+        .candidates
+        .iter()
+        .filter(|_| culprit.is_none());
     finding
         .with_evidence(words::evidence(model, measured, spell, "unanswered"))
         .with_evidence(sighting(model, loss))
         .with_evidence(rates(measured, loss))
-        .with_evidence(demand.iter().flat_map(|demand| words::askers(measured, demand)))
         .with_evidence(
-            candidates.map(|hit| Evidence::inferred(format_args!("candidate: {}", hit.place()), rule(model, hit))),
+            demand
+                .iter()
+                .flat_map(|demand| words::askers(measured, demand)),
         )
+        .with_evidence(candidates.map(|hit| {
+            Evidence::inferred(format_args!("candidate: {}", hit.place()), rule(model, hit))
+        }))
         .with_evidence(others.take(RISES_SHOWN).map(|rise| risen(model, rise)))
-        .fixes(culprit.into_iter().flat_map(|hit| firewall_fixes::fixes_on_every_hop(model, hit)))
+        .fixes(
+            culprit
+                .into_iter()
+                .flat_map(|hit| firewall_fixes::fixes_on_every_hop(model, hit)),
+        )
         .fixes(witness.map(|rise| for_counter(model, rise)))
         .fixes((culprit.is_none() && witness.is_none()).then(|| for_place(model, measured, loss)))
         .fixes(flooder.map(|own| words::ask_less(measured, own)))
@@ -72,12 +103,18 @@ pub fn word(model: &Model, measured: &Measured, loss: &Loss) -> Finding {
 /// Resolvers ask twice or more, so lookups fail only once most queries are lost.
 fn severity(loss: &Loss) -> Severity {
     let clients = ranked(&loss.spell.rows, |row| row.stream.client);
-    let failing = clients.iter().filter(|(_, count)| count.bounds().0 >= 0.5).count();
+    let failing = clients
+        .iter()
+        .filter(|(_, count)| count.bounds().0 >= 0.5)
+        .count();
     let is_own_lookups = loss.spell.hop == TrafficHop::Service && !loss.spell.goes_upstream();
     match loss.is_one_clients && loss.suspects.culprit.is_none() && loss.witness.is_none() {
         true => Severity::Info,
         false => Severity::failing_if(
-            is_own_lookups && loss.spell.server.is_none() && failing >= 2 && loss.spell.count.bounds().0 >= 0.5,
+            is_own_lookups
+                && loss.spell.server.is_none()
+                && failing >= 2
+                && loss.spell.count.bounds().0 >= 0.5,
         ),
     }
 }
@@ -92,24 +129,37 @@ fn demand(measured: &Measured, loss: &Loss) -> Option<Demand> {
 
 fn links(model: &Model, indexes: &BTreeSet<u32>) -> String {
     let names = indexes.iter().map(|&index| link_name(model, None, index));
-    if indexes.len() > LINKS_NAMED { "the pods' links".to_owned() } else { names.collect::<Vec<_>>().join(" or ") }
+    if indexes.len() > LINKS_NAMED {
+        "the pods' links".to_owned()
+    } else {
+        names.collect::<Vec<_>>().join(" or ")
+    }
 }
 
 fn place(model: &Model, measured: &Measured, loss: &Loss) -> String {
     let ending = &loss.ending;
-    let (last, next) = (links(model, &ending.last), links(model, &(&ending.next - &ending.last)));
+    let (last, next) = (
+        links(model, &ending.last),
+        links(model, &(&ending.next - &ending.last)),
+    );
     let between = match ending.next.is_subset(&ending.last) {
         true => format!("on this node, after {last}"),
         false => format!("between {last} and {next}"),
     };
-    let server = ending.example.and_then(|(row, _)| row.destination()).map(|own| words::server(model, measured, own));
+    let server = ending
+        .example
+        .and_then(|(row, _)| row.destination())
+        .map(|own| words::server(model, measured, own));
     match ending.place {
         Place::QueryOnNode => format!(" {between}"),
         Place::ReplyOnNode => format!(" as replies, {between}"),
         Place::AtServer if loss.suspects.culprit.is_some() => {
             format!(" between {last} and {}", server.unwrap_or_default())
         }
-        Place::AtServer => format!(" inside the server {}, which gets them", server.unwrap_or_default()),
+        Place::AtServer => format!(
+            " inside the server {}, which gets them",
+            server.unwrap_or_default()
+        ),
         Place::LeftNode => format!(" after they leave this node by {last}"),
         Place::Unknown => String::new(),
     }
@@ -117,23 +167,50 @@ fn place(model: &Model, measured: &Measured, loss: &Loss) -> String {
 
 fn sighting(model: &Model, loss: &Loss) -> Option<Evidence> {
     let (there, watched) = loss.ending.lost;
-    let what = if loss.ending.place == Place::ReplyOnNode { "the reply" } else { "the query" };
-    let seen = format!("on {}, for {there} of the {watched} that were watched", links(model, &loss.ending.last));
+    let what = if loss.ending.place == Place::ReplyOnNode {
+        "the reply"
+    } else {
+        "the query"
+    };
+    let seen = format!(
+        "on {}, for {there} of the {watched} that were watched",
+        links(model, &loss.ending.last)
+    );
     (there > 0).then(|| Evidence::observed(format_args!("{what} was last seen"), seen))
 }
 
 /// A limit on the rate shows as answers that stay level, whatever is sent.
 fn rates(measured: &Measured, loss: &Loss) -> Option<Evidence> {
     let (spell, windows) = (&loss.spell, measured.watched.windows);
-    let sent = rate(windows, spell.since(), spell.rows.iter().map(|(row, _)| (row, row.tally.queries())));
-    let answered = rate(windows, spell.since(), spell.rows.iter().map(|(row, _)| (row, row.tally.replies())));
-    let text = format!("{} are sent, and {answered:.0} answered", words::queries_a_second(sent));
-    (!spell.is_of_probes && !loss.ending.place.is_on_node()).then(|| Evidence::observed("rate", text))
+    let sent = rate(
+        windows,
+        spell.since(),
+        spell.rows.iter().map(|(row, _)| (row, row.tally.queries())),
+    );
+    let answered = rate(
+        windows,
+        spell.since(),
+        spell.rows.iter().map(|(row, _)| (row, row.tally.replies())),
+    );
+    let text = format!(
+        "{} are sent, and {answered:.0} answered",
+        words::queries_a_second(sent)
+    );
+    (!spell.is_of_probes && !loss.ending.place.is_on_node())
+        .then(|| Evidence::observed("rate", text))
 }
 
 fn rule(model: &Model, hit: &Hit) -> String {
-    match model.firewall.as_ref().and_then(|firewall| firewall.total(&hit.rule_place())) {
-        Some(packets) => format!("{} (its counter: {} packets)", hit.quoted(), thousands(packets as usize)),
+    match model
+        .firewall
+        .as_ref()
+        .and_then(|firewall| firewall.total(&hit.rule_place()))
+    {
+        Some(packets) => format!(
+            "{} (its counter: {} packets)",
+            hit.quoted(),
+            thousands(packets as usize)
+        ),
         None => hit.quoted(),
     }
 }
@@ -141,16 +218,25 @@ fn rule(model: &Model, hit: &Hit) -> String {
 fn counter(model: &Model, counter: &DropCounter) -> String {
     match counter {
         DropCounter::Conntrack(name) => format!("conntrack's {name}"),
-        DropCounter::Allowance { link, name } => format!("{name} on {}", link_name(model, None, *link)),
+        DropCounter::Allowance { link, name } => {
+            format!("{name} on {}", link_name(model, None, *link))
+        }
         DropCounter::Link(link) => format!("the error count of {}", link_name(model, None, *link)),
         DropCounter::Queue { link, kind } => {
-            format!("the drop count of the {kind} qdisc on {}", link_name(model, None, *link))
+            format!(
+                "the drop count of the {kind} qdisc on {}",
+                link_name(model, None, *link)
+            )
         }
     }
 }
 
 fn risen(model: &Model, rise: &Rise) -> Evidence {
-    let by = format!("rose by {}, {:.1} a second", thousands(rise.by as usize), rise.per_second);
+    let by = format!(
+        "rose by {}, {:.1} a second",
+        thousands(rise.by as usize),
+        rise.per_second
+    );
     Evidence::observed(counter(model, rise.counter), by)
 }
 
@@ -164,33 +250,48 @@ fn for_counter(model: &Model, rise: &Rise) -> Fix {
             Affects::Cluster,
             "a lookup's A and AAAA queries race in conntrack: deploy NodeLocal DNSCache, or give glibc pods the dnsConfig option single-request-reopen",
         ),
-        DropCounter::Conntrack(_) => {
-            Fix::new(Affects::Node, "see whether the table fills up at times, or source NAT runs out of ports")
-                .read(in_node(model.facts, "conntrack -S"))
-        }
+        DropCounter::Conntrack(_) => Fix::new(
+            Affects::Node,
+            "see whether the table fills up at times, or source NAT runs out of ports",
+        )
+        .read(in_node(model.facts, "conntrack -S")),
         DropCounter::Allowance { .. } if rise.is_telling() => Fix::new(
             Affects::Cluster,
             "EC2 lets 1,024 packets a second through to its resolver from each interface: spread the DNS pods over more nodes, or cache longer",
         ),
-        DropCounter::Allowance { link, .. } => {
-            look("the instance is at a limit of its type: move load off it, or use a larger one", "ethtool -S", *link)
-        }
-        DropCounter::Link(link) => look("see which errors the link counts", "ip -s -s link show dev", *link),
-        DropCounter::Queue { link, .. } => {
-            look("see what it is, and change it where it is set up", "tc -s qdisc show dev", *link)
-        }
+        DropCounter::Allowance { link, .. } => look(
+            "the instance is at a limit of its type: move load off it, or use a larger one",
+            "ethtool -S",
+            *link,
+        ),
+        DropCounter::Link(link) => look(
+            "see which errors the link counts",
+            "ip -s -s link show dev",
+            *link,
+        ),
+        DropCounter::Queue { link, .. } => look(
+            "see what it is, and change it where it is set up",
+            "tc -s qdisc show dev",
+            *link,
+        ),
     }
 }
 
 fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
-    let servers = list(words::servers(&loss.spell).into_iter().map(|own| words::server(model, measured, own)));
+    let servers = list(
+        words::servers(&loss.spell)
+            .into_iter()
+            .map(|own| words::server(model, measured, own)),
+    );
     let (affects, summary) = match loss.ending.place {
-        _ if !loss.suspects.candidates.is_empty() => {
-            (Affects::Node, "see which candidate's counter rises with the losses".to_owned())
-        }
+        _ if !loss.suspects.candidates.is_empty() => (
+            Affects::Node,
+            "see which candidate's counter rises with the losses".to_owned(),
+        ),
         Place::QueryOnNode | Place::ReplyOnNode => (
             Affects::Node,
-            "no rule that node53 read explains it: look at the tc and eBPF programs on those links".to_owned(),
+            "no rule that node53 read explains it: look at the tc and eBPF programs on those links"
+                .to_owned(),
         ),
         _ if loss.spell.hop == TrafficHop::Upstream => (
             Affects::Cluster,
@@ -200,9 +301,13 @@ fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
         ),
         _ if loss.spell.goes_upstream() => (
             Affects::Cluster,
-            "run node53 check --observe 30s on a DNS pod's node, which sees the upstreams".to_owned(),
+            "run node53 check --observe 30s on a DNS pod's node, which sees the upstreams"
+                .to_owned(),
         ),
-        Place::AtServer => (Affects::Cluster, format!("look at the log of {servers}, and at the rules inside its pod")),
+        Place::AtServer => (
+            Affects::Cluster,
+            format!("look at the log of {servers}, and at the rules inside its pod"),
+        ),
         Place::LeftNode => (
             Affects::Cluster,
             format!(
@@ -211,7 +316,8 @@ fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
         ),
         Place::Unknown => (
             Affects::Cluster,
-            "compare with another node: if it loses queries too, the cause is not this node".to_owned(),
+            "compare with another node: if it loses queries too, the cause is not this node"
+                .to_owned(),
         ),
     };
     Fix::new(affects, summary)

@@ -23,8 +23,16 @@ pub fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
     );
     Claim::new(Reason::QueriesSlow, Severity::Warning, "queries", message)
         .undetermined()
-        .with_evidence(words::evidence(model, measured, spell, &format!("slower than {}", latency(SLOW))))
-        .observed("time to a reply", format_args!("p50 {}, p99 {}", quantile(0.5), quantile(0.99)))
+        .with_evidence(words::evidence(
+            model,
+            measured,
+            spell,
+            &format!("slower than {}", latency(SLOW)),
+        ))
+        .observed(
+            "time to a reply",
+            format_args!("p50 {}, p99 {}", quantile(0.5), quantile(0.99)),
+        )
         .fix(look_at_servers(model, measured, spell))
 }
 
@@ -35,7 +43,11 @@ pub fn errors(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
         words::share(spell.count),
         words::queries(model, measured, spell, is_one_clients)
     );
-    let severity = if is_one_clients { Severity::Info } else { Severity::Warning };
+    let severity = if is_one_clients {
+        Severity::Info
+    } else {
+        Severity::Warning
+    };
     Claim::new(Reason::DnsServerErrors, severity, "queries", message)
         .undetermined()
         .with_evidence(words::evidence(model, measured, spell, "errors"))
@@ -44,17 +56,26 @@ pub fn errors(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
 
 fn look_at_servers(model: &Model, measured: &Measured, spell: &Spell) -> Fix {
     let servers = words::servers(spell);
-    let named = list(servers.iter().map(|&own| words::server(model, measured, own)));
-    let pod = servers.iter().find_map(|own| measured.parties.pod(own.ip()));
+    let named = list(
+        servers
+            .iter()
+            .map(|&own| words::server(model, measured, own)),
+    );
+    let pod = servers
+        .iter()
+        .find_map(|own| measured.parties.pod(own.ip()));
     match (spell.hop, pod) {
-        (TrafficHop::Upstream, _) => {
-            Fix::new(Affects::Cluster, format_args!("check {named} and the way to it, or use another upstream"))
+        (TrafficHop::Upstream, _) => Fix::new(
+            Affects::Cluster,
+            format_args!("check {named} and the way to it, or use another upstream"),
+        ),
+        (_, Some(pod)) => {
+            Fix::new(Affects::Cluster, format_args!("read the log of {named}")).read(format_args!(
+                "kubectl -n {} logs --tail 30 {}",
+                quote(&pod.namespace),
+                quote(&pod.name)
+            ))
         }
-        (_, Some(pod)) => Fix::new(Affects::Cluster, format_args!("read the log of {named}")).read(format_args!(
-            "kubectl -n {} logs --tail 30 {}",
-            quote(&pod.namespace),
-            quote(&pod.name)
-        )),
         _ => Fix::new(
             Affects::Cluster,
             format_args!(

@@ -8,22 +8,41 @@ use crate::{
 
 pub fn word(model: &Model, socket: &StaleSocket) -> Finding {
     let (name, gone) = (socket.pod.full_name(), socket.gone);
-    let message = format!("pod {name} keeps sending queries to {gone}, where no DNS pod is any more");
-    let claim = Claim::new(Reason::StaleDnsSocket, Severity::Warning, format_args!("pod/{name}"), message);
-    let port = socket.port.map_or(String::new(), |port| format!(", the last from port {port}"));
+    let message =
+        format!("pod {name} keeps sending queries to {gone}, where no DNS pod is any more");
+    let claim = Claim::new(
+        Reason::StaleDnsSocket,
+        Severity::Warning,
+        format_args!("pod/{name}"),
+        message,
+    );
+    let port = socket
+        .port
+        .map_or(String::new(), |port| format!(", the last from port {port}"));
     let delete = socket.through.map(|service| {
-        Fix::new(Affects::Node, "delete the conntrack entries that lead there").run(delete_flows(
-            model.facts,
-            service,
-            gone,
-        ))
+        Fix::new(
+            Affects::Node,
+            "delete the conntrack entries that lead there",
+        )
+        .run(delete_flows(model.facts, service, gone))
     });
-    let restart = Fix::new(Affects::Pod, "recreate the pod, so that it opens a new socket")
-        .run_all(steps::cluster::recreate(model.facts, [socket.pod]));
+    let restart = Fix::new(
+        Affects::Pod,
+        "recreate the pod, so that it opens a new socket",
+    )
+    .run_all(steps::cluster::recreate(model.facts, [socket.pod]));
     claim
         .undetermined()
-        .observed("unanswered", format_args!("all of {} watched queries{port}", socket.lost))
-        .observed_if("asked", socket.through.map(|service| format!("{service}, which NAT turns into {gone}")))
+        .observed(
+            "unanswered",
+            format_args!("all of {} watched queries{port}", socket.lost),
+        )
+        .observed_if(
+            "asked",
+            socket
+                .through
+                .map(|service| format!("{service}, which NAT turns into {gone}")),
+        )
         .fixes(delete)
         .fix(restart)
 }

@@ -32,11 +32,19 @@ pub fn share(count: Count) -> String {
 }
 
 pub fn part(count: Count) -> String {
-    format!("{} of {}", thousands(count.hits as usize), thousands(count.of as usize))
+    format!(
+        "{} of {}",
+        thousands(count.hits as usize),
+        thousands(count.of as usize)
+    )
 }
 
 fn rate(per_second: f64) -> String {
-    if per_second < 9.95 { format!("{per_second:.1}") } else { thousands(per_second.round() as usize) }
+    if per_second < 9.95 {
+        format!("{per_second:.1}")
+    } else {
+        thousands(per_second.round() as usize)
+    }
 }
 
 pub fn queries_a_second(per_second: f64) -> String {
@@ -57,8 +65,15 @@ pub fn client(measured: &Measured, address: IpAddr) -> String {
 
 pub fn server(model: &Model, measured: &Measured, server: SocketAddr) -> String {
     let ip = server.ip();
-    let address = if server.port() == 53 { ip.to_string() } else { server.to_string() };
-    match (measured.parties.pod(ip), model.endpoint_at(ip).map(|own| (&own.pod, &own.node))) {
+    let address = if server.port() == 53 {
+        ip.to_string()
+    } else {
+        server.to_string()
+    };
+    match (
+        measured.parties.pod(ip),
+        model.endpoint_at(ip).map(|own| (&own.pod, &own.node)),
+    ) {
         (Some(pod), _) => format!("{} at {address}", pod.name),
         (_, Some((Some(pod), Some(node)))) => format!("{pod} at {address} on {node}"),
         _ => address,
@@ -69,39 +84,80 @@ pub fn server(model: &Model, measured: &Measured, server: SocketAddr) -> String 
 pub fn servers(spell: &Spell) -> Vec<SocketAddr> {
     let after_nat = ranked(&spell.rows, |row| row.stream.server);
     let has_hits = after_nat.iter().any(|(_, count)| count.hits > 0);
-    let all = if has_hits { after_nat } else { ranked(&spell.rows, |row| row.stream.asked) };
-    all.into_iter().filter(|(_, count)| count.hits > 0).map(|(server, _)| server).collect()
+    let all = if has_hits {
+        after_nat
+    } else {
+        ranked(&spell.rows, |row| row.stream.asked)
+    };
+    all.into_iter()
+        .filter(|(_, count)| count.hits > 0)
+        .map(|(server, _)| server)
+        .collect()
 }
 
 /// "this node's DNS queries", "the DNS pod's queries to the upstream 192.0.2.53".
 pub fn queries(model: &Model, measured: &Measured, spell: &Spell, is_one_clients: bool) -> String {
-    let named = || list(servers(spell).into_iter().map(|own| server(model, measured, own)));
-    let worst = ranked(&spell.rows, |row| row.stream.client).first().map(|&(address, _)| address);
+    let named = || {
+        list(
+            servers(spell)
+                .into_iter()
+                .map(|own| server(model, measured, own)),
+        )
+    };
+    let worst = ranked(&spell.rows, |row| row.stream.client)
+        .first()
+        .map(|&(address, _)| address);
     let whose = match (spell.hop, worst) {
-        (TrafficHop::Upstream, _) => return format!("the DNS pod's queries to the upstream {}", named()),
+        (TrafficHop::Upstream, _) => {
+            return format!("the DNS pod's queries to the upstream {}", named());
+        }
         (_, Some(worst)) if is_one_clients => format!("the queries of {}", client(measured, worst)),
         (TrafficHop::Cache, _) => "NodeLocal DNSCache's queries".to_owned(),
         (TrafficHop::Inbound, _) => "other nodes' queries".to_owned(),
         _ => "this node's DNS queries".to_owned(),
     };
-    let names = if spell.goes_upstream() { " for outside names" } else { "" };
-    let to = if spell.server.is_some() { format!(" to {}", named()) } else { String::new() };
+    let names = if spell.goes_upstream() {
+        " for outside names"
+    } else {
+        ""
+    };
+    let to = if spell.server.is_some() {
+        format!(" to {}", named())
+    } else {
+        String::new()
+    };
     format!("{whose}{names}{to}")
 }
 
 /// The count behind a message, and since when, for whom and at which servers it holds.
 pub fn evidence(model: &Model, measured: &Measured, spell: &Spell, what: &str) -> Vec<Evidence> {
-    let kind = if spell.is_of_probes { "probes" } else { "watched queries" };
-    let since = if spell.is_from_start { " or earlier" } else { "" };
-    let clients = ranked(&spell.rows, |row| row.stream.client).into_iter().take(PARTIES_SHOWN);
-    let clients: Vec<String> =
-        clients.map(|(own, count)| format!("{} {}", client(measured, own), part(count))).collect();
+    let kind = if spell.is_of_probes {
+        "probes"
+    } else {
+        "watched queries"
+    };
+    let since = if spell.is_from_start {
+        " or earlier"
+    } else {
+        ""
+    };
+    let clients = ranked(&spell.rows, |row| row.stream.client)
+        .into_iter()
+        .take(PARTIES_SHOWN);
+    let clients: Vec<String> = clients
+        .map(|(own, count)| format!("{} {}", client(measured, own), part(count)))
+        .collect();
     // Queries that are lost before NAT shows have no server.
     let mut servers = ranked(&spell.rows, |row| row.stream.server);
-    servers.truncate(if servers.iter().any(|(_, count)| count.hits > 0) { PARTIES_SHOWN } else { 0 });
+    servers.truncate(if servers.iter().any(|(_, count)| count.hits > 0) {
+        PARTIES_SHOWN
+    } else {
+        0
+    });
     let servers = servers.into_iter();
-    let servers: Vec<String> =
-        servers.map(|(own, count)| format!("{}: {}", server(model, measured, own), part(count))).collect();
+    let servers: Vec<String> = servers
+        .map(|(own, count)| format!("{}: {}", server(model, measured, own), part(count)))
+        .collect();
     let mut evidence = vec![
         Evidence::observed(what, format_args!("{} {kind}", part(spell.count))),
         Evidence::observed("since", format_args!("{}{since}", time(spell.since()))),
@@ -116,8 +172,9 @@ pub fn evidence(model: &Model, measured: &Measured, spell: &Spell, what: &str) -
 
 /// "pod shop/web-0 sends 2,000 queries a second, 4 for each lookup because ndots walks the search list"
 pub fn asker(measured: &Measured, own: &Client) -> String {
-    let multiplied =
-        own.multiplier.map(|times| format!(", {times:.0} for each lookup because ndots walks the search list"));
+    let multiplied = own
+        .multiplier
+        .map(|times| format!(", {times:.0} for each lookup because ndots walks the search list"));
     format!(
         "{} sends {}{}",
         client(measured, own.address),
@@ -127,8 +184,13 @@ pub fn asker(measured: &Measured, own: &Client) -> String {
 }
 
 pub fn askers(measured: &Measured, demand: &Demand) -> Vec<Evidence> {
-    let notable = demand.clients.iter().filter(|own| own.per_second * 10.0 >= demand.per_second);
-    notable.map(|own| Evidence::observed("who asks", asker(measured, own))).collect()
+    let notable = demand
+        .clients
+        .iter()
+        .filter(|own| own.per_second * 10.0 >= demand.per_second);
+    notable
+        .map(|own| Evidence::observed("who asks", asker(measured, own)))
+        .collect()
 }
 
 /// The client that floods, if one does.
@@ -139,8 +201,12 @@ pub fn flooder(demand: &Demand) -> Option<&Client> {
 pub fn ask_less(measured: &Measured, own: &Client) -> Fix {
     let who = client(measured, own.address);
     let summary = match own.multiplier {
-        Some(_) => format!("make {who} ask less: end its outside names with a dot, or lower ndots in its dnsConfig"),
-        None => format!("make {who} ask less, as by caching its lookups; this shows what it asks for"),
+        Some(_) => format!(
+            "make {who} ask less: end its outside names with a dot, or lower ndots in its dnsConfig"
+        ),
+        None => {
+            format!("make {who} ask less, as by caching its lookups; this shows what it asks for")
+        }
     };
     Fix::new(Affects::Pod, summary).read("node53 top")
 }

@@ -24,7 +24,13 @@ pub fn resolver(case: &Case) -> PodResolverFacts {
     let (client, config) = (&case.client, &case.lookup().config);
     PodResolverFacts {
         libraries: client.libraries(),
-        programs: client.is_library_known().then(|| client.programs.iter().map(|(name, _)| escaped(name)).collect()),
+        programs: client.is_library_known().then(|| {
+            client
+                .programs
+                .iter()
+                .map(|(name, _)| escaped(name))
+                .collect()
+        }),
         nameservers: config.nameservers.clone(),
         search: config.search.iter().map(|domain| shown(domain)).collect(),
         options: config.options(),
@@ -51,8 +57,13 @@ pub fn lookup(lookup: &Lookup) -> LookupFacts {
 }
 
 pub fn other_lookups(case: &Case) -> Vec<LookupFacts> {
-    let result =
-        |own: &Lookup| (own.resolves(), own.found_as().map(str::to_owned), own.resolves() && own.duration >= SLOW);
+    let result = |own: &Lookup| {
+        (
+            own.resolves(),
+            own.found_as().map(str::to_owned),
+            own.resolves() && own.duration >= SLOW,
+        )
+    };
     let (mut seen, mut others) = (vec![result(case.lookup())], Vec::new());
     for other in &case.lookups {
         if !seen.contains(&result(other)) {
@@ -66,20 +77,36 @@ pub fn other_lookups(case: &Case) -> Vec<LookupFacts> {
 pub fn unverified(case: &Case) -> Vec<String> {
     let has_loss = !case.silent_servers().is_empty() && !case.is_clean();
     let mut all = Vec::new();
-    all.extend(case.spec.error().map(|error| format!("the pod's spec ({error})")));
-    all.extend(case.services.error().filter(|_| !has_loss).map(|error| format!("the Services ({error})")));
+    all.extend(
+        case.spec
+            .error()
+            .map(|error| format!("the pod's spec ({error})")),
+    );
+    all.extend(
+        case.services
+            .error()
+            .filter(|_| !has_loss)
+            .map(|error| format!("the Services ({error})")),
+    );
     match &case.policies {
-        Fact::Unreadable(error) if has_loss || case.is_clean() => all.push(format!("the NetworkPolicies ({error})")),
-        Fact::NotCollected if has_loss => {
-            all.push("the NetworkPolicies (kubelet may not read them; give --kubeconfig)".to_owned())
+        Fact::Unreadable(error) if has_loss || case.is_clean() => {
+            all.push(format!("the NetworkPolicies ({error})"))
         }
+        Fact::NotCollected if has_loss => all
+            .push("the NetworkPolicies (kubelet may not read them; give --kubeconfig)".to_owned()),
         _ => {}
     }
     if !case.other_policy_kinds.is_empty() && (has_loss || case.policies.get().is_some()) {
-        all.push(format!("the policy kinds of {}, which node53 did not read", list(&case.other_policy_kinds)));
+        all.push(format!(
+            "the policy kinds of {}, which node53 did not read",
+            list(&case.other_policy_kinds)
+        ));
     }
     if case.client.pod.meshed {
-        all.push("the pod's service mesh, which may treat its programs' queries otherwise than these".to_owned());
+        all.push(
+            "the pod's service mesh, which may treat its programs' queries otherwise than these"
+                .to_owned(),
+        );
     }
     all.into_iter().map(escaped).collect()
 }

@@ -37,11 +37,18 @@ impl Inquiry<'_, '_> {
     /// The root cause of the node's first finding that has one of these reasons.
     fn node_cause(&self, reasons: &[Reason]) -> Option<Finding> {
         let findings = &self.report.as_ref()?.findings;
-        let symptom = findings.iter().find(|finding| finding.counts() && reasons.contains(&finding.reason))?;
+        let symptom = findings
+            .iter()
+            .find(|finding| finding.counts() && reasons.contains(&finding.reason))?;
         let causes = std::iter::successors(Some(symptom), |own| {
-            findings.iter().find(|cause| own.caused_by.as_ref() == Some(&cause.id))
+            findings
+                .iter()
+                .find(|cause| own.caused_by.as_ref() == Some(&cause.id))
         });
-        causes.take(findings.len()).last().map(|cause| Finding { severity: self.severity, ..cause.clone() })
+        causes.take(findings.len()).last().map(|cause| Finding {
+            severity: self.severity,
+            ..cause.clone()
+        })
     }
 
     fn causes(&self) -> Vec<Finding> {
@@ -52,7 +59,10 @@ impl Inquiry<'_, '_> {
         }
         let by_name = || {
             let finding = settings::explain(self).or_else(|| library::explain(self));
-            finding.map(|own| vec![own]).or_else(|| service::explain(self)).or_else(|| outside::explain(self))
+            finding
+                .map(|own| vec![own])
+                .or_else(|| service::explain(self))
+                .or_else(|| outside::explain(self))
         };
         match (silence::explain(self), self.case.lookup().resolves()) {
             (Some(findings), _) => findings,
@@ -65,22 +75,37 @@ impl Inquiry<'_, '_> {
 /// The cause first, if there is one.
 fn chain(cause: Option<Finding>, symptom: Finding) -> Vec<Finding> {
     let caused_by = cause.as_ref().map(|cause| cause.id.clone());
-    cause.into_iter().chain([Finding { caused_by, ..symptom }]).collect()
+    cause
+        .into_iter()
+        .chain([Finding {
+            caused_by,
+            ..symptom
+        }])
+        .collect()
 }
 
 pub fn explain(case: &Case) -> Answer {
     let (facts, lookup) = (&case.facts, case.lookup());
-    let selection = Selection { skip: vec![CheckId::Lookup, CheckId::Traffic], ..Selection::default() };
+    let selection = Selection {
+        skip: vec![CheckId::Lookup, CheckId::Traffic],
+        ..Selection::default()
+    };
     let inquiry = Inquiry {
         case,
         model: &Model::new(facts),
-        report: facts.probes.is_collected().then(|| diagnose(facts, &selection)),
+        report: facts
+            .probes
+            .is_collected()
+            .then(|| diagnose(facts, &selection)),
         severity: Severity::failing_if(!lookup.resolves()),
     };
     let mut findings = inquiry.causes();
     if lookup.resolves() {
         let cause = findings.first().map(|cause| cause.id.clone());
-        findings.extend(remarks::slow(&inquiry).map(|slow| Finding { caused_by: cause, ..slow }));
+        findings.extend(remarks::slow(&inquiry).map(|slow| Finding {
+            caused_by: cause,
+            ..slow
+        }));
         findings.extend(remarks::all(&inquiry));
         findings.extend(policy::unenforced(&inquiry).filter(|_| case.is_clean()));
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
@@ -90,10 +115,15 @@ pub fn explain(case: &Case) -> Answer {
         commands::use_own_kubectl(facts, finding);
     }
     let root = findings.first().filter(|root| root.counts());
-    let is_unsure =
-        !lookup.resolves() && !case.client.is_library_known() && case.lookups.iter().any(|own| own.resolves());
+    let is_unsure = !lookup.resolves()
+        && !case.client.is_library_known()
+        && case.lookups.iter().any(|own| own.resolves());
     Answer {
-        status: if is_unsure { Status::Unknown } else { root.map_or(Status::Ok, |root| root.severity.status()) },
+        status: if is_unsure {
+            Status::Unknown
+        } else {
+            root.map_or(Status::Ok, |root| root.severity.status())
+        },
         reason: root.map(|root| root.reason),
         scope: root.map(|root| root.scope),
         summary: escaped(summary(case, findings.first(), is_unsure)),
@@ -102,7 +132,13 @@ pub fn explain(case: &Case) -> Answer {
         other_lookups: describe::other_lookups(case),
         unverified: describe::unverified(case),
         findings,
-        ..Answer::unknown(&facts.node_name, facts.collected_at, &case.client.pod.full_name(), &case.name, "")
+        ..Answer::unknown(
+            &facts.node_name,
+            facts.collected_at,
+            &case.client.pod.full_name(),
+            &case.name,
+            "",
+        )
     }
 }
 
@@ -113,8 +149,10 @@ fn summary(case: &Case, first: Option<&Finding>, is_unsure: bool) -> String {
     } else if !lookup.resolves() {
         return cause.to_owned();
     }
-    let other_name =
-        lookup.found_as().filter(|name| *name != case.bare_name()).map_or(String::new(), |name| format!(", as {name}"));
+    let other_name = lookup
+        .found_as()
+        .filter(|name| *name != case.bare_name())
+        .map_or(String::new(), |name| format!(", as {name}"));
     let remark = match first {
         Some(finding) if finding.reason != Reason::LookupSlow && !case.is_clean() => {
             format!(", after {:.1} s: {cause}", lookup.duration.as_secs_f64())
@@ -122,5 +160,9 @@ fn summary(case: &Case, first: Option<&Finding>, is_unsure: bool) -> String {
         Some(_) => format!("; {cause}"),
         None => String::new(),
     };
-    format!("{} resolves to {}{other_name}{remark}", case.name, list(lookup.resolution.addresses()))
+    format!(
+        "{} resolves to {}{other_name}{remark}",
+        case.name,
+        list(lookup.resolution.addresses())
+    )
 }

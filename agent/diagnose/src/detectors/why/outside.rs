@@ -24,11 +24,19 @@ const CLUSTER_FAULTS: &[Reason] = &[
 
 pub fn names<'a>(inquiry: &Inquiry<'_, 'a>) -> Vec<Name<'a>> {
     let lookups = Lookups::new(inquiry.model);
-    inquiry.case.outside_names().iter().map(|name| lookups.name(name, Purpose::Host, Vec::new())).collect()
+    inquiry
+        .case
+        .outside_names()
+        .iter()
+        .map(|name| lookups.name(name, Purpose::Host, Vec::new()))
+        .collect()
 }
 
 fn word(inquiry: &Inquiry, name: &Name, fault: &Fault) -> Finding {
-    Finding { severity: inquiry.severity, ..names::word(&Lookups::new(inquiry.model), name, fault) }
+    Finding {
+        severity: inquiry.severity,
+        ..names::word(&Lookups::new(inquiry.model), name, fault)
+    }
 }
 
 /// Something behind cluster DNS that is broken, and not merely a name that nobody has.
@@ -36,8 +44,9 @@ pub fn fault(inquiry: &Inquiry) -> Option<Vec<Finding>> {
     let all = names(inquiry);
     // Many servers give an error for a single label.
     let meant = all.iter().filter(|name| name.text.contains('.'));
-    let (name, fault) =
-        meant.filter_map(|name| Some((name, name.fault()?))).find(|(_, fault)| !matches!(fault, Fault::Unknown))?;
+    let (name, fault) = meant
+        .filter_map(|name| Some((name, name.fault()?)))
+        .find(|(_, fault)| !matches!(fault, Fault::Unknown))?;
     let is_root_route = matches!(fault, Fault::Fails { .. }) && !name.is_in_stub_zone();
     let on_node = inquiry
         .node_cause(&[Reason::UpstreamUnreachable])
@@ -49,27 +58,44 @@ pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
     let case = inquiry.case;
     let is_clusters = case.service_name().is_explicit || case.service().is_some();
     let unknown = || {
-        let name = names(inquiry).into_iter().next().filter(|name| name.text.contains('.') && !name.works())?;
+        let name = names(inquiry)
+            .into_iter()
+            .next()
+            .filter(|name| name.text.contains('.') && !name.works())?;
         Some(vec![word(inquiry, &name, &name.fault()?)])
     };
-    if is_clusters { None } else { fault(inquiry).or_else(unknown) }
+    if is_clusters {
+        None
+    } else {
+        fault(inquiry).or_else(unknown)
+    }
 }
 
 /// The reply that ended the lookup, and the next thing to look at.
 pub fn last_resort(inquiry: &Inquiry) -> Vec<Finding> {
     let (case, sent) = (inquiry.case, &inquiry.case.lookup().sent);
-    let error = sent
-        .iter()
-        .find(|(query, reply)| query.name.contains('.') && !matches!(reply.code(), Some(NOERROR | NXDOMAIN)));
-    let full = case.service().and_then(|service| {
-        Some(case.service_name().exact(case.services.items())?.0.full_name(service, case.cluster_domain()))
+    let error = sent.iter().find(|(query, reply)| {
+        query.name.contains('.') && !matches!(reply.code(), Some(NOERROR | NXDOMAIN))
     });
-    let meant =
-        sent.iter().find(|(query, _)| query.name.eq_ignore_ascii_case(full.as_deref().unwrap_or(case.bare_name())));
+    let full = case.service().and_then(|service| {
+        Some(
+            case.service_name()
+                .exact(case.services.items())?
+                .0
+                .full_name(service, case.cluster_domain()),
+        )
+    });
+    let meant = sent.iter().find(|(query, _)| {
+        query
+            .name
+            .eq_ignore_ascii_case(full.as_deref().unwrap_or(case.bare_name()))
+    });
     let is_unexpected = error.is_some() || case.service().is_some();
     let cause = inquiry.node_cause(CLUSTER_FAULTS).filter(|_| is_unexpected);
-    if let Some(finding) =
-        error.or(meant).filter(|_| is_unexpected && cause.is_none()).and_then(|own| overridden(inquiry, own))
+    if let Some(finding) = error
+        .or(meant)
+        .filter(|_| is_unexpected && cause.is_none())
+        .and_then(|own| overridden(inquiry, own))
     {
         return vec![finding];
     }
@@ -79,35 +105,64 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Finding> {
             "correct attempts and timeout in the pod's dnsConfig",
         ),
         (Some((query, reply)), service) => {
-            let said = format!("the answer of {} for {} is {reply}", query.server, shown(&query.name));
+            let said = format!(
+                "the answer of {} for {} is {reply}",
+                query.server,
+                shown(&query.name)
+            );
             match (service, error) {
                 (Some(_), _) => (
                     format!("the Service exists, and yet {said}"),
                     "look at the Corefile's kubernetes plugin, and at the DNS pods' logs",
                 ),
-                (None, Some(_)) => (said, "run node53 check on a DNS pod's node, and look at that pod's log"),
-                (None, None) => (said, "correct the name, or create the Service or the record"),
+                (None, Some(_)) => (
+                    said,
+                    "run node53 check on a DNS pod's node, and look at that pod's log",
+                ),
+                (None, None) => (
+                    said,
+                    "correct the name, or create the Service or the record",
+                ),
             }
         }
     };
-    let finding =
-        Claim::new(Reason::NameNotFound, inquiry.severity, format_args!("name/{}", case.bare_name()), message)
-            .undetermined()
-            .fix(Fix::new(Affects::Cluster, next));
+    let finding = Claim::new(
+        Reason::NameNotFound,
+        inquiry.severity,
+        format_args!("name/{}", case.bare_name()),
+        message,
+    )
+    .undetermined()
+    .fix(Fix::new(Affects::Cluster, next));
     chain(cause, finding)
 }
 
 /// A line of the Corefile that can have given this reply.
 fn overridden(inquiry: &Inquiry, (query, reply): &(Query, Reply)) -> Option<Finding> {
     let lookups = Lookups::new(inquiry.model);
-    let block =
-        lookups.forwarding.as_ref()?.route(&query.name).block.filter(|_| inquiry.case.is_cluster_dns(query.server))?;
-    let (overrides, name) = (overrides_behind(block, &query.name, &reply.outcome), shown(&query.name));
+    let block = lookups
+        .forwarding
+        .as_ref()?
+        .route(&query.name)
+        .block
+        .filter(|_| inquiry.case.is_cluster_dns(query.server))?;
+    let (overrides, name) = (
+        overrides_behind(block, &query.name, &reply.outcome),
+        shown(&query.name),
+    );
     let message = corefile_words::blame(&overrides, &name);
-    let finding = Claim::new(Reason::ClusterZoneNotServed, inquiry.severity, "corefile", message)
-        .in_cluster()
-        .observed(name, reply)
-        .with_evidence(corefile_words::evidence(&overrides))
-        .fix(names::in_corefile(&lookups, corefile_words::remedy(&overrides)));
+    let finding = Claim::new(
+        Reason::ClusterZoneNotServed,
+        inquiry.severity,
+        "corefile",
+        message,
+    )
+    .in_cluster()
+    .observed(name, reply)
+    .with_evidence(corefile_words::evidence(&overrides))
+    .fix(names::in_corefile(
+        &lookups,
+        corefile_words::remedy(&overrides),
+    ));
     (!overrides.is_empty() && lookups.is_in_cluster(&query.name)).then_some(finding)
 }

@@ -15,31 +15,74 @@ use crate::{
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Where a query to this server goes: to each DNS pod if it is their Service.
-fn flows<'a>(inquiry: &Inquiry<'_, 'a>, server: IpAddr, protocol: Protocol) -> Option<Vec<Flow<'a>>> {
+fn flows<'a>(
+    inquiry: &Inquiry<'_, 'a>,
+    server: IpAddr,
+    protocol: Protocol,
+) -> Option<Vec<Flow<'a>>> {
     let case = inquiry.case;
     let (from, policies) = (case.spec.get()?, case.policies.get()?);
-    let service = case.facts.cluster.dns_service.get().filter(|own| own.addresses.contains(&server));
+    let service = case
+        .facts
+        .cluster
+        .dns_service
+        .get()
+        .filter(|own| own.addresses.contains(&server));
     let Some(service) = service.filter(|_| inquiry.model.cache_link(server).is_none()) else {
-        return Some(vec![Flow { from, to: End::Address(server), protocol, port: 53 }]);
+        return Some(vec![Flow {
+            from,
+            to: End::Address(server),
+            protocol,
+            port: 53,
+        }]);
     };
-    let target = &service.spec.get()?.ports.iter().find(|port| (port.port, port.protocol) == (53, protocol))?.target;
+    let target = &service
+        .spec
+        .get()?
+        .ports
+        .iter()
+        .find(|port| (port.port, port.protocol) == (53, protocol))?
+        .target;
     let flow = |pod: &'a PodSpec| {
-        let named = || pod.named_ports.iter().find(|(name, ..)| name == target).map(|(.., port)| *port);
-        Some(Flow { from, to: End::Pod(pod), protocol, port: target.parse().ok().or_else(named)? })
+        let named = || {
+            pod.named_ports
+                .iter()
+                .find(|(name, ..)| name == target)
+                .map(|(.., port)| *port)
+        };
+        Some(Flow {
+            from,
+            to: End::Pod(pod),
+            protocol,
+            port: target.parse().ok().or_else(named)?,
+        })
     };
     Some(policies.dns_pods.iter().filter_map(flow).collect())
 }
 
 /// One for each end that denies the query, whichever DNS pod it is sent to.
-pub fn denials(inquiry: &Inquiry, server: IpAddr, protocol: Protocol, has_left_node: bool) -> Vec<Finding> {
-    let (Some(flows), Some(policies)) = (flows(inquiry, server, protocol), inquiry.case.policies.get()) else {
+pub fn denials(
+    inquiry: &Inquiry,
+    server: IpAddr,
+    protocol: Protocol,
+    has_left_node: bool,
+) -> Vec<Finding> {
+    let (Some(flows), Some(policies)) = (
+        flows(inquiry, server, protocol),
+        inquiry.case.policies.get(),
+    ) else {
         return Vec::new();
     };
-    let Some(flow) = flows.first().filter(|_| flows.iter().all(|flow| !flow.denials(policies).is_empty())) else {
+    let Some(flow) = flows
+        .first()
+        .filter(|_| flows.iter().all(|flow| !flow.denials(policies).is_empty()))
+    else {
         return Vec::new();
     };
-    let denials =
-        flow.denials(policies).into_iter().filter(|denial| !has_left_node || denial.direction == Direction::Ingress);
+    let denials = flow
+        .denials(policies)
+        .into_iter()
+        .filter(|denial| !has_left_node || denial.direction == Direction::Ingress);
     denials.map(|denial| word(inquiry, flow, &denial)).collect()
 }
 
@@ -47,13 +90,30 @@ pub fn denials(inquiry: &Inquiry, server: IpAddr, protocol: Protocol, has_left_n
 pub fn unenforced(inquiry: &Inquiry) -> Option<Finding> {
     let (query, _) = inquiry.case.lookup().sent.first()?;
     // Engines differ on an address of the node's own, as a local cache has.
-    inquiry.case.facts.cluster.dns_service.get().filter(|service| service.addresses.contains(&query.server))?;
-    let first = |protocol| denials(inquiry, query.server, protocol, false).into_iter().next();
+    inquiry
+        .case
+        .facts
+        .cluster
+        .dns_service
+        .get()
+        .filter(|service| service.addresses.contains(&query.server))?;
+    let first = |protocol| {
+        denials(inquiry, query.server, protocol, false)
+            .into_iter()
+            .next()
+    };
     let (finding, remark) = match first(query.protocol) {
         Some(finding) => (finding, "nothing enforces that here"),
-        None => (first(Protocol::Tcp)?, "only an answer too large for UDP needs that"),
+        None => (
+            first(Protocol::Tcp)?,
+            "only an answer too large for UDP needs that",
+        ),
     };
-    Some(Finding { severity: Severity::Info, message: format!("{}; {remark}", finding.message), ..finding })
+    Some(Finding {
+        severity: Severity::Info,
+        message: format!("{}; {remark}", finding.message),
+        ..finding
+    })
 }
 
 fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Finding {
@@ -61,19 +121,49 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Finding {
     // The one that has rules already is where the missing one belongs.
     policies.sort_by_key(|policy| direction.rules(policy).is_empty());
     let policy = policies[0];
-    let port = format!("{} port {}", flow.protocol.to_string().to_uppercase(), flow.port);
-    let receiver = if let End::Address(address) = flow.to { address.to_string() } else { "the DNS pods".to_owned() };
+    let port = format!(
+        "{} port {}",
+        flow.protocol.to_string().to_uppercase(),
+        flow.port
+    );
+    let receiver = if let End::Address(address) = flow.to {
+        address.to_string()
+    } else {
+        "the DNS pods".to_owned()
+    };
     let (key, what) = match direction {
-        Direction::Egress => ("egress", format!("lets the pod send nothing to {receiver} on {port}")),
-        Direction::Ingress => ("ingress", format!("lets nothing from the pod reach {receiver} on {port}")),
+        Direction::Egress => (
+            "egress",
+            format!("lets the pod send nothing to {receiver} on {port}"),
+        ),
+        Direction::Ingress => (
+            "ingress",
+            format!("lets nothing from the pod reach {receiver} on {port}"),
+        ),
     };
     let full_name = format!("{}/{}", policy.namespace, policy.name);
     let rule = missing_rule(inquiry, flow, direction);
-    let object = Object::new(&inquiry.case.facts, &policy.namespace, "networkpolicy", &policy.name);
+    let object = Object::new(
+        &inquiry.case.facts,
+        &policy.namespace,
+        "networkpolicy",
+        &policy.name,
+    );
     let step = object.append(key, direction.rules(policy).len(), &rule);
-    let other = Flow { protocol: if flow.protocol == Protocol::Udp { Protocol::Tcp } else { Protocol::Udp }, ..*flow };
-    let is_half_open =
-        inquiry.case.policies.get().is_some_and(|all| other.denials(all).iter().all(|own| own.direction != direction));
+    let other = Flow {
+        protocol: if flow.protocol == Protocol::Udp {
+            Protocol::Tcp
+        } else {
+            Protocol::Udp
+        },
+        ..*flow
+    };
+    let is_half_open = inquiry.case.policies.get().is_some_and(|all| {
+        other
+            .denials(all)
+            .iter()
+            .all(|own| own.direction != direction)
+    });
     let subject = format!("networkpolicy/{full_name}/{key}");
     Claim::new(
         Reason::NetworkPolicyDenies,
@@ -84,26 +174,49 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Finding {
     .in_cluster()
     .observed(
         format_args!("{key} is limited by"),
-        list(policies.iter().map(|own| format!("{}/{}", own.namespace, own.name))),
+        list(
+            policies
+                .iter()
+                .map(|own| format!("{}/{}", own.namespace, own.name)),
+        ),
     )
     .observed_if(
         format_args!("port {}", flow.port),
-        is_half_open.then(|| format!("open for {} alone", other.protocol.to_string().to_uppercase())),
+        is_half_open.then(|| {
+            format!(
+                "open for {} alone",
+                other.protocol.to_string().to_uppercase()
+            )
+        }),
     )
-    .fix(Fix::new(Affects::Pod, format_args!("add an {key} rule for DNS, over UDP and TCP")).run(step))
+    .fix(
+        Fix::new(
+            Affects::Pod,
+            format_args!("add an {key} rule for DNS, over UDP and TCP"),
+        )
+        .run(step),
+    )
 }
 
 fn missing_rule(inquiry: &Inquiry, flow: &Flow, direction: Direction) -> Value {
     let ports = ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": flow.port}));
     let in_namespace = |pod: &PodSpec| json!({"matchLabels": {NAMESPACE_LABEL: pod.namespace}});
     let block = |address: &IpAddr| json!({"ipBlock": {"cidr": ipnet::IpNet::from(*address)}});
-    let selector =
-        inquiry.case.facts.cluster.dns_service.get().and_then(|service| service.spec.get()).map(|spec| &spec.selector);
+    let selector = inquiry
+        .case
+        .facts
+        .cluster
+        .dns_service
+        .get()
+        .and_then(|service| service.spec.get())
+        .map(|spec| &spec.selector);
     match (direction, flow.to) {
         (Direction::Ingress, _) if flow.from.host_network => {
             json!({"from": Vec::from_iter(flow.from.addresses.iter().map(block)), "ports": ports})
         }
-        (Direction::Ingress, _) => json!({"from": [{"namespaceSelector": in_namespace(flow.from)}], "ports": ports}),
+        (Direction::Ingress, _) => {
+            json!({"from": [{"namespaceSelector": in_namespace(flow.from)}], "ports": ports})
+        }
         (_, End::Address(address)) => json!({"to": [block(&address)], "ports": ports}),
         (_, End::Pod(pod)) if pod.host_network => json!({"ports": ports}),
         (_, End::Pod(pod)) => {

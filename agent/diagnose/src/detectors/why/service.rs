@@ -13,8 +13,20 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason},
 };
 
-fn claim(inquiry: &Inquiry, reason: Reason, namespace: &str, name: &str, message: impl std::fmt::Display) -> Finding {
-    Claim::new(reason, inquiry.severity, format_args!("service/{namespace}/{name}"), message).in_cluster()
+fn claim(
+    inquiry: &Inquiry,
+    reason: Reason,
+    namespace: &str,
+    name: &str,
+    message: impl std::fmt::Display,
+) -> Finding {
+    Claim::new(
+        reason,
+        inquiry.severity,
+        format_args!("service/{namespace}/{name}"),
+        message,
+    )
+    .in_cluster()
 }
 
 /// The shortest name by which the pod's search list finds it.
@@ -23,7 +35,8 @@ fn working_name(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Stri
     let full = reading.full_name(service, domain);
     match full.strip_suffix(&format!(".svc.{domain}")) {
         Some(short)
-            if lookup.config.cluster_domain() == Some(domain) && short.matches('.').count() < lookup.config.ndots =>
+            if lookup.config.cluster_domain() == Some(domain)
+                && short.matches('.').count() < lookup.config.ndots =>
         {
             format!("{short}, or in full {full}")
         }
@@ -34,31 +47,45 @@ fn working_name(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Stri
 pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
     let (case, lookup) = (inquiry.case, inquiry.case.lookup());
     let (name, services) = (case.service_name(), case.services.get()?);
-    let in_cluster = || lookup.sent.iter().filter(|(query, _)| is_in_zone(&query.name, case.cluster_domain()));
+    let in_cluster = || {
+        lookup
+            .sent
+            .iter()
+            .filter(|(query, _)| is_in_zone(&query.name, case.cluster_domain()))
+    };
     if let Some((reading, service)) = name.exact(services) {
         let full = reading.full_name(service, case.cluster_domain());
         let was_asked = in_cluster().any(|(query, _)| query.name.eq_ignore_ascii_case(&full));
         return match &service.external_name {
             _ if !was_asked => Some(vec![misspelt(inquiry, reading, service)]),
             Some(target) => Some(dangling(inquiry, service, target)),
-            None if service.is_headless => {
-                headless(inquiry, reading, service, case.members.get().cloned().unwrap_or_default())
-                    .map(|own| vec![own])
-            }
+            None if service.is_headless => headless(
+                inquiry,
+                reading,
+                service,
+                case.members.get().cloned().unwrap_or_default(),
+            )
+            .map(|own| vec![own]),
             None => None,
         };
     }
     let is_denied = in_cluster().all(|(_, reply)| matches!(reply.code(), Some(NOERROR | NXDOMAIN)));
     let near = name.near(services);
-    let is_meant =
-        !near.is_empty() || (name.is_plausible(services) && (name.is_explicit || outside::fault(inquiry).is_none()));
+    let is_meant = !near.is_empty()
+        || (name.is_plausible(services) && (name.is_explicit || outside::fault(inquiry).is_none()));
     let reading = name.readings.first().filter(|_| is_denied && is_meant)?;
     Some(vec![not_found(inquiry, reading, &near)])
 }
 
 fn misspelt(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Finding {
-    let (namespace, name, working) = (&service.namespace, &service.name, working_name(inquiry, reading, service));
-    let message = format!("the Service {namespace}/{name} exists, but not under that name: ask for {working}");
+    let (namespace, name, working) = (
+        &service.namespace,
+        &service.name,
+        working_name(inquiry, reading, service),
+    );
+    let message = format!(
+        "the Service {namespace}/{name} exists, but not under that name: ask for {working}"
+    );
     claim(inquiry, Reason::ServiceNotFound, namespace, name, message)
         .observed("the cluster domain", inquiry.case.cluster_domain())
         .fix(Fix::new(Affects::Pod, format_args!("ask for {working}")))
@@ -66,62 +93,114 @@ fn misspelt(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Finding 
 
 fn not_found(inquiry: &Inquiry, reading: &Reading, near: &[&Service]) -> Finding {
     let (namespace, name) = (&reading.namespace, &reading.service);
-    let whose = if reading.is_short { "the pod's namespace" } else { "the namespace" };
+    let whose = if reading.is_short {
+        "the pod's namespace"
+    } else {
+        "the namespace"
+    };
     let missing = format!("{whose} {namespace} has no Service {name}");
     let services = inquiry.case.services.items();
-    let neighbours: Vec<&String> =
-        services.iter().filter(|own| own.namespace == *namespace).map(|own| &own.name).collect();
+    let neighbours: Vec<&String> = services
+        .iter()
+        .filter(|own| own.namespace == *namespace)
+        .map(|own| &own.name)
+        .collect();
     let (message, fix) = match near.first() {
         Some(nearest) => (
             format!(
                 "{missing}; the nearest is {}",
-                list(near.iter().map(|own| format!("{}.{}", own.name, own.namespace)))
+                list(
+                    near.iter()
+                        .map(|own| format!("{}.{}", own.name, own.namespace))
+                )
             ),
             format!("ask for {}", working_name(inquiry, reading, nearest)),
         ),
-        None => (missing, "correct the name, or create the Service".to_owned()),
+        None => (
+            missing,
+            "correct the name, or create the Service".to_owned(),
+        ),
     };
     claim(inquiry, Reason::ServiceNotFound, namespace, name, message)
-        .observed(format_args!("the Services of {namespace}"), list(neighbours))
+        .observed(
+            format_args!("the Services of {namespace}"),
+            list(neighbours),
+        )
         .fix(Fix::new(Affects::Pod, fix))
 }
 
-fn headless(inquiry: &Inquiry, reading: &Reading, service: &Service, members: Members) -> Option<Finding> {
+fn headless(
+    inquiry: &Inquiry,
+    reading: &Reading,
+    service: &Service,
+    members: Members,
+) -> Option<Finding> {
     let (namespace, name) = (&service.namespace, &service.name);
     let is_it = |member: &String| reading.host.as_ref().is_none_or(|host| host == member);
     let is_unready = members.unready.iter().any(is_it);
-    let selector: Vec<String> = service.selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let selector: Vec<String> = service
+        .selector
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
     let message = match &reading.host {
         _ if inquiry.case.members.error().is_some() => return None,
         None if !members.ready.is_empty() => return None,
-        None => format!("the headless Service {namespace}/{name} has no ready endpoint, and so no record"),
+        None => format!(
+            "the headless Service {namespace}/{name} has no ready endpoint, and so no record"
+        ),
         Some(host) => {
-            format!("the headless Service {namespace}/{name} has no ready endpoint with the host name {host}")
+            format!(
+                "the headless Service {namespace}/{name} has no ready endpoint with the host name {host}"
+            )
         }
     };
     let fix = match &reading.host {
-        _ if is_unready => {
-            Fix::new(Affects::Pod, format_args!("get {} ready", list(members.unready.iter().filter(|own| is_it(own)))))
-        }
+        _ if is_unready => Fix::new(
+            Affects::Pod,
+            format_args!(
+                "get {} ready",
+                list(members.unready.iter().filter(|own| is_it(own)))
+            ),
+        ),
         Some(host) if !members.ready.is_empty() => Fix::new(
             Affects::Pod,
             format_args!("correct the name, or give a pod hostname: {host} and subdomain: {name}"),
         ),
-        _ if selector.is_empty() => Fix::new(Affects::Pod, "give the Service a selector, or write its endpoints"),
+        _ if selector.is_empty() => Fix::new(
+            Affects::Pod,
+            "give the Service a selector, or write its endpoints",
+        ),
         _ => Fix::new(
             Affects::Pod,
-            format_args!("start a pod with the labels {}, or correct the selector", selector.join(",")),
+            format_args!(
+                "start a pod with the labels {}, or correct the selector",
+                selector.join(",")
+            ),
         ),
     };
     let service = Object::new(&inquiry.case.facts, namespace, "service", name);
     let publish = service.set("publishNotReadyAddresses", true.into(), false.into());
-    let publish =
-        Fix::new(Affects::Pod, "publish pods that are not ready, if they need the name to become so").run(publish);
-    let finding = claim(inquiry, Reason::HeadlessServiceEmpty, namespace, name, message)
-        .observed("selector", list(&selector))
-        .observed("ready", list(&members.ready))
-        .observed("not ready", list(&members.unready));
-    Some(finding.fix(fix).fixes(is_unready.then(|| publish.risk("Clients then reach those pods too."))))
+    let publish = Fix::new(
+        Affects::Pod,
+        "publish pods that are not ready, if they need the name to become so",
+    )
+    .run(publish);
+    let finding = claim(
+        inquiry,
+        Reason::HeadlessServiceEmpty,
+        namespace,
+        name,
+        message,
+    )
+    .observed("selector", list(&selector))
+    .observed("ready", list(&members.ready))
+    .observed("not ready", list(&members.unready));
+    Some(
+        finding
+            .fix(fix)
+            .fixes(is_unready.then(|| publish.risk("Clients then reach those pods too."))),
+    )
 }
 
 fn dangling(inquiry: &Inquiry, service: &Service, target: &str) -> Vec<Finding> {
@@ -138,9 +217,20 @@ fn dangling(inquiry: &Inquiry, service: &Service, target: &str) -> Vec<Finding> 
     };
     let message = format!("the Service {namespace}/{name} is an ExternalName for {target}, {flaw}");
     let edit = Object::new(&inquiry.case.facts, namespace, "service", name).edit();
-    let finding = claim(inquiry, Reason::ExternalNameDangling, namespace, name, message)
-        .with_evidence(outside::names(inquiry).first().map(names::evidence).unwrap_or_default())
-        .fix(Fix::new(Affects::Pod, fix).run(edit));
+    let finding = claim(
+        inquiry,
+        Reason::ExternalNameDangling,
+        namespace,
+        name,
+        message,
+    )
+    .with_evidence(
+        outside::names(inquiry)
+            .first()
+            .map(names::evidence)
+            .unwrap_or_default(),
+    )
+    .fix(Fix::new(Affects::Pod, fix).run(edit));
     match outside::fault(inquiry) {
         Some(causes) => chain(causes.into_iter().next(), finding),
         None => vec![finding],

@@ -3,7 +3,10 @@
 mod health;
 mod stall;
 
-use node53_facts::{ComponentKind, ContainerStatus, DnsRole, Lifecycle, Pod, Program, Run, known::components::kind_of};
+use node53_facts::{
+    ComponentKind, ContainerStatus, DnsRole, Lifecycle, Pod, Program, Run,
+    known::components::kind_of,
+};
 
 pub use self::{
     health::{Check, Unready},
@@ -26,15 +29,25 @@ impl<'a> Node<'a> {
     pub fn suspicion(&self) -> Suspicion {
         let facts = self.facts;
         let has_restarted = |server: Server| {
-            let previous = server.container.previous.as_ref().and_then(|(exit, _)| exit.at);
+            let previous = server
+                .container
+                .previous
+                .as_ref()
+                .and_then(|(exit, _)| exit.at);
             previous.is_some_and(|at| self.seconds_since(at) < 180)
         };
         let is_unwell = facts.kubelet_process.is_absent()
             || self.has_new_kubelet()
             || !facts.waiting_dns_pods.is_empty()
             || self.lacks_endpoints()
-            || facts.pods.items().iter().any(|pod| self.lacks_its_program(pod) || self.is_listed_unready(pod))
-            || self.servers().any(|server| server.container.exit.is_some() || has_restarted(server));
+            || facts
+                .pods
+                .items()
+                .iter()
+                .any(|pod| self.lacks_its_program(pod) || self.is_listed_unready(pod))
+            || self
+                .servers()
+                .any(|server| server.container.exit.is_some() || has_restarted(server));
         if is_unwell {
             Suspicion::Unwell
         } else if facts.pending_pods.is_empty() {
@@ -46,11 +59,18 @@ impl<'a> Node<'a> {
 
     /// Whether kubelet's unit has started it so recently that it may be in a crash loop.
     pub fn has_new_kubelet(&self) -> bool {
-        let Some((kubelet, installation)) = self.facts.kubelet_process.get().zip(self.facts.installation.get()) else {
+        let Some((kubelet, installation)) = self
+            .facts
+            .kubelet_process
+            .get()
+            .zip(self.facts.installation.get())
+        else {
             return false;
         };
         kubelet.unit.as_ref() == Some(&installation.unit)
-            && kubelet.started_at.is_some_and(|at| self.seconds_since(at) < SHORT_RUN * 3 / 2)
+            && kubelet
+                .started_at
+                .is_some_and(|at| self.seconds_since(at) < SHORT_RUN * 3 / 2)
     }
 
     pub fn seconds_since(&self, at: jiff::Timestamp) -> i64 {
@@ -60,7 +80,13 @@ impl<'a> Node<'a> {
     fn lacks_endpoints(&self) -> bool {
         let cluster = &self.facts.cluster;
         let is_known = cluster.dns_service.get().is_some() && cluster.endpoints.known().is_ok();
-        is_known && self.uses_dns_service() && cluster.endpoints.items().iter().all(|endpoint| !endpoint.ready)
+        is_known
+            && self.uses_dns_service()
+            && cluster
+                .endpoints
+                .items()
+                .iter()
+                .all(|endpoint| !endpoint.ready)
     }
 
     pub fn is_listed_unready(&self, pod: &Pod) -> bool {
@@ -72,10 +98,15 @@ impl<'a> Node<'a> {
     /// Whether the pod has a sandbox, and nothing in it does its work.
     fn lacks_its_program(&self, pod: &Pod) -> bool {
         match kind_of(pod) {
-            Some(kind) if kind.serves_dns() => self.servers().all(|server| server.pod().uid != pod.uid),
+            Some(kind) if kind.serves_dns() => {
+                self.servers().all(|server| server.pod().uid != pod.uid)
+            }
             Some(ComponentKind::KubeProxy) => self.facts.proxy_process.is_absent(),
             Some(_) => {
-                let provider = self.cni.as_ref().and_then(|setup| node53_facts::known::cni::provider_of(setup.network));
+                let provider = self
+                    .cni
+                    .as_ref()
+                    .and_then(|setup| node53_facts::known::cni::provider_of(setup.network));
                 let agents = self.facts.cni.get().and_then(|cni| cni.agents.get());
                 (self.cni.is_none() || provider.is_some()) && agents.is_some_and(Vec::is_empty)
             }
@@ -85,18 +116,36 @@ impl<'a> Node<'a> {
 
     /// The UIDs of the pods whose errors only kubelet knows.
     pub fn unstarted_pods(&self) -> Vec<String> {
-        let empty = self.facts.pods.items().iter().filter(|pod| self.lacks_its_program(pod)).map(|pod| &pod.uid);
-        self.facts.pending_pods.iter().map(|pending| &pending.uid).chain(empty).cloned().collect()
+        let empty = self
+            .facts
+            .pods
+            .items()
+            .iter()
+            .filter(|pod| self.lacks_its_program(pod))
+            .map(|pod| &pod.uid);
+        self.facts
+            .pending_pods
+            .iter()
+            .map(|pending| &pending.uid)
+            .chain(empty)
+            .cloned()
+            .collect()
     }
 
     fn looks_unwell(&self, lifecycle: &Lifecycle, pod: &Pod) -> bool {
         let has_trouble = |program: &Program| {
-            let has_failed =
-                program.latest.exit.as_ref().is_some_and(|exit| exit.code != 0 || lifecycle.kind.serves_dns());
+            let has_failed = program
+                .latest
+                .exit
+                .as_ref()
+                .is_some_and(|exit| exit.code != 0 || lifecycle.kind.serves_dns());
             has_failed || program.previous.is_some() || program.halted.is_some()
         };
         pod.sandbox.is_empty()
-            || lifecycle.programs.iter().all(|program| program.latest.exit.is_some())
+            || lifecycle
+                .programs
+                .iter()
+                .all(|program| program.latest.exit.is_some())
             || lifecycle.programs.iter().any(has_trouble)
             || self.lacks_its_program(pod)
             || self.is_listed_unready(pod)
@@ -105,21 +154,42 @@ impl<'a> Node<'a> {
     /// The namespaces in which a pod's status is wanted, and a text that changes when a status is likely to have.
     /// While all is well, there is none.
     pub fn pods_to_ask_about(&self, has_broken_hop: bool) -> (Vec<String>, String) {
-        let (mut namespaces, mut state) =
-            (Vec::new(), format!("{} {}", self.lacks_endpoints(), self.facts.waiting_dns_pods.len()));
-        for (lifecycle, pod) in self.facts.lifecycles.items().iter().filter_map(|own| Some((own, own.pod()?))) {
+        let (mut namespaces, mut state) = (
+            Vec::new(),
+            format!(
+                "{} {}",
+                self.lacks_endpoints(),
+                self.facts.waiting_dns_pods.len()
+            ),
+        );
+        for (lifecycle, pod) in self
+            .facts
+            .lifecycles
+            .items()
+            .iter()
+            .filter_map(|own| Some((own, own.pod()?)))
+        {
             let is_unwell = self.looks_unwell(lifecycle, pod);
             if is_unwell || (has_broken_hop && lifecycle.kind.serves_dns()) {
                 namespaces.push(pod.namespace.clone());
             }
             if !pod.sandbox.is_empty() {
-                let runs: Vec<_> =
-                    lifecycle.programs.iter().map(|own| (own.restarts, own.latest.exit.is_some())).collect();
+                let runs: Vec<_> = lifecycle
+                    .programs
+                    .iter()
+                    .map(|own| (own.restarts, own.latest.exit.is_some()))
+                    .collect();
                 state += &format!(" {} {is_unwell} {runs:?}", pod.uid);
             }
         }
         if self.lacks_endpoints() || !self.facts.waiting_dns_pods.is_empty() {
-            namespaces.extend(self.facts.cluster.dns_service.get().map(|service| service.namespace.clone()));
+            namespaces.extend(
+                self.facts
+                    .cluster
+                    .dns_service
+                    .get()
+                    .map(|service| service.namespace.clone()),
+            );
         }
         namespaces.sort();
         namespaces.dedup();
@@ -129,20 +199,31 @@ impl<'a> Node<'a> {
     /// Without the pods that are being deleted, whose containers end in any way.
     pub fn lifecycles(&self) -> impl Iterator<Item = &'a Lifecycle> + use<'a> {
         self.facts.lifecycles.items().iter().filter(|lifecycle| {
-            let is_static = lifecycle.pod().is_some_and(|pod| pod.workload == node53_facts::Workload::Static);
+            let is_static = lifecycle
+                .pod()
+                .is_some_and(|pod| pod.workload == node53_facts::Workload::Static);
             let is_deleted = lifecycle.status.is_absent() && !is_static;
-            !is_deleted && lifecycle.status.get().is_none_or(|status| !status.is_terminating)
+            !is_deleted
+                && lifecycle
+                    .status
+                    .get()
+                    .is_none_or(|status| !status.is_terminating)
         })
     }
 
     pub fn lifecycle_of(&self, pod: &Pod) -> Option<&'a Lifecycle> {
-        self.facts.lifecycles.items().iter().find(|lifecycle| lifecycle.pod().is_some_and(|own| own.uid == pod.uid))
+        self.facts
+            .lifecycles
+            .items()
+            .iter()
+            .find(|lifecycle| lifecycle.pod().is_some_and(|own| own.uid == pod.uid))
     }
 
     /// The DNS server that a container is, if it is one.
     pub fn server_in(&self, lifecycle: &Lifecycle, container: &str) -> Option<Server<'a>> {
         let uid = &lifecycle.pod()?.uid;
-        self.servers().find(|server| server.pod().uid == *uid && server.container.container == container)
+        self.servers()
+            .find(|server| server.pod().uid == *uid && server.container.container == container)
     }
 
     /// How long it has run, in seconds.
@@ -152,5 +233,10 @@ impl<'a> Node<'a> {
 }
 
 pub fn status_of<'a>(lifecycle: &'a Lifecycle, container: &str) -> Option<&'a ContainerStatus> {
-    lifecycle.status.get()?.containers.iter().find(|status| status.name == container)
+    lifecycle
+        .status
+        .get()?
+        .containers
+        .iter()
+        .find(|status| status.name == container)
 }

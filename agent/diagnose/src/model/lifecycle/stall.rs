@@ -50,13 +50,19 @@ impl<'a> Model<'a> {
             .or_else(|| programs().find_map(|program| self.halted(lifecycle, program)))
             .or_else(|| programs().find_map(|program| self.refused(lifecycle, program)))
             .or_else(|| {
-                programs().find_map(|program| Some(Stall::Exited(program, self.failed_run(lifecycle, program)?)))
+                programs().find_map(|program| {
+                    Some(Stall::Exited(program, self.failed_run(lifecycle, program)?))
+                })
             })
             .or_else(|| self.unready(lifecycle).map(Stall::Unready))
     }
 
     fn errors_of(&self, pod: &'a Pod) -> impl Iterator<Item = &'a SyncError> + use<'a> {
-        self.facts.sync_errors.items().iter().filter(|error| error.uid == pod.uid)
+        self.facts
+            .sync_errors
+            .items()
+            .iter()
+            .filter(|error| error.uid == pod.uid)
     }
 
     fn before_sandbox(&self, lifecycle: &'a Lifecycle, pod: &'a Pod) -> Option<Stall<'a>> {
@@ -67,16 +73,29 @@ impl<'a> Model<'a> {
                 .then_some(Stall::Rejected(rejection));
         }
         // kubelet's first try often fails, before its caches are filled.
-        let errors: Vec<&SyncError> =
-            self.errors_of(pod).filter(|error| self.has_outage() || error.line.lasted().as_secs() >= 3).collect();
+        let errors: Vec<&SyncError> = self
+            .errors_of(pod)
+            .filter(|error| self.has_outage() || error.line.lasted().as_secs() >= 3)
+            .collect();
         if let Some(error) = errors.iter().find(|error| error.step == SyncStep::Sandbox) {
             return Some(Stall::Sandbox(Some(&error.line.text)));
         }
-        let pending = self.facts.pending_pods.iter().find(|pending| pending.uid == pod.uid);
-        let patience = if self.has_outage() { STARTS_WITHIN_IN_OUTAGE } else { STARTS_WITHIN };
-        let is_overdue = pending.is_some_and(|pending| self.seconds_since(pending.since) > patience);
+        let pending = self
+            .facts
+            .pending_pods
+            .iter()
+            .find(|pending| pending.uid == pod.uid);
+        let patience = if self.has_outage() {
+            STARTS_WITHIN_IN_OUTAGE
+        } else {
+            STARTS_WITHIN
+        };
+        let is_overdue =
+            pending.is_some_and(|pending| self.seconds_since(pending.since) > patience);
         let volumes = unmounted(lifecycle, &errors);
-        if volumes.iter().any(|volume| volume.error.is_some()) || (is_overdue && !volumes.is_empty()) {
+        if volumes.iter().any(|volume| volume.error.is_some())
+            || (is_overdue && !volumes.is_empty())
+        {
             return Some(Stall::Volumes(volumes));
         }
         is_overdue.then_some(Stall::Sandbox(None))
@@ -84,66 +103,115 @@ impl<'a> Model<'a> {
 
     /// The pod's status is the later word, but kubelet's log needs no API server.
     fn waiting(&self, lifecycle: &'a Lifecycle) -> Option<Stall<'a>> {
-        let containers = lifecycle.status.get().into_iter().flat_map(|status| &status.containers);
-        let by_status =
-            containers.filter_map(|own| own.waiting.as_ref().map(|(reason, error)| (&own.name, reason, error)));
-        let by_log = self.errors_of(lifecycle.pod()?).filter_map(|error| match &error.step {
-            SyncStep::Container { name, reason } => Some((name, reason, &error.line.text)),
-            _ => None,
+        let containers = lifecycle
+            .status
+            .get()
+            .into_iter()
+            .flat_map(|status| &status.containers);
+        let by_status = containers.filter_map(|own| {
+            own.waiting
+                .as_ref()
+                .map(|(reason, error)| (&own.name, reason, error))
         });
+        let by_log = self
+            .errors_of(lifecycle.pod()?)
+            .filter_map(|error| match &error.step {
+                SyncStep::Container { name, reason } => Some((name, reason, &error.line.text)),
+                _ => None,
+            });
         let runs = |name: &str| {
-            lifecycle.program(name).is_some_and(|own| own.latest.exit.is_none() && own.latest.started_at.is_some())
+            lifecycle
+                .program(name)
+                .is_some_and(|own| own.latest.exit.is_none() && own.latest.started_at.is_some())
         };
         // The run that failed to start has the same words, and its exit.
-        let waits = by_status
-            .chain(by_log)
-            .filter(|(name, reason, _)| !is_ordinary_wait(reason) && *reason != "RunContainerError" && !runs(name));
+        let waits = by_status.chain(by_log).filter(|(name, reason, _)| {
+            !is_ordinary_wait(reason) && *reason != "RunContainerError" && !runs(name)
+        });
         // A back-off may not say what went wrong.
-        let (container, reason, error) =
-            waits.min_by_key(|(_, reason, _)| (!is_about_image(reason), reason.ends_with("BackOff")))?;
-        let error = error.split_once("ErrImagePull: ").map_or(error.as_str(), |(_, cause)| cause);
-        Some(Stall::Waiting { container, reason, error })
+        let (container, reason, error) = waits
+            .min_by_key(|(_, reason, _)| (!is_about_image(reason), reason.ends_with("BackOff")))?;
+        let error = error
+            .split_once("ErrImagePull: ")
+            .map_or(error.as_str(), |(_, cause)| cause);
+        Some(Stall::Waiting {
+            container,
+            reason,
+            error,
+        })
     }
 
     fn refused(&self, lifecycle: &'a Lifecycle, program: &'a Program) -> Option<Stall<'a>> {
         let failed = self.failed_run(lifecycle, program);
-        let refusal = failed.unwrap_or(&program.latest).log.get()?.refusal.as_ref()?;
-        let matters = failed.is_some() || self.has_outage() || refusal.line.lasted().as_secs() >= REFUSAL_LASTS;
-        (matters && (failed.is_some() || program.latest.exit.is_none())).then_some(Stall::Refused(program, refusal))
+        let refusal = failed
+            .unwrap_or(&program.latest)
+            .log
+            .get()?
+            .refusal
+            .as_ref()?;
+        let matters = failed.is_some()
+            || self.has_outage()
+            || refusal.line.lasted().as_secs() >= REFUSAL_LASTS;
+        (matters && (failed.is_some() || program.latest.exit.is_none()))
+            .then_some(Stall::Refused(program, refusal))
     }
 
     fn halted(&self, lifecycle: &'a Lifecycle, program: &'a Program) -> Option<Stall<'a>> {
         let halted = program.halted.as_ref()?;
-        let is_its = |address: std::net::IpAddr| lifecycle.pod().is_some_and(|pod| pod.addresses.contains(&address));
-        let answers =
-            self.path.on(Hop::Endpoint).any(|target| is_its(target.address.ip()) && target.state == State::Answered);
+        let is_its = |address: std::net::IpAddr| {
+            lifecycle
+                .pod()
+                .is_some_and(|pod| pod.addresses.contains(&address))
+        };
+        let answers = self
+            .path
+            .on(Hop::Endpoint)
+            .any(|target| is_its(target.address.ip()) && target.state == State::Answered);
         // A slow disk does this to any process, for a while.
-        let is_passing = matches!(halted.state, Halt::Blocked(_)) && (answers || self.path.broken.is_empty());
+        let is_passing =
+            matches!(halted.state, Halt::Blocked(_)) && (answers || self.path.broken.is_empty());
         (!is_passing).then_some(Stall::Halted(program, halted))
     }
 
     fn kubelet_unit(&self) -> Option<(&'a Lifecycle, &'a Program)> {
-        let lifecycle = self.lifecycles().find(|lifecycle| lifecycle.kind == ComponentKind::Kubelet)?;
+        let lifecycle = self
+            .lifecycles()
+            .find(|lifecycle| lifecycle.kind == ComponentKind::Kubelet)?;
         Some((lifecycle, lifecycle.programs.first()?))
     }
 
     /// What kubelet's unit said last, while it keeps exiting.
     pub fn kubelet_error(&self) -> Option<&'a str> {
         let (lifecycle, program) = self.kubelet_unit()?;
-        Some(&self.failed_run(lifecycle, program)?.log.get()?.last.as_ref()?.text)
+        Some(
+            &self
+                .failed_run(lifecycle, program)?
+                .log
+                .get()?
+                .last
+                .as_ref()?
+                .text,
+        )
     }
 
     /// In a crash loop, it has a process for part of the time.
     pub fn is_kubelet_down(&self) -> bool {
         self.facts.kubelet_process.is_absent()
-            || self.kubelet_unit().is_some_and(|(_, program)| self.is_in_crash_loop(program))
+            || self
+                .kubelet_unit()
+                .is_some_and(|(_, program)| self.is_in_crash_loop(program))
     }
 
     /// Its last runs have failed, and this one has yet to outlive the one before.
     fn is_in_crash_loop(&self, program: &Program) -> bool {
-        let age = program.latest.started_at.map(|at| self.facts.collected_at.duration_since(at));
+        let age = program
+            .latest
+            .started_at
+            .map(|at| self.facts.collected_at.duration_since(at));
         let is_young = |(age, length)| age <= length * 3 / 2 + SignedDuration::from_secs(1);
-        let has_not_lasted = age.zip(program.previous.as_ref().and_then(short_failure)).is_some_and(is_young);
+        let has_not_lasted = age
+            .zip(program.previous.as_ref().and_then(short_failure))
+            .is_some_and(is_young);
         program.restarts >= 2 && (program.latest.exit.is_some() || has_not_lasted)
     }
 
@@ -152,17 +220,27 @@ impl<'a> Model<'a> {
         let (latest, status) = (&program.latest, status_of(lifecycle, &program.name));
         if let Some(server) = self.server_in(lifecycle, &program.name) {
             server.last_exit()?;
-            return if latest.exit.is_some() { Some(latest) } else { program.previous.as_ref() };
+            return if latest.exit.is_some() {
+                Some(latest)
+            } else {
+                program.previous.as_ref()
+            };
         }
         let Some(exit) = &latest.exit else {
-            let previous = program.previous.as_ref().filter(|run| short_failure(run).is_some())?;
-            let is_looping = lifecycle.kind == ComponentKind::Kubelet && self.is_in_crash_loop(program);
+            let previous = program
+                .previous
+                .as_ref()
+                .filter(|run| short_failure(run).is_some())?;
+            let is_looping =
+                lifecycle.kind == ComponentKind::Kubelet && self.is_in_crash_loop(program);
             // kube-proxy exits on purpose when its config file changes.
-            let is_once =
-                lifecycle.kind == ComponentKind::KubeProxy && lifecycle.pod().is_none() && program.restarts < 2;
+            let is_once = lifecycle.kind == ComponentKind::KubeProxy
+                && lifecycle.pod().is_none()
+                && program.restarts < 2;
             return ((self.age_of(latest) < 5 && !is_once) || is_looping).then_some(previous);
         };
-        let is_failure = exit.code != 0 || status.is_some_and(|status| !status.runs_once && program.restarts > 0);
+        let is_failure = exit.code != 0
+            || status.is_some_and(|status| !status.runs_once && program.restarts > 0);
         // Without its status, a pod that is being deleted looks the same for a while.
         let is_wanted = status.is_some()
             || lifecycle.pod().is_none()
@@ -180,19 +258,42 @@ fn short_failure(run: &Run) -> Option<SignedDuration> {
 }
 
 fn unmounted<'a>(lifecycle: &'a Lifecycle, errors: &[&'a SyncError]) -> Vec<Unmounted<'a>> {
-    let declared = lifecycle.status.get().map_or(&[][..], |status| &status.volumes);
+    let declared = lifecycle
+        .status
+        .get()
+        .map_or(&[][..], |status| &status.volumes);
     let mut volumes: Vec<Unmounted> = Vec::new();
     for error in errors {
         if let SyncStep::Volume(name) = &error.step {
-            let source = declared.iter().find(|(own, _)| own == name).map(|(_, source)| source.as_str());
-            volumes.push(Unmounted { name, source, error: Some(&error.line.text) });
+            let source = declared
+                .iter()
+                .find(|(own, _)| own == name)
+                .map(|(_, source)| source.as_str());
+            volumes.push(Unmounted {
+                name,
+                source,
+                error: Some(&error.line.text),
+            });
         }
     }
-    for (name, source) in declared.iter().filter(|_| lifecycle.ready_volumes.get().is_some()) {
+    for (name, source) in declared
+        .iter()
+        .filter(|_| lifecycle.ready_volumes.get().is_some())
+    {
         if volumes.iter().all(|known| known.name != name) {
-            volumes.push(Unmounted { name, source: Some(source), error: None });
+            volumes.push(Unmounted {
+                name,
+                source: Some(source),
+                error: None,
+            });
         }
     }
-    volumes.retain(|volume| !lifecycle.ready_volumes.items().iter().any(|ready| ready == volume.name));
+    volumes.retain(|volume| {
+        !lifecycle
+            .ready_volumes
+            .items()
+            .iter()
+            .any(|ready| ready == volume.name)
+    });
     volumes
 }

@@ -7,7 +7,9 @@ mod route;
 
 use std::net::SocketAddr;
 
-use node53_facts::{Hop, NOERROR, NXDOMAIN, Outcome, Probe, REFUSED, formats::corefile::zone_name, text::is_in_zone};
+use node53_facts::{
+    Hop, NOERROR, NXDOMAIN, Outcome, Probe, REFUSED, formats::corefile::zone_name, text::is_in_zone,
+};
 
 pub use self::{
     fault::Fault,
@@ -48,7 +50,10 @@ impl Said {
     pub fn of(outcome: &Outcome) -> Option<Self> {
         Some(match outcome {
             Outcome::NotSent(_) => return None,
-            Outcome::Answered { code: NOERROR, records: 0 } => Self::NoRecord,
+            Outcome::Answered {
+                code: NOERROR,
+                records: 0,
+            } => Self::NoRecord,
             Outcome::Answered { code: NOERROR, .. } => Self::Records,
             Outcome::Answered { code: NXDOMAIN, .. } => Self::NoSuchName,
             Outcome::Answered { code: REFUSED, .. } => Self::Refused,
@@ -68,9 +73,15 @@ pub struct Heard<'a> {
 
 impl<'a> Heard<'a> {
     fn of(probes: impl Iterator<Item = &'a Probe>) -> Option<Self> {
-        let all: Vec<(Said, &Probe)> = probes.filter_map(|probe| Some((Said::of(&probe.outcome)?, probe))).collect();
+        let all: Vec<(Said, &Probe)> = probes
+            .filter_map(|probe| Some((Said::of(&probe.outcome)?, probe)))
+            .collect();
         let &(said, probe) = all.iter().min_by_key(|(said, _)| *said)?;
-        Some(Self { said, probe, times_asked: all.len() })
+        Some(Self {
+            said,
+            probe,
+            times_asked: all.len(),
+        })
     }
 
     /// Whether it is a verdict on the name, and not an error.
@@ -111,7 +122,10 @@ pub struct Lookups<'m, 'a> {
 
 impl<'m, 'a> Lookups<'m, 'a> {
     pub fn new(model: &'m Model<'a>) -> Self {
-        Self { model, forwarding: Forwarding::of(model) }
+        Self {
+            model,
+            forwarding: Forwarding::of(model),
+        }
     }
 
     pub fn cluster_dns(&self) -> Option<SocketAddr> {
@@ -121,34 +135,67 @@ impl<'m, 'a> Lookups<'m, 'a> {
     /// Whether cluster DNS answers for its own names, without which an outside name's failure says nothing.
     pub fn can_be_tested(&self) -> bool {
         let path = &self.model.path;
-        path.resolves().unwrap_or_else(|| path.stand_in().is_some_and(|attempt| !attempt.is_failing()))
+        path.resolves()
+            .unwrap_or_else(|| path.stand_in().is_some_and(|attempt| !attempt.is_failing()))
     }
 
     /// Those of the file that kubelet hands out, which a pod could ask as well.
     pub fn nameservers(&self) -> Vec<SocketAddr> {
-        let file = self.model.facts.resolver.get().and_then(|resolver| resolver.file.get());
+        let file = self
+            .model
+            .facts
+            .resolver
+            .get()
+            .and_then(|resolver| resolver.file.get());
         let mut servers = file.map(|file| file.inherited()).unwrap_or_default();
-        servers.retain(|&server| route::can_be_asked(server) && !self.model.cluster_dns().contains(&server));
+        servers.retain(|&server| {
+            route::can_be_asked(server) && !self.model.cluster_dns().contains(&server)
+        });
         servers.dedup();
-        servers.into_iter().map(|server| SocketAddr::new(server, 53)).collect()
+        servers
+            .into_iter()
+            .map(|server| SocketAddr::new(server, 53))
+            .collect()
     }
 
     pub fn search_domains(&self) -> impl Iterator<Item = String> {
-        let file = self.model.facts.resolver.get().and_then(|resolver| resolver.file.get());
-        let domains = file.into_iter().flat_map(|file| &file.search).map(|domain| zone_name(domain));
-        domains.filter(|domain| node53_facts::stub::host_name(domain).is_ok() && !self.is_in_cluster(domain))
+        let file = self
+            .model
+            .facts
+            .resolver
+            .get()
+            .and_then(|resolver| resolver.file.get());
+        let domains = file
+            .into_iter()
+            .flat_map(|file| &file.search)
+            .map(|domain| zone_name(domain));
+        domains.filter(|domain| {
+            node53_facts::stub::host_name(domain).is_ok() && !self.is_in_cluster(domain)
+        })
     }
 
     pub fn is_in_cluster(&self, name: &str) -> bool {
-        let served = self.forwarding.iter().flat_map(|forwarding| forwarding.corefile.cluster_domains());
-        served.filter(|zone| *zone != ".").chain([self.model.cluster_domain()]).any(|zone| is_in_zone(name, zone))
+        let served = self
+            .forwarding
+            .iter()
+            .flat_map(|forwarding| forwarding.corefile.cluster_domains());
+        served
+            .filter(|zone| *zone != ".")
+            .chain([self.model.cluster_domain()])
+            .any(|zone| is_in_zone(name, zone))
     }
 
     /// The root zone, unless the DNS pod's upstream is seen to answer only other names.
     fn public_name(&self) -> &'static str {
-        let answered = self.probes(Hop::Upstream).filter(|probe| probe.question.pod_uid.is_some() && succeeded(probe));
+        let answered = self
+            .probes(Hop::Upstream)
+            .filter(|probe| probe.question.pod_uid.is_some() && succeeded(probe));
         let names: Vec<&str> = answered.map(|probe| probe.question.name.as_str()).collect();
-        if names.is_empty() || names.contains(&".") { "." } else { BELOW_ROOT }
+        if names.is_empty() || names.contains(&".") {
+            "."
+        } else {
+            BELOW_ROOT
+        }
     }
 
     /// What the node, the Corefile and the operator name. The root zone comes first.
@@ -157,16 +204,28 @@ impl<'m, 'a> Lookups<'m, 'a> {
         for name in &self.model.facts.probe_names {
             let domain = self.model.cluster_domain();
             let own = [format!("svc.{domain}"), domain.to_owned()];
-            let domains = own.into_iter().chain(self.search_domains().take(SEARCH_DOMAINS));
+            let domains = own
+                .into_iter()
+                .chain(self.search_domains().take(SEARCH_DOMAINS));
             let variants = domains.map(|domain| format!("{name}.{domain}"));
             let variants = variants.filter(|variant| {
-                !self.is_in_cluster(&zone_name(name)) && node53_facts::stub::host_name(variant).is_ok()
+                !self.is_in_cluster(&zone_name(name))
+                    && node53_facts::stub::host_name(variant).is_ok()
             });
             names.push(self.name(&zone_name(name), Purpose::Host, variants.collect()));
         }
-        let stubs = self.forwarding.iter().flat_map(Forwarding::stub_zones).filter(|zone| !self.is_in_cluster(zone));
-        let stubs = stubs.take(STUB_ZONES).map(|zone| (zone.to_owned(), Purpose::StubZone));
-        let searched = self.search_domains().take(SEARCH_DOMAINS).map(|domain| (domain, Purpose::SearchDomain));
+        let stubs = self
+            .forwarding
+            .iter()
+            .flat_map(Forwarding::stub_zones)
+            .filter(|zone| !self.is_in_cluster(zone));
+        let stubs = stubs
+            .take(STUB_ZONES)
+            .map(|zone| (zone.to_owned(), Purpose::StubZone));
+        let searched = self
+            .search_domains()
+            .take(SEARCH_DOMAINS)
+            .map(|domain| (domain, Purpose::SearchDomain));
         for (zone, purpose) in stubs.chain(searched) {
             if names.iter().all(|known| known.text != zone) {
                 names.push(self.name(&zone, purpose, Vec::new()));
@@ -177,20 +236,28 @@ impl<'m, 'a> Lookups<'m, 'a> {
 
     pub fn name(&self, text: &str, purpose: Purpose, variants: Vec<String>) -> Name<'a> {
         let is_in_cluster = self.is_in_cluster(text);
-        let route = self.forwarding.as_ref().filter(|_| !is_in_cluster).map(|forwarding| forwarding.route(text));
+        let route = self
+            .forwarding
+            .as_ref()
+            .filter(|_| !is_in_cluster)
+            .map(|forwarding| forwarding.route(text));
         let pod = self.forwarding.as_ref().and_then(Forwarding::pod);
         let directly = |servers: &[SocketAddr], sender: Option<&String>| -> Vec<Heard<'a>> {
             let of_server = |server: &SocketAddr| {
                 Heard::of(self.probes(Hop::Forwarder).filter(|probe| {
                     let asked = &probe.question;
-                    (asked.name.as_str(), asked.target, asked.pod_uid.as_ref()) == (text, *server, sender)
+                    (asked.name.as_str(), asked.target, asked.pod_uid.as_ref())
+                        == (text, *server, sender)
                 }))
             };
             servers.iter().filter_map(of_server).collect()
         };
         Name {
             by_cluster: self.by_cluster(text, &variants),
-            by_upstreams: directly(route.as_ref().map_or(&[], |route| &route.upstreams), pod.map(|pod| &pod.uid)),
+            by_upstreams: directly(
+                route.as_ref().map_or(&[], |route| &route.upstreams),
+                pod.map(|pod| &pod.uid),
+            ),
             by_nameservers: directly(&self.nameservers(), None),
             has_server_here: pod.is_some(),
             text: text.to_owned(),
@@ -202,33 +269,54 @@ impl<'m, 'a> Lookups<'m, 'a> {
     }
 
     fn probes(&self, hop: Hop) -> impl Iterator<Item = &'a Probe> + use<'a> {
-        self.model.facts.probes.items().iter().filter(move |probe| probe.question.hop == hop)
+        self.model
+            .facts
+            .probes
+            .items()
+            .iter()
+            .filter(move |probe| probe.question.hop == hop)
     }
 
     /// A variant counts only when it resolves.
     pub fn by_cluster(&self, name: &str, variants: &[String]) -> Option<Heard<'a>> {
         let is_about_it = |probe: &&Probe| match probe.outcome {
-            Outcome::Answered { code: NOERROR, records: 1.. } if variants.contains(&probe.question.name) => true,
+            Outcome::Answered {
+                code: NOERROR,
+                records: 1..,
+            } if variants.contains(&probe.question.name) => true,
             _ => probe.question.name == name,
         };
-        let to_cluster_dns =
-            self.probes(Hop::Lookup).filter(|probe| self.model.cluster_dns().contains(&probe.question.target.ip()));
-        Heard::of(to_cluster_dns.filter(is_about_it).filter(|probe| self.is_believed(probe)))
+        let to_cluster_dns = self.probes(Hop::Lookup).filter(|probe| {
+            self.model
+                .cluster_dns()
+                .contains(&probe.question.target.ip())
+        });
+        Heard::of(
+            to_cluster_dns
+                .filter(is_about_it)
+                .filter(|probe| self.is_believed(probe)),
+        )
     }
 
     pub fn is_path_lossy(&self) -> bool {
-        self.model.path.broken.iter().any(|broken| !matches!(broken.hop, Hop::Api | Hop::Upstream))
+        self.model
+            .path
+            .broken
+            .iter()
+            .any(|broken| !matches!(broken.hop, Hop::Api | Hop::Upstream))
     }
 
     /// Silence means something only on a path that loses nothing else, and from a sender that gets other answers.
     fn is_believed(&self, probe: &Probe) -> bool {
         let is_answered = |other: &Probe| {
-            (&other.question.pod_uid, other.question.target) == (&probe.question.pod_uid, probe.question.target)
+            (&other.question.pod_uid, other.question.target)
+                == (&probe.question.pod_uid, probe.question.target)
                 && other.outcome.arrived()
         };
         // A closed port refuses every name: the Service has lost its endpoints since it answered.
-        let is_closed =
-            |other: &Probe| other.question.target == probe.question.target && other.outcome == Outcome::Refused;
+        let is_closed = |other: &Probe| {
+            other.question.target == probe.question.target && other.outcome == Outcome::Refused
+        };
         let is_path_sound = || {
             !self.is_path_lossy()
                 && self.model.facts.probes.items().iter().any(is_answered)
@@ -241,20 +329,28 @@ impl<'m, 'a> Lookups<'m, 'a> {
     pub fn drops_root_alone(&self) -> bool {
         let mut for_root = self.probes(Hop::Lookup).chain(self.probes(Hop::Forwarder));
         for_root.any(|probe| probe.question.name == "." && probe.outcome == Outcome::Timeout)
-            && self.by_cluster(BELOW_ROOT, &[]).is_some_and(|heard| heard.said <= Said::Refused)
+            && self
+                .by_cluster(BELOW_ROOT, &[])
+                .is_some_and(|heard| heard.said <= Said::Refused)
     }
 }
 
 impl<'a> Name<'a> {
     /// Whether the server that said this has the name.
     pub fn is_known_to(&self, heard: &Heard) -> bool {
-        heard.said <= if self.purpose == Purpose::Host { Said::Records } else { Said::NoRecord }
+        heard.said
+            <= if self.purpose == Purpose::Host {
+                Said::Records
+            } else {
+                Said::NoRecord
+            }
     }
 
     /// Whether pods get from cluster DNS what they should. A stub zone's server need not have the zone's own name.
     pub fn works(&self) -> bool {
-        self.by_cluster
-            .is_some_and(|heard| self.is_known_to(&heard) || (self.purpose == Purpose::StubZone && heard.is_answer()))
+        self.by_cluster.is_some_and(|heard| {
+            self.is_known_to(&heard) || (self.purpose == Purpose::StubZone && heard.is_answer())
+        })
     }
 
     /// What the node's own resolver would take: the first answer, in the order of its file.

@@ -29,16 +29,33 @@ impl Outdated<'_> {
 
 pub fn outdated<'a>(node: &Node<'a>) -> Vec<Outdated<'a>> {
     let facts = node.facts;
-    let started =
-        facts.kubelet_process.get().and_then(|kubelet| kubelet.started_at).filter(|_| node.settings_are_in_force());
-    let service = facts.cluster.dns_service.get().map_or(&[][..], |service| &service.addresses);
+    let started = facts
+        .kubelet_process
+        .get()
+        .and_then(|kubelet| kubelet.started_at)
+        .filter(|_| node.settings_are_in_force());
+    let service = facts
+        .cluster
+        .dns_service
+        .get()
+        .map_or(&[][..], |service| &service.addresses);
     let policy = |pod: &Pod| facts.dns_policies.get(&pod.uid).and_then(Fact::get);
     let mut groups: Vec<Outdated> = Vec::new();
     // kubelet's settings change only when it starts.
-    for pod in facts.pods.items().iter().filter(|pod| started.is_some_and(|at| pod.created_at < at)) {
-        let Some(resolver) = &pod.resolver else { continue };
-        let fits = (node.cluster_dns().contains(&resolver.nameserver) || service.contains(&resolver.nameserver))
-            && resolver.cluster_domain.eq_ignore_ascii_case(node.cluster_domain());
+    for pod in facts
+        .pods
+        .items()
+        .iter()
+        .filter(|pod| started.is_some_and(|at| pod.created_at < at))
+    {
+        let Some(resolver) = &pod.resolver else {
+            continue;
+        };
+        let fits = (node.cluster_dns().contains(&resolver.nameserver)
+            || service.contains(&resolver.nameserver))
+            && resolver
+                .cluster_domain
+                .eq_ignore_ascii_case(node.cluster_domain());
         if fits || policy(pod).is_some_and(|policy| !policy.starts_with("ClusterFirst")) {
             continue;
         }
@@ -48,13 +65,18 @@ pub fn outdated<'a>(node: &Node<'a>) -> Vec<Outdated<'a>> {
         };
         match groups.iter_mut().find(is_same) {
             Some(group) => group.pods.push(pod),
-            None => groups.push(Outdated { resolver, pods: vec![pod], is_inherited: false }),
+            None => groups.push(Outdated {
+                resolver,
+                pods: vec![pod],
+                is_inherited: false,
+            }),
         }
     }
     for group in &mut groups {
         // Where the pods' specs cannot be read, two tenants are not taken to have made the same choice.
         let namespaces: BTreeSet<&String> = group.pods.iter().map(|pod| &pod.namespace).collect();
-        group.is_inherited = namespaces.len() > 1 || group.pods.iter().any(|pod| policy(pod).is_some());
+        group.is_inherited =
+            namespaces.len() > 1 || group.pods.iter().any(|pod| policy(pod).is_some());
     }
     groups.sort_by_key(|group| std::cmp::Reverse(group.pods.len()));
     groups.truncate(GROUP_LIMIT);
@@ -63,11 +85,23 @@ pub fn outdated<'a>(node: &Node<'a>) -> Vec<Outdated<'a>> {
 
 /// The pods whose `search` line musl ignores, and would without their own `dnsConfig` too.
 pub fn long_search_lines<'a>(node: &Node<'a>) -> Vec<&'a Pod> {
-    let file = node.facts.resolver.get().and_then(|resolver| resolver.file.get());
-    let inherited: usize = file.iter().flat_map(|file| &file.search).map(|domain| domain.len() + 1).sum();
+    let file = node
+        .facts
+        .resolver
+        .get()
+        .and_then(|resolver| resolver.file.get());
+    let inherited: usize = file
+        .iter()
+        .flat_map(|file| &file.search)
+        .map(|domain| domain.len() + 1)
+        .sum();
     let is_too_long = |pod: &&Pod| {
         pod.resolver.as_ref().is_some_and(|own| {
-            let kubelets = format!("search {}.svc.{1} svc.{1} {1}\n", pod.namespace, own.cluster_domain).len();
+            let kubelets = format!(
+                "search {}.svc.{1} svc.{1} {1}\n",
+                pod.namespace, own.cluster_domain
+            )
+            .len();
             own.search_bytes.min(kubelets + inherited) > Config::MUSL_LINE_BYTES
         })
     };

@@ -27,8 +27,11 @@ enum Guess {
 impl<'a> Judge<'_, 'a> {
     /// Excuses the attempts that a rule, or the pod's own network, is seen to stop.
     pub fn excuse_by_evidence(&self, target: &mut Target<'a>) {
-        let excuses: Vec<Option<Excuse>> =
-            target.attempts.iter().map(|attempt| self.evidence(target, attempt)).collect();
+        let excuses: Vec<Option<Excuse>> = target
+            .attempts
+            .iter()
+            .map(|attempt| self.evidence(target, attempt))
+            .collect();
         for (attempt, excuse) in target.attempts.iter_mut().zip(excuses) {
             attempt.excuse = excuse;
         }
@@ -39,7 +42,10 @@ impl<'a> Judge<'_, 'a> {
         if self.lacks_hairpin(target, attempt) {
             Some(Excuse::NoHairpin)
         } else if is_stopped_inside(self.node, target, attempt, pod)
-            || attempt.traced.as_ref().is_some_and(|traced| traced.was_changed_in_sender(self.node))
+            || attempt
+                .traced
+                .as_ref()
+                .is_some_and(|traced| traced.was_changed_in_sender(self.node))
         {
             Some(Excuse::InsidePod)
         } else {
@@ -48,26 +54,46 @@ impl<'a> Judge<'_, 'a> {
     }
 
     fn lacks_hairpin(&self, target: &Target, attempt: &Attempt) -> bool {
-        let links = self.node.facts.network.get().into_iter().flat_map(|network| &network.links);
+        let links = self
+            .node
+            .facts
+            .network
+            .get()
+            .into_iter()
+            .flat_map(|network| &network.links);
         let ports: Vec<bool> = links.filter_map(|link| link.hairpin).collect();
-        let is_own_query = target.hop == Hop::Service && target.is_virtual && attempt.standing() == Standing::DnsPod;
+        let is_own_query = target.hop == Hop::Service
+            && target.is_virtual
+            && attempt.standing() == Standing::DnsPod;
         is_own_query
-            && attempt.traced.as_ref().is_none_or(|traced| traced.obstacle.is_none())
-            && attempt.losses().all(|probe| probe.outcome == Outcome::Timeout)
+            && attempt
+                .traced
+                .as_ref()
+                .is_none_or(|traced| traced.obstacle.is_none())
+            && attempt
+                .losses()
+                .all(|probe| probe.outcome == Outcome::Timeout)
             && !ports.is_empty()
             && !ports.contains(&true)
     }
 
     fn selector(&self, attempt: &Attempt<'a>, hit: &Hit<'a>) -> Option<&'a str> {
-        self.firewall?.selector(hit, Side::Client, attempt.source()?)
+        self.firewall?
+            .selector(hit, Side::Client, attempt.source()?)
     }
 
     /// A rule that stops this pod because it is this pod.
     fn own_policy(&self, target: &Target<'a>, attempt: &Attempt<'a>) -> Option<Excuse> {
         let walked = attempt.walked.as_ref()?;
-        let hits = if walked.blocking.is_empty() { &walked.candidates } else { &walked.blocking };
+        let hits = if walked.blocking.is_empty() {
+            &walked.candidates
+        } else {
+            &walked.blocking
+        };
         // A tunnel's packets are the node's, whichever pod they carry.
-        let first = hits.first().filter(|_| hits.iter().all(|hit| hit.packet.expects_reply))?;
+        let first = hits
+            .first()
+            .filter(|_| hits.iter().all(|hit| hit.packet.expects_reply))?;
         let is_picked_out = hits.iter().all(|hit| self.selector(attempt, hit).is_some());
         // An engine may mark the pod's packets in one rule, and drop what is marked in another.
         let is_marked_out = || {
@@ -80,26 +106,41 @@ impl<'a> Judge<'_, 'a> {
                     == Some(true)
         };
         let is_lookup = (target.hop, target.protocol) == (Hop::Service, Protocol::Udp);
-        let needs_own_walk = is_lookup || attempt.pod.is_some_and(|pod| !self.blocked_lookups.contains(&&pod.uid));
-        let is_own =
-            (is_picked_out || (needs_own_walk && is_marked_out())) && !self.is_nodewide(target, attempt, first);
+        let needs_own_walk = is_lookup
+            || attempt
+                .pod
+                .is_some_and(|pod| !self.blocked_lookups.contains(&&pod.uid));
+        let is_own = (is_picked_out || (needs_own_walk && is_marked_out()))
+            && !self.is_nodewide(target, attempt, first);
         is_own.then(|| Excuse::OwnPolicy(first.place(), first.quoted()))
     }
 
     /// One rule of the node's own that lists the pods of several namespaces, while no ordinary pod gets through.
     fn is_nodewide(&self, target: &Target<'a>, attempt: &Attempt<'a>, hit: &Hit<'a>) -> bool {
-        let Some(selector) = self.selector(attempt, hit).filter(|_| !is_policy_chain(hit)) else { return false };
+        let Some(selector) = self
+            .selector(attempt, hit)
+            .filter(|_| !is_policy_chain(hit))
+        else {
+            return false;
+        };
         let sharing = target.attempts.iter().filter(|other| {
             let mut hits = other.walked.iter().flat_map(|walked| &walked.blocking);
             hits.any(|hit| self.selector(other, hit) == Some(selector))
         });
-        target.best_answered().is_none_or(|best| best > Standing::System) && namespaces(sharing) > 1
+        target
+            .best_answered()
+            .is_none_or(|best| best > Standing::System)
+            && namespaces(sharing) > 1
     }
 
     /// Excuses the attempts that look like a policy which no rule shows. `fits` says whether a pod's other probes do.
     pub fn excuse_by_comparison(&self, target: &mut Target<'a>, fits: impl Fn(&Pod) -> bool) {
         // A policy stops a pod every time. Where some sender loses only part, a pod that lost all was unlucky.
-        if target.attempts.iter().any(|attempt| attempt.state() == State::Lossy && attempt.excuse.is_none()) {
+        if target
+            .attempts
+            .iter()
+            .any(|attempt| attempt.state() == State::Lossy && attempt.excuse.is_none())
+        {
             return;
         }
         let is_open = |attempt: &Attempt| {
@@ -113,14 +154,21 @@ impl<'a> Judge<'_, 'a> {
                 && was_stopped
                 && !is_blocked
                 && !attempt.blames_node()
-                && attempt.silent_neighbor().is_none_or(|own| !self.node.outside_gateways().contains(&own))
+                && attempt
+                    .silent_neighbor()
+                    .is_none_or(|own| !self.node.outside_gateways().contains(&own))
                 && attempt.pod.is_some_and(&fits)
         };
-        let open: Vec<usize> = (0..target.attempts.len()).filter(|&index| is_open(&target.attempts[index])).collect();
+        let open: Vec<usize> = (0..target.attempts.len())
+            .filter(|&index| is_open(&target.attempts[index]))
+            .collect();
         let is_one_namespace = namespaces(open.iter().map(|&index| &target.attempts[index])) == 1;
-        let guesses: Vec<Guess> =
-            open.iter().map(|&index| self.guess(target, &target.attempts[index], is_one_namespace)).collect();
-        target.may_be_policy = !guesses.is_empty() && guesses.iter().all(|guess| !matches!(guess, Guess::Outage));
+        let guesses: Vec<Guess> = open
+            .iter()
+            .map(|&index| self.guess(target, &target.attempts[index], is_one_namespace))
+            .collect();
+        target.may_be_policy =
+            !guesses.is_empty() && guesses.iter().all(|guess| !matches!(guess, Guess::Outage));
         for (index, guess) in open.into_iter().zip(guesses) {
             if matches!(guess, Guess::OwnPolicy) {
                 target.attempts[index].excuse = Some(Excuse::UnseenPolicy);
@@ -130,21 +178,33 @@ impl<'a> Judge<'_, 'a> {
 
     fn guess(&self, target: &Target, attempt: &Attempt, is_one_namespace: bool) -> Guess {
         // Without a control, nothing shows that the far end would have answered.
-        let Some(control) = target.best_answered() else { return Guess::Outage };
+        let Some(control) = target.best_answered() else {
+            return Guess::Outage;
+        };
         if attempt.left_unanswered() {
             // It passed this node, so its own egress policy let it go.
-            return if control == Standing::Tenant && is_one_namespace { Guess::OwnPolicy } else { Guess::Outage };
+            return if control == Standing::Tenant && is_one_namespace {
+                Guess::OwnPolicy
+            } else {
+                Guess::Outage
+            };
         }
-        let has_own_rules =
-            attempt.probes.iter().any(|probe| probe.sender.get().is_some_and(|sender| sender.has_firewall));
-        let died_early = self.conntrack_sees_pods && attempt.losses().all(|probe| probe.tracked.is_absent());
-        if control == Standing::Tenant || (control == Standing::System && (is_one_namespace || died_early)) {
+        let has_own_rules = attempt
+            .probes
+            .iter()
+            .any(|probe| probe.sender.get().is_some_and(|sender| sender.has_firewall));
+        let died_early =
+            self.conntrack_sees_pods && attempt.losses().all(|probe| probe.tracked.is_absent());
+        if control == Standing::Tenant
+            || (control == Standing::System && (is_one_namespace || died_early))
+        {
             return Guess::OwnPolicy;
         }
         if self.meets_an_obstacle(attempt) {
             return Guess::Outage;
         }
-        let is_alone = is_one_namespace && (self.hides_policy() || (self.pods_get_out && self.is_accepted(attempt)));
+        let is_alone = is_one_namespace
+            && (self.hides_policy() || (self.pods_get_out && self.is_accepted(attempt)));
         if has_own_rules || is_alone || (self.hides_policy() && self.pods_get_out && died_early) {
             Guess::OwnPolicy
         } else if self.hides_policy() || control == Standing::System {
@@ -156,33 +216,49 @@ impl<'a> Judge<'_, 'a> {
 
     fn hides_policy(&self) -> bool {
         let plane = &self.node.data_plane;
-        plane.hides_policy && !self.firewall.is_some_and(|firewall| firewall.holds_rules_of(plane))
+        plane.hides_policy
+            && !self
+                .firewall
+                .is_some_and(|firewall| firewall.holds_rules_of(plane))
     }
 
     /// Every rule was read, and none could stop it.
     fn is_accepted(&self, attempt: &Attempt) -> bool {
-        let is_complete = self.firewall.is_some_and(|firewall| firewall.rules.unread.is_empty());
+        let is_complete = self
+            .firewall
+            .is_some_and(|firewall| firewall.rules.unread.is_empty());
         is_complete
-            && attempt.walked.as_ref().is_some_and(|walked| !walked.walk.exhausted && walked.candidates.is_empty())
+            && attempt
+                .walked
+                .as_ref()
+                .is_some_and(|walked| !walked.walk.exhausted && walked.candidates.is_empty())
     }
 
     fn meets_an_obstacle(&self, attempt: &Attempt) -> bool {
         let is_routed_by_kernel = !self.node.data_plane.bypasses_forwarding;
         attempt.source().is_some_and(|source| {
-            is_routed_by_kernel && (self.node.lacks_route_to(source) || self.node.forwarding_off_for(source).is_some())
+            is_routed_by_kernel
+                && (self.node.lacks_route_to(source)
+                    || self.node.forwarding_off_for(source).is_some())
         })
     }
 }
 
 /// Whether the query failed before it left the pod, for a reason that is the pod's.
 fn is_stopped_inside(node: &Node, target: &Target, attempt: &Attempt, pod: &Pod) -> bool {
-    let Some(probe) = attempt.loss() else { return false };
+    let Some(probe) = attempt.loss() else {
+        return false;
+    };
     match &attempt.traced {
         Some(traced) if traced.blames_node => return false,
         Some(traced) if traced.was_filtered_in_sender() => return true,
         _ => {}
     }
-    let own = Vec::from_iter(pod.addresses.iter().filter(|own| own.is_ipv4() == target.address.is_ipv4()));
+    let own = Vec::from_iter(
+        pod.addresses
+            .iter()
+            .filter(|own| own.is_ipv4() == target.address.is_ipv4()),
+    );
     match (&probe.outcome, probe.source) {
         // A socket load balancer refuses a Service with no backend in the same way, in a pod that has no rules.
         (Outcome::Forbidden, _) => probe.sender.get().is_none_or(|sender| sender.has_firewall),
@@ -194,8 +270,19 @@ fn is_stopped_inside(node: &Node, target: &Target, attempt: &Attempt, pod: &Pod)
 
 /// It was, if other ordinary pods have one. Where none has, one tenant may still have done this to itself.
 fn was_given_a_route(node: &Node, target: &Target) -> bool {
-    let unrouted = target.attempts.iter().filter(|attempt| attempt.losses().any(Probe::had_no_route));
-    let is_one_tenants = unrouted.clone().all(|own| own.standing() == Standing::Tenant) && namespaces(unrouted) == 1;
-    !node.cni.as_ref().is_some_and(|setup| setup.gives_no_route_to(target.address.ip()))
-        && target.best_answered().is_some_and(|best| best < Standing::DnsPod || is_one_tenants)
+    let unrouted = target
+        .attempts
+        .iter()
+        .filter(|attempt| attempt.losses().any(Probe::had_no_route));
+    let is_one_tenants = unrouted
+        .clone()
+        .all(|own| own.standing() == Standing::Tenant)
+        && namespaces(unrouted) == 1;
+    !node
+        .cni
+        .as_ref()
+        .is_some_and(|setup| setup.gives_no_route_to(target.address.ip()))
+        && target
+            .best_answered()
+            .is_some_and(|best| best < Standing::DnsPod || is_one_tenants)
 }

@@ -15,7 +15,13 @@ use super::{
     trace::{Traced, receiver},
 };
 
-pub const HOPS: [Hop; 5] = [Hop::Service, Hop::Cache, Hop::Endpoint, Hop::Api, Hop::Upstream];
+pub const HOPS: [Hop; 5] = [
+    Hop::Service,
+    Hop::Cache,
+    Hop::Endpoint,
+    Hop::Api,
+    Hop::Upstream,
+];
 /// Rules read for all lost probes together. Later ones are judged without a walk.
 const STEP_BUDGET: usize = 1_500_000;
 
@@ -37,30 +43,49 @@ pub struct Broken {
 
 impl<'a> Path<'a> {
     pub(super) fn new(node: &Node<'a>, firewall: Option<&Firewall<'a>>) -> Self {
-        let mut path =
-            Self { targets: Vec::new(), broken: Vec::new(), intercepted: Vec::new(), is_by_service_alone: false };
+        let mut path = Self {
+            targets: Vec::new(),
+            broken: Vec::new(),
+            intercepted: Vec::new(),
+            is_by_service_alone: false,
+        };
         path.group(node);
         path.trace_losses(node);
         if let Some(firewall) = firewall {
             path.walk_losses(firewall);
         }
-        for attempt in path.targets.iter_mut().flat_map(|target| &mut target.attempts) {
+        for attempt in path
+            .targets
+            .iter_mut()
+            .flat_map(|target| &mut target.attempts)
+        {
             if let Some(traced) = &mut attempt.traced {
                 traced.assign_blame(node, attempt.walked.as_ref());
             }
         }
         path.attribute(node, firewall);
-        path.broken = HOPS.into_iter().filter_map(|hop| path.judge(node, hop)).collect();
+        path.broken = HOPS
+            .into_iter()
+            .filter_map(|hop| path.judge(node, hop))
+            .collect();
         path
     }
 
     fn group(&mut self, node: &Node<'a>) {
         let probes = node.facts.probes.items().iter().filter(|probe| {
-            HOPS.contains(&probe.question.hop) || matches!(probe.question.hop, Hop::Health | Hop::Nameserver)
+            HOPS.contains(&probe.question.hop)
+                || matches!(probe.question.hop, Hop::Health | Hop::Nameserver)
         });
         let is_client = |probe: &Probe| matches!(probe.question.hop, Hop::Service | Hop::Endpoint);
-        for probe in probes.clone().filter(|probe| is_client(probe) && probe.was_intercepted()) {
-            self.intercepted.extend(node.facts.sender_of(probe).filter(|pod| !self.is_intercepted(pod)));
+        for probe in probes
+            .clone()
+            .filter(|probe| is_client(probe) && probe.was_intercepted())
+        {
+            self.intercepted.extend(
+                node.facts
+                    .sender_of(probe)
+                    .filter(|pod| !self.is_intercepted(pod)),
+            );
         }
         for probe in probes.filter(|probe| is_on_path(node, probe)) {
             let (asked, pod) = (&probe.question, node.facts.sender_of(probe));
@@ -68,25 +93,29 @@ impl<'a> Path<'a> {
                 continue;
             }
             let key = (asked.hop, asked.target, asked.protocol);
-            let at =
-                self.targets.iter().position(|known| (known.hop, known.address, known.protocol) == key).unwrap_or_else(
-                    || {
-                        let (hop, address, protocol) = key;
-                        let is_virtual = is_virtual(node, probe);
-                        self.targets.push(Target {
-                            hop,
-                            address,
-                            protocol,
-                            is_virtual,
-                            attempts: Vec::new(),
-                            state: State::Untested,
-                            may_be_policy: false,
-                        });
-                        self.targets.len() - 1
-                    },
-                );
+            let at = self
+                .targets
+                .iter()
+                .position(|known| (known.hop, known.address, known.protocol) == key)
+                .unwrap_or_else(|| {
+                    let (hop, address, protocol) = key;
+                    let is_virtual = is_virtual(node, probe);
+                    self.targets.push(Target {
+                        hop,
+                        address,
+                        protocol,
+                        is_virtual,
+                        attempts: Vec::new(),
+                        state: State::Untested,
+                        may_be_policy: false,
+                    });
+                    self.targets.len() - 1
+                });
             let attempts = &mut self.targets[at].attempts;
-            match attempts.iter_mut().find(|known| known.probes[0].question.pod_uid == asked.pod_uid) {
+            match attempts
+                .iter_mut()
+                .find(|known| known.probes[0].question.pod_uid == asked.pod_uid)
+            {
                 Some(attempt) => attempt.probes.push(probe),
                 None => attempts.push(Attempt {
                     pod,
@@ -98,7 +127,12 @@ impl<'a> Path<'a> {
                 }),
             }
         }
-        self.targets.sort_by_key(|target| (HOPS.iter().position(|&hop| hop == target.hop), target.protocol));
+        self.targets.sort_by_key(|target| {
+            (
+                HOPS.iter().position(|&hop| hop == target.hop),
+                target.protocol,
+            )
+        });
     }
 
     pub fn is_intercepted(&self, pod: &Pod) -> bool {
@@ -107,7 +141,11 @@ impl<'a> Path<'a> {
 
     fn trace_losses(&mut self, node: &Node<'a>) {
         for target in &mut self.targets {
-            for attempt in target.attempts.iter_mut().filter(|attempt| attempt.is_failing()) {
+            for attempt in target
+                .attempts
+                .iter_mut()
+                .filter(|attempt| attempt.is_failing())
+            {
                 attempt.traced = Traced::of(node, attempt, target.is_virtual);
                 attempt.went_astray = attempt.loss().is_some_and(|probe| went_astray(node, probe));
             }
@@ -116,27 +154,43 @@ impl<'a> Path<'a> {
 
     /// Each target's first sender comes before any target's second, so that a large ruleset leaves no hop out.
     fn walk_losses(&mut self, firewall: &Firewall<'a>) {
-        let no_pod_asked = self.targets.iter().flat_map(|target| &target.attempts).all(|attempt| attempt.pod.is_none());
+        let no_pod_asked = self
+            .targets
+            .iter()
+            .flat_map(|target| &target.attempts)
+            .all(|attempt| attempt.pod.is_none());
         let mut steps = 0;
-        for rank in 0..self.targets.iter().map(|target| target.attempts.len()).max().unwrap_or_default() {
+        for rank in 0..self
+            .targets
+            .iter()
+            .map(|target| target.attempts.len())
+            .max()
+            .unwrap_or_default()
+        {
             for target in &mut self.targets {
                 let was_refused_before_nat = target.was_refused_before_nat();
-                let Some(attempt) = target.attempts.get_mut(rank) else { continue };
-                let is_measure = attempt.pod.is_some() || no_pod_asked || target.hop == Hop::Health;
-                let matters = attempt.is_failing() && is_measure && steps < STEP_BUDGET;
-                let Some(probe) =
-                    attempt.loss().filter(|probe| matters && (probe.outcome.was_stopped() || attempt.went_astray))
-                else {
+                let Some(attempt) = target.attempts.get_mut(rank) else {
                     continue;
                 };
-                let Some(mut walked) = firewall.follow(probe, target.is_virtual) else { continue };
+                let is_measure = attempt.pod.is_some() || no_pod_asked || target.hop == Hop::Health;
+                let matters = attempt.is_failing() && is_measure && steps < STEP_BUDGET;
+                let Some(probe) = attempt.loss().filter(|probe| {
+                    matters && (probe.outcome.was_stopped() || attempt.went_astray)
+                }) else {
+                    continue;
+                };
+                let Some(mut walked) = firewall.follow(probe, target.is_virtual) else {
+                    continue;
+                };
                 steps += walked.walk.steps;
                 if was_refused_before_nat && receiver(probe, true).is_none() {
                     walked.allow_for_earlier_refusal();
                 }
                 let is_total = attempt.state() == State::Lost;
                 match &attempt.traced {
-                    _ if attempt.went_astray => (walked.blocking, walked.candidates) = (Vec::new(), Vec::new()),
+                    _ if attempt.went_astray => {
+                        (walked.blocking, walked.candidates) = (Vec::new(), Vec::new())
+                    }
                     Some(traced) => firewall.refine(&mut walked, traced, is_total),
                     // An answer overrules a rule that would stop every query.
                     None => walked.blocking.retain(|_| is_total),
@@ -151,17 +205,35 @@ impl<'a> Path<'a> {
         for target in self.targets.iter_mut().filter(|target| !is_clients(target)) {
             target.state = target.count();
         }
-        let mut outward = self.targets.iter().filter(|target| matches!(target.hop, Hop::Api | Hop::Upstream));
-        let by_pods = || node.facts.probes.items().iter().filter(|probe| probe.question.pod_uid.is_some());
-        let lookups =
-            self.on(Hop::Service).filter(|target| target.protocol == Protocol::Udp).flat_map(|target| &target.attempts);
-        let blocked =
-            lookups.filter(|attempt| attempt.walked.as_ref().is_some_and(|walked| !walked.blocking.is_empty()));
+        let mut outward = self
+            .targets
+            .iter()
+            .filter(|target| matches!(target.hop, Hop::Api | Hop::Upstream));
+        let by_pods = || {
+            node.facts
+                .probes
+                .items()
+                .iter()
+                .filter(|probe| probe.question.pod_uid.is_some())
+        };
+        let lookups = self
+            .on(Hop::Service)
+            .filter(|target| target.protocol == Protocol::Udp)
+            .flat_map(|target| &target.attempts);
+        let blocked = lookups.filter(|attempt| {
+            attempt
+                .walked
+                .as_ref()
+                .is_some_and(|walked| !walked.blocking.is_empty())
+        });
         let judge = Judge {
-            blocked_lookups: blocked.filter_map(|attempt| Some(&attempt.pod?.uid)).collect(),
+            blocked_lookups: blocked
+                .filter_map(|attempt| Some(&attempt.pod?.uid))
+                .collect(),
             node,
             firewall,
-            pods_get_out: self.answers(Hop::Api) && outward.all(|target| target.state == State::Answered),
+            pods_get_out: self.answers(Hop::Api)
+                && outward.all(|target| target.state == State::Answered),
             conntrack_sees_pods: by_pods().any(|probe| probe.tracked.get().is_some()),
         };
         for target in self.targets.iter_mut().filter(|target| is_clients(target)) {
@@ -174,12 +246,20 @@ impl<'a> Path<'a> {
                 if self.targets[index].hop != hop {
                     continue;
                 }
-                let (protocol, is_pods) =
-                    (self.targets[index].protocol, hop == Hop::Endpoint || self.targets[index].is_virtual);
+                let (protocol, is_pods) = (
+                    self.targets[index].protocol,
+                    hop == Hop::Endpoint || self.targets[index].is_virtual,
+                );
                 // A policy treats all DNS pods alike, and sees a Service's query after it is translated.
-                let reaching = if is_pods { self.pods_that_reach_an_endpoint(protocol) } else { Vec::new() };
+                let reaching = if is_pods {
+                    self.pods_that_reach_an_endpoint(protocol)
+                } else {
+                    Vec::new()
+                };
                 if !(is_lottery && self.targets[index].is_virtual) {
-                    judge.excuse_by_comparison(&mut self.targets[index], |pod| !reaching.contains(&&pod.uid));
+                    judge.excuse_by_comparison(&mut self.targets[index], |pod| {
+                        !reaching.contains(&&pod.uid)
+                    });
                 }
                 self.targets[index].state = self.targets[index].count();
             }
@@ -187,7 +267,10 @@ impl<'a> Path<'a> {
         self.extend_excuses();
         for protocol in [Protocol::Udp, Protocol::Tcp] {
             if self.admits_by_service_alone(protocol) {
-                let direct = self.targets.iter_mut().filter(|own| (own.hop, own.protocol) == (Hop::Endpoint, protocol));
+                let direct = self
+                    .targets
+                    .iter_mut()
+                    .filter(|own| (own.hop, own.protocol) == (Hop::Endpoint, protocol));
                 direct.for_each(|target| target.state = State::Untested);
                 self.is_by_service_alone = true;
             }
@@ -197,10 +280,22 @@ impl<'a> Path<'a> {
     /// No DNS pod answers at its own address, and yet one of them answers through the Service, which loses nothing.
     /// No resolver takes the direct way.
     fn admits_by_service_alone(&self, protocol: Protocol) -> bool {
-        let on = |hop| self.on(hop).filter(move |target| target.protocol == protocol);
-        let lookups = || self.on(Hop::Service).flat_map(Target::counted).flat_map(|attempt| &attempt.probes);
+        let on = |hop| {
+            self.on(hop)
+                .filter(move |target| target.protocol == protocol)
+        };
+        let lookups = || {
+            self.on(Hop::Service)
+                .flat_map(Target::counted)
+                .flat_map(|attempt| &attempt.probes)
+        };
         let answers_by_service = |target: &Target| {
-            lookups().any(|probe| probe.tracked.get().is_some_and(|entry| entry.receiver == target.address.ip()))
+            lookups().any(|probe| {
+                probe
+                    .tracked
+                    .get()
+                    .is_some_and(|entry| entry.receiver == target.address.ip())
+            })
         };
         on(Hop::Service).any(|target| target.is_virtual && target.state == State::Answered)
             && lookups().all(|probe| succeeded(probe))
@@ -209,8 +304,10 @@ impl<'a> Path<'a> {
     }
 
     fn pods_that_reach_an_endpoint(&self, protocol: Protocol) -> Vec<&'a String> {
-        let attempts =
-            self.on(Hop::Endpoint).filter(|target| target.protocol == protocol).flat_map(|target| &target.attempts);
+        let attempts = self
+            .on(Hop::Endpoint)
+            .filter(|target| target.protocol == protocol)
+            .flat_map(|target| &target.attempts);
         attempts
             .filter(|attempt| attempt.state() != State::Lost)
             .filter_map(|attempt| Some(&attempt.pod?.uid))
@@ -219,16 +316,27 @@ impl<'a> Path<'a> {
 
     /// A pod that its own policy keeps from cluster DNS is no measure of any other address either.
     fn extend_excuses(&mut self) {
-        let lookups =
-            self.on(Hop::Service).filter(|target| target.protocol == Protocol::Udp).flat_map(|target| &target.attempts);
+        let lookups = self
+            .on(Hop::Service)
+            .filter(|target| target.protocol == Protocol::Udp)
+            .flat_map(|target| &target.attempts);
         let isolated: Vec<(&Pod, Excuse)> = lookups
             .filter_map(|attempt| attempt.pod.zip(attempt.excuse.clone()))
             .filter(|(_, excuse)| *excuse != Excuse::NoHairpin)
             .collect();
-        for target in self.targets.iter_mut().filter(|target| matches!(target.hop, Hop::Service | Hop::Endpoint)) {
-            for attempt in target.attempts.iter_mut().filter(|attempt| attempt.is_failing() && attempt.excuse.is_none())
+        for target in self
+            .targets
+            .iter_mut()
+            .filter(|target| matches!(target.hop, Hop::Service | Hop::Endpoint))
+        {
+            for attempt in target
+                .attempts
+                .iter_mut()
+                .filter(|attempt| attempt.is_failing() && attempt.excuse.is_none())
             {
-                let own = isolated.iter().find(|(pod, _)| attempt.pod.is_some_and(|own| own.uid == pod.uid));
+                let own = isolated
+                    .iter()
+                    .find(|(pod, _)| attempt.pod.is_some_and(|own| own.uid == pod.uid));
                 attempt.excuse = own.map(|(_, excuse)| excuse.clone());
             }
             target.state = target.count();
@@ -238,15 +346,25 @@ impl<'a> Path<'a> {
     fn judge(&self, node: &Node, hop: Hop) -> Option<Broken> {
         self.failing(hop).next()?;
         let works = |target: &Target| matches!(target.state, State::Answered | State::Lossy);
-        let udp_works = self.on(hop).any(|target| target.protocol == Protocol::Udp && works(target));
+        let udp_works = self
+            .on(hop)
+            .any(|target| target.protocol == Protocol::Udp && works(target));
         let is_sure = self.failing(hop).any(|target| !target.may_be_policy);
         let is_outage = match hop {
             Hop::Service if self.loses_by_lottery() => return None,
-            Hop::Service => !udp_works && self.failing(hop).any(|target| target.protocol == Protocol::Udp) && is_sure,
+            Hop::Service => {
+                !udp_works
+                    && self
+                        .failing(hop)
+                        .any(|target| target.protocol == Protocol::Udp)
+                    && is_sure
+            }
             // A policy may let pods through the Service alone.
             Hop::Endpoint => !udp_works && self.resolves() != Some(true) && is_sure,
             // A running CoreDNS answers from what it has learnt.
-            Hop::Api => self.resolves() != Some(true) || node.servers().any(|server| !server.is_listening()),
+            Hop::Api => {
+                self.resolves() != Some(true) || node.servers().any(|server| !server.is_listening())
+            }
             _ => !self.on(hop).any(works),
         };
         Some(Broken { hop, is_outage })
@@ -266,14 +384,18 @@ impl<'a> Path<'a> {
     }
 
     fn is_live_endpoint(&self, address: IpAddr) -> bool {
-        let own = || self.on(Hop::Endpoint).filter(|target| target.address.ip() == address);
+        let own = || {
+            self.on(Hop::Endpoint)
+                .filter(|target| target.address.ip() == address)
+        };
         own().any(|target| target.state == State::Answered)
             && !own().any(|target| target.is_failing() && target.protocol == Protocol::Udp)
     }
 
     fn has_dead_and_live_endpoints(&self) -> bool {
         let mut endpoints = self.on(Hop::Endpoint);
-        self.failing(Hop::Endpoint).any(|target| !self.is_live_endpoint(target.address.ip()))
+        self.failing(Hop::Endpoint)
+            .any(|target| !self.is_live_endpoint(target.address.ip()))
             && endpoints.any(|target| self.is_live_endpoint(target.address.ip()))
     }
 
@@ -299,30 +421,46 @@ impl<'a> Path<'a> {
 
     /// The most telling pod that got a cluster name resolved.
     pub fn tested_by(&self) -> Option<Standing> {
-        let lookups = self.on(Hop::Service).filter(|target| target.protocol == Protocol::Udp).flat_map(Target::counted);
-        lookups.filter(|attempt| !attempt.is_failing()).map(Attempt::standing).min()
+        let lookups = self
+            .on(Hop::Service)
+            .filter(|target| target.protocol == Protocol::Udp)
+            .flat_map(Target::counted);
+        lookups
+            .filter(|attempt| !attempt.is_failing())
+            .map(Attempt::standing)
+            .min()
     }
 
     /// What the pods' nameserver at this address said over UDP.
     pub fn answer_from(&self, address: IpAddr) -> Option<&'a Outcome> {
-        let target =
-            self.on(Hop::Service).find(|target| (target.address.ip(), target.protocol) == (address, Protocol::Udp))?;
+        let target = self
+            .on(Hop::Service)
+            .find(|target| (target.address.ip(), target.protocol) == (address, Protocol::Udp))?;
         let probe = match target.state {
             State::Untested => None,
             State::Lost if !self.loses_by_lottery() => {
-                let is_strangers =
-                    |attempt: &Attempt| attempt.went_astray && attempt.losses().all(|probe| probe.outcome.arrived());
-                target.failed_attempts().filter(|attempt| !is_strangers(attempt)).find_map(Attempt::loss)
+                let is_strangers = |attempt: &Attempt| {
+                    attempt.went_astray && attempt.losses().all(|probe| probe.outcome.arrived())
+                };
+                target
+                    .failed_attempts()
+                    .filter(|attempt| !is_strangers(attempt))
+                    .find_map(Attempt::loss)
             }
-            _ => target.counted().flat_map(|attempt| attempt.probes.iter().copied()).find(|probe| succeeded(probe)),
+            _ => target
+                .counted()
+                .flat_map(|attempt| attempt.probes.iter().copied())
+                .find(|probe| succeeded(probe)),
         };
         probe.map(|probe| &probe.outcome)
     }
 
     /// Each attempt that does not count, with its target.
     pub fn excused(&self) -> impl Iterator<Item = (&Target<'a>, &Attempt<'a>, &Excuse)> {
-        let attempts =
-            self.targets.iter().flat_map(|target| target.attempts.iter().map(move |attempt| (target, attempt)));
+        let attempts = self
+            .targets
+            .iter()
+            .flat_map(|target| target.attempts.iter().map(move |attempt| (target, attempt)));
         attempts.filter_map(|(target, attempt)| Some((target, attempt, attempt.excuse.as_ref()?)))
     }
 
@@ -332,13 +470,16 @@ impl<'a> Path<'a> {
         let mut open = attempts.filter(|attempt| attempt.pod.is_some() && attempt.is_failing());
         open.any(|attempt| {
             !matches!(attempt.excuse, Some(Excuse::InsidePod | Excuse::NoHairpin))
-                && (attempt.went_astray || attempt.losses().any(|probe| probe.outcome.was_stopped()))
+                && (attempt.went_astray
+                    || attempt.losses().any(|probe| probe.outcome.was_stopped()))
         })
     }
 
     /// The node's query to cluster DNS, where no pod sent one.
     pub fn stand_in(&self) -> Option<&Attempt<'a>> {
-        self.on(Hop::Service).find(|target| target.attempts.iter().all(|attempt| attempt.pod.is_none()))?.by_node()
+        self.on(Hop::Service)
+            .find(|target| target.attempts.iter().all(|attempt| attempt.pod.is_none()))?
+            .by_node()
     }
 
     /// Whether some address of cluster DNS has answered nobody, as when the endpoints have changed.
@@ -352,21 +493,31 @@ impl<'a> Path<'a> {
 }
 
 fn went_astray(node: &Node, probe: &Probe) -> bool {
-    let receiver = probe.tracked.get().map(|entry| entry.receiver).filter(|&own| own != probe.question.target.ip());
+    let receiver = probe
+        .tracked
+        .get()
+        .map(|entry| entry.receiver)
+        .filter(|&own| own != probe.question.target.ip());
     match probe.outcome {
         Outcome::WrongSource(_) => true,
         ref outcome => {
-            outcome.arrived() && probe.question.hop == Hop::Service && receiver.is_some_and(|own| node.is_gone(own))
+            outcome.arrived()
+                && probe.question.hop == Hop::Service
+                && receiver.is_some_and(|own| node.is_gone(own))
         }
     }
 }
 
 fn is_on_path(node: &Node, probe: &Probe) -> bool {
     let (asked, pod) = (&probe.question, node.facts.sender_of(probe));
-    let is_sent = !matches!(probe.outcome, Outcome::NotSent(_)) && pod.is_some() == asked.pod_uid.is_some();
+    let is_sent =
+        !matches!(probe.outcome, Outcome::NotSent(_)) && pod.is_some() == asked.pod_uid.is_some();
     is_sent
         && match (asked.hop, pod) {
-            (Hop::Endpoint, _) => node.endpoints.iter().any(|endpoint| endpoint.address == asked.target),
+            (Hop::Endpoint, _) => node
+                .endpoints
+                .iter()
+                .any(|endpoint| endpoint.address == asked.target),
             // A server in a family that the pod lacks is the resolver check's.
             (Hop::Upstream, Some(pod)) => {
                 pod.dns_role.is_some() && (pod.has_family(asked.target.ip()) || probe.had_a_route())
@@ -378,14 +529,17 @@ fn is_on_path(node: &Node, probe: &Probe) -> bool {
 fn is_virtual(node: &Node, probe: &Probe) -> bool {
     let target = probe.question.target;
     match probe.question.hop {
-        Hop::Nameserver if !node.cluster_dns().contains(&target.ip()) => {
-            probe.tracked.get().is_some_and(|entry| entry.receiver != target.ip())
-        }
+        Hop::Nameserver if !node.cluster_dns().contains(&target.ip()) => probe
+            .tracked
+            .get()
+            .is_some_and(|entry| entry.receiver != target.ip()),
         Hop::Service | Hop::Nameserver => {
             node.cache_link(target.ip()).is_none() && !node.is_outside_nameserver(target.ip())
         }
         Hop::Cache => {
-            node.endpoint_at(target.ip()).is_none() && !node.is_pod_here(target.ip()) && !node.is_local(target.ip())
+            node.endpoint_at(target.ip()).is_none()
+                && !node.is_pod_here(target.ip())
+                && !node.is_local(target.ip())
         }
         // A pod may be told the API server's own address.
         Hop::Api => target.port() == 443 && node.cache_link(target.ip()).is_none(),

@@ -58,7 +58,10 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn losses(&self) -> impl Iterator<Item = &'a Probe> {
-        self.probes.iter().copied().filter(|probe| !succeeded(probe))
+        self.probes
+            .iter()
+            .copied()
+            .filter(|probe| !succeeded(probe))
     }
 
     /// The loss that is shown and walked. A filter that refuses some and drops the rest always gives the same one.
@@ -75,7 +78,9 @@ impl<'a> Attempt<'a> {
         let mut repeats = self.probes.iter().filter(|probe| probe.confirms).peekable();
         let has_passed = repeats.peek().is_some() && repeats.all(|probe| succeeded(probe));
         // A resolver discards a reply from the wrong address, and no lost packet looks like that.
-        let is_misdirected = self.losses().any(|probe| matches!(probe.outcome, Outcome::WrongSource(_)));
+        let is_misdirected = self
+            .losses()
+            .any(|probe| matches!(probe.outcome, Outcome::WrongSource(_)));
         if lost == self.probes.len() || is_misdirected {
             State::Lost
         } else if lost < 2 || has_passed || self.name_that_works().is_some() {
@@ -87,10 +92,17 @@ impl<'a> Attempt<'a> {
 
     /// A name that an upstream always answers, while it drops queries for another.
     pub fn name_that_works(&self) -> Option<&'a str> {
-        let answered = self.probes.iter().filter(|probe| probe.question.hop == Hop::Upstream && succeeded(probe));
-        let mut names = answered.map(|probe| probe.question.name.as_str()).filter(|_| self.loss().is_some());
+        let answered = self
+            .probes
+            .iter()
+            .filter(|probe| probe.question.hop == Hop::Upstream && succeeded(probe));
+        let mut names = answered
+            .map(|probe| probe.question.name.as_str())
+            .filter(|_| self.loss().is_some());
         // A forwarder answers for `localhost` even when it is cut off itself.
-        names.find(|&name| name != "localhost" && self.losses().all(|lost| lost.question.name != name))
+        names.find(|&name| {
+            name != "localhost" && self.losses().all(|lost| lost.question.name != name)
+        })
     }
 
     pub fn is_failing(&self) -> bool {
@@ -99,28 +111,40 @@ impl<'a> Attempt<'a> {
 
     /// Whether conntrack shows that a query passed the whole node, and that no reply came.
     pub fn left_unanswered(&self) -> bool {
-        self.losses().any(|probe| probe.tracked.get().is_some_and(|entry| !entry.replied))
+        self.losses()
+            .any(|probe| probe.tracked.get().is_some_and(|entry| !entry.replied))
     }
 
     /// The neighbor that the pod has asked for in vain, so that its query never left.
     pub fn silent_neighbor(&self) -> Option<IpAddr> {
         match self.traced.as_ref()?.obstacle.as_ref()? {
-            Obstacle::Unresolved { link: None, address } => Some(*address),
+            Obstacle::Unresolved {
+                link: None,
+                address,
+            } => Some(*address),
             _ => None,
         }
     }
 
     pub fn blames_node(&self) -> bool {
-        self.traced.as_ref().is_some_and(|traced| traced.blames_node)
+        self.traced
+            .as_ref()
+            .is_some_and(|traced| traced.blames_node)
     }
 
     pub fn source(&self) -> Option<IpAddr> {
-        let bound = self.probes.iter().find_map(|probe| probe.source).map(|source| source.ip());
+        let bound = self
+            .probes
+            .iter()
+            .find_map(|probe| probe.source)
+            .map(|source| source.ip());
         bound.or_else(|| self.pod?.addresses.first().copied())
     }
 
     pub fn sender(&self) -> String {
-        self.pod.map_or("the node".to_owned(), |pod| format!("pod {}", pod.full_name()))
+        self.pod.map_or("the node".to_owned(), |pod| {
+            format!("pod {}", pod.full_name())
+        })
     }
 }
 
@@ -140,8 +164,13 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     /// The attempts that say something about cluster DNS. A DNS pod's do only where no ordinary pod's does.
     pub fn counted(&self) -> impl Iterator<Item = &Attempt<'a>> {
-        let believed = self.attempts.iter().filter(|attempt| attempt.pod.is_some() && attempt.excuse.is_none());
-        let has_ordinary = believed.clone().any(|attempt| attempt.standing() < Standing::DnsPod);
+        let believed = self
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.pod.is_some() && attempt.excuse.is_none());
+        let has_ordinary = believed
+            .clone()
+            .any(|attempt| attempt.standing() < Standing::DnsPod);
         believed.filter(move |attempt| attempt.standing() < Standing::DnsPod || !has_ordinary)
     }
 
@@ -155,7 +184,11 @@ impl<'a> Target<'a> {
 
     /// The most telling sender that gets every answer.
     pub fn best_answered(&self) -> Option<Standing> {
-        self.attempts.iter().filter(|attempt| !attempt.is_failing()).map(Attempt::standing).min()
+        self.attempts
+            .iter()
+            .filter(|attempt| !attempt.is_failing())
+            .map(Attempt::standing)
+            .min()
     }
 
     pub fn by_node(&self) -> Option<&Attempt<'a>> {
@@ -164,8 +197,10 @@ impl<'a> Target<'a> {
 
     /// One refusal speaks for all: the kernel sends few ICMP errors, and the other queries time out.
     pub(super) fn was_refused_before_nat(&self) -> bool {
-        let is_refused =
-            |probe: &Probe| probe.outcome == Outcome::Refused && probe.sender.get().is_none_or(|own| !own.has_firewall);
+        let is_refused = |probe: &Probe| {
+            probe.outcome == Outcome::Refused
+                && probe.sender.get().is_none_or(|own| !own.has_firewall)
+        };
         let mut losses = self.attempts.iter().flat_map(Attempt::losses);
         self.is_virtual && losses.any(|probe| is_refused(probe) && receiver(probe, true).is_none())
     }
@@ -173,7 +208,9 @@ impl<'a> Target<'a> {
     /// Where conntrack says that the lost queries were sent.
     pub fn lost_receivers(&self) -> impl Iterator<Item = IpAddr> {
         let losses = self.attempts.iter().flat_map(Attempt::losses);
-        losses.filter_map(|probe| Some(probe.tracked.get()?.receiver)).filter(|&receiver| receiver != self.address.ip())
+        losses
+            .filter_map(|probe| Some(probe.tracked.get()?.receiver))
+            .filter(|&receiver| receiver != self.address.ip())
     }
 
     /// Where an attempt's packets are really headed. A Service's address that nothing translates leads nowhere.
@@ -187,22 +224,41 @@ impl<'a> Target<'a> {
 
     /// One answer cancels no loss, and one lost packet is no fault.
     pub(super) fn count(&self) -> State {
-        let Some(measure) = self.counted().map(Attempt::standing).min() else { return State::Untested };
+        let Some(measure) = self.counted().map(Attempt::standing).min() else {
+            return State::Untested;
+        };
         if self.failed_attempts().next().is_none() {
             return State::Answered;
         }
-        let losses: Vec<&Probe> =
-            self.attempts.iter().filter(|attempt| attempt.excuse.is_none()).flat_map(Attempt::losses).collect();
+        let losses: Vec<&Probe> = self
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.excuse.is_none())
+            .flat_map(Attempt::losses)
+            .collect();
         if losses.len() < 2 && losses.iter().all(|probe| probe.outcome == Outcome::Timeout) {
-            return if self.counted().count() > 1 { State::Answered } else { State::Untested };
+            return if self.counted().count() > 1 {
+                State::Answered
+            } else {
+                State::Untested
+            };
         }
         let is_total = self
             .counted()
             .filter(|attempt| attempt.standing() == measure)
             .all(|attempt| attempt.state() == State::Lost);
-        let cut_off = self.counted().filter(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 1);
-        let is_random = self.attempts.iter().any(|attempt| attempt.state() == State::Lossy);
-        if is_total || (namespaces(cut_off) > 1 && !is_random) { State::Lost } else { State::Lossy }
+        let cut_off = self
+            .counted()
+            .filter(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 1);
+        let is_random = self
+            .attempts
+            .iter()
+            .any(|attempt| attempt.state() == State::Lossy);
+        if is_total || (namespaces(cut_off) > 1 && !is_random) {
+            State::Lost
+        } else {
+            State::Lossy
+        }
     }
 }
 

@@ -17,10 +17,20 @@ impl Decision<'_> {
 }
 
 /// `None` if no table has a route.
-pub fn decide<'a>(network: &'a Network, rules: &'a [PolicyRule], question: &RouteQuestion) -> Option<Decision<'a>> {
+pub fn decide<'a>(
+    network: &'a Network,
+    rules: &'a [PolicyRule],
+    question: &RouteQuestion,
+) -> Option<Decision<'a>> {
     let mut resumes_at = 0;
-    for rule in rules.iter().filter(|rule| rule.ipv6 == question.destination.is_ipv6()) {
-        if rule.priority < resumes_at || rule.has_other_selector || selects(network, rule, question) == rule.inverted {
+    for rule in rules
+        .iter()
+        .filter(|rule| rule.ipv6 == question.destination.is_ipv6())
+    {
+        if rule.priority < resumes_at
+            || rule.has_other_selector
+            || selects(network, rule, question) == rule.inverted
+        {
             continue;
         }
         match rule.action {
@@ -33,9 +43,14 @@ pub fn decide<'a>(network: &'a Network, rules: &'a [PolicyRule], question: &Rout
                             .suppress_prefix_length
                             .is_some_and(|most| u32::from(route.destination.prefix_len()) <= most)
                 };
-                if let Some(route) = network.route_in(table, question.destination).filter(|route| !is_suppressed(route))
+                if let Some(route) = network
+                    .route_in(table, question.destination)
+                    .filter(|route| !is_suppressed(route))
                 {
-                    return Some(Decision { rule, route: Some(route) });
+                    return Some(Decision {
+                        rule,
+                        route: Some(route),
+                    });
                 }
             }
             RuleAction::Nop => {}
@@ -45,13 +60,27 @@ pub fn decide<'a>(network: &'a Network, rules: &'a [PolicyRule], question: &Rout
 }
 
 fn selects(network: &Network, rule: &PolicyRule, question: &RouteQuestion) -> bool {
-    let input = question.input.and_then(|index| network.link_at(index)).map_or("lo", |link| &link.name);
-    let has_port = |range: Option<(u16, u16)>, port| range.is_none_or(|(low, high)| (low..=high).contains(&port));
-    rule.from.is_none_or(|range| question.source.is_some_and(|source| range.contains(&source)))
-        && rule.to.is_none_or(|range| range.contains(&question.destination))
+    let input = question
+        .input
+        .and_then(|index| network.link_at(index))
+        .map_or("lo", |link| &link.name);
+    let has_port = |range: Option<(u16, u16)>, port| {
+        range.is_none_or(|(low, high)| (low..=high).contains(&port))
+    };
+    rule.from.is_none_or(|range| {
+        question
+            .source
+            .is_some_and(|source| range.contains(&source))
+    }) && rule
+        .to
+        .is_none_or(|range| range.contains(&question.destination))
         && rule.input.as_ref().is_none_or(|name| name == input)
-        && rule.mark.is_none_or(|(mark, mask)| (question.mark ^ mark) & mask == 0)
-        && rule.protocol.is_none_or(|protocol| protocol == question.protocol.number())
+        && rule
+            .mark
+            .is_none_or(|(mark, mask)| (question.mark ^ mark) & mask == 0)
+        && rule
+            .protocol
+            .is_none_or(|protocol| protocol == question.protocol.number())
         && has_port(rule.source_ports, question.source_port)
         && has_port(rule.destination_ports, question.destination_port)
 }

@@ -37,46 +37,96 @@ impl Demand {
         let asked = to_cluster_dns(sample, since);
         let mut probes = to_cluster_dns(probed, since);
         probes.retain(|row| is_wanted(row) && !probed.windows[row.window].duration.is_zero());
-        let windows = sample.windows.iter().filter(|window| window.started_at >= since);
-        let seconds = windows.map(|window| window.duration.as_secs_f64()).sum::<f64>().max(0.001);
+        let windows = sample
+            .windows
+            .iter()
+            .filter(|window| window.started_at >= since);
+        let seconds = windows
+            .map(|window| window.duration.as_secs_f64())
+            .sum::<f64>()
+            .max(0.001);
         let wanted = asked.iter().filter(|row| is_wanted(row));
-        let rows: Vec<(Row, Count)> = wanted.map(|&row| (row, Count { hits: row.tally.queries(), of: 0 })).collect();
+        let rows: Vec<(Row, Count)> = wanted
+            .map(|&row| {
+                (
+                    row,
+                    Count {
+                        hits: row.tally.queries(),
+                        of: 0,
+                    },
+                )
+            })
+            .collect();
         let rate_of = |client: Option<IpAddr>| {
             let is_its = |row: &Row| client.is_none() || row.stream.client == client;
-            let own = rows.iter().filter(|(row, _)| is_its(row)).map(|(row, count)| (row, count.hits));
-            let probes: u64 = probes.iter().filter(|row| is_its(row)).map(|row| row.tally.queries()).sum();
+            let own = rows
+                .iter()
+                .filter(|(row, _)| is_its(row))
+                .map(|(row, count)| (row, count.hits));
+            let probes: u64 = probes
+                .iter()
+                .filter(|row| is_its(row))
+                .map(|row| row.tally.queries())
+                .sum();
             (rate(sample.windows, since, own) - probes as f64 / seconds).max(0.0)
         };
         let client = |(address, _)| {
             let is_its = |row: &&Row| row.stream.client == Some(address);
             let all = Tally::sum(asked.iter().filter(is_its).map(|row| row.tally));
-            let probes = probes.iter().filter(is_its).map(|row| row.tally.queries()).sum();
-            Client { address, per_second: rate_of(Some(address)), multiplier: multiplier(&all, probes) }
+            let probes = probes
+                .iter()
+                .filter(is_its)
+                .map(|row| row.tally.queries())
+                .sum();
+            Client {
+                address,
+                per_second: rate_of(Some(address)),
+                multiplier: multiplier(&all, probes),
+            }
         };
-        let mut clients: Vec<Client> =
-            ranked(&rows, |row| row.stream.client).into_iter().take(CLIENTS_TRIED).map(client).collect();
+        let mut clients: Vec<Client> = ranked(&rows, |row| row.stream.client)
+            .into_iter()
+            .take(CLIENTS_TRIED)
+            .map(client)
+            .collect();
         clients.retain(|client| client.per_second >= 1.0);
         clients.sort_by(|one, other| other.per_second.total_cmp(&one.per_second));
         clients.truncate(CLIENTS_KEPT);
-        Self { per_second: rate_of(None), clients }
+        Self {
+            per_second: rate_of(None),
+            clients,
+        }
     }
 
     /// The client that sends at least half.
     pub fn dominant(&self) -> Option<&Client> {
-        self.clients.first().filter(|client| client.per_second * 2.0 >= self.per_second)
+        self.clients
+            .first()
+            .filter(|client| client.per_second * 2.0 >= self.per_second)
     }
 }
 
 fn to_cluster_dns<'a>(sample: &Sample<'a>, since: Timestamp) -> Vec<Row<'a>> {
-    let recent = sample.rows.iter().filter(|row| sample.windows[row.window].started_at >= since);
-    recent.filter(|row| matches!(row.hop, TrafficHop::Service | TrafficHop::Inbound)).copied().collect()
+    let recent = sample
+        .rows
+        .iter()
+        .filter(|row| sample.windows[row.window].started_at >= since);
+    recent
+        .filter(|row| matches!(row.hop, TrafficHop::Service | TrafficHop::Inbound))
+        .copied()
+        .collect()
 }
 
 /// Each walk misses under the cluster's three search domains, and then under the node's.
 fn multiplier(tally: &Tally, probes: u64) -> Option<f64> {
     let (queries, walks) = (tally.queries().saturating_sub(probes), tally.walks);
-    let needed =
-        queries.saturating_sub(tally.misses.clamp(walks.saturating_mul(3), walks.saturating_mul(6))).max(walks);
+    let needed = queries
+        .saturating_sub(
+            tally
+                .misses
+                .clamp(walks.saturating_mul(3), walks.saturating_mul(6)),
+        )
+        .max(walks);
     (queries >= QUERIES_NEEDED && walks > 0 && queries >= needed.saturating_mul(2))
         .then(|| queries as f64 / needed as f64)
 }

@@ -78,22 +78,36 @@ pub struct Loss<'a> {
 }
 
 fn unanswered(row: &Row) -> Count {
-    Count { hits: row.tally.unanswered, of: row.tally.judged() }
+    Count {
+        hits: row.tally.unanswered,
+        of: row.tally.judged(),
+    }
 }
 
 fn slow(row: &Row) -> Count {
-    Count { hits: row.tally.answers.slower_than(SLOW), of: row.tally.answers.count() }
+    Count {
+        hits: row.tally.answers.slower_than(SLOW),
+        of: row.tally.answers.count(),
+    }
 }
 
 fn failed(row: &Row) -> Count {
-    Count { hits: row.tally.errors.count(), of: row.tally.replies() }
+    Count {
+        hits: row.tally.errors.count(),
+        of: row.tally.replies(),
+    }
 }
 
 fn tests<'t, const N: usize>(
     count: &'t dyn Fn(&Row) -> Count,
     kinds: [(TrafficHop, Option<Names>, f64); N],
 ) -> [Test<'t>; N] {
-    kinds.map(|(hop, names, floor)| Test { hop, names, floor, count })
+    kinds.map(|(hop, names, floor)| Test {
+        hop,
+        names,
+        floor,
+        count,
+    })
 }
 
 impl<'a> Measured<'a> {
@@ -103,13 +117,21 @@ impl<'a> Measured<'a> {
         let mut watched = Sample::new(facts.watched.items(), false, &parties, facts);
         let stale_sockets = stale::find(model, &parties, &watched, facts);
         let is_stale = |row: &Row| {
-            stale_sockets.iter().any(|own| row.stream.client.is_some_and(|client| own.pod.addresses.contains(&client)))
+            stale_sockets.iter().any(|own| {
+                row.stream
+                    .client
+                    .is_some_and(|client| own.pod.addresses.contains(&client))
+            })
         };
         watched.believed.retain(|row| !is_stale(row));
         // Where no probe can tell, the pods' own queries have to show an outage.
         let shows_outage = model.path.resolves().is_none() && is_outage(&watched, &parties);
         let mut measured = Self {
-            watched: if shows_outage { watched } else { watched.without_the_cut_off() },
+            watched: if shows_outage {
+                watched
+            } else {
+                watched.without_the_cut_off()
+            },
             probed: Sample::new(&facts.probed, true, &parties, facts).without_the_cut_off(),
             facts,
             parties,
@@ -127,14 +149,33 @@ impl<'a> Measured<'a> {
     /// In each list, what can cause the others comes first.
     fn judge(&mut self, model: &Model<'a>) {
         let locator = Locator::new(&self.parties, model.facts.network.get(), &self.watched);
-        let on_node = |row: &Row| Count { hits: locator.lost_on_node(row), ..unanswered(row) };
+        let on_node = |row: &Row| Count {
+            hits: locator.lost_on_node(row),
+            ..unanswered(row)
+        };
         let rises = pressure::rises(&self.facts.readings, jiff::Timestamp::MIN);
-        let has_witness = rises.iter().any(|rise| rise.is_telling() && rise.times >= 3);
-        let (near, far) = if has_witness { (LOST_WITH_WITNESS, LOST) } else { (LOST, LOST_OUTSIDE) };
+        let has_witness = rises
+            .iter()
+            .any(|rise| rise.is_telling() && rise.times >= 3);
+        let (near, far) = if has_witness {
+            (LOST_WITH_WITNESS, LOST)
+        } else {
+            (LOST, LOST_OUTSIDE)
+        };
         let losses = [
-            &tests(&unanswered, [(Cache, CLUSTER, near), (Service, CLUSTER, near)])[..],
+            &tests(
+                &unanswered,
+                [(Cache, CLUSTER, near), (Service, CLUSTER, near)],
+            )[..],
             &tests(&on_node, [(Service, OUTSIDE, near), (Upstream, None, near)]),
-            &tests(&unanswered, [(Upstream, None, far), (Service, OUTSIDE, far), (Inbound, CLUSTER, near)]),
+            &tests(
+                &unanswered,
+                [
+                    (Upstream, None, far),
+                    (Service, OUTSIDE, far),
+                    (Inbound, CLUSTER, near),
+                ],
+            ),
         ]
         .concat();
         let by_depth = |count, near, far| {
@@ -147,25 +188,46 @@ impl<'a> Measured<'a> {
             ];
             tests(count, kinds)
         };
-        let (delays, errors) =
-            (by_depth(&slow, SLOW_SHARE, SLOW_SHARE_OUTSIDE), by_depth(&failed, ERRORS, ERRORS_OUTSIDE));
+        let (delays, errors) = (
+            by_depth(&slow, SLOW_SHARE, SLOW_SHARE_OUTSIDE),
+            by_depth(&failed, ERRORS, ERRORS_OUTSIDE),
+        );
         let probe_delays = by_depth(&slow, SLOW_SHARE_OUTSIDE, SLOW_SHARE_OUTSIDE);
 
         let slowness = self.first_spell(&delays, &probe_delays);
         // A probe waits for a second, so it takes a later reply for a lost one.
-        let median = slowness.as_ref().and_then(|spell| spell.tally().answers.quantile(0.5));
-        let is_merely_late = |spell: &Spell| spell.is_of_probes && median > Some(Duration::from_millis(900));
-        let loss = self.first_spell(&losses, &losses).filter(|spell| !is_merely_late(spell));
+        let median = slowness
+            .as_ref()
+            .and_then(|spell| spell.tally().answers.quantile(0.5));
+        let is_merely_late =
+            |spell: &Spell| spell.is_of_probes && median > Some(Duration::from_millis(900));
+        let loss = self
+            .first_spell(&losses, &losses)
+            .filter(|spell| !is_merely_late(spell));
         let loss = loss.map(|spell| self.explain(model, locator.ending(&spell), spell));
         let errors_found = self.first_spell(&errors, &errors[..2]);
         let hinted = |sample: &Sample, tests: &[&[Test]]| {
-            tests.concat().into_iter().filter(|test| sample.has_hint(test)).map(|test| test.hop).collect::<Vec<_>>()
+            tests
+                .concat()
+                .into_iter()
+                .filter(|test| sample.has_hint(test))
+                .map(|test| test.hop)
+                .collect::<Vec<_>>()
         };
-        let doubted =
-            [hinted(&self.watched, &[&losses, &delays, &errors]), hinted(&self.probed, &[&losses, &probe_delays])]
-                .concat();
-        (self.loss, self.slowness, self.errors, self.doubted) = (loss, slowness, errors_found, doubted);
-        let has_harm = |pod| self.is_lost_at(pod) || self.slowness.as_ref().is_some_and(|spell| self.is_at(spell, pod));
+        let doubted = [
+            hinted(&self.watched, &[&losses, &delays, &errors]),
+            hinted(&self.probed, &[&losses, &probe_delays]),
+        ]
+        .concat();
+        (self.loss, self.slowness, self.errors, self.doubted) =
+            (loss, slowness, errors_found, doubted);
+        let has_harm = |pod| {
+            self.is_lost_at(pod)
+                || self
+                    .slowness
+                    .as_ref()
+                    .is_some_and(|spell| self.is_at(spell, pod))
+        };
         self.overloads = pressure::servers(model.facts, &self.facts.readings)
             .filter_map(|server| server.overload(has_harm(&server.dns.pod)))
             .collect();
@@ -173,14 +235,25 @@ impl<'a> Measured<'a> {
 
     /// Whether most of the spell's trouble is with queries that went to this DNS pod, or may have.
     pub fn is_at(&self, spell: &Spell, pod: &Pod) -> bool {
-        let is_its = |row: &Row| row.stream.server.is_none_or(|server| self.parties.is_served_by(server.ip(), pod));
-        let hits: u64 = spell.rows.iter().filter(|(row, _)| is_its(row)).map(|(_, count)| count.hits).sum();
+        let is_its = |row: &Row| {
+            row.stream
+                .server
+                .is_none_or(|server| self.parties.is_served_by(server.ip(), pod))
+        };
+        let hits: u64 = spell
+            .rows
+            .iter()
+            .filter(|(row, _)| is_its(row))
+            .map(|(_, count)| count.hits)
+            .sum();
         spell.hop != Upstream && hits * 2 >= spell.count.hits
     }
 
     /// Whether a rule or a counter of this node explains the loss.
     pub fn is_lost_on_node(&self) -> bool {
-        self.loss.as_ref().is_some_and(|loss| loss.suspects.culprit.is_some() || loss.witness.is_some())
+        self.loss
+            .as_ref()
+            .is_some_and(|loss| loss.suspects.culprit.is_some() || loss.witness.is_some())
     }
 
     pub fn is_lost_at(&self, pod: &Pod) -> bool {
@@ -195,7 +268,9 @@ impl<'a> Measured<'a> {
         of_watched.iter().enumerate().find_map(|(index, test)| {
             let by_probes = || {
                 let spell = self.probed.spell(of_probes.get(index)?)?;
-                let since_then = self.watched.count_after(test, spell.server, spell.last_hit_at);
+                let since_then = self
+                    .watched
+                    .count_after(test, spell.server, spell.last_hit_at);
                 (!since_then.contradicts(spell.count, test.floor)).then_some(spell)
             };
             self.watched.spell(test).or_else(by_probes)
@@ -208,7 +283,11 @@ impl<'a> Measured<'a> {
         let rises = pressure::rises(&self.facts.readings, spell.since());
         let lost_rate = match spell.is_of_probes {
             true => 0.0,
-            false => rate(self.watched.windows, spell.since(), spell.rows.iter().map(|(row, count)| (row, count.hits))),
+            false => rate(
+                self.watched.windows,
+                spell.since(),
+                spell.rows.iter().map(|(row, count)| (row, count.hits)),
+            ),
         };
         let fits = |rise: &Rise| {
             let is_there = match (rise.counter, ending.place) {
@@ -226,8 +305,13 @@ impl<'a> Measured<'a> {
             is_there && rise.times >= 2 && rise.per_second * 4.0 >= lost_rate
         };
         let fitting = rises.iter().enumerate().filter(|(_, rise)| fits(rise));
-        let witness = fitting.min_by_key(|(_, rise)| !rise.is_telling()).map(|(index, _)| index);
-        let suspects = model.firewall.as_ref().map(|own| own.suspects(&ending, is_served_by_node, witness.is_some()));
+        let witness = fitting
+            .min_by_key(|(_, rise)| !rise.is_telling())
+            .map(|(index, _)| index);
+        let suspects = model
+            .firewall
+            .as_ref()
+            .map(|own| own.suspects(&ending, is_served_by_node, witness.is_some()));
         Loss {
             suspects: suspects.unwrap_or_default(),
             witness,
@@ -241,13 +325,21 @@ impl<'a> Measured<'a> {
     /// Probes are a control even from the same pod, since they are well formed and few.
     fn is_one_clients(&self, spell: &Spell, count: &dyn Fn(&Row) -> Count) -> bool {
         let clients = ranked(&spell.rows, |row| row.stream.client);
-        let Some(((_, worst), others)) = clients.split_first().filter(|_| matches!(spell.hop, Service | Inbound))
+        let Some(((_, worst), others)) = clients
+            .split_first()
+            .filter(|_| matches!(spell.hop, Service | Inbound))
         else {
             return false;
         };
-        let test = Test { hop: Service, names: CLUSTER, floor: LOST, count };
+        let test = Test {
+            hop: Service,
+            names: CLUSTER,
+            floor: LOST,
+            count,
+        };
         let is_controlled_by_probes = !spell.is_of_probes && !spell.goes_upstream();
-        let probes = is_controlled_by_probes.then(|| self.probed.count_after(&test, spell.server, spell.since()));
+        let probes = is_controlled_by_probes
+            .then(|| self.probed.count_after(&test, spell.server, spell.since()));
         let control: Count = others.iter().map(|(_, count)| *count).chain(probes).sum();
         worst.hits * 10 >= spell.count.hits * 9 && control.contradicts(*worst, worst.share() / 4.0)
     }
@@ -258,12 +350,15 @@ impl<'a> Measured<'a> {
 
     /// Whether the rules could say more about the loss.
     pub fn needs_rules(&self) -> bool {
-        self.loss.as_ref().is_some_and(|loss| loss.ending.place != Place::AtServer || self.overloads.is_empty())
+        self.loss
+            .as_ref()
+            .is_some_and(|loss| loss.ending.place != Place::AtServer || self.overloads.is_empty())
     }
 
     pub fn is_silent(&self, server: IpAddr) -> bool {
         let is_silent = |sample: &Sample| sample.silent.contains_key(&server);
-        let answers = |sample: &Sample| !is_silent(sample) && sample.replies_of(server).next().is_some();
+        let answers =
+            |sample: &Sample| !is_silent(sample) && sample.replies_of(server).next().is_some();
         let samples = [&self.watched, &self.probed];
         samples.into_iter().any(is_silent) && !samples.into_iter().any(answers)
     }
@@ -273,19 +368,29 @@ impl<'a> Measured<'a> {
         let samples = [&self.watched, &self.probed];
         let last_reply_in = |sample: &Sample| {
             let over_udp = sample.replies_of(server).filter(|row| !row.stream.tcp);
-            over_udp.map(|row| sample.windows[row.window].started_at).max()
+            over_udp
+                .map(|row| sample.windows[row.window].started_at)
+                .max()
         };
         let last_reply = samples.into_iter().filter_map(last_reply_in).max();
-        let silences = samples.into_iter().filter_map(|sample| sample.silent.get(&server));
-        let lasting = silences.filter(|own| own.windows > 1 && last_reply.is_none_or(|at| at <= own.since));
+        let silences = samples
+            .into_iter()
+            .filter_map(|sample| sample.silent.get(&server));
+        let lasting =
+            silences.filter(|own| own.windows > 1 && last_reply.is_none_or(|at| at <= own.since));
         lasting.map(|own| own.lost).max().unwrap_or_default()
     }
 }
 
 /// In the last windows, pods of several namespaces asked, and none was answered.
 fn is_outage(watched: &Sample, parties: &Parties) -> bool {
-    let recent = watched.believed.iter().filter(|row| row.hop == Service && row.window + 3 >= watched.windows.len());
-    let asking = recent.clone().filter_map(|row| Some(&parties.pod(row.stream.client?)?.namespace));
+    let recent = watched
+        .believed
+        .iter()
+        .filter(|row| row.hop == Service && row.window + 3 >= watched.windows.len());
+    let asking = recent
+        .clone()
+        .filter_map(|row| Some(&parties.pod(row.stream.client?)?.namespace));
     asking.collect::<std::collections::BTreeSet<_>>().len() > 1
         && recent.into_iter().all(|row| row.tally.replies() == 0)
 }

@@ -24,29 +24,69 @@ pub struct Parties<'a> {
 
 fn upstreams(dns: &DnsPod) -> impl Iterator<Item = IpAddr> {
     let forwards = dns.servers.iter().flat_map(|server| server.forwards());
-    forwards.flat_map(|forward| &forward.to).flat_map(|upstream| match upstream {
-        Upstream::Address(address, _) => vec![*address],
-        Upstream::File(_) => dns.resolv_conf.get().map(|conf| conf.inherited()).unwrap_or_default(),
-        Upstream::Other => Vec::new(),
-    })
+    forwards
+        .flat_map(|forward| &forward.to)
+        .flat_map(|upstream| match upstream {
+            Upstream::Address(address, _) => vec![*address],
+            Upstream::File(_) => dns
+                .resolv_conf
+                .get()
+                .map(|conf| conf.inherited())
+                .unwrap_or_default(),
+            Upstream::Other => Vec::new(),
+        })
 }
 
 impl<'a> Parties<'a> {
     pub fn of(node: &Node<'a>) -> Self {
         let facts = node.facts;
-        let links = facts.network.get().into_iter().flat_map(|network| &network.links);
+        let links = facts
+            .network
+            .get()
+            .into_iter()
+            .flat_map(|network| &network.links);
         // IPVS gives the node every Service's address.
-        let links = links.filter(|link| !node53_facts::known::data_planes::IPVS_LINKS.contains(&link.name.as_str()));
+        let links = links.filter(|link| {
+            !node53_facts::known::data_planes::IPVS_LINKS.contains(&link.name.as_str())
+        });
         let dns_pods = || facts.dns_pods.items().iter().map(|dns| &dns.pod);
-        let endpoints = facts.cluster.endpoints.items().iter().chain(&node.endpoints).map(|own| own.address.ip());
-        let service = facts.cluster.dns_service.get().into_iter().flat_map(|service| &service.addresses);
-        let networked = dns_pods().filter(|pod| !pod.host_network).flat_map(|pod| &pod.addresses);
-        let behind_cache = node.cache_upstream().map(|(_, upstream)| upstream.address.ip());
+        let endpoints = facts
+            .cluster
+            .endpoints
+            .items()
+            .iter()
+            .chain(&node.endpoints)
+            .map(|own| own.address.ip());
+        let service = facts
+            .cluster
+            .dns_service
+            .get()
+            .into_iter()
+            .flat_map(|service| &service.addresses);
+        let networked = dns_pods()
+            .filter(|pod| !pod.host_network)
+            .flat_map(|pod| &pod.addresses);
+        let behind_cache = node
+            .cache_upstream()
+            .map(|(_, upstream)| upstream.address.ip());
         let endpoints = endpoints.chain(behind_cache);
         Self {
-            pods: node.networked_pods().flat_map(|pod| pod.addresses.iter().map(move |&own| (own, pod))).collect(),
-            local: links.flat_map(|link| &link.addresses).map(|own| own.addr()).collect(),
-            cluster_dns: node.cluster_dns().iter().chain(service).chain(networked).copied().chain(endpoints).collect(),
+            pods: node
+                .networked_pods()
+                .flat_map(|pod| pod.addresses.iter().map(move |&own| (own, pod)))
+                .collect(),
+            local: links
+                .flat_map(|link| &link.addresses)
+                .map(|own| own.addr())
+                .collect(),
+            cluster_dns: node
+                .cluster_dns()
+                .iter()
+                .chain(service)
+                .chain(networked)
+                .copied()
+                .chain(endpoints)
+                .collect(),
             nameservers: node.cluster_dns().to_vec(),
             has_cache: node.cache_upstream().is_some(),
             upstreams_of_node: facts
@@ -77,13 +117,20 @@ impl<'a> Parties<'a> {
     }
 
     pub fn hop(&self, stream: &Stream) -> TrafficHop {
-        let Some(asked) = stream.asked else { return TrafficHop::Other };
-        let (asked, pod) = (asked.ip(), stream.client.and_then(|client| self.pod(client)));
+        let Some(asked) = stream.asked else {
+            return TrafficHop::Other;
+        };
+        let (asked, pod) = (
+            asked.ip(),
+            stream.client.and_then(|client| self.pod(client)),
+        );
         let is_from_node = stream.client.is_some_and(|client| self.is_node(client));
         let is_to_here = self.pod(asked).is_some() || self.is_node(asked);
         // Such a client is a pod of this node that has gone since.
         let was_here = self.nameservers.contains(&asked)
-            || stream.client.is_some_and(|client| self.pod_subnets.iter().any(|own| own.contains(&client)));
+            || stream
+                .client
+                .is_some_and(|client| self.pod_subnets.iter().any(|own| own.contains(&client)));
         // The node's own queries are first seen after NAT, so the cache's seem to be for a DNS pod.
         let leaves_node = is_from_node && !self.is_node(asked);
         match (self.cluster_dns.contains(&asked), pod) {
@@ -91,13 +138,19 @@ impl<'a> Parties<'a> {
             (true, _) if pod.is_some() || is_from_node => TrafficHop::Service,
             (true, _) if is_to_here && !was_here => TrafficHop::Inbound,
             (false, Some(pod)) if pod.dns_role.is_some() => TrafficHop::Upstream,
-            (false, None) if leaves_node && self.upstreams_of_node.contains(&asked) => TrafficHop::Upstream,
+            (false, None) if leaves_node && self.upstreams_of_node.contains(&asked) => {
+                TrafficHop::Upstream
+            }
             _ => TrafficHop::Other,
         }
     }
 
     /// Whether a query to this address is for that pod.
     pub fn is_served_by(&self, address: IpAddr, pod: &Pod) -> bool {
-        if pod.host_network { self.is_node(address) } else { pod.addresses.contains(&address) }
+        if pod.host_network {
+            self.is_node(address)
+        } else {
+            pod.addresses.contains(&address)
+        }
     }
 }

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use node53_facts::{CpuUsage, DnsPod, DropCounter, Facts, MemoryUsage, Reading, ServerUsage, known::dns::server_kind};
+use node53_facts::{
+    CpuUsage, DnsPod, DropCounter, Facts, MemoryUsage, Reading, ServerUsage,
+    known::dns::server_kind,
+};
 
 use super::series::{self, Count};
 
@@ -40,36 +43,69 @@ pub struct Rise<'a> {
     pub times: usize,
 }
 
-pub fn servers<'a>(facts: &'a Facts, readings: &'a [Arc<Reading>]) -> impl Iterator<Item = Gauged<'a>> {
-    readings.last().into_iter().flat_map(|reading| &reading.servers).filter_map(move |usage| {
-        Some(Gauged { dns: facts.dns_pods.items().iter().find(|dns| dns.pod.uid == usage.pod_uid)?, usage, readings })
-    })
+pub fn servers<'a>(
+    facts: &'a Facts,
+    readings: &'a [Arc<Reading>],
+) -> impl Iterator<Item = Gauged<'a>> {
+    readings
+        .last()
+        .into_iter()
+        .flat_map(|reading| &reading.servers)
+        .filter_map(move |usage| {
+            Some(Gauged {
+                dns: facts
+                    .dns_pods
+                    .items()
+                    .iter()
+                    .find(|dns| dns.pod.uid == usage.pod_uid)?,
+                usage,
+                readings,
+            })
+        })
 }
 
 impl<'a> Gauged<'a> {
     pub fn container(&self) -> Option<&'a node53_facts::DnsServer> {
         let servers = &self.dns.servers;
-        servers.iter().find(|server| Some(server.kind) == server_kind(&self.usage.process)).or(servers.first())
+        servers
+            .iter()
+            .find(|server| Some(server.kind) == server_kind(&self.usage.process))
+            .or(servers.first())
     }
 
-    fn counts(&self, count: impl Fn(&ServerUsage, &ServerUsage, SignedDuration) -> Option<Count>) -> Vec<Count> {
+    fn counts(
+        &self,
+        count: impl Fn(&ServerUsage, &ServerUsage, SignedDuration) -> Option<Count>,
+    ) -> Vec<Count> {
         let started = self.container().and_then(|container| container.started_at);
         let between = |[before, after]: &[Arc<Reading>; 2]| {
-            let [old, new] =
-                [before, after].map(|reading| reading.servers.iter().find(|own| own.pid == self.usage.pid));
+            let [old, new] = [before, after]
+                .map(|reading| reading.servers.iter().find(|own| own.pid == self.usage.pid));
             let has_started = started.is_none_or(|at| before.at.duration_since(at) > STARTING);
-            count(old.filter(|_| has_started)?, new?, after.at.duration_since(before.at))
+            count(
+                old.filter(|_| has_started)?,
+                new?,
+                after.at.duration_since(before.at),
+            )
         };
-        self.readings.array_windows().map(|pair| between(pair).unwrap_or_default()).collect()
+        self.readings
+            .array_windows()
+            .map(|pair| between(pair).unwrap_or_default())
+            .collect()
     }
 
     /// The kernel counts no period in which the server was idle, and this does.
     pub fn throttling(&self) -> Vec<Count> {
         self.counts(|old, new, elapsed| {
             let (old, new) = (old.cpu.get()?, new.cpu.get()?);
-            let passed = u64::try_from(elapsed.as_micros()).ok()?.checked_div(new.period_microseconds)?;
+            let passed = u64::try_from(elapsed.as_micros())
+                .ok()?
+                .checked_div(new.period_microseconds)?;
             let hits = new.throttled_periods.checked_sub(old.throttled_periods)?;
-            Some(Count { hits, of: new.periods.checked_sub(old.periods)?.max(passed).max(hits) })
+            Some(Count {
+                hits,
+                of: new.periods.checked_sub(old.periods)?.max(passed).max(hits),
+            })
         })
     }
 
@@ -77,40 +113,72 @@ impl<'a> Gauged<'a> {
         self.counts(|old, new, _| {
             let (old, new) = (old.datagrams.get()?, new.datagrams.get()?);
             let hits = new.dropped.checked_sub(old.dropped)?;
-            Some(Count { hits, of: hits.checked_add(new.received.checked_sub(old.received)?)? })
+            Some(Count {
+                hits,
+                of: hits.checked_add(new.received.checked_sub(old.received)?)?,
+            })
         })
     }
 
     /// `has_harm` says that queries are slow or lost.
     pub fn overload(self, has_harm: bool) -> Option<Overload<'a>> {
         let lasting = |counts: Vec<Count>, floor| {
-            series::onset(&counts, floor).map(|start| (self.readings[start].at, counts[start..].iter().copied().sum()))
+            series::onset(&counts, floor).map(|start| {
+                (
+                    self.readings[start].at,
+                    counts[start..].iter().copied().sum(),
+                )
+            })
         };
         let dropped = lasting(self.drops(), DROPPED);
-        let throttled =
-            lasting(self.throttling(), if has_harm || dropped.is_some() { THROTTLED_WITH_HARM } else { THROTTLED });
+        let throttled = lasting(
+            self.throttling(),
+            if has_harm || dropped.is_some() {
+                THROTTLED_WITH_HARM
+            } else {
+                THROTTLED
+            },
+        );
         Some(Overload {
             server: self,
-            since: dropped.into_iter().chain(throttled).map(|(since, _)| since).min()?,
-            throttled: throttled.map(|(_, count)| count).zip(self.usage.cpu.get().copied()),
+            since: dropped
+                .into_iter()
+                .chain(throttled)
+                .map(|(since, _)| since)
+                .min()?,
+            throttled: throttled
+                .map(|(_, count)| count)
+                .zip(self.usage.cpu.get().copied()),
             dropped: dropped.map(|(_, count)| count),
         })
     }
 
     pub fn low_memory(&self) -> Option<MemoryUsage> {
-        self.usage.memory.get().copied().filter(|memory| memory.used as f64 >= memory.limit as f64 * MEMORY_USED)
+        self.usage
+            .memory
+            .get()
+            .copied()
+            .filter(|memory| memory.used as f64 >= memory.limit as f64 * MEMORY_USED)
     }
 }
 
 /// The node's counters that have risen since the last reading before this time.
 pub fn rises(readings: &[Arc<Reading>], since: Timestamp) -> Vec<Rise<'_>> {
-    let readings = &readings[readings.iter().rposition(|reading| reading.at <= since).unwrap_or_default()..];
+    let readings = &readings[readings
+        .iter()
+        .rposition(|reading| reading.at <= since)
+        .unwrap_or_default()..];
     let mut rises: BTreeMap<&DropCounter, (u64, usize, f64)> = BTreeMap::new();
     for [before, after] in readings.array_windows() {
         for (counter, new) in &after.drops {
-            let Some((_, old)) = before.drops.iter().find(|(own, _)| own == counter) else { continue };
+            let Some((_, old)) = before.drops.iter().find(|(own, _)| own == counter) else {
+                continue;
+            };
             let (by, times, seconds) = rises.entry(counter).or_default();
-            (*by, *times) = (by.saturating_add(new.saturating_sub(*old)), *times + usize::from(new > old));
+            (*by, *times) = (
+                by.saturating_add(new.saturating_sub(*old)),
+                *times + usize::from(new > old),
+            );
             *seconds += after.at.duration_since(before.at).as_secs_f64();
         }
     }
@@ -120,7 +188,11 @@ pub fn rises(readings: &[Arc<Reading>], since: Timestamp) -> Vec<Rise<'_>> {
         times,
         per_second: by as f64 / seconds.max(0.001),
     };
-    rises.into_iter().map(rise).filter(|rise| rise.by > 0).collect()
+    rises
+        .into_iter()
+        .map(rise)
+        .filter(|rise| rise.by > 0)
+        .collect()
 }
 
 impl Rise<'_> {

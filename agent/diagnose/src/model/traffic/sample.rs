@@ -89,31 +89,58 @@ pub struct Spell<'a> {
 type Party = (Option<IpAddr>, Option<IpAddr>, bool);
 
 fn parties_of(stream: &Stream) -> BTreeSet<Party> {
-    let servers = [stream.asked, stream.server].into_iter().flatten().map(|server| Some(server.ip()));
-    let all = servers.flat_map(|server| [(None, server), (stream.client, server)]).chain([(stream.client, None)]);
-    all.filter(|&party| party != (None, None)).map(|(client, server)| (client, server, stream.tcp)).collect()
+    let servers = [stream.asked, stream.server]
+        .into_iter()
+        .flatten()
+        .map(|server| Some(server.ip()));
+    let all = servers
+        .flat_map(|server| [(None, server), (stream.client, server)])
+        .chain([(stream.client, None)]);
+    all.filter(|&party| party != (None, None))
+        .map(|(client, server)| (client, server, stream.tcp))
+        .collect()
 }
 
 impl<'a> Sample<'a> {
-    pub fn new(windows: &'a [Arc<Window>], is_of_probes: bool, parties: &Parties, traffic: &Traffic) -> Self {
-        let mut sample = Self { windows, is_of_probes, ..Self::default() };
+    pub fn new(
+        windows: &'a [Arc<Window>],
+        is_of_probes: bool,
+        parties: &Parties,
+        traffic: &Traffic,
+    ) -> Self {
+        let mut sample = Self {
+            windows,
+            is_of_probes,
+            ..Self::default()
+        };
         for (index, window) in windows.iter().enumerate() {
             let is_disturbed = traffic.upheavals.iter().any(|&at| {
                 let after = window.started_at.duration_since(at);
                 after < AFTER_UPHEAVAL && after.saturating_add(window.duration) > -BEFORE_UPHEAVAL
             });
             for (stream, tally) in &window.streams {
-                let row = Row { window: index, hop: parties.hop(stream), stream, tally };
+                let row = Row {
+                    window: index,
+                    hop: parties.hop(stream),
+                    stream,
+                    tally,
+                };
                 let pod = stream.client.and_then(|client| parties.pod(client));
                 // A probe comes from the oldest pod that there is, and shows whether it is answered at all.
-                let is_young =
-                    !is_of_probes && pod.is_some_and(|pod| window.started_at.duration_since(pod.created_at) < YOUTH);
-                let is_to_gone =
-                    row.destination().is_some_and(|server| traffic.former_endpoints.contains(&server.ip()));
+                let is_young = !is_of_probes
+                    && pod.is_some_and(|pod| {
+                        window.started_at.duration_since(pod.created_at) < YOUTH
+                    });
+                let is_to_gone = row
+                    .destination()
+                    .is_some_and(|server| traffic.former_endpoints.contains(&server.ip()));
                 let is_of_anyone = stream.client.is_none() && tally.unanswered > 0;
-                let is_relevant = row.hop != TrafficHop::Other && stream.names != Names::NeverAnswered;
+                let is_relevant =
+                    row.hop != TrafficHop::Other && stream.names != Names::NeverAnswered;
                 let is_excused = is_disturbed || is_young || is_to_gone || is_of_anyone;
-                sample.believed.extend((is_relevant && !is_excused).then_some(row));
+                sample
+                    .believed
+                    .extend((is_relevant && !is_excused).then_some(row));
                 sample.rows.push(row);
             }
         }
@@ -133,8 +160,16 @@ impl<'a> Sample<'a> {
         let mut histories: BTreeMap<Party, BTreeMap<usize, Count>> = BTreeMap::new();
         for row in self.rows.iter().filter(|row| row.tally.judged() > 0) {
             for party in parties_of(row.stream).intersection(&losing) {
-                let count = histories.entry(*party).or_default().entry(row.window).or_default();
-                *count = *count + Count { hits: row.tally.unanswered, of: row.tally.judged() };
+                let count = histories
+                    .entry(*party)
+                    .or_default()
+                    .entry(row.window)
+                    .or_default();
+                *count = *count
+                    + Count {
+                        hits: row.tally.unanswered,
+                        of: row.tally.judged(),
+                    };
             }
         }
         let mut cut_off: BTreeSet<(Party, usize)> = BTreeSet::new();
@@ -145,15 +180,29 @@ impl<'a> Sample<'a> {
                 let lost: u64 = run.iter().map(|(_, count)| count.hits).sum();
                 if lost >= SILENCE || (run.len() == history.len() && !is_pair) {
                     cut_off.extend(run.iter().map(|&(window, _)| (party, window)));
-                    if let ((None, Some(server), false), true) = (party, run.last() == history.last()) {
+                    if let ((None, Some(server), false), true) =
+                        (party, run.last() == history.last())
+                    {
                         let since = self.windows[run[0].0].started_at;
-                        self.silent.insert(server, Silence { since, windows: run.len(), lost });
+                        self.silent.insert(
+                            server,
+                            Silence {
+                                since,
+                                windows: run.len(),
+                                lost,
+                            },
+                        );
                     }
                 }
             }
         }
-        let is_cut_off = |row: &Row| parties_of(row.stream).iter().any(|&party| cut_off.contains(&(party, row.window)));
-        self.believed.retain(|row| row.tally.unanswered == 0 || !is_cut_off(row));
+        let is_cut_off = |row: &Row| {
+            parties_of(row.stream)
+                .iter()
+                .any(|&party| cut_off.contains(&(party, row.window)))
+        };
+        self.believed
+            .retain(|row| row.tally.unanswered == 0 || !is_cut_off(row));
         self
     }
 
@@ -163,42 +212,57 @@ impl<'a> Sample<'a> {
                 && test.names.is_none_or(|names| row.stream.names == names)
                 && (server.is_none() || row.stream.server == server)
         };
-        self.believed.iter().filter(is_wanted).map(|row| (*row, (test.count)(row))).collect()
+        self.believed
+            .iter()
+            .filter(is_wanted)
+            .map(|row| (*row, (test.count)(row)))
+            .collect()
     }
 
     fn by_window(&self, rows: &[(Row, Count)]) -> Vec<Count> {
         let mut counts = vec![Count::default(); self.windows.len()];
-        rows.iter().for_each(|(row, count)| counts[row.window] = counts[row.window] + *count);
+        rows.iter()
+            .for_each(|(row, count)| counts[row.window] = counts[row.window] + *count);
         counts
     }
 
     pub fn count_after(&self, test: &Test, server: Option<SocketAddr>, time: Timestamp) -> Count {
         let rows = self.counted(test, server).into_iter();
-        rows.filter(|(row, _)| self.windows[row.window].started_at > time).map(|(_, count)| count).sum()
+        rows.filter(|(row, _)| self.windows[row.window].started_at > time)
+            .map(|(_, count)| count)
+            .sum()
     }
 
     /// The rows in which this server replied.
     pub fn replies_of(&self, server: IpAddr) -> impl Iterator<Item = &Row<'a>> {
-        let is_its =
-            move |row: &Row| [row.stream.asked, row.stream.server].iter().flatten().any(|own| own.ip() == server);
-        self.believed.iter().filter(move |row| is_its(row) && row.tally.replies() > 0)
+        let is_its = move |row: &Row| {
+            [row.stream.asked, row.stream.server]
+                .iter()
+                .flatten()
+                .any(|own| own.ip() == server)
+        };
+        self.believed
+            .iter()
+            .filter(move |row| is_its(row) && row.tally.replies() > 0)
     }
 
     pub fn has_hint(&self, test: &Test) -> bool {
         let rows = self.counted(test, None);
         let holds = |rows: &[(Row, Count)]| series::has_hint(&self.by_window(rows), test.floor);
         rows.iter().any(|(_, count)| count.hits > 0)
-            && (holds(&rows) || worst_servers(&rows).any(|server| holds(&self.counted(test, Some(server)))))
+            && (holds(&rows)
+                || worst_servers(&rows).any(|server| holds(&self.counted(test, Some(server)))))
     }
 
     /// Of the whole hop, unless one server has nearly all of it.
     pub fn spell(&self, test: &Test) -> Option<Spell<'a>> {
         let rows = self.counted(test, None);
-        let of_one =
-            worst_servers(&rows).find_map(|server| self.spell_in(test, Some(server), self.counted(test, Some(server))));
+        let of_one = worst_servers(&rows)
+            .find_map(|server| self.spell_in(test, Some(server), self.counted(test, Some(server))));
         match (self.spell_in(test, None, rows), of_one) {
             (Some(all), Some(one))
-                if one.count.hits * 10 < all.count.hits * 9 || one.count.of * 10 > all.count.of * 8 =>
+                if one.count.hits * 10 < all.count.hits * 9
+                    || one.count.of * 10 > all.count.of * 8 =>
             {
                 Some(all)
             }
@@ -206,7 +270,12 @@ impl<'a> Sample<'a> {
         }
     }
 
-    fn spell_in(&self, test: &Test, server: Option<SocketAddr>, mut rows: Vec<(Row<'a>, Count)>) -> Option<Spell<'a>> {
+    fn spell_in(
+        &self,
+        test: &Test,
+        server: Option<SocketAddr>,
+        mut rows: Vec<(Row<'a>, Count)>,
+    ) -> Option<Spell<'a>> {
         let counts = self.by_window(&rows);
         let start = series::onset(&counts, test.floor)?;
         rows.retain(|(row, _)| row.window >= start);
@@ -226,13 +295,19 @@ impl<'a> Sample<'a> {
 
 fn worst_servers(rows: &[(Row, Count)]) -> impl Iterator<Item = SocketAddr> + use<> {
     let servers = ranked(rows, |row| row.stream.server).into_iter();
-    servers.filter(|(_, count)| count.hits > 0).take(SERVERS_TRIED).map(|(server, _)| server)
+    servers
+        .filter(|(_, count)| count.hits > 0)
+        .take(SERVERS_TRIED)
+        .map(|(server, _)| server)
 }
 
 /// Most hits first.
 pub fn ranked<K: Ord>(rows: &[(Row, Count)], key: impl Fn(&Row) -> Option<K>) -> Vec<(K, Count)> {
     let mut sums: BTreeMap<K, Count> = BTreeMap::new();
-    for (key, count) in rows.iter().filter_map(|(row, count)| Some((key(row)?, *count))) {
+    for (key, count) in rows
+        .iter()
+        .filter_map(|(row, count)| Some((key(row)?, *count)))
+    {
         let sum = sums.entry(key).or_default();
         *sum = *sum + count;
     }
@@ -242,17 +317,29 @@ pub fn ranked<K: Ord>(rows: &[(Row, Count)], key: impl Fn(&Row) -> Option<K>) ->
 }
 
 /// The queries a second that `count` of each row stand for, over these windows. `rows` index `all`.
-pub fn rate<'r>(all: &[Arc<Window>], since: Timestamp, rows: impl Iterator<Item = (&'r Row<'r>, u64)>) -> f64 {
+pub fn rate<'r>(
+    all: &[Arc<Window>],
+    since: Timestamp,
+    rows: impl Iterator<Item = (&'r Row<'r>, u64)>,
+) -> f64 {
     let is_within = |window: &&Arc<Window>| window.started_at >= since;
-    let seconds: f64 = all.iter().filter(is_within).map(|window| window.duration.as_secs_f64()).sum();
-    let queries =
-        rows.filter_map(|(row, count)| Some(count as f64 * f64::from(all.get(row.window).filter(is_within)?.one_in)));
+    let seconds: f64 = all
+        .iter()
+        .filter(is_within)
+        .map(|window| window.duration.as_secs_f64())
+        .sum();
+    let queries = rows.filter_map(|(row, count)| {
+        Some(count as f64 * f64::from(all.get(row.window).filter(is_within)?.one_in))
+    });
     queries.sum::<f64>() / seconds.max(0.001)
 }
 
 impl Spell<'_> {
     pub fn since(&self) -> Timestamp {
-        self.windows.first().map(|window| window.started_at).unwrap_or_default()
+        self.windows
+            .first()
+            .map(|window| window.started_at)
+            .unwrap_or_default()
     }
 
     pub fn tally(&self) -> Tally {

@@ -22,7 +22,10 @@ impl Add for Count {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { hits: self.hits + other.hits, of: self.of + other.of }
+        Self {
+            hits: self.hits + other.hits,
+            of: self.of + other.of,
+        }
     }
 }
 
@@ -41,7 +44,8 @@ impl Count {
     pub fn bounds(self) -> (f64, f64) {
         let (size, square) = (self.of.max(1) as f64, SIGMAS * SIGMAS);
         let middle = (self.share() * size + square / 2.0) / (size + square);
-        let half = SIGMAS * (size * self.share() * (1.0 - self.share()) + square / 4.0).sqrt() / (size + square);
+        let half = SIGMAS * (size * self.share() * (1.0 - self.share()) + square / 4.0).sqrt()
+            / (size + square);
         ((middle - half).max(0.0), (middle + half).min(1.0))
     }
 
@@ -52,7 +56,13 @@ impl Count {
 
     /// The logarithm of the odds against this count, were the true share `expected`.
     fn surprise(self, expected: f64) -> f64 {
-        let term = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 };
+        let term = |seen: f64, expected: f64| {
+            if seen > 0.0 {
+                seen * (seen / expected).ln()
+            } else {
+                0.0
+            }
+        };
         self.of as f64 * (term(self.share(), expected) + term(1.0 - self.share(), 1.0 - expected))
     }
 
@@ -75,23 +85,34 @@ fn sum(counts: &[Count]) -> Count {
 pub fn onset(counts: &[Count], floor: f64) -> Option<usize> {
     let holds = |&start: &usize| {
         let (span, total) = (&counts[start..], sum(&counts[start..]));
-        let worst = span.iter().map(|count| count.hits).max().unwrap_or_default();
+        let worst = span
+            .iter()
+            .map(|count| count.hits)
+            .max()
+            .unwrap_or_default();
         total.hits >= HITS_NEEDED.max(worst + HITS_BESIDE_WORST_WINDOW)
             && span.iter().filter(|count| count.reaches(floor)).count() >= WINDOWS_NEEDED
             && total.bounds().0 >= floor
     };
     let fit = |start: usize| sum(&counts[start..]).surprise(floor / 2.0);
-    let starts = (0..counts.len()).filter(|&start| counts[start].reaches(floor)).filter(holds);
-    starts.max_by(|&one, &other| fit(one).total_cmp(&fit(other))).filter(|&start| !is_over(&counts[start..], floor))
+    let starts = (0..counts.len())
+        .filter(|&start| counts[start].reaches(floor))
+        .filter(holds);
+    starts
+        .max_by(|&one, &other| fit(one).total_cmp(&fit(other)))
+        .filter(|&start| !is_over(&counts[start..], floor))
 }
 
 /// The last windows are clean, or the traffic that showed it has stopped.
 fn is_over(span: &[Count], floor: f64) -> bool {
-    (1..span.len()).map(|at| span.split_at(at)).any(|(head, tail)| {
-        let expected_hits = sum(head).hits as f64 * tail.len() as f64 / head.len() as f64;
-        let has_stopped = tail.len() >= WINDOWS_NEEDED && sum(tail).hits == 0 && expected_hits > SURPRISE;
-        has_stopped || sum(tail).contradicts(sum(head), floor)
-    })
+    (1..span.len())
+        .map(|at| span.split_at(at))
+        .any(|(head, tail)| {
+            let expected_hits = sum(head).hits as f64 * tail.len() as f64 / head.len() as f64;
+            let has_stopped =
+                tail.len() >= WINDOWS_NEEDED && sum(tail).hits == 0 && expected_hits > SURPRISE;
+            has_stopped || sum(tail).contradicts(sum(head), floor)
+        })
 }
 
 /// Whether more samples might show a fault.
@@ -107,7 +128,12 @@ mod tests {
     const FLOOR: f64 = 0.005;
 
     fn draw(random: &mut fastrand::Rng, windows: usize, of: u64, share: f64) -> Vec<Count> {
-        (0..windows).map(|_| Count { hits: (0..of).filter(|_| random.f64() < share).count() as u64, of }).collect()
+        (0..windows)
+            .map(|_| Count {
+                hits: (0..of).filter(|_| random.f64() < share).count() as u64,
+                of,
+            })
+            .collect()
     }
 
     #[test]
@@ -115,7 +141,12 @@ mod tests {
         let random = &mut fastrand::Rng::with_seed(53);
         for (kept, of) in [(6, 1000), (30, 100), (90, 4)] {
             let day = draw(random, 8640, of, 0.001);
-            assert!(day.windows(kept).step_by(kept / 6).all(|counts| onset(counts, FLOOR).is_none()), "{of}");
+            assert!(
+                day.windows(kept)
+                    .step_by(kept / 6)
+                    .all(|counts| onset(counts, FLOOR).is_none()),
+                "{of}"
+            );
         }
     }
 
@@ -142,7 +173,8 @@ mod tests {
         let random = &mut fastrand::Rng::with_seed(53);
         for share in [0.02, 0.1, 0.3] {
             let is_within = |_: &usize| {
-                let mut counts = [draw(random, 3, 1000, 0.0), draw(random, 3, 1000, share)].concat();
+                let mut counts =
+                    [draw(random, 3, 1000, 0.0), draw(random, 3, 1000, share)].concat();
                 assert_eq!(onset(&counts, FLOOR), Some(3));
                 let measured = sum(&counts[3..]);
                 counts.extend(draw(random, 1, 1000, 0.0));
@@ -155,8 +187,20 @@ mod tests {
 
     #[test]
     fn a_loss_ends_with_the_traffic_that_showed_it() {
-        let after = |quiet| [vec![Count { hits: 10, of: 100 }; 5], vec![Count::default(); quiet]].concat();
-        assert_eq!([2, 3].map(|quiet| onset(&after(quiet), FLOOR)), [Some(0), None]);
-        assert_eq!([2, 3].map(|quiet| has_hint(&after(quiet), FLOOR)), [true, false]);
+        let after = |quiet| {
+            [
+                vec![Count { hits: 10, of: 100 }; 5],
+                vec![Count::default(); quiet],
+            ]
+            .concat()
+        };
+        assert_eq!(
+            [2, 3].map(|quiet| onset(&after(quiet), FLOOR)),
+            [Some(0), None]
+        );
+        assert_eq!(
+            [2, 3].map(|quiet| has_hint(&after(quiet), FLOOR)),
+            [true, false]
+        );
     }
 }

@@ -41,11 +41,17 @@ impl CheckId {
             Self::Rootless => "Do kubelet and the runtime really run without root?",
             Self::Cni => "Will the runtime's CNI set-up work?",
             Self::Resolver => "Is the resolv.conf that pods inherit usable?",
-            Self::ClusterDns => "Do kubelet, the Service and the DNS pods agree, and do the pods run?",
+            Self::ClusterDns => {
+                "Do kubelet, the Service and the DNS pods agree, and do the pods run?"
+            }
             Self::Path => "Does each hop answer, asked from inside a pod?",
             Self::Network => "What on this node stops those packets?",
-            Self::Lookup => "Do outside names resolve for pods, and do the pods' resolver files still fit?",
-            Self::Traffic => "Are queries lost, slow or refused in part, or is a DNS pod short of anything?",
+            Self::Lookup => {
+                "Do outside names resolve for pods, and do the pods' resolver files still fit?"
+            }
+            Self::Traffic => {
+                "Are queries lost, slow or refused in part, or is a DNS pod short of anything?"
+            }
         }
     }
 }

@@ -33,7 +33,11 @@ pub fn reasons_with_error(pasted: &str) -> Vec<Reason> {
     let pasted = words(pasted);
     let mut found = Vec::new();
     for entry in CATALOGUE {
-        let best = entry.error_texts.iter().filter_map(|error| error.matching_words(&pasted)).max();
+        let best = entry
+            .error_texts
+            .iter()
+            .filter_map(|error| error.matching_words(&pasted))
+            .max();
         found.extend(best.map(|count| (entry.reason, count)));
     }
     found.sort_by_key(|&(reason, count)| (reason == Reason::PodSandboxFailed, Reverse(count)));
@@ -42,7 +46,10 @@ pub fn reasons_with_error(pasted: &str) -> Vec<Reason> {
 
 /// Without case and punctuation, since each logger quotes a message in its own way.
 fn words(text: &str) -> Vec<String> {
-    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
+    text.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect()
 }
 
 fn position_of(phrase: &[String], text: &[String]) -> Option<usize> {
@@ -51,7 +58,9 @@ fn position_of(phrase: &[String], text: &[String]) -> Option<usize> {
 
 fn holds_in_order<'a>(mut text: &[String], phrases: impl Iterator<Item = &'a str>) -> bool {
     for phrase in phrases.map(words) {
-        let Some(at) = position_of(&phrase, text) else { return false };
+        let Some(at) = position_of(&phrase, text) else {
+            return false;
+        };
         text = &text[at + phrase.len()..];
     }
     true
@@ -63,21 +72,45 @@ mod tests {
 
     #[test]
     fn a_whole_line_or_a_phrase_finds_its_reasons() {
-        let sandbox =
-            r#"Failed to create pod sandbox: rpc error: failed to find plugin \"bridge\" in path [/opt/cni/bin]"#;
-        let upstream = "[ERROR] plugin/errors: 2 a.test. A: read udp 10.244.0.2:41->192.0.2.1:53: i/o timeout";
-        assert_eq!(reasons_with_error(sandbox), [CniPluginMissing, PodSandboxFailed]);
-        assert_eq!(reasons_with_error(upstream), [UpstreamUnreachable, ForwardedZoneFails]);
-        assert_eq!(reasons_with_error("Listen: listen tcp :53: bind: permission denied"), [BindDenied]);
-        assert_eq!(reasons_with_error("listen tcp 169.254.25.10:53: bind: address already in use"), [PortInUse]);
-        assert_eq!(reasons_with_error("address already in use"), [PortInUse, HealthPortInUse]);
-        assert_eq!(reasons_with_error("Loop detected"), [ResolverLoop, ResolverStale]);
+        let sandbox = r#"Failed to create pod sandbox: rpc error: failed to find plugin \"bridge\" in path [/opt/cni/bin]"#;
+        let upstream =
+            "[ERROR] plugin/errors: 2 a.test. A: read udp 10.244.0.2:41->192.0.2.1:53: i/o timeout";
+        assert_eq!(
+            reasons_with_error(sandbox),
+            [CniPluginMissing, PodSandboxFailed]
+        );
+        assert_eq!(
+            reasons_with_error(upstream),
+            [UpstreamUnreachable, ForwardedZoneFails]
+        );
+        assert_eq!(
+            reasons_with_error("Listen: listen tcp :53: bind: permission denied"),
+            [BindDenied]
+        );
+        assert_eq!(
+            reasons_with_error("listen tcp 169.254.25.10:53: bind: address already in use"),
+            [PortInUse]
+        );
+        assert_eq!(
+            reasons_with_error("address already in use"),
+            [PortInUse, HealthPortInUse]
+        );
+        assert_eq!(
+            reasons_with_error("Loop detected"),
+            [ResolverLoop, ResolverStale]
+        );
         assert_eq!(reasons_with_error("crashloopbackoff"), [DnsPodCrashing]);
     }
 
     #[test]
     fn other_text_finds_none() {
-        for text in ["", "...", "failed", "listen tcp :5353: bind: permission denied", "open /x: permission denied"] {
+        for text in [
+            "",
+            "...",
+            "failed",
+            "listen tcp :5353: bind: permission denied",
+            "open /x: permission denied",
+        ] {
             assert_eq!(reasons_with_error(text), [], "{text}");
         }
     }
@@ -86,7 +119,11 @@ mod tests {
     fn every_text_finds_its_own_reason() {
         for entry in CATALOGUE {
             for error in entry.error_texts {
-                assert!(reasons_with_error(&error.text.replace(GAP, " x ")).contains(&entry.reason), "{}", error.text);
+                assert!(
+                    reasons_with_error(&error.text.replace(GAP, " x ")).contains(&entry.reason),
+                    "{}",
+                    error.text
+                );
             }
         }
     }

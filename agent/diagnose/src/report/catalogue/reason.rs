@@ -170,7 +170,10 @@ impl Reason {
     pub fn depends_on_lifecycles(self) -> bool {
         use Reason::*;
         self.entry().check == CLUSTER_DNS
-            || matches!(self, CniAgentMissing | CniConfigMissing | CniPluginMissing | FirewallBlocks)
+            || matches!(
+                self,
+                CniAgentMissing | CniConfigMissing | CniPluginMissing | FirewallBlocks
+            )
     }
 }
 
@@ -184,10 +187,17 @@ impl std::str::FromStr for Reason {
     type Err = UnknownReason;
 
     fn from_str(name: &str) -> Result<Self, UnknownReason> {
-        let names = || CATALOGUE.iter().map(|entry| (entry.reason, entry.reason.to_string()));
-        names().find(|(_, known)| known.eq_ignore_ascii_case(name)).map(|(reason, _)| reason).ok_or_else(|| {
-            let nearest = node53_facts::text::nearest(name, names().map(|(_, known)| known));
-            UnknownReason { nearest }
-        })
+        let names = || {
+            CATALOGUE
+                .iter()
+                .map(|entry| (entry.reason, entry.reason.to_string()))
+        };
+        names()
+            .find(|(_, known)| known.eq_ignore_ascii_case(name))
+            .map(|(reason, _)| reason)
+            .ok_or_else(|| {
+                let nearest = node53_facts::text::nearest(name, names().map(|(_, known)| known));
+                UnknownReason { nearest }
+            })
     }
 }

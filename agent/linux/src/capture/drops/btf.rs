@@ -42,17 +42,34 @@ fn extra_words(kind: u32, members: usize) -> Option<usize> {
 impl<'b> Btf<'b> {
     pub fn parse(bytes: &'b [u8]) -> Option<Self> {
         let header: &[[u8; 4]; 6] = bytes.as_chunks().0.first_chunk()?;
-        let [_, length, types_at, types_length, strings_at, strings_length] = header.map(|word| number(&word) as usize);
-        let body = bytes.get(length..).filter(|_| bytes.starts_with(&MAGIC.to_ne_bytes()))?;
+        let [
+            _,
+            length,
+            types_at,
+            types_length,
+            strings_at,
+            strings_length,
+        ] = header.map(|word| number(&word) as usize);
+        let body = bytes
+            .get(length..)
+            .filter(|_| bytes.starts_with(&MAGIC.to_ne_bytes()))?;
         let mut words = body.get(types_at..)?.get(..types_length)?.as_chunks().0;
         let mut types = Vec::new();
         while let [name, info, target, rest @ ..] = words {
             let (kind, count) = (number(info) >> 24 & 0x1f, number(info) & 0xffff);
             let members;
             (members, words) = rest.split_at_checked(extra_words(kind, count as usize)?)?;
-            types.push(Type { name: number(name), kind, target: number(target), members });
+            types.push(Type {
+                name: number(name),
+                kind,
+                target: number(target),
+                members,
+            });
         }
-        Some(Self { types, strings: body.get(strings_at..)?.get(..strings_length)? })
+        Some(Self {
+            types,
+            strings: body.get(strings_at..)?.get(..strings_length)?,
+        })
     }
 
     /// Of a field, or of a field's field, in bytes.
@@ -67,37 +84,59 @@ impl<'b> Btf<'b> {
 
     pub fn enumerators(&self, name: &str) -> Option<Vec<(u32, &'b str)>> {
         let pairs = self.named(ENUM, name)?.members.as_chunks().0.iter();
-        pairs.map(|[name, value]| Some((number(value), self.string(number(name))?))).collect()
+        pairs
+            .map(|[name, value]| Some((number(value), self.string(number(name))?)))
+            .collect()
     }
 
     fn string(&self, at: u32) -> Option<&'b str> {
-        std::ffi::CStr::from_bytes_until_nul(self.strings.get(at as usize..)?).ok()?.to_str().ok()
+        std::ffi::CStr::from_bytes_until_nul(self.strings.get(at as usize..)?)
+            .ok()?
+            .to_str()
+            .ok()
     }
 
     fn named(&self, kind: u32, name: &str) -> Option<&Type<'b>> {
-        self.types.iter().find(|own| own.kind == kind && !own.members.is_empty() && self.string(own.name) == Some(name))
+        self.types.iter().find(|own| {
+            own.kind == kind && !own.members.is_empty() && self.string(own.name) == Some(name)
+        })
     }
 
     fn resolve(&self, id: u32) -> Option<&Type<'b>> {
         let by_id = |id: u32| self.types.get((id as usize).checked_sub(1)?);
         let chain = std::iter::successors(by_id(id), |alias| by_id(alias.target));
-        chain.take(DEPTH_LIMIT).find(|own| !ALIASES.contains(&own.kind))
+        chain
+            .take(DEPTH_LIMIT)
+            .find(|own| !ALIASES.contains(&own.kind))
     }
 
     /// Its offset in bits, and its type. It may lie inside a struct or union that has no name.
-    fn member(&self, holder: &Type, name: &str, depth: usize, steps: &mut std::ops::Range<u32>) -> Option<(u32, u32)> {
+    fn member(
+        &self,
+        holder: &Type,
+        name: &str,
+        depth: usize,
+        steps: &mut std::ops::Range<u32>,
+    ) -> Option<(u32, u32)> {
         if depth > DEPTH_LIMIT || ![STRUCT, UNION].contains(&holder.kind) {
             return None;
         }
-        holder.members.as_chunks().0.iter().find_map(|[own_name, id, offset]| {
-            steps.next()?;
-            // The top byte is a bit field's size.
-            let (id, offset) = (number(id), number(offset) & 0xff_ffff);
-            match self.string(number(own_name))? {
-                "" => self.member(self.resolve(id)?, name, depth + 1, steps).map(|(inner, id)| (offset + inner, id)),
-                own => (own == name).then_some((offset, id)),
-            }
-        })
+        holder
+            .members
+            .as_chunks()
+            .0
+            .iter()
+            .find_map(|[own_name, id, offset]| {
+                steps.next()?;
+                // The top byte is a bit field's size.
+                let (id, offset) = (number(id), number(offset) & 0xff_ffff);
+                match self.string(number(own_name))? {
+                    "" => self
+                        .member(self.resolve(id)?, name, depth + 1, steps)
+                        .map(|(inner, id)| (offset + inner, id)),
+                    own => (own == name).then_some((offset, id)),
+                }
+            })
     }
 }
 
@@ -118,15 +157,27 @@ mod tests {
         ]
         .concat();
         let size = types.len() as u32 * 4;
-        let words = [24, 0, size, size, strings.len() as u32].into_iter().chain(types).flat_map(u32::to_ne_bytes);
-        MAGIC.to_ne_bytes().into_iter().chain([1, 0]).chain(words).chain(*strings).collect()
+        let words = [24, 0, size, size, strings.len() as u32]
+            .into_iter()
+            .chain(types)
+            .flat_map(u32::to_ne_bytes);
+        MAGIC
+            .to_ne_bytes()
+            .into_iter()
+            .chain([1, 0])
+            .chain(words)
+            .chain(*strings)
+            .collect()
     }
 
     #[test]
     fn a_field_is_found_inside_a_nameless_union() {
         let bytes = sample();
         let btf = Btf::parse(&bytes).unwrap();
-        assert_eq!(["len", "mark", "head"].map(|field| btf.offset("skb", &[field])), [Some(0), Some(4), None]);
+        assert_eq!(
+            ["len", "mark", "head"].map(|field| btf.offset("skb", &[field])),
+            [Some(0), Some(4), None]
+        );
         assert_eq!(btf.enumerators("why"), Some(vec![(7, "FULL")]));
     }
 

@@ -36,7 +36,8 @@ impl KernelLayout {
             return Fact::Absent;
         }
         programs::run_self(HELPER_ARGUMENT, deadline).and_then(|printed| {
-            serde_json::from_str(&printed).unwrap_or_else(|error| Fact::unreadable(BTF, error.to_string()))
+            serde_json::from_str(&printed)
+                .unwrap_or_else(|error| Fact::unreadable(BTF, error.to_string()))
         })
     }
 
@@ -50,7 +51,11 @@ impl KernelLayout {
 
     pub fn of(btf: &Btf) -> Option<Self> {
         let reasons = btf.enumerators("skb_drop_reason")?;
-        let short = |name: &str| name.trim_start_matches("SKB_").trim_start_matches("DROP_REASON_").to_owned();
+        let short = |name: &str| {
+            name.trim_start_matches("SKB_")
+                .trim_start_matches("DROP_REASON_")
+                .to_owned()
+        };
         Some(Self {
             skb_dev: btf.offset("sk_buff", &["dev"])?,
             skb_sk: btf.offset("sk_buff", &["sk"])?,
@@ -61,7 +66,10 @@ impl KernelLayout {
             dev_net: btf.offset("net_device", &["nd_net", "net"])?,
             sock_net: btf.offset("sock_common", &["skc_net", "net"])?,
             net_inode: btf.offset("net", &["ns", "inum"])?,
-            reasons: reasons.into_iter().map(|(value, name)| (value, short(name))).collect(),
+            reasons: reasons
+                .into_iter()
+                .map(|(value, name)| (value, short(name)))
+                .collect(),
         })
     }
 }

@@ -37,24 +37,48 @@ fn unread(error: io::Error) -> Unreadable {
 
 impl DropReader {
     /// It looks only at packets in these network namespaces.
-    pub fn attach(layout: &KernelLayout, namespaces: &[u32], tokens: Tokens) -> Result<Self, Unreadable> {
+    pub fn attach(
+        layout: &KernelLayout,
+        namespaces: &[u32],
+        tokens: Tokens,
+    ) -> Result<Self, Unreadable> {
         let queue = bpf::Queue::new(RECORD_LIMIT as u32).map_err(unread)?;
         let program = program::assemble(layout, namespaces, tokens, queue.descriptor());
         let attachment = bpf::attach(c"kfree_skb", &program, program::LICENSE).map_err(unread)?;
-        Ok(Self { attachment, queue, layout: layout.clone() })
+        Ok(Self {
+            attachment,
+            queue,
+            layout: layout.clone(),
+        })
     }
 
     pub fn finish(self) -> Result<Vec<Record>, Unreadable> {
         drop(self.attachment);
-        let values: Vec<[u8; RECORD_SIZE]> = std::iter::from_fn(|| self.queue.pop()).take(RECORD_LIMIT).collect();
+        let values: Vec<[u8; RECORD_SIZE]> = std::iter::from_fn(|| self.queue.pop())
+            .take(RECORD_LIMIT)
+            .collect();
         if values.len() == RECORD_LIMIT {
-            return Err(unread(io::Error::other(format!("it dropped more than the limit of {RECORD_LIMIT} packets"))));
+            return Err(unread(io::Error::other(format!(
+                "it dropped more than the limit of {RECORD_LIMIT} packets"
+            ))));
         }
         let record = |value: &[u8; RECORD_SIZE]| {
             let (numbers, bytes) = value.split_at(16);
-            let [reason, netns, link, mark] = [0, 1, 2, 3].map(|at| u32::from_ne_bytes(numbers.as_chunks().0[at]));
-            let reason = self.layout.reasons.get(&reason).cloned().unwrap_or_else(|| format!("{reason:#x}"));
-            Record { reason, netns, link: (link != 0).then_some(link), mark, bytes: bytes.to_vec() }
+            let [reason, netns, link, mark] =
+                [0, 1, 2, 3].map(|at| u32::from_ne_bytes(numbers.as_chunks().0[at]));
+            let reason = self
+                .layout
+                .reasons
+                .get(&reason)
+                .cloned()
+                .unwrap_or_else(|| format!("{reason:#x}"));
+            Record {
+                reason,
+                netns,
+                link: (link != 0).then_some(link),
+                mark,
+                bytes: bytes.to_vec(),
+            }
         };
         Ok(values.iter().map(record).collect())
     }

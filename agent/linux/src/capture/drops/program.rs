@@ -57,8 +57,16 @@ struct Program {
     jumps: Jumps<Label>,
 }
 
-pub fn assemble(layout: &KernelLayout, namespaces: &[u32], tokens: Tokens, queue: i32) -> Vec<[u8; 8]> {
-    let mut program = Program { instructions: Vec::new(), jumps: Jumps::new() };
+pub fn assemble(
+    layout: &KernelLayout,
+    namespaces: &[u32],
+    tokens: Tokens,
+    queue: i32,
+) -> Vec<[u8; 8]> {
+    let mut program = Program {
+        instructions: Vec::new(),
+        jumps: Jumps::new(),
+    };
     // The tracepoint's arguments are the packet, a code address and the reason.
     program.emit(LOAD_64, SKB, 1, 0, 0);
     program.emit(LOAD_64, VALUE, 1, 16, 0);
@@ -88,7 +96,12 @@ impl Program {
         self.read(NETNS, 4, POINTER, layout.net_inode);
         self.emit(LOAD_32, VALUE, STACK, NETNS, 0);
         for &inode in namespaces {
-            self.jump(IF_EQUAL_32, VALUE, inode.cast_signed(), Label::InOurNamespace);
+            self.jump(
+                IF_EQUAL_32,
+                VALUE,
+                inode.cast_signed(),
+                Label::InOurNamespace,
+            );
         }
         self.exit();
         self.place(Label::InOurNamespace);
@@ -116,9 +129,14 @@ impl Program {
     }
 
     fn emit(&mut self, operation: u8, to: u8, from: u8, offset: i16, constant: i32) {
-        let registers = if cfg!(target_endian = "little") { from << 4 | to } else { to << 4 | from };
+        let registers = if cfg!(target_endian = "little") {
+            from << 4 | to
+        } else {
+            to << 4 | from
+        };
         let ([a, b], [c, d, e, f]) = (offset.to_ne_bytes(), constant.to_ne_bytes());
-        self.instructions.push([operation, registers, a, b, c, d, e, f]);
+        self.instructions
+            .push([operation, registers, a, b, c, d, e, f]);
     }
 
     fn address_of(&mut self, register: u8, place: i16) {

@@ -30,7 +30,9 @@ impl Dissected {
     /// Another client's query can have the same id by chance.
     pub fn may_ask_about(&self, name: &str) -> bool {
         let own = name.split('.').next().unwrap_or_default();
-        self.first_label.as_ref().is_none_or(|label| label.eq_ignore_ascii_case(own.as_bytes()))
+        self.first_label
+            .as_ref()
+            .is_none_or(|label| label.eq_ignore_ascii_case(own.as_bytes()))
     }
 }
 
@@ -73,7 +75,14 @@ pub fn dissect(mut bytes: &[u8], tokens: Tokens, tunnel_ports: &[u16]) -> Option
             (refused_by, bytes) = (Some(ip.source), ip.payload.get(8..)?);
         } else {
             let (carrier, inner) = unwrap(&ip, tunnel_ports)?;
-            (tunnel, bytes) = (Some(Outer { carrier, source: ip.source, destination: ip.destination }), inner);
+            (tunnel, bytes) = (
+                Some(Outer {
+                    carrier,
+                    source: ip.source,
+                    destination: ip.destination,
+                }),
+                inner,
+            );
         }
     }
     None
@@ -82,9 +91,18 @@ pub fn dissect(mut bytes: &[u8], tokens: Tokens, tunnel_ports: &[u16]) -> Option
 fn ip(bytes: &[u8]) -> Option<Ip<'_>> {
     let (source, destination, protocol, ttl, header, length) = match bytes.first()? >> 4 {
         4 => {
-            let ip = Ipv4HeaderSlice::from_slice(bytes).ok().filter(|ip| ip.fragments_offset().value() == 0)?;
+            let ip = Ipv4HeaderSlice::from_slice(bytes)
+                .ok()
+                .filter(|ip| ip.fragments_offset().value() == 0)?;
             let length = ip.payload_len().ok()?;
-            (ip.source_addr().into(), ip.destination_addr().into(), ip.protocol(), ip.ttl(), ip.slice().len(), length)
+            (
+                ip.source_addr().into(),
+                ip.destination_addr().into(),
+                ip.protocol(),
+                ip.ttl(),
+                ip.slice().len(),
+                length,
+            )
         }
         _ => {
             let ip = Ipv6HeaderSlice::from_slice(bytes).ok()?;
@@ -100,7 +118,14 @@ fn ip(bytes: &[u8]) -> Option<Ip<'_>> {
         }
     };
     let (payload, length) = (bytes.get(header..)?, usize::from(length));
-    Some(Ip { source, destination, protocol, ttl, payload: payload.get(..length).unwrap_or(payload), length })
+    Some(Ip {
+        source,
+        destination,
+        protocol,
+        ttl,
+        payload: payload.get(..length).unwrap_or(payload),
+        length,
+    })
 }
 
 fn is_icmp_error(ip: &Ip) -> bool {
@@ -111,34 +136,69 @@ fn is_icmp_error(ip: &Ip) -> bool {
 }
 
 fn headers(ip: &Ip, role: Role, source_port: u16, destination_port: u16) -> Headers {
-    let (source, destination) =
-        (SocketAddr::new(ip.source, source_port), SocketAddr::new(ip.destination, destination_port));
-    Headers { role, source, destination, ttl: ip.ttl, tunnel: None }
+    let (source, destination) = (
+        SocketAddr::new(ip.source, source_port),
+        SocketAddr::new(ip.destination, destination_port),
+    );
+    Headers {
+        role,
+        source,
+        destination,
+        ttl: ip.ttl,
+        tunnel: None,
+    }
 }
 
 fn tcp(ip: &Ip, tokens: Tokens) -> Option<Dissected> {
     let tcp = TcpHeaderSlice::from_slice(ip.payload).ok()?;
     let (token, role) = match tokens.in_sequence_number(tcp.sequence_number()) {
         Some(token) => (token, Role::Query),
-        None if tcp.rst() => (tokens.in_sequence_number(tcp.acknowledgment_number())?, Role::Refusal(ip.source)),
-        None => (tokens.in_sequence_number(tcp.acknowledgment_number())?, Role::Reply),
+        None if tcp.rst() => (
+            tokens.in_sequence_number(tcp.acknowledgment_number())?,
+            Role::Refusal(ip.source),
+        ),
+        None => (
+            tokens.in_sequence_number(tcp.acknowledgment_number())?,
+            Role::Reply,
+        ),
     };
     let has_data = ip.length > tcp.slice().len();
     let headers = headers(ip, role, tcp.source_port(), tcp.destination_port());
     let says_something = has_data || tcp.syn() || matches!(role, Role::Refusal(_));
-    says_something.then_some(Dissected { token, headers, is_handshake: !has_data, first_label: None })
+    says_something.then_some(Dissected {
+        token,
+        headers,
+        is_handshake: !has_data,
+        first_label: None,
+    })
 }
 
 fn dns(ip: &Ip, tokens: Tokens) -> Option<Dissected> {
     let udp = UdpHeaderSlice::from_slice(ip.payload).ok()?;
     let message = ip.payload.get(8..)?;
-    let &[id_high, id_low, flags, _, 0, questions @ (0 | 1), ..] = message else { return None };
+    let &[id_high, id_low, flags, _, 0, questions @ (0 | 1), ..] = message else {
+        return None;
+    };
     let token = tokens.in_id(u16::from_be_bytes([id_high, id_low]))?;
-    let role = if flags & 0x80 == 0 { Role::Query } else { Role::Reply };
-    let name = message.get(DNS_HEADER..).filter(|_| questions == 1).and_then(<[u8]>::split_first);
-    let first_label = name.and_then(|(&length, rest)| rest.get(..length.into())).map(<[u8]>::to_vec);
+    let role = if flags & 0x80 == 0 {
+        Role::Query
+    } else {
+        Role::Reply
+    };
+    let name = message
+        .get(DNS_HEADER..)
+        .filter(|_| questions == 1)
+        .and_then(<[u8]>::split_first);
+    let first_label = name
+        .and_then(|(&length, rest)| rest.get(..length.into()))
+        .map(<[u8]>::to_vec);
     let headers = headers(ip, role, udp.source_port(), udp.destination_port());
-    Some(Dissected { token, headers, is_handshake: false, first_label })
+    Some(Dissected {
+        token,
+        headers,
+        is_handshake: false,
+        first_label,
+    })
 }
 
 fn unwrap<'b>(ip: &Ip<'b>, tunnel_ports: &[u16]) -> Option<(Carrier, &'b [u8])> {
@@ -146,9 +206,17 @@ fn unwrap<'b>(ip: &Ip<'b>, tunnel_ports: &[u16]) -> Option<(Carrier, &'b [u8])> 
         IpNumber::IPV4 | IpNumber::IPV6 => (Carrier::IpInIp, 0),
         IpNumber::GRE => (Carrier::Gre, 4),
         IpNumber::UDP => {
-            let port = UdpHeaderSlice::from_slice(ip.payload).ok()?.destination_port();
-            let options = if port == GENEVE_PORT { usize::from(ip.payload.get(8)? & 0x3f) * 4 } else { 0 };
-            tunnel_ports.contains(&port).then_some((Carrier::Udp(port), 8 + 8 + options + 14))?
+            let port = UdpHeaderSlice::from_slice(ip.payload)
+                .ok()?
+                .destination_port();
+            let options = if port == GENEVE_PORT {
+                usize::from(ip.payload.get(8)? & 0x3f) * 4
+            } else {
+                0
+            };
+            tunnel_ports
+                .contains(&port)
+                .then_some((Carrier::Udp(port), 8 + 8 + options + 14))?
         }
         _ => return None,
     };

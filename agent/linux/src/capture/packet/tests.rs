@@ -22,20 +22,33 @@ macro_rules! built {
 }
 
 fn message(id: u16, flags: u8) -> Vec<u8> {
-    [&id.to_be_bytes()[..], &[flags, 0, 0, 1, 0, 0, 0, 0, 0, 0], b"\x0akubernetes\0\0\x01\0\x01"].concat()
+    [
+        &id.to_be_bytes()[..],
+        &[flags, 0, 0, 1, 0, 0, 0, 0, 0, 0],
+        b"\x0akubernetes\0\0\x01\0\x01",
+    ]
+    .concat()
 }
 
 fn query(id: u16) -> Vec<u8> {
-    built!(PacketBuilder::ipv4(POD, DNS_POD, 64).udp(40_000, 53), &message(id, 1))
+    built!(
+        PacketBuilder::ipv4(POD, DNS_POD, 64).udp(40_000, 53),
+        &message(id, 1)
+    )
 }
 
 fn in_udp_tunnel(port: u16, header: &[u8], inner: &[u8]) -> Vec<u8> {
-    built!(PacketBuilder::ipv4(NODE, PEER, 64).udp(50_000, port), &[header, &[0; 14], inner].concat())
+    built!(
+        PacketBuilder::ipv4(NODE, PEER, 64).udp(50_000, port),
+        &[header, &[0; 14], inner].concat()
+    )
 }
 
 fn in_ip(protocol: IpNumber, payload: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    PacketBuilder::ipv4(NODE, PEER, 64).write(&mut bytes, protocol, payload).unwrap();
+    PacketBuilder::ipv4(NODE, PEER, 64)
+        .write(&mut bytes, protocol, payload)
+        .unwrap();
     bytes
 }
 
@@ -51,19 +64,38 @@ fn samples(token: u16) -> Vec<(Vec<u8>, Role, Option<Carrier>)> {
     let back = || PacketBuilder::ipv4(DNS_POD, POD, 64).tcp(53, 40_000, 7, 1000);
     let vxlan = in_udp_tunnel(8472, &[8, 0, 0, 0, 0, 0, 1, 0], &query(token));
     let geneve = in_udp_tunnel(6081, &[&[2][..], &[0; 15]].concat(), &query(token));
-    let over_ipv6 = built!(PacketBuilder::ipv6([1; 16], [2; 16], 64).udp(53, 40_000), &message(token, 0x81));
+    let over_ipv6 = built!(
+        PacketBuilder::ipv6([1; 16], [2; 16], 64).udp(53, 40_000),
+        &message(token, 0x81)
+    );
     vec![
         (query(token), Role::Query, None),
         (over_ipv6, Role::Reply, None),
         (built!(out().syn(), &[]), Role::Query, None),
         (built!(back().syn().ack(first + 1), &[]), Role::Reply, None),
         (built!(back().ack(first + 80), b"answer"), Role::Reply, None),
-        (built!(back().rst().ack(first + 1), &[]), Role::Refusal(DNS_POD.into()), None),
+        (
+            built!(back().rst().ack(first + 1), &[]),
+            Role::Refusal(DNS_POD.into()),
+            None,
+        ),
         (geneve, Role::Query, Some(Carrier::Udp(6081))),
-        (in_ip(IpNumber::IPV4, &query(token)), Role::Query, Some(Carrier::IpInIp)),
-        (in_ip(IpNumber::GRE, &[&[0, 0, 8, 0][..], &query(token)].concat()), Role::Query, Some(Carrier::Gre)),
+        (
+            in_ip(IpNumber::IPV4, &query(token)),
+            Role::Query,
+            Some(Carrier::IpInIp),
+        ),
+        (
+            in_ip(IpNumber::GRE, &[&[0, 0, 8, 0][..], &query(token)].concat()),
+            Role::Query,
+            Some(Carrier::Gre),
+        ),
         (refused(&query(token)), Role::Refusal(PEER.into()), None),
-        (refused(&vxlan), Role::Refusal(PEER.into()), Some(Carrier::Udp(8472))),
+        (
+            refused(&vxlan),
+            Role::Refusal(PEER.into()),
+            Some(Carrier::Udp(8472)),
+        ),
         (vxlan, Role::Query, Some(Carrier::Udp(8472))),
     ]
 }
@@ -75,7 +107,9 @@ fn read(bytes: &[u8]) -> Option<Dissected> {
 /// The kernel runs a filter on a Unix socket too, and that takes no privilege.
 fn passes_the_kernels_filter(bytes: &[u8]) -> bool {
     let (sender, receiver) = UnixDatagram::pair().unwrap();
-    socket2::SockRef::from(&receiver).attach_filter(&filter::for_probes(TOKENS, &USUAL_PORTS)).unwrap();
+    socket2::SockRef::from(&receiver)
+        .attach_filter(&filter::for_probes(TOKENS, &USUAL_PORTS))
+        .unwrap();
     receiver.set_nonblocking(true).unwrap();
     sender.send(bytes).unwrap();
     receiver.recv(&mut [0; SNAP_LENGTH]).is_ok()
@@ -85,7 +119,11 @@ fn passes_the_kernels_filter(bytes: &[u8]) -> bool {
 fn our_packets_are_known_in_every_wrapping_by_the_kernel_and_by_us() {
     for (bytes, role, carrier) in samples(TOKEN) {
         let packet = read(&bytes).unwrap();
-        let seen = (packet.token, packet.headers.role, packet.headers.tunnel.map(|outer| outer.carrier));
+        let seen = (
+            packet.token,
+            packet.headers.role,
+            packet.headers.tunnel.map(|outer| outer.carrier),
+        );
         assert_eq!(seen, (TOKEN, role, carrier));
         assert!(passes_the_kernels_filter(&bytes), "{packet:?}");
     }
@@ -94,14 +132,20 @@ fn our_packets_are_known_in_every_wrapping_by_the_kernel_and_by_us() {
 #[test]
 fn other_packets_stay_in_the_kernel() {
     for (bytes, ..) in samples(TOKEN + 32) {
-        assert_eq!((read(&bytes), passes_the_kernels_filter(&bytes)), (None, false));
+        assert_eq!(
+            (read(&bytes), passes_the_kernels_filter(&bytes)),
+            (None, false)
+        );
     }
 }
 
 #[test]
 fn a_query_with_our_id_and_another_name_is_not_ours() {
     let packet = read(&query(TOKEN)).unwrap();
-    assert!(packet.may_ask_about("kubernetes.default.svc.cluster.local") && !packet.may_ask_about("example.com"));
+    assert!(
+        packet.may_ask_about("kubernetes.default.svc.cluster.local")
+            && !packet.may_ask_about("example.com")
+    );
 }
 
 proptest! {

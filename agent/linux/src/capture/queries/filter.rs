@@ -1,9 +1,9 @@
 //! The classic BPF program that lets DNS into a packet socket, and samples it there.
 
 use nix::libc::{
-    ARPHRD_LOOPBACK, BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_H, BPF_IMM, BPF_JA, BPF_JGT, BPF_JSET, BPF_LD, BPF_LDX,
-    BPF_MSH, BPF_MUL, BPF_RET, BPF_RSH, BPF_W, ETH_P_IP, ETH_P_IPV6, PACKET_OUTGOING, SKF_AD_HATYPE, SKF_AD_OFF,
-    SKF_AD_PKTTYPE, SKF_AD_PROTOCOL,
+    ARPHRD_LOOPBACK, BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_H, BPF_IMM, BPF_JA, BPF_JGT, BPF_JSET,
+    BPF_LD, BPF_LDX, BPF_MSH, BPF_MUL, BPF_RET, BPF_RSH, BPF_W, ETH_P_IP, ETH_P_IPV6,
+    PACKET_OUTGOING, SKF_AD_HATYPE, SKF_AD_OFF, SKF_AD_PKTTYPE, SKF_AD_PROTOCOL,
 };
 use socket2::SockFilter;
 
@@ -90,7 +90,9 @@ impl Program<Label> {
             self.place(transport);
             for (port_at, label) in [(2, to_server), (0, from_server)] {
                 self.load(BPF_H, port_at);
-                ports.iter().for_each(|&port| self.jump_if(port.into(), label));
+                ports
+                    .iter()
+                    .for_each(|&port| self.jump_if(port.into(), label));
             }
             self.reject();
         }

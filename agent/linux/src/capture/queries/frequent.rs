@@ -20,26 +20,51 @@ struct Count {
 impl FrequentNames {
     pub(super) fn count(&mut self, name: &[u8], times: u64) {
         if let Some(count) = self.0.get_mut(name) {
-            *count = Count { seen: count.seen + times, credit: count.credit + times };
+            *count = Count {
+                seen: count.seen + times,
+                credit: count.credit + times,
+            };
             return;
         }
         while self.0.len() >= NAMES_KEPT {
-            let least = self.0.values().map(|count| count.credit).min().unwrap_or_default();
+            let least = self
+                .0
+                .values()
+                .map(|count| count.credit)
+                .min()
+                .unwrap_or_default();
             self.0.retain(|_, count| {
                 count.credit -= least;
                 count.credit > 0
             });
         }
-        self.0.insert(name.into(), Count { seen: times, credit: times });
+        self.0.insert(
+            name.into(),
+            Count {
+                seen: times,
+                credit: times,
+            },
+        );
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.0.iter().for_each(|(name, count)| self.count(name, count.seen));
+        other
+            .0
+            .iter()
+            .for_each(|(name, count)| self.count(name, count.seen));
     }
 
     pub fn most_asked(&self, limit: usize) -> Vec<(String, u64)> {
-        let mut names: Vec<(&[u8], u64)> = self.0.iter().map(|(name, count)| (&**name, count.seen)).collect();
+        let mut names: Vec<(&[u8], u64)> = self
+            .0
+            .iter()
+            .map(|(name, count)| (&**name, count.seen))
+            .collect();
         names.sort_by_key(|&(name, seen)| (std::cmp::Reverse(seen), name));
-        names.into_iter().take(limit).map(|(name, seen)| (decode(name), seen)).collect()
+        names
+            .into_iter()
+            .take(limit)
+            .map(|(name, seen)| (decode(name), seen))
+            .collect()
     }
 }

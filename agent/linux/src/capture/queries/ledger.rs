@@ -93,7 +93,12 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     /// Times are in microseconds, by the clock of the frames.
-    pub fn new(setup: &'a Setup, schedule: Schedule, memory: &'a mut NameMemory, start: i64) -> Self {
+    pub fn new(
+        setup: &'a Setup,
+        schedule: Schedule,
+        memory: &'a mut NameMemory,
+        start: i64,
+    ) -> Self {
         Self {
             setup,
             schedule,
@@ -114,9 +119,12 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn see(&mut self, frame: &Frame) {
-        let Some(segment) = Segment::read(frame.bytes) else { return };
+        let Some(segment) = Segment::read(frame.bytes) else {
+            return;
+        };
         let is_servers = |end: SocketAddr| self.setup.ports.contains(&end.port());
-        let (is_to_server, is_from_server) = (is_servers(segment.destination), is_servers(segment.source));
+        let (is_to_server, is_from_server) =
+            (is_servers(segment.destination), is_servers(segment.source));
         if segment.is_tcp && is_from_server && (segment.has_data() || segment.closes) {
             self.note_data(segment.destination, frame.at);
         }
@@ -132,11 +140,16 @@ impl<'a> Ledger<'a> {
             SocketAddr::V4(client) => client.ip().to_bits().into(),
             SocketAddr::V6(client) => client.ip().to_bits(),
         };
-        self.hasher.hash_one((address, u32::from(client.port()) << 16 | u32::from(id)))
+        self.hasher
+            .hash_one((address, u32::from(client.port()) << 16 | u32::from(id)))
     }
 
     fn fingerprint(&self, segment: &Segment, message: &Message) -> u64 {
-        self.hasher.hash_one(u64::from(message.is_reply) << 48 | u64::from(segment.stamp) << 16 | u64::from(message.id))
+        self.hasher.hash_one(
+            u64::from(message.is_reply) << 48
+                | u64::from(segment.stamp) << 16
+                | u64::from(message.id),
+        )
     }
 
     fn note_data(&mut self, client: SocketAddr, at: i64) {
@@ -154,14 +167,23 @@ impl<'a> Ledger<'a> {
             && frame.at - recent.at < CROSSING_TIME
             && recent.entry != crossing
             && (recent.key == own_key || crossing.outgoing);
-        let is_masqueraded = has_just_passed && recent.key != own_key && !self.waiting.contains_key(&own_key);
-        let key = if is_masqueraded { recent.key } else { self.unaliased(own_key) };
+        let is_masqueraded =
+            has_just_passed && recent.key != own_key && !self.waiting.contains_key(&own_key);
+        let key = if is_masqueraded {
+            recent.key
+        } else {
+            self.unaliased(own_key)
+        };
         let is_it = |query: &&mut Waiting| match query.entry == crossing {
             // TCP repeats a lost segment by itself, while a resolver's second try is a query of its own.
             true => query.is_tcp && segment.is_tcp,
             false => query.is_tcp || query.stamp == segment.stamp,
         };
-        if let Some(query) = self.waiting.get_mut(&key).and_then(|queries| queries.iter_mut().rfind(is_it)) {
+        if let Some(query) = self
+            .waiting
+            .get_mut(&key)
+            .and_then(|queries| queries.iter_mut().rfind(is_it))
+        {
             query.exit = crossing;
             if crossing.outgoing || segment.destination != query.asked {
                 query.server = Some(segment.destination);
@@ -171,21 +193,37 @@ impl<'a> Ledger<'a> {
                 self.aliases.insert(own_key, key);
             }
         } else if !has_just_passed {
-            self.recent[fingerprint as usize % RECENT_SLOTS] =
-                Recent { fingerprint, key: own_key, at: frame.at, entry: crossing };
+            self.recent[fingerprint as usize % RECENT_SLOTS] = Recent {
+                fingerprint,
+                key: own_key,
+                at: frame.at,
+                entry: crossing,
+            };
             self.admit(own_key, frame, segment, message)?;
         }
         Some(())
     }
 
     fn unaliased(&self, key: Key) -> Key {
-        if self.aliases.is_empty() { key } else { self.aliases.get(&key).copied().unwrap_or(key) }
+        if self.aliases.is_empty() {
+            key
+        } else {
+            self.aliases.get(&key).copied().unwrap_or(key)
+        }
     }
 
-    fn admit(&mut self, key: Key, frame: &Frame, segment: &Segment, message: Message) -> Option<()> {
+    fn admit(
+        &mut self,
+        key: Key,
+        frame: &Frame,
+        segment: &Segment,
+        message: Message,
+    ) -> Option<()> {
         let index = self.sheet_at(frame.at)?;
         let (sheet, limits) = (&mut self.sheets[index - self.closed], self.schedule.limits);
-        let question = message.question().filter(|_| frame.at < sheet.admits_until)?;
+        let question = message
+            .question()
+            .filter(|_| frame.at < sheet.admits_until)?;
         sheet.admitted += 1;
         sheet.waiting += 1;
         if sheet.admitted == limits.queries {
@@ -195,7 +233,9 @@ impl<'a> Ledger<'a> {
             sheet.names.count(question.name(), 1);
         }
         let topic = match question.name().strip_suffix(&self.cluster_domain[..]) {
-            Some(rest) => Topic::Cluster { ends_search: !rest.ends_with(b"\x03svc") && !rest.ends_with(b"\x03pod") },
+            Some(rest) => Topic::Cluster {
+                ends_search: !rest.ends_with(b"\x03svc") && !rest.ends_with(b"\x03pod"),
+            },
             None => Topic::Outside(self.memory.digest(&question)),
         };
         let query = Waiting {
@@ -213,11 +253,19 @@ impl<'a> Ledger<'a> {
             reply: None,
         };
         self.waiting_count += 1;
-        if self.waiting_count > limits.waiting || self.waiting.get(&key).is_some_and(|own| own.len() == SAME_ID_LIMIT) {
+        if self.waiting_count > limits.waiting
+            || self
+                .waiting
+                .get(&key)
+                .is_some_and(|own| own.len() == SAME_ID_LIMIT)
+        {
             // Its reply could be taken for another's, which is no worse than a missed packet.
             self.settle(&query, Fate::Unjudged);
         } else {
-            self.waiting.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(query);
+            self.waiting
+                .entry(key)
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(query);
         }
         Some(())
     }
@@ -230,30 +278,48 @@ impl<'a> Ledger<'a> {
             let start = self.start + (self.closed + self.sheets.len()) as i64 * length;
             self.sheets.push_back(Sheet::new(start, length));
         }
-        (self.closed..self.schedule.windows).contains(&index).then_some(index)
+        (self.closed..self.schedule.windows)
+            .contains(&index)
+            .then_some(index)
     }
 
     fn see_reply(&mut self, frame: &Frame, segment: &Segment, message: Message) -> Option<()> {
-        let (mut key, fingerprint) =
-            (self.unaliased(self.key(segment.destination, message.id)), self.fingerprint(segment, &message));
+        let (mut key, fingerprint) = (
+            self.unaliased(self.key(segment.destination, message.id)),
+            self.fingerprint(segment, &message),
+        );
         // The node's own query is first seen after source NAT, which a bridge undoes before the reply's last link.
         let recent = &mut self.recent[fingerprint as usize % RECENT_SLOTS];
-        if recent.fingerprint == fingerprint && frame.at - recent.at < CROSSING_TIME && !self.waiting.contains_key(&key)
+        if recent.fingerprint == fingerprint
+            && frame.at - recent.at < CROSSING_TIME
+            && !self.waiting.contains_key(&key)
         {
             key = recent.key;
         }
         let queries = self.waiting.get_mut(&key)?;
-        let is_its = |query: &Waiting| query.asked == segment.source || query.server == Some(segment.source);
-        let at = queries.iter().rposition(is_its).or_else(|| queries.iter().rposition(|own| own.server.is_none()))?;
+        let is_its =
+            |query: &Waiting| query.asked == segment.source || query.server == Some(segment.source);
+        let at = queries
+            .iter()
+            .rposition(is_its)
+            .or_else(|| queries.iter().rposition(|own| own.server.is_none()))?;
         let query = &mut queries[at];
         query.server.get_or_insert(segment.source);
         let [last, earlier, _] = query.reply.map(|reply| reply.crossings).unwrap_or_default();
-        query.reply =
-            Some(Reply { at: frame.at, code: message.code, crossings: [Some(frame.crossing), last, earlier] });
+        query.reply = Some(Reply {
+            at: frame.at,
+            code: message.code,
+            crossings: [Some(frame.crossing), last, earlier],
+        });
         let is_reversed = frame.crossing.outgoing != query.entry.outgoing || frame.is_loopback;
         if frame.crossing.link != query.entry.link || !is_reversed {
             if query.entry.outgoing {
-                *recent = Recent { fingerprint, key, at: frame.at, entry: frame.crossing };
+                *recent = Recent {
+                    fingerprint,
+                    key,
+                    at: frame.at,
+                    entry: frame.crossing,
+                };
             }
             return None;
         }
@@ -262,11 +328,22 @@ impl<'a> Ledger<'a> {
             self.waiting.remove(&key);
         }
         if self.ways_back.len() < WAYS_KEPT {
-            self.ways_back.extend([last, earlier].into_iter().flatten().map(|crossing| (crossing, query.entry.link)));
+            self.ways_back.extend(
+                [last, earlier]
+                    .into_iter()
+                    .flatten()
+                    .map(|crossing| (crossing, query.entry.link)),
+            );
         }
         match frame.at - query.sent_at <= WAIT_MICROSECONDS {
             true => self.settle(&query, Fate::Replied),
-            false => self.settle(&Waiting { reply: None, ..query }, Fate::Unanswered),
+            false => self.settle(
+                &Waiting {
+                    reply: None,
+                    ..query
+                },
+                Fate::Unanswered,
+            ),
         }
         Some(())
     }
@@ -275,16 +352,23 @@ impl<'a> Ledger<'a> {
     pub fn missed(&mut self, packets: u64, now: i64) {
         self.blind_until = self.blind_until.max(now);
         self.sheet_at(now);
-        self.sheets.back_mut().into_iter().for_each(|sheet| sheet.missed_packets += packets);
+        self.sheets
+            .back_mut()
+            .into_iter()
+            .for_each(|sheet| sheet.missed_packets += packets);
     }
 
     /// Every frame up to `now` has been seen. Gives the windows that are complete.
     pub fn advance(&mut self, now: i64) -> Vec<Counted> {
         self.sheet_at(now);
         self.expire(|query| now - query.sent_at > WAIT_MICROSECONDS);
-        self.last_data.retain(|_, at| now - *at <= 2 * WAIT_MICROSECONDS);
+        self.last_data
+            .retain(|_, at| now - *at <= 2 * WAIT_MICROSECONDS);
         let mut complete = Vec::new();
-        while let Some(sheet) = self.sheets.pop_front_if(|sheet| sheet.admits_until <= now && sheet.waiting == 0) {
+        while let Some(sheet) = self
+            .sheets
+            .pop_front_if(|sheet| sheet.admits_until <= now && sheet.waiting == 0)
+        {
             self.closed += 1;
             complete.push(sheet.close(self.schedule.one_in));
         }
@@ -294,7 +378,8 @@ impl<'a> Ledger<'a> {
     /// While no query waits, only a packet can change anything before this time.
     pub fn idle_until(&self) -> Option<i64> {
         let end = self.start + (self.closed as i64 + 1) * self.schedule.window.as_micros() as i64;
-        (self.waiting_count == 0).then(|| self.sheets.front().map_or(end, |sheet| sheet.admits_until))
+        (self.waiting_count == 0)
+            .then(|| self.sheets.front().map_or(end, |sheet| sheet.admits_until))
     }
 
     pub fn is_done(&self) -> bool {
@@ -306,8 +391,13 @@ impl<'a> Ledger<'a> {
         self.blind_until = i64::MAX;
         self.expire(|_| true);
         self.sheets.retain(|sheet| sheet.start < now);
-        self.sheets.iter_mut().for_each(|sheet| sheet.admits_until = sheet.admits_until.min(now));
-        self.sheets.into_iter().map(|sheet| sheet.close(self.schedule.one_in)).collect()
+        self.sheets
+            .iter_mut()
+            .for_each(|sheet| sheet.admits_until = sheet.admits_until.min(now));
+        self.sheets
+            .into_iter()
+            .map(|sheet| sheet.close(self.schedule.one_in))
+            .collect()
     }
 
     fn expire(&mut self, is_over: impl Fn(&Waiting) -> bool) {
@@ -324,13 +414,20 @@ impl<'a> Ledger<'a> {
     fn fate_of(&self, query: &Waiting) -> Fate {
         // eBPF hands a reply to its pod unseen, and one to another node may leave by another link.
         let would_be_seen = |last: Crossing| {
-            self.ways_back.contains(&(last, query.entry.link)) || self.setup.plain_pods.contains(&query.client.ip())
+            self.ways_back.contains(&(last, query.entry.link))
+                || self.setup.plain_pods.contains(&query.client.ip())
         };
         // Replies run together in one segment, beyond the part that is captured. After a reset, a client asks again at once.
-        let got_data = || self.last_data.get(&self.key(query.client, 0)).is_some_and(|&at| at >= query.sent_at);
+        let got_data = || {
+            self.last_data
+                .get(&self.key(query.client, 0))
+                .is_some_and(|&at| at >= query.sent_at)
+        };
         match query.reply.and_then(|reply| reply.crossings[0]) {
             Some(last) if !would_be_seen(last) => Fate::Replied,
-            _ if query.sent_at <= self.blind_until || (query.is_tcp && got_data()) => Fate::Unjudged,
+            _ if query.sent_at <= self.blind_until || (query.is_tcp && got_data()) => {
+                Fate::Unjudged
+            }
             _ => Fate::Unanswered,
         }
     }
@@ -346,8 +443,12 @@ impl<'a> Ledger<'a> {
             // That is a policy on names. The probes show a server that refuses them all.
             (Topic::Cluster { .. }, Some(REFUSED)) => Names::NeverAnswered,
             (Topic::Cluster { .. }, _) => Names::Cluster,
-            (Topic::Outside(digest), Some(NOERROR | NXDOMAIN)) => self.memory.answered(digest, query.sent_at),
-            (Topic::Outside(digest), Some(SERVFAIL)) => self.memory.failed(digest, query.sent_at, is_upstream()),
+            (Topic::Outside(digest), Some(NOERROR | NXDOMAIN)) => {
+                self.memory.answered(digest, query.sent_at)
+            }
+            (Topic::Outside(digest), Some(SERVFAIL)) => {
+                self.memory.failed(digest, query.sent_at, is_upstream())
+            }
             (Topic::Outside(digest), None) if fate == Fate::Unanswered => {
                 self.memory.failed(digest, query.sent_at, is_upstream())
             }
@@ -365,10 +466,15 @@ impl<'a> Ledger<'a> {
         let tally = sheet.tally(stream, self.setup, self.schedule.limits.streams);
         tally.entry = Some(query.entry);
         let is_found = reply.is_some_and(|reply| reply.code == NOERROR);
-        tally.walks += u64::from(!is_found && matches!(query.topic, Topic::Cluster { ends_search: true }));
+        tally.walks +=
+            u64::from(!is_found && matches!(query.topic, Topic::Cluster { ends_search: true }));
         match reply {
             Some(Reply { at, code, .. }) => {
-                let replies = if matches!(code, SERVFAIL | REFUSED) { &mut tally.errors } else { &mut tally.answers };
+                let replies = if matches!(code, SERVFAIL | REFUSED) {
+                    &mut tally.errors
+                } else {
+                    &mut tally.answers
+                };
                 replies.record((at - query.sent_at).max(0).cast_unsigned());
                 tally.misses += u64::from(code == NXDOMAIN);
                 tally.exit = Some(query.exit);
@@ -376,7 +482,13 @@ impl<'a> Ledger<'a> {
             None if fate == Fate::Unanswered => {
                 let back = query.reply.and_then(|reply| reply.crossings[0]);
                 tally.unanswered += 1;
-                tally.add_end(End { is_reply: back.is_some(), at: back.unwrap_or(query.exit) }, 1);
+                tally.add_end(
+                    End {
+                        is_reply: back.is_some(),
+                        at: back.unwrap_or(query.exit),
+                    },
+                    1,
+                );
                 tally.lost_port = Some(query.client.port());
             }
             None => tally.unjudged += 1,

@@ -49,7 +49,9 @@ struct Bits {
 
 impl Bits {
     fn has(&self, hash: u32) -> bool {
-        self.words.get(hash as usize % BITS / 64).is_some_and(|word| word >> (hash % 64) & 1 == 1)
+        self.words
+            .get(hash as usize % BITS / 64)
+            .is_some_and(|word| word >> (hash % 64) & 1 == 1)
     }
 
     /// A set that is an eighth full starts again, since it would soon say yes to everything.
@@ -58,7 +60,10 @@ impl Bits {
             return;
         }
         if self.words.is_empty() || self.ones == BITS / 8 {
-            *self = Self { words: vec![0; BITS / 64], ones: 0 };
+            *self = Self {
+                words: vec![0; BITS / 64],
+                ones: 0,
+            };
         }
         self.words[hash as usize % BITS / 64] |= 1 << (hash % 64);
         self.ones += 1;
@@ -68,7 +73,10 @@ impl Bits {
 impl NameMemory {
     pub(super) fn digest(&self, question: &Question) -> Digest {
         let hash = |bytes: &[u8]| self.hasher.hash_one(bytes) as u32;
-        Digest { name: hash(question.name_and_type()), domain: hash(question.domain()) }
+        Digest {
+            name: hash(question.name_and_type()),
+            domain: hash(question.domain()),
+        }
     }
 
     fn streak(&mut self, digest: Digest) -> &mut Streak {
@@ -77,7 +85,10 @@ impl NameMemory {
     }
 
     pub(super) fn answered(&mut self, digest: Digest, sent_at: i64) -> Names {
-        *self.streak(digest) = Streak { failures: 0, answered_at: second(sent_at) };
+        *self.streak(digest) = Streak {
+            failures: 0,
+            answered_at: second(sent_at),
+        };
         self.answered_names.set(digest.name);
         self.answered_domains.set(digest.domain);
         Names::Outside
@@ -88,18 +99,32 @@ impl NameMemory {
         if self.answered_names.has(digest.name) {
             // A loss is known only after the answers to later queries.
             let streak = self.streak(digest);
-            let was_answered_since = streak.answered_at.wrapping_sub(second(sent_at)) <= WAIT.as_secs() as u8 + 1;
+            let was_answered_since =
+                streak.answered_at.wrapping_sub(second(sent_at)) <= WAIT.as_secs() as u8 + 1;
             streak.failures = streak.failures.saturating_add((!was_answered_since).into());
-            return if streak.failures > FAILURES_BELIEVED { Names::NeverAnswered } else { Names::Outside };
+            return if streak.failures > FAILURES_BELIEVED {
+                Names::NeverAnswered
+            } else {
+                Names::Outside
+            };
         }
         let on_hop = digest.name ^ u32::from(is_upstream);
-        let is_new_in_good_domain = self.answered_domains.has(digest.domain) && !self.failed_names.has(on_hop);
+        let is_new_in_good_domain =
+            self.answered_domains.has(digest.domain) && !self.failed_names.has(on_hop);
         self.failed_names.set(on_hop);
-        if is_new_in_good_domain { Names::Outside } else { Names::NeverAnswered }
+        if is_new_in_good_domain {
+            Names::Outside
+        } else {
+            Names::NeverAnswered
+        }
     }
 
     /// A server without an upstream refuses every name that it lacks.
     pub(super) fn refused(&self, digest: Digest) -> Names {
-        if self.answered_names.has(digest.name) { Names::Outside } else { Names::NeverAnswered }
+        if self.answered_names.has(digest.name) {
+            Names::Outside
+        } else {
+            Names::NeverAnswered
+        }
     }
 }

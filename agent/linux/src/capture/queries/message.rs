@@ -49,11 +49,20 @@ impl<'b> Segment<'b> {
         let (source, destination, protocol, stamp, header, length): (IpAddr, IpAddr, _, _, _, _);
         if bytes.first()? >> 4 == 4 {
             let ip = Ipv4HeaderSlice::from_slice(bytes).ok()?;
-            (source, destination, stamp) = (ip.source().into(), ip.destination().into(), ip.identification().into());
-            (protocol, header, length) = (ip.protocol(), ip.slice().len(), usize::from(ip.total_len()));
+            (source, destination, stamp) = (
+                ip.source().into(),
+                ip.destination().into(),
+                ip.identification().into(),
+            );
+            (protocol, header, length) =
+                (ip.protocol(), ip.slice().len(), usize::from(ip.total_len()));
         } else {
             let ip = Ipv6HeaderSlice::from_slice(bytes).ok()?;
-            (source, destination, stamp) = (ip.source().into(), ip.destination().into(), ip.flow_label().value());
+            (source, destination, stamp) = (
+                ip.source().into(),
+                ip.destination().into(),
+                ip.flow_label().value(),
+            );
             (protocol, header) = match ip.next_header() {
                 IpNumber::IPV6_FRAGMENTATION_HEADER => (IpNumber(*bytes.get(40)?), 48),
                 protocol => (protocol, 40),
@@ -62,9 +71,9 @@ impl<'b> Segment<'b> {
         }
         let transport = bytes.get(header..length.min(bytes.len()))?;
         let (source_port, destination_port, own_header) = match protocol {
-            IpNumber::UDP => {
-                UdpHeaderSlice::from_slice(transport).ok().map(|udp| (udp.source_port(), udp.destination_port(), 8))?
-            }
+            IpNumber::UDP => UdpHeaderSlice::from_slice(transport)
+                .ok()
+                .map(|udp| (udp.source_port(), udp.destination_port(), 8))?,
             IpNumber::TCP => {
                 let tcp = TcpHeaderSlice::from_slice(transport).ok()?;
                 (tcp.source_port(), tcp.destination_port(), tcp.slice().len())
@@ -94,7 +103,9 @@ impl<'b> Segment<'b> {
         {
             on_message(message);
             has_prefixed = true;
-            rest = after.get(usize::from(u16::from_be_bytes(prefix)).max(DNS_HEADER)..).unwrap_or_default();
+            rest = after
+                .get(usize::from(u16::from_be_bytes(prefix)).max(DNS_HEADER)..)
+                .unwrap_or_default();
         }
         if !has_prefixed && let Some(message) = Message::read(self.payload) {
             on_message(message);
@@ -106,12 +117,33 @@ impl<'b> Message<'b> {
     /// A standard query with one question and no records to it, or a reply to one.
     fn read(bytes: &'b [u8]) -> Option<Self> {
         let (header, body) = bytes.split_first_chunk::<DNS_HEADER>()?;
-        let &[id_high, id_low, flags, code, 0, questions, answers_high, answers_low, ..] = header else { return None };
+        let &[
+            id_high,
+            id_low,
+            flags,
+            code,
+            0,
+            questions,
+            answers_high,
+            answers_low,
+            ..,
+        ] = header
+        else {
+            return None;
+        };
         let is_reply = flags & 0x80 != 0;
-        let is_well_formed =
-            if is_reply { questions <= 1 } else { (questions, answers_high, answers_low) == (1, 0, 0) };
+        let is_well_formed = if is_reply {
+            questions <= 1
+        } else {
+            (questions, answers_high, answers_low) == (1, 0, 0)
+        };
         let id = u16::from_be_bytes([id_high, id_low]);
-        (is_well_formed && flags & 0x78 == 0).then_some(Self { id, is_reply, code: u16::from(code & 0x0f), body })
+        (is_well_formed && flags & 0x78 == 0).then_some(Self {
+            id,
+            is_reply,
+            code: u16::from(code & 0x0f),
+            body,
+        })
     }
 
     pub fn question(&self) -> Option<Question> {
@@ -119,14 +151,22 @@ impl<'b> Message<'b> {
         loop {
             match usize::from(*self.body.get(at)?) {
                 0 => break,
-                length @ 1..64 => (last_labels, at) = ([at, last_labels[0], last_labels[1]], at + 1 + length),
+                length @ 1..64 => {
+                    (last_labels, at) = ([at, last_labels[0], last_labels[1]], at + 1 + length)
+                }
                 _ => return None,
             }
         }
         let mut bytes = [0; NAME_LIMIT + 2];
-        bytes.get_mut(..at + 3)?.copy_from_slice(self.body.get(..at + 3)?);
+        bytes
+            .get_mut(..at + 3)?
+            .copy_from_slice(self.body.get(..at + 3)?);
         bytes[..at].make_ascii_lowercase();
-        Some(Question { bytes, last_labels, name_length: at })
+        Some(Question {
+            bytes,
+            last_labels,
+            name_length: at,
+        })
     }
 }
 
@@ -142,21 +182,34 @@ impl Question {
     /// As much of the name as one owner is likely to answer for. Every network has its own part of `arpa`.
     pub fn domain(&self) -> &[u8] {
         let name = self.name();
-        let is_under_country = name.len() - self.last_labels[0] == 3 && self.last_labels[0] - self.last_labels[1] <= 4;
-        if name.ends_with(b"\x04arpa") { name } else { &name[self.last_labels[1 + usize::from(is_under_country)]..] }
+        let is_under_country =
+            name.len() - self.last_labels[0] == 3 && self.last_labels[0] - self.last_labels[1] <= 4;
+        if name.ends_with(b"\x04arpa") {
+            name
+        } else {
+            &name[self.last_labels[1 + usize::from(is_under_country)]..]
+        }
     }
 }
 
 /// A name as a question has it.
 pub fn encode(name: &str) -> Vec<u8> {
     let labels = name.split('.').filter(|label| !label.is_empty());
-    labels.flat_map(|label| [label.len() as u8].into_iter().chain(label.to_ascii_lowercase().into_bytes())).collect()
+    labels
+        .flat_map(|label| {
+            [label.len() as u8]
+                .into_iter()
+                .chain(label.to_ascii_lowercase().into_bytes())
+        })
+        .collect()
 }
 
 /// As `dig` writes it, with any odd byte as a number.
 pub fn decode(mut name: &[u8]) -> String {
     let mut text = String::new();
-    while let Some((label, rest)) = name.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))
+    while let Some((label, rest)) = name
+        .split_first()
+        .and_then(|(&length, rest)| rest.split_at_checked(length.into()))
     {
         for &byte in label {
             match byte.is_ascii_graphic() && !b".\\".contains(&byte) {
@@ -167,5 +220,9 @@ pub fn decode(mut name: &[u8]) -> String {
         text.push('.');
         name = rest;
     }
-    if text.is_empty() { ".".to_owned() } else { text }
+    if text.is_empty() {
+        ".".to_owned()
+    } else {
+        text
+    }
 }

@@ -66,14 +66,22 @@ pub struct Limits {
 
 impl Limits {
     pub const DAEMON: Self = Self {
-        ring: ring::Size { block_bytes: 64 << 10, blocks: 8, flush_after: Duration::from_millis(100) },
+        ring: ring::Size {
+            block_bytes: 64 << 10,
+            blocks: 8,
+            flush_after: Duration::from_millis(100),
+        },
         queries: 2_000,
         packets: 40_000,
         waiting: 2_000,
         streams: 256,
     };
     pub const COMMAND: Self = Self {
-        ring: ring::Size { block_bytes: 256 << 10, blocks: 32, flush_after: Duration::from_millis(50) },
+        ring: ring::Size {
+            block_bytes: 256 << 10,
+            blocks: 32,
+            flush_after: Duration::from_millis(50),
+        },
         queries: usize::MAX,
         packets: usize::MAX,
         waiting: 50_000,
@@ -130,12 +138,18 @@ fn read(
     let held_back = flush.as_micros() as i64 * 5 / 2;
     let (mut packets, mut last_look, mut last_time) = (0usize, Instant::now(), now());
     while !ledger.is_done() {
-        let idle = ledger.idle_until().map_or(0, |until| until + held_back + SETTLING_MICROSECONDS - now());
+        let idle = ledger
+            .idle_until()
+            .map_or(0, |until| until + held_back + SETTLING_MICROSECONDS - now());
         ring.wait(Duration::from_micros(idle.max(0).cast_unsigned()).clamp(flush, WAIT))?;
         let (look, time) = (Instant::now(), now());
-        if (time - last_time - (look - last_look).as_micros() as i64).abs() > CLOCK_STEP_MICROSECONDS {
+        if (time - last_time - (look - last_look).as_micros() as i64).abs()
+            > CLOCK_STEP_MICROSECONDS
+        {
             // Or this thread was held up between the two clocks.
-            if (now() - last_time - last_look.elapsed().as_micros() as i64).abs() > CLOCK_STEP_MICROSECONDS {
+            if (now() - last_time - last_look.elapsed().as_micros() as i64).abs()
+                > CLOCK_STEP_MICROSECONDS
+            {
                 return Err(io::Error::other("the clock was set meanwhile"));
             }
             continue;
@@ -151,11 +165,19 @@ fn read(
         if let missed @ 1.. = ring.missed()? {
             ledger.missed(missed, now());
         }
-        if ledger.advance(time - held_back).into_iter().try_for_each(&mut on_window).is_break() {
+        if ledger
+            .advance(time - held_back)
+            .into_iter()
+            .try_for_each(&mut on_window)
+            .is_break()
+        {
             break;
         }
         if packets >= limits.packets {
-            let _ = ledger.abandon(time).into_iter().try_for_each(&mut on_window);
+            let _ = ledger
+                .abandon(time)
+                .into_iter()
+                .try_for_each(&mut on_window);
             break;
         }
     }
@@ -164,16 +186,37 @@ fn read(
 
 /// Counts bytes as frames of one window, for the fuzzer.
 pub fn count_frames<'b>(frames: impl IntoIterator<Item = &'b [u8]>) -> u64 {
-    let setup = Setup { ports: vec![53], cluster_domain: "cluster.local".to_owned(), ..Setup::default() };
-    let schedule = Schedule { window: WAIT, windows: 1, one_in: 1, keeps_names: true, limits: Limits::DAEMON };
+    let setup = Setup {
+        ports: vec![53],
+        cluster_domain: "cluster.local".to_owned(),
+        ..Setup::default()
+    };
+    let schedule = Schedule {
+        window: WAIT,
+        windows: 1,
+        one_in: 1,
+        keeps_names: true,
+        limits: Limits::DAEMON,
+    };
     let mut memory = NameMemory::default();
     let mut ledger = Ledger::new(&setup, schedule, &mut memory, 0);
     for (index, bytes) in frames.into_iter().enumerate() {
-        let crossing = Crossing { link: index as u32 / 2 % 3, outgoing: index % 2 == 1 };
-        ledger.see(&Frame { at: index as i64, crossing, is_loopback: false, bytes });
+        let crossing = Crossing {
+            link: index as u32 / 2 % 3,
+            outgoing: index % 2 == 1,
+        };
+        ledger.see(&Frame {
+            at: index as i64,
+            crossing,
+            is_loopback: false,
+            bytes,
+        });
     }
     let counted = ledger.advance(i64::from(u32::MAX));
-    counted.iter().map(|counted| counted.window.queries() + counted.names.most_asked(1).len() as u64).sum()
+    counted
+        .iter()
+        .map(|counted| counted.window.queries() + counted.names.most_asked(1).len() as u64)
+        .sum()
 }
 
 #[cfg(test)]

@@ -41,9 +41,14 @@ pub struct Ring {
 }
 
 fn set_option<T>(socket: &Socket, name: i32, value: &T) -> io::Result<()> {
-    let (pointer, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    let (pointer, length) = (
+        std::ptr::from_ref(value).cast(),
+        size_of::<T>() as libc::socklen_t,
+    );
     // SAFETY: the kernel reads `length` bytes of a live value.
-    Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, name, pointer, length) })?;
+    Errno::result(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, name, pointer, length)
+    })?;
     Ok(())
 }
 
@@ -52,7 +57,11 @@ impl Ring {
     pub fn open(filter: &[SockFilter], size: Size) -> io::Result<Self> {
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
         socket.attach_filter(filter)?;
-        set_option(&socket, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V3 as i32))?;
+        set_option(
+            &socket,
+            libc::PACKET_VERSION,
+            &(libc::tpacket_versions::TPACKET_V3 as i32),
+        )?;
         let request = libc::tpacket_req3 {
             tp_block_size: size.block_bytes as u32,
             tp_block_nr: size.blocks as u32,
@@ -63,11 +72,28 @@ impl Ring {
             tp_feature_req_word: 0,
         };
         set_option(&socket, libc::PACKET_RX_RING, &request)?;
-        let (bytes, rights) = (size.block_bytes * size.blocks, ProtFlags::READ | ProtFlags::WRITE);
+        let (bytes, rights) = (
+            size.block_bytes * size.blocks,
+            ProtFlags::READ | ProtFlags::WRITE,
+        );
         // SAFETY: a new mapping, at an address that the kernel chooses.
-        let memory = unsafe { mmap(std::ptr::null_mut(), bytes, rights, MapFlags::SHARED, &socket, 0) }?;
+        let memory = unsafe {
+            mmap(
+                std::ptr::null_mut(),
+                bytes,
+                rights,
+                MapFlags::SHARED,
+                &socket,
+                0,
+            )
+        }?;
         let memory = NonNull::new(memory.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let ring = Self { socket, memory, size, next_block: 0 };
+        let ring = Self {
+            socket,
+            memory,
+            size,
+            next_block: 0,
+        };
         ring.bind()?;
         Ok(ring)
     }
@@ -84,14 +110,19 @@ impl Ring {
         };
         let length = size_of::<sockaddr_ll>() as libc::socklen_t;
         // SAFETY: the kernel reads `length` bytes of a live value.
-        Errno::result(unsafe { libc::bind(self.socket.as_raw_fd(), (&raw const address).cast(), length) })?;
+        Errno::result(unsafe {
+            libc::bind(self.socket.as_raw_fd(), (&raw const address).cast(), length)
+        })?;
         Ok(())
     }
 
     /// Until a block is ready, or for at most `limit`.
     pub fn wait(&self, limit: Duration) -> io::Result<()> {
         let limit = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
-        match poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], limit) {
+        match poll(
+            &mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)],
+            limit,
+        ) {
             Ok(_) | Err(Errno::EINTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
@@ -108,7 +139,10 @@ impl Ring {
                 return;
             }
             // SAFETY: the kernel leaves the block alone until its status is given back, and the slice ends before that.
-            read_block(unsafe { std::slice::from_raw_parts(block.as_ptr(), self.size.block_bytes) }, &mut on_frame);
+            read_block(
+                unsafe { std::slice::from_raw_parts(block.as_ptr(), self.size.block_bytes) },
+                &mut on_frame,
+            );
             status.store(libc::TP_STATUS_KERNEL, Ordering::Release);
             self.next_block = (self.next_block + 1) % self.size.blocks;
         }
@@ -116,12 +150,22 @@ impl Ring {
 
     /// How many packets found no room since the last call.
     pub fn missed(&self) -> io::Result<u64> {
-        let mut counts = libc::tpacket_stats_v3 { tp_packets: 0, tp_drops: 0, tp_freeze_q_cnt: 0 };
+        let mut counts = libc::tpacket_stats_v3 {
+            tp_packets: 0,
+            tp_drops: 0,
+            tp_freeze_q_cnt: 0,
+        };
         let mut length = size_of_val(&counts) as libc::socklen_t;
         let (socket, pointer) = (self.socket.as_raw_fd(), (&raw mut counts).cast());
         // SAFETY: the kernel writes at most `length` bytes of plain numbers.
         Errno::result(unsafe {
-            libc::getsockopt(socket, libc::SOL_PACKET, libc::PACKET_STATISTICS, pointer, &raw mut length)
+            libc::getsockopt(
+                socket,
+                libc::SOL_PACKET,
+                libc::PACKET_STATISTICS,
+                pointer,
+                &raw mut length,
+            )
         })?;
         Ok(counts.tp_drops.into())
     }
@@ -130,7 +174,12 @@ impl Ring {
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: it is the whole mapping, and nothing borrows from it any more.
-        let _ = unsafe { munmap(self.memory.as_ptr().cast(), self.size.block_bytes * self.size.blocks) };
+        let _ = unsafe {
+            munmap(
+                self.memory.as_ptr().cast(),
+                self.size.block_bytes * self.size.blocks,
+            )
+        };
     }
 }
 
@@ -141,7 +190,8 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
 
 fn read_block(block: &[u8], on_frame: &mut impl FnMut(Frame)) -> Option<()> {
     let number = |offset| field(block, BLOCK_HEADER + offset).map(u32::from_ne_bytes);
-    let mut rest = block.get(number(offset_of!(tpacket_hdr_v1, offset_to_first_pkt))? as usize..)?;
+    let mut rest =
+        block.get(number(offset_of!(tpacket_hdr_v1, offset_to_first_pkt))? as usize..)?;
     for _ in 0..number(offset_of!(tpacket_hdr_v1, num_pkts))? {
         let header: &[u8; ADDRESS + size_of::<sockaddr_ll>()] = rest.first_chunk()?;
         macro_rules! read {
@@ -152,13 +202,17 @@ fn read_block(block: &[u8], on_frame: &mut impl FnMut(Frame)) -> Option<()> {
         let start = usize::from(read!(u16, offset_of!(tpacket3_hdr, tp_net)));
         let seconds = i64::from(read!(u32, offset_of!(tpacket3_hdr, tp_sec)));
         on_frame(Frame {
-            at: seconds * 1_000_000 + i64::from(read!(u32, offset_of!(tpacket3_hdr, tp_nsec)) / 1000),
+            at: seconds * 1_000_000
+                + i64::from(read!(u32, offset_of!(tpacket3_hdr, tp_nsec)) / 1000),
             crossing: Crossing {
                 link: read!(u32, ADDRESS + offset_of!(sockaddr_ll, sll_ifindex)),
-                outgoing: read!(u8, ADDRESS + offset_of!(sockaddr_ll, sll_pkttype)) == libc::PACKET_OUTGOING,
+                outgoing: read!(u8, ADDRESS + offset_of!(sockaddr_ll, sll_pkttype))
+                    == libc::PACKET_OUTGOING,
             },
-            is_loopback: read!(u16, ADDRESS + offset_of!(sockaddr_ll, sll_hatype)) == libc::ARPHRD_LOOPBACK,
-            bytes: rest.get(start..start + read!(u32, offset_of!(tpacket3_hdr, tp_snaplen)) as usize)?,
+            is_loopback: read!(u16, ADDRESS + offset_of!(sockaddr_ll, sll_hatype))
+                == libc::ARPHRD_LOOPBACK,
+            bytes: rest
+                .get(start..start + read!(u32, offset_of!(tpacket3_hdr, tp_snaplen)) as usize)?,
         });
         rest = rest.get(read!(u32, offset_of!(tpacket3_hdr, tp_next_offset)) as usize..)?;
     }

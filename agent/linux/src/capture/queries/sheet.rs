@@ -41,19 +41,35 @@ impl Sheet {
 
     /// A flood of made-up addresses gets a part of the room, so that the pods' own queries are still told apart.
     fn with_room(&mut self, stream: Stream, setup: &Setup, limit: usize) -> Stream {
-        let client = stream.client.filter(|client| setup.clients.contains(client));
-        let asked = stream.asked.filter(|asked| setup.servers.contains(&asked.ip()));
+        let client = stream
+            .client
+            .filter(|client| setup.clients.contains(client));
+        let asked = stream
+            .asked
+            .filter(|asked| setup.servers.contains(&asked.ip()));
         let is_dns_pods = client.is_some_and(|client| setup.servers.contains(&client));
         let is_familiar = is_dns_pods || (client.is_some() && asked.is_some());
         if self.streams.len() < limit && (is_familiar || self.strangers < limit / 4) {
             self.strangers += usize::from(!is_familiar);
             return stream;
         }
-        let server = stream.server.filter(|server| client.is_none() && setup.servers.contains(&server.ip()));
-        let coarse = Stream { client, asked, server, ..stream };
+        let server = stream
+            .server
+            .filter(|server| client.is_none() && setup.servers.contains(&server.ip()));
+        let coarse = Stream {
+            client,
+            asked,
+            server,
+            ..stream
+        };
         match self.streams.len() < 2 * limit || self.streams.contains_key(&coarse) {
             true => coarse,
-            false => Stream { client: None, asked: None, server: None, ..stream },
+            false => Stream {
+                client: None,
+                asked: None,
+                server: None,
+                ..stream
+            },
         }
     }
 
@@ -67,6 +83,9 @@ impl Sheet {
             missed_packets: self.missed_packets,
             streams,
         };
-        Counted { window, names: self.names }
+        Counted {
+            window,
+            names: self.names,
+        }
     }
 }

@@ -18,19 +18,34 @@ const SECOND: i64 = 1_000_000;
 
 fn dns(id: u16, code: Option<u16>, name: &str) -> Vec<u8> {
     let flags = code.map_or(0x0100, |code| 0x8180 | code).to_be_bytes();
-    [&id.to_be_bytes()[..], &flags, &[0, 1, 0, 0, 0, 0, 0, 0], &encode(name), &[0, 0, 1, 0, 1]].concat()
+    [
+        &id.to_be_bytes()[..],
+        &flags,
+        &[0, 1, 0, 0, 0, 0, 0, 0],
+        &encode(name),
+        &[0, 0, 1, 0, 1],
+    ]
+    .concat()
 }
 
 fn packet(from: &str, to: &str, is_tcp: bool, payload: &[u8]) -> Vec<u8> {
-    let (from, to, mut bytes): (SocketAddr, SocketAddr, _) = (from.parse().unwrap(), to.parse().unwrap(), Vec::new());
+    let (from, to, mut bytes): (SocketAddr, SocketAddr, _) =
+        (from.parse().unwrap(), to.parse().unwrap(), Vec::new());
     let ip = match (from.ip(), to.ip()) {
         (IpAddr::V4(from), IpAddr::V4(to)) => PacketBuilder::ipv4(from.octets(), to.octets(), 64),
         (IpAddr::V6(from), IpAddr::V6(to)) => PacketBuilder::ipv6(from.octets(), to.octets(), 64),
         _ => unreachable!(),
     };
     match is_tcp {
-        true => ip.tcp(from.port(), to.port(), 1, 1000).ack(1).write(&mut bytes, payload).unwrap(),
-        false => ip.udp(from.port(), to.port()).write(&mut bytes, payload).unwrap(),
+        true => ip
+            .tcp(from.port(), to.port(), 1, 1000)
+            .ack(1)
+            .write(&mut bytes, payload)
+            .unwrap(),
+        false => ip
+            .udp(from.port(), to.port())
+            .write(&mut bytes, payload)
+            .unwrap(),
     }
     bytes
 }
@@ -64,7 +79,13 @@ fn watching(act: impl FnOnce(&mut Ledger)) -> Counted {
         plain_pods: [address(POD)].into_iter().collect(),
     };
     let window = Duration::from_secs(100);
-    let schedule = Schedule { window, windows: 1, one_in: 1, keeps_names: true, limits: Limits::COMMAND };
+    let schedule = Schedule {
+        window,
+        windows: 1,
+        one_in: 1,
+        keeps_names: true,
+        limits: Limits::COMMAND,
+    };
     let mut memory = NameMemory::default();
     let mut ledger = Ledger::new(&setup, schedule, &mut memory, 0);
     act(&mut ledger);
@@ -74,8 +95,16 @@ fn watching(act: impl FnOnce(&mut Ledger)) -> Counted {
 /// 100 microseconds apart.
 fn play(ledger: &mut Ledger, start: i64, steps: &[Step]) {
     for ((link, outgoing, bytes), index) in steps.iter().zip(0..) {
-        let crossing = Crossing { link: *link, outgoing: *outgoing };
-        ledger.see(&Frame { at: start + index * 100, crossing, is_loopback: false, bytes });
+        let crossing = Crossing {
+            link: *link,
+            outgoing: *outgoing,
+        };
+        ledger.see(&Frame {
+            at: start + index * 100,
+            crossing,
+            is_loopback: false,
+            bytes,
+        });
     }
 }
 
@@ -86,12 +115,21 @@ fn sum(counted: &Counted) -> Tally {
 #[test]
 fn a_query_counts_once_for_its_pod_and_its_server_across_two_nats() {
     let counted = watching(|ledger| play(ledger, 0, &journey(7, 0, NAME)));
-    let [(stream, tally)] = &counted.window.streams[..] else { panic!("{:?}", counted.window) };
+    let [(stream, tally)] = &counted.window.streams[..] else {
+        panic!("{:?}", counted.window)
+    };
     assert_eq!(
         (stream.client, stream.asked, stream.server),
-        (Some(address(POD)), SERVICE.parse().ok(), DNS_POD.parse().ok())
+        (
+            Some(address(POD)),
+            SERVICE.parse().ok(),
+            DNS_POD.parse().ok()
+        )
     );
-    assert_eq!((tally.queries(), tally.answers.total()), (1, Duration::from_micros(500)));
+    assert_eq!(
+        (tally.queries(), tally.answers.total()),
+        (1, Duration::from_micros(500))
+    );
     assert_eq!(counted.names.most_asked(9), [(format!("{NAME}."), 1)]);
 }
 
@@ -103,7 +141,16 @@ fn a_lost_query_or_reply_ends_on_the_last_link_that_saw_it() {
         let tally = sum(&watching(|ledger| play(ledger, 0, steps)));
         assert_eq!(
             (tally.queries(), tally.ends),
-            (1, vec![(End { is_reply: cut > 3, at: Crossing { link, outgoing } }, 1)])
+            (
+                1,
+                vec![(
+                    End {
+                        is_reply: cut > 3,
+                        at: Crossing { link, outgoing }
+                    },
+                    1
+                )]
+            )
         );
     }
 }
@@ -112,7 +159,10 @@ fn a_lost_query_or_reply_ends_on_the_last_link_that_saw_it() {
 fn the_nodes_own_query_is_answered_though_a_bridge_undoes_its_source_nat() {
     const GATEWAY: &str = "10.244.0.1:50000";
     let own = |id, client| {
-        let (query, reply) = (packet(GATEWAY, DNS_POD, false, &dns(id, None, NAME)), dns(id, Some(0), NAME));
+        let (query, reply) = (
+            packet(GATEWAY, DNS_POD, false, &dns(id, None, NAME)),
+            dns(id, Some(0), NAME),
+        );
         let back = [GATEWAY, client].map(|to| packet(DNS_POD, to, false, &reply));
         [
             (BRIDGE, true, query.clone()),
@@ -135,17 +185,40 @@ fn a_resolvers_second_try_is_a_query_of_its_own() {
         play(ledger, 0, &journey(7, 0, NAME)[..3]);
         play(ledger, SECOND, &journey(7, 0, NAME));
     }));
-    assert_eq!((tally.unanswered, tally.replies(), tally.answers.slower_than(Duration::from_millis(1))), (1, 1, 0));
+    assert_eq!(
+        (
+            tally.unanswered,
+            tally.replies(),
+            tally.answers.slower_than(Duration::from_millis(1))
+        ),
+        (1, 1, 0)
+    );
 }
 
 #[test]
 fn a_miss_on_the_search_list_is_an_answer_and_servfail_is_not() {
     let tally = sum(&watching(|ledger| {
-        play(ledger, 0, &journey(1, NXDOMAIN, "example.com.shop.svc.cluster.local"));
-        play(ledger, 1000, &journey(2, NXDOMAIN, "example.com.cluster.local"));
+        play(
+            ledger,
+            0,
+            &journey(1, NXDOMAIN, "example.com.shop.svc.cluster.local"),
+        );
+        play(
+            ledger,
+            1000,
+            &journey(2, NXDOMAIN, "example.com.cluster.local"),
+        );
         play(ledger, 2000, &journey(3, SERVFAIL, NAME));
     }));
-    assert_eq!((tally.answers.count(), tally.misses, tally.walks, tally.errors.count()), (2, 2, 1, 1));
+    assert_eq!(
+        (
+            tally.answers.count(),
+            tally.misses,
+            tally.walks,
+            tally.errors.count()
+        ),
+        (2, 2, 1, 1)
+    );
 }
 
 #[test]
@@ -155,8 +228,12 @@ fn a_domain_that_never_answers_is_told_from_one_that_does() {
         play(ledger, 1000, &journey(2, SERVFAIL, "a.example.com"));
         play(ledger, 2000, &journey(3, SERVFAIL, "a.dead.test"));
     });
-    let errors: Vec<_> =
-        counted.window.streams.iter().map(|(stream, tally)| (stream.names, tally.errors.count())).collect();
+    let errors: Vec<_> = counted
+        .window
+        .streams
+        .iter()
+        .map(|(stream, tally)| (stream.names, tally.errors.count()))
+        .collect();
     assert_eq!(errors, [(Names::Outside, 1), (Names::NeverAnswered, 1)]);
 }
 
@@ -166,22 +243,51 @@ fn a_new_name_that_is_lost_upstream_counts_there_though_its_client_gave_up_first
     let counted = watching(|ledger| {
         play(ledger, 0, &journey(1, 0, "a.example.com"));
         play(ledger, 1000, &journey(2, 0, "b.example.com")[..3]);
-        play(ledger, SECOND, &[(UPLINK, true, packet(NODE, UPSTREAM, false, &dns(3, None, "b.example.com")))]);
+        play(
+            ledger,
+            SECOND,
+            &[(
+                UPLINK,
+                true,
+                packet(NODE, UPSTREAM, false, &dns(3, None, "b.example.com")),
+            )],
+        );
         ledger.advance(2 * SECOND + 2000);
     });
-    let lost = counted.window.streams.iter().filter(|(_, tally)| tally.unanswered == 1);
-    assert_eq!(lost.map(|(stream, _)| stream.names).collect::<Vec<_>>(), [Names::Outside; 2]);
+    let lost = counted
+        .window
+        .streams
+        .iter()
+        .filter(|(_, tally)| tally.unanswered == 1);
+    assert_eq!(
+        lost.map(|(stream, _)| stream.names).collect::<Vec<_>>(),
+        [Names::Outside; 2]
+    );
 }
 
 #[test]
 fn a_name_that_stops_resolving_or_that_a_policy_refuses_is_soon_left_out() {
     let counted = watching(|ledger| {
         play(ledger, 0, &journey(0, 0, "a.example.com"));
-        (1..10).for_each(|id| play(ledger, i64::from(id) * SECOND, &journey(id, SERVFAIL, "a.example.com")));
-        play(ledger, 10 * SECOND, &journey(10, REFUSED, "a.example.com.svc.cluster.local"));
+        (1..10).for_each(|id| {
+            play(
+                ledger,
+                i64::from(id) * SECOND,
+                &journey(id, SERVFAIL, "a.example.com"),
+            )
+        });
+        play(
+            ledger,
+            10 * SECOND,
+            &journey(10, REFUSED, "a.example.com.svc.cluster.local"),
+        );
     });
-    let errors: Vec<_> =
-        counted.window.streams.iter().map(|(stream, tally)| (stream.names, tally.errors.count())).collect();
+    let errors: Vec<_> = counted
+        .window
+        .streams
+        .iter()
+        .map(|(stream, tally)| (stream.names, tally.errors.count()))
+        .collect();
     assert_eq!(errors, [(Names::Outside, 2), (Names::NeverAnswered, 8)]);
 }
 
@@ -189,7 +295,10 @@ fn a_name_that_stops_resolving_or_that_a_policy_refuses_is_soon_left_out() {
 fn a_query_on_a_connection_that_the_server_has_closed_is_no_loss() {
     let mut reset = packet(SERVICE, POD, true, &[]);
     reset[20 + message::TCP_FLAGS] = message::RST;
-    let steps = [(VETH, false, packet(POD, SERVICE, true, &dns(1, None, NAME))), (VETH, true, reset)];
+    let steps = [
+        (VETH, false, packet(POD, SERVICE, true, &dns(1, None, NAME))),
+        (VETH, true, reset),
+    ];
     let lost = |steps| sum(&watching(|ledger| play(ledger, 0, steps))).unanswered;
     assert_eq!((lost(&steps), lost(&steps[..1])), (0, 1));
 }
@@ -201,17 +310,34 @@ fn what_the_socket_missed_is_no_loss() {
         ledger.missed(3, SECOND);
         play(ledger, 2 * SECOND, &journey(2, 0, NAME)[..3]);
     });
-    assert_eq!((sum(&counted).unjudged, sum(&counted).unanswered, counted.window.missed_packets), (1, 1, 3));
+    assert_eq!(
+        (
+            sum(&counted).unjudged,
+            sum(&counted).unanswered,
+            counted.window.missed_packets
+        ),
+        (1, 1, 3)
+    );
 }
 
 #[test]
 fn two_queries_in_one_tcp_segment_over_ipv6_are_both_paired() {
     let (pod, server) = ("[fd00::2]:40000", "[fd00::a]:53");
     let both = |code| {
-        [1, 2].map(|id| dns(id, code, NAME)).map(|own| [&(own.len() as u16).to_be_bytes()[..], &own].concat()).concat()
+        [1, 2]
+            .map(|id| dns(id, code, NAME))
+            .map(|own| [&(own.len() as u16).to_be_bytes()[..], &own].concat())
+            .concat()
     };
-    let (queries, replies) = (packet(pod, server, true, &both(None)), packet(server, pod, true, &both(Some(0))));
-    let steps = [(VETH, false, queries.clone()), (VETH, false, queries), (VETH, true, replies)];
+    let (queries, replies) = (
+        packet(pod, server, true, &both(None)),
+        packet(server, pod, true, &both(Some(0))),
+    );
+    let steps = [
+        (VETH, false, queries.clone()),
+        (VETH, false, queries),
+        (VETH, true, replies),
+    ];
     let tally = sum(&watching(|ledger| play(ledger, 0, &steps)));
     assert_eq!((tally.queries(), tally.replies()), (2, 2));
 }
@@ -221,8 +347,14 @@ fn a_flood_of_names_and_sources_stays_within_the_limits_and_hides_no_pod() {
     const FLOOD: u32 = 70_000;
     let counted = watching(|ledger| {
         for index in 0..FLOOD {
-            let source = SocketAddr::from((Ipv6Addr::from_bits(1 << 100 | u128::from(index)), 9)).to_string();
-            let query = packet(&source, "[fd00::a]:53", false, &dns(index as u16, None, &format!("n{index}.test")));
+            let source = SocketAddr::from((Ipv6Addr::from_bits(1 << 100 | u128::from(index)), 9))
+                .to_string();
+            let query = packet(
+                &source,
+                "[fd00::a]:53",
+                false,
+                &dns(index as u16, None, &format!("n{index}.test")),
+            );
             play(ledger, index.into(), &[(UPLINK, false, query)]);
         }
         ledger.advance(5 * SECOND);
@@ -230,14 +362,25 @@ fn a_flood_of_names_and_sources_stays_within_the_limits_and_hides_no_pod() {
     });
     let (limits, streams) = (Limits::COMMAND, &counted.window.streams);
     assert!(streams.len() <= limits.streams && counted.names.most_asked(usize::MAX).len() <= 4096);
-    assert_eq!((sum(&counted).queries(), sum(&counted).unanswered), (u64::from(FLOOD) + 1, limits.waiting as u64));
-    assert!(streams.iter().any(|(stream, tally)| stream.client == Some(address(POD)) && tally.replies() == 1));
+    assert_eq!(
+        (sum(&counted).queries(), sum(&counted).unanswered),
+        (u64::from(FLOOD) + 1, limits.waiting as u64)
+    );
+    assert!(
+        streams
+            .iter()
+            .any(|(stream, tally)| stream.client == Some(address(POD)) && tally.replies() == 1)
+    );
 }
 
 #[test]
 fn the_kernel_takes_the_filter_with_the_most_ports() {
     let (socket, ports) = (UdpSocket::bind("127.0.0.1:0").unwrap(), [53; PORT_LIMIT]);
-    assert!(socket2::SockRef::from(&socket).attach_filter(&filter::for_queries(&ports, 7, 1)).is_ok());
+    assert!(
+        socket2::SockRef::from(&socket)
+            .attach_filter(&filter::for_queries(&ports, 7, 1))
+            .is_ok()
+    );
 }
 
 proptest! {

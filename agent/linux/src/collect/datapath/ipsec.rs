@@ -14,7 +14,13 @@ pub fn has_policies() -> io::Result<bool> {
         other => other?,
     };
     let flags = NLM_F_REQUEST | NLM_F_DUMP;
-    let request = [&16u32.to_ne_bytes()[..], &GET_POLICY.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8]].concat();
+    let request = [
+        &16u32.to_ne_bytes()[..],
+        &GET_POLICY.to_ne_bytes(),
+        &flags.to_ne_bytes(),
+        &[0; 8],
+    ]
+    .concat();
     socket.send_to(&request, &netlink_sys::SocketAddr::new(0, 0), 0)?;
     Ok(socket.recv_from_full()?.0.get(4..6) == Some(&NEW_POLICY.to_ne_bytes()))
 }

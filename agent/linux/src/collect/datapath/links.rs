@@ -6,7 +6,8 @@ use netlink_packet_route::{
     RouteNetlinkMessage,
     address::AddressMessage,
     link::{
-        InfoBridgePort, InfoData, InfoPortData, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp,
+        InfoBridgePort, InfoData, InfoPortData, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo,
+        LinkMessage, LinkXdp,
     },
 };
 use node53_facts::{BridgePort, LinkState, Network, PodLink, PodNetwork};
@@ -18,26 +19,48 @@ use crate::{bpf, collect::network};
 const KEPT_OF_A_POD: usize = 16;
 
 fn list<T>(keep: impl Fn(LinkMessage) -> Option<T>) -> io::Result<Vec<T>> {
-    Rtnetlink::list(RouteNetlinkMessage::GetLink(LinkMessage::default()), |reply| match reply {
-        RouteNetlinkMessage::NewLink(message) => keep(message),
-        _ => None,
-    })
+    Rtnetlink::list(
+        RouteNetlinkMessage::GetLink(LinkMessage::default()),
+        |reply| match reply {
+            RouteNetlinkMessage::NewLink(message) => keep(message),
+            _ => None,
+        },
+    )
 }
 
 pub fn states(indexes: &[u32]) -> io::Result<Vec<LinkState>> {
-    list(|message| indexes.contains(&message.header.index).then(|| state(&message)))
+    list(|message| {
+        indexes
+            .contains(&message.header.index)
+            .then(|| state(&message))
+    })
 }
 
 fn state(message: &LinkMessage) -> LinkState {
-    let (index, carrier) = (message.header.index, message.header.flags.contains(LinkFlags::LowerUp));
-    let mut state = LinkState { index, carrier, ..LinkState::default() };
+    let (index, carrier) = (
+        message.header.index,
+        message.header.flags.contains(LinkFlags::LowerUp),
+    );
+    let mut state = LinkState {
+        index,
+        carrier,
+        ..LinkState::default()
+    };
     for attribute in &message.attributes {
         match attribute {
             LinkAttribute::Xdp(details) => {
-                let id = |detail: &LinkXdp| if let LinkXdp::ProgId(id) = detail { Some(*id) } else { None };
+                let id = |detail: &LinkXdp| {
+                    if let LinkXdp::ProgId(id) = detail {
+                        Some(*id)
+                    } else {
+                        None
+                    }
+                };
                 state.xdp_program = details.iter().find_map(id).map(bpf::program_name);
             }
-            LinkAttribute::LinkInfo(details) => details.iter().for_each(|detail| add_detail(&mut state, detail)),
+            LinkAttribute::LinkInfo(details) => details
+                .iter()
+                .for_each(|detail| add_detail(&mut state, detail)),
             _ => {}
         }
     }
@@ -68,17 +91,34 @@ fn add_detail(state: &mut LinkState, detail: &LinkInfo) {
 pub fn of_pod(uid: &str, node: &Network) -> io::Result<PodNetwork> {
     let mut links = list(|message| Some(pod_link(message, node)))?;
     links.truncate(KEPT_OF_A_POD);
-    let addresses = Rtnetlink::list(RouteNetlinkMessage::GetAddress(AddressMessage::default()), |reply| match reply {
-        RouteNetlinkMessage::NewAddress(message) => Some((message.header.index, network::address(&message)?.addr())),
-        _ => None,
-    })?;
+    let addresses = Rtnetlink::list(
+        RouteNetlinkMessage::GetAddress(AddressMessage::default()),
+        |reply| match reply {
+            RouteNetlinkMessage::NewAddress(message) => {
+                Some((message.header.index, network::address(&message)?.addr()))
+            }
+            _ => None,
+        },
+    )?;
     for link in &mut links {
         let own = addresses.iter().filter(|(index, _)| *index == link.index);
-        link.addresses = own.map(|&(_, address)| address).take(KEPT_OF_A_POD).collect();
+        link.addresses = own
+            .map(|&(_, address)| address)
+            .take(KEPT_OF_A_POD)
+            .collect();
     }
-    let silent = neighbors::all()?.into_iter().filter(|neighbor| neighbor.mac.is_none());
-    let unresolved = silent.map(|neighbor| neighbor.address).take(KEPT_OF_A_POD).collect();
-    Ok(PodNetwork { uid: uid.to_owned(), links, unresolved })
+    let silent = neighbors::all()?
+        .into_iter()
+        .filter(|neighbor| neighbor.mac.is_none());
+    let unresolved = silent
+        .map(|neighbor| neighbor.address)
+        .take(KEPT_OF_A_POD)
+        .collect();
+    Ok(PodNetwork {
+        uid: uid.to_owned(),
+        links,
+        unresolved,
+    })
 }
 
 fn pod_link(message: LinkMessage, node: &Network) -> PodLink {
@@ -92,7 +132,14 @@ fn pod_link(message: LinkMessage, node: &Network) -> PodLink {
         }
     }
     let link = network::link(message);
-    let is_paired =
-        |&index: &u32| peer_is_elsewhere && link.is_pair() && node.link_at(index).is_some_and(|own| own.is_pair());
-    PodLink { index: link.index, peer: peer.filter(is_paired), name: link.name, addresses: Vec::new(), mac: own_mac }
+    let is_paired = |&index: &u32| {
+        peer_is_elsewhere && link.is_pair() && node.link_at(index).is_some_and(|own| own.is_pair())
+    };
+    PodLink {
+        index: link.index,
+        peer: peer.filter(is_paired),
+        name: link.name,
+        addresses: Vec::new(),
+        mac: own_mac,
+    }
 }

@@ -18,9 +18,18 @@ pub struct ConfigFiles {
 }
 
 impl ConfigFiles {
-    pub fn read(root: &Root, main: Option<String>, folder: Option<String>, runs: bool) -> Result<Self, Unreadable> {
+    pub fn read(
+        root: &Root,
+        main: Option<String>,
+        folder: Option<String>,
+        runs: bool,
+    ) -> Result<Self, Unreadable> {
         let mut paths: Vec<String> = main.iter().cloned().collect();
-        let mut config = Self { main, addition: folder.clone().map(Addition::DropInFolder), ..Self::default() };
+        let mut config = Self {
+            main,
+            addition: folder.clone().map(Addition::DropInFolder),
+            ..Self::default()
+        };
         if let Some(folder) = &folder {
             config.add_drop_ins(root, folder, DROP_IN_DEPTH, &mut paths)?;
         }
@@ -30,8 +39,11 @@ impl ConfigFiles {
                 Fact::Absent if !runs => continue,
                 text => text.required(&path)?,
             };
-            let file = kubelet_config::parse(&text).map_err(|cause| Unreadable::new(&path, cause))?;
-            config.remarks.extend(kubelet_config::remarks(&path, &text, &file));
+            let file =
+                kubelet_config::parse(&text).map_err(|cause| Unreadable::new(&path, cause))?;
+            config
+                .remarks
+                .extend(kubelet_config::remarks(&path, &text, &file));
             if config.main.as_ref() == Some(&path) && kubelet_config::takes_another_line(&text) {
                 config.addition = Some(Addition::YamlFile(path.clone()));
             }
@@ -61,9 +73,18 @@ impl ConfigFiles {
                 if root.is_link(&path) {
                     continue;
                 }
-                let too_deep =
-                    || Unreadable::new(&path, format_args!("it lies deeper than the limit of {DROP_IN_DEPTH} folders"));
-                self.add_drop_ins(root, &path, depth.checked_sub(1).ok_or_else(too_deep)?, paths)?;
+                let too_deep = || {
+                    Unreadable::new(
+                        &path,
+                        format_args!("it lies deeper than the limit of {DROP_IN_DEPTH} folders"),
+                    )
+                };
+                self.add_drop_ins(
+                    root,
+                    &path,
+                    depth.checked_sub(1).ok_or_else(too_deep)?,
+                    paths,
+                )?;
             } else if name.ends_with(".conf") {
                 paths.push(path);
             } else {

@@ -20,16 +20,23 @@ pub struct UnitFiles {
 }
 
 pub fn exists(root: &Root, unit: &str) -> bool {
-    UNIT_FOLDERS.iter().any(|folder| root.exists(&absolute(folder, unit)))
+    UNIT_FOLDERS
+        .iter()
+        .any(|folder| root.exists(&absolute(folder, unit)))
 }
 
 /// Whether any target or unit pulls it in. A link in /run does not outlast the boot.
 pub fn is_enabled(root: &Root, unit: &str) -> bool {
-    UNIT_FOLDERS.iter().filter(|folder| !is_volatile(folder)).any(|folder| {
-        let entries = root.list(folder).ok().unwrap_or_default();
-        let mut lists = entries.iter().filter(|name| name.ends_with(".wants") || name.ends_with(".requires"));
-        lists.any(|list| root.is_link(&format!("{folder}/{list}/{unit}")))
-    })
+    UNIT_FOLDERS
+        .iter()
+        .filter(|folder| !is_volatile(folder))
+        .any(|folder| {
+            let entries = root.list(folder).ok().unwrap_or_default();
+            let mut lists = entries
+                .iter()
+                .filter(|name| name.ends_with(".wants") || name.ends_with(".requires"));
+            lists.any(|list| root.is_link(&format!("{folder}/{list}/{unit}")))
+        })
 }
 
 fn is_volatile(folder: &str) -> bool {
@@ -38,37 +45,74 @@ fn is_volatile(folder: &str) -> bool {
 
 /// `None` if it is not installed. The first file of that name counts, and masks the unit if it is /dev/null or empty.
 pub fn file_state(root: &Root, unit: &str) -> Option<UnitFile> {
-    let (folder, file) =
-        UNIT_FOLDERS.iter().find_map(|folder| Some((folder, root.metadata(&absolute(folder, unit)).ok()?)))?;
-    let mask = if is_volatile(folder) { Mask::Runtime } else { Mask::Persistent };
-    Some(UnitFile { mask: (file.len() == 0).then_some(mask), is_enabled: is_enabled(root, unit) })
+    let (folder, file) = UNIT_FOLDERS
+        .iter()
+        .find_map(|folder| Some((folder, root.metadata(&absolute(folder, unit)).ok()?)))?;
+    let mask = if is_volatile(folder) {
+        Mask::Runtime
+    } else {
+        Mask::Persistent
+    };
+    Some(UnitFile {
+        mask: (file.len() == 0).then_some(mask),
+        is_enabled: is_enabled(root, unit),
+    })
 }
 
 impl UnitFiles {
     pub fn read(root: &Root, unit: &str) -> Self {
         let with_text = |path: String| root.text(&path).ok().map(|text| (path, text));
-        let Some(main) = UNIT_FOLDERS.iter().find_map(|folder| with_text(absolute(folder, unit))) else {
+        let Some(main) = UNIT_FOLDERS
+            .iter()
+            .find_map(|folder| with_text(absolute(folder, unit)))
+        else {
             return Self::default();
         };
         let mut drop_ins = BTreeMap::new();
         for folder in UNIT_FOLDERS.iter().rev() {
-            for path in root.glob(&format!("{folder}/{unit}.d/*.conf")).ok().unwrap_or_default() {
+            for path in root
+                .glob(&format!("{folder}/{unit}.d/*.conf"))
+                .ok()
+                .unwrap_or_default()
+            {
                 drop_ins.insert(file_name(&path).to_owned(), path);
             }
         }
-        let mut files: Vec<_> = std::iter::once(main).chain(drop_ins.into_values().filter_map(with_text)).collect();
+        let mut files: Vec<_> = std::iter::once(main)
+            .chain(drop_ins.into_values().filter_map(with_text))
+            .collect();
         let mut service = Service::default();
         files.iter().for_each(|(_, text)| service.apply(text));
-        let environment: Vec<_> = service.environment_files.iter().cloned().filter_map(with_text).collect();
-        let variables = service.variables(&environment.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>());
+        let environment: Vec<_> = service
+            .environment_files
+            .iter()
+            .cloned()
+            .filter_map(with_text)
+            .collect();
+        let variables = service.variables(
+            &environment
+                .iter()
+                .map(|(_, text)| text.as_str())
+                .collect::<Vec<_>>(),
+        );
         files.extend(environment);
-        Self { arguments: service.arguments(&variables), variables, files }
+        Self {
+            arguments: service.arguments(&variables),
+            variables,
+            files,
+        }
     }
 
     /// The file of the highest priority that has the word outside a comment, with `_` for `-` or not.
     pub fn file_with(&self, word: &str) -> Option<String> {
         let word = word.replace('_', "-");
-        let holds = |line: &str| !line.trim_start().starts_with('#') && line.replace('_', "-").contains(&word);
-        self.files.iter().rev().find(|(_, text)| text.lines().any(holds)).map(|(path, _)| path.clone())
+        let holds = |line: &str| {
+            !line.trim_start().starts_with('#') && line.replace('_', "-").contains(&word)
+        };
+        self.files
+            .iter()
+            .rev()
+            .find(|(_, text)| text.lines().any(holds))
+            .map(|(path, _)| path.clone())
     }
 }

@@ -24,14 +24,32 @@ use crate::{
 
 const CONTAINER_LIMIT: usize = 16;
 
-pub async fn collect(view: &View, cri: &Cri, pod: &Pod, kind: ComponentKind) -> Result<Vec<Program>, Unreadable> {
+pub async fn collect(
+    view: &View,
+    cri: &Cri,
+    pod: &Pod,
+    kind: ComponentKind,
+) -> Result<Vec<Program>, Unreadable> {
     let mut containers = cri.containers(&pod.sandbox).await?;
-    containers.sort_by_key(|container| (container.metadata.name.clone(), Reverse(container.metadata.attempt)));
+    containers.sort_by_key(|container| {
+        (
+            container.metadata.name.clone(),
+            Reverse(container.metadata.attempt),
+        )
+    });
     let mut programs = Vec::new();
-    for attempts in containers.chunk_by(|a, b| a.metadata.name == b.metadata.name).take(CONTAINER_LIMIT) {
+    for attempts in containers
+        .chunk_by(|a, b| a.metadata.name == b.metadata.name)
+        .take(CONTAINER_LIMIT)
+    {
         let latest = &attempts[0];
-        let Some(response) = cri.container(&latest.id, true).await? else { continue };
-        let (info, status) = (docker::complete(view, &latest.id, cri::verbose_info(&response.info)), response.status);
+        let Some(response) = cri.container(&latest.id, true).await? else {
+            continue;
+        };
+        let (info, status) = (
+            docker::complete(view, &latest.id, cri::verbose_info(&response.info)),
+            response.status,
+        );
         let spec = info.runtime_spec.as_ref();
         let mut previous = None;
         if let Some(before) = attempts.get(1).filter(|_| exit_of(&status).is_none()) {
@@ -65,9 +83,17 @@ fn ended_lately(run: &Run, successor: &messages::ContainerStatus) -> bool {
     run.exit.is_some() && since.is_none_or(|at| Timestamp::now().duration_since(at).as_secs() < 180)
 }
 
-fn run_of(view: &View, status: &messages::ContainerStatus, kind: ComponentKind, redactor: &Redactor) -> Run {
+fn run_of(
+    view: &View,
+    status: &messages::ContainerStatus,
+    kind: ComponentKind,
+    redactor: &Redactor,
+) -> Run {
     let exit = exit_of(status);
-    let reading = Reading { now: exit.is_none().then(Timestamp::now), has_names: kind.serves_dns() };
+    let reading = Reading {
+        now: exit.is_none().then(Timestamp::now),
+        has_names: kind.serves_dns(),
+    };
     let log = view.runtime_root().tail(&status.log_path, LOG_TAIL);
     Run {
         started_at: cri::timestamp(status.started_at),
@@ -79,11 +105,23 @@ fn run_of(view: &View, status: &messages::ContainerStatus, kind: ComponentKind, 
 }
 
 /// Its first process, and the servers that a wrapper has started.
-fn processes(view: &View, container: &messages::Container, info: &oci::Info, kind: ComponentKind) -> Vec<Proc> {
+fn processes(
+    view: &View,
+    container: &messages::Container,
+    info: &oci::Info,
+    kind: ComponentKind,
+) -> Vec<Proc> {
     let is_its = |process: &Proc| process.cgroups.mentions(&container.id);
-    let first = info.runtime_spec.as_ref().and_then(|spec| spec.process.args.first());
+    let first = info
+        .runtime_spec
+        .as_ref()
+        .and_then(|spec| spec.process.args.first());
     let mut names: Vec<&str> = first.map(|path| file_name(path)).into_iter().collect();
-    names.extend(if kind.serves_dns() { SERVER_NAMES } else { &["kube-proxy", "flanneld", "calico-node"][..] });
+    names.extend(if kind.serves_dns() {
+        SERVER_NAMES
+    } else {
+        &["kube-proxy", "flanneld", "calico-node"][..]
+    });
     let mut found = view.processes.named(&names, is_its).unwrap_or_default();
     // The runtime's number for it holds only where the two share a PID namespace.
     found.extend(Proc::open(info.pid).ok().flatten().filter(is_its));

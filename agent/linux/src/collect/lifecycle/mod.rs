@@ -21,18 +21,37 @@ use crate::view::{Proc, View};
 const POD_LIMIT: usize = 16;
 
 fn cni_agents(view: &View) -> Vec<Proc> {
-    let names = PROVIDERS.iter().flat_map(|provider| provider.agents).chain(OTHER_AGENT_PROCESSES);
+    let names = PROVIDERS
+        .iter()
+        .flat_map(|provider| provider.agents)
+        .chain(OTHER_AGENT_PROCESSES);
     // k3s has flannel built in, and is this node's kubelet.
-    let names: Vec<&str> = names.copied().filter(|name| !name.starts_with("k3s")).collect();
+    let names: Vec<&str> = names
+        .copied()
+        .filter(|name| !name.starts_with("k3s"))
+        .collect();
     view.daemons(&names).unwrap_or_default()
 }
 
 /// Of the pods that have a sandbox.
 pub fn of_pods(view: &View, socket: &str, pods: &[Pod]) -> Fact<Vec<Lifecycle>> {
-    let agents: Vec<String> = cni_agents(view).iter().filter_map(|agent| view.pod_of(agent)).collect();
-    let mut wanted: Vec<(ComponentKind, &Pod)> = pods.iter().filter_map(|pod| Some((kind_of(pod)?, pod))).collect();
-    if wanted.iter().all(|(kind, _)| *kind != ComponentKind::CniAgent) {
-        wanted.extend(pods.iter().filter(|pod| agents.contains(&pod.uid)).map(|pod| (ComponentKind::CniAgent, pod)));
+    let agents: Vec<String> = cni_agents(view)
+        .iter()
+        .filter_map(|agent| view.pod_of(agent))
+        .collect();
+    let mut wanted: Vec<(ComponentKind, &Pod)> = pods
+        .iter()
+        .filter_map(|pod| Some((kind_of(pod)?, pod)))
+        .collect();
+    if wanted
+        .iter()
+        .all(|(kind, _)| *kind != ComponentKind::CniAgent)
+    {
+        wanted.extend(
+            pods.iter()
+                .filter(|pod| agents.contains(&pod.uid))
+                .map(|pod| (ComponentKind::CniAgent, pod)),
+        );
     }
     wanted.sort_by_key(|(kind, _)| *kind);
     wanted.truncate(POD_LIMIT);
@@ -42,11 +61,22 @@ pub fn of_pods(view: &View, socket: &str, pods: &[Pod]) -> Fact<Vec<Lifecycle>> 
     cri::session(view, socket, async |cri| {
         let (mut sandboxes, mut lifecycles) = (cri.ready_sandboxes().await?, Vec::new());
         for (kind, pod) in wanted {
-            let Some(sandbox) = sandboxes.iter_mut().find(|sandbox| sandbox.id == pod.sandbox) else { continue };
+            let Some(sandbox) = sandboxes
+                .iter_mut()
+                .find(|sandbox| sandbox.id == pod.sandbox)
+            else {
+                continue;
+            };
             let mut labels = std::mem::take(&mut sandbox.labels);
-            labels.retain(|key, _| kind == ComponentKind::ClusterDns && !key.starts_with("io.kubernetes."));
+            labels.retain(|key, _| {
+                kind == ComponentKind::ClusterDns && !key.starts_with("io.kubernetes.")
+            });
             let programs = containers::collect(view, cri, pod, kind).await?;
-            lifecycles.push(Lifecycle { labels, programs, ..Lifecycle::new(kind, RunAs::Pod(pod.clone())) });
+            lifecycles.push(Lifecycle {
+                labels,
+                programs,
+                ..Lifecycle::new(kind, RunAs::Pod(pod.clone()))
+            });
         }
         Ok(lifecycles)
     })
@@ -54,7 +84,12 @@ pub fn of_pods(view: &View, socket: &str, pods: &[Pod]) -> Fact<Vec<Lifecycle>> 
 
 /// Adds what the kernel's audit log says of the programs that have failed.
 pub fn with_denials(view: &View, mut lifecycles: Vec<Lifecycle>) -> Vec<Lifecycle> {
-    confinement::add_denials(view, lifecycles.iter_mut().flat_map(|lifecycle| &mut lifecycle.programs));
+    confinement::add_denials(
+        view,
+        lifecycles
+            .iter_mut()
+            .flat_map(|lifecycle| &mut lifecycle.programs),
+    );
     lifecycles
 }
 
@@ -63,12 +98,23 @@ pub fn ready_volumes(view: &View, kubelet_folder: &str, uid: &str) -> Fact<Vec<S
     let folder = format!("{kubelet_folder}/pods/{uid}/volumes");
     view.root.list(&folder).map(|kinds| {
         let of_kind = |kind: &String| {
-            let mut names = view.root.list(&format!("{folder}/{kind}")).ok().unwrap_or_default();
+            let mut names = view
+                .root
+                .list(&format!("{folder}/{kind}"))
+                .ok()
+                .unwrap_or_default();
             names.retain(|name| view.root.is_link(&format!("{folder}/{kind}/{name}/..data")));
             names
         };
-        let is_made_of_objects =
-            |kind: &&String| ["~configmap", "~secret", "~projected"].iter().any(|end| kind.ends_with(end));
-        kinds.iter().filter(is_made_of_objects).flat_map(of_kind).collect()
+        let is_made_of_objects = |kind: &&String| {
+            ["~configmap", "~secret", "~projected"]
+                .iter()
+                .any(|end| kind.ends_with(end))
+        };
+        kinds
+            .iter()
+            .filter(is_made_of_objects)
+            .flat_map(of_kind)
+            .collect()
     })
 }

@@ -25,7 +25,8 @@ pub fn exceeded(link: &str) -> Vec<(String, u64)> {
 }
 
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes)).into_owned()
+    String::from_utf8_lossy(CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes))
+        .into_owned()
 }
 
 fn statistics(link: &str, driver: &str) -> Option<Vec<(String, u64)>> {
@@ -35,21 +36,43 @@ fn statistics(link: &str, driver: &str) -> Option<Vec<(String, u64)>> {
     if text(&about[4..4 + NAME_BYTES]) != driver || count as usize > ROOM / 2 {
         return None;
     }
-    let names = ask(&socket, link, &[GET_STRINGS, STATISTICS_SET, count], 12 + ROOM * NAME_BYTES)?;
+    let names = ask(
+        &socket,
+        link,
+        &[GET_STRINGS, STATISTICS_SET, count],
+        12 + ROOM * NAME_BYTES,
+    )?;
     let values = ask(&socket, link, &[GET_STATISTICS, count], 8 + ROOM * 8)?;
-    let pairs = names[12..].chunks(NAME_BYTES).zip(values[8..].as_chunks().0).take(count as usize);
-    (names[8..12] == values[4..8])
-        .then(|| pairs.map(|(name, &value)| (text(name), u64::from_ne_bytes(value))).collect())
+    let pairs = names[12..]
+        .chunks(NAME_BYTES)
+        .zip(values[8..].as_chunks().0)
+        .take(count as usize);
+    (names[8..12] == values[4..8]).then(|| {
+        pairs
+            .map(|(name, &value)| (text(name), u64::from_ne_bytes(value)))
+            .collect()
+    })
 }
 
 fn ask(socket: &Socket, link: &str, header: &[u32], bytes: usize) -> Option<Vec<u8>> {
     let mut buffer = vec![0; bytes];
-    buffer.iter_mut().zip(header.iter().flat_map(|word| word.to_ne_bytes())).for_each(|(to, byte)| *to = byte);
+    buffer
+        .iter_mut()
+        .zip(header.iter().flat_map(|word| word.to_ne_bytes()))
+        .for_each(|(to, byte)| *to = byte);
     let mut ifr_name = [0; libc::IFNAMSIZ];
-    ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(link.bytes()).for_each(|(to, byte)| *to = byte as libc::c_char);
-    let mut request =
-        libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: buffer.as_mut_ptr().cast() } };
+    ifr_name[..libc::IFNAMSIZ - 1]
+        .iter_mut()
+        .zip(link.bytes())
+        .for_each(|(to, byte)| *to = byte as libc::c_char);
+    let mut request = libc::ifreq {
+        ifr_name,
+        ifr_ifru: libc::__c_anonymous_ifr_ifru {
+            ifru_data: buffer.as_mut_ptr().cast(),
+        },
+    };
     // SAFETY: the request and the buffer outlive the call, and the buffer has twice the room that the answer needs.
-    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
+    let result =
+        unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
     (result == 0).then_some(buffer)
 }

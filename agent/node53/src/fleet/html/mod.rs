@@ -5,7 +5,11 @@ use serde_json::json;
 
 use super::Overview;
 
-const SCRIPT: &str = concat!("\"use strict\";\n", include_str!("filter.js"), include_str!("page.js"));
+const SCRIPT: &str = concat!(
+    "\"use strict\";\n",
+    include_str!("filter.js"),
+    include_str!("page.js")
+);
 
 pub fn render(overview: &Overview, now: Timestamp) -> String {
     let wording = json!({
@@ -16,7 +20,9 @@ pub fn render(overview: &Overview, now: Timestamp) -> String {
         "oddities": overview.odd_ones_out.iter().map(ToString::to_string).collect::<Vec<_>>(),
     });
     // With no `<`, nothing in the data can end its element.
-    let data = serde_json::to_string(&(overview, wording)).unwrap_or_default().replace('<', "\\u003c");
+    let data = serde_json::to_string(&(overview, wording))
+        .unwrap_or_default()
+        .replace('<', "\\u003c");
     format!(
         include_str!("page.html"),
         nonce = format_args!("{:032x}", fastrand::u128(..)),

@@ -37,24 +37,42 @@ pub enum Error {
         "kubelet on {node} refuses: the API server's own user lacks get on nodes/log, or kubelet runs without root \
          and may not read the files.{last} Use: {debug_line}"
     )]
-    KubeletRefuses { node: String, last: String, debug_line: String },
+    KubeletRefuses {
+        node: String,
+        last: String,
+        debug_line: String,
+    },
     #[error(
         "kubelet on {node} has its /logs/ endpoint off. Set enableSystemLogHandler and enableDebuggingHandlers to \
          true in its configuration, or run this on the node: node53 {on_node}.{last}"
     )]
-    EndpointOff { node: String, on_node: String, last: String },
+    EndpointOff {
+        node: String,
+        on_node: String,
+        last: String,
+    },
     #[error("a file of {node}: {}", cause.message)]
     TooLarge { node: String, cause: ApiError },
     #[error(
         "{node} is NotReady, and its kubelet does not answer ({cause}). If the machine is up, run this there: \
          node53 {on_node}. Otherwise its files are on its disk for when it is back.{last}"
     )]
-    NotReady { node: String, cause: ApiError, on_node: String, last: String },
+    NotReady {
+        node: String,
+        cause: ApiError,
+        on_node: String,
+        last: String,
+    },
     #[error(
         "the API server does not reach kubelet on {node} ({cause}). The node or its kubelet may be down; if it is \
          up, run this there: node53 {on_node}.{last}"
     )]
-    Unreachable { node: String, cause: ApiError, on_node: String, last: String },
+    Unreachable {
+        node: String,
+        cause: ApiError,
+        on_node: String,
+        last: String,
+    },
     #[error("kubelet on {node} sees no {}: no agent runs there, it is too old to keep files, or it has another \
          state-dir, which --state-dir names. A rootless kubelet may see another /var/log.", folder.display())]
     NoFolder { node: String, folder: PathBuf },
@@ -87,18 +105,37 @@ impl<'a> NodeLogs<'a> {
     ) -> Result<Self, Error> {
         let outside = |_| Error::OutsideVarLog(folder.into());
         let below = folder.strip_prefix("/var/log").map_err(outside)?.iter();
-        let below = below.map(|part| encode(&part.to_string_lossy()) + "/").collect();
-        let node = match connection.api.get::<Node>(&format!("/api/v1/nodes/{name}")).await {
+        let below = below
+            .map(|part| encode(&part.to_string_lossy()) + "/")
+            .collect();
+        let node = match connection
+            .api
+            .get::<Node>(&format!("/api/v1/nodes/{name}"))
+            .await
+        {
             Ok(node) => Some(node),
             Err(error) if error.status == Some(StatusCode::FORBIDDEN) => None,
             Err(error) if error.is_not_found() => return Err(connection.no_such_node(name).into()),
             Err(error) => return Err(connection.failure("get", "nodes", error).into()),
         };
-        Ok(Self { connection, name, node, folder, below, on_node })
+        Ok(Self {
+            connection,
+            name,
+            node,
+            folder,
+            below,
+            on_node,
+        })
     }
 
     async fn get(&self, path: &str, limit: usize) -> Result<Vec<u8>, ApiError> {
-        self.connection.api.bytes(&format!("/api/v1/nodes/{}/proxy/logs/{path}", self.name), limit).await
+        self.connection
+            .api
+            .bytes(
+                &format!("/api/v1/nodes/{}/proxy/logs/{path}", self.name),
+                limit,
+            )
+            .await
     }
 
     fn member(&self) -> Option<Member> {
@@ -110,44 +147,72 @@ impl<'a> NodeLogs<'a> {
     /// Why the Node's annotations show this report to be out of date, if they do.
     pub fn contradiction(&self, report: &Report) -> Option<String> {
         let member = self.member()?;
-        let differs = (member.status, &member.reason) != (report.status, &report.reason.map(|own| own.to_string()));
+        let differs = (member.status, &member.reason)
+            != (report.status, &report.reason.map(|own| own.to_string()));
         // The Node was read first, so its verdict can also be the older one.
         let is_later = |at: Option<Timestamp>| at.is_some_and(|at| at > report.checked_at);
         match member.agent {
-            Agent::Stale if is_later(member.expires_at) => Some("The agent has stopped since".to_owned()),
-            Agent::Reporting if differs && is_later(member.checked_at) => {
-                Some(format!("It is out of date: the agent has since published {}", member.verdict()))
+            Agent::Stale if is_later(member.expires_at) => {
+                Some("The agent has stopped since".to_owned())
             }
+            Agent::Reporting if differs && is_later(member.checked_at) => Some(format!(
+                "It is out of date: the agent has since published {}",
+                member.verdict()
+            )),
             _ => None,
         }
     }
 
     /// A sentence after a space, for where the files say too little.
     pub fn last_published(&self) -> String {
-        self.member().map_or(String::new(), |own| format!(" Its annotations say: {}.", own.verdict()))
+        self.member().map_or(String::new(), |own| {
+            format!(" Its annotations say: {}.", own.verdict())
+        })
     }
 
     fn explain(&self, cause: ApiError) -> Error {
         let (node, on_node) = (self.name.to_owned(), self.on_node.to_owned());
         let last = self.last_published();
         match cause.status {
-            Some(StatusCode::FORBIDDEN) if cause.is_from_api_server => {
-                Error::NoProxyRight { context: self.connection.context.clone(), last }
-            }
-            Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) => {
-                Error::KubeletRefuses { node, last, debug_line: debug_line(self.connection, self.name, self.on_node) }
-            }
-            Some(StatusCode::METHOD_NOT_ALLOWED) => Error::EndpointOff { node, on_node, last },
+            Some(StatusCode::FORBIDDEN) if cause.is_from_api_server => Error::NoProxyRight {
+                context: self.connection.context.clone(),
+                last,
+            },
+            Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) => Error::KubeletRefuses {
+                node,
+                last,
+                debug_line: debug_line(self.connection, self.name, self.on_node),
+            },
+            Some(StatusCode::METHOD_NOT_ALLOWED) => Error::EndpointOff {
+                node,
+                on_node,
+                last,
+            },
             Some(StatusCode::PAYLOAD_TOO_LARGE) => Error::TooLarge { node, cause },
-            _ if self.member().is_some_and(|member| !member.ready) => Error::NotReady { node, cause, on_node, last },
-            _ => Error::Unreachable { node, cause, on_node, last },
+            _ if self.member().is_some_and(|member| !member.ready) => Error::NotReady {
+                node,
+                cause,
+                on_node,
+                last,
+            },
+            _ => Error::Unreachable {
+                node,
+                cause,
+                on_node,
+                last,
+            },
         }
     }
 
     async fn explain_missing_folder(&self) -> Error {
         match self.get("", LISTING_LIMIT).await {
-            Err(error) if error.is_not_found() => self.explain(ApiError::with_status(StatusCode::METHOD_NOT_ALLOWED)),
-            _ => Error::NoFolder { node: self.name.to_owned(), folder: self.folder.into() },
+            Err(error) if error.is_not_found() => {
+                self.explain(ApiError::with_status(StatusCode::METHOD_NOT_ALLOWED))
+            }
+            _ => Error::NoFolder {
+                node: self.name.to_owned(),
+                folder: self.folder.into(),
+            },
         }
     }
 }
@@ -174,13 +239,17 @@ impl Source for NodeLogs<'_> {
 
     async fn write_error(&self) -> Option<WriteError> {
         let error = details_on(self.node.as_ref()?)?.records_error?;
-        Some(WriteError { cause: clip(&escaped(error.cause), 300), ..error })
+        Some(WriteError {
+            cause: clip(&escaped(error.cause), 300),
+            ..error
+        })
     }
 }
 
 /// kubelet lists a folder as a page of links. Only our own names are taken from it, so none can lead elsewhere.
 fn names_in(page: &str) -> Vec<String> {
     let words = page.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '-');
-    let names: std::collections::BTreeSet<&str> = words.filter(|word| names::is_ours(word)).collect();
+    let names: std::collections::BTreeSet<&str> =
+        words.filter(|word| names::is_ours(word)).collect();
     names.into_iter().map(str::to_owned).collect()
 }

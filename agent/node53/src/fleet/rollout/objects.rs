@@ -113,6 +113,9 @@ impl Pod {
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
-        self.spec.containers.iter().chain(&self.spec.init_containers)
+        self.spec
+            .containers
+            .iter()
+            .chain(&self.spec.init_containers)
     }
 }

@@ -50,8 +50,14 @@ impl Requirement {
 impl Term {
     fn matches(&self, node: &Node) -> bool {
         !(self.match_expressions.is_empty() && self.match_fields.is_empty())
-            && self.match_expressions.iter().all(|rule| rule.holds_for(node.metadata.labels.get(&rule.key)))
-            && self.match_fields.iter().all(|rule| rule.holds_for(Some(&node.metadata.name)))
+            && self
+                .match_expressions
+                .iter()
+                .all(|rule| rule.holds_for(node.metadata.labels.get(&rule.key)))
+            && self
+                .match_fields
+                .iter()
+                .all(|rule| rule.holds_for(Some(&node.metadata.name)))
     }
 }
 
@@ -61,15 +67,22 @@ pub fn tolerates(pod: &PodSpec, taint: &Taint) -> bool {
             && (toleration.key.is_empty() || toleration.key == taint.key)
             && (toleration.operator == "Exists" || toleration.value == taint.value)
     };
-    let is_passing = taint.key.strip_prefix("node.kubernetes.io/").is_some_and(|state| PASSING_STATES.contains(&state));
+    let is_passing = taint
+        .key
+        .strip_prefix("node.kubernetes.io/")
+        .is_some_and(|state| PASSING_STATES.contains(&state));
     taint.effect == "PreferNoSchedule" || is_passing || pod.tolerations.iter().any(fits)
 }
 
 pub fn belongs_on(pod: &PodSpec, node: &Node) -> bool {
     let terms = &pod.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
     (pod.node_name.is_empty() || pod.node_name == node.metadata.name)
-        && pod.node_selector.iter().all(|(key, value)| node.metadata.labels.get(key) == Some(value))
-        && Vec::<Term>::deserialize(terms).map_or(true, |terms| terms.iter().any(|term| term.matches(node)))
+        && pod
+            .node_selector
+            .iter()
+            .all(|(key, value)| node.metadata.labels.get(key) == Some(value))
+        && Vec::<Term>::deserialize(terms)
+            .map_or(true, |terms| terms.iter().any(|term| term.matches(node)))
         && node.spec.taints.iter().all(|taint| tolerates(pod, taint))
 }
 
@@ -82,14 +95,19 @@ mod tests {
     fn belongs(pod: &Value) -> bool {
         let node = json!({"metadata": {"name": "a", "labels": {"os": "linux", "cores": "8"}}, "spec": {"taints": [
             {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}, {"key": "soft", "effect": "PreferNoSchedule"}]}});
-        belongs_on(&PodSpec::deserialize(pod).unwrap(), &Node::deserialize(node).unwrap())
+        belongs_on(
+            &PodSpec::deserialize(pod).unwrap(),
+            &Node::deserialize(node).unwrap(),
+        )
     }
 
     #[test]
     fn selectors_and_required_affinity_decide_where_a_daemon_set_runs() {
         let requiring = |term: Value| json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{}, term]}}}});
         let rule = |key, operator, value| {
-            requiring(json!({"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]}))
+            requiring(
+                json!({"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]}),
+            )
         };
         for (pod, expected) in [
             (json!({}), true),
@@ -100,7 +118,12 @@ mod tests {
             (rule("gpu", "Exists", ""), false),
             (rule("cores", "Gt", "10"), false),
             (rule("cores", "Lt", "10"), true),
-            (requiring(json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]})), false),
+            (
+                requiring(
+                    json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]}),
+                ),
+                false,
+            ),
         ] {
             assert_eq!(belongs(&pod), expected, "{pod}");
         }
@@ -108,12 +131,19 @@ mod tests {
 
     #[test]
     fn a_toleration_must_fit_key_value_and_effect() {
-        let taint = Taint { key: "k".into(), value: "true".into(), effect: "NoSchedule".into() };
+        let taint = Taint {
+            key: "k".into(),
+            value: "true".into(),
+            effect: "NoSchedule".into(),
+        };
         for (toleration, expected) in [
             (json!({"operator": "Exists"}), true),
             (json!({"operator": "Exists", "effect": "NoExecute"}), false),
             (json!({"key": "k", "value": "true"}), true),
-            (json!({"key": "k", "operator": "Equal", "value": "false"}), false),
+            (
+                json!({"key": "k", "operator": "Equal", "value": "false"}),
+                false,
+            ),
             (json!({"key": "other", "operator": "Exists"}), false),
         ] {
             let pod = PodSpec::deserialize(json!({"tolerations": [toleration]})).unwrap();

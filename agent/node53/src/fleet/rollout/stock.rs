@@ -39,8 +39,14 @@ pub struct Stock {
 }
 
 impl Stock {
-    pub async fn read(connection: &Connection, name: &str, key: &str) -> Result<Self, RequestError> {
-        let node: Node = connection.get("nodes", &format!("/api/v1/nodes/{}", encode(name))).await?;
+    pub async fn read(
+        connection: &Connection,
+        name: &str,
+        key: &str,
+    ) -> Result<Self, RequestError> {
+        let node: Node = connection
+            .get("nodes", &format!("/api/v1/nodes/{}", encode(name)))
+            .await?;
         let mut member = Member::of(&node);
         member.expire(Timestamp::now());
         let kubectl = &connection.kubectl;
@@ -60,13 +66,24 @@ impl Stock {
             ],
             commands_left: Vec::new(),
         };
-        let is_tainted =
-            node.spec.taints.iter().any(|own| (&*own.key, &*own.value, &*own.effect) == (key, "true", "NoSchedule"));
+        let is_tainted = node
+            .spec
+            .taints
+            .iter()
+            .any(|own| (&*own.key, &*own.value, &*own.effect) == (key, "true", "NoSchedule"));
         let done = [stock.node.label.as_deref() == Some("true"), is_tainted];
-        stock.commands_left =
-            stock.commands.iter().zip(done).filter(|(_, is_done)| !is_done).map(|own| own.0.clone()).collect();
+        stock.commands_left = stock
+            .commands
+            .iter()
+            .zip(done)
+            .filter(|(_, is_done)| !is_done)
+            .map(|own| own.0.clone())
+            .collect();
         let mut pods: Vec<Pod> = Vec::new();
-        let here = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", encode(name));
+        let here = format!(
+            "/api/v1/pods?fieldSelector=spec.nodeName%3D{}",
+            encode(name)
+        );
         connection.list("pods", &here, |pod| pods.push(pod)).await?;
         for pod in &pods {
             let volumes = stock.volumes_of(connection, pod).await;
@@ -85,40 +102,86 @@ impl Stock {
         let mut volumes = Vec::new();
         for entry in &pod.spec.volumes {
             let name = entry["name"].as_str().unwrap_or_default();
-            let own_claim = entry.get("ephemeral").map(|_| format!("{}-{name}", pod.metadata.name));
-            let behind = match entry["persistentVolumeClaim"]["claimName"].as_str().or(own_claim.as_deref()) {
+            let own_claim = entry
+                .get("ephemeral")
+                .map(|_| format!("{}-{name}", pod.metadata.name));
+            let behind = match entry["persistentVolumeClaim"]["claimName"]
+                .as_str()
+                .or(own_claim.as_deref())
+            {
                 Some(claim) => volume_behind(connection, &pod.metadata.namespace, claim).await,
                 None => Ok(None),
             };
             let fault = behind.as_ref().err();
             self.unverified
-                .extend(fault.map(|cause| format!("volume {name} of {}: {cause}", pod.metadata.full_name())));
-            volumes.push(Volume::of(name, behind.as_ref().ok().and_then(Option::as_ref).unwrap_or(entry)));
+                .extend(fault.map(|cause| {
+                    format!("volume {name} of {}: {cause}", pod.metadata.full_name())
+                }));
+            volumes.push(Volume::of(
+                name,
+                behind
+                    .as_ref()
+                    .ok()
+                    .and_then(Option::as_ref)
+                    .unwrap_or(entry),
+            ));
         }
         volumes
     }
 }
 
 /// The spec of the PersistentVolume; `None` while the claim is unbound.
-async fn volume_behind(connection: &Connection, namespace: &str, claim: &str) -> Result<Option<Value>, RequestError> {
-    let path = format!("/api/v1/namespaces/{}/persistentvolumeclaims/{}", encode(namespace), encode(claim));
+async fn volume_behind(
+    connection: &Connection,
+    namespace: &str,
+    claim: &str,
+) -> Result<Option<Value>, RequestError> {
+    let path = format!(
+        "/api/v1/namespaces/{}/persistentvolumeclaims/{}",
+        encode(namespace),
+        encode(claim)
+    );
     let claim: Value = connection.get("persistentvolumeclaims", &path).await?;
-    let Some(name) = claim["spec"]["volumeName"].as_str() else { return Ok(None) };
-    let mut volume: Value =
-        connection.get("persistentvolumes", &format!("/api/v1/persistentvolumes/{}", encode(name))).await?;
+    let Some(name) = claim["spec"]["volumeName"].as_str() else {
+        return Ok(None);
+    };
+    let mut volume: Value = connection
+        .get(
+            "persistentvolumes",
+            &format!("/api/v1/persistentvolumes/{}", encode(name)),
+        )
+        .await?;
     Ok(volume.get_mut("spec").map(Value::take))
 }
 
 /// The DaemonSets that belong on the node once it is labelled, and do not tolerate the taint.
-async fn kept_out(connection: &Connection, mut node: Node, key: &str) -> Result<Vec<String>, RequestError> {
-    node.metadata.labels.insert(key.to_owned(), "true".to_owned());
+async fn kept_out(
+    connection: &Connection,
+    mut node: Node,
+    key: &str,
+) -> Result<Vec<String>, RequestError> {
+    node.metadata
+        .labels
+        .insert(key.to_owned(), "true".to_owned());
     node.spec.taints.retain(|taint| taint.key != key);
-    let taint = Taint { key: key.to_owned(), value: "true".to_owned(), effect: "NoSchedule".to_owned() };
+    let taint = Taint {
+        key: key.to_owned(),
+        value: "true".to_owned(),
+        effect: "NoSchedule".to_owned(),
+    };
     let mut names = Vec::new();
     let consider = |set: DaemonSet| {
         let pod = &set.spec.template.spec;
-        names.extend((belongs_on(pod, &node) && !tolerates(pod, &taint)).then(|| set.metadata.full_name()));
+        names.extend(
+            (belongs_on(pod, &node) && !tolerates(pod, &taint)).then(|| set.metadata.full_name()),
+        );
     };
-    connection.list("daemonsets", "/apis/apps/v1/daemonsets?labelSelector=", consider).await?;
+    connection
+        .list(
+            "daemonsets",
+            "/apis/apps/v1/daemonsets?labelSelector=",
+            consider,
+        )
+        .await?;
     Ok(names)
 }

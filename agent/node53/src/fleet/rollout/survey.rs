@@ -46,8 +46,14 @@ impl Survey {
             member.expire(now);
             nodes.push(Standing::of(&node, &member, key));
         };
-        connection.list("nodes", &connection.nodes_path(), add).await?;
-        Ok(Self { schema_version: SCHEMA_VERSION, key: key.to_owned(), nodes })
+        connection
+            .list("nodes", &connection.nodes_path(), add)
+            .await?;
+        Ok(Self {
+            schema_version: SCHEMA_VERSION,
+            key: key.to_owned(),
+            nodes,
+        })
     }
 }
 
@@ -66,9 +72,14 @@ impl Standing {
             ("the agent", verdict),
             ("the Node", field),
             ("the label", label.and_then(|value| truth(value))),
-            ("the taint", taint.map(|taint| truth(&taint.value).unwrap_or(true))),
+            (
+                "the taint",
+                taint.map(|taint| truth(&taint.value).unwrap_or(true)),
+            ),
         ];
-        let mut claims = claims.into_iter().filter_map(|(source, claim)| Some((source, claim?)));
+        let mut claims = claims
+            .into_iter()
+            .filter_map(|(source, claim)| Some((source, claim?)));
         let word = |is_rootless| if is_rootless { "rootless" } else { "rootful" };
         let mut disagreements = Vec::new();
         if member.rootless == Rootless::Mixed {
@@ -76,9 +87,9 @@ impl Standing {
         }
         if let Some((first, truth)) = claims.next() {
             let contrary = claims.filter(|&(_, claim)| claim != truth);
-            disagreements.extend(
-                contrary.map(|(source, claim)| format!("{source} says {}, {first} {}", word(claim), word(truth))),
-            );
+            disagreements.extend(contrary.map(|(source, claim)| {
+                format!("{source} says {}, {first} {}", word(claim), word(truth))
+            }));
         }
         if taint.is_some() && label.is_none() {
             disagreements.push("it is tainted but not labelled".to_owned());

@@ -16,21 +16,46 @@ use crate::{
 pub fn render_survey(survey: &Survey, look: Look) -> String {
     let mut page = Page::new(look);
     write_standings(&mut page, "", &survey.nodes);
-    let rootless = survey.nodes.iter().filter(|node| node.rootless == Rootless::Rootless).count();
-    let disagreeing = survey.nodes.iter().filter(|node| !node.disagreements.is_empty()).count();
+    let rootless = survey
+        .nodes
+        .iter()
+        .filter(|node| node.rootless == Rootless::Rootless)
+        .count();
+    let disagreeing = survey
+        .nodes
+        .iter()
+        .filter(|node| !node.disagreements.is_empty())
+        .count();
     let total = count(survey.nodes.len(), "node");
     page.line(&[]);
     page.line(&[(
         Style::Plain,
-        &format!("{total}: {rootless} rootless, {disagreeing} with a disagreement. The key is {}.", survey.key),
+        &format!(
+            "{total}: {rootless} rootless, {disagreeing} with a disagreement. The key is {}.",
+            survey.key
+        ),
     )]);
-    page.line(&[(Style::Dim, "Before you taint a node, take stock with `node53 rootless NODE`.")]);
+    page.line(&[(
+        Style::Dim,
+        "Before you taint a node, take stock with `node53 rootless NODE`.",
+    )]);
     page.text
 }
 
 fn write_standings(page: &mut Page, indent: &str, nodes: &[Standing]) {
-    let mut rows =
-        vec![(Style::Bold, ["NODE", "KUBELET", "IN-USER-NS", "AGENT", "LABEL", "TAINT", ""].map(str::to_owned))];
+    let mut rows = vec![(
+        Style::Bold,
+        [
+            "NODE",
+            "KUBELET",
+            "IN-USER-NS",
+            "AGENT",
+            "LABEL",
+            "TAINT",
+            "",
+        ]
+        .map(str::to_owned),
+    )];
     rows.extend(nodes.iter().map(|node| {
         let or_dash = |value: &Option<String>| value.clone().unwrap_or_else(|| "-".to_owned());
         let verdict = match node.agent {
@@ -39,7 +64,11 @@ fn write_standings(page: &mut Page, indent: &str, nodes: &[Standing]) {
             Agent::Unreadable => "unknown (unreadable)".to_owned(),
             Agent::Missing | Agent::Unsupported => "unknown (no agent)".to_owned(),
         };
-        let (style, sign) = if node.disagreements.is_empty() { (Style::Plain, "") } else { mark(Status::Warning) };
+        let (style, sign) = if node.disagreements.is_empty() {
+            (Style::Plain, "")
+        } else {
+            mark(Status::Warning)
+        };
         let cells = [
             node.name.clone(),
             node.kubelet_version.clone(),
@@ -56,15 +85,30 @@ fn write_standings(page: &mut Page, indent: &str, nodes: &[Standing]) {
 
 pub fn render_stock(stock: &Stock, look: Look) -> String {
     let mut page = Page::new(look);
-    let (status, verdict) =
-        if stock.verified { (Status::Ok, "is rootless") } else { (Status::Failing, "is not verified as rootless") };
-    page.line(&[mark(status), (Style::Bold, &format!("{} {verdict}", stock.node.name))]);
+    let (status, verdict) = if stock.verified {
+        (Status::Ok, "is rootless")
+    } else {
+        (Status::Failing, "is not verified as rootless")
+    };
+    page.line(&[
+        mark(status),
+        (Style::Bold, &format!("{} {verdict}", stock.node.name)),
+    ]);
     write_standings(&mut page, "    ", std::slice::from_ref(&stock.node));
 
-    let workloads =
-        stock.may_need_root.iter().map(|workload| format!("{}: {}", workload.pod, workload.needs.join("; ")));
-    let unverified = stock.unverified.iter().map(|cause| format!("not verified: {cause}"));
-    write_section(&mut page, "Pods that may need real root", &workloads.chain(unverified).collect::<Vec<_>>());
+    let workloads = stock
+        .may_need_root
+        .iter()
+        .map(|workload| format!("{}: {}", workload.pod, workload.needs.join("; ")));
+    let unverified = stock
+        .unverified
+        .iter()
+        .map(|cause| format!("not verified: {cause}"));
+    write_section(
+        &mut page,
+        "Pods that may need real root",
+        &workloads.chain(unverified).collect::<Vec<_>>(),
+    );
     write_section(
         &mut page,
         "DaemonSets that the taint would keep out, once their pods are replaced",
@@ -83,12 +127,17 @@ pub fn render_stock(stock: &Stock, look: Look) -> String {
         _ if !stock.verified => "Only once the agent says rootless:",
         (true, true) => "Label it first. Taint it once the lists above hold nothing that it needs.",
         (true, false) => "It has the taint, and lacks the label.",
-        (false, true) => "It has the label. Taint it once the lists above hold nothing that it needs.",
+        (false, true) => {
+            "It has the label. Taint it once the lists above hold nothing that it needs."
+        }
     };
     page.line(&[]);
     page.line(&[(Style::Cyan, advice)]);
     let lead = if stock.verified { "    " } else { "    # " };
-    stock.commands_left.iter().for_each(|command| page.command((Style::Plain, lead), Style::Bold, command));
+    stock
+        .commands_left
+        .iter()
+        .for_each(|command| page.command((Style::Plain, lead), Style::Bold, command));
     page.text
 }
 
@@ -98,7 +147,9 @@ fn write_section(page: &mut Page, title: &str, lines: &[String]) {
     if lines.is_empty() {
         page.line(&[(Style::Dim, "    none")]);
     }
-    lines.iter().for_each(|line| page.line(&[(Style::Plain, "    "), (Style::Plain, line)]));
+    lines
+        .iter()
+        .for_each(|line| page.line(&[(Style::Plain, "    "), (Style::Plain, line)]));
 }
 
 fn write_canary(page: &mut Page, canary: &Canary) {
@@ -108,19 +159,45 @@ fn write_canary(page: &mut Page, canary: &Canary) {
         None => "Shown since its boot, whose time is not known".to_owned(),
     };
     let seen = |is_seen| if is_seen { Status::Ok } else { Status::Unknown };
-    let at = canary.dns_checked_at.map_or(String::new(), |at| format!(" at {at:.0}"));
-    let volumes = list(canary.volumes_mounted.iter().map(|(kind, number)| format!("{number} {kind}")));
+    let at = canary
+        .dns_checked_at
+        .map_or(String::new(), |at| format!(" at {at:.0}"));
+    let volumes = list(
+        canary
+            .volumes_mounted
+            .iter()
+            .map(|(kind, number)| format!("{number} {kind}")),
+    );
     let mut lines = vec![
-        (seen(canary.pods_created > 0), format!("{} created and started", count(canary.pods_created, "pod"))),
+        (
+            seen(canary.pods_created > 0),
+            format!("{} created and started", count(canary.pods_created, "pod")),
+        ),
         match canary.dns_answers {
             Some(true) => (Status::Ok, format!("cluster DNS answered a pod{at}")),
-            Some(false) => (Status::Failing, format!("cluster DNS did not answer a pod{at}")),
-            None => (Status::Unknown, format!("no query from a pod to cluster DNS was reported{at}")),
+            Some(false) => (
+                Status::Failing,
+                format!("cluster DNS did not answer a pod{at}"),
+            ),
+            None => (
+                Status::Unknown,
+                format!("no query from a pod to cluster DNS was reported{at}"),
+            ),
         },
-        (seen(!canary.volumes_mounted.is_empty()), format!("volumes mounted: {volumes}")),
+        (
+            seen(!canary.volumes_mounted.is_empty()),
+            format!("volumes mounted: {volumes}"),
+        ),
     ];
-    lines.extend(canary.pods_stuck.iter().map(|pod| (Status::Warning, format!("not running: {pod}"))));
+    lines.extend(
+        canary
+            .pods_stuck
+            .iter()
+            .map(|pod| (Status::Warning, format!("not running: {pod}"))),
+    );
     page.line(&[]);
     page.line(&[(Style::Bold, &title)]);
-    lines.iter().for_each(|(status, text)| page.line(&[(Style::Plain, "  "), mark(*status), (Style::Plain, text)]));
+    lines.iter().for_each(|(status, text)| {
+        page.line(&[(Style::Plain, "  "), mark(*status), (Style::Plain, text)])
+    });
 }

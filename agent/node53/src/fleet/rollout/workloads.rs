@@ -8,7 +8,10 @@ use super::objects::Pod;
 
 /// A plugin is known by the folder of the node's that it mounts.
 const PLUGIN_FOLDERS: &[(&str, &[&str])] = &[
-    ("CNI plugin", &["/cni/net.d", "/cni/bin", "/cni-network", "/cni"]),
+    (
+        "CNI plugin",
+        &["/cni/net.d", "/cni/bin", "/cni-network", "/cni"],
+    ),
     ("CSI plugin", &["/plugins_registry", "/kubelet/plugins"]),
     ("device plugin", &["/device-plugins"]),
 ];
@@ -33,7 +36,10 @@ impl Volume {
         let is_source = |(key, value): &(&String, &Value)| {
             value.is_object() && !["capacity", "claimRef", "nodeAffinity"].contains(&key.as_str())
         };
-        let (kind, source) = object.as_object().and_then(|fields| fields.iter().find(is_source)).unzip();
+        let (kind, source) = object
+            .as_object()
+            .and_then(|fields| fields.iter().find(is_source))
+            .unzip();
         Self {
             name: name.to_owned(),
             kind: kind.cloned().unwrap_or_default(),
@@ -47,7 +53,12 @@ impl Volume {
 
     /// The kernel lets only real root mount these.
     fn needs_root(&self) -> Option<String> {
-        let is = |protocol| self.kind == protocol || self.driver().is_some_and(|driver| driver.contains(protocol));
+        let is = |protocol| {
+            self.kind == protocol
+                || self
+                    .driver()
+                    .is_some_and(|driver| driver.contains(protocol))
+        };
         let kind = match self.kind.as_str() {
             _ if is("nfs") => "NFS".to_owned(),
             _ if is("iscsi") => "iSCSI".to_owned(),
@@ -61,14 +72,28 @@ impl Volume {
 
 pub fn needing_root(pod: &Pod, volumes: &[Volume]) -> Option<Workload> {
     let host_paths = volumes.iter().filter(|volume| volume.kind == "hostPath");
-    let paths: Vec<&str> = host_paths.filter_map(|volume| volume.source["path"].as_str()).collect();
-    let mounts = |folder: &&str| paths.iter().any(|path| format!("{path}/").contains(&format!("{folder}/")));
-    let plugins = PLUGIN_FOLDERS.iter().filter(|(_, folders)| folders.iter().any(mounts));
+    let paths: Vec<&str> = host_paths
+        .filter_map(|volume| volume.source["path"].as_str())
+        .collect();
+    let mounts = |folder: &&str| {
+        paths
+            .iter()
+            .any(|path| format!("{path}/").contains(&format!("{folder}/")))
+    };
+    let plugins = PLUGIN_FOLDERS
+        .iter()
+        .filter(|(_, folders)| folders.iter().any(mounts));
     let mut needs: Vec<String> = plugins.map(|(plugin, _)| (*plugin).to_owned()).collect();
-    if pod.all_containers().any(|container| container.security_context.privileged) {
+    if pod
+        .all_containers()
+        .any(|container| container.security_context.privileged)
+    {
         needs.push("privileged".to_owned());
     }
     needs.extend((!paths.is_empty()).then(|| format!("hostPath {}", list(&paths))));
     needs.extend(volumes.iter().filter_map(Volume::needs_root));
-    (!needs.is_empty()).then(|| Workload { pod: pod.metadata.full_name(), needs })
+    (!needs.is_empty()).then(|| Workload {
+        pod: pod.metadata.full_name(),
+        needs,
+    })
 }

@@ -17,7 +17,9 @@ const HEADER_LIMIT: usize = 16 << 10;
 const HEADER_DEADLINE: Duration = Duration::from_secs(10);
 
 pub async fn serve(listener: TcpListener, routes: Router) {
-    let loopback_only = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
+    let loopback_only = listener
+        .local_addr()
+        .is_ok_and(|address| address.ip().is_loopback());
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let accepted = listener.accept().await;
@@ -40,9 +42,16 @@ pub async fn serve(listener: TcpListener, routes: Router) {
             async move {
                 let mut response = match answer {
                     Some(answer) => answer.await?,
-                    None => (StatusCode::FORBIDDEN, "the Host header must name a loopback address\n").into_response(),
+                    None => (
+                        StatusCode::FORBIDDEN,
+                        "the Host header must name a loopback address\n",
+                    )
+                        .into_response(),
                 };
-                response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+                response.headers_mut().insert(
+                    header::X_CONTENT_TYPE_OPTIONS,
+                    HeaderValue::from_static("nosniff"),
+                );
                 Ok::<_, Infallible>(response)
             }
         });
@@ -60,7 +69,9 @@ pub async fn serve(listener: TcpListener, routes: Router) {
 
 /// Clients never get more than a quarter of the descriptors: the rounds need the rest.
 fn connection_limit() -> usize {
-    let descriptors =
-        nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE).map_or(1024, |limits| limits.0);
-    usize::try_from(descriptors / 4).unwrap_or(usize::MAX).clamp(1, MAX_CONNECTIONS)
+    let descriptors = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)
+        .map_or(1024, |limits| limits.0);
+    usize::try_from(descriptors / 4)
+        .unwrap_or(usize::MAX)
+        .clamp(1, MAX_CONNECTIONS)
 }

@@ -42,7 +42,12 @@ pub struct Past {
 pub type Latest = tokio::sync::watch::Receiver<Arc<Served>>;
 
 impl Served {
-    pub fn new(report: Arc<Report>, progress: Progress, past: Past, stale_at: Instant) -> Arc<Self> {
+    pub fn new(
+        report: Arc<Report>,
+        progress: Progress,
+        past: Past,
+        stale_at: Instant,
+    ) -> Arc<Self> {
         Arc::new(Self {
             report,
             progress,
@@ -64,13 +69,19 @@ impl Served {
             return self;
         }
         let summary = "the agent has missed three rounds";
-        let mut report = Report::incomplete(&self.report.node_name, self.report.checked_at, summary);
+        let mut report =
+            Report::incomplete(&self.report.node_name, self.report.checked_at, summary);
         report.agent = self.report.agent.clone();
         report.checks = self.report.checks.clone();
         for check in &mut report.checks {
             (check.status, check.summary) = (Status::Unknown, summary.to_owned());
         }
-        Self::new(Arc::new(report), self.progress.clone(), self.past.clone(), Instant::now())
+        Self::new(
+            Arc::new(report),
+            self.progress.clone(),
+            self.past.clone(),
+            Instant::now(),
+        )
     }
 
     /// With its ETag.
@@ -84,10 +95,14 @@ impl Served {
     }
 
     fn line(&self) -> Bytes {
-        self.line.get_or_init(|| (super::terminal::one_line(&self.report) + "\n").into()).clone()
+        self.line
+            .get_or_init(|| (super::terminal::one_line(&self.report) + "\n").into())
+            .clone()
     }
 
     fn metrics(&self) -> Bytes {
-        self.metrics.get_or_init(|| super::metrics::render(&self.report, &self.progress).into()).clone()
+        self.metrics
+            .get_or_init(|| super::metrics::render(&self.report, &self.progress).into())
+            .clone()
     }
 }

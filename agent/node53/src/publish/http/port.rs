@@ -28,14 +28,21 @@ pub fn holder_of(address: SocketAddr) -> Holder {
     let is_local = std::net::UdpSocket::bind((wanted, 0)).is_ok();
     let covers = |socket: &&Socket| {
         let own = socket.address.to_canonical();
-        let has_family = own.is_ipv4() == wanted.is_ipv4() || (own.is_ipv6() && socket.v6_only != Some(true));
+        let has_family =
+            own.is_ipv4() == wanted.is_ipv4() || (own.is_ipv6() && socket.v6_only != Some(true));
         socket.protocol == Protocol::Tcp
             && has_family
             && (own == wanted || own.is_unspecified() || wanted.is_unspecified())
     };
     let sockets = sockets::on_ports(&Netns::own(), &[address.port()].into());
     let is_trusted = |socket: &Socket| [0, nix::unistd::geteuid().as_raw()].contains(&socket.uid);
-    match sockets.items().iter().filter(covers).min_by_key(|socket| is_trusted(socket)).filter(|_| is_local) {
+    match sockets
+        .items()
+        .iter()
+        .filter(covers)
+        .min_by_key(|socket| is_trusted(socket))
+        .filter(|_| is_local)
+    {
         Some(socket) if is_trusted(socket) => Holder::Trusted(socket.inode),
         Some(socket) => Holder::Stranger { uid: socket.uid },
         None => Holder::Nobody,

@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use node53_diagnose::report::{AGENT_VERSION, ProbeFacts, Report, Rootless, Severity, Status, TrafficTotals};
+use node53_diagnose::report::{
+    AGENT_VERSION, ProbeFacts, Report, Rootless, Severity, Status, TrafficTotals,
+};
 use prometheus_client::{
     encoding::EncodeGaugeValue,
     metrics::{
@@ -41,7 +43,12 @@ impl Metrics {
         self.0.register(name, help, family);
     }
 
-    fn gauge(&mut self, name: &str, help: &str, value: Option<impl EncodeGaugeValue + Debug + Send + Sync + 'static>) {
+    fn gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        value: Option<impl EncodeGaugeValue + Debug + Send + Sync + 'static>,
+    ) {
         if let Some(value) = value {
             self.0.register(name, help, ConstGauge::new(value));
         }
@@ -60,21 +67,37 @@ fn states<T: PartialEq + ToString>(
     all: impl IntoIterator<Item = T>,
     current: T,
 ) -> Vec<(Labels, i64)> {
-    let series = |state: T| ([labels.clone(), vec![(label, state.to_string())]].concat(), i64::from(state == current));
+    let series = |state: T| {
+        (
+            [labels.clone(), vec![(label, state.to_string())]].concat(),
+            i64::from(state == current),
+        )
+    };
     all.into_iter().map(series).collect()
 }
 
 pub fn render(report: &Report, progress: &Progress) -> String {
     let mut metrics = Metrics(Registry::with_prefix("node53"));
-    let node_states = Status::ALL.into_iter().filter(|&status| status != Status::Skipped);
-    metrics.family("status", "The node's status", states(vec![], "status", node_states, report.status));
-    let checks = report
-        .checks
-        .iter()
-        .flat_map(|check| states(vec![("check", check.id.to_string())], "status", Status::ALL, check.status));
+    let node_states = Status::ALL
+        .into_iter()
+        .filter(|&status| status != Status::Skipped);
+    metrics.family(
+        "status",
+        "The node's status",
+        states(vec![], "status", node_states, report.status),
+    );
+    let checks = report.checks.iter().flat_map(|check| {
+        states(
+            vec![("check", check.id.to_string())],
+            "status",
+            Status::ALL,
+            check.status,
+        )
+    });
     metrics.family("check_status", "Each check's status", checks);
     let settled = report.findings.iter().filter(|finding| {
-        finding.counts() || (finding.severity == Severity::Info && !finding.pending && !finding.ignored)
+        finding.counts()
+            || (finding.severity == Severity::Info && !finding.pending && !finding.ignored)
     });
     let findings = settled.map(|finding| {
         let labels = vec![
@@ -86,11 +109,19 @@ pub fn render(report: &Report, progress: &Progress) -> String {
         ];
         (labels, 1)
     });
-    metrics.family("finding", "A finding that is neither pending nor ignored", findings);
+    metrics.family(
+        "finding",
+        "A finding that is neither pending nor ignored",
+        findings,
+    );
     let holders = report.node.port53.iter().flatten().flat_map(|socket| {
         socket.holders.iter().flatten().map(move |holder| {
             // A scope's name has a PID or a session's number in it.
-            let unit = holder.unit.clone().filter(|unit| unit.ends_with(".service")).unwrap_or_default();
+            let unit = holder
+                .unit
+                .clone()
+                .filter(|unit| unit.ends_with(".service"))
+                .unwrap_or_default();
             let labels = vec![
                 ("process", holder.process.clone()),
                 ("unit", unit),
@@ -100,7 +131,11 @@ pub fn render(report: &Report, progress: &Progress) -> String {
             (labels, 1)
         })
     });
-    metrics.family("port53_holder_info", "A process that holds port 53", holders);
+    metrics.family(
+        "port53_holder_info",
+        "A process that holds port 53",
+        holders,
+    );
     metrics.gauge(
         "unprivileged_port_start",
         "The node's ip_unprivileged_port_start",
@@ -113,24 +148,51 @@ pub fn render(report: &Report, progress: &Progress) -> String {
     );
 
     let probes = || report.path.iter().flat_map(|path| &path.probes);
-    let labels = |probe: &ProbeFacts| vec![("hop", probe.hop.to_string()), ("protocol", probe.protocol.to_string())];
-    let (success, latency) = (Family::<Labels, Gauge>::default(), Family::<Labels, Gauge<f64, AtomicU64>>::default());
+    let labels = |probe: &ProbeFacts| {
+        vec![
+            ("hop", probe.hop.to_string()),
+            ("protocol", probe.protocol.to_string()),
+        ]
+    };
+    let (success, latency) = (
+        Family::<Labels, Gauge>::default(),
+        Family::<Labels, Gauge<f64, AtomicU64>>::default(),
+    );
     for probe in probes() {
-        success
-            .get_or_create(&labels(probe))
-            .set(probes().filter(|other| labels(other) == labels(probe)).all(|other| other.ok).into());
+        success.get_or_create(&labels(probe)).set(
+            probes()
+                .filter(|other| labels(other) == labels(probe))
+                .all(|other| other.ok)
+                .into(),
+        );
         let slowest = latency.get_or_create(&labels(probe));
         slowest.set(slowest.get().max(probe.seconds));
     }
-    metrics.0.register("probe_success", "Whether every probe of a hop in the last round succeeded", success);
-    metrics.0.register("probe_duration_seconds", "The slowest probe of a hop in the last round", latency);
+    metrics.0.register(
+        "probe_success",
+        "Whether every probe of a hop in the last round succeeded",
+        success,
+    );
+    metrics.0.register(
+        "probe_duration_seconds",
+        "The slowest probe of a hop in the last round",
+        latency,
+    );
     metrics.traffic(&progress.traffic);
 
     let seconds = |at: jiff::Timestamp| at.as_second();
     let publish = report.agent.as_ref().map(|agent| &agent.publish);
-    metrics.family("build_info", "The agent's version", [(vec![("version", AGENT_VERSION.to_owned())], 1)]);
+    metrics.family(
+        "build_info",
+        "The agent's version",
+        [(vec![("version", AGENT_VERSION.to_owned())], 1)],
+    );
     metrics.counter("rounds", "Completed rounds", progress.rounds);
-    metrics.gauge("round_duration_seconds", "How long the last round took", Some(progress.last_round.as_secs_f64()));
+    metrics.gauge(
+        "round_duration_seconds",
+        "How long the last round took",
+        Some(progress.last_round.as_secs_f64()),
+    );
     metrics.gauge(
         "last_round_timestamp_seconds",
         "When the last round began",
@@ -144,7 +206,9 @@ pub fn render(report: &Report, progress: &Progress) -> String {
     metrics.gauge(
         "last_publish_timestamp_seconds",
         "When the Node was last written",
-        publish.and_then(|publish| publish.last_success).map(seconds),
+        publish
+            .and_then(|publish| publish.last_success)
+            .map(seconds),
     );
 
     let mut text = String::new();

@@ -12,7 +12,9 @@ use prometheus_client::{
 use super::{Labels, Metrics};
 
 /// In microseconds. Each is also a bound of `Latencies`.
-const BUCKETS: [u64; 11] = [250, 1_000, 2_500, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_000_000];
+const BUCKETS: [u64; 11] = [
+    250, 1_000, 2_500, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_000_000,
+];
 
 #[derive(Debug)]
 struct Histograms(Vec<(Labels, Latencies)>);
@@ -23,12 +25,19 @@ impl EncodeMetric for Histograms {
             let mut left = latencies.count();
             let mut take = |bound: Duration| {
                 let slower = latencies.slower_than(bound);
-                (bound.as_secs_f64(), std::mem::replace(&mut left, slower) - slower)
+                (
+                    bound.as_secs_f64(),
+                    std::mem::replace(&mut left, slower) - slower,
+                )
             };
-            let mut buckets = BUCKETS.map(|bound| take(Duration::from_micros(bound))).to_vec();
+            let mut buckets = BUCKETS
+                .map(|bound| take(Duration::from_micros(bound)))
+                .to_vec();
             buckets.push((f64::MAX, left));
             let sum = latencies.total().as_secs_f64();
-            encoder.encode_family(labels)?.encode_histogram::<NoLabelSet>(sum, latencies.count(), &buckets, None)?;
+            encoder
+                .encode_family(labels)?
+                .encode_histogram::<NoLabelSet>(sum, latencies.count(), &buckets, None)?;
         }
         Ok(())
     }
@@ -45,12 +54,22 @@ impl Metrics {
             "the pods' queries that were sampled",
             &totals.watched,
         );
-        self.tallies(("probes", "probe_reply_duration_seconds"), "the agent's own UDP probes", &totals.probed);
+        self.tallies(
+            ("probes", "probe_reply_duration_seconds"),
+            "the agent's own UDP probes",
+            &totals.probed,
+        );
         let rates = Family::<Labels, Gauge<f64, AtomicU64>>::default();
         for (hop, &rate) in &totals.per_second {
-            rates.get_or_create(&vec![("hop", hop.to_string())]).set(rate);
+            rates
+                .get_or_create(&vec![("hop", hop.to_string())])
+                .set(rate);
         }
-        self.0.register("queries_per_second", "All queries in the last window, as the sample shows them", rates);
+        self.0.register(
+            "queries_per_second",
+            "All queries in the last window, as the sample shows them",
+            rates,
+        );
         self.counter(
             "capture_missed_packets",
             "Packets that the agent's own socket had no room for",
@@ -68,13 +87,26 @@ impl Metrics {
         );
     }
 
-    fn tallies(&mut self, (counter, histogram): (&str, &str), what: &str, tallies: &BTreeMap<TrafficHop, Tally>) {
-        let (counts, mut times, mut tallies) = (Family::<Labels, Counter>::default(), Vec::new(), tallies.clone());
+    fn tallies(
+        &mut self,
+        (counter, histogram): (&str, &str),
+        what: &str,
+        tallies: &BTreeMap<TrafficHop, Tally>,
+    ) {
+        let (counts, mut times, mut tallies) = (
+            Family::<Labels, Counter>::default(),
+            Vec::new(),
+            tallies.clone(),
+        );
         tallies.entry(TrafficHop::Service).or_default();
         for (hop, tally) in tallies {
-            let labels = |result: &str| vec![("hop", hop.to_string()), ("result", result.to_owned())];
+            let labels =
+                |result: &str| vec![("hop", hop.to_string()), ("result", result.to_owned())];
             let results = [
-                ("answered", tally.answers.count().saturating_sub(tally.misses)),
+                (
+                    "answered",
+                    tally.answers.count().saturating_sub(tally.misses),
+                ),
                 ("nxdomain", tally.misses),
                 ("error", tally.errors.count()),
                 ("unanswered", tally.unanswered),
@@ -86,7 +118,12 @@ impl Metrics {
             times.extend((tally.errors.count() > 0).then(|| (labels("error"), tally.errors)));
             times.push((labels("answered"), tally.answers));
         }
-        self.0.register(counter, format!("What came of {what}"), counts);
-        self.0.register(histogram, format!("The time to a reply, for {what}"), Histograms(times));
+        self.0
+            .register(counter, format!("What came of {what}"), counts);
+        self.0.register(
+            histogram,
+            format!("The time to a reply, for {what}"),
+            Histograms(times),
+        );
     }
 }

@@ -49,17 +49,26 @@ pub struct Found {
 
 impl Details {
     pub fn of(report: &Report, label: Option<String>) -> Self {
-        let service = report.path.iter().flat_map(|path| &path.hops).find(|hop| hop.hop == Hop::Service);
+        let service = report
+            .path
+            .iter()
+            .flat_map(|path| &path.hops)
+            .find(|hop| hop.hop == Hop::Service);
         let mut details = Self {
             v: VERSION,
             findings: Vec::new(),
             settings: settings(report),
             label,
             booted_at: report.booted_at,
-            dns_answers: service.filter(|hop| hop.state != HopState::Unprobed).map(|hop| hop.state == HopState::Ok),
+            dns_answers: service
+                .filter(|hop| hop.state != HopState::Unprobed)
+                .map(|hop| hop.state == HopState::Ok),
             serves_dns: report.node.serves_dns == Some(true),
             unreached_nodes: Some(unreached_nodes(report)),
-            records_error: report.agent.as_ref().and_then(|agent| agent.records_error.clone()),
+            records_error: report
+                .agent
+                .as_ref()
+                .and_then(|agent| agent.records_error.clone()),
         };
         for finding in report.findings.iter().filter(|finding| finding.counts()) {
             let found = Found {
@@ -84,40 +93,82 @@ impl Details {
 
     /// The root causes that lie on this node.
     pub fn own_causes(&self) -> impl Iterator<Item = &str> {
-        self.findings.iter().filter(|found| found.root && found.scope == Scope::Node).map(|found| found.reason.as_str())
+        self.findings
+            .iter()
+            .filter(|found| found.root && found.scope == Scope::Node)
+            .map(|found| found.reason.as_str())
     }
 }
 
 /// Only once the finding counts, so that a passing loss causes no write.
 fn unreached_nodes(report: &Report) -> Vec<String> {
-    let counts =
-        report.findings.iter().any(|finding| finding.reason == Reason::DnsEndpointUnreachable && finding.counts());
-    let nodes = report.path.iter().filter(|_| counts).flat_map(|path| &path.unreached_nodes);
-    nodes.take(UNREACHED_KEPT).map(|node| clip(node, 253)).collect()
+    let counts = report
+        .findings
+        .iter()
+        .any(|finding| finding.reason == Reason::DnsEndpointUnreachable && finding.counts());
+    let nodes = report
+        .path
+        .iter()
+        .filter(|_| counts)
+        .flat_map(|path| &path.unreached_nodes);
+    nodes
+        .take(UNREACHED_KEPT)
+        .map(|node| clip(node, 253))
+        .collect()
 }
 
 fn settings(report: &Report) -> BTreeMap<String, String> {
     let node = &report.node;
     let cni = node.cni.as_ref();
-    let nameservers = node.resolver.as_ref().and_then(|resolver| resolver.nameservers.as_ref());
+    let nameservers = node
+        .resolver
+        .as_ref()
+        .and_then(|resolver| resolver.nameservers.as_ref());
     let settings = [
-        ("distribution", node.distribution.map(|distribution| distribution.to_string())),
+        (
+            "distribution",
+            node.distribution
+                .map(|distribution| distribution.to_string()),
+        ),
         ("kernel", node.kernel.clone()),
         ("runtime", node.runtime.clone()),
-        ("portStart", node.unprivileged_port_start.map(|start| start.to_string())),
-        ("resolver", node.resolver.as_ref().map(|resolver| resolver.path.clone())),
+        (
+            "portStart",
+            node.unprivileged_port_start.map(|start| start.to_string()),
+        ),
+        (
+            "resolver",
+            node.resolver.as_ref().map(|resolver| resolver.path.clone()),
+        ),
         (
             "nameservers",
-            nameservers.map(|servers| servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")),
+            nameservers.map(|servers| {
+                servers
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(",")
+            }),
         ),
         (
             "firewall",
-            node.firewall_backends
-                .as_ref()
-                .map(|names| if names.is_empty() { "none".to_owned() } else { names.join(",") }),
+            node.firewall_backends.as_ref().map(|names| {
+                if names.is_empty() {
+                    "none".to_owned()
+                } else {
+                    names.join(",")
+                }
+            }),
         ),
         ("cni", cni.and_then(|cni| cni.provider.clone())),
-        ("mtu", cni.and_then(|cni| cni.links.as_ref()?.iter().map(|link| link.mtu).min()).map(|mtu| mtu.to_string())),
+        (
+            "mtu",
+            cni.and_then(|cni| cni.links.as_ref()?.iter().map(|link| link.mtu).min())
+                .map(|mtu| mtu.to_string()),
+        ),
     ];
-    settings.into_iter().filter_map(|(key, value)| Some((key.to_owned(), clip(&value?, 128)))).collect()
+    settings
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.to_owned(), clip(&value?, 128))))
+        .collect()
 }

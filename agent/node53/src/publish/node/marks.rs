@@ -35,15 +35,32 @@ pub fn details_on(node: &Node) -> Option<Details> {
 }
 
 impl Marks {
-    pub fn of(report: &Report, before: &Node, label_key: Option<&str>, now: Timestamp, heartbeat: Duration) -> Self {
+    pub fn of(
+        report: &Report,
+        before: &Node,
+        label_key: Option<&str>,
+        now: Timestamp,
+        heartbeat: Duration,
+    ) -> Self {
         let node = &report.node;
-        let or_unknown = |value: Option<String>| Some(value.unwrap_or_else(|| "unknown".to_owned()));
-        let holders = node
-            .port53_holders()
-            .map(|names| if names.is_empty() { "none".to_owned() } else { clip(&names.join(","), 256) });
-        let unsupported = (node.unprivileged_port_start_supported == Some(false)).then(|| "unsupported".to_owned());
+        let or_unknown =
+            |value: Option<String>| Some(value.unwrap_or_else(|| "unknown".to_owned()));
+        let holders = node.port53_holders().map(|names| {
+            if names.is_empty() {
+                "none".to_owned()
+            } else {
+                clip(&names.join(","), 256)
+            }
+        });
+        let unsupported = (node.unprivileged_port_start_supported == Some(false))
+            .then(|| "unsupported".to_owned());
         // A label that is no longer kept up is still the agent's to remove.
-        let details = Details::of(report, label_key.map(str::to_owned).or_else(|| details_on(before)?.label));
+        let details = Details::of(
+            report,
+            label_key
+                .map(str::to_owned)
+                .or_else(|| details_on(before)?.label),
+        );
         let summary = clip(&report.summary, 512);
         let annotations = BTreeMap::from([
             ("status", Some(report.status.to_string())),
@@ -53,13 +70,27 @@ impl Marks {
             ("port53", or_unknown(holders)),
             (
                 "unprivileged-port-start",
-                or_unknown(node.unprivileged_port_start.map(|start| start.to_string()).or(unsupported)),
+                or_unknown(
+                    node.unprivileged_port_start
+                        .map(|start| start.to_string())
+                        .or(unsupported),
+                ),
             ),
             ("rootless", Some(node.rootless.to_string())),
-            ("cni", or_unknown(node.cni.as_ref().map(|cni| clip(cni.provider.as_deref().unwrap_or("none"), 64)))),
+            (
+                "cni",
+                or_unknown(
+                    node.cni
+                        .as_ref()
+                        .map(|cni| clip(cni.provider.as_deref().unwrap_or("none"), 64)),
+                ),
+            ),
             ("details", Some(details.json())),
             ("checked-at", Some(seconds(report.checked_at))),
-            ("expires-at", now.checked_add(heartbeat * 3).ok().map(seconds)),
+            (
+                "expires-at",
+                now.checked_add(heartbeat * 3).ok().map(seconds),
+            ),
             ("version", Some(AGENT_VERSION.to_owned())),
         ]);
         let condition = match (report.status, report.scope) {
@@ -68,8 +99,10 @@ impl Marks {
             _ => "False",
         };
         // Pods select on the label, so doubt leaves it as it is.
-        let settled_mixed =
-            report.findings.iter().any(|finding| finding.reason == Reason::RootlessMixed && !finding.pending);
+        let settled_mixed = report
+            .findings
+            .iter()
+            .any(|finding| finding.reason == Reason::RootlessMixed && !finding.pending);
         let value = match node.rootless {
             Rootless::Rootless => Some(Some("true")),
             Rootless::Rootful => Some(Some("false")),
@@ -89,20 +122,33 @@ impl Marks {
 
     /// Whether the Node says the same, wording and times aside.
     pub fn are_on(&self, node: &Node) -> bool {
-        let annotations = self.annotations.iter().all(|(key, wanted)| match CARRIED.contains(key) {
-            true => node.annotation(key).is_some() == wanted.is_some(),
-            false => node.annotation(key) == wanted.as_deref(),
-        });
+        let annotations =
+            self.annotations
+                .iter()
+                .all(|(key, wanted)| match CARRIED.contains(key) {
+                    true => node.annotation(key).is_some() == wanted.is_some(),
+                    false => node.annotation(key) == wanted.as_deref(),
+                });
         // A setting that is out of sight for a moment, such as a restarting runtime's version, has not changed.
         let details = details_on(node).is_some_and(|there| {
-            let same_settings = self.details.settings.iter().all(|(key, value)| there.settings.get(key) == Some(value));
-            let same_records = there.records_error.is_some() == self.details.records_error.is_some();
+            let same_settings = self
+                .details
+                .settings
+                .iter()
+                .all(|(key, value)| there.settings.get(key) == Some(value));
+            let same_records =
+                there.records_error.is_some() == self.details.records_error.is_some();
             same_settings && same_records && there.own_causes().eq(self.details.own_causes())
         });
-        let condition =
-            node.status.conditions.iter().any(|there| there.kind == CONDITION && there.status == self.condition);
-        let label =
-            self.label.as_ref().is_none_or(|(key, value)| node.metadata.labels.get(key).map(String::as_str) == *value);
+        let condition = node
+            .status
+            .conditions
+            .iter()
+            .any(|there| there.kind == CONDITION && there.status == self.condition);
+        let label = self
+            .label
+            .as_ref()
+            .is_none_or(|(key, value)| node.metadata.labels.get(key).map(String::as_str) == *value);
         annotations && details && condition && label
     }
 
@@ -120,10 +166,16 @@ impl Marks {
 
     /// A strategic merge patch of `nodes/status`: conditions merge by type, so others' are left alone.
     pub fn patch(&self, node: &Node, now: Timestamp) -> Value {
-        let annotations: BTreeMap<_, _> =
-            self.annotations.iter().map(|(key, value)| (format!("{PREFIX}{key}"), value)).collect();
-        let unchanged =
-            node.status.conditions.iter().find(|there| there.kind == CONDITION && there.status == self.condition);
+        let annotations: BTreeMap<_, _> = self
+            .annotations
+            .iter()
+            .map(|(key, value)| (format!("{PREFIX}{key}"), value))
+            .collect();
+        let unchanged = node
+            .status
+            .conditions
+            .iter()
+            .find(|there| there.kind == CONDITION && there.status == self.condition);
         let condition = json!({
             "type": CONDITION,
             "status": self.condition,
@@ -165,12 +217,21 @@ mod tests {
     use crate::publish::node::removal::Removal;
 
     fn marks(report: &Report, before: &Node, label_key: Option<&str>) -> Marks {
-        Marks::of(report, before, label_key, report.checked_at, Duration::from_secs(600))
+        Marks::of(
+            report,
+            before,
+            label_key,
+            report.checked_at,
+            Duration::from_secs(600),
+        )
     }
 
     fn written(marks: &Marks) -> Node {
         let mut patch = marks.patch(&Node::default(), Timestamp::UNIX_EPOCH);
-        patch["metadata"]["annotations"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        patch["metadata"]["annotations"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, value| !value.is_null());
         serde_json::from_value(patch).unwrap()
     }
 
@@ -191,23 +252,39 @@ mod tests {
 
     #[test]
     fn new_wording_causes_no_write_and_a_new_fact_does() {
-        let mut report = Report { reason: Some(Reason::BindDenied), ..report_of(&healthy()) };
+        let mut report = Report {
+            reason: Some(Reason::BindDenied),
+            ..report_of(&healthy())
+        };
         let node = written(&marks(&report, &Node::default(), None));
         report.summary = "in other words".into();
         assert!(marks(&report, &node, None).are_on(&node));
         report.node.unprivileged_port_start = None;
         assert!(!marks(&report, &node, None).are_on(&node));
-        assert_eq!(written(&marks(&report, &node, None)).annotation("unprivileged-port-start"), Some("unknown"));
+        assert_eq!(
+            written(&marks(&report, &node, None)).annotation("unprivileged-port-start"),
+            Some("unknown")
+        );
     }
 
     #[test]
     fn a_new_rule_is_news_and_a_new_figure_is_not() {
-        for (reason, is_news) in [(Reason::FirewallBlocks, true), (Reason::ConntrackFull, false)] {
-            let mut report = Report { reason: Some(reason), scope: Some(Scope::Node), ..report_of(&healthy()) };
+        for (reason, is_news) in [
+            (Reason::FirewallBlocks, true),
+            (Reason::ConntrackFull, false),
+        ] {
+            let mut report = Report {
+                reason: Some(reason),
+                scope: Some(Scope::Node),
+                ..report_of(&healthy())
+            };
             let node = written(&marks(&report, &Node::default(), None));
             assert!(!marks(&report, &node, None).names_another_culprit_than(&node));
             report.summary = "another".into();
-            assert_eq!(marks(&report, &node, None).names_another_culprit_than(&node), is_news);
+            assert_eq!(
+                marks(&report, &node, None).names_another_culprit_than(&node),
+                is_news
+            );
         }
     }
 
@@ -224,7 +301,10 @@ mod tests {
         assert!(removes_label(&labelled) && !removes_label(&Node::default()));
         for state in [Rootless::Unknown, Rootless::None, Rootless::Mixed] {
             report.node.rootless = state;
-            assert!(marks(&report, &labelled, Some("key")).label.is_none(), "{state}");
+            assert!(
+                marks(&report, &labelled, Some("key")).label.is_none(),
+                "{state}"
+            );
         }
     }
 }

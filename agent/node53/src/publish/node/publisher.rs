@@ -102,12 +102,22 @@ impl Publisher {
             Fact::Unreadable(error) => return self.pause(&error.to_string()),
         };
         let name = &round.report.node_name;
-        if self.watch.as_ref().is_none_or(|(_, credentials, node)| *credentials != api.fingerprint || node != name) {
+        if self
+            .watch
+            .as_ref()
+            .is_none_or(|(_, credentials, node)| *credentials != api.fingerprint || node != name)
+        {
             self.node.send_replace(None);
-            self.watch = Node::path(name)
-                .map(|_| (Watch::start(api.clone(), name.clone(), self.node.clone()), api.fingerprint, name.clone()));
+            self.watch = Node::path(name).map(|_| {
+                (
+                    Watch::start(api.clone(), name.clone(), self.node.clone()),
+                    api.fingerprint,
+                    name.clone(),
+                )
+            });
             self.retry_at = self.retry_at.filter(|_| self.watch.is_none());
-            self.state.send_modify(|state| state.identity = Some(escaped(&api.identity)));
+            self.state
+                .send_modify(|state| state.identity = Some(escaped(&api.identity)));
             tracing::info!(node = %name, identity = %escaped(&api.identity), "publishing on the Node");
         }
         let now = Instant::now();
@@ -126,7 +136,8 @@ impl Publisher {
 
     fn pause(&mut self, cause: &str) -> Option<Instant> {
         self.watch = None;
-        self.state.send_if_modified(|state| state.identity.take().is_some());
+        self.state
+            .send_if_modified(|state| state.identity.take().is_some());
         self.record_failure(cause);
         None
     }
@@ -142,7 +153,12 @@ impl Publisher {
         });
     }
 
-    async fn publish(&mut self, api: &Api, round: &Round, now: Instant) -> Result<Option<Instant>, ApiError> {
+    async fn publish(
+        &mut self,
+        api: &Api,
+        round: &Round,
+        now: Instant,
+    ) -> Result<Option<Instant>, ApiError> {
         let path = node_path(&round.report.node_name)?;
         let known = self.node.borrow().clone();
         let node = match known {
@@ -153,12 +169,25 @@ impl Publisher {
                 node
             }
         };
-        let marks = Marks::of(&round.report, &node, round.label_key.as_deref(), Timestamp::now(), round.heartbeat);
+        let marks = Marks::of(
+            &round.report,
+            &node,
+            round.label_key.as_deref(),
+            Timestamp::now(),
+            round.heartbeat,
+        );
         let heartbeat_due = self.heartbeat_at.is_some_and(|at| at <= now);
-        let holds_back =
-            round.settling && can_wait(round.report.status, node.annotation("status"), round.is_new_daemon);
-        let says_the_same = marks.are_on(&node) && !(round.repeats_summary && marks.names_another_culprit_than(&node));
-        let is_current = self.heartbeat_at.is_some() && says_the_same && self.state.borrow().last_error.is_none();
+        let holds_back = round.settling
+            && can_wait(
+                round.report.status,
+                node.annotation("status"),
+                round.is_new_daemon,
+            );
+        let says_the_same = marks.are_on(&node)
+            && !(round.repeats_summary && marks.names_another_culprit_than(&node));
+        let is_current = self.heartbeat_at.is_some()
+            && says_the_same
+            && self.state.borrow().last_error.is_none();
         if !heartbeat_due && (holds_back || is_current) {
             if is_current {
                 self.announce(api, round, &node).await;
@@ -171,7 +200,14 @@ impl Publisher {
         if allowed_at > now {
             return Ok(Some(allowed_at));
         }
-        offer(&self.node, api.patch(&format!("{path}/status"), &marks.patch(&node, Timestamp::now())).await?);
+        offer(
+            &self.node,
+            api.patch(
+                &format!("{path}/status"),
+                &marks.patch(&node, Timestamp::now()),
+            )
+            .await?,
+        );
 
         self.writes.record(now, spacing);
         self.heartbeat_at = Some(now + jittered(round.heartbeat));
@@ -180,26 +216,46 @@ impl Publisher {
             tracing::info!("publishing on the Node works again");
             // The outage may have left the watch on a dead connection, or in a long back-off.
             let name = round.report.node_name.clone();
-            self.watch = Some((Watch::start(api.clone(), name.clone(), self.node.clone()), api.fingerprint, name));
+            self.watch = Some((
+                Watch::start(api.clone(), name.clone(), self.node.clone()),
+                api.fingerprint,
+                name,
+            ));
         }
-        self.state.send_modify(|state| (state.last_success, state.last_error) = (Some(Timestamp::now()), None));
+        self.state.send_modify(|state| {
+            (state.last_success, state.last_error) = (Some(Timestamp::now()), None)
+        });
         self.announce(api, round, &node).await;
         Ok(self.heartbeat_at)
     }
 
     /// Once the Node says the same as the round.
     async fn announce(&mut self, api: &Api, round: &Round, before: &Node) {
-        let left_on_node =
-            || marks::details_on(before).map(|details| Announced::before(details.own_causes())).unwrap_or_default();
-        let (announced, name) = (self.announced.get_or_insert_with(left_on_node), &round.report.node_name);
+        let left_on_node = || {
+            marks::details_on(before)
+                .map(|details| Announced::before(details.own_causes()))
+                .unwrap_or_default()
+        };
+        let (announced, name) = (
+            self.announced.get_or_insert_with(left_on_node),
+            &round.report.node_name,
+        );
         for news in announced.update(&round.report, round.has_seen_health) {
             let (is_warning, reason, message) = match news {
-                News::Appeared(finding) => (true, finding.reason.to_string(), finding.message.clone()),
-                News::Cleared(reason) => (false, format!("{reason}Cleared"), format!("{reason} is no longer seen")),
+                News::Appeared(finding) => {
+                    (true, finding.reason.to_string(), finding.message.clone())
+                }
+                News::Cleared(reason) => (
+                    false,
+                    format!("{reason}Cleared"),
+                    format!("{reason} is no longer seen"),
+                ),
             };
             let event = marks::event(name, is_warning, &reason, &message, Timestamp::now());
             if self.events.take(1, Instant::now()) == 1
-                && let Err(error) = api.create("/api/v1/namespaces/default/events", &event).await
+                && let Err(error) = api
+                    .create("/api/v1/namespaces/default/events", &event)
+                    .await
             {
                 tracing::warn!(error = %escaped(error.to_string()), "cannot create an Event");
             }
@@ -225,13 +281,25 @@ mod tests {
     #[test]
     fn only_a_first_verdict_and_a_new_outage_are_written_while_findings_are_pending() {
         assert!(!can_wait(Status::Unknown, None, true));
-        assert!(["ok", "warning", "unknown"].into_iter().all(|old| !can_wait(Status::Failing, Some(old), true)));
-        assert!(Status::ALL.into_iter().all(|status| can_wait(status, Some("failing"), false)));
+        assert!(
+            ["ok", "warning", "unknown"]
+                .into_iter()
+                .all(|old| !can_wait(Status::Failing, Some(old), true))
+        );
+        assert!(
+            Status::ALL
+                .into_iter()
+                .all(|status| can_wait(status, Some("failing"), false))
+        );
         assert!(can_wait(Status::Unknown, Some("ok"), true));
     }
 
     #[test]
     fn an_ok_from_before_a_reboot_does_not_outlast_the_daemons_first_rounds() {
-        assert!(["ok", "warning"].into_iter().all(|old| !can_wait(Status::Unknown, Some(old), false)));
+        assert!(["ok", "warning"].into_iter().all(|old| !can_wait(
+            Status::Unknown,
+            Some(old),
+            false
+        )));
     }
 }

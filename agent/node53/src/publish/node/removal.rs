@@ -19,24 +19,38 @@ impl Removal {
     /// `None` when the Node has nothing of the agent's. `trusted_label` is the key that the caller's settings name.
     pub fn of(node: &Node, trusted_label: &str) -> Option<Self> {
         let keys = node.metadata.annotations.keys();
-        let annotations: Vec<String> = keys.filter(|key| key.starts_with(ANNOTATION_PREFIX)).cloned().collect();
+        let annotations: Vec<String> = keys
+            .filter(|key| key.starts_with(ANNOTATION_PREFIX))
+            .cloned()
+            .collect();
         if annotations.is_empty() && node.condition(CONDITION).is_none() {
             return None;
         }
         Some(match claimed_label(node) {
             // A node writes its own annotations, and must not shed a label by them that it could not remove itself.
-            Some(key) if key != trusted_label && is_closed_to_kubelet(&key) => {
-                Self { annotations, label: None, doubtful_label: Some(key) }
-            }
-            label => Self { annotations, label, doubtful_label: None },
+            Some(key) if key != trusted_label && is_closed_to_kubelet(&key) => Self {
+                annotations,
+                label: None,
+                doubtful_label: Some(key),
+            },
+            label => Self {
+                annotations,
+                label,
+                doubtful_label: None,
+            },
         })
     }
 
     /// A strategic merge patch of `nodes/status`.
     pub fn patch(&self) -> Value {
-        let annotations: BTreeMap<_, _> = self.annotations.iter().map(|key| (key, Value::Null)).collect();
+        let annotations: BTreeMap<_, _> = self
+            .annotations
+            .iter()
+            .map(|key| (key, Value::Null))
+            .collect();
         let conditions = json!([{"type": CONDITION, "$patch": "delete"}]);
-        let mut patch = json!({"metadata": {"annotations": annotations}, "status": {"conditions": conditions}});
+        let mut patch =
+            json!({"metadata": {"annotations": annotations}, "status": {"conditions": conditions}});
         if let Some(key) = &self.label {
             patch["metadata"]["labels"] = json!({key: null});
         }
@@ -47,15 +61,21 @@ impl Removal {
 /// Read apart from the other details, which a newer agent may have written.
 fn claimed_label(node: &Node) -> Option<String> {
     let details: Value = serde_json::from_str(node.annotation("details")?).ok()?;
-    let (key, value) = node.metadata.labels.get_key_value(details["label"].as_str()?)?;
+    let (key, value) = node
+        .metadata
+        .labels
+        .get_key_value(details["label"].as_str()?)?;
     matches!(value.as_str(), "true" | "false").then(|| key.clone())
 }
 
 /// As the NodeRestriction admission plugin has it.
 fn is_closed_to_kubelet(label: &str) -> bool {
-    let Some((prefix, _)) = label.split_once('/') else { return false };
+    let Some((prefix, _)) = label.split_once('/') else {
+        return false;
+    };
     let is_under = |domains: [&str; 2]| domains.iter().any(|domain| is_in_zone(prefix, domain));
-    is_under(["kubernetes.io", "k8s.io"]) && !is_under(["node.kubernetes.io", "kubelet.kubernetes.io"])
+    is_under(["kubernetes.io", "k8s.io"])
+        && !is_under(["node.kubernetes.io", "kubelet.kubernetes.io"])
 }
 
 #[cfg(test)]
@@ -73,10 +93,15 @@ mod tests {
             (restricted, "true", "", false),
             (restricted, "true", restricted, true),
         ] {
-            let annotations = json!({"node53/details": json!({"v": 7, "findings": 1, "label": key}).to_string()});
+            let annotations =
+                json!({"node53/details": json!({"v": 7, "findings": 1, "label": key}).to_string()});
             let node = json!({"metadata": {"labels": {key: value}, "annotations": annotations}});
             let removal = Removal::of(&serde_json::from_value(node).unwrap(), trusted).unwrap();
-            assert_eq!(removal.patch()["metadata"].get("labels").is_some(), is_removed, "{key}");
+            assert_eq!(
+                removal.patch()["metadata"].get("labels").is_some(),
+                is_removed,
+                "{key}"
+            );
         }
     }
 }

@@ -54,7 +54,13 @@ pub struct Unpublisher<'a> {
 
 impl<'a> Unpublisher<'a> {
     pub fn new(api: &'a Api, trusted_label: &'a str) -> Self {
-        Self { api, trusted_label, removals: Vec::new(), unchanged: Vec::new(), server_is_gone: OnceCell::new() }
+        Self {
+            api,
+            trusted_label,
+            removals: Vec::new(),
+            unchanged: Vec::new(),
+            server_is_gone: OnceCell::new(),
+        }
     }
 
     pub fn add(&mut self, node: Node) {
@@ -74,15 +80,24 @@ impl<'a> Unpublisher<'a> {
 
     pub async fn run(mut self) -> Outcome {
         let unchanged = std::mem::take(&mut self.unchanged);
-        let mut outcome = Outcome { schema_version: SCHEMA_VERSION, unchanged, ..Outcome::default() };
+        let mut outcome = Outcome {
+            schema_version: SCHEMA_VERSION,
+            unchanged,
+            ..Outcome::default()
+        };
         let mut replies = stream::iter(&self.removals)
             .map(async |(name, removal)| (name.clone(), removal, self.clear(name, removal).await))
             .buffer_unordered(AT_ONCE);
         while let Some((node, removal, reply)) = replies.next().await {
             match reply {
                 Ok(after) => outcome.add_cleared(node, removal, &after),
-                Err(error) if error.is_not_found() && error.is_from_api_server => outcome.vanished.push(node),
-                Err(error) => outcome.failed.push(Failure { node, error: error.to_string() }),
+                Err(error) if error.is_not_found() && error.is_from_api_server => {
+                    outcome.vanished.push(node)
+                }
+                Err(error) => outcome.failed.push(Failure {
+                    node,
+                    error: error.to_string(),
+                }),
             }
         }
         outcome.sort();
@@ -98,7 +113,9 @@ impl<'a> Unpublisher<'a> {
         }
         match Removal::of(&after, self.trusted_label) {
             None => Ok(after),
-            Some(_) => Err(ApiError::new("the server accepted the change, and the marks are still there")),
+            Some(_) => Err(ApiError::new(
+                "the server accepted the change, and the marks are still there",
+            )),
         }
     }
 
@@ -108,7 +125,9 @@ impl<'a> Unpublisher<'a> {
         let mut attempts = 0;
         loop {
             if let Some(error) = self.server_is_gone.get() {
-                return Err(ApiError::new(format_args!("the API server no longer answers: {error}")));
+                return Err(ApiError::new(format_args!(
+                    "the API server no longer answers: {error}"
+                )));
             }
             let error = match self.api.patch(&path, &patch).await {
                 Ok(node) => return Ok(node),
@@ -128,7 +147,10 @@ impl<'a> Unpublisher<'a> {
     }
 
     async fn check_on_server(&self) {
-        if let Err(error) = self.api.get::<serde::de::IgnoredAny>("/api/v1/nodes?limit=1").await
+        if let Err(error) = self
+            .api
+            .get::<serde::de::IgnoredAny>("/api/v1/nodes?limit=1")
+            .await
             && error.status.is_none_or(|status| status.is_server_error())
         {
             let _ = self.server_is_gone.set(error);
@@ -148,10 +170,16 @@ impl Outcome {
         if let Some(key) = &removal.label
             && after.spec.taints.iter().any(|taint| taint.key == *key)
         {
-            self.still_tainted.push(Label { node: node.clone(), key: key.clone() });
+            self.still_tainted.push(Label {
+                node: node.clone(),
+                key: key.clone(),
+            });
         }
         if let Some(key) = &removal.doubtful_label {
-            self.labels_left.push(Label { node: node.clone(), key: key.clone() });
+            self.labels_left.push(Label {
+                node: node.clone(),
+                key: key.clone(),
+            });
         }
         self.cleared.push(node);
     }

@@ -39,8 +39,15 @@ impl Watch {
                 if started.elapsed() > Duration::from_secs(60) {
                     backoff.reset();
                 }
-                tokio::time::sleep(backoff.next(ended.ok().and_then(Result::err).and_then(|error| error.retry_after)))
-                    .await;
+                tokio::time::sleep(
+                    backoff.next(
+                        ended
+                            .ok()
+                            .and_then(Result::err)
+                            .and_then(|error| error.retry_after),
+                    ),
+                )
+                .await;
             }
         }))
     }
@@ -55,7 +62,10 @@ impl Drop for Watch {
 fn apply(line: &[u8], latest: &Sender<Option<Node>>) -> Result<(), ApiError> {
     let event: Event = serde_json::from_slice(line).map_err(ApiError::new)?;
     match event.kind.as_str() {
-        "ADDED" | "MODIFIED" => offer(latest, serde_json::from_value(event.object).map_err(ApiError::new)?),
+        "ADDED" | "MODIFIED" => offer(
+            latest,
+            serde_json::from_value(event.object).map_err(ApiError::new)?,
+        ),
         "DELETED" => drop(latest.send_replace(None)),
         _ => return Err(ApiError::new("the server ended the watch")),
     }
@@ -66,9 +76,9 @@ fn apply(line: &[u8], latest: &Sender<Option<Node>>) -> Result<(), ApiError> {
 pub fn offer(latest: &Sender<Option<Node>>, node: Node) {
     let version = |node: &Node| node.metadata.resource_version.parse::<u128>().ok();
     latest.send_if_modified(|known| {
-        let is_older = known
-            .as_ref()
-            .is_some_and(|known| known.metadata.uid == node.metadata.uid && version(&node) < version(known));
+        let is_older = known.as_ref().is_some_and(|known| {
+            known.metadata.uid == node.metadata.uid && version(&node) < version(known)
+        });
         if !is_older {
             *known = Some(node);
         }

@@ -27,18 +27,28 @@ pub fn render(answer: &Answer, look: Look) -> String {
         page.line(&[]);
         write_resolver(&mut page, resolver);
     }
-    for lookup in [&answer.lookup].into_iter().chain(&answer.other_lookups).filter(|own| !own.queries.is_empty()) {
+    for lookup in [&answer.lookup]
+        .into_iter()
+        .chain(&answer.other_lookups)
+        .filter(|own| !own.queries.is_empty())
+    {
         page.line(&[]);
         write_lookup(&mut page, lookup);
     }
     if !answer.unverified.is_empty() {
         page.line(&[]);
     }
-    answer.unverified.iter().for_each(|what| page.line(&[(Style::Dim, &format!("  not verified: {what}"))]));
+    answer
+        .unverified
+        .iter()
+        .for_each(|what| page.line(&[(Style::Dim, &format!("  not verified: {what}"))]));
     page.text += &render_findings(answer, look);
     if let Some(command) = &answer.command {
         page.line(&[]);
-        page.line(&[(Style::Cyan, "Where the package is installed, this asks from the pod itself:")]);
+        page.line(&[(
+            Style::Cyan,
+            "Where the package is installed, this asks from the pod itself:",
+        )]);
         page.command((Style::Plain, "    "), Style::Bold, command);
     }
     page.text
@@ -46,7 +56,11 @@ pub fn render(answer: &Answer, look: Look) -> String {
 
 pub fn render_findings(answer: &Answer, look: Look) -> String {
     let mut page = Page::new(look);
-    for finding in answer.findings.iter().filter(|finding| finding.caused_by.is_none()) {
+    for finding in answer
+        .findings
+        .iter()
+        .filter(|finding| finding.caused_by.is_none())
+    {
         page.line(&[]);
         write_heading(&mut page, &answer.summary, finding);
         write_details(&mut page, &answer.findings, finding);
@@ -57,9 +71,16 @@ pub fn render_findings(answer: &Answer, look: Look) -> String {
 fn write_resolver(page: &mut Page, resolver: &PodResolverFacts) {
     let libraries = match &resolver.programs {
         Some(programs) => format!("{}, in {}", list(&resolver.libraries), list(programs)),
-        None => format!("the pod's programs do not show which, so {} were tried", list(&resolver.libraries)),
+        None => format!(
+            "the pod's programs do not show which, so {} were tried",
+            list(&resolver.libraries)
+        ),
     };
-    let servers: Vec<String> = resolver.nameservers.iter().map(ToString::to_string).collect();
+    let servers: Vec<String> = resolver
+        .nameservers
+        .iter()
+        .map(ToString::to_string)
+        .collect();
     let rows = [
         ("library", libraries),
         ("nameserver", servers.join(" ")),
@@ -75,23 +96,53 @@ fn write_resolver(page: &mut Page, resolver: &PodResolverFacts) {
 }
 
 fn time(seconds: f64) -> String {
-    if seconds < 1.0 { format!("{:.1} ms", seconds * 1e3) } else { format!("{seconds:.1} s") }
+    if seconds < 1.0 {
+        format!("{:.1} ms", seconds * 1e3)
+    } else {
+        format!("{seconds:.1} s")
+    }
 }
 
 fn write_lookup(page: &mut Page, lookup: &LookupFacts) {
     let rows = lookup.queries.iter().take(QUERIES_SHOWN).map(|query| {
-        let style = if Some(&query.name) == lookup.resolved_as.as_ref() { Style::Bold } else { Style::Plain };
+        let style = if Some(&query.name) == lookup.resolved_as.as_ref() {
+            Style::Bold
+        } else {
+            Style::Plain
+        };
         let server = format!("{} {}", query.protocol, query.server);
-        (style, [query.name.clone(), query.kind.to_string(), server, query.answer.clone(), time(query.seconds)])
+        (
+            style,
+            [
+                query.name.clone(),
+                query.kind.to_string(),
+                server,
+                query.answer.clone(),
+                time(query.seconds),
+            ],
+        )
     });
     page.table("  ", &rows.collect::<Vec<_>>());
     if lookup.queries.len() > QUERIES_SHOWN {
         page.line(&[(
             Style::Dim,
-            &format!("  and {} more, which -o json lists", lookup.queries.len() - QUERIES_SHOWN),
+            &format!(
+                "  and {} more, which -o json lists",
+                lookup.queries.len() - QUERIES_SHOWN
+            ),
         )]);
     }
-    let result = if lookup.addresses.is_empty() { "no address".to_owned() } else { list(&lookup.addresses) };
-    let library = lookup.library.map(|library| library.to_string()).unwrap_or_default();
-    page.line(&[(Style::Dim, &format!("  {library} gets {result} after {}", time(lookup.seconds)))]);
+    let result = if lookup.addresses.is_empty() {
+        "no address".to_owned()
+    } else {
+        list(&lookup.addresses)
+    };
+    let library = lookup
+        .library
+        .map(|library| library.to_string())
+        .unwrap_or_default();
+    page.line(&[(
+        Style::Dim,
+        &format!("  {library} gets {result} after {}", time(lookup.seconds)),
+    )]);
 }

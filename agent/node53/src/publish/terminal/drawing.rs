@@ -7,14 +7,24 @@ use crate::publish::terminal::page::{Page, Style};
 
 pub fn write(page: &mut Page, path: &Path) {
     write_hops(page, path);
-    let trace = path.traces.first().filter(|_| path.hops.iter().any(|hop| hop.state == HopState::Broken));
+    let trace = path
+        .traces
+        .first()
+        .filter(|_| path.hops.iter().any(|hop| hop.state == HopState::Broken));
     if let Some(trace) = trace {
         write_trace(page, trace);
     }
     if path.hops.iter().any(|hop| hop.state != HopState::Ok) {
-        let seen = if trace.is_none() { "" } else { "   │ seen on this link" };
+        let seen = if trace.is_none() {
+            ""
+        } else {
+            "   │ seen on this link"
+        };
         page.line(&[]);
-        page.line(&[(Style::Dim, &format!("  ──> answers   ✗ ends here   ··· not tested{seen}"))]);
+        page.line(&[(
+            Style::Dim,
+            &format!("  ──> answers   ✗ ends here   ··· not tested{seen}"),
+        )]);
     }
 }
 
@@ -24,23 +34,39 @@ fn write_hops(page: &mut Page, path: &Path) {
         HopState::Broken => (Style::Red, " ──✗ "),
         HopState::Unprobed => (Style::Dim, " ··· "),
     };
-    let (trunk, branches): (Vec<&PathHop>, Vec<&PathHop>) =
-        path.hops.iter().partition(|hop| matches!(hop.hop, Hop::Service | Hop::Cache | Hop::Endpoint));
+    let (trunk, branches): (Vec<&PathHop>, Vec<&PathHop>) = path
+        .hops
+        .iter()
+        .partition(|hop| matches!(hop.hop, Hop::Service | Hop::Cache | Hop::Endpoint));
     let mut line = vec![(Style::Plain, "  pod")];
-    line.extend(trunk.iter().flat_map(|hop| [arrow(hop), (Style::Plain, hop.label.as_str())]));
+    line.extend(
+        trunk
+            .iter()
+            .flat_map(|hop| [arrow(hop), (Style::Plain, hop.label.as_str())]),
+    );
     let indent = " ".repeat(line.iter().map(|part| part.1.chars().count()).sum());
     page.line(&[]);
-    let longest = branches.iter().map(|hop| arrow(hop).1.chars().count() + hop.label.chars().count()).max();
+    let longest = branches
+        .iter()
+        .map(|hop| arrow(hop).1.chars().count() + hop.label.chars().count())
+        .max();
     if indent.len() + longest.unwrap_or_default() > page.width() {
         page.line(&line[..1]);
-        for (lead, hop) in trunk.iter().map(|hop| ("  ", hop)).chain(branches.iter().map(|hop| ("      ", hop))) {
+        for (lead, hop) in trunk
+            .iter()
+            .map(|hop| ("  ", hop))
+            .chain(branches.iter().map(|hop| ("      ", hop)))
+        {
             page.line(&[(Style::Plain, lead), arrow(hop), (Style::Plain, &hop.label)]);
         }
         return;
     }
     for hop in &branches {
         line.extend([arrow(hop), (Style::Plain, hop.label.as_str())]);
-        page.line(&std::mem::replace(&mut line, vec![(Style::Plain, indent.as_str())]));
+        page.line(&std::mem::replace(
+            &mut line,
+            vec![(Style::Plain, indent.as_str())],
+        ));
     }
     if branches.is_empty() {
         page.line(&line);
@@ -48,13 +74,30 @@ fn write_hops(page: &mut Page, path: &Path) {
 }
 
 fn write_trace(page: &mut Page, trace: &PacketTrace) {
-    let sender = trace.pod.as_ref().map_or("the node".to_owned(), |pod| format!("pod {pod}"));
+    let sender = trace
+        .pod
+        .as_ref()
+        .map_or("the node".to_owned(), |pod| format!("pod {pod}"));
     page.line(&[]);
-    page.line(&[(Style::Plain, &format!("  {} {} from {sender}", trace.protocol, trace.target))]);
-    let width = trace.steps.iter().map(|step| site(step).chars().count()).max().unwrap_or_default();
+    page.line(&[(
+        Style::Plain,
+        &format!("  {} {} from {sender}", trace.protocol, trace.target),
+    )]);
+    let width = trace
+        .steps
+        .iter()
+        .map(|step| site(step).chars().count())
+        .max()
+        .unwrap_or_default();
     let mut before: Option<&TraceStep> = None;
     for step in &trace.steps {
-        let line = format!("{} {:3} {:width$}  {}", step.packet, step.direction, site(step), news(before, step));
+        let line = format!(
+            "{} {:3} {:width$}  {}",
+            step.packet,
+            step.direction,
+            site(step),
+            news(before, step)
+        );
         page.line(&[(Style::Green, "    │ "), (Style::Plain, line.trim_end())]);
         before = Some(step);
     }
@@ -65,14 +108,16 @@ fn write_trace(page: &mut Page, trace: &PacketTrace) {
 }
 
 fn site(step: &TraceStep) -> String {
-    step.pod.as_ref().map_or(step.link.clone(), |pod| format!("{} of {pod}", step.link))
+    step.pod
+        .as_ref()
+        .map_or(step.link.clone(), |pod| format!("{} of {pod}", step.link))
 }
 
 /// The addresses, where they differ from the link before. A client's port says nothing.
 fn news(before: Option<&TraceStep>, step: &TraceStep) -> String {
-    if before
-        .is_some_and(|old| (old.source, old.destination, &old.tunnel) == (step.source, step.destination, &step.tunnel))
-    {
+    if before.is_some_and(|old| {
+        (old.source, old.destination, &old.tunnel) == (step.source, step.destination, &step.tunnel)
+    }) {
         return String::new();
     }
     match (&step.tunnel, step.packet) {

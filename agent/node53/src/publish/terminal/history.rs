@@ -20,35 +20,59 @@ const GAPS_SHOWN: usize = 10;
 pub fn render(history: &History, command: &str, now: Timestamp, look: Look) -> String {
     let mut page = Page::new(look);
     let name = history.node_name.as_deref().unwrap_or("this node");
-    page.line(&[(Style::Bold, name), (Style::Plain, &format!(": {}; times are UTC", counts(history)))]);
+    page.line(&[
+        (Style::Bold, name),
+        (
+            Style::Plain,
+            &format!(": {}; times are UTC", counts(history)),
+        ),
+    ]);
     if let Some(error) = &history.records_error {
-        let missing = if history.incomplete { " What happened since then may be missing here." } else { "" };
+        let missing = if history.incomplete {
+            " What happened since then may be missing here."
+        } else {
+            ""
+        };
         page.line(&[(Style::Yellow, &format!("The agent {error}.{missing}"))]);
     }
     let hidden = history.blips.len().saturating_sub(BLIPS_SHOWN);
     if hidden > 0 {
-        page.line(&[(Style::Dim, &format!("-o json has the {} too", count(hidden, "earlier blip")))]);
+        page.line(&[(
+            Style::Dim,
+            &format!("-o json has the {} too", count(hidden, "earlier blip")),
+        )]);
     }
     let mut blips = history.blips[hidden..].iter().peekable();
     for incident in &history.incidents {
-        write_blips(&mut page, std::iter::from_fn(|| blips.next_if(|own| own.started_at < incident.started_at)));
+        write_blips(
+            &mut page,
+            std::iter::from_fn(|| blips.next_if(|own| own.started_at < incident.started_at)),
+        );
         let has_files = !history.unwritten.contains(&incident.id);
         write_incident(&mut page, incident, has_files.then_some(command), now);
     }
     write_blips(&mut page, blips);
     page.line(&[]);
     write_gaps(&mut page, history);
-    history.unreadable.iter().for_each(|cause| page.line(&[(Style::Yellow, "skipped: "), (Style::Plain, cause)]));
-    let written = history.checked_at.map_or("has no current report there".to_owned(), |at| {
-        format!("last wrote its report {} ago", span(now.duration_since(at)))
-    });
+    history
+        .unreadable
+        .iter()
+        .for_each(|cause| page.line(&[(Style::Yellow, "skipped: "), (Style::Plain, cause)]));
+    let written = history
+        .checked_at
+        .map_or("has no current report there".to_owned(), |at| {
+            format!("last wrote its report {} ago", span(now.duration_since(at)))
+        });
     page.line(&[(Style::Dim, &format!("The agent {written}."))]);
     page.text
 }
 
 fn counts(history: &History) -> String {
-    let may_lack_some =
-        history.records_error.is_some() || history.gaps.iter().any(|gap| gap.cause != GapCause::Stopped);
+    let may_lack_some = history.records_error.is_some()
+        || history
+            .gaps
+            .iter()
+            .any(|gap| gap.cause != GapCause::Stopped);
     let incidents = match history.incidents.len() {
         0 if may_lack_some => "no incident on record".to_owned(),
         number => count(number, "incident"),
@@ -58,11 +82,17 @@ fn counts(history: &History) -> String {
 
 fn write_gaps(page: &mut Page, history: &History) {
     if let Some(start) = history.recorded_since {
-        page.line(&[(Style::Dim, &format!("The records begin at {}.", date(start)))]);
+        page.line(&[(
+            Style::Dim,
+            &format!("The records begin at {}.", date(start)),
+        )]);
     }
     let hidden = history.gaps.len().saturating_sub(GAPS_SHOWN);
     if hidden > 0 {
-        page.line(&[(Style::Dim, &format!("-o json has the {} too", count(hidden, "earlier gap")))]);
+        page.line(&[(
+            Style::Dim,
+            &format!("-o json has the {} too", count(hidden, "earlier gap")),
+        )]);
     }
     for gap in &history.gaps[hidden..] {
         let when = match (gap.from, gap.to) {
@@ -76,7 +106,10 @@ fn write_gaps(page: &mut Page, history: &History) {
             GapCause::WriteFailed => (Style::Yellow, "could not write, and then stopped"),
             GapCause::Interrupted => (Style::Yellow, "was killed, or could not write"),
         };
-        page.line(&[(style, &format!("gap: records may be missing {when}: the agent {cause}"))]);
+        page.line(&[(
+            style,
+            &format!("gap: records may be missing {when}: the agent {cause}"),
+        )]);
     }
 }
 
@@ -87,7 +120,11 @@ fn date(at: Timestamp) -> String {
 /// With its date only where that is another.
 fn time(at: Timestamp, beside: Timestamp) -> String {
     let [own, other] = [at, beside].map(|own| own.strftime("%F").to_string());
-    if own == other { at.strftime("%H:%M:%S").to_string() } else { date(at) }
+    if own == other {
+        at.strftime("%H:%M:%S").to_string()
+    } else {
+        date(at)
+    }
 }
 
 /// With no `command` if its reports are not on disk.
@@ -95,7 +132,9 @@ fn write_incident(page: &mut Page, incident: &Incident, command: Option<&str>, n
     let start = incident.started_at;
     let length = span(incident.last_active_at(now).duration_since(start));
     let end = match incident.ended_at {
-        Some(end) if incident.ended_unseen => format!("lost from sight before {}", time(end, start)),
+        Some(end) if incident.ended_unseen => {
+            format!("lost from sight before {}", time(end, start))
+        }
         Some(end) => format!("until {}, for {length}", time(end, start)),
         None => format!("not over, after {length}"),
     };
@@ -110,11 +149,18 @@ fn write_incident(page: &mut Page, incident: &Incident, command: Option<&str>, n
     for (index, cause) in incident.causes.iter().enumerate() {
         write_cause(page, incident, cause, index == 0);
         let Some(command) = command else { continue };
-        let number = if index == 0 { String::new() } else { format!(".{}", cause.evidence) };
+        let number = if index == 0 {
+            String::new()
+        } else {
+            format!(".{}", cause.evidence)
+        };
         page.command(
             (Style::Cyan, "    report: "),
             Style::Plain,
-            &format!("{command} --incident {}{number}", node53_facts::text::quote(&incident.id)),
+            &format!(
+                "{command} --incident {}{number}",
+                node53_facts::text::quote(&incident.id)
+            ),
         );
     }
     if incident.recurrences > 0 {
@@ -123,7 +169,13 @@ fn write_incident(page: &mut Page, incident: &Incident, command: Option<&str>, n
         let again = count(incident.recurrences as usize, "time");
         page.line(&[
             (Style::Yellow, "    flapping: "),
-            (Style::Plain, &format!("it went and came back {again}, last at {}", times.join(", "))),
+            (
+                Style::Plain,
+                &format!(
+                    "it went and came back {again}, last at {}",
+                    times.join(", ")
+                ),
+            ),
         ]);
     }
 }
@@ -132,11 +184,19 @@ fn write_cause(page: &mut Page, incident: &Incident, cause: &Cause, is_onset: bo
     let lead = match is_onset {
         true if cause.reason == incident.reason => "    ".to_owned(),
         true => format!("    at first {} {}: ", cause.status, cause.reason),
-        false => format!("    from {} {}: ", time(cause.at, incident.started_at), cause.reason),
+        false => format!(
+            "    from {} {}: ",
+            time(cause.at, incident.started_at),
+            cause.reason
+        ),
     };
     page.line(&[(Style::Plain, &lead), (Style::Plain, &cause.summary)]);
     for change in &cause.changes {
-        let lead = format!("    {} {}: ", time(change.at, incident.started_at), change.kind);
+        let lead = format!(
+            "    {} {}: ",
+            time(change.at, incident.started_at),
+            change.kind
+        );
         page.line(&[(Style::Dim, &lead), (Style::Plain, &change.summary)]);
     }
 }

@@ -15,14 +15,18 @@ use crate::publish::terminal::page::{Look, Page, Style, mark};
 
 /// Status, reason and summary.
 pub fn one_line(report: &Report) -> String {
-    let reason = report.reason.map_or(String::new(), |reason| format!(" {reason}"));
+    let reason = report
+        .reason
+        .map_or(String::new(), |reason| format!(" {reason}"));
     escaped(format!("{}{reason}: {}", report.status, report.summary))
 }
 
 pub fn render(report: &Report, look: Look) -> String {
     let mut page = Page::new(look);
     let verdict = match (report.status, report.scope) {
-        (Status::Failing, Some(Scope::Cluster)) => "cluster DNS is failing, and not through this node",
+        (Status::Failing, Some(Scope::Cluster)) => {
+            "cluster DNS is failing, and not through this node"
+        }
         (Status::Failing, _) => "cluster DNS is failing",
         (Status::Warning, _) => "warning",
         (Status::Ok, _) => "ok",
@@ -35,8 +39,15 @@ pub fn render(report: &Report, look: Look) -> String {
         (Style::Plain, ": "),
         (Style::Bold, &report.summary),
     ]);
-    report.path.iter().for_each(|path| drawing::write(&mut page, path));
-    for finding in report.findings.iter().filter(|finding| report.is_root(finding)) {
+    report
+        .path
+        .iter()
+        .for_each(|path| drawing::write(&mut page, path));
+    for finding in report
+        .findings
+        .iter()
+        .filter(|finding| report.is_root(finding))
+    {
         page.line(&[]);
         write_heading(&mut page, &report.summary, finding);
         if finding.severity != Severity::Info {
@@ -46,16 +57,32 @@ pub fn render(report: &Report, look: Look) -> String {
     page.line(&[]);
     let node = &report.node;
     if let Some(distribution) = node.distribution.filter(|_| node.member == Some(true)) {
-        let kernel = node.kernel.as_ref().map(|release| format!("Linux {release}"));
-        let parts: Vec<&str> = [Some(distribution.layout().title), node.runtime.as_deref(), kernel.as_deref()]
-            .into_iter()
-            .flatten()
-            .collect();
+        let kernel = node
+            .kernel
+            .as_ref()
+            .map(|release| format!("Linux {release}"));
+        let parts: Vec<&str> = [
+            Some(distribution.layout().title),
+            node.runtime.as_deref(),
+            kernel.as_deref(),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
         page.line(&[(Style::Dim, &format!("  {}", parts.join(", ")))]);
     }
-    report.checks.iter().for_each(|check| write_check(&mut page, report, check));
-    let publishing = report.agent.as_ref().and_then(|agent| agent.publish.last_error.as_ref());
-    let records = report.agent.as_ref().and_then(|agent| agent.records_error.as_ref());
+    report
+        .checks
+        .iter()
+        .for_each(|check| write_check(&mut page, report, check));
+    let publishing = report
+        .agent
+        .as_ref()
+        .and_then(|agent| agent.publish.last_error.as_ref());
+    let records = report
+        .agent
+        .as_ref()
+        .and_then(|agent| agent.records_error.as_ref());
     let notes = [
         records.map(|error| format!("the agent {error}")),
         publishing.map(|error| format!("not published on the Node: {error}")),
@@ -69,7 +96,11 @@ pub fn render(report: &Report, look: Look) -> String {
 }
 
 fn write_heading(page: &mut Page, summary: &str, finding: &Finding) {
-    let (style, sign) = if finding.counts() { mark(finding.severity.status()) } else { (Style::Dim, "· ") };
+    let (style, sign) = if finding.counts() {
+        mark(finding.severity.status())
+    } else {
+        (Style::Dim, "· ")
+    };
     let state = match (finding.ignored, finding.pending, finding.severity) {
         (true, ..) => "  (ignored)",
         (_, true, _) => "  (pending)",
@@ -91,16 +122,32 @@ fn write_heading(page: &mut Page, summary: &str, finding: &Finding) {
 /// Its evidence, its symptoms among `findings`, and its fixes.
 fn write_details(page: &mut Page, findings: &[Finding], finding: &Finding) {
     for evidence in &finding.evidence {
-        page.line(&[(Style::Dim, &format!("    {}: ", evidence.source)), (Style::Plain, &evidence.value)]);
+        page.line(&[
+            (Style::Dim, &format!("    {}: ", evidence.source)),
+            (Style::Plain, &evidence.value),
+        ]);
     }
     let mut causes = vec![&finding.id];
     // Bounded, since a report from a socket could link its findings in a ring.
     for _ in 0..findings.len() {
         let is_new_symptom = |other: &&Finding| {
-            other.caused_by.as_ref().is_some_and(|id| causes.contains(&id)) && !causes.contains(&&other.id)
+            other
+                .caused_by
+                .as_ref()
+                .is_some_and(|id| causes.contains(&id))
+                && !causes.contains(&&other.id)
         };
-        let Some(symptom) = findings.iter().find(is_new_symptom).filter(|_| finding.counts()) else { break };
-        page.line(&[(Style::Dim, &format!("    and so {}: ", symptom.reason)), (Style::Plain, &symptom.message)]);
+        let Some(symptom) = findings
+            .iter()
+            .find(is_new_symptom)
+            .filter(|_| finding.counts())
+        else {
+            break;
+        };
+        page.line(&[
+            (Style::Dim, &format!("    and so {}: ", symptom.reason)),
+            (Style::Plain, &symptom.message),
+        ]);
         causes.push(&symptom.id);
     }
     for (index, fix) in finding.fixes.iter().enumerate() {
@@ -113,26 +160,49 @@ fn write_fix(page: &mut Page, lead: &str, fix: &Fix) {
     if let Some(risk) = &fix.risk {
         page.line(&[(Style::Yellow, "    risk: "), (Style::Plain, risk)]);
     }
-    fix.commands.iter().for_each(|command| page.command((Style::Plain, "    "), Style::Bold, command));
+    fix.commands
+        .iter()
+        .for_each(|command| page.command((Style::Plain, "    "), Style::Bold, command));
     if let Some(words) = fix.needs_no_undo() {
         page.line(&[(Style::Dim, &format!("  {words}"))]);
     } else if !fix.undo.is_empty() {
         page.line(&[(Style::Cyan, "  undo:")]);
-        fix.undo.iter().for_each(|command| page.command((Style::Plain, "    "), Style::Dim, command));
+        fix.undo
+            .iter()
+            .for_each(|command| page.command((Style::Plain, "    "), Style::Dim, command));
     }
 }
 
 fn write_check(page: &mut Page, report: &Report, check: &Check) {
-    let width = report.checks.iter().map(|check| check.id.to_string().len()).max().unwrap_or_default();
+    let width = report
+        .checks
+        .iter()
+        .map(|check| check.id.to_string().len())
+        .max()
+        .unwrap_or_default();
     // A finding's message stands above already.
-    let summary = match report.findings.iter().find(|finding| finding.message == check.summary) {
+    let summary = match report
+        .findings
+        .iter()
+        .find(|finding| finding.message == check.summary)
+    {
         Some(finding) => format!("{}, above", finding.reason),
         None => check.summary.clone(),
     };
-    page.line(&[mark(check.status), (Style::Plain, &format!("{:width$}  {summary}", check.id))]);
-    for unverified in check.unverified.iter().filter(|_| check.status != Status::Unknown) {
+    page.line(&[
+        mark(check.status),
+        (Style::Plain, &format!("{:width$}  {summary}", check.id)),
+    ]);
+    for unverified in check
+        .unverified
+        .iter()
+        .filter(|_| check.status != Status::Unknown)
+    {
         // The cause, in brackets, is for the JSON.
         let what = unverified.split(" (").next().unwrap_or(unverified);
-        page.line(&[(Style::Dim, &format!("  {:width$}  not verified: {what}", ""))]);
+        page.line(&[(
+            Style::Dim,
+            &format!("  {:width$}  not verified: {what}", ""),
+        )]);
     }
 }

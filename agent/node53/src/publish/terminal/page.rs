@@ -23,7 +23,11 @@ pub struct Look {
 }
 
 impl Look {
-    pub const PLAIN: Self = Self { colour: false, ascii: false, width: usize::MAX };
+    pub const PLAIN: Self = Self {
+        colour: false,
+        ascii: false,
+        width: usize::MAX,
+    };
 
     /// Each of our own symbols becomes one character, so that columns stay in line.
     pub fn spelled(self, text: &str) -> String {
@@ -49,7 +53,8 @@ impl Look {
     /// Prose of several lines.
     pub fn wrapped(self, text: &str) -> String {
         let mut page = Page::new(self);
-        text.lines().for_each(|line| page.line(&[(Style::Plain, line)]));
+        text.lines()
+            .for_each(|line| page.line(&[(Style::Plain, line)]));
         page.text
     }
 }
@@ -63,12 +68,19 @@ pub struct Page {
 
 impl Page {
     pub fn new(look: Look) -> Self {
-        Self { text: String::new(), look, cuts: false }
+        Self {
+            text: String::new(),
+            look,
+            cuts: false,
+        }
     }
 
     /// For what has to fit one screen.
     pub fn cutting(look: Look) -> Self {
-        Self { cuts: true, ..Self::new(look) }
+        Self {
+            cuts: true,
+            ..Self::new(look)
+        }
     }
 
     pub fn width(&self) -> usize {
@@ -83,7 +95,10 @@ impl Page {
         let mut cells = self.cells(parts);
         if self.cuts && cells.len() > self.look.width {
             cells.truncate(self.look.width);
-            cells.last_mut().into_iter().for_each(|last| last.1 = if self.look.ascii { '~' } else { '…' });
+            cells
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.1 = if self.look.ascii { '~' } else { '…' });
         }
         let indent = cells.iter().take_while(|cell| cell.1 == ' ').count() + 2;
         self.wrap(cells, indent);
@@ -91,7 +106,10 @@ impl Page {
 
     /// Breaks the text at spaces, and lines the rest up under its first word.
     pub fn paragraph(&mut self, lead: (Style, &str), text: &str) {
-        self.wrap(self.cells(&[lead, (Style::Plain, text)]), lead.1.chars().count());
+        self.wrap(
+            self.cells(&[lead, (Style::Plain, text)]),
+            lead.1.chars().count(),
+        );
     }
 
     /// Whole and on one line whatever the width, so that it can be pasted.
@@ -102,7 +120,13 @@ impl Page {
             let spelled = match c.is_ascii() || !self.look.ascii {
                 true => c.to_string(),
                 false => {
-                    format!("'$'{}''", c.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect::<String>())
+                    format!(
+                        "'$'{}''",
+                        c.to_string()
+                            .bytes()
+                            .map(|byte| format!("\\{byte:03o}"))
+                            .collect::<String>()
+                    )
                 }
             };
             cells.extend(spelled.chars().map(|c| (style, c)));
@@ -113,11 +137,18 @@ impl Page {
     pub fn table<const N: usize>(&mut self, indent: &str, rows: &[(Style, [String; N])]) {
         let look = self.look;
         let shown = |cell: &String| look.spelled(&escaped(cell));
-        let width_of = |column: usize| rows.iter().map(|row| shown(&row.1[column]).chars().count()).max();
+        let width_of = |column: usize| {
+            rows.iter()
+                .map(|row| shown(&row.1[column]).chars().count())
+                .max()
+        };
         let widths: [usize; N] = std::array::from_fn(|column| width_of(column).unwrap_or_default());
         for (style, cells) in rows {
-            let cells: String =
-                cells.iter().zip(widths).map(|(cell, width)| format!("{:width$}  ", shown(cell))).collect();
+            let cells: String = cells
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{:width$}  ", shown(cell)))
+                .collect();
             self.line(&[(Style::Plain, indent), (*style, cells.trim_end())]);
         }
     }
@@ -125,7 +156,12 @@ impl Page {
     fn cells(&self, parts: &[(Style, &str)]) -> Vec<(Style, char)> {
         let mut cells = Vec::new();
         for &(style, part) in parts {
-            cells.extend(self.look.spelled(&escaped(part)).chars().map(|c| (style, c)));
+            cells.extend(
+                self.look
+                    .spelled(&escaped(part))
+                    .chars()
+                    .map(|c| (style, c)),
+            );
         }
         cells
     }
@@ -135,7 +171,10 @@ impl Page {
         let width = self.look.width;
         let indent = indent.min(width / 2);
         while cells.len() > width {
-            let space = cells[..=width].iter().rposition(|cell| cell.1 == ' ').filter(|&at| at > indent);
+            let space = cells[..=width]
+                .iter()
+                .rposition(|cell| cell.1 == ' ')
+                .filter(|&at| at > indent);
             let rest = cells.split_off(space.unwrap_or(width));
             while cells.pop_if(|cell| cell.1 == ' ').is_some() {}
             self.write(&cells);
@@ -186,14 +225,27 @@ mod tests {
 
     #[test]
     fn a_command_stays_whole_and_means_the_same_in_ascii() {
-        let mut page = Page::new(Look { width: 20, ascii: true, ..Look::PLAIN });
+        let mut page = Page::new(Look {
+            width: 20,
+            ascii: true,
+            ..Look::PLAIN
+        });
         page.command(
             (Style::Plain, "  "),
             Style::Bold,
-            &format!("printf %s {}", node53_facts::text::quote("/etc/café ✗/a long name")),
+            &format!(
+                "printf %s {}",
+                node53_facts::text::quote("/etc/café ✗/a long name")
+            ),
         );
-        let shell = std::process::Command::new("bash").args(["-c", &page.text]).output().unwrap();
+        let shell = std::process::Command::new("bash")
+            .args(["-c", &page.text])
+            .output()
+            .unwrap();
         assert!(page.text.is_ascii() && page.height() == 1);
-        assert_eq!(String::from_utf8(shell.stdout).unwrap(), "/etc/café ✗/a long name");
+        assert_eq!(
+            String::from_utf8(shell.stdout).unwrap(),
+            "/etc/café ✗/a long name"
+        );
     }
 }

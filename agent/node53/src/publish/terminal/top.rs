@@ -18,17 +18,37 @@ const LABEL_BYTES: usize = 72;
 const FIGURES_WIDTH: [usize; 2] = [72, 54];
 
 fn heading(first: &str) -> Row {
-    (Style::Dim, [first, "QUERIES", "RATE/S", "UNANSWERED", "ERRORS", "NXDOMAIN", "P50", "P99"].map(str::to_owned))
+    (
+        Style::Dim,
+        [
+            first,
+            "QUERIES",
+            "RATE/S",
+            "UNANSWERED",
+            "ERRORS",
+            "NXDOMAIN",
+            "P50",
+            "P99",
+        ]
+        .map(str::to_owned),
+    )
 }
 
 fn row(label: &str, figures: &Figures) -> Row {
     let number = |number: u64| thousands(number as usize);
     let with_share = |part: u64| match part {
         0 => "0".to_owned(),
-        _ => format!("{} ({:.1}%)", number(part), part as f64 * 100.0 / figures.queries.max(1) as f64),
+        _ => format!(
+            "{} ({:.1}%)",
+            number(part),
+            part as f64 * 100.0 / figures.queries.max(1) as f64
+        ),
     };
-    let time =
-        |seconds: Option<f64>| seconds.map_or("-".to_owned(), |seconds| latency(Duration::from_secs_f64(seconds)));
+    let time = |seconds: Option<f64>| {
+        seconds.map_or("-".to_owned(), |seconds| {
+            latency(Duration::from_secs_f64(seconds))
+        })
+    };
     let cells = [
         label.to_owned(),
         number(figures.queries),
@@ -39,7 +59,14 @@ fn row(label: &str, figures: &Figures) -> Row {
         time(figures.p50_seconds),
         time(figures.p99_seconds),
     ];
-    (if figures.unanswered > 0 { Style::Yellow } else { Style::Plain }, cells)
+    (
+        if figures.unanswered > 0 {
+            Style::Yellow
+        } else {
+            Style::Plain
+        },
+        cells,
+    )
 }
 
 fn client_label(client: &TopClient) -> String {
@@ -51,15 +78,26 @@ fn client_label(client: &TopClient) -> String {
 }
 
 fn server_label(server: &TopServer, top: &Top) -> String {
-    let Some(address) = server.server else { return "all others".to_owned() };
-    let address = if address.port() == 53 { address.ip().to_string() } else { address.to_string() };
+    let Some(address) = server.server else {
+        return "all others".to_owned();
+    };
+    let address = if address.port() == 53 {
+        address.ip().to_string()
+    } else {
+        address.to_string()
+    };
     // A query counts for the DNS pod that the Service sent it to, so the Service's own row has only those lost before.
     let is_leftover = server.figures.unanswered == server.figures.queries
-        && top.servers.iter().any(|own| own.hop == server.hop && own.pod.is_some());
+        && top
+            .servers
+            .iter()
+            .any(|own| own.hop == server.hop && own.pod.is_some());
     match (&server.pod, server.hop) {
         (Some(pod), _) => format!("{pod} ({address})"),
         (None, TrafficHop::Upstream) => format!("{address} (upstream)"),
-        (None, TrafficHop::Service | TrafficHop::Cache) if is_leftover => format!("{address} (reached no DNS pod)"),
+        (None, TrafficHop::Service | TrafficHop::Cache) if is_leftover => {
+            format!("{address} (reached no DNS pod)")
+        }
         (None, TrafficHop::Service | TrafficHop::Cache) => format!("{address} (cluster DNS)"),
         (None, _) => address,
     }
@@ -68,7 +106,16 @@ fn server_label(server: &TopServer, top: &Top) -> String {
 fn cut(mut rows: Vec<Row>, limit: usize) -> Vec<Row> {
     if rows.len() > limit {
         let more = format!("and {} more", thousands(rows.split_off(limit).len()));
-        rows.push((Style::Dim, std::array::from_fn(|column| if column == 0 { more.clone() } else { String::new() })));
+        rows.push((
+            Style::Dim,
+            std::array::from_fn(|column| {
+                if column == 0 {
+                    more.clone()
+                } else {
+                    String::new()
+                }
+            }),
+        ));
     }
     rows
 }
@@ -76,7 +123,9 @@ fn cut(mut rows: Vec<Row>, limit: usize) -> Vec<Row> {
 /// The labels give way to the figures, and on a narrow screen two of the figures do too.
 fn fit(rows: &mut [Row], width: usize) {
     let is_narrow = width < FIGURES_WIDTH[0] + LABEL_BYTES / 2;
-    let room = width.saturating_sub(FIGURES_WIDTH[usize::from(is_narrow)]).clamp(16, LABEL_BYTES);
+    let room = width
+        .saturating_sub(FIGURES_WIDTH[usize::from(is_narrow)])
+        .clamp(16, LABEL_BYTES);
     for (_, [label, queries, .., nxdomain, _, _]) in rows {
         *label = clip(label, room);
         if is_narrow {
@@ -88,14 +137,32 @@ fn fit(rows: &mut [Row], width: usize) {
 /// `screen` is the width and the height to fit.
 pub fn render(top: &Top, look: Look, screen: Option<(usize, usize)>) -> String {
     let width = screen.map_or(look.width, |(width, _)| width);
-    let mut page = if screen.is_some() { Page::cutting(Look { width, ..look }) } else { Page::new(look) };
-    let mut clients: Vec<(String, &Figures)> = top.pods.iter().map(|pod| (pod.pod.clone(), &pod.figures)).collect();
-    clients.extend(top.other_clients.iter().map(|client| (client_label(client), &client.figures)));
+    let mut page = if screen.is_some() {
+        Page::cutting(Look { width, ..look })
+    } else {
+        Page::new(look)
+    };
+    let mut clients: Vec<(String, &Figures)> = top
+        .pods
+        .iter()
+        .map(|pod| (pod.pod.clone(), &pod.figures))
+        .collect();
+    clients.extend(
+        top.other_clients
+            .iter()
+            .map(|client| (client_label(client), &client.figures)),
+    );
     clients.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.queries));
-    let queries = clients.iter().map(|(_, figures)| figures.queries as usize).sum();
+    let queries = clients
+        .iter()
+        .map(|(_, figures)| figures.queries as usize)
+        .sum();
     let seconds = (top.seconds * 10.0).round() / 10.0;
-    let title =
-        format!(": {} DNS {} in {seconds} s", thousands(queries), if queries == 1 { "query" } else { "queries" });
+    let title = format!(
+        ": {} DNS {} in {seconds} s",
+        thousands(queries),
+        if queries == 1 { "query" } else { "queries" }
+    );
     page.line(&[(Style::Bold, &top.node_name), (Style::Plain, &title)]);
     if top.missed_packets > 0 {
         let missed = count(top.missed_packets as usize, "packet");
@@ -107,24 +174,48 @@ pub fn render(top: &Top, look: Look, screen: Option<(usize, usize)>) -> String {
     if queries == 0 {
         return page.text;
     }
-    let room = screen.map_or(ROWS * 2 + NAMES, |(_, height)| height.saturating_sub(OTHER_LINES).max(3));
-    let (for_servers, for_names) = (top.servers.len().min(room / 3), top.names.len().min(room / 3).min(NAMES));
+    let room = screen.map_or(ROWS * 2 + NAMES, |(_, height)| {
+        height.saturating_sub(OTHER_LINES).max(3)
+    });
+    let (for_servers, for_names) = (
+        top.servers.len().min(room / 3),
+        top.names.len().min(room / 3).min(NAMES),
+    );
     let blank = (Style::Plain, <[String; 8]>::default());
     let rows = [
         vec![blank.clone(), heading("POD")],
-        cut(clients.iter().map(|(label, figures)| row(label, figures)).collect(), room - for_servers - for_names),
+        cut(
+            clients
+                .iter()
+                .map(|(label, figures)| row(label, figures))
+                .collect(),
+            room - for_servers - for_names,
+        ),
         vec![blank, heading("SERVER")],
-        cut(top.servers.iter().map(|server| row(&server_label(server, top), &server.figures)).collect(), for_servers),
+        cut(
+            top.servers
+                .iter()
+                .map(|server| row(&server_label(server, top), &server.figures))
+                .collect(),
+            for_servers,
+        ),
     ];
     let mut rows = rows.concat();
     fit(&mut rows, width);
     page.table("", &rows);
     page.line(&[]);
-    let names =
-        top.names.iter().take(for_names).map(|own| (Style::Plain, [thousands(own.queries as usize), own.name.clone()]));
+    let names = top.names.iter().take(for_names).map(|own| {
+        (
+            Style::Plain,
+            [thousands(own.queries as usize), own.name.clone()],
+        )
+    });
     page.table(
         "",
-        &[(Style::Dim, ["QUERIES", "NAME"].map(str::to_owned))].into_iter().chain(names).collect::<Vec<_>>(),
+        &[(Style::Dim, ["QUERIES", "NAME"].map(str::to_owned))]
+            .into_iter()
+            .chain(names)
+            .collect::<Vec<_>>(),
     );
     page.text
 }
@@ -137,7 +228,10 @@ mod tests {
     use super::*;
 
     fn figures(answered: u64, unanswered: u64) -> Figures {
-        let mut tally = Tally { unanswered, ..Tally::default() };
+        let mut tally = Tally {
+            unanswered,
+            ..Tally::default()
+        };
         (0..answered).for_each(|_| tally.answers.record(350));
         Figures::new(&tally, 1.0)
     }
@@ -148,7 +242,10 @@ mod tests {
             started_at: jiff::Timestamp::UNIX_EPOCH,
             seconds: 1.0,
             missed_packets: 0,
-            pods: vec![TopPod { pod, figures: figures(1, 1200) }],
+            pods: vec![TopPod {
+                pod,
+                figures: figures(1, 1200),
+            }],
             other_clients: Vec::new(),
             servers,
             names: Vec::new(),
@@ -165,7 +262,10 @@ mod tests {
         };
         let service = || server("10.96.0.10:53", None, figures(0, 10));
         let pod = server("10.244.0.2:53", Some("kube-system/coredns"), figures(90, 0));
-        for (servers, label) in [(vec![pod, service()], "(reached no DNS pod)"), (vec![service()], "(cluster DNS)")] {
+        for (servers, label) in [
+            (vec![pod, service()], "(reached no DNS pod)"),
+            (vec![service()], "(cluster DNS)"),
+        ] {
             let text = render(&top_of("shop/web".to_owned(), servers), Look::PLAIN, None);
             assert!(text.contains(&format!("10.96.0.10 {label}")), "{text}");
         }
@@ -176,7 +276,10 @@ mod tests {
         let top = top_of(format!("shop/{}", "web".repeat(30)), Vec::new());
         for width in [80, 100, 120, 200] {
             let text = render(&top, Look::PLAIN, Some((width, 24)));
-            assert!(text.contains("1,200 (99.9%)") && text.contains("0.35 ms  0.35 ms"), "{text}");
+            assert!(
+                text.contains("1,200 (99.9%)") && text.contains("0.35 ms  0.35 ms"),
+                "{text}"
+            );
         }
     }
 }

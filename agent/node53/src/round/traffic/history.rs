@@ -36,50 +36,91 @@ fn keep_last<T>(items: &mut Vec<T>, count: usize) {
 impl History {
     pub fn add_watched(&mut self, window: Window, parties: &Parties) {
         self.totals.missed_packets += window.missed_packets;
-        self.totals.per_second.values_mut().for_each(|rate| *rate = 0.0);
-        self.totals.per_second.entry(TrafficHop::Service).or_default();
+        self.totals
+            .per_second
+            .values_mut()
+            .for_each(|rate| *rate = 0.0);
+        self.totals
+            .per_second
+            .entry(TrafficHop::Service)
+            .or_default();
         for (stream, tally) in &window.streams {
-            self.totals.watched.entry(parties.hop(stream)).or_default().add(tally);
-            *self.totals.per_second.entry(parties.hop(stream)).or_default() += window.rate(tally.queries());
+            self.totals
+                .watched
+                .entry(parties.hop(stream))
+                .or_default()
+                .add(tally);
+            *self
+                .totals
+                .per_second
+                .entry(parties.hop(stream))
+                .or_default() += window.rate(tally.queries());
         }
-        let mut windows = std::mem::take(&mut self.traffic.watched).ok().unwrap_or_default();
+        let mut windows = std::mem::take(&mut self.traffic.watched)
+            .ok()
+            .unwrap_or_default();
         windows.push(Arc::new(window));
         self.traffic.watched = Fact::Read(windows);
     }
 
     pub fn add_probed(&mut self, window: Window, parties: &Parties) {
         for (stream, tally) in &window.streams {
-            self.totals.probed.entry(parties.hop(stream)).or_default().add(tally);
+            self.totals
+                .probed
+                .entry(parties.hop(stream))
+                .or_default()
+                .add(tally);
         }
-        self.traffic.probed.extend((!window.streams.is_empty()).then(|| Arc::new(window)));
+        self.traffic
+            .probed
+            .extend((!window.streams.is_empty()).then(|| Arc::new(window)));
     }
 
     pub fn add_reading(&mut self, reading: Reading, facts: &Facts) {
         self.traffic.readings.push(Arc::new(reading));
         let servers = || pressure::servers(facts, &self.traffic.readings);
-        let throttled = servers().filter_map(|server| server.throttling().pop()).map(Count::share);
+        let throttled = servers()
+            .filter_map(|server| server.throttling().pop())
+            .map(Count::share);
         let memory = servers().filter_map(|server| server.usage.memory.get().copied());
         self.totals.throttled_share = throttled.reduce(f64::max);
-        self.totals.memory_share =
-            memory.map(|memory| memory.used as f64 / memory.limit.max(1) as f64).reduce(f64::max);
+        self.totals.memory_share = memory
+            .map(|memory| memory.used as f64 / memory.limit.max(1) as f64)
+            .reduce(f64::max);
     }
 
     pub fn note_dns_pods(&mut self, node: &Node) {
         let (facts, traffic) = (node.facts, &mut self.traffic);
-        let starts = node.servers().filter_map(|server| server.container.started_at);
-        traffic.upheavals.extend(starts.chain(facts.cluster.endpoints_changed_at.get().copied()));
+        let starts = node
+            .servers()
+            .filter_map(|server| server.container.started_at);
+        traffic
+            .upheavals
+            .extend(starts.chain(facts.cluster.endpoints_changed_at.get().copied()));
         traffic.upheavals.sort();
         traffic.upheavals.dedup();
         keep_last(&mut traffic.upheavals, EVENTS);
-        let current: Vec<IpAddr> =
-            facts.cluster.endpoints.items().iter().chain(&node.endpoints).map(|own| own.address.ip()).collect();
-        self.endpoints.retain(|(address, _)| !current.contains(address));
+        let current: Vec<IpAddr> = facts
+            .cluster
+            .endpoints
+            .items()
+            .iter()
+            .chain(&node.endpoints)
+            .map(|own| own.address.ip())
+            .collect();
+        self.endpoints
+            .retain(|(address, _)| !current.contains(address));
         keep_last(&mut self.endpoints, EVENTS);
         // Another pod may have been given the address.
         let former = self.endpoints.iter().map(|&(address, _)| address);
-        traffic.former_endpoints =
-            former.filter(|&address| node.is_gone(address) && !node.is_pod_here(address)).collect();
-        self.endpoints.extend(current.into_iter().map(|address| (address, facts.collected_at)));
+        traffic.former_endpoints = former
+            .filter(|&address| node.is_gone(address) && !node.is_pod_here(address))
+            .collect();
+        self.endpoints.extend(
+            current
+                .into_iter()
+                .map(|address| (address, facts.collected_at)),
+        );
         self.endpoints.dedup();
     }
 

@@ -43,28 +43,52 @@ pub struct Monitor {
 
 /// Whether the rules could say more about a loss among the counted queries.
 pub(super) fn loses_traffic(facts: &Facts) -> bool {
-    let has_loss = |traffic: &Traffic| traffic.watched.items().iter().chain(&traffic.probed).any(|own| own.has_loss());
-    facts.traffic.get().is_some_and(has_loss) && Measured::of(&Model::new(facts)).is_some_and(|own| own.needs_rules())
+    let has_loss = |traffic: &Traffic| {
+        traffic
+            .watched
+            .items()
+            .iter()
+            .chain(&traffic.probed)
+            .any(|own| own.has_loss())
+    };
+    facts.traffic.get().is_some_and(has_loss)
+        && Measured::of(&Model::new(facts)).is_some_and(|own| own.needs_rules())
 }
 
 /// Whether conntrack could say where a pod's unanswered queries go.
 pub(super) fn may_have_stale_socket(facts: &Facts) -> bool {
-    let last = facts.traffic.get().and_then(|traffic| traffic.watched.items().last());
-    last.is_some_and(|window| window.has_loss()) && Node::new(facts).endpoints_changed_within(STALE_SOCKET_SECONDS)
+    let last = facts
+        .traffic
+        .get()
+        .and_then(|traffic| traffic.watched.items().last());
+    last.is_some_and(|window| window.has_loss())
+        && Node::new(facts).endpoints_changed_within(STALE_SOCKET_SECONDS)
 }
 
 impl Inspector {
     /// Reads the counters of the rules that might drop the lost queries.
     pub(super) async fn total_suspects(&self, located: &Located, facts: &Facts, rules: &mut Rules) {
-        let with_rules = Facts { rules: Fact::Read(Arc::new(rules.clone())), ..facts.clone() };
+        let with_rules = Facts {
+            rules: Fact::Read(Arc::new(rules.clone())),
+            ..facts.clone()
+        };
         let loss = Measured::of(&Model::new(&with_rules)).and_then(|measured| measured.loss);
-        let suspects: Vec<RulePlace> =
-            loss.iter().flat_map(|loss| &loss.suspects.candidates).map(|hit| hit.rule_place()).collect();
+        let suspects: Vec<RulePlace> = loss
+            .iter()
+            .flat_map(|loss| &loss.suspects.candidates)
+            .map(|hit| hit.rule_place())
+            .collect();
         let read = move |view: &View| {
             let totals = rule_counters::read(view, &suspects);
-            suspects.into_iter().zip(totals).filter_map(|(rule, total)| Some((rule, total?))).collect()
+            suspects
+                .into_iter()
+                .zip(totals)
+                .filter_map(|(rule, total)| Some((rule, total?)))
+                .collect()
         };
-        rules.totals = on(&self.workers, &located.view, "the rules' counters", read).await.unwrap_or_default();
+        rules.totals = on(&self.workers, &located.view, "the rules' counters", read)
+            .await
+            .unwrap_or_default();
     }
 
     pub fn traffic_totals(&self) -> TrafficTotals {
@@ -72,21 +96,34 @@ impl Inspector {
     }
 
     fn wants_traffic(&self, facts: &Facts) -> bool {
-        self.settings.selection.includes(CheckId::Traffic) && facts.agent_is_root && !facts.joined_at.is_absent()
+        self.settings.selection.includes(CheckId::Traffic)
+            && facts.agent_is_root
+            && !facts.joined_at.is_absent()
     }
 
     /// Before the probes.
     pub(super) async fn read_pressure(&mut self, located: &Located, facts: &Facts, pace: Pace) {
         if self.wants_traffic(facts) && pace != Pace::Hurried {
             let reading = self.reading(located, facts).await;
-            reading.into_iter().for_each(|reading| self.monitor.history.add_reading(reading, facts));
+            reading
+                .into_iter()
+                .for_each(|reading| self.monitor.history.add_reading(reading, facts));
         }
     }
 
-    fn reading(&self, located: &Located, facts: &Facts) -> impl Future<Output = Result<Reading, Unreadable>> + use<> {
+    fn reading(
+        &self,
+        located: &Located,
+        facts: &Facts,
+    ) -> impl Future<Output = Result<Reading, Unreadable>> + use<> {
         let mut gauges = Gauges::of(facts);
         gauges.with_queues = self.monitor.is_in_doubt;
-        on(&self.workers, &located.view, "the DNS pods' cgroups", move |view| gauges.read(view))
+        on(
+            &self.workers,
+            &located.view,
+            "the DNS pods' cgroups",
+            move |view| gauges.read(view),
+        )
     }
 
     /// After the probes.
@@ -104,8 +141,14 @@ impl Inspector {
     }
 
     fn add_probes(&mut self, facts: &Facts, probes: &[Probe], at: Timestamp, duration: Duration) {
-        let window = tallies::of(probes, at, SignedDuration::try_from(duration).unwrap_or_default());
-        self.monitor.history.add_probed(window, &Parties::of(&Node::new(facts)));
+        let window = tallies::of(
+            probes,
+            at,
+            SignedDuration::try_from(duration).unwrap_or_default(),
+        );
+        self.monitor
+            .history
+            .add_probed(window, &Parties::of(&Node::new(facts)));
     }
 
     /// They go out evenly over `spread`.
@@ -117,13 +160,26 @@ impl Inspector {
     ) -> impl Future<Output = Vec<Probe>> + use<'f> {
         let workers = self.workers.clone();
         async move {
-            wave::send_spread(&workers, located, facts, waiting(questions, wait), None, spread)
-                .await
-                .unwrap_or_default()
+            wave::send_spread(
+                &workers,
+                located,
+                facts,
+                waiting(questions, wait),
+                None,
+                spread,
+            )
+            .await
+            .unwrap_or_default()
         }
     }
 
-    async fn start_watcher(&mut self, located: &Located, facts: &Facts, schedule: Schedule, delay: Duration) {
+    async fn start_watcher(
+        &mut self,
+        located: &Located,
+        facts: &Facts,
+        schedule: Schedule,
+        delay: Duration,
+    ) {
         let monitor = &mut self.monitor;
         if self.settings.no_capture {
             (monitor.watcher, monitor.history.traffic.watched) = (None, Fact::NotCollected);
@@ -132,8 +188,17 @@ impl Inspector {
         match wave::Owners::of(facts).admit(located.view.netns.clone()) {
             Err(error) => monitor.history.traffic.watched = error.fact(),
             Ok(netns) if monitor.watcher.is_none() => {
-                let (plan, memory) = ((watcher::setup(facts), schedule), std::mem::take(&mut monitor.memory));
-                let watcher = monitor.watcher.insert(Watcher::start(&self.workers, netns, plan, memory, delay));
+                let (plan, memory) = (
+                    (watcher::setup(facts), schedule),
+                    std::mem::take(&mut monitor.memory),
+                );
+                let watcher = monitor.watcher.insert(Watcher::start(
+                    &self.workers,
+                    netns,
+                    plan,
+                    memory,
+                    delay,
+                ));
                 if delay.is_zero() {
                     watcher.opened().await;
                 }
@@ -143,11 +208,15 @@ impl Inspector {
     }
 
     async fn finish_watcher(&mut self, facts: &Facts) {
-        let Some(watcher) = self.monitor.watcher.take() else { return };
+        let Some(watcher) = self.monitor.watcher.take() else {
+            return;
+        };
         match watcher.finish().await {
             Ok((windows, memory)) => {
                 let parties = Parties::of(&Node::new(facts));
-                windows.into_iter().for_each(|window| self.monitor.history.add_watched(window, &parties));
+                windows
+                    .into_iter()
+                    .for_each(|window| self.monitor.history.add_watched(window, &parties));
                 self.monitor.memory = memory;
             }
             Err(error) => self.monitor.history.traffic.watched = error.fact(),

@@ -29,19 +29,42 @@ impl Inspector {
     ) -> Result<(), Unreadable> {
         let collected = self.begin().await;
         collected.facts.network.known()?;
-        let view = collected.view().ok_or_else(|| Unreadable::new("the node", "it is out of sight"))?;
+        let view = collected
+            .view()
+            .ok_or_else(|| Unreadable::new("the node", "it is out of sight"))?;
         let netns = Owners::of(&collected.facts).admit(view.netns.clone())?;
         let (window, windows) = time.map_or((LIVE_STEP, usize::MAX), |time| (time, 1));
-        let schedule = Schedule { window, windows, one_in: 1, keeps_names: true, limits: Limits::COMMAND };
-        let (setup, (sender, mut counted)) = (watcher::setup(&collected.facts), mpsc::channel(LIVE_WINDOWS));
+        let schedule = Schedule {
+            window,
+            windows,
+            one_in: 1,
+            keeps_names: true,
+            limits: Limits::COMMAND,
+        };
+        let (setup, (sender, mut counted)) = (
+            watcher::setup(&collected.facts),
+            mpsc::channel(LIVE_WINDOWS),
+        );
         let watch = move || {
-            let hand_over = |own| sender.blocking_send(own).map_or(ControlFlow::Break(()), ControlFlow::Continue);
-            queries::watch(&netns, (&setup, schedule), &mut NameMemory::default(), || (), hand_over)
+            let hand_over = |own| {
+                sender
+                    .blocking_send(own)
+                    .map_or(ControlFlow::Break(()), ControlFlow::Continue)
+            };
+            queries::watch(
+                &netns,
+                (&setup, schedule),
+                &mut NameMemory::default(),
+                || (),
+                hand_over,
+            )
         };
         let watching = tokio::task::spawn_blocking(watch);
         let (mut known, mut recent) = (vec![collected.facts], VecDeque::<Counted>::new());
         for turn in 1.. {
-            let Some(latest) = counted.recv().await else { break };
+            let Some(latest) = counted.recv().await else {
+                break;
+            };
             recent.push_back(latest);
             recent.drain(..recent.len().saturating_sub(LIVE_WINDOWS));
             if time.is_some() || turn % (LIVE_WINDOWS / 2) == 0 {
@@ -51,12 +74,21 @@ impl Inspector {
             let mut names = FrequentNames::default();
             recent.iter().for_each(|own| names.add(&own.names));
             let nodes: Vec<Node> = known.iter().map(Node::new).collect();
-            if show(summarise(&nodes, recent.iter().map(|own| &own.window), names.most_asked(NAMES_SHOWN))).is_break() {
+            if show(summarise(
+                &nodes,
+                recent.iter().map(|own| &own.window),
+                names.most_asked(NAMES_SHOWN),
+            ))
+            .is_break()
+            {
                 return Ok(());
             }
         }
         watching.await.unwrap_or_else(|_| {
-            Err(Unreadable::new("the pods' queries", "the reader crashed, which is a bug in node53"))
+            Err(Unreadable::new(
+                "the pods' queries",
+                "the reader crashed, which is a bug in node53",
+            ))
         })
     }
 }

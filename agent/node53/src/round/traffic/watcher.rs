@@ -23,22 +23,43 @@ pub struct Watcher {
 pub fn setup(facts: &Facts) -> Setup {
     let node = Node::new(facts);
     let parties = Parties::of(&node);
-    let listeners = node.servers().flat_map(|server| &server.container.listeners).map(|listener| listener.port);
-    let upstreams = node.servers().flat_map(|server| server.container.forwards()).flat_map(|forward| &forward.to);
-    let upstreams =
-        upstreams.filter_map(|upstream| if let Upstream::Address(_, port) = upstream { Some(*port) } else { None });
+    let listeners = node
+        .servers()
+        .flat_map(|server| &server.container.listeners)
+        .map(|listener| listener.port);
+    let upstreams = node
+        .servers()
+        .flat_map(|server| server.container.forwards())
+        .flat_map(|forward| &forward.to);
+    let upstreams = upstreams.filter_map(|upstream| {
+        if let Upstream::Address(_, port) = upstream {
+            Some(*port)
+        } else {
+            None
+        }
+    });
     let mut ports = vec![53];
-    for port in node.endpoints.iter().map(|endpoint| endpoint.address.port()).chain(listeners).chain(upstreams) {
+    for port in node
+        .endpoints
+        .iter()
+        .map(|endpoint| endpoint.address.port())
+        .chain(listeners)
+        .chain(upstreams)
+    {
         ports.extend((!ports.contains(&port)).then_some(port));
     }
     let is_plain = !node.data_plane.hides_nat && !node.data_plane.bypasses_forwarding;
-    let plain_pods = node.networked_pods().filter(|pod| is_plain && Sources::unfit(pod).is_none());
+    let plain_pods = node
+        .networked_pods()
+        .filter(|pod| is_plain && Sources::unfit(pod).is_none());
     Setup {
         ports,
         cluster_domain: node.cluster_domain().to_owned(),
         clients: parties.on_node().collect(),
         servers: parties.cluster_dns().iter().copied().collect(),
-        plain_pods: plain_pods.flat_map(|pod| pod.addresses.iter().copied()).collect(),
+        plain_pods: plain_pods
+            .flat_map(|pod| pod.addresses.iter().copied())
+            .collect(),
     }
 }
 
@@ -58,14 +79,26 @@ impl Watcher {
                 windows.push(counted.window);
                 ControlFlow::Continue(())
             };
-            queries::watch(&netns, (&plan.0, plan.1), &mut memory, || _ = on_open.send(()), keep)?;
+            queries::watch(
+                &netns,
+                (&plan.0, plan.1),
+                &mut memory,
+                || _ = on_open.send(()),
+                keep,
+            )?;
             Ok((windows, memory))
         };
         let task = tokio::spawn(async move {
             tokio::time::sleep(delay).await;
-            workers.run_within(deadline, "the pods' queries", watch).await.flatten()
+            workers
+                .run_within(deadline, "the pods' queries", watch)
+                .await
+                .flatten()
         });
-        Self { task, opened: Some(opened) }
+        Self {
+            task,
+            opened: Some(opened),
+        }
     }
 
     /// Until packets are seen, or it is known that none will be.
@@ -82,9 +115,12 @@ impl Watcher {
     }
 
     pub async fn finish(mut self) -> Outcome {
-        (&mut self.task)
-            .await
-            .unwrap_or_else(|_| Err(Unreadable::new("the pods' queries", "the watching was cut short")))
+        (&mut self.task).await.unwrap_or_else(|_| {
+            Err(Unreadable::new(
+                "the pods' queries",
+                "the watching was cut short",
+            ))
+        })
     }
 }
 

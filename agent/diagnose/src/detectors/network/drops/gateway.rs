@@ -15,7 +15,10 @@ use crate::{
 
 fn unanswered(model: &Model, attempt: &Attempt) -> Option<IpAddr> {
     match *attempt.traced.as_ref()?.obstacle.as_ref()? {
-        Obstacle::Unresolved { link: None, address } => Some(address).filter(|&own| model.is_local(own)),
+        Obstacle::Unresolved {
+            link: None,
+            address,
+        } => Some(address).filter(|&own| model.is_local(own)),
         // The pod has just sent the query, so it is there.
         Obstacle::Unresolved { address, .. } => {
             Some(address).filter(|&own| Some(own) == attempt.source() && model.is_pod_here(own))
@@ -28,36 +31,73 @@ fn unanswered(model: &Model, attempt: &Attempt) -> Option<IpAddr> {
 fn ignoring(model: &Model, failure: &Failure) -> Option<String> {
     unanswered(model, failure.attempt).filter(|&own| own.is_ipv4() && model.is_local(own))?;
     let link = &model.link_to(failure.source)?.name;
-    let name = model.facts.datapath.get()?.ignoring_arp.iter().find(|&name| name == link || name == "all")?;
-    Some(format!("net.ipv4.conf.{}.arp_ignore", name.replace('.', "/")))
+    let name = model
+        .facts
+        .datapath
+        .get()?
+        .ignoring_arp
+        .iter()
+        .find(|&name| name == link || name == "all")?;
+    Some(format!(
+        "net.ipv4.conf.{}.arp_ignore",
+        name.replace('.', "/")
+    ))
 }
 
 pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    let explained = matching(failures, |failure| unanswered(model, failure.attempt).is_some());
+    let explained = matching(failures, |failure| {
+        unanswered(model, failure.attempt).is_some()
+    });
     let first = explained.first()?;
-    let (address, evidence) = (unanswered(model, first.attempt)?, trace_words::evidence(model, first.attempt));
+    let (address, evidence) = (
+        unanswered(model, first.attempt)?,
+        trace_words::evidence(model, first.attempt),
+    );
     let claim = |flaw: String| {
         let message = format!("pods do not reach {}: {flaw}", victims(&explained));
         Claim::new(Reason::PacketDropped, worst(&explained), "gateway", message)
     };
     if let Some(key) = ignoring(model, first) {
-        let fix = Fix::new(Affects::Node, "let the node answer ARP, here and in the file that sets the sysctl")
-            .run(kernel::sysctl(&key, 0, 8).in_node(model.facts));
-        let finding = claim(format!("{key} is 8, so this node answers no pod that asks for {address}")).on_node(key, 8);
+        let fix = Fix::new(
+            Affects::Node,
+            "let the node answer ARP, here and in the file that sets the sysctl",
+        )
+        .run(kernel::sysctl(&key, 0, 8).in_node(model.facts));
+        let finding = claim(format!(
+            "{key} is 8, so this node answers no pod that asks for {address}"
+        ))
+        .on_node(key, 8);
         return Some((finding.with_evidence(evidence).fix(fix), explained));
     }
-    let mut attempts = explained.iter().flat_map(|failure| &failure.target.attempts);
-    let hits_system_pod =
-        attempts.any(|own| own.pod.is_some() && own.standing() != Standing::Tenant && unanswered(model, own).is_some());
+    let mut attempts = explained
+        .iter()
+        .flat_map(|failure| &failure.target.attempts);
+    let hits_system_pod = attempts.any(|own| {
+        own.pod.is_some() && own.standing() != Standing::Tenant && unanswered(model, own).is_some()
+    });
     let namespace = |failure: &Failure<'m>| failure.attempt.pod.map(|pod| &pod.namespace);
-    if !hits_system_pod && explained.iter().all(|own| namespace(own) == namespace(first)) {
+    if !hits_system_pod
+        && explained
+            .iter()
+            .all(|own| namespace(own) == namespace(first))
+    {
         return None;
     }
-    let claim =
-        claim(format!("this node and its pods do not learn each other's MAC addresses, such as that of {address}"));
-    let finding =
-        if hits_system_pod { claim.on_node_given(evidence) } else { claim.undetermined().with_evidence(evidence) };
-    let fix = Fix::new(Affects::Node, "look for a rule that drops ARP or NDP, and at arp_ignore and arp_filter")
-        .read_all(["nft list tables", "sysctl -ar 'arp_(ignore|filter)'"].map(|command| in_node(model.facts, command)));
+    let claim = claim(format!(
+        "this node and its pods do not learn each other's MAC addresses, such as that of {address}"
+    ));
+    let finding = if hits_system_pod {
+        claim.on_node_given(evidence)
+    } else {
+        claim.undetermined().with_evidence(evidence)
+    };
+    let fix = Fix::new(
+        Affects::Node,
+        "look for a rule that drops ARP or NDP, and at arp_ignore and arp_filter",
+    )
+    .read_all(
+        ["nft list tables", "sysctl -ar 'arp_(ignore|filter)'"]
+            .map(|command| in_node(model.facts, command)),
+    );
     Some((finding.fix(fix), explained))
 }

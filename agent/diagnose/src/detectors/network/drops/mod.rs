@@ -28,9 +28,8 @@ fn obstacle<'m>(failure: &Failure<'m>) -> Option<&'m Obstacle<'m>> {
 fn reason_of(obstacle: &Obstacle) -> Option<Reason> {
     use Obstacle::*;
     Some(match obstacle {
-        LinkDown(_) | NoCarrier(_) | PortState(..) | PortLocked(_) | Detached(..) | PortsIsolated(..) => {
-            Reason::LinkDown
-        }
+        LinkDown(_) | NoCarrier(_) | PortState(..) | PortLocked(_) | Detached(..)
+        | PortsIsolated(..) => Reason::LinkDown,
         Route(_) => Reason::RouteDrops,
         ReversePath { .. } => Reason::ReversePathFilterDrops,
         WrongNeighbor(..) | WrongPort(..) | NoTunnelPeer(..) => Reason::NeighborEntryWrong,
@@ -46,7 +45,9 @@ pub fn may_be_missing_route(model: &Model, failure: &Failure) -> bool {
     match obstacle(failure) {
         Some(Obstacle::Route(fault)) => {
             !fault.is_by_policy()
-                && fault.route.is_none_or(|route| route.device.is_none() || route.destination.prefix_len() == 0)
+                && fault.route.is_none_or(|route| {
+                    route.device.is_none() || route.destination.prefix_len() == 0
+                })
         }
         Some(Obstacle::ReversePath { source, .. }) => model.lacks_route_to(*source),
         Some(Obstacle::LinkDown(link)) => link.is_bridge(),
@@ -57,7 +58,9 @@ pub fn may_be_missing_route(model: &Model, failure: &Failure) -> bool {
 /// One finding for each kind of obstacle: a fault is one, however many hops it breaks.
 pub fn obstacles<'m>(model: &Model, failures: &[Failure<'m>]) -> Vec<Cause<'m>> {
     let reason = |failure: &Failure| {
-        obstacle(failure).and_then(reason_of).filter(|_| failure.attempt.blames_node() || !failure.target.may_be_policy)
+        obstacle(failure)
+            .and_then(reason_of)
+            .filter(|_| failure.attempt.blames_node() || !failure.target.may_be_policy)
     };
     let mut reasons: Vec<Reason> = failures.iter().filter_map(reason).collect();
     reasons.sort();
@@ -77,17 +80,31 @@ fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Finding>
         Obstacle::Route(_) => routing::word(model, &all)?,
         Obstacle::ReversePath { .. } => reverse_path::word(model, &all)?,
         Obstacle::Filters(..) | Obstacle::Xdp(..) | Obstacle::Queue(..) => tc::word(model, first)?,
-        Obstacle::Ipsec(_) => ("ipsec".to_owned(), Vec::new(), vec![list_ipsec_policies(model)]),
+        Obstacle::Ipsec(_) => (
+            "ipsec".to_owned(),
+            Vec::new(),
+            vec![list_ipsec_policies(model)],
+        ),
         _ => links::word(model, &all)?,
     };
     let cause = trace_words::of_obstacle(model, first);
-    let message =
-        format!("{} do not reach {}: {cause}", super::failure::senders(explained), super::failure::victims(explained));
+    let message = format!(
+        "{} do not reach {}: {cause}",
+        super::failure::senders(explained),
+        super::failure::victims(explained)
+    );
     let mut seen = [evidence, trace_words::evidence(model, failure.attempt)].concat();
     if seen.is_empty() {
         seen.push(Evidence::observed("the kernel", cause));
     }
-    Some(scoped(Claim::new(reason, worst(explained), subject, message), failure, seen).fixes(fixes))
+    Some(
+        scoped(
+            Claim::new(reason, worst(explained), subject, message),
+            failure,
+            seen,
+        )
+        .fixes(fixes),
+    )
 }
 
 fn scoped(claim: Claim, failure: &Failure, evidence: Vec<Evidence>) -> Finding {
@@ -108,10 +125,13 @@ fn list_ipsec_policies(model: &Model) -> Fix {
 
 /// Whether it died on this node, of nothing that has a name.
 fn is_unnamed(model: &Model, failure: &Failure) -> bool {
-    let has_receiver = !failure.target.is_virtual || failure.hop() == Hop::Api || !model.endpoints.is_empty();
+    let has_receiver =
+        !failure.target.is_virtual || failure.hop() == Hop::Api || !model.endpoints.is_empty();
     let is_refused_by_proxy = failure.walked().is_some_and(Walked::is_refused_by_proxy);
     let died_here = failure.traced().is_some_and(|traced| {
-        traced.obstacle.is_none() && traced.place() == Some(Place::OnNode) && !traced.may_have_left_encrypted(model)
+        traced.obstacle.is_none()
+            && traced.place() == Some(Place::OnNode)
+            && !traced.may_have_left_encrypted(model)
     });
     died_here && has_receiver && !is_refused_by_proxy && !leads_to_no_pod(model, failure)
 }
@@ -119,7 +139,10 @@ fn is_unnamed(model: &Model, failure: &Failure) -> bool {
 /// An endpoint that is out of date leads to an address of this node's range that no pod has.
 fn leads_to_no_pod(model: &Model, failure: &Failure) -> bool {
     let is_vacant = |address: &IpAddr| {
-        let is_in_range = model.local_subnets().iter().any(|subnet| subnet.contains(address));
+        let is_in_range = model
+            .local_subnets()
+            .iter()
+            .any(|subnet| subnet.contains(address));
         is_in_range && !model.is_pod_here(*address) && !model.is_local(*address)
     };
     let destinations = failure.destinations();
@@ -139,14 +162,18 @@ pub fn unnamed<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
     // One stray drop, such as a clash of NAT ports, does not explain queries that are seen to get out.
     let gets_out = |address| {
         failures.iter().any(|other| {
-            other.target.address == address && other.traced().and_then(|own| own.place()) == Some(Place::LeftNode)
+            other.target.address == address
+                && other.traced().and_then(|own| own.place()) == Some(Place::LeftNode)
         })
     };
-    let mut explained = matching(failures, |failure| is_unnamed(model, failure) && !gets_out(failure.target.address));
+    let mut explained = matching(failures, |failure| {
+        is_unnamed(model, failure) && !gets_out(failure.target.address)
+    });
     explained.sort_by_key(|failure| (!failure.attempt.blames_node(), is_in_doubt(failure)));
     let failure = explained.first().filter(|failure| !is_in_doubt(failure))?;
     let traced = failure.traced()?;
-    let cause = trace_words::cause(model, failure.attempt).map_or(String::new(), |cause| format!("; {cause}"));
+    let cause = trace_words::cause(model, failure.attempt)
+        .map_or(String::new(), |cause| format!("; {cause}"));
     let message = format!(
         "pods do not reach {}: {}{cause}",
         super::failure::victims(&explained),
@@ -161,22 +188,42 @@ pub fn unnamed<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
             _ => None,
         })
         .collect();
-    evidence.extend(links.iter().filter_map(|&link| tc::programs_on(model, link)));
+    evidence.extend(
+        links
+            .iter()
+            .filter_map(|&link| tc::programs_on(model, link)),
+    );
     let is_netfilter = traced.ending.as_ref()?.reason() == Some(drops::NETFILTER);
     let fix = if is_netfilter {
-        Fix::new(Affects::Node, "see whose counter rises: a rule on conntrack's state, or one of legacy ebtables")
-            .read(in_node(model.facts, "iptables-save -c | grep -E -- '-j (DROP|REJECT)'"))
+        Fix::new(
+            Affects::Node,
+            "see whose counter rises: a rule on conntrack's state, or one of legacy ebtables",
+        )
+        .read(in_node(
+            model.facts,
+            "iptables-save -c | grep -E -- '-j (DROP|REJECT)'",
+        ))
     } else {
         let show = |link: &u32| {
             in_node(
                 model.facts,
-                format!("ip -s -d link show dev {}", quote(trace_words::link_name(model, None, *link))),
+                format!(
+                    "ip -s -d link show dev {}",
+                    quote(trace_words::link_name(model, None, *link))
+                ),
             )
         };
-        Fix::new(Affects::Node, "look at the links on that stretch, and at what changed on them last")
-            .read_all(links.iter().map(show))
+        Fix::new(
+            Affects::Node,
+            "look at the links on that stretch, and at what changed on them last",
+        )
+        .read_all(links.iter().map(show))
     };
-    let finding =
-        scoped(Claim::new(Reason::PacketDropped, worst(&explained), "packet", message), failure, evidence).fix(fix);
+    let finding = scoped(
+        Claim::new(Reason::PacketDropped, worst(&explained), "packet", message),
+        failure,
+        evidence,
+    )
+    .fix(fix);
     Some((finding, explained))
 }

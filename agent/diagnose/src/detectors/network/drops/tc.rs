@@ -23,8 +23,10 @@ pub fn word(model: &Model, obstacle: &Obstacle) -> Option<Wording> {
             let (name, first) = (quote(&link.name), filters.first()?);
             let removal = first.priority.filter(|_| filters.len() == 1).map(|own| {
                 let filter = format!("dev {name} {} pref {own}", hook(first));
-                let command =
-                    only_if(&format!("tc filter show {filter} | grep ."), &format!("tc filter delete {filter}"));
+                let command = only_if(
+                    &format!("tc filter show {filter} | grep ."),
+                    &format!("tc filter delete {filter}"),
+                );
                 (command, NetworkPart::Filter(link.index, (*first).clone()))
             });
             let look = if first.priority.is_some() {
@@ -34,15 +36,24 @@ pub fn word(model: &Model, obstacle: &Obstacle) -> Option<Wording> {
             };
             (link, look, removal)
         }
-        Obstacle::Xdp(link, _) => (link, format!("ip -d link show dev {}", quote(&link.name)), None),
+        Obstacle::Xdp(link, _) => (
+            link,
+            format!("ip -d link show dev {}", quote(&link.name)),
+            None,
+        ),
         Obstacle::Queue(link, queue) => {
             let name = quote(&link.name);
-            let is_there =
-                format!("tc qdisc show dev {name} | grep {}", quote(format!("^qdisc {} .* root", queue.kind)));
+            let is_there = format!(
+                "tc qdisc show dev {name} | grep {}",
+                quote(format!("^qdisc {} .* root", queue.kind))
+            );
             (
                 link,
                 format!("tc -s qdisc show dev {name}"),
-                Some((only_if(&is_there, &format!("tc qdisc delete dev {name} root")), NetworkPart::Queue(link.index))),
+                Some((
+                    only_if(&is_there, &format!("tc qdisc delete dev {name} root")),
+                    NetworkPart::Queue(link.index),
+                )),
             )
         }
         _ => return None,
@@ -50,12 +61,22 @@ pub fn word(model: &Model, obstacle: &Obstacle) -> Option<Wording> {
     let remove = removal.map(|(command, part)| {
         Fix::new(Affects::Node, "remove it")
             .needs(Need::Unowned(part))
-            .run(Step::irreversible(command, "add it again with tc, as the fix has printed it").in_node(model.facts))
+            .run(
+                Step::irreversible(command, "add it again with tc, as the fix has printed it")
+                    .in_node(model.facts),
+            )
             .risk("Whatever else it was put there to do ends too.")
     });
-    let look =
-        Fix::new(Affects::Node, "see what it is, and change it where it is set up").read(in_node(model.facts, look));
-    Some((format!("link/{}", link.name), Vec::new(), remove.into_iter().chain([look]).collect()))
+    let look = Fix::new(
+        Affects::Node,
+        "see what it is, and change it where it is set up",
+    )
+    .read(in_node(model.facts, look));
+    Some((
+        format!("link/{}", link.name),
+        Vec::new(),
+        remove.into_iter().chain([look]).collect(),
+    ))
 }
 
 fn hook(filter: &TcFilter) -> String {
@@ -70,8 +91,14 @@ fn hook(filter: &TcFilter) -> String {
 pub fn programs_on(model: &Model, link: u32) -> Option<Evidence> {
     let state = model.facts.datapath.get()?.link(link)?;
     let xdp = state.xdp_program.iter().map(|name| format!("XDP {name}"));
-    let names: Vec<String> =
-        xdp.chain(state.filters.iter().map(|filter| format!("tc {}", trace_words::of_filter(filter)))).collect();
+    let names: Vec<String> = xdp
+        .chain(
+            state
+                .filters
+                .iter()
+                .map(|filter| format!("tc {}", trace_words::of_filter(filter))),
+        )
+        .collect();
     let name = trace_words::link_name(model, None, link);
     (!names.is_empty()).then(|| Evidence::observed(format_args!("programs on {name}"), list(names)))
 }
