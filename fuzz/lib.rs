@@ -1,5 +1,5 @@
-//! Every parser that the project wrote, behind one signature, for the property tests and for libFuzzer.
-//! None may panic or hang, whatever it is given.
+//! Every parser that the project wrote, behind one signature, for the property tests and for
+//! libFuzzer. None may panic or hang, whatever it is given.
 
 use node53_facts::{
     Backend, Dump, IPV4_FORWARDING, Library, Network, Protocol, Rules, ServerKind, formats,
@@ -67,7 +67,8 @@ fn walk(backend: Backend, text: &str) -> String {
 
 const TOKEN: u16 = 0x9a63;
 
-/// The readers of bytes that are no text: a captured packet, a DNS reply, a program, and the kernel's description of its types.
+/// The readers of bytes that are no text: a captured packet, a DNS reply, a program, and the
+/// kernel's description of its types.
 pub fn read_bytes(bytes: &[u8]) {
     if let Some(found) =
         packet::dissect(bytes, Tokens::around(TOKEN), &packet::with_usual_ports(&[]))

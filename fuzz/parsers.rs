@@ -1,5 +1,5 @@
-//! The first byte chooses the parser. With its top bit set, the rest is spliced into that parser's sample, so that
-//! a run needs no corpus to start from.
+//! The first byte chooses the parser. With its top bit set, the rest is spliced into that parser's
+//! sample, so that a run needs no corpus to start from.
 #![no_main]
 
 use node53_fuzz::PARSERS;

@@ -1,4 +1,5 @@
-//! What a round costs on the real node. It runs alone, on the binary that ships, so that nothing else is measured.
+//! What a round costs on the real node. It runs alone, on the binary that ships, so that nothing
+//! else is measured.
 
 use node53_tests::{Host, Node, REMARKS};
 

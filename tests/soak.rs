@@ -1,4 +1,5 @@
-//! The packaged daemon, with its default settings, through half an hour of a busy cluster's life on a starved machine.
+//! The packaged daemon, with its default settings, through half an hour of a busy cluster's life on
+//! a starved machine.
 
 use std::time::{Duration, Instant};
 

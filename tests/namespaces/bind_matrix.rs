@@ -108,7 +108,8 @@ fn the_prediction_equals_the_kernels_bind_in_every_cell() {
     ];
     let in_thread = |(wrapper, uid, capable, owns): (String, _, _, _)| {
         std::thread::spawn(move || {
-            // With a descriptor table of its own, no other test's child inherits this thread's sockets.
+            // With a descriptor table of its own, no other test's child inherits this thread's
+            // sockets.
             nix::sched::unshare(nix::sched::CloneFlags::CLONE_FILES).unwrap();
             compare(&wrapper, uid, capable, owns)
         })
@@ -140,7 +141,8 @@ fn the_prediction_equals_the_kernels_capabilities_after_exec() {
         for cell in 0..32 {
             let [non_root, bounding, no_new_privs, ambient, emptied] =
                 [1, 2, 4, 8, 16].map(|bit| cell & bit != 0);
-            // Docker's empty permitted set is made by one more exec, which empties it for a plain user alone.
+            // Docker's empty permitted set is made by one more exec, which empties it for a plain
+            // user alone.
             if (ambient && !bounding) || (emptied && (ambient || !non_root)) {
                 continue;
             }

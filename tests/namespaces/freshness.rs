@@ -1,4 +1,5 @@
-//! The daemon notices a change without waiting for its interval, and its caches never change a verdict.
+//! The daemon notices a change without waiting for its interval, and its caches never change a
+//! verdict.
 
 use node53_tests::{Host, Sandbox, eventually};
 

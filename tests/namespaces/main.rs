@@ -21,7 +21,8 @@ use node53_tests::{Host, Sandbox};
 const CNI: &str = include_str!("../lab/node/10-bridge.conflist");
 const KUBELET_HEADER: &str =
     "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
-/// No runtime answers in a sandbox, so these are the checks that its files and processes can settle.
+/// No runtime answers in a sandbox, so these are the checks that its files and processes can
+/// settle.
 const LOCAL: &str = "--offline --only port53,bind,rootless,cni,resolver";
 
 /// The files of a healthy kubeadm node, with no process yet.

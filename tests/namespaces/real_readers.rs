@@ -53,7 +53,8 @@ fn containerd_and_node53_agree_on_the_cni_folders() {
             "/etc/containerd/d/a.toml.bak",
             &format!("version = 2\n{cri}\nbin_dir = '/backup'\n"),
         );
-        // `config dump` mixes in defaults that the daemon does not use, so the daemon's own account is taken.
+        // `config dump` mixes in defaults that the daemon does not use, so the daemon's own account
+        // is taken.
         let real = host.sh(r#"timeout 20 containerd &>/log & until grep -q 'Start cri plugin' /log; do kill -0 $!; sleep 0.05; done; kill $!; wait
             grep -oE 'NetworkPlugin(Bin|Conf)Dir:[^ ]*' /log | cut -d : -f 2 | xargs; rm /log"#);
         let ours = host.sh(&format!(

@@ -1,4 +1,5 @@
-//! node53's collector and walk against the kernel, with each Debian suite's nft and iptables as loader and as lister.
+//! node53's collector and walk against the kernel, with each Debian suite's nft and iptables as
+//! loader and as lister.
 
 mod versions;
 
@@ -31,8 +32,8 @@ fn nft_script(rules: &str) -> String {
     format!("nft -f - <<'END'\nflush ruleset\n{rules}\nEND")
 }
 
-/// Each line of a file is one case. With `?` before it, the walk need not decide. With a suite's name and `:` before
-/// that, older tools can neither load nor list it.
+/// Each line of a file is one case. With `?` before it, the walk need not decide. With a suite's
+/// name and `:` before that, older tools can neither load nor list it.
 fn compare_forms(file: &str, script: impl Fn(&str) -> String) {
     let (mut versions, mut faults) = (Versions::start(), Faults::default());
     for line in file

@@ -1,4 +1,5 @@
-//! A router with the firewall tools of every Debian suite, of which one suite's are installed at a time.
+//! A router with the firewall tools of every Debian suite, of which one suite's are installed at a
+//! time.
 
 use node53_facts::Rules;
 use node53_tests::{Host, Router, Tally, tool};
@@ -6,7 +7,8 @@ use node53_tests::{Host, Router, Tally, tool};
 /// Oldest first. forky has sid's, a few days later.
 pub const SUITES: [&str; 4] = ["bullseye", "bookworm", "trixie", "sid"];
 
-/// The sandbox's own programs give way to ones that run those under `/opt/installed`, on their own libraries.
+/// The sandbox's own programs give way to ones that run those under `/opt/installed`, on their own
+/// libraries.
 const REDIRECT: &str = r#"
     for program in nft xtables-nft-multi xtables-legacy-multi; do
         cat >/usr/sbin/$program <<END
@@ -49,8 +51,8 @@ impl Versions {
         self.0.host.sh(&with_tools_of(suite, script))
     }
 
-    /// Loads rules with one suite's tools, and lists them with each suite's: kube-proxy, the node and node53's image
-    /// each bring their own. The error is the loader's.
+    /// Loads rules with one suite's tools, and lists them with each suite's: kube-proxy, the node
+    /// and node53's image each bring their own. The error is the loader's.
     pub fn read(&mut self, loader: &str, script: &str) -> Result<Vec<Reading>, String> {
         self.0.load(&with_tools_of(loader, script))?;
         let age = |suite| SUITES.iter().position(|own| *own == suite);
@@ -73,7 +75,8 @@ fn with_tools_of(suite: &str, script: &str) -> String {
 }
 
 impl Reading {
-    /// No tool may lead to a wrong verdict. Only an older one may lead to none, unless `may_be_undecided`.
+    /// No tool may lead to a wrong verdict. Only an older one may lead to none, unless
+    /// `may_be_undecided`.
     pub fn fault(&self, may_be_undecided: bool) -> Option<String> {
         match &self.compared {
             Some(Err(contradiction)) => Some(contradiction.clone()),

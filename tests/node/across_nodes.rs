@@ -87,7 +87,8 @@ fn a_missing_route_a_small_mtu_and_a_lost_tunnel_are_named_across_routes_and_vxl
     second.expect("failing DnsEndpointUnreachable undetermined");
     first.sh("iptables -D FORWARD -i flannel.1 -j DROP");
 
-    // A tunnel's broken checksum offload looks like this: kube-proxy's translated packets alone are lost inside the tunnel.
+    // A tunnel's broken checksum offload looks like this: kube-proxy's translated packets alone are
+    // lost inside the tunnel.
     second.sh(
         "sed -i '$a iptables: {masqueradeAll: true}' /var/lib/kube-proxy/config.conf; systemctl restart kube-proxy",
     );

@@ -62,9 +62,11 @@ fn coredns_dies_of_its_corefile_and_of_its_memory_limit() {
     node.sh("corefile 's/loadbalance/nonsense/'; start_dns");
     crashed(&node, "failing DnsPodCrashing cluster")
         .mentions(&["Corefile:19", "Unknown directive '[redacted]'"]);
-    // The lab's CoreDNS has too little to cache, so a program that fills its memory takes its place.
+    // The lab's CoreDNS has too little to cache, so a program that fills its memory takes its
+    // place.
     node.sh(r#"stop_dns; corefile ''; start_dns '.containers[0] += {image: "localhost/busybox:lab", command: ["tail", "/dev/zero"], args: [], resources: {limits: {memory: "40Mi"}}}'"#);
-    // On a busy machine containerd can miss the OOM event, and then says only how the program ended.
+    // On a busy machine containerd can miss the OOM event, and then says only how the program
+    // ended.
     node.wait(
         "dns_pod '.status.containerStatuses[0] | select(.restartCount > 1) | .state.terminated // .state.waiting'",
     );
@@ -265,7 +267,8 @@ fn old_errors_and_a_rolling_restart_are_no_fault() {
     node.expect_healthy();
 }
 
-/// Real dnsmasq in front. The server behind it is CoreDNS on 10053, started by a shell with kube-dns's flags.
+/// Real dnsmasq in front. The server behind it is CoreDNS on 10053, started by a shell with
+/// kube-dns's flags.
 const KUBE_DNS: &str = r#"
 import_image dnsmasq
 mkdir -p /etc/kubedns; cp /usr/local/bin/coredns /etc/kubedns/

@@ -96,7 +96,8 @@ fn a_daemon_that_starts_in_an_outage_never_says_ok_and_the_node_names_the_curren
     names("second");
 
     node.sh("iptables -F wall");
-    // A round that the flush cuts in two is healthy, and still has the old rule as a pending warning.
+    // A round that the flush cuts in two is healthy, and still has the old rule as a pending
+    // warning.
     node.wait(&format!(
         "curl -sf localhost:10530/healthz; {REMARKS} | jq -e 'length == 0'"
     ));

@@ -8,7 +8,8 @@ use crate::bind::crashed;
 
 const K3S_CNI: &str = "/var/lib/rancher/k3s/agent/etc/cni/net.d";
 
-/// The node is a container of this machine's. The agent gets an empty network, and its probes enter the node's.
+/// The node is a container of this machine's. The agent gets an empty network, and its probes enter
+/// the node's.
 fn from_the_host(node: &Node, verdict: &str) -> Report {
     let mut command = Command::new("unshare");
     command.arg("--net").arg(agent_binary()).args([

@@ -18,7 +18,8 @@ fn a_crash_loop_of_api_timeouts_is_traced_to_the_rule_and_the_first_fix_works() 
         "nft -f /etc/nftables.conf",
         "nft delete table ip wall; rm /etc/nftables.conf",
     );
-    // CoreDNS 1.3 died this way. 1.8.4 lives on, so a shell says its last words for as long as the API is cut off.
+    // CoreDNS 1.3 died this way. 1.8.4 lives on, so a shell says its last words for as long as the
+    // API is cut off.
     node.write(
         "/etc/old-coredns/start",
         "nc -w 1 $KUBERNETES_SERVICE_HOST 443 </dev/null && exec /old/coredns \"$@\"\n\
@@ -123,7 +124,8 @@ fn a_match_that_cannot_be_judged_is_settled_by_its_counter_and_a_working_probe_o
 #[test]
 fn real_firewalld_and_real_ufw_are_named_and_their_first_fixes_work() {
     let node = Node::own("walls", &[]).with_client();
-    // firewalld flushes the CNI's rules when it starts and stops, so the pods come after it, as they do at boot.
+    // firewalld flushes the CNI's rules when it starts and stops, so the pods come after it, as
+    // they do at boot.
     node.sh("systemctl start firewalld");
     node.wait("firewall-cmd --state");
     // It accepts whatever DNAT has touched, so this CoreDNS addresses the API server itself.

@@ -52,7 +52,8 @@ fn the_feature_gate_and_a_pods_user_namespace_do_not_make_a_node_rootless() {
         "0\\nfeatureGates: {KubeletInUserNamespace: true}",
     );
     node.start_pod("default", "nested", ".");
-    // containerd 1.6 has no hostUsers: false, so such a pod's process is made by hand, in a real pod's cgroup.
+    // containerd 1.6 has no hostUsers: false, so such a pod's process is made by hand, in a real
+    // pod's cgroup.
     node.change(
         r#"printf '#!/bin/sh\nsleep 1000\n' >/tmp/kubelet; chmod +x /tmp/kubelet
         cgroup=$(cgroup_of $(pgrep -nf 'sleep 1000000$') systemd)

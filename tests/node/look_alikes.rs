@@ -1,4 +1,5 @@
-//! Healthy nodes that are laid out as on OpenShift, GKE, EKS and Talos, each beside the fault that it resembles.
+//! Healthy nodes that are laid out as on OpenShift, GKE, EKS and Talos, each beside the fault that
+//! it resembles.
 
 use node53_tests::{Host, Node};
 
@@ -95,7 +96,8 @@ fn kubelet_does_not_see_the_runtimes_folders() {
 #[test]
 fn the_upstream_drops_queries_for_the_root_zone() {
     let node = Node::shared();
-    // The first byte after the DNS header is the length of the first label, which is 0 for the root.
+    // The first byte after the DNS header is the length of the first label, which is 0 for the
+    // root.
     node.on_router("nft 'add table ip picky; add chain ip picky in { type filter hook input priority 0; }; add rule ip picky in udp dport 53 @th,160,8 0 drop'");
     node.sh("! dig +time=1 +tries=1 @10.200.0.1 . NS");
     let report = node.expect("ok");

@@ -166,7 +166,8 @@ fn strict_rp_filter_where_the_route_back_leads_to_another_link() {
     );
     node.expect_healthy();
 
-    // As with Cilium: pods send on links that have no address, and a program on one other link delivers to them.
+    // As with Cilium: pods send on links that have no address, and a program on one other link
+    // delivers to them.
     node.change(
         r#"sysctl -qw net.ipv4.conf.all.rp_filter=0; /opt/lab/scene default/client >/scene; . /scene
         ip link add host type veth peer name net; ip link set net up; ip link set host up; tc qdisc add dev host clsact

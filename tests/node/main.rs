@@ -1,4 +1,5 @@
-//! End to end, on a real node: systemd, systemd-resolved, containerd, kubelet, the API server and CoreDNS.
+//! End to end, on a real node: systemd, systemd-resolved, containerd, kubelet, the API server and
+//! CoreDNS.
 
 mod across_nodes;
 mod any_edit;

@@ -58,7 +58,8 @@ fn prometheus_accepts_the_metrics_raises_the_alerts_and_answers_every_panel() {
         ));
     }
 
-    // As node-problem-detector runs it: exit code 1 is a problem, and the line is the condition's message.
+    // As node-problem-detector runs it: exit code 1 is a problem, and the line is the condition's
+    // message.
     let plugin = node
         .output(r#"cd /monitoring; node53 $(jq -r '.rules[0].args[]' node-problem-detector.json)"#);
     assert!(

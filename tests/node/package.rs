@@ -37,7 +37,8 @@ fn assert_running_and_published(node: &Node) {
     node.wait_for_output(VERDICT, "ok False");
 }
 
-/// Waits until every daemon at these ports has begun and finished a round that no earlier state could have reached.
+/// Waits until every daemon at these ports has begun and finished a round that no earlier state
+/// could have reached.
 pub fn wait_for_fresh_rounds(node: &Node, ports: &[u16]) {
     for port in ports {
         let rounds =

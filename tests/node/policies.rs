@@ -6,7 +6,8 @@ use crate::daemon::{QUICK, VERDICT};
 
 const POLICY: &str = "/opt/lab/policy";
 
-/// A link and a route for each pod, under Calico's names. Its plugin is `ptp`, and its agent only sleeps.
+/// A link and a route for each pod, under Calico's names. Its plugin is `ptp`, and its agent only
+/// sleeps.
 fn like_calico(node: &Node) {
     node.stop_dns();
     node.change(

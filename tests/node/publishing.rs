@@ -10,7 +10,8 @@ const LAST_ERROR: &str = "curl -s localhost:10530/v1/report | jq -r .agent.publi
 const BREAK: &str = "mv /opt/cni/bin/portmap /";
 const REPAIR: &str = "[ ! -e /portmap ] || mv /portmap /opt/cni/bin/";
 
-/// Relays to `kubectl proxy`, or answers a write with the status in /run/refuse: a real server cannot be told to.
+/// Relays to `kubectl proxy`, or answers a write with the status in /run/refuse: a real server
+/// cannot be told to.
 const RELAY: &str = r#"
 import os, select, socket, socketserver, time
 class Relay(socketserver.BaseRequestHandler):
@@ -124,7 +125,8 @@ fn it_publishes_again_without_a_restart_and_leaves_others_marks_alone() {
     node.sh(&format!("kubectl delete node $HOSTNAME; {register}"));
     node.wait_for_output(VERDICT, "ok False");
 
-    // kube-proxy's certificate may read Nodes and not write them: a real 403, until the next rotation.
+    // kube-proxy's certificate may read Nodes and not write them: a real 403, until the next
+    // rotation.
     let rotate = |kubeconfig: &str| {
         node.sh(&format!(
             "cd /var/lib/kubelet/pki; new=$(mktemp -p .); {kubeconfig} | awk '/client-(certificate|key)-data:/ {{print $2}}' | base64 -d >$new

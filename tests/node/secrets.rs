@@ -37,7 +37,8 @@ fn a_word_that_coredns_quotes_from_its_corefile_is_published_nowhere() {
     node.wait("grep -r DnsPodCrashing /var/log/node53");
     assert_withheld(&node, &format!("{COMMANDS}\n{PUBLISHED}"));
 
-    // The file is corrected while the container waits for its next start, and the log still has the word.
+    // The file is corrected while the container waits for its next start, and the log still has the
+    // word.
     node.change("systemctl stop kubelet", "systemctl start kubelet");
     node.wait("dns_has_exited");
     node.sh("cd /var/lib/kubelet/pods/$(dns_pod .metadata.uid)/volumes/kubernetes.io~configmap/config-volume

@@ -30,7 +30,8 @@ fn a_snapshot_gives_the_same_report_and_no_output_holds_a_secret() {
     let replayed = node.report_of(
         "unshare --net setpriv --reuid 1000 node53 check -o json --from /tmp/snapshot.json",
     );
-    // The kernel rations ICMP errors, so a symptom can say "refused" in one round and "timeout" in the next.
+    // The kernel rations ICMP errors, so a symptom can say "refused" in one round and "timeout" in
+    // the next.
     assert_eq!(
         (&live["summary"], &live["findings"][0]),
         (&replayed["summary"], &replayed["findings"][0])

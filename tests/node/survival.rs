@@ -121,7 +121,8 @@ fn a_storm_of_processes_raises_no_finding() {
         node.sh("python3 -S /churn.py & python3 -S /churn.py; wait")
     );
     wait_for_rounds(&node, 1);
-    // With no debouncing, a runtime that the storm starves past its deadline shows as "could not tell".
+    // With no debouncing, a runtime that the storm starves past its deadline shows as "could not
+    // tell".
     let verdicts = r#"[.[] | select(.status != "unknown" or (.summary | test("no answer within") | not)) | .status] | unique"#;
     assert_eq!(
         node.sh(&format!(

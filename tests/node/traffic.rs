@@ -225,7 +225,8 @@ fn the_network_drops_queries_to_the_upstream_above_a_rate() {
         ]);
 }
 
-/// An upstream that passes each query on to the router. `/run/lab/mode` makes it late, or makes it fail every fourth.
+/// An upstream that passes each query on to the router. `/run/lab/mode` makes it late, or makes it
+/// fail every fourth.
 const RELAY: &str = "import itertools, socket, threading, time
 own = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 own.bind(('10.200.0.2', 5353))

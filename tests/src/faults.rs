@@ -1,4 +1,5 @@
-//! Holds a daemon to the faults that its test has made, so that a wrong verdict on the way to the right one fails too.
+//! Holds a daemon to the faults that its test has made, so that a wrong verdict on the way to the
+//! right one fails too.
 
 use std::cell::RefCell;
 

@@ -158,7 +158,8 @@ impl Node {
         self
     }
 
-    /// The test fails at its end if a daemon has counted any other reason than these and their symptoms.
+    /// The test fails at its end if a daemon has counted any other reason than these and their
+    /// symptoms.
     pub fn declare_faults(&self, reasons: &[&'static str]) {
         self.faults.declare(reasons);
     }

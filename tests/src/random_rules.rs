@@ -1,4 +1,5 @@
-//! Seeded rulesets for a node with pod0 (10.1.0.0/24), out0 (10.2.0.0/24) and two service addresses.
+//! Seeded rulesets for a node with pod0 (10.1.0.0/24), out0 (10.2.0.0/24) and two service
+//! addresses.
 
 /// Each match in iptables' and in nftables' words. An empty one has no counterpart there.
 const COMMON: &[(&str, &str)] = &[

@@ -1,4 +1,5 @@
-//! A sandbox that routes between a pod and a server, where the walk of its rules is compared with real packets.
+//! A sandbox that routes between a pod and a server, where the walk of its rules is compared with
+//! real packets.
 
 use std::{
     collections::HashSet,
@@ -22,7 +23,8 @@ const TARGETS: [&str; 5] = [
     "10.96.0.10:53",
     "10.96.0.1:443",
 ];
-/// A veth pair delivers within the sending call, so the wait only has to outlast a busy scheduler's softirq.
+/// A veth pair delivers within the sending call, so the wait only has to outlast a busy scheduler's
+/// softirq.
 const FIRST_WAIT: Duration = Duration::from_millis(2);
 
 const TOPOLOGY: &str = "

@@ -17,7 +17,8 @@ jq() { if [[ $1 == -e* ]]; then (set -o pipefail; command jq "$@" | grep .); els
 impostor() { printf '#!/bin/sh\nsleep 1000000\n' >"/usr/local/bin/$1"; chmod +x "/usr/local/bin/$1"; }
 "#;
 
-/// Fresh mount, PID and network namespaces on the lab's root filesystem. All of it ends when this is dropped.
+/// Fresh mount, PID and network namespaces on the lab's root filesystem. All of it ends when this
+/// is dropped.
 pub struct Sandbox {
     holder: Child,
     init: String,
@@ -56,7 +57,8 @@ impl Sandbox {
         }
     }
 
-    /// The test fails at its end if a spawned daemon has counted any other reason than these and their symptoms.
+    /// The test fails at its end if a spawned daemon has counted any other reason than these and
+    /// their symptoms.
     pub fn declare_faults(&self, reasons: &[&'static str]) {
         self.faults.declare(reasons);
     }

@@ -112,8 +112,8 @@ pub trait Host {
         answer.assert(verdict)
     }
 
-    /// Asserts a verdict such as `failing BindDenied node`, or `ok`, three times in a row. It does not wait: first
-    /// wait for the node's state, by a signal that does not come from node53.
+    /// Asserts a verdict such as `failing BindDenied node`, or `ok`, three times in a row. It does
+    /// not wait: first wait for the node's state, by a signal that does not come from node53.
     #[track_caller]
     fn expect(&self, verdict: &str) -> Report {
         self.expect_with("", verdict)
@@ -137,7 +137,8 @@ pub trait Host {
         self.keep(&format!("node53 snapshot {flags}"), verdict);
     }
 
-    /// Keeps the snapshot that a command prints in the folder that `LAB_SNAPSHOTS` names, for `scripts/add-golden`.
+    /// Keeps the snapshot that a command prints in the folder that `LAB_SNAPSHOTS` names, for
+    /// `scripts/add-golden`.
     fn keep(&self, command: &str, verdict: &str) {
         let Some(folder) = std::env::var_os("LAB_SNAPSHOTS") else {
             return;

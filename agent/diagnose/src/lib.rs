@@ -1,5 +1,5 @@
-//! Every decision that node53 makes: what to probe, what the facts mean, and when a finding counts. Nothing here does
-//! I/O or reads a clock, so the same facts give the same report anywhere.
+//! Every decision that node53 makes: what to probe, what the facts mean, and when a finding counts.
+//! Nothing here does I/O or reads a clock, so the same facts give the same report anywhere.
 #![cfg_attr(test, allow(clippy::disallowed_methods, clippy::disallowed_types))]
 
 pub mod debounce;

@@ -1,5 +1,5 @@
-//! What was seen on a node, and what it takes to read that: parsers, tables of other software's names, and the
-//! behaviour of the resolver libraries. Nothing here does I/O.
+//! What was seen on a node, and what it takes to read that: parsers, tables of other software's
+//! names, and the behaviour of the resolver libraries. Nothing here does I/O.
 #![cfg_attr(test, allow(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod facts;

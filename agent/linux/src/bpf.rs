@@ -95,7 +95,8 @@ impl<const SIZE: usize> Queue<SIZE> {
     }
 }
 
-/// The program runs at the tracepoint until the descriptor is closed. It can read there, and change nothing.
+/// The program runs at the tracepoint until the descriptor is closed. It can read there, and change
+/// nothing.
 pub fn attach(tracepoint: &CStr, program: &[[u8; 8]], license: &CStr) -> io::Result<OwnedFd> {
     let load = Attributes::new()
         .number(0, PROG_TYPE_RAW_TRACEPOINT)
@@ -112,7 +113,8 @@ pub fn attach(tracepoint: &CStr, program: &[[u8; 8]], license: &CStr) -> io::Res
     unsafe { open.open(RAW_TRACEPOINT_OPEN) }
 }
 
-/// The ids of the tcx programs on a link of the calling thread's network. There are none before Linux 6.6.
+/// The ids of the tcx programs on a link of the calling thread's network. There are none before
+/// Linux 6.6.
 pub fn tcx_programs(link: u32, ingress: bool) -> Vec<u32> {
     let mut ids = [0u32; 16];
     let query = Attributes::new()
@@ -120,7 +122,8 @@ pub fn tcx_programs(link: u32, ingress: bool) -> Vec<u32> {
         .number(4, if ingress { TCX_INGRESS } else { TCX_EGRESS })
         .pointer(16, ids.as_mut_ptr())
         .number(24, ids.len() as u32);
-    // SAFETY: the kernel writes at most that many ids. With more programs it fails, and still writes those.
+    // SAFETY: the kernel writes at most that many ids. With more programs it fails, and still
+    // writes those.
     let _ = unsafe { query.call(PROG_QUERY) };
     ids.into_iter().filter(|&id| id != 0).collect()
 }

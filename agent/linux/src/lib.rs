@@ -1,5 +1,5 @@
-//! All that node53 asks of the kernel: the node's view, the collectors, probes and captures. It yields facts, and
-//! judges none. No other crate has `unsafe` code.
+//! All that node53 asks of the kernel: the node's view, the collectors, probes and captures. It
+//! yields facts, and judges none. No other crate has `unsafe` code.
 
 mod bpf;
 pub mod capture;

@@ -1,7 +1,8 @@
 //! Walks a packet through nftables and both iptables backends.
 //!
-//! Rules stay text, and are read only when the packet reaches them, so a large ruleset costs little more than
-//! its dump. Where a match is not understood the walk goes both ways, and it decides only if every way agrees.
+//! Rules stay text, and are read only when the packet reaches them, so a large ruleset costs little
+//! more than its dump. Where a match is not understood the walk goes both ways, and it decides only
+//! if every way agrees.
 
 mod guard;
 mod iptables;

@@ -31,7 +31,8 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Whether a reply to the packet would leave by the link that it came in at; with `loose`, by any link.
+    /// Whether a reply to the packet would leave by the link that it came in at; with `loose`, by
+    /// any link.
     pub(super) fn has_reverse_path(&self, packet: &Packet, loose: bool) -> Option<bool> {
         let input = packet.input.filter(|name| !name.is_empty())?;
         let Some(source) = packet.source.address else {

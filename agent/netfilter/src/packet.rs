@@ -89,7 +89,8 @@ impl Packet<'_> {
         }
     }
 
-    /// The same packet with another address on one side, and with `own_link`, another link of a like name.
+    /// The same packet with another address on one side, and with `own_link`, another link of a
+    /// like name.
     pub fn with_stranger(mut self, side: Side, stranger: IpAddr, own_link: bool) -> Self {
         let (end, link) = match (side == Side::Client) != self.is_reply {
             true => (&mut self.source, &mut self.input),

@@ -44,7 +44,8 @@ impl Hook {
             .find(|hook| format!("{hook:?}").eq_ignore_ascii_case(name))
     }
 
-    /// Every NAT chain of a hook runs at this priority; their own only orders them among themselves.
+    /// Every NAT chain of a hook runs at this priority; their own only orders them among
+    /// themselves.
     pub(super) fn nat_priority(self) -> i32 {
         if matches!(self, Self::Prerouting | Self::Output) {
             -100
@@ -72,7 +73,8 @@ pub(super) struct Chain<'a> {
 }
 
 impl Chain<'_> {
-    /// One for each rule. A long chain is mostly a list of addresses, and every lost probe is walked through it.
+    /// One for each rule. A long chain is mostly a list of addresses, and every lost probe is
+    /// walked through it.
     pub fn guards(&self) -> &[Option<Guard>] {
         self.guards
             .get_or_init(|| self.rules.iter().map(|rule| Guard::of(rule)).collect())
@@ -158,7 +160,8 @@ impl<'a> Ruleset<'a> {
         ruleset
     }
 
-    /// Whether a chain whose name starts like this has rules. A stopped firewall leaves empty chains behind.
+    /// Whether a chain whose name starts like this has rules. A stopped firewall leaves empty
+    /// chains behind.
     pub fn has_rules_in(&self, backend: Option<Backend>, prefix: &str) -> bool {
         let tables = self
             .tables

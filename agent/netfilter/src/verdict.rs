@@ -16,7 +16,8 @@ pub struct Hit<'a> {
     pub hook: Hook,
     pub packet: Packet<'a>,
     pub(super) guessed: bool,
-    /// For a rule that drops or translates: the jumps that led to it, each with the packet as it was there.
+    /// For a rule that drops or translates: the jumps that led to it, each with the packet as it
+    /// was there.
     pub(super) jumps: Vec<(&'a str, Packet<'a>)>,
 }
 
@@ -102,7 +103,8 @@ pub struct Walk<'a> {
     pub accepted_by: Vec<Hit<'a>>,
     pub translated_by: Option<Hit<'a>>,
     pub masqueraded_by: Option<Hit<'a>>,
-    /// The rule that keeps the request or its reply from conntrack, or the request from the rest of a NAT chain.
+    /// The rule that keeps the request or its reply from conntrack, or the request from the rest of
+    /// a NAT chain.
     pub exempted_by: Option<Hit<'a>>,
     /// Set when the walk gave up at its limit of steps.
     pub exhausted: bool,

@@ -76,8 +76,8 @@ impl<'a> Ruleset<'a> {
         reading.branches
     }
 
-    /// The rule on the way to a drop that picks out one end of the connection: a `stranger` there would not match it.
-    /// `own_link` says that the link on that side belongs to that end alone.
+    /// The rule on the way to a drop that picks out one end of the connection: a `stranger` there
+    /// would not match it. `own_link` says that the link on that side belongs to that end alone.
     pub fn selector(
         &self,
         hit: &Hit<'a>,
@@ -273,7 +273,8 @@ impl<'w, 'a> Walker<'w, 'a> {
             {
                 let mut back = Fate::default();
                 self.reply(state.packet, local, from_node, &mut back);
-                // The reply is sure to be stopped only if there was one way for the request to arrive.
+                // The reply is sure to be stopped only if there was one way for the request to
+                // arrive.
                 let certain = !state.guessed && fate.candidates.is_empty();
                 if certain {
                     &mut fate.blocked
@@ -332,7 +333,8 @@ impl<'w, 'a> Walker<'w, 'a> {
         self.hook(Hook::Postrouting, states, fate);
     }
 
-    /// Runs every base chain of a hook. After one that blocks it goes on, to find the others that would.
+    /// Runs every base chain of a hook. After one that blocks it goes on, to find the others that
+    /// would.
     fn hook(
         &mut self,
         hook: Hook,

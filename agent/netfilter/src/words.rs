@@ -6,7 +6,8 @@ use ipnet::IpNet;
 
 use super::End;
 
-/// Splits at white space. A quoted string is one word and keeps its quotes, so it cannot pass for a keyword.
+/// Splits at white space. A quoted string is one word and keeps its quotes, so it cannot pass for a
+/// keyword.
 pub fn split(mut text: &str) -> impl Iterator<Item = &str> + Clone {
     std::iter::from_fn(move || {
         text = text.trim_ascii_start();

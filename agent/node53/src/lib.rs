@@ -1,5 +1,5 @@
-//! The commands and the daemon. This is no public API: it serves `main.rs`, the tests and the generator of the
-//! manual pages, and changes without notice.
+//! The commands and the daemon. This is no public API: it serves `main.rs`, the tests and the
+//! generator of the manual pages, and changes without notice.
 #![doc(hidden)]
 
 pub mod cli;

@@ -1,7 +1,9 @@
-//! Each folder in `tests/goldens` is a test: its snapshot must give its verdict and its stored reports.
+//! Each folder in `tests/goldens` is a test: its snapshot must give its verdict and its stored
+//! reports.
 //!
-//! `INSTA_UPDATE=always cargo test --test goldens` writes the reports anew. It leaves `verdicts.tsv` alone, so a
-//! verdict changes only when someone edits that file.
+//! `INSTA_UPDATE=always cargo test --test
+//! goldens` writes the reports anew. It leaves `verdicts.tsv` alone, so a verdict changes only when
+//! someone edits that file.
 
 use std::{
     collections::BTreeSet,
@@ -151,7 +153,8 @@ fn a_silent_runtime_neither_passes_for_health_nor_adds_blame(
     );
 }
 
-/// The round as it would be if the runtime had not answered, and the daemon had probed from the pods that it knew.
+/// The round as it would be if the runtime had not answered, and the daemon had probed from the
+/// pods that it knew.
 fn silence_runtime(facts: &mut Facts) {
     let silence = Unreadable::of_kind(ErrorKind::TimedOut, "the runtime", "no answer");
     facts.earlier_pods = facts.last_known_pods().to_vec();

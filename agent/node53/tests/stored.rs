@@ -1,4 +1,5 @@
-//! What agents have stored must open in every later release. Never edit `tests/incidents`; add a folder.
+//! What agents have stored must open in every later release. Never edit `tests/incidents`; add a
+//! folder.
 
 use std::{
     path::{Path, PathBuf},

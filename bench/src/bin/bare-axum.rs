@@ -1,4 +1,5 @@
-//! `bare-axum ADDRESS FOLDER`: serves the files `healthz` and `metrics` from memory, on one thread like the agent.
+//! `bare-axum ADDRESS FOLDER`: serves the files `healthz` and `metrics` from memory, on one thread
+//! like the agent.
 
 use std::error::Error;
 

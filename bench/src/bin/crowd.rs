@@ -1,5 +1,6 @@
-//! `crowd PROCESSES SOCKETS NETWORKS`: leaves that many idle processes behind, each with that many sockets, of which
-//! ten are bound. The first NETWORKS of them have a network namespace each. Returns when all are ready.
+//! `crowd PROCESSES SOCKETS NETWORKS`: leaves that many idle processes behind, each with that many
+//! sockets, of which ten are bound. The first NETWORKS of them have a network namespace each.
+//! Returns when all are ready.
 
 use std::{
     error::Error,

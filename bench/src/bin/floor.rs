@@ -1,4 +1,5 @@
-//! The least that finding the holder of port 53 takes: four filtered dumps, and two small reads for each process.
+//! The least that finding the holder of port 53 takes: four filtered dumps, and two small reads for
+//! each process.
 
 use std::{error::Error, fs, io::Read};
 

@@ -1,4 +1,5 @@
-//! Random resolver files, names and servers: the prediction must equal what the real `getaddrinfo` asks and gives.
+//! Random resolver files, names and servers: the prediction must equal what the real `getaddrinfo`
+//! asks and gives.
 
 mod server;
 

@@ -161,7 +161,8 @@ impl<'a> Listening<'a> {
         }
     }
 
-    /// Answers what has come, or comes within a moment. Of servers that are asked at once, the first is the fastest.
+    /// Answers what has come, or comes within a moment. Of servers that are asked at once, the
+    /// first is the fastest.
     pub fn serve(&mut self) {
         let sockets = self
             .udp
@@ -176,7 +177,8 @@ impl<'a> Listening<'a> {
         )
         .unwrap();
         let (mut received, mut bytes) = (Vec::new(), [0; 1024]);
-        // Backwards: what was sent to an earlier server has arrived by the time that a later one has its copy.
+        // Backwards: what was sent to an earlier server has arrived by the time that a later one
+        // has its copy.
         for (index, (_, socket)) in self.udp.iter().enumerate().rev() {
             while let Ok((size, client)) = socket.recv_from(&mut bytes) {
                 // A label that starts with a dot is old musl's reading of `search .`.

@@ -1,4 +1,5 @@
-//! Single edits of CoreDNS's Deployment, Corefile, Service and RBAC. Most must be named, and none blamed on the node.
+//! Single edits of CoreDNS's Deployment, Corefile, Service and RBAC. Most must be named, and none
+//! blamed on the node.
 
 mod edits;
 

@@ -12,7 +12,8 @@ pub enum Layout {
     Vxlan,
 }
 
-/// A link of the node that sees the packet. A name that starts with `$` is a variable of the lab's `scene`.
+/// A link of the node that sees the packet. A name that starts with `$` is a variable of the lab's
+/// `scene`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Point {
     pub packet: &'static str,

@@ -1,4 +1,5 @@
-//! Faults drawn from every mechanism that loses a packet. The place must be right in all, and the mechanism in most.
+//! Faults drawn from every mechanism that loses a packet. The place must be right in all, and the
+//! mechanism in most.
 
 mod faults;
 
@@ -181,7 +182,8 @@ fn judge(fault: &Fault, variables: &BTreeMap<&str, &str>, report: &Report) -> Re
             report.verdict()
         ));
     }
-    // Nothing drops the query to a stopped process, so the headline names the cause and the trace has none.
+    // Nothing drops the query to a stopped process, so the headline names the cause and the trace
+    // has none.
     let cause = trace["cause"].as_str().or(report["summary"]
         .as_str()
         .filter(|_| report["reason"] == HUNG));

@@ -1,4 +1,5 @@
-//! Other runtimes, networks and rootless drivers than the shared nodes have. `scripts/test platforms` runs these.
+//! Other runtimes, networks and rootless drivers than the shared nodes have.
+//! `scripts/test platforms` runs these.
 
 mod containerd2;
 mod docker;

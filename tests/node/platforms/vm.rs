@@ -1,4 +1,5 @@
-//! A node in a virtual machine, with cgroup v2 alone, AppArmor and IPVS. `scripts/test vm` runs these.
+//! A node in a virtual machine, with cgroup v2 alone, AppArmor and IPVS. `scripts/test vm` runs
+//! these.
 
 use node53_tests::{Host, Node};
 
@@ -9,7 +10,8 @@ const NAME: &str = "kubernetes.default.svc.cluster.local";
 const PROFILE: &str =
     "profile tight flags=(attach_disconnected) { file, capability, signal, network unix, }";
 
-/// The control plane stays outside, where it is ten times faster. Every pod runs in the virtual machine.
+/// The control plane stays outside, where it is ten times faster. Every pod runs in the virtual
+/// machine.
 fn boot(name: &str, arguments: &[&str]) -> (Node, Node) {
     let first = Node::own(&format!("{name}-api"), &[]);
     first.sh("kubectl cordon $HOSTNAME; stop_dns");

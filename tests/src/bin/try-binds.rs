@@ -1,5 +1,5 @@
-//! For each line `udp` or `tcp` on its input, binds every endpoint of the matrix in turn with the privileges
-//! that it was started with, and prints a letter for each result.
+//! For each line `udp` or `tcp` on its input, binds every endpoint of the matrix in turn with the
+//! privileges that it was started with, and prints a letter for each result.
 
 use std::io::ErrorKind;
 

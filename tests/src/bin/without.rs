@@ -1,4 +1,5 @@
-//! Runs a program on a kernel that seems to lack some features: `without FEATURE,... PROGRAM ARGUMENT...`
+//! Runs a program on a kernel that seems to lack some features:
+//! `without FEATURE,... PROGRAM ARGUMENT...`
 
 use std::{collections::BTreeMap, os::unix::process::CommandExt, process::Command};
 

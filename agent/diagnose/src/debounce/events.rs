@@ -20,7 +20,8 @@ impl Announced {
         Self(reasons.map(str::to_owned).collect())
     }
 
-    /// A cause that is out of sight, or hidden behind another, has not cleared. That takes a round that shows health.
+    /// A cause that is out of sight, or hidden behind another, has not cleared. That takes a round
+    /// that shows health.
     pub fn update<'a>(&mut self, report: &'a Report, has_seen_health: bool) -> Vec<News<'a>> {
         let own = report
             .findings

@@ -168,7 +168,8 @@ impl Debouncer {
         news
     }
 
-    /// A pending failure leaves the last verdict standing. After a start there is none, and `ok` has not been earned.
+    /// A pending failure leaves the last verdict standing. After a start there is none, and `ok`
+    /// has not been earned.
     fn withhold_ok(&mut self, report: &mut Report, may_look_healthy: bool) {
         let Some(doubt) = report.pending_failure().cloned() else {
             self.has_settled = true;
@@ -186,7 +187,8 @@ impl Debouncer {
         }
     }
 
-    /// A check that loses sight of something, as while the runtime restarts, keeps its last state for a while.
+    /// A check that loses sight of something, as while the runtime restarts, keeps its last state
+    /// for a while.
     fn hold_unknown(&mut self, report: &mut Report, may_look_healthy: bool) {
         for check in &mut report.checks {
             if check.apart_from_findings.0 != Status::Unknown {

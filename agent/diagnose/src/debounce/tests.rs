@@ -14,7 +14,8 @@ const TIMERS: Timers = Timers {
     node_is_starting: false,
 };
 
-/// One letter for each round, ten seconds apart: the fault is there at `x`, and the CNI is out of sight at `?`.
+/// One letter for each round, ten seconds apart: the fault is there at `x`, and the CNI is out of
+/// sight at `?`.
 fn statuses(rounds: &str, fault: fn(&mut Facts), timers: Timers) -> String {
     let mut debouncer = Debouncer::default();
     let round = |(index, letter): (u64, char)| {

@@ -46,7 +46,8 @@ const CUTS_PODS_OFF: &[Reason] = &[
     CniAgentMissing,
 ];
 
-/// What leaves a running DNS pod without a usable upstream. Even a warning of these is cause enough.
+/// What leaves a running DNS pod without a usable upstream. Even a warning of these is cause
+/// enough.
 const SPOILS_UPSTREAMS: &[Reason] = &[
     UpstreamUnreachable,
     ResolverLoop,

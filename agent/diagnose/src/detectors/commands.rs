@@ -1,4 +1,5 @@
-//! How a command is spelled on this node: in which namespaces it runs, for which units, and with which kubectl.
+//! How a command is spelled on this node: in which namespaces it runs, for which units, and with
+//! which kubectl.
 
 use node53_facts::{
     ComponentKind, Distribution, Facts, Mounts, RunAs, RuntimeKind, Unit,
@@ -7,7 +8,8 @@ use node53_facts::{
 
 use crate::report::Finding;
 
-/// Runs a command where kubelet runs. Entering the user namespace too keeps root from running the owner's files.
+/// Runs a command where kubelet runs. Entering the user namespace too keeps root from running the
+/// owner's files.
 pub fn in_node(facts: &Facts, command: impl AsRef<str>) -> String {
     let command = command.as_ref();
     facts
@@ -46,7 +48,8 @@ pub fn in_runtime(facts: &Facts, command: impl AsRef<str>) -> String {
     }
 }
 
-/// Runs a command on the files that the boot reads. A rootless node sees the host's, and has no right to change them.
+/// Runs a command on the files that the boot reads. A rootless node sees the host's, and has no
+/// right to change them.
 pub fn on_system_files(facts: &Facts, command: impl AsRef<str>) -> String {
     match !facts.placement.own_network
         || (facts.placement.own_user_namespace && !has_own_systemd(facts))
@@ -124,7 +127,8 @@ pub fn use_own_kubectl(facts: &Facts, finding: &mut Finding) {
     }
 }
 
-/// `minikube start` with this cluster's profile, which a node is named after unless it is the host itself.
+/// `minikube start` with this cluster's profile, which a node is named after unless it is the host
+/// itself.
 pub fn minikube_start(facts: &Facts, flag: &str) -> String {
     let (first, number) = facts.node_name.rsplit_once("-m").unwrap_or_default();
     let profile = if number.parse::<u8>().is_ok() {

@@ -214,9 +214,13 @@ fn resolved_fix(facts: &Facts) -> Fix {
     let settings = ["[Resolve]", "DNSStubListener=no", "DNSStubListenerExtra="];
     let fix = Fix::new(
         Affects::Node,
-        "turn systemd-resolved's stub listener off; the host then asks its upstream servers directly",
+        "turn systemd-resolved's stub listener off; the host then asks its upstream servers \
+         directly",
     )
-    .run(files::create("/etc/systemd/resolved.conf.d/zz-no-stub.conf", &settings).on_system_files(facts));
+    .run(
+        files::create("/etc/systemd/resolved.conf.d/zz-no-stub.conf", &settings)
+            .on_system_files(facts),
+    );
     let hosts_own = facts
         .resolver
         .get()
@@ -267,7 +271,8 @@ fn dnsmasq_fix(
     } else {
         let edit = |old: &str, new: &str| {
             format!(
-                "grep -rls '^{old}' {} /etc/dnsmasq.d | xargs -r sed -i --follow-symlinks 's/^{old}/{new}/'",
+                "grep -rls '^{old}' {} /etc/dnsmasq.d | xargs -r sed -i --follow-symlinks \
+                 's/^{old}/{new}/'",
                 quote(file)
             )
         };

@@ -82,7 +82,8 @@ impl KubeletSetting<'_> {
             }
             (_, Origin::Launcher(None) | Origin::Assumed, Some(file)) => {
                 format!(
-                    "{summary}: set {} in {file} on the servers, and restart them and then this node's service",
+                    "{summary}: set {} in {file} on the servers, and restart them and then this \
+                     node's service",
                     self.flag
                 )
             }

@@ -1,4 +1,5 @@
-//! The one place that decides whether a fix is printed. A fix whose needs are not known to hold gives way to advice.
+//! The one place that decides whether a fix is printed. A fix whose needs are not known to hold
+//! gives way to advice.
 
 use node53_facts::{
     Facts,
@@ -175,8 +176,9 @@ fn leave_to(model: &Model, part: &NetworkPart, owner: Owner) -> Fix {
         Owner::Cni(cni) => cni,
         Owner::Encryption(tunnel) => {
             let summary = format!(
-                "get {tunnel} to carry this traffic: check its peer, and the ranges that both ends allow; if pods are \
-                 not meant to use it, exclude their range in its own settings"
+                "get {tunnel} to carry this traffic: check its peer, and the ranges that both \
+                 ends allow; if pods are not meant to use it, exclude their range in its own \
+                 settings"
             );
             return Fix::new(Affects::Node, summary);
         }
@@ -188,21 +190,25 @@ fn leave_to(model: &Model, part: &NetworkPart, owner: Owner) -> Fix {
         NetworkPart::Link(name) => restart_cni_agent(model, &format!("which owns {name}")),
         NetworkPart::ConfigFile(_) | NetworkPart::PodNetwork => restart_cni_agent(
             model,
-            "which writes its configuration file; if the fault comes back, correct it in the CNI's settings",
+            "which writes its configuration file; if the fault comes back, correct it in the \
+             CNI's settings",
         ),
         NetworkPart::Masquerade => restart_cni_agent(
             model,
-            "which masquerades the pods if its settings say so (ipMasq, flannel's Network, Calico's natOutgoing)",
+            "which masquerades the pods if its settings say so (ipMasq, flannel's Network, \
+             Calico's natOutgoing)",
         ),
         NetworkPart::Filter(..) | NetworkPart::Queue(_) | NetworkPart::FirewallRule { .. } => {
             let summary = format!(
-                "{cni} put it there: change the policy or the setting that it enforces, or read the log of the CNI's agent"
+                "{cni} put it there: change the policy or the setting that it enforces, or read \
+                 the log of the CNI's agent"
             );
             Fix::new(Affects::Cluster, summary).read(commands::pods_on_this_node(model.facts))
         }
         NetworkPart::LaterRules(_) => Fix::new(
             Affects::Node,
-            "narrow that rule so that it spares the pods, or delete it; an ACCEPT ahead of it would also skip NetworkPolicy",
+            "narrow that rule so that it spares the pods, or delete it; an ACCEPT ahead of it \
+             would also skip NetworkPolicy",
         ),
     }
 }

@@ -1,4 +1,5 @@
-//! What a program ignores in its own configuration. A person who wrote it there believes that it counts.
+//! What a program ignores in its own configuration. A person who wrote it there believes that it
+//! counts.
 
 use node53_facts::{Facts, Remark, text::absolute};
 

@@ -225,7 +225,8 @@ pub fn of_obstacle(model: &Model, obstacle: &Obstacle) -> String {
         Obstacle::WrongNeighbor(link, neighbor, own) => {
             let pinned = neighbor.mac.as_deref().unwrap_or_default();
             format!(
-                "a permanent neighbor entry on {} gives {} the MAC address {pinned}, and it has {own}",
+                "a permanent neighbor entry on {} gives {} the MAC address {pinned}, and it has \
+                 {own}",
                 link.name, neighbor.address
             )
         }

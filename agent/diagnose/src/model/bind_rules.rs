@@ -1,5 +1,6 @@
-//! The kernel's rules for `execve` and `bind`. The agent predicts by them and never tries a bind: a trial can
-//! succeed where the server would fail, and can make the server fail. The tests compare them with the kernel.
+//! The kernel's rules for `execve` and `bind`. The agent predicts by them and never tries a bind: a
+//! trial can succeed where the server would fail, and can make the server fail. The tests compare
+//! them with the kernel.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -70,7 +71,8 @@ pub enum Bind {
     Uncertain,
 }
 
-/// Privilege is checked first, so a denied bind hides a taken port. `held` are the sockets on the same port.
+/// Privilege is checked first, so a denied bind hides a taken port. `held` are the sockets on the
+/// same port.
 pub fn predict(new: &Endpoint, port: u16, privilege: Privilege, held: &[Endpoint]) -> Bind {
     if !privilege.allows(port) {
         return Bind::Denied;

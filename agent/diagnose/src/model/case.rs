@@ -96,7 +96,8 @@ impl Stubs {
                 Err(queries) => pending.extend(queries),
             }
         }
-        // Where a server is silent, that is the cause, and another library's way would only cost time.
+        // Where a server is silent, that is the cause, and another library's way would only cost
+        // time.
         if has_failed && !transcript.has_timeout() {
             pending.extend(
                 self.others
@@ -109,7 +110,8 @@ impl Stubs {
     }
 }
 
-/// For a dotted name that was found under one of the node's search domains: a made-up name beside it.
+/// For a dotted name that was found under one of the node's search domains: a made-up name beside
+/// it.
 pub fn wildcard_control(lookup: &Lookup, name: &str) -> Option<Query> {
     let domain = lookup
         .found_as()?
@@ -140,7 +142,8 @@ pub struct Case {
     pub by_other_libraries: Vec<Lookup>,
     /// Only kubelet's settings, unless the lookup gave a reason to inspect the node.
     pub facts: Facts,
-    /// The pod's own network and rules, as if it were a node, where a query seems to have died inside it.
+    /// The pod's own network and rules, as if it were a node, where a query seems to have died
+    /// inside it.
     pub inside: Option<Facts>,
     pub spec: Fact<PodSpec>,
     pub services: Fact<Vec<Service>>,
@@ -192,7 +195,8 @@ impl Case {
         self.name.trim_end_matches('.')
     }
 
-    /// The nameservers that answered none of the lookup's queries over a protocol, with how the first ended.
+    /// The nameservers that answered none of the lookup's queries over a protocol, with how the
+    /// first ended.
     pub fn silent_servers(&self) -> Vec<(IpAddr, Protocol, &Outcome)> {
         let (sent, mut silent) = (&self.lookup().sent, Vec::new());
         for (query, reply) in sent {
@@ -250,7 +254,8 @@ impl Case {
             .map(|(_, service)| service)
     }
 
-    /// The names outside the cluster that the lookup turned on, those that got an error or a late reply first.
+    /// The names outside the cluster that the lookup turned on, those that got an error or a late
+    /// reply first.
     pub fn outside_names(&self) -> Vec<String> {
         if let Some(target) = self
             .service()

@@ -1,4 +1,5 @@
-//! This node's data plane: what its distribution, each plugin of its chain and each running agent do, together.
+//! This node's data plane: what its distribution, each plugin of its chain and each running agent
+//! do, together.
 
 use node53_facts::{
     Facts,

@@ -86,7 +86,8 @@ impl<'a> Model<'a> {
             })
     }
 
-    /// Unless another endpoint answers, it may be the DNS pod, with a server that node53 does not know.
+    /// Unless another endpoint answers, it may be the DNS pod, with a server that node53 does not
+    /// know.
     fn stray_endpoint(&self) -> Option<&'a Endpoint> {
         self.facts
             .dns_pods
@@ -190,7 +191,8 @@ impl<'a> Model<'a> {
                 }
             }
         };
-        // A server that is down, or binds by an interface's name, leaves open where it would listen.
+        // A server that is down, or binds by an interface's name, leaves open where it would
+        // listen.
         let is_plain = |own: Server| {
             own.is_listening()
                 && own

@@ -6,8 +6,9 @@ use node53_facts::{DnsRole, Endpoint, ErrorKind, Facts, Hop, Pod};
 
 use super::Server;
 
-/// The Service's ready endpoints, less those of this node's that the runtime shows to be down. Where the Service has
-/// none, or cannot be read, this node's listening pods stand in: beside a ready one, they are starting or stopping.
+/// The Service's ready endpoints, less those of this node's that the runtime shows to be down.
+/// Where the Service has none, or cannot be read, this node's listening pods stand in: beside a
+/// ready one, they are starting or stopping.
 pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
     let is_down_here = |endpoint: &Endpoint| {
         let mut own = servers
@@ -64,7 +65,8 @@ pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
     endpoints
 }
 
-/// Endpoints list one family, and the pod may have both. No query comes in a family that pods have no nameserver in.
+/// Endpoints list one family, and the pod may have both. No query comes in a family that pods have
+/// no nameserver in.
 fn asked_addresses<'a>(facts: &'a Facts, pod: &'a Pod) -> impl Iterator<Item = IpAddr> {
     let nameservers = facts
         .kubelet
@@ -100,7 +102,8 @@ fn has_no_known_server(facts: &Facts, address: IpAddr) -> bool {
         .any(|pod| !pod.host_network && pod.addresses.contains(&address))
 }
 
-/// Without the API server, the endpoints on other nodes are those that the Service's queries were sent to.
+/// Without the API server, the endpoints on other nodes are those that the Service's queries were
+/// sent to.
 fn add_drawn(facts: &Facts, endpoints: &mut Vec<Endpoint>) {
     for probe in facts
         .probes

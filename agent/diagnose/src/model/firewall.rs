@@ -18,7 +18,8 @@ pub struct Firewall<'a> {
 /// A lost probe's way through the rules.
 pub struct Walked<'a> {
     pub walk: Walk<'a>,
-    /// The rules that are sure to stop it, its reply, or the tunnel's packet that carries the reply.
+    /// The rules that are sure to stop it, its reply, or the tunnel's packet that carries the
+    /// reply.
     pub blocking: Vec<Hit<'a>>,
     /// Those that might.
     pub candidates: Vec<Hit<'a>>,
@@ -55,8 +56,9 @@ pub fn is_proxy_chain(hit: &Hit) -> bool {
     hit.table == "kube-proxy" || hit.chain.starts_with("KUBE-")
 }
 
-/// The namespace and the name of the Service that kube-proxy wrote a rule for. With iptables they start a comment, and
-/// with nftables they are in the chain's name: `endpoint-HASH-NAMESPACE/NAME/udp/PORT`.
+/// The namespace and the name of the Service that kube-proxy wrote a rule for. With iptables they
+/// start a comment, and with nftables they are in the chain's name:
+/// `endpoint-HASH-NAMESPACE/NAME/udp/PORT`.
 pub fn service_of<'a>(hit: &Hit<'a>) -> Option<(&'a str, &'a str)> {
     let in_chain = hit
         .chain
@@ -164,7 +166,8 @@ impl<'a> Firewall<'a> {
         }
         // Untranslated, a Service's address meets later rules that its real packets never would.
         let is_stranded = is_virtual && !walked.is_translated();
-        // What happened outranks what was read: conntrack keeps only a query that has passed every hook.
+        // What happened outranks what was read: conntrack keeps only a query that has passed every
+        // hook.
         let got_through = probe.tracked.get().is_some();
         let got_back = probe.tracked.get().is_some_and(|entry| entry.replied);
         let may_be_it = |hit: &Hit| {
@@ -249,8 +252,9 @@ impl<'a> Firewall<'a> {
 }
 
 impl<'a> Walked<'a> {
-    /// For a Service's query that the node refused before NAT. kube-proxy takes that rule away with the first ready
-    /// endpoint, so the rules that are left cannot be blamed, unless one of them refuses too.
+    /// For a Service's query that the node refused before NAT. kube-proxy takes that rule away with
+    /// the first ready endpoint, so the rules that are left cannot be blamed, unless one of them
+    /// refuses too.
     pub(super) fn allow_for_earlier_refusal(&mut self) {
         if self.is_translated()
             && self.blocking.is_empty()

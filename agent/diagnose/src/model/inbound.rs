@@ -84,7 +84,8 @@ impl<'a> Node<'a> {
             .collect()
     }
 
-    /// No probe fails for it, so only a route that cannot be right counts: many networks route pods by default.
+    /// No probe fails for it, so only a route that cannot be right counts: many networks route pods
+    /// by default.
     pub fn broken_way_back(&self, client: IpAddr) -> Option<WayBack<'a>> {
         let (network, own) = (self.facts.network.get()?, self.local_subnets());
         let is_remote_pod = self
@@ -111,7 +112,8 @@ impl<'a> Node<'a> {
                     .link_to(client)
                     .filter(|link| self.is_host_only_bridge(link)) =>
             {
-                // Unless it hides the route to a node, the client may really be a container on that bridge.
+                // Unless it hides the route to a node, the client may really be a container on that
+                // bridge.
                 let is_to_node =
                     |other: &Route| other.gateway.is_some() && cluster.contains(&other.destination);
                 let mut others = network
@@ -246,8 +248,8 @@ impl<'a> Node<'a> {
 }
 
 impl<'a> Model<'a> {
-    /// The pods' tunnel, if it is down and no other way leads to other nodes' pods. With a DNS pod elsewhere, a probe
-    /// would show that.
+    /// The pods' tunnel, if it is down and no other way leads to other nodes' pods. With a DNS pod
+    /// elsewhere, a probe would show that.
     pub fn fallen_tunnel(&self) -> Option<&'a Link> {
         let tunnel = self.pod_tunnels().into_iter().find(|link| !link.up)?;
         let needs_it = !self.data_plane.bypasses_forwarding
@@ -262,7 +264,8 @@ impl<'a> Model<'a> {
     /// The node's own rules that are sure to stop those queries, or their replies.
     pub fn shut_out(&self) -> Option<ShutOut<'a>> {
         let (firewall, server) = (self.firewall.as_ref()?, self.dns_pod_here()?);
-        // A policy that picks out the DNS pod is the cluster's, and the other nodes' probes meet it.
+        // A policy that picks out the DNS pod is the cluster's, and the other nodes' probes meet
+        // it.
         let is_nodes = |hit: &Hit<'a>| {
             !is_policy_chain(hit)
                 && (!hit.packet.expects_reply
@@ -300,7 +303,8 @@ impl<'a> Model<'a> {
         .filter(|shut| !shut.hits.is_empty())
     }
 
-    /// Every node's kube-proxy is taken to do as this one's. It always masquerades a pod that draws itself.
+    /// Every node's kube-proxy is taken to do as this one's. It always masquerades a pod that draws
+    /// itself.
     fn masquerades_lookups(&self) -> bool {
         let by_pods = self
             .path

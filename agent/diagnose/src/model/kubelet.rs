@@ -1,4 +1,5 @@
-//! Replaces the cluster DNS settings that an old k3s keeps in memory with what shows of them elsewhere.
+//! Replaces the cluster DNS settings that an old k3s keeps in memory with what shows of them
+//! elsewhere.
 
 use node53_facts::{Fact, Facts, Kubelet, Origin, Setting};
 

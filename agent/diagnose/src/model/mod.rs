@@ -72,8 +72,8 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Whether a translation that no rule makes is made nowhere. A data plane that could hide it may have been set
-    /// up to use netfilter, and then its chains show.
+    /// Whether a translation that no rule makes is made nowhere. A data plane that could hide it
+    /// may have been set up to use netfilter, and then its chains show.
     pub fn shows_nat(&self) -> bool {
         !self.data_plane.hides_nat
             || self
@@ -82,7 +82,8 @@ impl<'a> Model<'a> {
                 .is_some_and(|firewall| firewall.holds_rules_of(&self.data_plane))
     }
 
-    /// The flows that conntrack sends to a DNS pod that is gone, less those of queries that have just finished.
+    /// The flows that conntrack sends to a DNS pod that is gone, less those of queries that have
+    /// just finished.
     pub fn stale_flows(&self) -> Vec<&'a DnsFlow> {
         // kube-proxy keeps such flows until there is an endpoint to move them to.
         if self.facts.cluster.endpoints.get().is_some() && self.endpoints.is_empty() {

@@ -86,7 +86,8 @@ impl<'a> Node<'a> {
                 .is_some_and(|setup| setup.bridge().is_some())
     }
 
-    /// A file that kubelet has not read yet says nothing about running pods, so then the cluster's own word is taken.
+    /// A file that kubelet has not read yet says nothing about running pods, so then the cluster's
+    /// own word is taken.
     pub fn settings_are_in_force(&self) -> bool {
         self.kubelet
             .get()
@@ -173,7 +174,8 @@ impl<'a> Node<'a> {
         Some((cache, cache.container.cache_upstream.as_ref()?))
     }
 
-    /// Whether a socket of the node's would take a query for the address; `None` when the sockets are not known.
+    /// Whether a socket of the node's would take a query for the address; `None` when the sockets
+    /// are not known.
     pub fn is_served_here(&self, address: IpAddr) -> Option<bool> {
         let mut on_53 = self
             .facts
@@ -184,7 +186,8 @@ impl<'a> Node<'a> {
         Some(on_53.any(|socket| socket.address == address || socket.address.is_unspecified()))
     }
 
-    /// Whether pods' nameserver is the node's own, outside the cluster, as with a cloud's managed cluster DNS.
+    /// Whether pods' nameserver is the node's own, outside the cluster, as with a cloud's managed
+    /// cluster DNS.
     pub fn is_outside_nameserver(&self, address: IpAddr) -> bool {
         let (facts, service) = (self.facts, &self.facts.cluster.dns_service);
         let inherited = facts

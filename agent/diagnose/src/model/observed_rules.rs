@@ -90,7 +90,8 @@ impl<'a> Firewall<'a> {
         )
     }
 
-    /// A candidate is the cause if it alone counted the probe, or if netfilter dropped it and no other rule can have.
+    /// A candidate is the cause if it alone counted the probe, or if netfilter dropped it and no
+    /// other rule can have.
     fn settle_candidates(
         &self,
         walked: &mut Walked<'a>,
@@ -169,7 +170,8 @@ fn is_where_it_ended(traced: &Traced, ending: &Ending, hit: &Hit) -> bool {
             fits && is_on_query(hit) != ending.is_reply
                 && traced.obstacle.as_ref().is_none_or(|_| is_link_layer)
         }
-        // Without drop reasons, the node's own INPUT and OUTPUT lie between the last sighting and a local server.
+        // Without drop reasons, the node's own INPUT and OUTPUT lie between the last sighting and a
+        // local server.
         (Place::AtServer, None) if ending.last().is_some_and(|last| last.pod_uid.is_none()) => {
             ending.trace.drops.get().is_none()
         }

@@ -183,8 +183,8 @@ impl<'a> Node<'a> {
             .map(|link| link.name.as_str())
     }
 
-    /// Whether another table is meant to take pods' packets from their usual route: a CNI has made it, or it names
-    /// their range and encrypts it. A VPN's default route takes them by accident.
+    /// Whether another table is meant to take pods' packets from their usual route: a CNI has made
+    /// it, or it names their range and encrypts it. A VPN's default route takes them by accident.
     pub(super) fn is_meant_for_pods(&self, route: &Route, usual: &Route) -> bool {
         let cluster = self.pod_range_of(usual.destination.addr());
         let names_pods =

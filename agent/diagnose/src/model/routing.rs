@@ -18,8 +18,9 @@ impl<'a> Node<'a> {
         self.facts.network.get()?.link_to(address)
     }
 
-    /// Whether slirp4netns or pasta itself answers there, by asking the host's resolver. RootlessKit gives it the
-    /// third address of the TAP device's subnet, and Podman a link-local one.
+    /// Whether slirp4netns or pasta itself answers there, by asking the host's resolver.
+    /// RootlessKit gives it the third address of the TAP device's subnet, and Podman a link-local
+    /// one.
     pub fn is_rootless_helper(&self, address: IpAddr) -> bool {
         let Some(link) = self
             .link_to(address)
@@ -101,7 +102,8 @@ impl<'a> Node<'a> {
             .any(|link| link.peer == Some(index))
     }
 
-    /// A bridge such as Docker's or libvirt's: no pod is on it, and no port of it leads to another host.
+    /// A bridge such as Docker's or libvirt's: no pod is on it, and no port of it leads to another
+    /// host.
     pub fn is_host_only_bridge(&self, link: &Link) -> bool {
         let Some(network) = self.facts.network.get().filter(|_| link.is_bridge()) else {
             return false;
@@ -114,7 +116,8 @@ impl<'a> Node<'a> {
             .links
             .iter()
             .filter(|port| port.master == Some(link.index));
-        // Inside a container, the way out is a pair too, and then the bridge has a route with a gateway.
+        // Inside a container, the way out is a pair too, and then the bridge has a route with a
+        // gateway.
         let is_guests = |port: &Link| {
             (port.is_pair() || port.kind.as_deref() == Some("tun"))
                 && !self.is_pods_link(port.index)
@@ -178,7 +181,8 @@ impl<'a> Node<'a> {
             .unwrap_or_else(|| address.into())
     }
 
-    /// The same, or for a DNS pod of another node the route to it, which covers the pods that will take its place.
+    /// The same, or for a DNS pod of another node the route to it, which covers the pods that will
+    /// take its place.
     pub fn lasting_range_of(&self, address: IpAddr) -> IpNet {
         let route = self
             .facts
@@ -233,8 +237,9 @@ impl<'a> Node<'a> {
         !delivers && !network.is_local(address) && !self.is_in_uplink_subnet(address)
     }
 
-    /// A route that discards the address, and would still do so with the pods' own route in place. Calico and
-    /// others keep a wide one as a backstop, which matters only once a narrower route is gone.
+    /// A route that discards the address, and would still do so with the pods' own route in place.
+    /// Calico and others keep a wide one as a backstop, which matters only once a narrower route is
+    /// gone.
     pub fn overriding_discard(&self, address: IpAddr) -> Option<&'a Route> {
         let network = self.facts.network.get()?;
         let discard = network
@@ -262,8 +267,8 @@ impl<'a> Node<'a> {
         overrides.then_some(discard)
     }
 
-    /// What shows that this node is meant to hold a route to another node's pod. Without any sign, the network may
-    /// be the one that routes pods.
+    /// What shows that this node is meant to hold a route to another node's pod. Without any sign,
+    /// the network may be the one that routes pods.
     pub fn sign_of_own_route(&self, address: IpAddr) -> Option<String> {
         let network = self.facts.network.get()?;
         match network.route_to(address) {

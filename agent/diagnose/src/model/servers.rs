@@ -82,7 +82,8 @@ impl<'a> Server<'a> {
             .is_none_or(|at| self.facts.collected_at.duration_since(at) < SETTLING)
     }
 
-    /// How the last attempt ended, with its matching lines, until a new attempt has outlived that failure.
+    /// How the last attempt ended, with its matching lines, until a new attempt has outlived that
+    /// failure.
     fn last_attempt(&self) -> Option<(&'a Exit, &'a [LogLine])> {
         match (&self.container.exit, &self.container.previous) {
             (Some(exit), _) => Some((exit, self.container.log.items())),
@@ -134,7 +135,8 @@ impl<'a> Server<'a> {
             .find(|line| wanted(line.signal))
     }
 
-    /// Whether its upstreams are the pod's resolv.conf; `None` when its Corefile does not settle that.
+    /// Whether its upstreams are the pod's resolv.conf; `None` when its Corefile does not settle
+    /// that.
     pub fn uses_resolv_conf(&self) -> Option<bool> {
         forwards_to_resolv_conf(self.container.corefile.get()?)
     }

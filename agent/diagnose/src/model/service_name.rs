@@ -67,7 +67,8 @@ impl ServiceName {
         })
     }
 
-    /// Nearest first. A name that could be an outside one has to be right in one part, and nearly so in the other.
+    /// Nearest first. A name that could be an outside one has to be right in one part, and nearly
+    /// so in the other.
     pub fn near<'s>(&self, services: &'s [Service]) -> Vec<&'s Service> {
         let Some(reading) = self.readings.first() else {
             return Vec::new();

@@ -30,8 +30,8 @@ impl Standing {
 }
 
 pub struct Sources<'a> {
-    /// The ordinary pods of each namespace, oldest first: a new pod's rules may not be in place yet.
-    /// Tenants' namespaces come first.
+    /// The ordinary pods of each namespace, oldest first: a new pod's rules may not be in place
+    /// yet. Tenants' namespaces come first.
     pub namespaces: Vec<Vec<&'a Pod>>,
     pub dns_pods: Vec<&'a Pod>,
 }

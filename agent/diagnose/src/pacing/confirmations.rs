@@ -26,7 +26,8 @@ impl Default for Confirmations {
 }
 
 impl Confirmations {
-    /// Splits `wanted` into those to send, and recent probes that stand for the rest. `free` cost no allowance.
+    /// Splits `wanted` into those to send, and recent probes that stand for the rest. `free` cost
+    /// no allowance.
     pub fn ration(
         &mut self,
         wanted: Vec<Question>,
@@ -68,7 +69,8 @@ impl Confirmations {
             .take(wanted.saturating_sub(free).min(PER_ROUND), now)
     }
 
-    /// How many may be sent merely to be counted. A round's confirmations always find room after them.
+    /// How many may be sent merely to be counted. A round's confirmations always find room after
+    /// them.
     pub fn grant_spare(&mut self, wanted: usize, now: Instant) -> usize {
         let spare = self.allowance.left(now).saturating_sub(PER_ROUND);
         self.allowance.take(wanted.min(spare), now)

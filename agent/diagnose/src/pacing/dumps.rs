@@ -56,7 +56,8 @@ impl RuleDumps {
     }
 }
 
-/// What other nodes' queries meet on their way to a DNS pod here. No probe fails for it, so it is read once a minute.
+/// What other nodes' queries meet on their way to a DNS pod here. No probe fails for it, so it is
+/// read once a minute.
 #[derive(Default)]
 pub struct InboundDumps {
     peers: Option<(Instant, Fact<Vec<Peer>>)>,
@@ -87,7 +88,8 @@ impl InboundDumps {
     }
 }
 
-/// A stale entry hurts only the client that keeps its port, so no probe fails: it is also looked for hourly.
+/// A stale entry hurts only the client that keeps its port, so no probe fails: it is also looked
+/// for hourly.
 #[derive(Default)]
 pub struct FlowDumps {
     last: Option<(Instant, Fact<Vec<DnsFlow>>)>,

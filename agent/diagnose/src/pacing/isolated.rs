@@ -31,7 +31,8 @@ impl Isolated {
         self.known.iter().map(|(_, left)| left.clone()).collect()
     }
 
-    /// Once a minute, in turn: a question that was stopped, from that pod or from one that has taken its place.
+    /// Once a minute, in turn: a question that was stopped, from that pod or from one that has
+    /// taken its place.
     pub fn rechecks(&mut self, model: &Model, count: usize, now: Instant) -> Vec<Question> {
         let stopped: Vec<&LeftOut> = self
             .known

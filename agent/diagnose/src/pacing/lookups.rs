@@ -20,7 +20,8 @@ impl LookupProbes {
         self.earlier = std::mem::take(&mut self.current);
     }
 
-    /// Splits what this round still lacks of `wanted` into at most `room` to send, and earlier probes for the rest.
+    /// Splits what this round still lacks of `wanted` into at most `room` to send, and earlier
+    /// probes for the rest.
     pub fn ration(
         &mut self,
         wanted: Vec<Question>,

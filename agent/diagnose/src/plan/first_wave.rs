@@ -48,7 +48,8 @@ impl<'a> Plan<'_, 'a> {
         questions
     }
 
-    /// Where no pod can ask, the node does: its answer is no measure, but its silence is a reason to look.
+    /// Where no pod can ask, the node does: its answer is no measure, but its silence is a reason
+    /// to look.
     pub fn stand_in(&self) -> Option<Question> {
         let address = *self
             .model
@@ -156,7 +157,8 @@ impl<'a> Plan<'_, 'a> {
         questions
     }
 
-    /// The pods that could ask, the one whose turn it is first. A tenant always comes before a system pod.
+    /// The pods that could ask, the one whose turn it is first. A tenant always comes before a
+    /// system pod.
     fn senders(&self, hop: Hop, protocol: Protocol, address: IpAddr) -> Vec<&'a Pod> {
         let pods = self.representatives(hop, protocol, address);
         let (tenants, system) =
@@ -198,7 +200,8 @@ impl<'a> Plan<'_, 'a> {
             // Then that is the fault.
             pods.extend(all().next());
         }
-        // Pods keep the routes that they started with, so only the newest shows what today's config gives.
+        // Pods keep the routes that they started with, so only the newest shows what today's config
+        // gives.
         let lacks_route = self
             .model
             .cni
@@ -294,7 +297,8 @@ impl<'a> Plan<'_, 'a> {
             .collect()
     }
 
-    /// The servers that a DNS pod asks about outside names. Those that lead back to it are the resolver check's.
+    /// The servers that a DNS pod asks about outside names. Those that lead back to it are the
+    /// resolver check's.
     fn upstreams(&self, dns: &DnsPod) -> Vec<SocketAddr> {
         let forwards = outside_forwards(dns);
         let inherited = dns
@@ -343,7 +347,8 @@ fn outside_forwards(dns: &DnsPod) -> impl Iterator<Item = &Forward> {
         .filter(|forward| forward.zone == ".")
 }
 
-/// A local resolver that NAT could rob of its queries: the one that the host names, else any on loopback.
+/// A local resolver that NAT could rob of its queries: the one that the host names, else any on
+/// loopback.
 fn host_resolver(facts: &Facts) -> Option<IpAddr> {
     let named = facts
         .resolver

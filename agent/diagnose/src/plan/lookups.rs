@@ -1,4 +1,5 @@
-//! The queries for names outside the cluster. Each list has a question as often as it is to be asked.
+//! The queries for names outside the cluster. Each list has a question as often as it is to be
+//! asked.
 
 use std::net::SocketAddr;
 

@@ -1,7 +1,7 @@
 //! Which probes to send. Pure.
 //!
-//! The first wave asks each hop once. The second repeats what was lost, and puts the same question to other pods and
-//! to the node, so that the model has something to compare.
+//! The first wave asks each hop once. The second repeats what was lost, and puts the same question
+//! to other pods and to the node, so that the model has something to compare.
 
 mod confirmations;
 mod first_wave;

@@ -47,7 +47,8 @@ impl<'a> Plan<'_, 'a> {
             .filter(move |target| target.protocol == Protocol::Udp && is_sampled(target.hop))
     }
 
-    /// Whether some address is slow, or answers only at times for another reason than a DNS pod that is dead.
+    /// Whether some address is slow, or answers only at times for another reason than a DNS pod
+    /// that is dead.
     pub fn has_partial_fault(&self) -> bool {
         let is_dead = |address| {
             self.model
@@ -93,7 +94,8 @@ impl<'a> Plan<'_, 'a> {
         lookups
     }
 
-    /// Those lookups, but up to half go to other addresses that are in doubt, as those of `doubted` are.
+    /// Those lookups, but up to half go to other addresses that are in doubt, as those of `doubted`
+    /// are.
     pub fn samples(&self, count: usize, doubted: &[Hop]) -> Vec<Question> {
         let lookups = self.answered_lookups();
         let is_in_doubt = |target: &&Target| {

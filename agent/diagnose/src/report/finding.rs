@@ -102,7 +102,8 @@ impl Evidence {
     }
 }
 
-/// A finding that has yet to say where its cause lies. Scope `node` gets nodes drained, so it takes evidence.
+/// A finding that has yet to say where its cause lies. Scope `node` gets nodes drained, so it takes
+/// evidence.
 #[must_use]
 pub struct Claim(Finding);
 

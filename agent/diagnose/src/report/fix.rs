@@ -36,7 +36,8 @@ pub enum Affects {
     Cluster,
 }
 
-/// What has to hold for a step to work, to last and to do no harm. `diagnose::preconditions` decides whether it does.
+/// What has to hold for a step to work, to last and to do no harm. `diagnose::preconditions`
+/// decides whether it does.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Need {
     Version(Feature),
@@ -181,7 +182,8 @@ impl Fix {
         self.run_all([step])
     }
 
-    /// A step that it has already is left out, unless it is a reload, which has to follow each change.
+    /// A step that it has already is left out, unless it is a reload, which has to follow each
+    /// change.
     pub fn run_all(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
         for step in steps {
             if step.effect == Effect::Reload || !self.steps.contains(&step) {

@@ -1,4 +1,5 @@
-//! The facts of a healthy kubeadm node before any probe: a bridge, kube-proxy on iptables, and one CoreDNS pod.
+//! The facts of a healthy kubeadm node before any probe: a bridge, kube-proxy on iptables, and one
+//! CoreDNS pod.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -197,7 +198,6 @@ pub fn healthy() -> Facts {
         proxy_process: root_process("kube-proxy"),
         proxy: Fact::Read(Proxy {
             cluster_ranges: vec!["10.244.0.0/16".parse().unwrap()],
-            ..Default::default()
         }),
         firewall_backends: Fact::Read(vec![Backend::IptablesNft]),
         cni: Fact::Read(Cni {

@@ -8,8 +8,8 @@
 //!     .expect("failing FirewallBlocks node");
 //! ```
 //!
-//! The real plan chooses the probes, and the test says which of them fail. A rule stops nothing by itself, so a
-//! test can also have a rule that only looks guilty, or a loss that no rule explains.
+//! The real plan chooses the probes, and the test says which of them fail. A rule stops nothing by
+//! itself, so a test can also have a rule that only looks guilty, or a loss that no rule explains.
 
 mod healthy;
 mod netfilter;
@@ -153,7 +153,8 @@ impl Scenario {
         self.facts
     }
 
-    /// Probes the node as `check` does, and asserts a verdict such as `ok` or `failing BindDenied node`.
+    /// Probes the node as `check` does, and asserts a verdict such as `ok` or
+    /// `failing BindDenied node`.
     #[track_caller]
     pub fn expect(&self, verdict: &str) -> Report {
         expect(&self.probed(), verdict)

@@ -52,11 +52,10 @@ fn nat_table(facts: &Facts) -> String {
     text += "-A POSTROUTING -s 10.244.0.0/16 ! -d 10.244.0.0/16 -j MASQUERADE\n";
     if facts.runs_kube_proxy() {
         text += &format!(
-            ":KUBE-SERVICES -\n:KUBE-SVC-DNS -\n\
-             -A PREROUTING -j KUBE-SERVICES\n\
-             -A OUTPUT -j KUBE-SERVICES\n\
-             -A KUBE-SERVICES -d 10.96.0.1/32 -p tcp --dport 443 -j DNAT --to-destination 10.200.0.9:6443\n\
-             -A KUBE-SERVICES -d {CLUSTER_DNS}/32 -j KUBE-SVC-DNS\n"
+            ":KUBE-SERVICES -\n:KUBE-SVC-DNS -\n-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j \
+             KUBE-SERVICES\n-A KUBE-SERVICES -d 10.96.0.1/32 -p tcp --dport 443 -j DNAT \
+             --to-destination 10.200.0.9:6443\n-A KUBE-SERVICES -d {CLUSTER_DNS}/32 -j \
+             KUBE-SVC-DNS\n"
         );
         let ready: Vec<_> = facts
             .cluster

@@ -44,7 +44,8 @@ pub enum Error {
     )]
     NoVersion,
     #[error(
-        "it has format version {0}, and node53 {AGENT_VERSION} reads up to {VERSION}: use a newer node53"
+        "it has format version {0}, and node53 {AGENT_VERSION} reads up to {VERSION}: use a newer \
+         node53"
     )]
     Newer(u64),
     #[error("it is damaged: it ends early, at line {line}")]

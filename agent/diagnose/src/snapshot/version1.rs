@@ -1,4 +1,5 @@
-//! Opens version 1 snapshots, which had prose where later ones have kinds. No other code matches on prose.
+//! Opens version 1 snapshots, which had prose where later ones have kinds. No other code matches on
+//! prose.
 
 use serde_json::{Value, json};
 

@@ -54,7 +54,8 @@ pub struct CniPlugin {
     /// host-local's range sets: a pod takes one address from each.
     pub range_sets: Vec<Vec<AddressRange>>,
     pub lease_dir: Option<String>,
-    /// What it routes in a pod, besides the pod's subnet. `None` for a plugin that adds routes of its own.
+    /// What it routes in a pod, besides the pod's subnet. `None` for a plugin that adds routes of
+    /// its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routes: Option<Vec<IpNet>>,
     /// The gateways that those routes name.

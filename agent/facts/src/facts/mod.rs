@@ -1,8 +1,8 @@
 //! What was seen on the node, or why it could not be. Plain data: no I/O and no judgement.
 //!
-//! These types are also the snapshot format. A new `Fact` field reads as not collected from an old snapshot, and any
-//! other new field needs `#[serde(default)]`. Any other change needs a new version and a migration in
-//! `node53_diagnose::snapshot`.
+//! These types are also the snapshot format. A new `Fact` field reads as not collected from an old
+//! snapshot, and any other new field needs `#[serde(default)]`. Any other change needs a new
+//! version and a migration in `node53_diagnose::snapshot`.
 
 pub mod client;
 mod cluster;
@@ -62,7 +62,8 @@ pub struct Facts {
     pub runtime: Fact<Runtime>,
     pub runtime_config: Fact<RuntimeConfig>,
     pub pods: Fact<Vec<Pod>>,
-    /// While `pods` is unreadable: those that the daemon last saw. They only lend their networks to probes.
+    /// While `pods` is unreadable: those that the daemon last saw. They only lend their networks to
+    /// probes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_pods: Vec<Pod>,
     pub dns_pods: Fact<Vec<DnsPod>>,
@@ -76,7 +77,8 @@ pub struct Facts {
     pub sync_errors: Fact<Vec<SyncError>>,
     /// While sandboxes fail: a copy of runc or crun on the runtime's path that cannot be executed.
     pub unrunnable_runc: Fact<String>,
-    /// The resolv.conf of an ordinary pod in kube-system, where kubelet's own settings cannot be read.
+    /// The resolv.conf of an ordinary pod in kube-system, where kubelet's own settings cannot be
+    /// read.
     pub system_pod_resolv_conf: Fact<ResolvConf>,
     /// Port 53, and the other ports that host-network DNS pods want.
     pub sockets: Fact<Vec<Socket>>,
@@ -106,8 +108,8 @@ pub struct Facts {
     pub peers: Fact<Vec<Peer>>,
     /// Read after a failed probe, or for the other nodes' way to a DNS pod, and rarely.
     pub rules: Fact<Arc<Rules>>,
-    /// Conntrack's flows to a DNS Service, less those whose receiver was an endpoint when they were read; and those
-    /// to a DNS pod here whose client had no route.
+    /// Conntrack's flows to a DNS Service, less those whose receiver was an endpoint when they were
+    /// read; and those to a DNS pod here whose client had no route.
     pub dns_flows: Fact<Vec<DnsFlow>>,
     /// The daemon's reaches back over several rounds.
     pub traffic: Fact<Traffic>,

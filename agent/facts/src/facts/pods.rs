@@ -182,7 +182,8 @@ pub enum Signal {
     ApiUnreachable,
     UpstreamTimeout,
     ConfigError,
-    /// The server goes on with its old Corefile. It says so at each look for one that it cannot parse, and else once.
+    /// The server goes on with its old Corefile. It says so at each look for one that it cannot
+    /// parse, and else once.
     ReloadFailed {
         is_repeated: bool,
     },

@@ -52,7 +52,8 @@ pub struct Question {
     pub pod_uid: Option<String>,
     pub target: SocketAddr,
     pub protocol: Protocol,
-    /// The name to ask for; for a wildcard, the search domain; for a health check, the HTTP path if it has one.
+    /// The name to ask for; for a wildcard, the search domain; for a health check, the HTTP path if
+    /// it has one.
     pub name: String,
     /// It asks for AAAA, and not for A.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -130,7 +131,8 @@ impl Probe {
                 || self.sender.get().is_some_and(|sender| sender.has_dns_proxy))
     }
 
-    /// Whether nothing came back, but for the server giving up on a query that never reached it. CoreDNS waits 2 s.
+    /// Whether nothing came back, but for the server giving up on a query that never reached it.
+    /// CoreDNS waits 2 s.
     pub fn went_unanswered(&self) -> bool {
         self.outcome == Outcome::Timeout
             || (!self.outcome.arrived() && self.microseconds > 1_500_000)

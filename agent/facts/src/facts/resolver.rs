@@ -58,7 +58,8 @@ impl ResolvConf {
     }
 }
 
-/// A pod's resolv.conf that has the form that kubelet gives it for cluster DNS, and that the pod has not changed.
+/// A pod's resolv.conf that has the form that kubelet gives it for cluster DNS, and that the pod
+/// has not changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodResolver {
@@ -105,7 +106,8 @@ pub struct ServerBlock {
     pub overrides: Vec<Override>,
 }
 
-/// A line that can keep a name from the `kubernetes` plugin or from `forward`, whatever its place in the block.
+/// A line that can keep a name from the `kubernetes` plugin or from `forward`, whatever its place
+/// in the block.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Override {
     pub line: usize,

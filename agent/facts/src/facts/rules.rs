@@ -27,16 +27,19 @@ pub struct Rules {
     pub boot_files: Vec<(String, String)>,
     /// For each VXLAN link: whether it offloads checksums.
     pub checksum_offload: Vec<(String, Fact<bool>)>,
-    /// Rules that might stop a probe, each with the packets that it counted while the probe was sent again.
+    /// Rules that might stop a probe, each with the packets that it counted while the probe was
+    /// sent again.
     #[serde(default)]
     pub counted: Vec<(RulePlace, u64)>,
     /// That probe.
     #[serde(default)]
     pub counted_for: Option<Question>,
-    /// What was being lost when the rules were listed. A later loss may be the work of a later rule.
+    /// What was being lost when the rules were listed. A later loss may be the work of a later
+    /// rule.
     #[serde(default)]
     pub listed_for: Vec<Question>,
-    /// Rules that might drop some of the pods' queries, each with the packets that it has met since it was loaded.
+    /// Rules that might drop some of the pods' queries, each with the packets that it has met since
+    /// it was loaded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub totals: Vec<(RulePlace, u64)>,
 }
@@ -119,7 +122,8 @@ pub struct DnsFlow {
     pub target: IpAddr,
     /// Seconds until the entry expires.
     pub timeout: Option<u32>,
-    /// Whether the listing before this one, a minute or more ago, had such a flow. `None` for the first listing.
+    /// Whether the listing before this one, a minute or more ago, had such a flow. `None` for the
+    /// first listing.
     #[serde(rename = "seenBefore")]
     pub seen_before: Option<bool>,
 }

@@ -36,7 +36,8 @@ pub struct RuntimeConfig {
     /// CRI-O can choose a network by name.
     pub default_network: Option<String>,
     pub needs_loopback_plugin: bool,
-    /// Whether new pods get `ip_unprivileged_port_start=0`; `None` when that depends on the version.
+    /// Whether new pods get `ip_unprivileged_port_start=0`; `None` when that depends on the
+    /// version.
     pub opens_low_ports: Option<bool>,
     /// The main config file, whether or not it exists.
     pub file: Option<String>,

@@ -71,7 +71,8 @@ pub enum Names {
     /// Under the cluster's domain, so that no upstream has a part in them.
     Cluster,
     Outside,
-    /// Names that fail by themselves: a policy refuses them, or their own domain's servers are down.
+    /// Names that fail by themselves: a policy refuses them, or their own domain's servers are
+    /// down.
     NeverAnswered,
 }
 
@@ -86,7 +87,8 @@ pub struct Tally {
     pub unjudged: u64,
     /// Of the answers: NXDOMAIN.
     pub misses: u64,
-    /// Queries for a name that is not found under the last of the cluster's search domains, of which each whole walk has one.
+    /// Queries for a name that is not found under the last of the cluster's search domains, of
+    /// which each whole walk has one.
     pub walks: u64,
     /// Where the unanswered were last seen.
     pub ends: Vec<(End, u64)>,

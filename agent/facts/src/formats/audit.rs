@@ -15,7 +15,8 @@ pub struct Denial {
 }
 
 impl Denial {
-    /// Ubuntu either refuses the namespace, or moves its maker to a profile that refuses what comes next.
+    /// Ubuntu either refuses the namespace, or moves its maker to a profile that refuses what comes
+    /// next.
     pub fn is_about_user_namespaces(&self) -> bool {
         self.profile.as_deref() == Some("unprivileged_userns")
             || self.what.contains("operation=userns_create")
@@ -36,7 +37,8 @@ fn fields(record: &str, names: &[&str]) -> String {
     present.collect::<Vec<_>>().join(" ")
 }
 
-/// A line of `audit.log`, or of the kernel's log. `logged_at` is for a record that has lost its own time.
+/// A line of `audit.log`, or of the kernel's log. `logged_at` is for a record that has lost its own
+/// time.
 pub fn denial(record: &str, logged_at: Option<Timestamp>) -> Option<Denial> {
     let (module, profile, what) = if field(record, "apparmor") == Some("DENIED") {
         let what = fields(

@@ -80,7 +80,8 @@ mod tests {
             format!("0::/kubepods/burstable/pod{uid}/abc"),
             format!("0::/kubepods.slice/kubepods-pod{slice}.slice/crio-abc.scope/container"),
             format!(
-                "3:cpu:/\n2:pids:/system.slice/containerd.service/kubepods-burstable-pod{slice}.slice:cri-containerd:a"
+                "3:cpu:/\n2:pids:/system.slice/containerd.service/kubepods-burstable-pod{slice}.\
+                 slice:cri-containerd:a"
             ),
             format!(
                 "0::/../../kubelet-kubepods-besteffort-pod{slice}.slice/cri-containerd-abc.scope"

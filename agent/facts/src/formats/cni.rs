@@ -239,7 +239,8 @@ fn range(entry: &Value) -> Result<Option<AddressRange>, SubnetFlaw> {
     }))
 }
 
-/// host-local's defaults for a subnet: the gateway comes first, and IPv4 keeps its broadcast address.
+/// host-local's defaults for a subnet: the gateway comes first, and IPv4 keeps its broadcast
+/// address.
 pub fn whole_range(subnet: IpNet) -> AddressRange {
     let (first, last): (IpAddr, IpAddr) = match subnet {
         IpNet::V4(net) => (

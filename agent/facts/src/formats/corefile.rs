@@ -82,7 +82,8 @@ pub fn parse(
             // A single server needs no braces.
             None => {
                 let directives = &lines[index + 1..];
-                // With no plugin below it, it is a stray line, and could be anything that somebody pasted.
+                // With no plugin below it, it is a stray line, and could be anything that somebody
+                // pasted.
                 let zones = if directives.first().is_some_and(is_plugin) {
                     zones
                 } else {
@@ -442,10 +443,11 @@ mod tests {
 
     #[test]
     fn blocks_snippets_imports_and_variables_are_followed() {
-        let text = "\u{feff}(common) {\r\n  bind {$POD_IP}\r\n}\r\n.:53, dns://Example.org. {\r\n import common\r\n \
-                    health {\r\n lameduck 5s\r\n }\r\n kubernetes cluster.local in-addr.arpa {\r\n pods insecure\r\n }\r\n \
-                    # forward . 9.9.9.9\r\n\tforward . \"/etc/resolv.conf\" { # why\r\n max_concurrent 9\r\n }\r\n}\r\n\
-                    import custom/*.server";
+        let text = "\u{feff}(common) {\r\n  bind {$POD_IP}\r\n}\r\n.:53, dns://Example.org. {\r\n \
+                    import common\r\n health {\r\n lameduck 5s\r\n }\r\n kubernetes cluster.local \
+                    in-addr.arpa {\r\n pods insecure\r\n }\r\n # forward . 9.9.9.9\r\n\tforward . \
+                    \"/etc/resolv.conf\" { # why\r\n max_concurrent 9\r\n }\r\n}\r\nimport \
+                    custom/*.server";
         let corefile = parse(text, 53, &Container).unwrap();
         let [main, corp] = corefile.servers.as_slice() else {
             panic!("{corefile:?}")
@@ -474,8 +476,9 @@ mod tests {
 
     #[test]
     fn only_lines_that_can_take_a_name_are_overrides() {
-        let text = ". {\n hosts {\n fallthrough\n }\n hosts /etc/h Corp.\n template ANY AAAA\n template IN A a {\n \
-                    fallthrough\n }\n acl\n kubernetes c {\n ttl 5\n namespaces shop\n }\n}";
+        let text = ". {\n hosts {\n fallthrough\n }\n hosts /etc/h Corp.\n template ANY AAAA\n \
+                    template IN A a {\n fallthrough\n }\n acl\n kubernetes c {\n ttl 5\n \
+                    namespaces shop\n }\n}";
         let corefile = parse(text, 53, &Container).unwrap();
         let found = corefile.servers[0]
             .overrides

@@ -8,8 +8,8 @@ use serde_json::json;
 use super::oci;
 use crate::text::version;
 
-const DEFAULT_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP NET_BIND_SERVICE NET_RAW \
-    SYS_CHROOT MKNOD AUDIT_WRITE SETFCAP";
+const DEFAULT_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP \
+                                    NET_BIND_SERVICE NET_RAW SYS_CHROOT MKNOD AUDIT_WRITE SETFCAP";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -227,8 +227,11 @@ mod tests {
     #[test]
     fn an_error_is_no_container() {
         assert!(
-            parse("HTTP/1.0 404 Not Found\r\nServer: Docker/20.10\r\n\r\n{\"message\":\"No such container\"}")
-                .is_none()
+            parse(
+                "HTTP/1.0 404 Not Found\r\nServer: Docker/20.10\r\n\r\n{\"message\":\"No such \
+                 container\"}"
+            )
+            .is_none()
         );
     }
 }

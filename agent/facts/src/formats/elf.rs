@@ -1,4 +1,5 @@
-//! Which resolver a program has, from its ELF headers. Each read is small, whatever the file claims.
+//! Which resolver a program has, from its ELF headers. Each read is small, whatever the file
+//! claims.
 
 use crate::facts::Library;
 

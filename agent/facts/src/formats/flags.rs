@@ -89,8 +89,8 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_flag_is_read() {
-        let line = "kubelet --cluster_dns=10.0.0.1,10.0.0.2 --v --config a --config=b --cluster-dns 10.0.0.3 \
-                    --resolv-conf= -- --config=c";
+        let line = "kubelet --cluster_dns=10.0.0.1,10.0.0.2 --v --config a --config=b \
+                    --cluster-dns 10.0.0.3 --resolv-conf= -- --config=c";
         let flags = Flags::parse(
             &line
                 .split_whitespace()

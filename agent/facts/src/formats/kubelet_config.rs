@@ -253,7 +253,8 @@ pub fn remarks(path: &str, text: &str, config: &Value) -> Vec<Remark> {
     remarks
 }
 
-/// Whether a `key: value` line at the end would count: not in JSON, in an indented file or after a first document.
+/// Whether a `key: value` line at the end would count: not in JSON, in an indented file or after a
+/// first document.
 pub fn takes_another_line(text: &str) -> bool {
     let text = text.trim_start_matches('\u{feff}');
     let is_flush = text.lines().any(|line| line.starts_with("kind:"));
@@ -287,7 +288,8 @@ mod tests {
 
     #[test]
     fn flags_beat_drop_ins_and_drop_ins_beat_the_file() {
-        let file = "\u{feff}---\r\nresolvConf: /a\r\nclusterDNS:\r\n- 10.0.0.1\r\nclusterDomain: a # b\r\n---\r\nx: 1";
+        let file = "\u{feff}---\r\nresolvConf: /a\r\nclusterDNS:\r\n- 10.0.0.1\r\nclusterDomain: \
+                    a # b\r\n---\r\nx: 1";
         let kubelet = settings(
             &[file, r#"{"resolvConf":"b.conf"}"#],
             &["--cluster_dns", "10.0.0.2"],
@@ -312,8 +314,10 @@ mod tests {
 
     #[test]
     fn what_kubelet_passes_over_is_named_by_line() {
-        let text = "kind: KubeletConfiguration\napiVersion: kubelet.config.k8s.io/v1beta1\nclusterDns: [10.0.0.1]\n\
-                    logging:\n  resolvConf: /a\nclusterDomain: a\nclusterDomain: b\n# podLogsDir: /x\n---\npodLogsDir: /y";
+        let text = "kind: KubeletConfiguration\napiVersion: \
+                    kubelet.config.k8s.io/v1beta1\nclusterDns: [10.0.0.1]\nlogging:\n  \
+                    resolvConf: /a\nclusterDomain: a\nclusterDomain: b\n# podLogsDir: \
+                    /x\n---\npodLogsDir: /y";
         let lines: Vec<_> = remarks("k", text, &parse(text).unwrap())
             .iter()
             .map(Remark::place)

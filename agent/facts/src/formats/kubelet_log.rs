@@ -1,4 +1,5 @@
-//! What kubelet's log says of the pods that it cannot start. Events say the same, but kubelet may not read them.
+//! What kubelet's log says of the pods that it cannot start. Events say the same, but kubelet may
+//! not read them.
 
 use std::collections::BTreeMap;
 
@@ -109,7 +110,8 @@ fn sync_failure(error: &str) -> Option<(Option<(SyncStep, String)>, &str)> {
     let (message, rest) = klog::unquote(rest)?;
     let step = match action.as_str() {
         "CreatePodSandbox" => Some(SyncStep::Sandbox),
-        // A sandbox that got no network has to go before the next try, and a broken CNI fails at that too.
+        // A sandbox that got no network has to go before the next try, and a broken CNI fails at
+        // that too.
         "KillPodSandbox" if is_network_teardown(&message) => Some(SyncStep::Sandbox),
         "StartContainer" => Some(SyncStep::Container {
             name: clip(&target, 63),

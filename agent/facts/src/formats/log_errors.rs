@@ -1,4 +1,5 @@
-//! Reduces any program's log to its last error, known to us or not, and to what the API server refuses it.
+//! Reduces any program's log to its last error, known to us or not, and to what the API server
+//! refuses it.
 
 use std::collections::BTreeSet;
 
@@ -118,7 +119,8 @@ fn last_before_exit(error: Option<Logged>, other: Option<Logged>) -> Option<Logg
     error.filter(is_near_end).or(other)
 }
 
-/// Whether the next retry is yet to come. Each wait is at most twice as long as all those before it.
+/// Whether the next retry is yet to come. Each wait is at most twice as long as all those before
+/// it.
 pub fn is_repeating(line: &Logged, now: Timestamp) -> bool {
     let longest = line
         .lasted()
@@ -301,8 +303,9 @@ mod tests {
 
     fn forbidden(resource: &str, group: &str) -> String {
         format!(
-            "E0101 00:00:00.1 1 reflector.go:138] Failed to watch *v1.X: failed to list *v1.X: {resource} is forbidden: \
-             User \"system:kube-proxy\" cannot list resource \"{resource}\" in API group \"{group}\" at the cluster scope"
+            "E0101 00:00:00.1 1 reflector.go:138] Failed to watch *v1.X: failed to list *v1.X: \
+             {resource} is forbidden: User \"system:kube-proxy\" cannot list resource \
+             \"{resource}\" in API group \"{group}\" at the cluster scope"
         )
     }
 
@@ -410,7 +413,8 @@ mod tests {
             .unwrap()
             .kind
         };
-        let dates = "Get \"https://10.96.0.1\": x509: certificate has expired or is not yet valid: current time 1";
+        let dates = "Get \"https://10.96.0.1\": x509: certificate has expired or is not yet \
+                     valid: current time 1";
         assert_eq!(kind("Unauthorized"), RefusalKind::Unauthorized);
         assert_eq!(
             kind(&format!("{dates} is before 2")),

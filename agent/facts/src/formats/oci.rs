@@ -1,4 +1,5 @@
-//! The parts of a runtime's verbose CRI status that matter here, and capabilities in their two spellings.
+//! The parts of a runtime's verbose CRI status that matter here, and capabilities in their two
+//! spellings.
 
 use std::collections::BTreeMap;
 
@@ -146,11 +147,11 @@ impl Spec {
 }
 
 /// In the order of their bits.
-const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP \
-    LINUX_IMMUTABLE NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO \
-    SYS_CHROOT SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG MKNOD LEASE \
-    AUDIT_WRITE AUDIT_CONTROL SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF \
-    CHECKPOINT_RESTORE";
+const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE \
+     NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO \
+     SYS_CHROOT SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME \
+     SYS_TTY_CONFIG MKNOD LEASE AUDIT_WRITE AUDIT_CONTROL SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG \
+     WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE";
 
 pub const NET_BIND_SERVICE: u64 = 1 << 10;
 
@@ -170,7 +171,8 @@ pub fn capability_names(mask: u64) -> Vec<String> {
     set.map(|(_, name)| name.to_owned()).collect()
 }
 
-/// The `security.capability` attribute. `None` when it was set for another user namespace than `root_uid`'s.
+/// The `security.capability` attribute. `None` when it was set for another user namespace than
+/// `root_uid`'s.
 pub fn parse_file_capability(attribute: &[u8], root_uid: u32) -> Option<FileCapability> {
     let word = |index: usize| {
         let bytes = attribute

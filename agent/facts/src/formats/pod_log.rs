@@ -75,7 +75,8 @@ fn entry(line: &str) -> Option<(Option<Timestamp>, String, bool)> {
     ))
 }
 
-/// Of a failed bind, the kernel's words alone: the rest of the line adds nothing, and could hold anything.
+/// Of a failed bind, the kernel's words alone: the rest of the line adds nothing, and could hold
+/// anything.
 pub fn without_surroundings(message: &str) -> &str {
     match classify(message) {
         Some((Signal::BindDenied { .. } | Signal::AddressInUse { .. }, known)) => known,
@@ -83,7 +84,8 @@ pub fn without_surroundings(message: &str) -> &str {
     }
 }
 
-/// The kind of a message, and the part of it that may be shown: queried names and URLs are left out.
+/// The kind of a message, and the part of it that may be shown: queried names and URLs are left
+/// out.
 fn classify(message: &str) -> Option<(Signal, &str)> {
     let from = |start: &str| message.find(start).map(|at| &message[at..]);
     // Any client can put words of its choice into the query log.
@@ -167,7 +169,8 @@ fn through<'a>(text: &'a str, end: &str) -> &'a str {
     text.find(end).map_or(text, |at| &text[..at + end.len()])
 }
 
-/// The port in Go's `listen tcp :53: bind: ...` or dnsmasq's `failed to create listening socket for port 53`.
+/// The port in Go's `listen tcp :53: bind: ...` or dnsmasq's `failed to create listening socket for
+/// port 53`.
 fn failed_port(message: &str) -> Option<u16> {
     if let Some((address, _)) = message.split_once(": bind: ") {
         return address.rsplit(':').next()?.parse().ok();
@@ -226,9 +229,8 @@ mod tests {
             []
         );
         assert_eq!(
-            signals(&[
-                "[ERROR] plugin/errors: 2 secret.example. A: read udp 10.0.0.2:4->10.1.1.1:53: i/o timeout"
-            ]),
+            signals(&["[ERROR] plugin/errors: 2 secret.example. A: read udp \
+                       10.0.0.2:4->10.1.1.1:53: i/o timeout"]),
             [(
                 Signal::UpstreamTimeout,
                 "read udp 10.0.0.2:4->10.1.1.1:53: i/o timeout".into()
@@ -254,7 +256,8 @@ mod tests {
 
     #[test]
     fn fragments_and_dockers_json_are_joined() {
-        let cri = "2026-01-01T00:00:00Z stderr P listen tcp :53: bi\n2026-01-01T00:00:00Z stderr F nd: permission denied\n";
+        let cri = "2026-01-01T00:00:00Z stderr P listen tcp :53: bi\n2026-01-01T00:00:00Z stderr \
+                   F nd: permission denied\n";
         let docker = r#"{"log":"listen tcp :53: bind: permission denied\n","stream":"stderr","time":"2026-01-01T00:00:00Z"}"#;
         assert_eq!(lines_of(cri).len(), 1);
         assert_eq!(lines_of(cri), lines_of(docker));

@@ -82,7 +82,11 @@ mod tests {
         let mut settings = Settings::default();
         settings.add("resolv-conf", "/variable", None);
         settings
-            .add_file("/a", "\u{feff}resolv-conf: /file\r\nkubelet-arg: [v=1]\r\ncluster-dns: [10.0.0.1, 'fd00::1']")
+            .add_file(
+                "/a",
+                "\u{feff}resolv-conf: /file\r\nkubelet-arg: [v=1]\r\ncluster-dns: [10.0.0.1, \
+                 'fd00::1']",
+            )
             .unwrap();
         settings.add_file("/b", "kubelet-arg: v=2\n").unwrap();
         settings

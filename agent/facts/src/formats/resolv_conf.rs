@@ -1,5 +1,5 @@
-//! resolv.conf as kubelet reads it, which is not as libc does: `domain` is ignored, addresses are not
-//! checked, and a bare `nameserver` spoils the file.
+//! resolv.conf as kubelet reads it, which is not as libc does: `domain` is ignored, addresses are
+//! not checked, and a bare `nameserver` spoils the file.
 
 use crate::facts::{Nameserver, ResolvConf};
 
@@ -47,7 +47,8 @@ mod tests {
         let clean = parse("# a\nnameserver 10.0.0.1\nsearch a.example\nnameserver fe80::1\n");
         assert_eq!(
             parse(
-                "; a\r\n nameserver\t10.0.0.1 # b\r\nsearch a.example. .\r\nnameserver fe80::1%eth0"
+                "; a\r\n nameserver\t10.0.0.1 # b\r\nsearch a.example. .\r\nnameserver \
+                 fe80::1%eth0"
             ),
             clean
         );

@@ -106,8 +106,8 @@ fn version_of(file: &File) -> Option<i64> {
     file.table.get("version").and_then(Value::as_integer)
 }
 
-/// The name of the CRI table in each file. containerd 1, which knows versions 1 and 2, reads every file by the
-/// last version that it met; containerd 2 converts each file by its own.
+/// The name of the CRI table in each file. containerd 1, which knows versions 1 and 2, reads every
+/// file by the last version that it met; containerd 2 converts each file by its own.
 fn cri_tables(files: &[File]) -> impl Iterator<Item = (&File, &'static str)> {
     let main = files.first().and_then(version_of).unwrap_or(1);
     let last = files.iter().rev().find_map(version_of).unwrap_or(1);
@@ -133,7 +133,8 @@ pub fn containerd_remarks(files: &[File]) -> Vec<Remark> {
             let key = if other == "cri" { "plugins.cri" } else { other };
             let line = super::lines_with(&file.text, key).first().copied();
             let text = format!(
-                "containerd ignores the CNI settings under {other}: this config version has them under {name}"
+                "containerd ignores the CNI settings under {other}: this config version has them \
+                 under {name}"
             );
             remarks.push(Remark::new(&file.path, line, text));
         }
@@ -262,8 +263,10 @@ mod tests {
     fn each_containerd_version_has_its_own_table() {
         for text in [
             "[plugins.cri.cni]\nbin_dir = '/b'",
-            "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nbin_dir = '/b'\n[plugins.cri.cni]\nbin_dir = '/x'",
-            "version = 3\r\n[plugins.'io.containerd.cri.v1.runtime'.cni]\r\nbin_dir = ''\r\nbin_dirs = ['/b']",
+            "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nbin_dir = \
+             '/b'\n[plugins.cri.cni]\nbin_dir = '/x'",
+            "version = 3\r\n[plugins.'io.containerd.cri.v1.runtime'.cni]\r\nbin_dir = \
+             ''\r\nbin_dirs = ['/b']",
         ] {
             assert_eq!(
                 from_containerd_files(&tables(&[text])).cni_bin_dirs,
@@ -276,7 +279,8 @@ mod tests {
     #[test]
     fn from_version_3_an_import_is_merged_and_a_table_of_another_version_is_named() {
         let files = tables(&[
-            "version = 4\n[plugins.'io.containerd.cri.v1.runtime'.cni]\nconf_dir = '/a'\n[plugins.cri.cni]\nconf_dir = '/x'",
+            "version = 4\n[plugins.'io.containerd.cri.v1.runtime'.cni]\nconf_dir = \
+             '/a'\n[plugins.cri.cni]\nconf_dir = '/x'",
             "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nbin_dir = '/b'",
         ]);
         let config = from_containerd_files(&files);

@@ -105,8 +105,8 @@ pub fn as_corefile(kind: ServerKind, flags: &Flags) -> Corefile {
 }
 
 /// `--kube-master-url`, else the API service that kubelet put in the environment.
-/// A cache's Corefile sends the cluster's domain and the reverse zones to one address. node-cache fills that in at start, from
-/// the variable that kubelet sets for the Service in `-upstreamsvc`.
+/// A cache's Corefile sends the cluster's domain and the reverse zones to one address. node-cache
+/// fills that in at start, from the variable that kubelet sets for the Service in `-upstreamsvc`.
 pub fn cache_upstream(
     flags: &Flags,
     spec: &Spec,

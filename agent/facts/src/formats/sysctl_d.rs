@@ -8,7 +8,8 @@ use crate::facts::{BootSetting, IPV4_FORWARDING, Remark};
 pub fn final_values(files: &[(String, String)], keys: &[&str]) -> BTreeMap<String, BootSetting> {
     let mut settings = BTreeMap::new();
     for (file, text) in files {
-        // systemd ends a line at a lone carriage return too; an editor and sed count only line feeds.
+        // systemd ends a line at a lone carriage return too; an editor and sed count only line
+        // feeds.
         let lines = (1..)
             .zip(text.lines())
             .flat_map(|(line, whole)| whole.split('\r').map(move |part| (line, part.trim())));

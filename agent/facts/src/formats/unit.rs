@@ -75,8 +75,9 @@ mod tests {
         let mut service = Service::default();
         service.apply("[Service]\nExecStart=/usr/bin/kubelet\n#ExecStart=/no\n");
         service.apply(
-            "[Service]\nEnvironment=\"A=--config=/c --v 2\" B=old\nEnvironmentFile=-/flags.env\nExecStart=\n\
-             ExecStart=/usr/bin/kubelet $A \\\n  $B $UNSET --root-dir=${C}/k",
+            "[Service]\nEnvironment=\"A=--config=/c --v 2\" \
+             B=old\nEnvironmentFile=-/flags.env\nExecStart=\nExecStart=/usr/bin/kubelet $A \\\n  \
+             $B $UNSET --root-dir=${C}/k",
         );
         assert_eq!(service.environment_files, ["/flags.env"]);
         assert_eq!(

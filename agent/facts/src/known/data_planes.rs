@@ -16,7 +16,8 @@ pub enum PodRoutes {
 #[derive(Clone, Copy, Debug)]
 pub struct DataPlane {
     pub pod_routes: PodRoutes,
-    /// It may translate Services, and masquerade pods, in eBPF or Open vSwitch, where no rule shows.
+    /// It may translate Services, and masquerade pods, in eBPF or Open vSwitch, where no rule
+    /// shows.
     pub hides_nat: bool,
     /// It may enforce NetworkPolicy where no rule shows.
     pub hides_policy: bool,
@@ -37,7 +38,8 @@ pub struct DataPlane {
 #[derive(Clone, Copy, Debug)]
 pub struct TcMark {
     pub value: u32,
-    /// Its rules test for the mark only while it runs those programs. As iptables and nft print that test.
+    /// Its rules test for the mark only while it runs those programs. As iptables and nft print
+    /// that test.
     pub tests: [&'static str; 2],
 }
 

@@ -66,14 +66,15 @@ const RANCHER: Layout = Layout {
     runtime: Some(OwnRuntime {
         socket: "/run/k3s/containerd/containerd.sock",
         config: "{data}/agent/etc/containerd/config.toml",
-        template: "{data}/agent/etc/containerd/config.toml.tmpl (which starts as a copy of config.toml)",
+        template: "{data}/agent/etc/containerd/config.toml.tmpl (which starts as a copy of \
+                   config.toml)",
         unit: None,
     }),
     ..KUBEADM
 };
 
-/// The first that fits is taken. OpenShift keeps a config file under the name of kubeadm's kubeconfig, and the
-/// node images of minikube and Usernetes are built on kind's.
+/// The first that fits is taken. OpenShift keeps a config file under the name of kubeadm's
+/// kubeconfig, and the node images of minikube and Usernetes are built on kind's.
 pub const RKE2_KUBECTL: &str =
     "/var/lib/rancher/rke2/bin/kubectl --kubeconfig /etc/rancher/rke2/rke2.yaml";
 
@@ -93,7 +94,8 @@ pub const LAYOUTS: &[Layout] = &[
         data_dir: "/var/lib/rancher/rke2",
         units: &["rke2-server", "rke2-agent"],
         cni_source: Some(
-            "the add-on that `cni:` names in the servers' /etc/rancher/rke2/config.yaml, rke2-canal by default",
+            "the add-on that `cni:` names in the servers' /etc/rancher/rke2/config.yaml, \
+             rke2-canal by default",
         ),
         ..RANCHER
     },
@@ -191,7 +193,8 @@ pub const LAYOUTS: &[Layout] = &[
         ],
         kubelet_configs: &[],
         cni_source: Some(
-            "azure-cns or the node's provisioning; a cluster with networkPlugin none needs an add-on",
+            "azure-cns or the node's provisioning; a cluster with networkPlugin none needs an \
+             add-on",
         ),
         ..OTHER
     },

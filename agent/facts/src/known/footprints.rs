@@ -149,7 +149,8 @@ const ENCRYPTING_KINDS: &[&str] = &[
     "ovpn",
     "ovpn-dco",
 ];
-/// A TUN device is a VPN's, but for the one through which slirp4netns or pasta serves a rootless node.
+/// A TUN device is a VPN's, but for the one through which slirp4netns or pasta serves a rootless
+/// node.
 const VPN_TUN_PREFIXES: &[&str] = &["tun", "wg", "tailscale", "nebula", "zt", "flannel-wg"];
 
 pub fn encrypts(link: &Link) -> bool {

@@ -26,7 +26,8 @@ pub const HOST_CHECKS: &[HostCheck] = &[
         property: "cgroup v1",
         default: "true from Kubernetes 1.35",
         risk: "Kubernetes plans to remove cgroup v1, so this only buys time.",
-        remedy: "drain the node, and boot it with cgroup v2 (systemd.unified_cgroup_hierarchy=1 on the kernel's command line)",
+        remedy: "drain the node, and boot it with cgroup v2 (systemd.unified_cgroup_hierarchy=1 \
+                 on the kernel's command line)",
     },
     HostCheck {
         key: "failSwapOn",
@@ -45,7 +46,8 @@ pub fn failed_host_check(error: &str) -> Option<&'static HostCheck> {
         .find(|check| has_any(error, &[check.error]))
 }
 
-/// Whether kubelet was refused something that it does without under the feature gate KubeletInUserNamespace.
+/// Whether kubelet was refused something that it does without under the feature gate
+/// KubeletInUserNamespace.
 pub fn needs_user_namespace_gate(error: &str) -> bool {
     has_any(
         error,
@@ -57,7 +59,8 @@ pub fn needs_user_namespace_gate(error: &str) -> bool {
     )
 }
 
-/// Whether the CNI has failed to take a sandbox's network away, in containerd's, CRI-O's or dockershim's words.
+/// Whether the CNI has failed to take a sandbox's network away, in containerd's, CRI-O's or
+/// dockershim's words.
 pub fn is_network_teardown(error: &str) -> bool {
     has_any(
         error,
@@ -168,8 +171,8 @@ pub fn may_be_pods_own(error: &str) -> bool {
     is_about_spec(error) || has_any(error, &settings) || has_any(error, &dies_at_once)
 }
 
-/// Whether no pod's sandbox can be made, whatever it asks for. A pod's own text can get into an error, so this goes
-/// by how the error begins.
+/// Whether no pod's sandbox can be made, whatever it asks for. A pod's own text can get into an
+/// error, so this goes by how the error begins.
 pub fn stops_every_sandbox(error: &str) -> bool {
     const WRAPPERS: &[&str] = &[
         "failed to start sandbox",
@@ -217,7 +220,8 @@ mod tests {
 
     #[test]
     fn only_the_runtimes_own_failure_stops_every_sandbox() {
-        let silent = "unable to retrieve OCI runtime error (open /run/x/log.json: no such file or directory)";
+        let silent = "unable to retrieve OCI runtime error (open /run/x/log.json: no such file or \
+                      directory)";
         assert!(stops_every_sandbox(&format!(
             "{SHIM}: {silent}: fork/exec /usr/sbin/runc: exec format error"
         )));

@@ -1,5 +1,5 @@
-//! Who writes a file or an object again after it is edited, and where a change lasts. `{data}` stands for the
-//! distribution's data folder.
+//! Who writes a file or an object again after it is edited, and where a change lasts. `{data}`
+//! stands for the distribution's data folder.
 
 use self::{Asset::*, Sign::*};
 use super::dns::OPENSHIFT_NAMESPACE;
@@ -92,18 +92,20 @@ const TALOS: &[Sign] = &[InVersion("-talos")];
 const EKS: &[Sign] = &[Is(Eks), InVersion("-eks-")];
 const OPENSHIFT_DNS: &[Sign] = &[Is(Openshift), DnsNamespace(OPENSHIFT_NAMESPACE)];
 
-/// The first that fits is taken, so operating systems come before the distributions that run on them.
+/// The first that fits is taken, so operating systems come before the distributions that run on
+/// them.
 pub const MANAGERS: &[Manager] = &[
     futile(
         BOTTLEROCKET,
         &[KubeletConfig, HostFiles],
-        "Bottlerocket renders its files from its settings: make the change with `apiclient set`, under \
-         settings.kubernetes or settings.kernel, and in the node's user data.",
+        "Bottlerocket renders its files from its settings: make the change with `apiclient set`, \
+         under settings.kubernetes or settings.kernel, and in the node's user data.",
     ),
     futile(
         TALOS,
         &[KubeletConfig, HostFiles],
-        "Talos renders its files from the machine configuration: make the change with `talosctl edit machineconfig`.",
+        "Talos renders its files from the machine configuration: make the change with `talosctl \
+         edit machineconfig`.",
     ),
     futile(
         TALOS,
@@ -113,25 +115,28 @@ pub const MANAGERS: &[Manager] = &[
     futile(
         &[KubeletFile("/nix/store/")],
         &[KubeletConfig, HostFiles],
-        "NixOS builds its files: make the change in its configuration, and run `nixos-rebuild switch`.",
+        "NixOS builds its files: make the change in its configuration, and run `nixos-rebuild \
+         switch`.",
     ),
     futile(
         &[Is(K3s)],
         &[Corefile],
-        "k3s writes the ConfigMap coredns again whenever a server starts, which also takes back a bad edit. Put \
-         additions in the ConfigMap coredns-custom, if the Corefile imports it. To keep any other edit, first put a \
-         coredns.yaml.skip beside {data}/server/manifests/coredns.yaml on every server.",
+        "k3s writes the ConfigMap coredns again whenever a server starts, which also takes back a \
+         bad edit. Put additions in the ConfigMap coredns-custom, if the Corefile imports it. To \
+         keep any other edit, first put a coredns.yaml.skip beside \
+         {data}/server/manifests/coredns.yaml on every server.",
     ),
     stopgap(
         &[Is(K3s)],
         &[DnsWorkload],
-        "k3s can put its own CoreDNS back from {data}/server/manifests/coredns.yaml; a coredns.yaml.skip beside it \
-         prevents that.",
+        "k3s can put its own CoreDNS back from {data}/server/manifests/coredns.yaml; a \
+         coredns.yaml.skip beside it prevents that.",
     ),
     futile(
         &[Is(Rke2)],
         &[Corefile, DnsReplicas],
-        "RKE2's chart and its autoscaler set this: make the change in a HelmChartConfig for rke2-coredns.",
+        "RKE2's chart and its autoscaler set this: make the change in a HelmChartConfig for \
+         rke2-coredns.",
     ),
     stopgap(
         &[Is(Rke2)],
@@ -141,7 +146,8 @@ pub const MANAGERS: &[Manager] = &[
     futile(
         &[Is(K0s)],
         &[Corefile, DnsWorkload, DnsReplicas],
-        "k0s reverts edits of its CoreDNS: to run your own, start the controllers with --disable-components=coredns.",
+        "k0s reverts edits of its CoreDNS: to run your own, start the controllers with \
+         --disable-components=coredns.",
     ),
     stopgap(
         &[Is(Microk8s)],
@@ -156,8 +162,9 @@ pub const MANAGERS: &[Manager] = &[
     futile(
         EKS,
         &[Corefile],
-        "The EKS add-on overwrites the ConfigMap coredns: set corefile in its configuration values, with `aws eks \
-         update-addon`. Edit the ConfigMap only if CoreDNS is not installed as an add-on.",
+        "The EKS add-on overwrites the ConfigMap coredns: set corefile in its configuration \
+         values, with `aws eks update-addon`. Edit the ConfigMap only if CoreDNS is not installed \
+         as an add-on.",
     ),
     stopgap(
         EKS,
@@ -167,19 +174,22 @@ pub const MANAGERS: &[Manager] = &[
     stopgap(
         &[Is(Eks)],
         &[KubeletConfig],
-        "EKS writes kubelet's files from the node group's user data: change spec.kubelet of its NodeConfig too.",
+        "EKS writes kubelet's files from the node group's user data: change spec.kubelet of its \
+         NodeConfig too.",
     ),
     replaced(
         &[Is(Aks)],
         &[Corefile],
         "kubectl -n kube-system edit configmap coredns-custom",
-        "AKS reverts edits of its Corefile: use the ConfigMap coredns-custom, with a key *.override for lines of the \
-         main block or *.server for a block, and then restart the DNS pods.",
+        "AKS reverts edits of its Corefile: use the ConfigMap coredns-custom, with a key \
+         *.override for lines of the main block or *.server for a block, and then restart the DNS \
+         pods.",
     ),
     futile(
         &[Is(Aks)],
         &[DnsWorkload],
-        "AKS reverts edits of this workload: remove whatever alters its pods, such as a webhook, or ask Azure's support.",
+        "AKS reverts edits of this workload: remove whatever alters its pods, such as a webhook, \
+         or ask Azure's support.",
     ),
     futile(
         &[Is(Aks)],
@@ -200,7 +210,8 @@ pub const MANAGERS: &[Manager] = &[
     futile(
         &[Is(Gke)],
         &[DnsWorkload],
-        "GKE reverts edits of this workload: remove whatever alters its pods, or run a kube-dns Deployment of your own.",
+        "GKE reverts edits of this workload: remove whatever alters its pods, or run a kube-dns \
+         Deployment of your own.",
     ),
     futile(
         &[Is(Gke)],
@@ -210,7 +221,8 @@ pub const MANAGERS: &[Manager] = &[
     stopgap(
         &[Is(Gke)],
         &[KubeletConfig, HostFiles],
-        "GKE writes the node's files again at each boot: find what changed them, or replace the node.",
+        "GKE writes the node's files again at each boot: find what changed them, or replace the \
+         node.",
     ),
     replaced(
         OPENSHIFT_DNS,
@@ -221,12 +233,14 @@ pub const MANAGERS: &[Manager] = &[
     futile(
         OPENSHIFT_DNS,
         &[DnsWorkload, DnsService],
-        "OpenShift's DNS operator reverts edits of this object: see `oc describe clusteroperator dns`.",
+        "OpenShift's DNS operator reverts edits of this object: see `oc describe clusteroperator \
+         dns`.",
     ),
     futile(
         &[Is(Openshift)],
         &[KubeletConfig],
-        "The Machine Config Operator marks an edited node as degraded: make the change in a KubeletConfig.",
+        "The Machine Config Operator marks an edited node as degraded: make the change in a \
+         KubeletConfig.",
     ),
     stopgap(
         &[Is(Minikube)],
@@ -236,8 +250,9 @@ pub const MANAGERS: &[Manager] = &[
     stopgap(
         &[Is(Minikube)],
         &[KubeletConfig],
-        "The next `minikube start` writes kubelet's files again: give it the setting as --extra-config=kubelet.FLAG=VALUE, \
-         and repeat every other --extra-config of the cluster, since the list is replaced.",
+        "The next `minikube start` writes kubelet's files again: give it the setting as \
+         --extra-config=kubelet.FLAG=VALUE, and repeat every other --extra-config of the cluster, \
+         since the list is replaced.",
     ),
     futile(
         &[Is(Minikube)],

@@ -24,7 +24,8 @@ pub struct Feature {
     pub benefit: &'static str,
 }
 
-/// An older kubelet rejects the pod as `SysctlForbidden`, and its ReplicaSet makes new ones without end.
+/// An older kubelet rejects the pod as `SysctlForbidden`, and its ReplicaSet makes new ones without
+/// end.
 pub const POD_PORT_SYSCTL: Feature = Feature {
     software: Software::Kubelet,
     since: [1, 22],

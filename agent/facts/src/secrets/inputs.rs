@@ -1,6 +1,7 @@
 //! What a program was given, and so may quote: its files, its arguments and its environment.
 
-/// A program may cut a word short, escape it or join it to another. This much of it still gives it away.
+/// A program may cut a word short, escape it or join it to another. This much of it still gives it
+/// away.
 const TELLING_LENGTH: usize = 4;
 
 pub enum Source {

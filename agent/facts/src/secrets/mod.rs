@@ -1,8 +1,9 @@
 //! Takes secrets out of another program's message, before it becomes a fact.
 //!
-//! Programs quote their configuration in their errors, and a secret need not look like one. So a word that stands in
-//! the program's inputs is withheld, unless it is known to be harmless. Where some input is out of sight, or has been
-//! edited since, any word could come from it, and only the harmless ones are shown.
+//! Programs quote their configuration in their errors, and a secret need not look like one. So a
+//! word that stands in the program's inputs is withheld, unless it is known to be harmless. Where
+//! some input is out of sight, or has been edited since, any word could come from it, and only the
+//! harmless ones are shown.
 
 mod inputs;
 mod shapes;
@@ -46,7 +47,8 @@ impl<'a> Redactor<'a> {
         self.redact(line, &shapes::redact_from_label(line), LINE_BYTES)
     }
 
-    /// An error of kubelet, the runtime or the API server. These speak of Secrets and keys, and do not print them.
+    /// An error of kubelet, the runtime or the API server. These speak of Secrets and keys, and do
+    /// not print them.
     pub fn kubernetes_error(&self, error: &str) -> String {
         self.redact(
             error,

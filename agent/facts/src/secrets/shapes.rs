@@ -1,4 +1,5 @@
-//! What a program got while it ran is in none of its inputs. Such a credential is known by its shape or its label.
+//! What a program got while it ran is in none of its inputs. Such a credential is known by its
+//! shape or its label.
 
 use super::MARK;
 
@@ -40,7 +41,8 @@ fn is_file_error(path: &str, rest: &str) -> bool {
 }
 
 fn redact_word(word: &str) -> String {
-    // gRPC words its errors as `code = Unavailable`. A socket's path and an image's digest are no secrets.
+    // gRPC words its errors as `code = Unavailable`. A socket's path and an image's digest are no
+    // secrets.
     let is_digest = word.contains("@sha256:") && !word.contains("://");
     if word == "=" || word.trim_start_matches('"').starts_with("unix:///") || is_digest {
         return word.to_owned();
@@ -164,7 +166,8 @@ mod tests {
             ("bad option pw=hunter2", "bad option pw=[redacted]"),
             ("refused 'a8F3k2Lq9Zx7Wm1Pv5Rt'", "refused [redacted]"),
             (
-                "open /var/run/secrets/kubernetes.io/serviceaccount/token: no such file or directory",
+                "open /var/run/secrets/kubernetes.io/serviceaccount/token: no such file or \
+                 directory",
                 "",
             ),
             ("/etc/secret: hunter2", "[redacted]"),
@@ -182,7 +185,8 @@ mod tests {
 
     #[test]
     fn names_go_and_addresses_stay() {
-        let line = "lookup payroll.corp.example. on 10.0.0.1:53 for *v1.Service (reflector.go:12): _a._tcp.b";
+        let line = "lookup payroll.corp.example. on 10.0.0.1:53 for *v1.Service \
+                    (reflector.go:12): _a._tcp.b";
         assert_eq!(
             redact_names(line),
             "lookup [name] on 10.0.0.1:53 for *v1.Service (reflector.go:12): [name]"

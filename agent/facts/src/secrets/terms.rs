@@ -4,7 +4,8 @@ use heck::ToSnakeCase;
 
 use crate::known::words::{is_harmless, keywords};
 
-/// What joins the terms of a path, an address, a URL or a list. A passphrase's hyphens do not part it.
+/// What joins the terms of a path, an address, a URL or a list. A passphrase's hyphens do not part
+/// it.
 const SEPARATORS: &str = "\"'`/\\:;,.=()[]{}<>|*&?";
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,4 +1,5 @@
-//! glibc's `getaddrinfo`: one server after the other, and on through the search list after most errors.
+//! glibc's `getaddrinfo`: one server after the other, and on through the search list after most
+//! errors.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! What a pod's resolver library does with a name. Pure: the servers' replies go in, and its queries come out.
+//! What a pod's resolver library does with a name. Pure: the servers' replies go in, and its
+//! queries come out.
 
 mod config;
 mod exchange;

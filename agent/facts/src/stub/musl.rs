@@ -14,7 +14,8 @@ pub fn look_up(session: &mut Session, name: &str) -> Result<Resolution, Pending>
         .iter()
         .filter(|domain| is_searched && bare.len() + domain.len() < 255);
     for domain in domains {
-        // Before 1.2.4, `search .` makes a malformed query, which gets no answer that musl would take.
+        // Before 1.2.4, `search .` makes a malformed query, which gets no answer that musl would
+        // take.
         if domain == "." && session.library == Library::OldMusl {
             session.elapsed += config.timeout;
             return Ok(Resolution::TryAgain);
@@ -79,7 +80,8 @@ fn query(session: &mut Session, name: &str) -> Result<Option<Resolution>, Pendin
     ))
 }
 
-/// The first acceptable reply to one question, with the time since the first try. It ignores every other.
+/// The first acceptable reply to one question, with the time since the first try. It ignores every
+/// other.
 fn race(session: &mut Session, queries: &[Query]) -> Result<Option<Reply>, Pending> {
     let config = session.config;
     let interval = config.timeout / config.attempts.max(1) as u32;

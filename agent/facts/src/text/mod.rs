@@ -14,7 +14,8 @@ pub fn version(text: &str) -> Vec<u32> {
         .collect()
 }
 
-/// Whether a DNS name is the zone's own or lies below it. Neither has a final dot, but for the root.
+/// Whether a DNS name is the zone's own or lies below it. Neither has a final dot, but for the
+/// root.
 pub fn is_in_zone(name: &str, zone: &str) -> bool {
     let (name, zone) = (name.to_lowercase(), zone.to_lowercase());
     zone == "."

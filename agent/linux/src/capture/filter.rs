@@ -1,5 +1,5 @@
-//! The classic BPF program that lets only our probes into a packet socket. It looks inside tunnels and ICMP errors,
-//! as `packet::dissect` does.
+//! The classic BPF program that lets only our probes into a packet socket. It looks inside tunnels
+//! and ICMP errors, as `packet::dissect` does.
 
 use nix::libc::{
     BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_LD, BPF_LSH, BPF_MEM, BPF_MISC, BPF_RET, BPF_RSH,

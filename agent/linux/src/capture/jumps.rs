@@ -12,7 +12,8 @@ impl<Label: Copy + PartialEq> Jumps<Label> {
         self.0.push((label, position));
     }
 
-    /// Each waiting jump to `label`, which stands at `here`, with the number of instructions that it skips.
+    /// Each waiting jump to `label`, which stands at `here`, with the number of instructions that
+    /// it skips.
     pub fn land(&mut self, label: Label, here: usize) -> Vec<(usize, usize)> {
         self.0
             .extract_if(.., |(own, _)| *own == label)

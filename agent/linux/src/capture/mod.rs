@@ -1,4 +1,5 @@
-//! Packets watched: our own probes, on every link of the node and of the pods at both ends. `queries` has the pods'.
+//! Packets watched: our own probes, on every link of the node and of the pods at both ends.
+//! `queries` has the pods'.
 
 mod classic;
 pub mod drops;
@@ -21,7 +22,8 @@ use self::{
 };
 use crate::view::Netns;
 
-/// Of the node's links, for one probe. A bridge floods a frame for an unknown address to every port.
+/// Of the node's links, for one probe. A bridge floods a frame for an unknown address to every
+/// port.
 const SIGHTINGS_KEPT: usize = 64;
 const DROPS_KEPT: usize = 8;
 
@@ -124,7 +126,8 @@ impl Watch {
             drops,
         };
         caught.drain(&taps, ours);
-        // A late reply may cross the node while the sockets are read. Reading again completes what was begun.
+        // A late reply may cross the node while the sockets are read. Reading again completes what
+        // was begun.
         let begun: Vec<(u16, Role)> = caught
             .sightings
             .iter()
@@ -234,8 +237,8 @@ fn client_of(packet: &Headers) -> SocketAddr {
     }
 }
 
-/// Another agent's probe can have the same token by chance. It arrives with a port of its own, while NAT gives ours a
-/// new one only on its way out of the node.
+/// Another agent's probe can have the same token by chance. It arrives with a port of its own,
+/// while NAT gives ours a new one only on its way out of the node.
 fn strangers<'a>(probe: &Probe, sightings: impl Iterator<Item = &'a Sighting>) -> Vec<SocketAddr> {
     let mut queries: Vec<&Sighting> = sightings
         .filter(|seen| seen.packet.role == Role::Query)
@@ -252,7 +255,8 @@ fn strangers<'a>(probe: &Probe, sightings: impl Iterator<Item = &'a Sighting>) -
     first_seen.into_keys().collect()
 }
 
-/// Each socket has its own packets in order. A packet leaves a pod, crosses the node and enters a pod.
+/// Each socket has its own packets in order. A packet leaves a pod, crosses the node and enters a
+/// pod.
 fn stage(sighting: &Sighting) -> (bool, u8) {
     let site = match (&sighting.pod_uid, sighting.outgoing) {
         (Some(_), true) => 0,

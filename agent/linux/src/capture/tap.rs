@@ -31,7 +31,8 @@ pub struct Frame {
 }
 
 impl Tap {
-    /// In the calling thread's network. Only `ETH_P_ALL` sees what a bridge forwards, and what goes out.
+    /// In the calling thread's network. Only `ETH_P_ALL` sees what a bridge forwards, and what goes
+    /// out.
     pub fn open(filter: &[SockFilter]) -> io::Result<Self> {
         let every_protocol = i32::from((libc::ETH_P_ALL as u16).to_be());
         let socket = Socket::new(

@@ -1,5 +1,6 @@
-//! The number by which a probe is known on every link. NAT changes addresses and ports, and leaves this alone: it is
-//! a UDP query's id, and the upper half of a TCP connection's first sequence number.
+//! The number by which a probe is known on every link. NAT changes addresses and ports, and leaves
+//! this alone: it is a UDP query's id, and the upper half of a TCP connection's first sequence
+//! number.
 
 /// A range of tokens, drawn anew for each wave.
 #[derive(Clone, Copy, Debug)]

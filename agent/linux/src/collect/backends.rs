@@ -1,4 +1,5 @@
-//! Which firewall backends have tables. It runs no program and reads no rule, so every round can afford it.
+//! Which firewall backends have tables. It runs no program and reads no rule, so every round can
+//! afford it.
 
 use std::io;
 

@@ -191,8 +191,8 @@ pub fn entries(view: &View, netns: &Netns, probes: &[&mut Probe]) -> Vec<Fact<Tr
     }
 }
 
-/// Flows to these service addresses that NAT sends elsewhere: for each receiver, the one that will last longest.
-/// Then those straight to this DNS pod: one for each block of clients.
+/// Flows to these service addresses that NAT sends elsewhere: for each receiver, the one that will
+/// last longest. Then those straight to this DNS pod: one for each block of clients.
 pub fn flows(view: &View, services: &[IpAddr], dns_pod: Option<IpAddr>) -> Fact<Vec<DnsFlow>> {
     // CTA_FILTER, holding CTA_FILTER_ORIG_FLAGS for the protocol and the destination port.
     let headers = [12, 25 | NLA_F_NESTED, 8, 1].map(u16::to_ne_bytes).concat();

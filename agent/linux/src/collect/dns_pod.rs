@@ -1,4 +1,5 @@
-//! One DNS pod, from what remains while its container crash-loops: the sandbox, the spec and the log.
+//! One DNS pod, from what remains while its container crash-loops: the sandbox, the spec and the
+//! log.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 

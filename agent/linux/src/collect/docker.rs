@@ -1,4 +1,5 @@
-//! A container's spec from Docker itself, since neither the dockershim nor cri-dockerd passes it on.
+//! A container's spec from Docker itself, since neither the dockershim nor cri-dockerd passes it
+//! on.
 
 use std::io::{Read, Write};
 

@@ -1,4 +1,5 @@
-//! The file capability of a container's executable, whether or not the container still has a process.
+//! The file capability of a container's executable, whether or not the container still has a
+//! process.
 
 use node53_facts::{
     Fact, FileCapability, Unreadable,

@@ -1,7 +1,8 @@
 //! Finds the processes that hold some sockets without walking every descriptor on the node.
 //!
-//! The search widens in steps, from likely processes to all of them, and stops once every socket has a holder.
-//! A holder's relatives are then asked about that one descriptor, which a fork keeps at the same number.
+//! The search widens in steps, from likely processes to all of them, and stops once every socket
+//! has a holder. A holder's relatives are then asked about that one descriptor, which a fork keeps
+//! at the same number.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},

@@ -14,7 +14,8 @@ use crate::view::{Root, View};
 
 const FILES_IN_A_FOLDER: usize = 32;
 
-/// `started_at` is that of the run whose spec this is. An earlier run may have had other variables, and gets `None`.
+/// `started_at` is that of the run whose spec this is. An earlier run may have had other variables,
+/// and gets `None`.
 pub fn of_container(
     view: &View,
     spec: Option<&oci::Spec>,
@@ -44,7 +45,8 @@ pub fn of_container(
     inputs
 }
 
-/// Never complete: systemd may be running an older unit, and kubelet and the runtime quote the specs of pods.
+/// Never complete: systemd may be running an older unit, and kubelet and the runtime quote the
+/// specs of pods.
 pub fn of_unit(view: &View, unit: &Unit) -> Inputs {
     let mut inputs = Inputs::default();
     let UnitFiles {
@@ -110,8 +112,8 @@ fn may_hold_config(mount: &oci::Mount) -> bool {
             .any(|folder| destination.starts_with(folder))
 }
 
-/// Returns when the volume last changed, if all of it was read. Only a ConfigMap's or a Secret's is: any other may be
-/// huge, hang, or hold a token.
+/// Returns when the volume last changed, if all of it was read. Only a ConfigMap's or a Secret's
+/// is: any other may be huge, hang, or hold a token.
 fn add_volume(inputs: &mut Inputs, root: &Root, mount: &oci::Mount) -> Option<Timestamp> {
     if !["/kubernetes.io~configmap/", "/kubernetes.io~secret/"]
         .iter()

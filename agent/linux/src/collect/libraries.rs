@@ -1,4 +1,5 @@
-//! The resolver library of each program that runs in a container. Nothing is run: the files' headers tell.
+//! The resolver library of each program that runs in a container. Nothing is run: the files'
+//! headers tell.
 
 use std::os::unix::fs::FileExt;
 
@@ -25,7 +26,8 @@ pub fn of_containers(view: &View, containers: &[(String, i32)]) -> Vec<(String, 
     programs
 }
 
-/// The first process and what it has started. In a nested node, the runtime's PID is not the host's.
+/// The first process and what it has started. In a nested node, the runtime's PID is not the
+/// host's.
 fn processes(view: &View, id: &str, pid: i32) -> Vec<Proc> {
     let open = |pid: i32| {
         Proc::open(pid)

@@ -9,7 +9,8 @@ pub fn is_loaded_module(name: &str) -> bool {
     })
 }
 
-/// Whether a query can load nothing: the part is loaded or built in, or this kernel takes no modules.
+/// Whether a query can load nothing: the part is loaded or built in, or this kernel takes no
+/// modules.
 pub fn is_safe_to_query(view: &View, name: &str) -> bool {
     let is_built_in = || {
         let release = nix::sys::utsname::uname()

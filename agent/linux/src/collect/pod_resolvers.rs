@@ -11,7 +11,8 @@ const WRITTEN_WITHIN: SignedDuration = SignedDuration::from_secs(2);
 /// Twice what kubelet can write.
 const SIZE_LIMIT: u64 = 8 << 10;
 
-/// The runtime is asked for one pod's file. The others lie beside it, each under its own sandbox's ID.
+/// The runtime is asked for one pod's file. The others lie beside it, each under its own sandbox's
+/// ID.
 pub async fn read(view: &View, cri: &Cri, pods: Vec<&mut Pod>) -> Result<(), Unreadable> {
     let Some(id) = pods.first().map(|pod| pod.sandbox.clone()) else {
         return Ok(());

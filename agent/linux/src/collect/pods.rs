@@ -30,7 +30,8 @@ pub struct Findings {
     pub handed_out: Option<ResolvConf>,
 }
 
-/// `known` are the last round's pods. A ready sandbox keeps its addresses, so the runtime is not asked again.
+/// `known` are the last round's pods. A ready sandbox keeps its addresses, so the runtime is not
+/// asked again.
 pub fn collect(
     view: &View,
     socket: &str,
@@ -153,7 +154,8 @@ fn without_runtime(view: &View, socket: &str, kubelet: &Kubelet) -> Fact<Vec<Dns
         })
 }
 
-/// kubelet makes a pod's folder first. It takes a finished pod's volumes away, and leaves the folder.
+/// kubelet makes a pod's folder first. It takes a finished pod's volumes away, and leaves the
+/// folder.
 fn pending(view: &View, kubelet: &Kubelet, running: &[Pod]) -> Vec<PendingPod> {
     let folder = format!("{}/pods", kubelet.root_dir);
     let uids = view.root.list(&folder).ok().unwrap_or_default().into_iter();
@@ -182,7 +184,8 @@ fn pending(view: &View, kubelet: &Kubelet, running: &[Pod]) -> Vec<PendingPod> {
         .collect()
 }
 
-/// kubelet mounts a pod's volumes before it makes the sandbox, so a Corefile shows a DNS pod that is stuck.
+/// kubelet mounts a pod's volumes before it makes the sandbox, so a Corefile shows a DNS pod that
+/// is stuck.
 fn waiting(view: &View, kubelet: &Kubelet, pending: &[PendingPod]) -> Vec<Corefile> {
     let folder = format!("{}/pods", kubelet.root_dir);
     let mut corefiles = Vec::new();
@@ -214,8 +217,8 @@ fn waiting(view: &View, kubelet: &Kubelet, pending: &[PendingPod]) -> Vec<Corefi
     corefiles
 }
 
-/// The networks of those of the pods that still run, by UID. Drop them before the round ends: an open handle
-/// keeps a deleted pod's network alive.
+/// The networks of those of the pods that still run, by UID. Drop them before the round ends: an
+/// open handle keeps a deleted pod's network alive.
 pub fn networks(
     view: &View,
     socket: &str,

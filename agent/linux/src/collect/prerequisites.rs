@@ -82,7 +82,8 @@ fn user_namespace_ban(host: &View) -> Option<UserNamespaceBan> {
     {
         return Some(UserNamespaceBan::Sysctl(key.to_owned()));
     }
-    // It is on by default, and spares each program that has a profile, so only a refusal is evidence.
+    // It is on by default, and spares each program that has a profile, so only a refusal is
+    // evidence.
     let denials = is(APPARMOR_USER_NAMESPACES, 1).then(|| audit::denials(host))?;
     let is_it = |denial: &Denial| {
         denial.is_about_user_namespaces()
@@ -156,7 +157,8 @@ fn delegation(view: &View, kubelet: &Proc, cgroup_root: Option<&str>) -> Fact<De
     let Some(path) = kubelet.cgroups.path("") else {
         return Fact::Absent;
     };
-    // The delegated subtree starts at the topmost cgroup that the user owns. Inside a container, that is the root.
+    // The delegated subtree starts at the topmost cgroup that the user owns. Inside a container,
+    // that is the root.
     let mut ancestors = path
         .match_indices('/')
         .map(|(at, _)| &path[..at.max(1)])

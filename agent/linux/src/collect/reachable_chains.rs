@@ -11,7 +11,8 @@ const CHAIN_LIMIT: usize = 28;
 /// Of one Service. The walk takes any of them for the receiver.
 const ENDPOINT_CHAINS: usize = 4;
 
-/// `list` gives the output of `iptables -S CHAIN`. A jump that is not followed is left out, with its chain.
+/// `list` gives the output of `iptables -S CHAIN`. A jump that is not followed is left out, with
+/// its chain.
 pub fn list(list: impl Fn(&str) -> Fact<String>, targets: &[IpAddr]) -> Fact<String> {
     let mut seen: Vec<String> = BUILT_IN.map(str::to_owned).into();
     let (mut queue, mut listing) = (VecDeque::from(seen.clone()), String::new());
@@ -115,10 +116,9 @@ mod tests {
                 "KUBE-SERVICES" => (1..200).fold("-N KUBE-SERVICES\n".to_owned(), |text, n| {
                     text + &format!("-A KUBE-SERVICES -d 10.96.0.{n}/32 -j KUBE-SVC-{n}\n")
                 }),
-                "KUBE-SVC-10" => {
-                    "-N KUBE-SVC-10\n-A KUBE-SVC-10 -j DNAT --to-destination 10.244.0.2:53\n"
-                        .to_owned()
-                }
+                "KUBE-SVC-10" => "-N KUBE-SVC-10\n-A KUBE-SVC-10 -j DNAT --to-destination \
+                                  10.244.0.2:53\n"
+                    .to_owned(),
                 _ if BUILT_IN.contains(&name) => String::new(),
                 _ => panic!("{name} was listed"),
             })
@@ -127,8 +127,10 @@ mod tests {
             "nat",
             list(chain, &["10.96.0.10".parse().unwrap()]).get().unwrap(),
         );
-        let expected = "*nat\n:PREROUTING ACCEPT [0:0]\n:KUBE-SERVICES - [0:0]\n:KUBE-SVC-10 - [0:0]\n-A PREROUTING -j KUBE-SERVICES\n\
-                        -A KUBE-SERVICES -d 10.96.0.10/32 -j KUBE-SVC-10\n-A KUBE-SVC-10 -j DNAT --to-destination 10.244.0.2:53\nCOMMIT\n";
+        let expected = "*nat\n:PREROUTING ACCEPT [0:0]\n:KUBE-SERVICES - [0:0]\n:KUBE-SVC-10 - \
+                        [0:0]\n-A PREROUTING -j KUBE-SERVICES\n-A KUBE-SERVICES -d 10.96.0.10/32 \
+                        -j KUBE-SVC-10\n-A KUBE-SVC-10 -j DNAT --to-destination \
+                        10.244.0.2:53\nCOMMIT\n";
         assert_eq!(saved, expected);
     }
 }

@@ -110,7 +110,8 @@ mod tests {
             [None, Some(1), Some(2)].map(|at| count(Backend::IptablesNft, iptables, at)),
             [Some(9), Some(3), None]
         );
-        let nft = "table ip t {\n\tchain c { # handle 1\n\t\tdrop # handle 2\n\t\tcounter packets 4 bytes 9 drop # handle 3\n";
+        let nft = "table ip t {\n\tchain c { # handle 1\n\t\tdrop # handle 2\n\t\tcounter packets \
+                   4 bytes 9 drop # handle 3\n";
         assert_eq!(
             [Some(1), Some(2)].map(|at| count(Backend::Nftables, nft, at)),
             [None, Some(4)]

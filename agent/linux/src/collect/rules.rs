@@ -19,9 +19,11 @@ pub const DEADLINE: Duration = Duration::from_secs(6);
 pub const IPTABLES_TABLES: &[&str] = &["filter", "nat", "mangle", "raw", "security"];
 /// Chains that `iptables-save` lists within what a healthy check may take.
 const SMALL_TABLE: u32 = 200;
-/// Chains from which `iptables-save` is too slow and too large: 10,000 Services take it 4.5 s and 100 MB.
+/// Chains from which `iptables-save` is too slow and too large: 10,000 Services take it 4.5 s and
+/// 100 MB.
 const LARGE_TABLE: u32 = 2_000;
-/// nft fetches a whole table to list any part of it, and for 10,000 Services that outgrows the unit's memory.
+/// nft fetches a whole table to list any part of it, and for 10,000 Services that outgrows the
+/// unit's memory.
 const HUGE_TABLE: u32 = 16_000;
 pub const BOOT_FILES: &[&str] = &[
     "/etc/iptables/rules.v4",
@@ -122,7 +124,8 @@ pub fn of_this_host() -> Option<Rules> {
     ))
 }
 
-/// Empties every line that is not a loaded rule, a policy or a table's end: comments and variables are no facts.
+/// Empties every line that is not a loaded rule, a policy or a table's end: comments and variables
+/// are no facts.
 fn loaded_lines(file: &str, rules: &Rules) -> String {
     let mut unloaded: HashSet<&str> = file
         .lines()
@@ -211,7 +214,8 @@ impl Collector<'_> {
         }
     }
 
-    /// iptables-nft's tables are nftables tables whose matches only it can print. nft lists the rest.
+    /// iptables-nft's tables are nftables tables whose matches only it can print. nft lists the
+    /// rest.
     fn nftables(&mut self) {
         let listed = self
             .netns
@@ -325,7 +329,8 @@ impl Collector<'_> {
     }
 }
 
-/// `/proc/net/ip_vs`: `UDP  0A60000A:0035 rr`, and below it `-> 0AF40002:0035 Masq 1 0 0` for each server.
+/// `/proc/net/ip_vs`: `UDP  0A60000A:0035 rr`, and below it `-> 0AF40002:0035 Masq 1 0 0` for each
+/// server.
 fn parse_virtual_servers(table: &str, protocol: &str) -> Vec<VirtualServer> {
     let socket = |word: &str| {
         let (address, port) = word.rsplit_once(':')?;
@@ -369,10 +374,11 @@ mod tests {
 
     #[test]
     fn ipvs_services_are_read_in_both_families() {
-        let table = "IP Virtual Server version 1.2.1 (size=4096)\nProt LocalAddress:Port Scheduler Flags\n  \
-                     -> RemoteAddress:Port Forward Weight ActiveConn InActConn\nUDP  0A60000A:0035 rr \n  \
-                     -> 0AF40002:0035      Masq    1      0          0\nTCP  [fd00:0096:0000:0000:0000:0000:0000:000a]:0035 rr\n  \
-                     -> [fd00:0244:0000:0000:0000:0000:0000:0002]:0035 Masq 0 0 0\n";
+        let table = "IP Virtual Server version 1.2.1 (size=4096)\nProt LocalAddress:Port Scheduler \
+             Flags\n  -> RemoteAddress:Port Forward Weight ActiveConn InActConn\nUDP  \
+             0A60000A:0035 rr \n  -> 0AF40002:0035      Masq    1      0          0\nTCP  \
+             [fd00:0096:0000:0000:0000:0000:0000:000a]:0035 rr\n  -> \
+             [fd00:0244:0000:0000:0000:0000:0000:0002]:0035 Masq 0 0 0\n";
         let at = |text: &str| text.parse().unwrap();
         assert_eq!(
             parse_virtual_servers(table, "UDP"),

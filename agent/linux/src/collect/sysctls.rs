@@ -80,8 +80,9 @@ pub fn rp_filter_at_boot(view: &View, names: &[&str]) -> BTreeMap<String, BootSe
         .collect()
 }
 
-/// By name, with `/etc` overriding `/usr`. `/run` is empty at boot. Distributions link the old single file into
-/// the folder; where they do not, it is taken to come first, so that it decides only what nothing else sets.
+/// By name, with `/etc` overriding `/usr`. `/run` is empty at boot. Distributions link the old
+/// single file into the folder; where they do not, it is taken to come first, so that it decides
+/// only what nothing else sets.
 fn boot_files(
     root: &Root,
     folder: &str,

@@ -36,7 +36,8 @@ const STRAGGLERS: Duration = Duration::from_millis(30);
 const QUERY_LIMIT: usize = 200;
 const ADDRESS_LIMIT: usize = 48;
 
-/// Asks, from the calling thread's network, until `pending` wants nothing more or a limit is reached.
+/// Asks, from the calling thread's network, until `pending` wants nothing more or a limit is
+/// reached.
 pub async fn transcribe(
     pending: impl Fn(&Transcript) -> Pending,
     mut possible: Vec<Query>,

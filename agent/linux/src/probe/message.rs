@@ -85,7 +85,8 @@ impl Asked {
         self.is_padded = true;
     }
 
-    /// Whether these bytes answer this query, and are not some other packet that reached the same port.
+    /// Whether these bytes answer this query, and are not some other packet that reached the same
+    /// port.
     pub fn is_answered_by(&self, reply: &[u8]) -> bool {
         !matches!(self.judge(reply), Outcome::BadReply(_))
     }
@@ -103,7 +104,8 @@ impl Asked {
             bad("malformed: it is a query")
         } else if reply.metadata.id != self.message.metadata.id {
             bad("mismatched: it has another id")
-        // A server that refuses, or reads only the start of a padded query, may leave the question out.
+        // A server that refuses, or reads only the start of a padded query, may leave the question
+        // out.
         } else if reply.queries != self.message.queries
             && !(reply.queries.is_empty() && (code != 0 || self.is_padded))
         {

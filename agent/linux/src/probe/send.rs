@@ -56,7 +56,8 @@ type Opening = Result<io::Result<Opened>, Unreadable>;
 /// Even in a pod that has a third of its ports in use, four draws seldom all fail.
 const REDRAWS: usize = 3;
 
-/// The probes come back in the order of the orders. `are_tracked` says which would join a flow that conntrack has.
+/// The probes come back in the order of the orders. `are_tracked` says which would join a flow that
+/// conntrack has.
 pub fn send(
     orders: &[Order],
     are_tracked: impl Fn(&mut [Probe]) -> Vec<bool>,
@@ -88,7 +89,8 @@ pub fn send(
     ))
 }
 
-/// A query from the port of an earlier one is part of its flow: it skips NAT, and the rules for new connections.
+/// A query from the port of an earlier one is part of its flow: it skips NAT, and the rules for new
+/// connections.
 fn avoid_old_flows(
     orders: &[Order],
     opened: &mut [Opening],
@@ -121,7 +123,8 @@ fn avoid_old_flows(
     }
 }
 
-/// The socket stays in the network that it is made in. It is bound early, so that its port is known.
+/// The socket stays in the network that it is made in. It is bound early, so that its port is
+/// known.
 fn open(question: &Question) -> io::Result<Opened> {
     let is_ipv4 = question.target.is_ipv4();
     let finder = UdpSocket::bind(if is_ipv4 {
@@ -142,7 +145,8 @@ fn open(question: &Question) -> io::Result<Opened> {
         } else {
             TcpSocket::new_v6()
         }?;
-        // A closing connection would keep the pod's network alive, and a conntrack entry for minutes.
+        // A closing connection would keep the pod's network alive, and a conntrack entry for
+        // minutes.
         setsockopt(
             &socket,
             sockopt::Linger,
@@ -314,7 +318,8 @@ async fn over_tcp(
             return Ok(http::get(stream, question.target, &question.name).await);
         }
         Hop::Api | Hop::Health => return Ok(Outcome::Connected),
-        // Exactly one full segment, with its length prefix: a longer write could cross a link unsegmented.
+        // Exactly one full segment, with its length prefix: a longer write could cross a link
+        // unsegmented.
         Hop::LargePacket => {
             asked.pad_to((getsockopt(&stream, sockopt::TcpMaxSeg)? as usize).saturating_sub(2))
         }

@@ -1,4 +1,5 @@
-//! Runs each piece of reading on a thread of its own, so that a hang or a panic costs only that piece.
+//! Runs each piece of reading on a thread of its own, so that a hang or a panic costs only that
+//! piece.
 
 use std::{
     collections::HashSet,
@@ -10,9 +11,11 @@ use std::{
 use node53_facts::{ErrorKind, Unreadable, text::escaped};
 use tokio::sync::oneshot;
 
-/// Long enough for a starved machine, which is when a verdict is needed most. Only what hangs waits this long.
+/// Long enough for a starved machine, which is when a verdict is needed most. Only what hangs waits
+/// this long.
 pub const READ_DEADLINE: Duration = Duration::from_secs(10);
-/// For the runtime or a program that a collector asks. It is shorter, so that silence leaves no thread behind.
+/// For the runtime or a program that a collector asks. It is shorter, so that silence leaves no
+/// thread behind.
 pub const ANSWER_DEADLINE: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Default)]
@@ -34,7 +37,8 @@ impl Drop for Claim {
 }
 
 impl Workers {
-    /// Work that outlives its deadline is abandoned, and `what` is not started again until it has ended.
+    /// Work that outlives its deadline is abandoned, and `what` is not started again until it has
+    /// ended.
     pub async fn run_within<T: Send + 'static>(
         &self,
         deadline: Duration,

@@ -27,7 +27,8 @@ pub struct Followed {
 
 pub enum LocateError {
     Unreadable(Unreadable),
-    /// The node lives in the namespaces of a kubelet that does not run. This is the host, and whose node it was.
+    /// The node lives in the namespaces of a kubelet that does not run. This is the host, and whose
+    /// node it was.
     KubeletGone(Arc<View>),
 }
 
@@ -71,7 +72,8 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     candidates.retain(|process| {
         process.owner.uid == 0 || claimant.is_none_or(|uid| uid == process.owner.uid)
     });
-    // A host with a kubelet of its own is the node, even while that one is down and a kind node runs.
+    // A host with a kubelet of its own is the node, even while that one is down and a kind node
+    // runs.
     let is_node = choice.kubelet_uid.is_none()
         && followed.map_or(installed_for == Some(0), |kubelet| kubelet.on_host);
     candidates.retain(|process| {
@@ -110,7 +112,8 @@ pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, Locat
     let owner_uid = owner.as_ref().map_or(0, |owner| owner.uid);
     placement.untrusted_owner = Some(owner_uid)
         .filter(|&uid| uid != 0 && Some(uid) != choice.kubelet_uid && uid != agent.owner.uid);
-    // A user's credentials are a rootless node's, and the host's files and sockets are not that node's.
+    // A user's credentials are a rootless node's, and the host's files and sockets are not that
+    // node's.
     let gone = followed
         .filter(|kubelet| !kubelet.on_host)
         .map(|kubelet| kubelet.uid);
@@ -164,7 +167,8 @@ fn runs_kubelet(process: &Proc) -> bool {
     }
 }
 
-/// A container's init, or RootlessKit's child, outlives a restart of kubelet, so a fix enters the node through it.
+/// A container's init, or RootlessKit's child, outlives a restart of kubelet, so a fix enters the
+/// node through it.
 fn eldest_beside(kubelet: &Proc, processes: &ProcessTable) -> i32 {
     let is_beside = |other: &Proc| {
         let shares = |kind| {
@@ -198,7 +202,8 @@ fn differs(one: &Proc, other: &Proc, namespace: &str) -> bool {
         .is_some_and(|(one, other)| one != other)
 }
 
-/// PID 1's root when the agent runs on the host's network, in a container or in a unit's sandbox. Else its own.
+/// PID 1's root when the agent runs on the host's network, in a container or in a unit's sandbox.
+/// Else its own.
 fn host_root(init: &Proc, agent: &Proc) -> io::Result<Root> {
     let own = Root::own()?;
     let inits = init.handle("root").ok().map(Root::new);
@@ -293,7 +298,8 @@ fn namespaces_of(kubelet: &Proc, agent: &Proc, host: &Root) -> Result<(Root, Net
         .and_then(|root| Ok((root, kubelet.open_file("ns/net")?)))
     {
         Ok((root, netns)) => Ok((Root::new(root), Netns::new(name, netns))),
-        // Without privilege, a kubelet on the agent's own network is taken to see the agent's files.
+        // Without privilege, a kubelet on the agent's own network is taken to see the agent's
+        // files.
         Err(error)
             if error.kind() == io::ErrorKind::PermissionDenied
                 && kubelet.shares_network_with(agent) =>

@@ -48,7 +48,8 @@ impl View {
         self.runtime_root.get().unwrap_or(&self.root)
     }
 
-    /// Where the node's boot reads its settings. A kubelet on the host's network may see an image's `/etc`.
+    /// Where the node's boot reads its settings. A kubelet on the host's network may see an image's
+    /// `/etc`.
     pub fn boot_root(&self) -> &Root {
         if self.placement.own_network || self.owner_uid != 0 {
             &self.root
@@ -57,7 +58,8 @@ impl View {
         }
     }
 
-    /// Looks for the runtime behind its socket, and says whose mounts it has if they are not kubelet's.
+    /// Looks for the runtime behind its socket, and says whose mounts it has if they are not
+    /// kubelet's.
     pub fn find_runtime_root(
         &self,
         socket: &str,
@@ -73,7 +75,8 @@ impl View {
         let runtime = peer
             .and_then(|peer| Proc::open(peer.pid()).ok()?)
             .filter(|process| is_runtime(process) && process.owner.uid == self.owner_uid);
-        // A runtime that is down would have run on the host, as it does beside a kubelet in a container.
+        // A runtime that is down would have run on the host, as it does beside a kubelet in a
+        // container.
         let runtime = runtime
             .as_ref()
             .or((!self.placement.own_network && self.owner_uid == 0).then_some(&self.init))?;
@@ -97,7 +100,8 @@ impl View {
         process.shares_network_with(self.kubelet.as_ref().unwrap_or(&self.agent))
     }
 
-    /// The processes with these names in the node's network that root, the node's owner or a pod runs.
+    /// The processes with these names in the node's network that root, the node's owner or a pod
+    /// runs.
     pub fn daemons(&self, names: &[&str]) -> Result<Vec<Proc>, Unreadable> {
         let mut found = self.processes.named(names, |process| {
             let is_privileged =
@@ -144,8 +148,9 @@ pub fn hostname_of(process: &Proc) -> Option<String> {
         .ok()?
 }
 
-/// A container sees cgroups relative to its own, which hides the units and pods that other processes belong to.
-/// Threads started afterwards see them as PID 1 does. Without the privilege, nothing changes.
+/// A container sees cgroups relative to its own, which hides the units and pods that other
+/// processes belong to. Threads started afterwards see them as PID 1 does. Without the privilege,
+/// nothing changes.
 pub fn join_host_cgroups() {
     use std::os::unix::fs::MetadataExt;
     let inode = |pid: &str| {

@@ -51,8 +51,8 @@ impl Netns {
             .ok()
     }
 
-    /// The host's UID for root of the user namespace that owns this one, whom Linux 4.8 and later give
-    /// its sysctl files.
+    /// The host's UID for root of the user namespace that owns this one, whom Linux 4.8 and later
+    /// give its sysctl files.
     pub fn root_uid(&self) -> Option<u32> {
         self.enter(|| {
             fs::metadata("/proc/sys/net/ipv4/ip_forward")
@@ -84,7 +84,8 @@ impl Netns {
         })
     }
 
-    /// A numeric sysctl, such as `net.ipv4.ip_forward`. Absent when this kernel has no such setting.
+    /// A numeric sysctl, such as `net.ipv4.ip_forward`. Absent when this kernel has no such
+    /// setting.
     pub fn sysctl<T: std::str::FromStr + Send>(&self, name: &str) -> Fact<T> {
         // In a sysctl's name, a slash stands for a dot in a link's name.
         let parts: Vec<String> = name.split('.').map(|part| part.replace('/', ".")).collect();

@@ -112,8 +112,9 @@ impl ProcessTable {
             .map(|&(pid, _)| pid)
     }
 
-    /// The live processes with one of these names that `wanted` accepts. Each holds a descriptor, and any user can
-    /// start thousands, so only the first few of root's and of the other users' are kept.
+    /// The live processes with one of these names that `wanted` accepts. Each holds a descriptor,
+    /// and any user can start thousands, so only the first few of root's and of the other users'
+    /// are kept.
     pub fn named(
         &self,
         names: &[&str],

@@ -1,4 +1,5 @@
-//! The only programs that the agent runs, apart from a credential plugin and itself. Each only lists.
+//! The only programs that the agent runs, apart from a credential plugin and itself. Each only
+//! lists.
 
 use std::{process::Stdio, time::Instant};
 
@@ -42,7 +43,8 @@ impl Program {
         }
     }
 
-    /// Runs the agent's own copy, never the node's, inside the node's network. Absent when it is not installed.
+    /// Runs the agent's own copy, never the node's, inside the node's network. Absent when it is
+    /// not installed.
     pub fn run(self, netns: &Netns, arguments: &[&str], deadline: Instant) -> Fact<String> {
         Fact::from_io("/", Root::own()).and_then(|own| {
             let Some(path) = FOLDERS

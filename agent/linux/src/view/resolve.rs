@@ -20,7 +20,8 @@ const MAX_LINKS: u32 = 40;
 pub fn resolve_in_root(root: &OwnedFd, path: &str) -> io::Result<OwnedFd> {
     let rules = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
     match openat2(root, path, OpenHow::new().flags(HANDLE).resolve(rules)) {
-        // Before Linux 5.6, under a seccomp filter that does not know the call, or raced by a rename.
+        // Before Linux 5.6, under a seccomp filter that does not know the call, or raced by a
+        // rename.
         Err(Errno::ENOSYS | Errno::EPERM | Errno::EAGAIN) => walk(root, path, |_| ()),
         other => Ok(other?),
     }

@@ -1,4 +1,5 @@
-//! Reads files under another process's root without being led outside it, or past its owner's rights.
+//! Reads files under another process's root without being led outside it, or past its owner's
+//! rights.
 
 use std::{
     fs::{self, File, Metadata},

@@ -184,7 +184,8 @@ impl FileWatch {
     }
 }
 
-/// Each path where it leads, and its name in each folder above it, which shows it being made or replaced.
+/// Each path where it leads, and its name in each folder above it, which shows it being made or
+/// replaced.
 fn add_all(inotify: &Inotify, view: &View, paths: &BTreeSet<String>) -> Watched {
     let events = Events::IN_CLOSE_WRITE
         | Events::IN_ATTRIB

@@ -1,4 +1,5 @@
-//! Changes of the node's links, addresses and routes, through rtnetlink. Those that a pod brings are ignored.
+//! Changes of the node's links, addresses and routes, through rtnetlink. Those that a pod brings
+//! are ignored.
 
 use std::io;
 

@@ -176,7 +176,8 @@ impl<'a> Rule<'_, 'a> {
         }
     }
 
-    /// Past words that are not understood, no match can be trusted to be one. Only the rule's end still tells.
+    /// Past words that are not understood, no match can be trusted to be one. Only the rule's end
+    /// still tells.
     fn guess(&mut self, words: &[&'a str]) {
         self.reading.holds(None);
         if words

@@ -6,7 +6,8 @@ const NAMES: [&str; 8] = ["fin", "syn", "rst", "psh", "ack", "urg", "ecn", "cwr"
 const SYN: u32 = 2;
 const ACK: u32 = 16;
 
-/// Whether the words after `tcp flags` match a connection's first packet or its reply, and how many they are.
+/// Whether the words after `tcp flags` match a connection's first packet or its reply, and how many
+/// they are.
 pub fn read(words: &[&str], is_reply: bool) -> Option<(bool, usize)> {
     let (mut rest, mut mask) = (words, None);
     if let ["&", after @ ..] = rest {

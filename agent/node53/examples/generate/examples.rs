@@ -16,7 +16,8 @@ pub struct Example {
 }
 
 impl Example {
-    /// The lowest is taken. A fault in its usual form is named after its reason, or more briefly than its variants.
+    /// The lowest is taken. A fault in its usual form is named after its reason, or more briefly
+    /// than its variants.
     fn rank(&self) -> impl Ord + use<> {
         let name = &self.golden;
         let is_namesake = name.replace('-', "").eq_ignore_ascii_case(&self.reason);

@@ -1,5 +1,5 @@
-//! Writes what is generated from the code. With no argument: the pages in `docs/`. With a `share` folder: the
-//! man pages and the shell completions.
+//! Writes what is generated from the code. With no argument: the pages in `docs/`. With a `share`
+//! folder: the man pages and the shell completions.
 
 mod examples;
 mod reasons;

@@ -8,12 +8,17 @@ const INTRODUCTION: &str = "# Reasons
 
 <!-- Generated from the catalogue and tests/goldens by `cargo run --example generate`. -->
 
-`node53 explain REASON` prints a reason's entry, and `node53 explain 'ERROR TEXT'` finds the reasons for a message from
-a log or an event. In an error text, `...` stands for a part that varies. The same text can have other causes.
+`node53 explain REASON` prints a reason's entry, and `node53 explain 'ERROR TEXT'` finds the \
+                            reasons for a message from
+a log or an event. In an error text, `...` stands for a part that varies. The same text can have \
+                            other causes.
 
-Each example is the start of a finding from a recorded node. For the whole report with its fixes, run
-`node53 check --from tests/goldens/NAME/snapshot.json` in a checkout. In those named `edited-*`, some facts were edited
-because the test lab cannot produce them. `why.txt.snap` holds the output of `node53 why` for simulated pods.
+Each example is the start of a finding from a recorded node. For the whole report with its fixes, \
+                            run
+`node53 check --from tests/goldens/NAME/snapshot.json` in a checkout. In those named `edited-*`, \
+                            some facts were edited
+because the test lab cannot produce them. `why.txt.snap` holds the output of `node53 why` for \
+                            simulated pods.
 ";
 
 pub fn page() -> String {

@@ -1,5 +1,5 @@
-//! The config file. Its keys are the options' names, and its values become their defaults, so a flag beats
-//! a variable and a variable beats the file.
+//! The config file. Its keys are the options' names, and its values become their defaults, so a
+//! flag beats a variable and a variable beats the file.
 
 use std::{
     ffi::OsString,
@@ -132,8 +132,8 @@ fn with_default(option: Arg, settings: &Settings) -> Arg {
     }
 }
 
-/// An option that is no key can share a key's name. The agent's credentials are not a person's, and not every command
-/// has every form of output.
+/// An option that is no key can share a key's name. The agent's credentials are not a person's, and
+/// not every command has every form of output.
 fn suits(option: &Arg, value: &str) -> bool {
     option.get_env().is_some()
         || option

@@ -21,7 +21,8 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:10530";
 #[command(
     name = "node53",
     version,
-    after_help = "Exit codes: 0 ok or warning, 1 failing, 2 unknown, 64 bad usage or configuration."
+    after_help = "Exit codes: 0 ok or warning, 1 failing, 2 unknown, 64 bad usage or \
+                  configuration."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -34,7 +35,8 @@ pub enum Command {
     Check(Check),
     /// Look a name up as a pod would, and explain the result
     #[command(
-        after_help = "Exit codes: 0 it resolves, 1 it does not, 2 cannot tell, 64 bad usage or configuration."
+        after_help = "Exit codes: 0 it resolves, 1 it does not, 2 cannot tell, 64 bad usage or \
+                      configuration."
     )]
     Why(Why),
     /// Show a node's DNS traffic, by pod and by server
@@ -61,7 +63,8 @@ pub enum Command {
     Rootless(Rootless),
     /// Take everything that the agent wrote off its Node, or off every Node
     #[command(
-        after_help = "Exit codes: 0 nothing is left, 2 a Node could not be cleared, 64 bad usage or configuration."
+        after_help = "Exit codes: 0 nothing is left, 2 a Node could not be cleared, 64 bad usage \
+                      or configuration."
     )]
     Unpublish(Unpublish),
 }
@@ -205,7 +208,8 @@ pub struct History {
     /// Another node, whose files are fetched through the API server
     #[arg(value_parser = node_name)]
     pub node: Option<String>,
-    /// Leave out what had ended by then: a time ago such as 12h, or a time in UTC such as 03:10 or 2026-01-31T03:10
+    /// Leave out what had ended by then: a time ago such as 12h, or a time in UTC such as 03:10 or
+    /// 2026-01-31T03:10
     #[arg(long, value_name = "TIME", value_parser = past_time)]
     pub since: Option<jiff::Timestamp>,
     /// Print the whole report from this incident's onset; ID.2 is that of its second cause
@@ -234,7 +238,8 @@ pub struct StateDir {
 
 #[derive(Args)]
 pub struct Explain {
-    /// A reason, or an error message from a log or an event, in quotes. With none, every reason is listed
+    /// A reason, or an error message from a log or an event, in quotes. With none, every reason is
+    /// listed
     #[arg(value_name = "REASON|ERROR", value_parser = topic)]
     pub topic: Option<Topic>,
     /// The form of the result
@@ -361,7 +366,8 @@ pub struct Unpublish {
 
 #[derive(Args, Clone, PartialEq)]
 pub struct Logging {
-    /// The least severe lines to log; debug adds each collector's time, and why this kubelet and these pods were chosen
+    /// The least severe lines to log; debug adds each collector's time, and why this kubelet and
+    /// these pods were chosen
     #[arg(
         long,
         env = "NODE53_LOG_LEVEL",

@@ -34,7 +34,8 @@ pub struct ApiError {
     pub status: Option<StatusCode>,
     pub retry_after: Option<Duration>,
     pub message: String,
-    /// The reply was a Status object, and not the words of a proxy or of a kubelet behind the server.
+    /// The reply was a Status object, and not the words of a proxy or of a kubelet behind the
+    /// server.
     pub is_from_api_server: bool,
     /// Nothing took the connection, or answered on it.
     pub(super) is_silence: bool,

@@ -57,7 +57,8 @@ impl Credentials {
         };
         if let Some(uid) = view.placement.untrusted_owner {
             let cause = format!(
-                "kubelet belongs to uid {uid}; root uses its credentials only with --kubelet-user {uid}"
+                "kubelet belongs to uid {uid}; root uses its credentials only with --kubelet-user \
+                 {uid}"
             );
             return Fact::unreadable(path, cause);
         }
@@ -71,7 +72,8 @@ impl Credentials {
             .into()
     }
 
-    /// At the address that kubelet uses: the Service's own needs the rules that may be what is broken.
+    /// At the address that kubelet uses: the Service's own needs the rules that may be what is
+    /// broken.
     fn of_the_pod(view: Option<&View>, kubelets: Option<&str>) -> Result<Self, Unreadable> {
         let identity = "the pod's service account".to_owned();
         let mut config = kube::Config::incluster()
@@ -220,8 +222,8 @@ impl<'a> Loader<'a> {
                 && self.root.only_root_can_write(self.path)
                 && self.root.only_root_can_write(path)
         };
-        let refusal = "its credential plugin was not run: it must be on the host, and root alone must be able to write \
-                       the kubeconfig, the program and their folders";
+        let refusal = "its credential plugin was not run: it must be on the host, and root alone \
+                       must be able to write the kubeconfig, the program and their folders";
         plugin.command = Some(
             program
                 .filter(guarded)

@@ -106,8 +106,12 @@ struct ConfigMap {
 
 /// The Service that kubelet points at, else the one that it should.
 pub async fn service(api: &Api, cluster_dns: &[IpAddr]) -> Result<DnsService, ApiError> {
-    let labelled: Services =
-        api.get("/api/v1/namespaces/kube-system/services?labelSelector=k8s-app%3Dkube-dns&resourceVersion=0").await?;
+    let labelled: Services = api
+        .get(
+            "/api/v1/namespaces/kube-system/services?labelSelector=k8s-app%3Dkube-dns&\
+             resourceVersion=0",
+        )
+        .await?;
     let rank = |service: &DnsService| {
         (
             !service

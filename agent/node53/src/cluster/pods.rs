@@ -115,7 +115,8 @@ pub async fn on_node(
         .and(Node::path(namespace))
         .ok_or_else(|| ApiError::new("that is not a valid name"))?;
     let path = format!(
-        "/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node_name}&resourceVersion=0"
+        "/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node_name}&\
+         resourceVersion=0"
     );
     let list: List = api.get(&path).await?;
     Ok(list.items.iter().filter_map(Object::lifecycle).collect())

@@ -64,7 +64,8 @@ impl Reader {
         self.requests = Requests::default();
     }
 
-    /// Something looks wrong, and a stale copy may be why: a `read` asks again as soon as the back-off allows.
+    /// Something looks wrong, and a stale copy may be why: a `read` asks again as soon as the
+    /// back-off allows.
     pub fn invalidate(&mut self) {
         self.is_doubted = true;
     }
@@ -159,7 +160,8 @@ impl Reader {
         }
     }
 
-    /// This node's pods in each namespace. They are read again when `state`, what the node shows of them, changes.
+    /// This node's pods in each namespace. They are read again when `state`, what the node shows of
+    /// them, changes.
     pub async fn pods(
         &mut self,
         api: &Api,
@@ -268,7 +270,8 @@ impl<T: Clone> Cached<T> {
 
     fn store(&mut self, what: &str, result: Result<T, ApiError>, now: Instant) {
         let wait = match &result {
-            // kubelet may not read the Corefile of a pod that runs elsewhere, and that will stay so.
+            // kubelet may not read the Corefile of a pod that runs elsewhere, and that will stay
+            // so.
             Err(error) if error.status == Some(http::StatusCode::FORBIDDEN) => jittered(MAX_AGE),
             Err(error) => self.backoff.next(error.retry_after),
             Ok(_) => {

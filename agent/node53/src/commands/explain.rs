@@ -46,7 +46,8 @@ fn candidates(reasons: &[Reason]) -> String {
             .collect(),
     };
     format!(
-        "{found}\nAn error text can have other causes. Run `node53 check` on the node to find the real one.\n"
+        "{found}\nAn error text can have other causes. Run `node53 check` on the node to find the \
+         real one.\n"
     )
 }
 

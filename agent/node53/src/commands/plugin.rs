@@ -15,7 +15,8 @@ pub fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
             .get(1)
             .is_none_or(|word| is_fleet_option(&word.to_string_lossy()))
     {
-        // kubectl's own options may stand before the subcommand, as in `kubectl node53 --context x rootless`.
+        // kubectl's own options may stand before the subcommand, as in
+        // `kubectl node53 --context x rootless`.
         let takes_value = |word: &OsString| {
             ["--context", "--kubeconfig", "-l", "--selector", "-o"]
                 .iter()

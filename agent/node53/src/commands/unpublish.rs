@@ -36,7 +36,9 @@ async fn own_node(options: &Unpublish) -> Result<u8, Failure> {
         Fact::Read(api) => api,
         Fact::Absent | Fact::NotCollected => {
             return Err(
-                "this host has no credentials for an API server; --all clears every Node, with kubectl's".into()
+                "this host has no credentials for an API server; --all clears every Node, with \
+                 kubectl's"
+                    .into(),
             );
         }
         Fact::Unreadable(error) => return Err(error.into()),
@@ -104,15 +106,16 @@ fn summary_of_all(outcome: &Outcome) -> String {
 fn show(outcome: &Outcome, summary: &str, kubectl: &str, format: Format) -> u8 {
     for Label { node, key } in &outcome.still_tainted {
         complain(format_args!(
-            "warning: Node {node} has lost the label {key}, and still has that taint, so pods that select the label no \
-            longer come and others stay away. Label it again, or run: {kubectl} taint node {node} {}",
+            "warning: Node {node} has lost the label {key}, and still has that taint, so pods \
+             that select the label no longer come and others stay away. Label it again, or run: \
+             {kubectl} taint node {node} {}",
             quote(format!("{key}-"))
         ));
     }
     for Label { node, key } in &outcome.labels_left {
         complain(format_args!(
-            "warning: Node {node} keeps the label {key}, since only the node's own annotation called it node53's. If it \
-            is, run: {kubectl} label node {node} {}",
+            "warning: Node {node} keeps the label {key}, since only the node's own annotation \
+             called it node53's. If it is, run: {kubectl} label node {node} {}",
             quote(format!("{key}-"))
         ));
     }

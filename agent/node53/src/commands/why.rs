@@ -136,7 +136,8 @@ async fn from_afar(connection: &Connection, spec: PodSpec, options: &Why) -> u8 
     }
 }
 
-/// The chart's pod may read neither NetworkPolicies nor a tenant's Services, and the user often may.
+/// The chart's pod may read neither NetworkPolicies nor a tenant's Services, and the user often
+/// may.
 fn show_with_suspects(from_pod: &str, mut suspects: Answer, format: Format) -> u8 {
     suspects
         .findings

@@ -263,7 +263,8 @@ impl Daemon {
         if self.history.record(&report) {
             self.history_json = self.history.json();
         }
-        // After a restart of the agent or the node, a fault that is still there is pending once more.
+        // After a restart of the agent or the node, a fault that is still there is pending once
+        // more.
         let is_new_daemon = running_for < options.fail_after;
         let just_started = timers.node_is_starting || is_new_daemon;
         let in_doubt = is_unknown(&report) || report.findings.iter().any(|finding| finding.pending);

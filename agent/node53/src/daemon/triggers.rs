@@ -1,4 +1,5 @@
-//! Starts a round early when a file, link or route changes. Where the kernel refuses a watch, the interval remains.
+//! Starts a round early when a file, link or route changes. Where the kernel refuses a watch, the
+//! interval remains.
 
 use std::{
     sync::Arc,

@@ -110,7 +110,8 @@ impl Connection {
             .map_err(|error| self.failure("get", resource, error))
     }
 
-    /// Holds one page at a time. `path` has a query already. Returns the version from which a watch goes on.
+    /// Holds one page at a time. `path` has a query already. Returns the version from which a watch
+    /// goes on.
     pub async fn list<T: DeserializeOwned>(
         &self,
         resource: &str,

@@ -1,4 +1,5 @@
-//! The odd ones out: settings that the nodes of a failing group share, and the healthy nodes do not. Pure.
+//! The odd ones out: settings that the nodes of a failing group share, and the healthy nodes do
+//! not. Pure.
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt};
 

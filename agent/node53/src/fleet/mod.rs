@@ -1,4 +1,5 @@
-//! The whole cluster, from what the agents published. It only reads, and trusts nothing that a node wrote.
+//! The whole cluster, from what the agents published. It only reads, and trusts nothing that a node
+//! wrote.
 
 mod connection;
 mod contrast;

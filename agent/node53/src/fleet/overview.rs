@@ -182,7 +182,8 @@ fn fix_for(agent: Agent, reason: &str) -> &'static str {
             "Restart the agent, which writes them anew, or use a node53 as new as the agent."
         }
         Agent::Missing | Agent::Unsupported => {
-            "Install the package or the chart. If it runs, `node53 status` says why it does not publish."
+            "Install the package or the chart. If it runs, `node53 status` says why it does not \
+             publish."
         }
     }
 }

@@ -37,11 +37,13 @@ pub enum Error {
     #[error("{place} has more than the limit of {RECORD_LIMIT} incidents")]
     TooManyIncidents { place: String },
     #[error(
-        "{place} has no {name}: the daemon has only just started, or its log says why it cannot write there"
+        "{place} has no {name}: the daemon has only just started, or its log says why it cannot \
+         write there"
     )]
     NotWrittenYet { place: String, name: String },
     #[error(
-        "{place} has no {name}: {id} is not among those that `history` lists, or the daemon could not write this"
+        "{place} has no {name}: {id} is not among those that `history` lists, or the daemon could \
+         not write this"
     )]
     NoSuchIncident {
         place: String,
@@ -150,7 +152,8 @@ impl Source for Disk {
 pub struct History {
     schema_version: u32,
     pub node_name: Option<String>,
-    /// When the agent last wrote its report. Nothing later is known, unless it is among `unwritten`.
+    /// When the agent last wrote its report. Nothing later is known, unless it is among
+    /// `unwritten`.
     pub checked_at: Option<Timestamp>,
     /// Nothing earlier was recorded.
     pub recorded_since: Option<Timestamp>,

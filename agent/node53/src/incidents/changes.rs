@@ -28,7 +28,8 @@ pub fn change(at: Timestamp, kind: &str, summary: impl AsRef<str>) -> Change {
     }
 }
 
-/// The last that was seen of each part of the node. A part that a round could not read stays as it was.
+/// The last that was seen of each part of the node. A part that a round could not read stays as it
+/// was.
 #[derive(Default)]
 pub struct Tracker {
     booted_at: Option<Timestamp>,
@@ -124,7 +125,8 @@ fn parts(facts: &Facts) -> [((&'static str, &'static str), Option<Values>); 9] {
             .unwrap_or(&1);
         let entries = settings.filter_map(|(key, value)| match value.get()? {
             value if !key.starts_with("net.ipv4.conf.") => Some((key.clone(), value.to_string())),
-            // A link's own forwarding comes and goes with its pod, and is of note only where it departs from the node's.
+            // A link's own forwarding comes and goes with its pod, and is of note only where it
+            // departs from the node's.
             value => (value != forwarding).then(|| (format!("{key}={value}"), String::new())),
         });
         entries.collect()

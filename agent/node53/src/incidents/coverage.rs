@@ -1,4 +1,5 @@
-//! The times that the records do not cover, so that "no incident" is never claimed for them. A stored format.
+//! The times that the records do not cover, so that "no incident" is never claimed for them. A
+//! stored format.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -41,7 +42,8 @@ pub enum GapCause {
 }
 
 impl Coverage {
-    /// The gap that began when the last daemon ended. `last_known` is its last round that was written down.
+    /// The gap that began when the last daemon ended. `last_known` is its last round that was
+    /// written down.
     pub fn gap_after(&self, last_known: Option<Timestamp>, has_failed: bool) -> Gap {
         let (from, cause) = match (has_failed, self.stopped_at) {
             (true, _) => (last_known.max(self.stopped_at), GapCause::WriteFailed),

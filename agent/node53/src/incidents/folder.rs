@@ -1,4 +1,5 @@
-//! `state-dir` on disk. It is held open, so that nobody can put another folder or a link in its place.
+//! `state-dir` on disk. It is held open, so that nobody can put another folder or a link in its
+//! place.
 
 use std::{
     fs::{self, File},
@@ -55,7 +56,8 @@ impl Folder {
         if let Err(fs::TryLockError::WouldBlock) = folder.0.try_lock() {
             return Err(io::Error::other("another node53 keeps its files there"));
         }
-        // kubelet makes a hostPath for all to read. A folder that holds others' files keeps its mode.
+        // kubelet makes a hostPath for all to read. A folder that holds others' files keeps its
+        // mode.
         if metadata.mode() & 0o077 != 0
             && folder
                 .entries()?
@@ -142,7 +144,8 @@ impl Folder {
         self.0.sync_all()
     }
 
-    /// Into the blocks that the file has, so it works on a full disk. A reader may see it half done.
+    /// Into the blocks that the file has, so it works on a full disk. A reader may see it half
+    /// done.
     pub fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let mut options = File::options();
         options

@@ -15,7 +15,8 @@ use super::{
     writer::{Observation, Writer},
 };
 
-/// The writer takes rounds in every two seconds even while the disk hangs, so this fills only if it is starved.
+/// The writer takes rounds in every two seconds even while the disk hangs, so this fills only if it
+/// is starved.
 const QUEUE: usize = 32;
 /// Within the five seconds that the unit and the chart allow for a stop.
 const FLUSH_DEADLINE: Duration = Duration::from_secs(3);
@@ -66,7 +67,8 @@ impl Keeper {
         let _ = self.rounds.try_send(observation);
     }
 
-    /// Writes what is still in memory. If the disk does not take it in time, the log is its last trace.
+    /// Writes what is still in memory. If the disk does not take it in time, the log is its last
+    /// trace.
     pub async fn flush(self) {
         drop(self.rounds);
         if tokio::time::timeout(FLUSH_DEADLINE, self.ended)

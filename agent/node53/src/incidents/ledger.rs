@@ -1,4 +1,5 @@
-//! Which rounds make up an incident, and which incidents are kept. Pure: the reports carry the time.
+//! Which rounds make up an incident, and which incidents are kept. Pure: the reports carry the
+//! time.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,8 @@ const MAX_BYTES: u64 = 64 << 20;
 /// A reason with this many incidents in a day is flapping, and its next ones join the last.
 const FLAPPING: usize = 5;
 const DAY: SignedDuration = SignedDuration::from_hours(24);
-/// A fault that stays away for this long has stopped flapping, and one that is out of sight for this long has ended.
+/// A fault that stays away for this long has stopped flapping, and one that is out of sight for
+/// this long has ended.
 const GAP: SignedDuration = SignedDuration::from_hours(1);
 /// A warning that turns into a failure this soon was its first sign.
 const PRELUDE: SignedDuration = SignedDuration::from_mins(5);
@@ -119,7 +121,8 @@ impl Ledger {
         entries
     }
 
-    /// Takes in what is on disk. Only the latest incident can still last; returns the IDs of those that it ends.
+    /// Takes in what is on disk. Only the latest incident can still last; returns the IDs of those
+    /// that it ends.
     pub fn restore(&mut self, stored: Vec<Incident>) -> Vec<String> {
         self.incidents.extend(stored);
         self.incidents.sort_by_key(|own| own.started_at);
@@ -212,8 +215,8 @@ impl Ledger {
             .retain(|own| now.duration_since(own.ended_at) <= MAX_AGE);
     }
 
-    /// Drops what is past the limits, and returns its IDs. `bytes` has the size of each incident's files. Without
-    /// the time, nothing is too old.
+    /// Drops what is past the limits, and returns its IDs. `bytes` has the size of each incident's
+    /// files. Without the time, nothing is too old.
     pub fn evict(&mut self, bytes: &BTreeMap<String, u64>, now: Option<Timestamp>) -> Vec<String> {
         let mut evicted = Vec::new();
         let size = |own: &Incident| bytes.get(&own.id).copied().unwrap_or_default();
@@ -321,7 +324,8 @@ mod tests {
 
     use super::*;
 
-    /// A capital letter is a failure, a small one a warning, `.` a healthy round and `?` an unknown one.
+    /// A capital letter is a failure, a small one a warning, `.` a healthy round and `?` an unknown
+    /// one.
     fn play(ledger: &mut Ledger, first_minute: i64, rounds: &str) -> usize {
         let mut pieces_of_evidence = 0;
         for (minute, letter) in (first_minute..).zip(rounds.chars()) {

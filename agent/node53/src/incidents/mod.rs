@@ -1,4 +1,5 @@
-//! What the daemon keeps in `state-dir`: its current report and snapshot, and a record of each incident.
+//! What the daemon keeps in `state-dir`: its current report and snapshot, and a record of each
+//! incident.
 
 pub mod archive;
 pub mod changes;

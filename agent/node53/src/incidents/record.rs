@@ -1,5 +1,5 @@
-//! The stored formats. Every later node53 reads them: add only fields that have a default, or raise the version and
-//! migrate. `tests/incidents/v1` has an example.
+//! The stored formats. Every later node53 reads them: add only fields that have a default, or raise
+//! the version and migrate. `tests/incidents/v1` has an example.
 
 use jiff::Timestamp;
 use node53_diagnose::{
@@ -28,7 +28,8 @@ pub struct Incident {
     pub ended_unseen: bool,
     /// The onset, and each change of cause.
     pub causes: Vec<Cause>,
-    /// How often a flapping fault came back. It was gone between `startedAt` and `endedAt` as often.
+    /// How often a flapping fault came back. It was gone between `startedAt` and `endedAt` as
+    /// often.
     pub recurrences: u32,
     /// The latest of the times when it was gone.
     pub pauses: Vec<Pause>,

@@ -1,4 +1,5 @@
-//! The records that the disk has not taken. The daemon serves them, and keeps a copy in its reserve file.
+//! The records that the disk has not taken. The daemon serves them, and keeps a copy in its reserve
+//! file.
 
 use jiff::Timestamp;
 use node53_diagnose::report::WriteError;
@@ -25,7 +26,8 @@ pub struct Unwritten {
 }
 
 impl Unwritten {
-    /// Always of one length, so that it fits the blocks of the one before. The oldest records are left out if need be.
+    /// Always of one length, so that it fits the blocks of the one before. The oldest records are
+    /// left out if need be.
     pub fn into_reserve(mut self) -> Vec<u8> {
         let mut bytes = record::encode(&self);
         while bytes.len() > RESERVE_SIZE {
@@ -58,7 +60,8 @@ impl Unwritten {
         record::decode(bytes)
     }
 
-    /// For any local user: what changed on the node is for root alone, and the report has shown the rest.
+    /// For any local user: what changed on the node is for root alone, and the report has shown the
+    /// rest.
     pub fn without_changes(mut self) -> Self {
         for cause in self
             .incidents

@@ -1,4 +1,5 @@
-//! Enters each round in the ledger, and brings the files up to it. What the disk does not take waits in memory.
+//! Enters each round in the ledger, and brings the files up to it. What the disk does not take
+//! waits in memory.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -36,17 +37,20 @@ use super::{
     unwritten::Unwritten,
 };
 
-/// How often an unchanged report is written again: while nothing counts or only a warning does, and while it fails.
+/// How often an unchanged report is written again: while nothing counts or only a warning does, and
+/// while it fails.
 pub const RESTING_REFRESH: Duration = Duration::from_secs(15 * 60);
 const FAILING_REFRESH: Duration = Duration::from_secs(60);
-/// After a burst of writes, there is at most one in each spacing. An incident's new evidence does not wait.
+/// After a burst of writes, there is at most one in each spacing. An incident's new evidence does
+/// not wait.
 const BURST: u32 = 30;
 const SPACING: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(5);
 /// How long rounds wait for a call to the disk, and when that call counts as failed.
 const SLOW: Duration = Duration::from_secs(2);
 const HANG: Duration = Duration::from_secs(15);
-/// A clock that is far ahead, as after a boot with no battery, must not age the records out before it is set right.
+/// A clock that is far ahead, as after a boot with no battery, must not age the records out before
+/// it is set right.
 const CLOCK_TRIAL: Duration = Duration::from_secs(3600);
 /// What waits in memory while the disk takes nothing.
 const BACKLOG_LIMIT: usize = 8 << 20;
@@ -55,7 +59,8 @@ const BACKLOG_LIMIT: usize = 8 << 20;
 pub struct Observation {
     pub report: Arc<Report>,
     pub snapshot: Snapshot,
-    /// The files that the verdict rests on, each with its last change. Empty while nothing is found.
+    /// The files that the verdict rests on, each with its last change. Empty while nothing is
+    /// found.
     pub files: Vec<(String, Timestamp)>,
     /// Findings that went away while they were pending.
     pub blips: Vec<Finding>,
@@ -339,7 +344,8 @@ impl Writer {
         self.stale_records.extend(self.ledger.restore(incidents));
         self.ledger.blips.splice(..0, blips);
         self.coverage = coverage;
-        // So that a reboot, and what it changed, is seen. Where rounds came first, they are the later state.
+        // So that a reboot, and what it changed, is seen. Where rounds came first, they are the
+        // later state.
         if let (Some(last), None) = (snapshot, &self.report) {
             self.tracker.observe(&last.facts);
         }
@@ -525,7 +531,8 @@ impl Writer {
     }
 }
 
-/// What makes a report worth writing again. Pending findings are left out, or each blip would cost two writes.
+/// What makes a report worth writing again. Pending findings are left out, or each blip would cost
+/// two writes.
 fn gist(report: &Report) -> String {
     let counted: Vec<&str> = report
         .findings

@@ -1,4 +1,5 @@
-//! Follows the pods and units that cluster DNS depends on: first on the node, and then at the API server.
+//! Follows the pods and units that cluster DNS depends on: first on the node, and then at the API
+//! server.
 
 use std::{cmp::Reverse, collections::BTreeSet, time::Instant};
 

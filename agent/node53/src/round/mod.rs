@@ -45,7 +45,8 @@ const LOOKS: u32 = 3;
 /// After this, the pods that asked are no longer those that were listed before.
 const LONG_OBSERVATION: Duration = Duration::from_secs(10);
 
-/// Inspects the node, once or again and again. But for the counts of traffic and the last pods, what it keeps only saves work.
+/// Inspects the node, once or again and again. But for the counts of traffic and the last pods,
+/// what it keeps only saves work.
 pub struct Inspector {
     settings: Settings,
     workers: Workers,
@@ -123,7 +124,8 @@ impl Inspector {
         self.cluster.watched(node, Instant::now());
     }
 
-    /// For a command, which has no later round to correct it: it looks again while the cluster is changing under it.
+    /// For a command, which has no later round to correct it: it looks again while the cluster is
+    /// changing under it.
     pub async fn facts(&mut self) -> Facts {
         let mut look = 1;
         loop {
@@ -160,7 +162,8 @@ impl Inspector {
         }
     }
 
-    /// A finding may rest on a stale copy of the DNS Service or its endpoints, so they are read again while one lasts.
+    /// A finding may rest on a stale copy of the DNS Service or its endpoints, so they are read
+    /// again while one lasts.
     pub fn distrust_cluster_cache(&mut self, has_dns_finding: bool) {
         match has_dns_finding {
             true => self.cluster.invalidate(),
@@ -168,7 +171,8 @@ impl Inspector {
         }
     }
 
-    /// While a finding lasts that a pod's or a unit's own error could explain, they are examined in every round.
+    /// While a finding lasts that a pod's or a unit's own error could explain, they are examined in
+    /// every round.
     pub fn keep_examining(&mut self, has_finding: bool) {
         self.pacing.examinations.has_finding = has_finding;
     }
@@ -333,7 +337,8 @@ impl Inspector {
             located.map(|node| node.view.clone()),
             located.and_then(|node| node.kubeconfig.clone()),
         );
-        // While the node is out of sight, its last credentials are still the ones to report that with.
+        // While the node is out of sight, its last credentials are still the ones to report that
+        // with.
         if kubelets.is_none()
             && self.api.get().is_some()
             && located.is_none_or(|node| node.kubelet.error().is_some())

@@ -62,7 +62,8 @@ impl Inspector {
                 .is_ok()
     }
 
-    /// A command always lists conntrack, and the kernel takes long over it, so that runs beside other work.
+    /// A command always lists conntrack, and the kernel takes long over it, so that runs beside
+    /// other work.
     pub(super) fn early_flows(
         &self,
         located: &Located,

@@ -251,7 +251,8 @@ fn look_up_in_pod(view: &View, netns: &Netns, mut probes: Vec<&mut Probe>) {
     }
 }
 
-/// Whose network namespaces probes may start in. A user who is not vouched for gains nothing in their own.
+/// Whose network namespaces probes may start in. A user who is not vouched for gains nothing in
+/// their own.
 pub struct Owners(Option<Vec<IdRange>>);
 
 impl Owners {

@@ -1,4 +1,5 @@
-//! What `why` does on the node: the lookup, and then only as much inspection as its result calls for.
+//! What `why` does on the node: the lookup, and then only as much inspection as its result calls
+//! for.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -48,8 +49,8 @@ pub enum Unasked {
     #[error("no container runtime answers at {socket}")]
     NoRuntime { socket: String },
     #[error(
-        "pod {pod} runs under the runtime handler {handler}, which may be sandboxed: its network stack cannot be \
-         entered from the node"
+        "pod {pod} runs under the runtime handler {handler}, which may be sandboxed: its network \
+         stack cannot be entered from the node"
     )]
     Sandboxed { pod: String, handler: String },
     #[error("{0}; --kubelet-user vouches for that user")]
@@ -231,12 +232,14 @@ impl Inspector {
             }
             Fact::Read(_) => {
                 format!(
-                    "pod {pod} has no network yet, since its sandbox is not ready; kubectl describe pod says why"
+                    "pod {pod} has no network yet, since its sandbox is not ready; kubectl \
+                     describe pod says why"
                 )
             }
             Fact::Absent => format!("there is no pod {pod}{near}"),
             _ => format!(
-                "no pod {pod} runs on {here}: it does not exist, is on another node, or has no network yet{near}"
+                "no pod {pod} runs on {here}: it does not exist, is on another node, or has no \
+                 network yet{near}"
             ),
         }
     }

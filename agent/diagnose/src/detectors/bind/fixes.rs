@@ -105,7 +105,8 @@ pub fn denial_fixes(facts: &Facts, server: Server, port: u16) -> Vec<Fix> {
     if launch.is_some_and(|launch| launch.uid == 0 && launch.bounding & NET_BIND_SERVICE == 0) {
         fixes.push(add_capabilities(facts, server, NET_BIND_SERVICE));
     }
-    // An old Docker empties the permitted set, and then no_new_privs keeps the file from filling it.
+    // An old Docker empties the permitted set, and then no_new_privs keeps the file from filling
+    // it.
     let file_would_help = |launch: &Launch| {
         !launch.no_new_privs || launch.bounding & !launch.permitted & NET_BIND_SERVICE == 0
     };

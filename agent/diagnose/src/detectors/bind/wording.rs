@@ -23,8 +23,10 @@ pub fn word(facts: &Facts, fault: Fault) -> Finding {
         Fault::DeniedUnexplained { server, port } => denied_unexplained(facts, server, port),
         Fault::ExecDenied(server) => exec_denied(facts, server),
         Fault::SysctlUnsupported(config) => {
-            let message = "the runtime sets ip_unprivileged_port_start in every pod, and this kernel has no such sysctl";
-            let fix = "turn that setting of the runtime off (enable_unprivileged_ports, default_sysctls), and restart it";
+            let message = "the runtime sets ip_unprivileged_port_start in every pod, and this \
+                           kernel has no such sysctl";
+            let fix = "turn that setting of the runtime off (enable_unprivileged_ports, \
+                       default_sysctls), and restart it";
             let finding = Claim::new(
                 Reason::SysctlUnsupported,
                 Severity::Failing,
@@ -35,7 +37,8 @@ pub fn word(facts: &Facts, fault: Fault) -> Finding {
             with_old_kernel(facts, finding.fix(Fix::new(Affects::Node, fix)))
         }
         Fault::DockerEmptiesCapabilities(runtime) => {
-            let message = "a CoreDNS that runs as non-root, as it does from 1.11, could not bind port 53 here";
+            let message = "a CoreDNS that runs as non-root, as it does from 1.11, could not bind \
+                           port 53 here";
             let docker = Evidence::inferred(
                 format_args!("Docker {}", runtime.version),
                 "empties the capabilities of a non-root user",
@@ -213,9 +216,11 @@ fn why(facts: &Facts, server: Server, launch: &Launch) -> &'static str {
     } else if launch.bounding & NET_BIND_SERVICE == 0 {
         "the pod drops NET_BIND_SERVICE"
     } else if carried {
-        "the runtime empties a non-root user's permitted set, and no_new_privs keeps the file from filling it"
+        "the runtime empties a non-root user's permitted set, and no_new_privs keeps the file from \
+         filling it"
     } else {
-        "the pod adds NET_BIND_SERVICE, but a non-root process keeps it only through a file capability, which a copy of the binary loses"
+        "the pod adds NET_BIND_SERVICE, but a non-root process keeps it only through a file \
+         capability, which a copy of the binary loses"
     }
 }
 

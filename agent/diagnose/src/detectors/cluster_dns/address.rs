@@ -56,7 +56,8 @@ pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Fault<'a>> {
     })
 }
 
-/// Whether the Service was made anew under a running node. At a cluster's birth, it comes before any pod starts.
+/// Whether the Service was made anew under a running node. At a cluster's birth, it comes before
+/// any pod starts.
 fn was_replaced(model: &Model, service: &DnsService) -> bool {
     let created_at = service.spec.get().and_then(|spec| spec.created_at);
     let is_older = |pod: &Pod| created_at.is_some_and(|at| pod.created_at < at);
@@ -79,7 +80,8 @@ pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
     };
     match fault {
         Fault::Unset { right } => {
-            let message = "kubelet has no clusterDNS, so pods get the node's nameservers and cannot resolve cluster names";
+            let message = "kubelet has no clusterDNS, so pods get the node's nameservers and \
+                           cannot resolve cluster names";
             Claim::new(
                 Reason::ClusterDnsUnset,
                 unless_unapplied(kubelet),
@@ -158,7 +160,8 @@ fn unset_fix(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> 
     }
 }
 
-/// A second nameserver that was meant as a fallback, and is no cluster DNS. musl asks all of them at once.
+/// A second nameserver that was meant as a fallback, and is no cluster DNS. musl asks all of them
+/// at once.
 pub fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Finding> {
     let (service, servers) = (
         model.facts.cluster.dns_service.get()?,

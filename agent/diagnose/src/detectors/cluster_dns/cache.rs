@@ -18,7 +18,8 @@ pub struct Down<'a> {
     address: IpAddr,
     link: Option<&'a Link>,
     cache: Option<Server<'a>>,
-    /// Whether the address is the DNS Service's, which kube-proxy takes over once the cache's rules are gone.
+    /// Whether the address is the DNS Service's, which kube-proxy takes over once the cache's rules
+    /// are gone.
     is_service: bool,
     answer: Option<&'a Outcome>,
 }
@@ -34,7 +35,8 @@ pub fn detect<'a>(model: &Model<'a>) -> Option<Down<'a>> {
         .map_or(!is_link_local, |service| {
             service.addresses.contains(&address)
         });
-    // Any other link that holds the address is the node's own, and then it is kubelet's setting that is wrong.
+    // Any other link that holds the address is the node's own, and then it is kubelet's setting
+    // that is wrong.
     let link = model
         .cache_link(address)
         .filter(|link| link.name == "nodelocaldns" || link.kind.as_deref() == Some("dummy"));
@@ -77,9 +79,11 @@ fn word(model: &Model, down: &Down) -> Finding {
         format!("pod/{}", pod.full_name())
     });
     let message = format!(
-        "NodeLocal DNSCache does not run here, and pods' queries to {address} still end on this node"
+        "NodeLocal DNSCache does not run here, and pods' queries to {address} still end on this \
+         node"
     );
-    // Without its rules that skip conntrack, kube-proxy would translate the Service's address before the link gets it.
+    // Without its rules that skip conntrack, kube-proxy would translate the Service's address
+    // before the link gets it.
     let severity = Severity::failing_if(down.answer.is_some() || !down.is_service);
     let exit = down.cache.and_then(|cache| cache.last_exit());
     Claim::new(Reason::NodeLocalDnsDown, severity, subject, message)

@@ -156,8 +156,8 @@ fn runtime_down(facts: &Facts) -> Finding {
             .observed_if("its configuration", flaw)
             .fix(fix);
     };
-    let fix = "check that kubelet names the right socket and that the runtime's disabled_plugins does not list cri, \
-               then restart the runtime";
+    let fix = "check that kubelet names the right socket and that the runtime's disabled_plugins \
+               does not list cri, then restart the runtime";
     claim
         .on_node(
             format_args!("{} (pid {})", process.name, process.pid),

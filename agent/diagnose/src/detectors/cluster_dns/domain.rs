@@ -59,10 +59,9 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
     let (facts, configured) = (model.facts, &kubelet.cluster_domain);
     let domain = zone_name(&configured.value);
     let message = match zones.first() {
-        _ if configured.value.is_empty() => {
-            "kubelet has no clusterDomain, so pods cannot resolve a Service by its short name"
-                .to_owned()
-        }
+        _ if configured.value.is_empty() => "kubelet has no clusterDomain, so pods cannot resolve \
+                                             a Service by its short name"
+            .to_owned(),
         Some(zone) => format!("kubelet's clusterDomain is {domain}, but cluster DNS serves {zone}"),
         None => format!("kubelet's clusterDomain is {domain}, which cluster DNS does not serve"),
     };

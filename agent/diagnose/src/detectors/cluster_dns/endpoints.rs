@@ -37,7 +37,8 @@ pub fn detect<'a>(model: &Model<'a>) -> Option<NoEndpoints<'a>> {
         .then_some(NoEndpoints::ByApi { service, not_ready })
 }
 
-/// The Service through which NodeLocal DNSCache reaches the DNS pods has none of them, though they are ready.
+/// The Service through which NodeLocal DNSCache reaches the DNS pods has none of them, though they
+/// are ready.
 pub fn of_cache(model: &Model) -> Option<Finding> {
     let (evidence, (cache, upstream)) = (proxys_word(model, Hop::Cache)?, model.cache_upstream()?);
     let (namespace, address) = (&cache.pod().namespace, upstream.address.ip());
@@ -46,7 +47,8 @@ pub fn of_cache(model: &Model) -> Option<Finding> {
         .clone()
         .unwrap_or_else(|| address.to_string());
     let message = format!(
-        "the Service {name}, which NodeLocal DNSCache forwards cluster names to, selects no ready DNS pod"
+        "the Service {name}, which NodeLocal DNSCache forwards cluster names to, selects no ready \
+         DNS pod"
     );
     let (label, value) = pod_selector(namespace).split_once('=')?;
     let step = match &upstream.service {

@@ -60,7 +60,8 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     }
     if [&kubelet.cluster_dns.origin, &kubelet.cluster_domain.origin].contains(&&Origin::Assumed) {
         notes.unverified(
-            "kubelet's clusterDNS and clusterDomain (this version keeps them in memory; the usual ones are assumed)",
+            "kubelet's clusterDNS and clusterDomain (this version keeps them in memory; the usual \
+             ones are assumed)",
         );
     } else if let Some(fault) = zone::detect(model, kubelet) {
         notes.add(zone::word(&fault));

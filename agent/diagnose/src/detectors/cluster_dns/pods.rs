@@ -85,7 +85,8 @@ fn detect_crash<'a>(model: &Model, server: Server<'a>) -> Option<&'a Exit> {
             .endpoints
             .get()
             .is_some_and(|all| !is_listed(all));
-    // kubelet restarts a container at once the first time, so a first exit that lasts is a slow deletion.
+    // kubelet restarts a container at once the first time, so a first exit that lasts is a slow
+    // deletion.
     let patience = SignedDuration::from_secs(if server.container.attempt == 0 { 15 } else { 3 });
     let has_lasted = exit
         .at

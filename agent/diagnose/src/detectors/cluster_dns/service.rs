@@ -80,7 +80,8 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
                 .run(steps::cluster::edit_corefile(server.pod()));
             (
                 format!(
-                    "the Corefile binds {} to {addresses}, where the Service {name} cannot reach it",
+                    "the Corefile binds {} to {addresses}, where the Service {name} cannot reach \
+                     it",
                     server.name()
                 ),
                 Vec::new(),
@@ -92,7 +93,8 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
                 .run(object.set("internalTrafficPolicy", json!("Cluster"), json!("Local")));
             (
                 format!(
-                    "the Service {name} has internalTrafficPolicy: Local, and no DNS pod is ready on this node"
+                    "the Service {name} has internalTrafficPolicy: Local, and no DNS pod is ready \
+                     on this node"
                 ),
                 Vec::new(),
                 vec![fix],
@@ -106,7 +108,8 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
         format_args!("service/{}/{name}", service.namespace),
         message,
     );
-    // On OpenShift and its like, the policy is meant, and this node's own DNS pod is what is missing.
+    // On OpenShift and its like, the policy is meant, and this node's own DNS pod is what is
+    // missing.
     let finding = if matches!(fault, ServiceFault::NodeLocal) {
         claim.undetermined()
     } else {
@@ -190,7 +193,8 @@ fn lacks_port(object: &Object, service: &DnsService, protocol: Protocol) -> Word
 
 fn other_proxy(object: &Object, service: &DnsService, proxy: &str) -> Wording {
     let message = format!(
-        "a label tells kube-proxy to leave the Service {} to the proxy \"{proxy}\", and nothing translates its address",
+        "a label tells kube-proxy to leave the Service {} to the proxy \"{proxy}\", and nothing \
+         translates its address",
         service.name
     );
     let fix = Fix::new(

@@ -105,7 +105,8 @@ pub fn word(
         ),
         Some(block) => (
             format!(
-                "the Corefile's block for \"{}\" gets the names under {domain}, and has no kubernetes plugin",
+                "the Corefile's block for \"{}\" gets the names under {domain}, and has no \
+                 kubernetes plugin",
                 zones(block)
             ),
             format!("give that block the line `kubernetes {domain} in-addr.arpa ip6.arpa`"),

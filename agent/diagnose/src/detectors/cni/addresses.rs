@@ -37,7 +37,8 @@ struct Strays<'a> {
 
 pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) -> Result<(), Unreadable> {
     notes.optional("the pods' addresses", &model.facts.pods);
-    // Under a file that should not have won, the bridge and the pods that differ from it are the good ones.
+    // Under a file that should not have won, the bridge and the pods that differ from it are the
+    // good ones.
     if let Some(shadowed) = shadowed::detect(model, setup) {
         notes.add(match detect_strays(model, |address| setup.holds(address)) {
             Some(strays) => word_strays(model, setup, &strays, Some(shadowed.real)),
@@ -161,7 +162,8 @@ fn detect_rival_bridge<'a>(model: &Model<'a>, setup: &Setup<'a>) -> Option<(&'a 
 fn word_rival_bridge(model: &Model, setup: &Setup, wanted: &str, rival: &Link) -> Finding {
     let (path, old) = (&setup.file.path, &rival.name);
     let message = format!(
-        "{path} puts new pods on {wanted}, but their subnet is routed to {old}: they get no replies"
+        "{path} puts new pods on {wanted}, but their subnet is routed to {old}: they get no \
+         replies"
     );
     let delete = Fix::new(
         Affects::Node,
@@ -196,7 +198,8 @@ fn is_outside(ranges: &[IpNet], address: IpAddr) -> bool {
     of_family.peek().is_some() && of_family.all(|range| !range.contains(&address))
 }
 
-/// Calico and its kind route each pod, so none of their pods hangs on a bridge that is not their own.
+/// Calico and its kind route each pod, so none of their pods hangs on a bridge that is not their
+/// own.
 fn is_on_foreign_bridge(model: &Model, setup: &Setup, address: IpAddr) -> bool {
     let (Some(provider), Some(network)) = (provider_of(setup.network), model.facts.network.get())
     else {
@@ -237,7 +240,8 @@ fn is_stray(model: &Model, setup: &Setup, address: IpAddr) -> bool {
             .flatten()
             .all(|range| !is_runtime_default(range.subnet.addr()))
     });
-    // A hand-made bridge may differ from the cluster's range on purpose; one that shadows another file does not.
+    // A hand-made bridge may differ from the cluster's range on purpose; one that shadows another
+    // file does not.
     let looks_left_over = !subnets.is_empty()
         && setup.subnet_file().is_none()
         && (is_runtime_default(address) || shadows_real_one);

@@ -106,31 +106,41 @@ fn config_missing(facts: &Facts, cni: &Cni, config: &RuntimeConfig, severity: Se
 fn installation_fix(facts: &Facts, folder: &str) -> Fix {
     let installation = facts.installation.get().cloned().unwrap_or_default();
     let launcher_file = installation.launcher_file.as_deref().unwrap_or_default();
-    let summary = match (installation.distribution, installation.distribution.layout().cni_source) {
+    let summary = match (
+        installation.distribution,
+        installation.distribution.layout().cni_source,
+    ) {
         (Distribution::K3s, _) if folder.ends_with("/agent/etc/cni/net.d") => {
             let summary = format!(
-                "restart k3s, which writes flannel's configuration unless {launcher_file} has flannel-backend: none"
+                "restart k3s, which writes flannel's configuration unless {launcher_file} has \
+                 flannel-backend: none"
             );
             return Fix::new(Affects::Node, summary).run(steps::units::restart_kubelet(facts));
         }
         (Distribution::K3s, _) => format!(
-            "k3s runs without its flannel: install a CNI add-on, or take flannel-backend: none out of the servers' {launcher_file} and restart k3s"
+            "k3s runs without its flannel: install a CNI add-on, or take flannel-backend: none \
+             out of the servers' {launcher_file} and restart k3s"
         ),
         (Distribution::Minikube, _) => {
-            let [start, undo] = ["--cni=bridge", "--cni=auto"].map(|flag| commands::minikube_start(facts, flag));
+            let [start, undo] =
+                ["--cni=bridge", "--cni=auto"].map(|flag| commands::minikube_start(facts, flag));
             let summary = "let minikube install a CNI, as the user who started it";
             return Fix::new(Affects::Cluster, summary)
                 .run(Step::change(start, undo).needs(Need::Unowned(NetworkPart::PodNetwork)));
         }
         (_, Some(source)) => {
-            format!("see why it was not written on this node; it comes from {}", installation.expand(source))
+            format!(
+                "see why it was not written on this node; it comes from {}",
+                installation.expand(source)
+            )
         }
         (_, None) if folder != "/etc/cni/net.d" => format!(
-            "most CNI add-ons write to /etc/cni/net.d: if the config is there, point the runtime at that and not at {folder}; otherwise see why no add-on's pod has started here"
+            "most CNI add-ons write to /etc/cni/net.d: if the config is there, point the runtime \
+             at that and not at {folder}; otherwise see why no add-on's pod has started here"
         ),
-        (_, None) => {
-            "install a CNI add-on; if the cluster has one, see why its pod has not started on this node".to_owned()
-        }
+        (_, None) => "install a CNI add-on; if the cluster has one, see why its pod has not \
+                      started on this node"
+            .to_owned(),
     };
     Fix::new(Affects::Cluster, summary).read(commands::pods_on_this_node(facts))
 }

@@ -188,7 +188,8 @@ fn remove(folder: &str, leaked: &[&Lease]) -> Step {
     )
 }
 
-/// Gives each running pod's address a lease, where it has none. Of two pods with one address, the newer gets it.
+/// Gives each running pod's address a lease, where it has none. Of two pods with one address, the
+/// newer gets it.
 ///
 /// A lease holds only the sandbox's id, which every version of host-local can release.
 pub fn restore(model: &Model, setup: &Setup) -> Option<Step> {

@@ -99,7 +99,8 @@ fn word_agent(
         Some((_, true)) if setup.subnet_file().is_some() => (
             Severity::Warning,
             format!(
-                "{name}'s agent does not run: routes to new nodes are missing, and pods lose their network at the next boot"
+                "{name}'s agent does not run: routes to new nodes are missing, and pods lose \
+                 their network at the next boot"
             ),
         ),
         _ => (

@@ -96,7 +96,8 @@ pub fn of_server(model: &Model, server: Server, exit: &Exit) -> Account {
             .or(api.map(|line| line.text.as_str())),
         program,
     };
-    // Its `kubernetes` plugin words a failure to reach the API server as it does a mistake in the Corefile.
+    // Its `kubernetes` plugin words a failure to reach the API server as it does a mistake in the
+    // Corefile.
     let is_corefile = fatal.is_some_and(|line| {
         line.signal == Signal::ConfigError && !line.text.contains("/serviceaccount/")
     });

@@ -1,4 +1,5 @@
-//! Says where a DNS pod, kube-proxy or the CNI's agent is stuck, in the words of whoever refused it.
+//! Says where a DNS pod, kube-proxy or the CNI's agent is stuck, in the words of whoever refused
+//! it.
 
 pub mod exit;
 mod halt;
@@ -22,7 +23,8 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Scope, Severity},
 };
 
-/// What is wrong with one pod or unit. It becomes a finding, or part of the finding that it explains.
+/// What is wrong with one pod or unit. It becomes a finding, or part of the finding that it
+/// explains.
 pub struct Account {
     message: String,
     scope: Scope,
@@ -245,7 +247,8 @@ pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
     }
 }
 
-/// Only the pod's own error tells a fault of this node from one that its DaemonSet has on every node.
+/// Only the pod's own error tells a fault of this node from one that its DaemonSet has on every
+/// node.
 fn withhold_blame_for_pods(findings: &mut [Finding]) {
     let of_pods = [
         symptoms_of(ComponentKind::KubeProxy),

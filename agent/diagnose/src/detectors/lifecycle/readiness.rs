@@ -166,7 +166,8 @@ fn denied(model: &Model, check: &Check, outcome: &Outcome) -> Account {
     let names_api = blocks.into_iter().any(|block| block.names_api);
     let look = Fix::new(
         Affects::Cluster,
-        "check the API server that the Corefile's kubernetes plugin names, by endpoint or kubeconfig",
+        "check the API server that the Corefile's kubernetes plugin names, by endpoint or \
+         kubeconfig",
     );
     let look = server
         .filter(|_| names_api)

@@ -79,7 +79,8 @@ pub fn word(
         }
         RefusalKind::CertificateUntrusted => {
             let fix = then(
-                "see that the certificate has the address that is used, and is from the cluster's CA",
+                "see that the certificate has the address that is used, and is from the cluster's \
+                 CA",
             );
             (
                 Scope::Undetermined,
@@ -101,8 +102,8 @@ fn set_clock() -> Fix {
     .run(steps::units::turn_ntp_on())
 }
 
-/// The option of `kubectl create clusterrolebinding` for this user, if the program can be that user. The name comes
-/// from a log, and must not get rights for anyone else.
+/// The option of `kubectl create clusterrolebinding` for this user, if the program can be that
+/// user. The name comes from a log, and must not get rights for anyone else.
 fn binding_subject(lifecycle: &Lifecycle, user: &str) -> Option<String> {
     let Some(account) = user.strip_prefix("system:serviceaccount:") else {
         return (lifecycle.kind == ComponentKind::KubeProxy && user == "system:kube-proxy")
@@ -136,7 +137,8 @@ fn forbidden(
             .chain([Fix::new(Affects::Cluster, summary)])
             .collect();
     };
-    // Its own role and binding cannot be read from here, and one more of each works whichever of them is wrong.
+    // Its own role and binding cannot be read from here, and one more of each works whichever of
+    // them is wrong.
     let short_names: Vec<&str> = resources
         .iter()
         .filter_map(|resource| resource.split('.').next())

@@ -86,7 +86,8 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     })
 }
 
-/// The cause first. A fault that the root zone shows already is not reported again for each name below it.
+/// The cause first. A fault that the root zone shows already is not reported again for each name
+/// below it.
 fn of_name(lookups: &Lookups, name: &Name, known: &[Finding]) -> Vec<Finding> {
     let Some(fault) = name.fault() else {
         return Vec::new();

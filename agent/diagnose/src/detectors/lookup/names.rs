@@ -181,7 +181,8 @@ fn own_block(name: &Name, server: SocketAddr) -> String {
         .filter(|_| name.purpose == Purpose::Host)
         .unwrap_or(&name.text);
     format!(
-        "add a block to the Corefile: {zone}:53 {{ forward . {} }}, with the forward on a line of its own",
+        "add a block to the Corefile: {zone}:53 {{ forward . {} }}, with the forward on a line of \
+         its own",
         address(server)
     )
 }
@@ -189,7 +190,8 @@ fn own_block(name: &Name, server: SocketAddr) -> String {
 fn disagreement(lookups: &Lookups, name: &Name, knowing: &Heard, denying: &Heard) -> Finding {
     let (good, bad) = (address(knowing.server()), address(denying.server()));
     let message = format!(
-        "pods resolve {} only at times: cluster DNS draws among its upstreams, and {good} knows it while {bad} answers {}",
+        "pods resolve {} only at times: cluster DNS draws among its upstreams, and {good} knows \
+         it while {bad} answers {}",
         title(name),
         said(denying)
     );
@@ -198,7 +200,8 @@ fn disagreement(lookups: &Lookups, name: &Name, knowing: &Heard, denying: &Heard
         .first()
         .is_some_and(|first| first.server() == knowing.server());
     let in_order = format!(
-        "add policy sequential to the block of the Corefile's forward, so that {good} is asked first"
+        "add policy sequential to the block of the Corefile's forward, so that {good} is asked \
+         first"
     );
     let is_root_route = name.purpose != Purpose::Root && !name.is_in_stub_zone();
     Claim::new(
@@ -246,7 +249,8 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Finding {
                 false => Fix::new(
                     Affects::Cluster,
                     format_args!(
-                        "repair {servers}, or give kubelet a resolvConf without it and recreate the DNS pods"
+                        "repair {servers}, or give kubelet a resolvConf without it and recreate \
+                         the DNS pods"
                     ),
                 ),
             },
@@ -263,12 +267,14 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Finding {
                 ),
                 false => Fix::new(
                     Affects::Cluster,
-                    "run node53 check on a DNS pod's node, which can read the Corefile and ask each upstream",
+                    "run node53 check on a DNS pod's node, which can read the Corefile and ask \
+                     each upstream",
                 ),
             },
         ),
     };
-    // A server here may owe its silence to this node's network, and its upstreams to this node's file.
+    // A server here may owe its silence to this node's network, and its upstreams to this node's
+    // file.
     let is_answer = upstreams
         .first()
         .is_some_and(|heard| heard.said != Said::Silence);
@@ -400,12 +406,14 @@ fn not_found(name: &Name) -> Finding {
 pub fn air_gap(name: &Name) -> Finding {
     let answer = name.by_cluster.as_ref().map(said).unwrap_or_default();
     let message = format!("cluster DNS answers {answer} for public names, as in an air gap");
-    Claim::new(Reason::AirGapped, Severity::Info, "upstream", message).in_cluster().with_evidence(evidence(name)).fix(
-        Fix::new(
+    Claim::new(Reason::AirGapped, Severity::Info, "upstream", message)
+        .in_cluster()
+        .with_evidence(evidence(name))
+        .fix(Fix::new(
             Affects::Cluster,
-            "if pods need outside names, set probe-names to them, and forward to a server that has them",
-        ),
-    )
+            "if pods need outside names, set probe-names to them, and forward to a server that \
+             has them",
+        ))
 }
 
 pub fn probe_name_fails(name: &Name, is_lottery: bool) -> Finding {

@@ -43,7 +43,8 @@ pub fn note(model: &Model, notes: &mut Notes) {
         match probes.as_slice() {
             [first, _, ..] => notes.add(word(model, &group, first)),
             _ => notes.unverified(format!(
-                "the resolv.conf of {}, which is not kubelet's present one, and may be the pod's own choice",
+                "the resolv.conf of {}, which is not kubelet's present one, and may be the pod's \
+                 own choice",
                 list(group.pods.iter().map(|pod| pod.full_name()))
             )),
         }

@@ -38,7 +38,8 @@ pub fn stops_musl(lookups: &Lookups, root: &Name, known: &[Finding]) -> Vec<Find
     });
     let word = |domain: &str, answer: String| {
         let message = format!(
-            "the search domain {domain} answers {answer} for every name, where musl stops: Alpine pods resolve no outside name"
+            "the search domain {domain} answers {answer} for every name, where musl stops: Alpine \
+             pods resolve no outside name"
         );
         Claim::new(
             Reason::SearchListBreaksMusl,
@@ -95,7 +96,8 @@ pub fn line_too_long(model: &Model) -> Option<Finding> {
     let pods = long_search_lines(model);
     let bytes = pods.first()?.resolver.as_ref()?.search_bytes;
     let message = format!(
-        "the search domains of {} make the pods' search line too long for musl: Alpine pods resolve no short name",
+        "the search domains of {} make the pods' search line too long for musl: Alpine pods \
+         resolve no short name",
         path(model)
     );
     let finding = Claim::new(

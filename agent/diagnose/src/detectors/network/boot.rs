@@ -14,7 +14,8 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
 };
 
-/// A setting that no file mentions is left alone: the bridge plugin and kube-proxy turn on what they need.
+/// A setting that no file mentions is left alone: the bridge plugin and kube-proxy turn on what
+/// they need.
 pub fn findings(model: &Model, sysctls: &Sysctls) -> Vec<Finding> {
     let (facts, plane, bridged) = (model.facts, &model.data_plane, model.needs_bridge_filter());
     let (ipv4, ipv6) = (

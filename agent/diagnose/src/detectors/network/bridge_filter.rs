@@ -1,4 +1,5 @@
-//! Bridged traffic that bypasses netfilter, so that replies from a DNS pod on the same bridge are not translated back.
+//! Bridged traffic that bypasses netfilter, so that replies from a DNS pod on the same bridge are
+//! not translated back.
 
 use node53_facts::{
     Hop, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Link, Outcome, Sysctls, Unreadable,

@@ -56,14 +56,20 @@ pub fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'
             format!("the Service {namespace}/{name}"),
             Fix::new(
                 Affects::Cluster,
-                format!("take {address} out of its externalIPs or its load balancer; if it is meant to have it, get its pods to answer"),
+                format!(
+                    "take {address} out of its externalIPs or its load balancer; if it is meant \
+                     to have it, get its pods to answer"
+                ),
             )
             .run(Object::new(model.facts, namespace, "service", name).edit()),
         ),
         Claimant::HostPort(pod) => (
             format!("pod/{}", pod.full_name()),
             format!("the hostPort of pod {}", pod.full_name()),
-            Fix::new(Affects::Pod, format!("give that hostPort a hostIP other than {address}, or another port")),
+            Fix::new(
+                Affects::Pod,
+                format!("give that hostPort a hostIP other than {address}, or another port"),
+            ),
         ),
     };
     let message = format!(

@@ -105,7 +105,8 @@ pub fn matching<'m>(
 }
 
 pub fn worst(failures: &[Failure]) -> Severity {
-    // The API hop is only a warning while CoreDNS lives on what it knows; cut off by this node, it is broken.
+    // The API hop is only a warning while CoreDNS lives on what it knows; cut off by this node, it
+    // is broken.
     let severity = |failure: &Failure| {
         if failure.hop() == Hop::Api {
             Severity::Failing

@@ -15,7 +15,8 @@ use crate::{
 
 const RULES_SHOWN: usize = 8;
 
-/// One finding for all of them: a firewall that lacks a rule for pods is one fault, wherever it bites.
+/// One finding for all of them: a firewall that lacks a rule for pods is one fault, wherever it
+/// bites.
 pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let explained = matching(failures, |failure| !blocking(failure).is_empty());
     let mut hits: Vec<(Scope, &Hit)> = explained
@@ -205,7 +206,8 @@ pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'
     rules.sort();
     rules.dedup();
     let message = format!(
-        "a firewall rule may stop {} on their way to {}; it depends on a match that node53 cannot judge",
+        "a firewall rule may stop {} on their way to {}; it depends on a match that node53 cannot \
+         judge",
         senders(&explained),
         victims(&explained)
     );

@@ -233,7 +233,8 @@ fn has_to_go(block: &Block) -> bool {
     block.hit.is_link_layer() && !names_a_port(block.hit)
 }
 
-/// firewalld's rules for forwarded traffic take a reload, which can drop kube-proxy's and the CNI's.
+/// firewalld's rules for forwarded traffic take a reload, which can drop kube-proxy's and the
+/// CNI's.
 fn needs_trusted_zone(block: &Block) -> bool {
     block.owner == Owner::Firewalld && block.hit.hook != Hook::Input
 }
@@ -259,7 +260,8 @@ pub fn fixes(model: &Model, hits: &[&Hit]) -> Vec<Fix> {
     .collect()
 }
 
-/// A rule that drops a share shows on one hop first, and drops that share on each hop that meets it.
+/// A rule that drops a share shows on one hop first, and drops that share on each hop that meets
+/// it.
 pub fn fixes_on_every_hop<'a>(model: &Model<'a>, lossy: &Hit<'a>) -> Vec<Fix> {
     let attempts = model
         .path
@@ -384,7 +386,8 @@ fn firewalld(flow: Flow, server: Option<IpNet>, trusts_pods: bool) -> Vec<Step> 
                 format!(" destination address={server}")
             });
             let rule = format!(
-                "rule family={family} source address={pods}{to} port port={port} protocol={protocol} accept"
+                "rule family={family} source address={pods}{to} port port={port} \
+                 protocol={protocol} accept"
             );
             ("", format!("rich-rule={}", quote(rule)))
         }

@@ -44,7 +44,8 @@ pub fn causes<'m>(
     Ok(causes)
 }
 
-/// Forwarding is off on a link by which other nodes' queries come in, and which no probe has crossed.
+/// Forwarding is off on a link by which other nodes' queries come in, and which no probe has
+/// crossed.
 pub fn inbound(model: &Model) -> Option<Finding> {
     let crossed = crossed_links(model, false);
     let peers = model

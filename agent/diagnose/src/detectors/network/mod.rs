@@ -1,5 +1,5 @@
-//! What on this node stops those packets? Every cause that the node shows is reported, each with the hops that
-//! it explains. A probe that succeeds overrules all of this.
+//! What on this node stops those packets? Every cause that the node shows is reported, each with
+//! the hops that it explains. A probe that succeeds overrules all of this.
 
 mod boot;
 mod bridge_filter;

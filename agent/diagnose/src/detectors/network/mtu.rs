@@ -12,7 +12,8 @@ const VXLAN_OVERHEAD: u32 = 50;
 pub struct Loss<'a> {
     probe: &'a Probe,
     size: u32,
-    /// Over TCP, the far end's kernel takes a segment of any size. Over UDP, the server may have ignored the query.
+    /// Over TCP, the far end's kernel takes a segment of any size. Over UDP, the server may have
+    /// ignored the query.
     is_proved: bool,
 }
 

@@ -52,7 +52,8 @@ pub fn overlap<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
         "API server"
     };
     let message = format!(
-        "the {what} {address} lies inside the pod range {range}, so a pod's packets for it stay in the pod network"
+        "the {what} {address} lies inside the pod range {range}, so a pod's packets for it stay \
+         in the pod network"
     );
     let move_upstream = Fix::new(
         Affects::Node,
@@ -113,12 +114,20 @@ pub fn masquerade_missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option
         "iptables"
     };
     let message = format!(
-        "packets from {source} leave this node with the pod's address, and {address} has no way to answer it"
+        "packets from {source} leave this node with the pod's address, and {address} has no way \
+         to answer it"
     );
     let rule = format!("-s {range} ! -d {range} -j MASQUERADE");
-    let fix = Fix::new(Affects::Node, "masquerade the pod range on its way out of the cluster")
-        .run(add_iptables(&format!("{tool} -t nat"), "POSTROUTING", None, &rule).in_node(model.facts)).needs(Need::Unowned(NetworkPart::Masquerade))
-        .risk("This lasts until the next boot: correct the range that the CNI masquerades too (ipMasq, flannel's Network, Calico's natOutgoing).");
+    let fix = Fix::new(
+        Affects::Node,
+        "masquerade the pod range on its way out of the cluster",
+    )
+    .run(add_iptables(&format!("{tool} -t nat"), "POSTROUTING", None, &rule).in_node(model.facts))
+    .needs(Need::Unowned(NetworkPart::Masquerade))
+    .risk(
+        "This lasts until the next boot: correct the range that the CNI masquerades too (ipMasq, \
+         flannel's Network, Calico's natOutgoing).",
+    );
     let claim = Claim::new(
         Reason::MasqueradeMissing,
         worst(&explained),

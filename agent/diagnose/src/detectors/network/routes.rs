@@ -131,7 +131,8 @@ pub fn no_way_back(model: &Model) -> Option<Finding> {
             is_sure: false,
         } => {
             let message = format!(
-                "another node's pod at {client} asks the DNS pod here, and only the network's routes lead back to it"
+                "another node's pod at {client} asks the DNS pod here, and only the network's \
+                 routes lead back to it"
             );
             Claim::new(
                 Reason::PodRouteMissing,
@@ -310,14 +311,23 @@ fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding
     let claim =
         |message: String| Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
     let finding = match model.sign_of_own_route(address) {
-        Some(sign) => claim(format!("this node has no route to the DNS pod at {address}{place}"))
-            .on_node_given([route(model, address), Evidence::inferred("it should have one", sign)]),
-        None => {
-            claim(format!("this node has no route to the DNS pod at {address}{place}, unless the network routes pods"))
-                .undetermined()
-                .with_evidence([route(model, address)])
-                .inferred("if the network routes pods", "the default route is right, and the fault lies further on")
-        }
+        Some(sign) => claim(format!(
+            "this node has no route to the DNS pod at {address}{place}"
+        ))
+        .on_node_given([
+            route(model, address),
+            Evidence::inferred("it should have one", sign),
+        ]),
+        None => claim(format!(
+            "this node has no route to the DNS pod at {address}{place}, unless the network routes \
+             pods"
+        ))
+        .undetermined()
+        .with_evidence([route(model, address)])
+        .inferred(
+            "if the network routes pods",
+            "the default route is right, and the fault lies further on",
+        ),
     };
     let mut links = model
         .facts
@@ -337,8 +347,8 @@ fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding
     ))
 }
 
-/// A worker's own credentials cannot read another Node, so the range comes from this node's, and the peer's address
-/// from its name if kubectl cannot tell.
+/// A worker's own credentials cannot read another Node, so the range comes from this node's, and
+/// the peer's address from its name if kubectl cannot tell.
 fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
     let own = model
         .local_subnets()
@@ -359,8 +369,9 @@ fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
         route_in_node(model, peer, range, &gateway)
     };
     fix.needs(Need::Unowned(NetworkPart::PodRoutes)).risk(
-"It takes both nodes on one subnet, and lasts until the next boot: add it to the host's network configuration too.",
-)
+        "It takes both nodes on one subnet, and lasts until the next boot: add it to the host's \
+         network configuration too.",
+    )
 }
 
 fn route_in_node(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix {
@@ -388,12 +399,13 @@ fn route_in_node(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix 
     .run(Step::change(add, in_node(facts, undo)))
 }
 
-/// Behind slirp4netns or pasta, no other node is a neighbor. They send the packets anew, by the host's routes, and
-/// bring replies back only to the node's own address.
+/// Behind slirp4netns or pasta, no other node is a neighbor. They send the packets anew, by the
+/// host's routes, and bring replies back only to the node's own address.
 fn route_on_host(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix {
     let summary = format!(
-        "on the host, outside the rootless node, route the pod range of {peer} to it, and masquerade it inside; if \
-         {peer} is rootless too, install an overlay such as flannel's VXLAN"
+        "on the host, outside the rootless node, route the pod range of {peer} to it, and \
+         masquerade it inside; if {peer} is rootless too, install an overlay such as flannel's \
+         VXLAN"
     );
     // The host's routes are not among the facts, so one that it has already is left alone.
     let add = Backup::on_node(&format!("host-route-{range}")).around(

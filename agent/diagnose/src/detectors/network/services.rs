@@ -77,7 +77,8 @@ fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Missing<'m>
     })
 }
 
-/// Only the node's own queries are translated, and no rule exempts a pod's: PREROUTING does not lead to kube-proxy.
+/// Only the node's own queries are translated, and no rule exempts a pod's: PREROUTING does not
+/// lead to kube-proxy.
 fn misses_jump(failure: &Failure) -> bool {
     let mut by_pods = failure
         .target
@@ -167,7 +168,8 @@ fn word(
             format!("no rule on this node translates the service address {addresses}, {state}")
         }
     };
-    // With rules for other Services and no word from the API server, the address itself may be wrong.
+    // With rules for other Services and no word from the API server, the address itself may be
+    // wrong.
     let is_unconfirmed = facts.cluster.dns_service.get().is_none()
         && explained.iter().all(|failure| failure.hop() != Hop::Api);
     let may_be_wrong = has_other_rules && outdated.is_none() && in_ipvs.is_none() && is_unconfirmed;

@@ -1,4 +1,5 @@
-//! A DNS pod that is gone with its node, and stays an endpoint because the control plane is gone too.
+//! A DNS pod that is gone with its node, and stays an endpoint because the control plane is gone
+//! too.
 
 use node53_facts::{ErrorKind, Hop, text::list};
 
@@ -33,7 +34,8 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
         dead.iter().map(|failure| failure.severity).max()?,
     );
     let message = format!(
-        "the DNS pod at {} does not answer, and stays an endpoint because the API server does not answer either",
+        "the DNS pod at {} does not answer, and stays an endpoint because the API server does not \
+         answer either",
         list(dead.iter().map(Failure::address))
     );
     let claim = Claim::new(Reason::DnsEndpointStale, severity, "dns-endpoints", message);

@@ -90,7 +90,8 @@ fn explain(excuse: &Excuse) -> Evidence {
 
 fn word(namespace: &str, evidence: Vec<Evidence>) -> Finding {
     let message = format!(
-        "pods in the namespace {namespace} cannot reach cluster DNS, because of rules that apply only to them"
+        "pods in the namespace {namespace} cannot reach cluster DNS, because of rules that apply \
+         only to them"
     );
     let fix = Fix::new(
         Affects::Pod,

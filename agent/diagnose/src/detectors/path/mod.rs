@@ -23,7 +23,8 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     if !facts.probes.is_collected() {
         return match facts.placement.untrusted_owner {
             Some(uid) => skipped(&format!(
-                "kubelet belongs to uid {uid}; root probes from the host's network only with --kubelet-user {uid}"
+                "kubelet belongs to uid {uid}; root probes from the host's network only with \
+                 --kubelet-user {uid}"
             )),
             None => skipped("probes are switched off"),
         };
@@ -80,7 +81,8 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     )))
 }
 
-/// The end of a healthy node's summary. It has no counts or names, since each change is a write to the Node.
+/// The end of a healthy node's summary. It has no counts or names, since each change is a write to
+/// the Node.
 pub(super) fn tested(model: &Model) -> &'static str {
     match model.path.tested_by() {
         Some(Standing::Tenant) => ": a pod's query was answered",

@@ -125,7 +125,8 @@ fn last_error<'a>(model: &Model<'a>, address: IpAddr) -> Option<&'a str> {
     Some(&program.latest.log.get()?.last.as_ref()?.text)
 }
 
-/// A node cannot read another's address, so it cannot tell a wrong gateway from a node that is down.
+/// A node cannot read another's address, so it cannot tell a wrong gateway from a node that is
+/// down.
 fn with_route(model: &Model, address: IpAddr, finding: Finding) -> Finding {
     let Some(network) = model.facts.network.get() else {
         return finding;
@@ -182,7 +183,8 @@ fn open_tunnel(attempt: &Attempt) -> Option<Fix> {
         "protocol"
     };
     let summary = format!(
-        "let {} pass both ways between {} and {}: run node53 check on that node, and if it is ok, open the {kind} in the network's firewall or security group",
+        "let {} pass both ways between {} and {}: run node53 check on that node, and if it is ok, \
+         open the {kind} in the network's firewall or security group",
         outer.carrier, outer.source, outer.destination
     );
     Some(Fix::new(Affects::Cluster, summary))
@@ -229,7 +231,8 @@ fn message(model: &Model, failed: &[&Target], loss: &Probe) -> (&'static str, St
         Hop::Cache => (
             "cache-upstream",
             format!(
-                "{at_times}NodeLocal DNSCache gets no answer from cluster DNS at {addresses}{over}: {outcome}"
+                "{at_times}NodeLocal DNSCache gets no answer from cluster DNS at \
+                 {addresses}{over}: {outcome}"
             ),
         ),
         Hop::Api => (
@@ -328,20 +331,22 @@ fn next_step(model: &Model, target: &Target) -> Fix {
         |summary: &str| Fix::new(Affects::Cluster, summary).read("kubectl get networkpolicies -A");
     let summary = match target.hop {
         _ if is_helper_silent(model, target) => {
-            let summary = "on the host, get the first nameserver in /etc/resolv.conf to answer; if it does, restart the \
-                           rootless node, and with it its helper";
+            let summary = "on the host, get the first nameserver in /etc/resolv.conf to answer; \
+                           if it does, restart the rootless node, and with it its helper";
             return Fix::new(Affects::Node, summary).read("grep ^nameserver /etc/resolv.conf");
         }
         _ if target.may_be_policy => {
             return policies(
-                "see whether these pods' own policies deny DNS; this CNI enforces them out of sight",
+                "see whether these pods' own policies deny DNS; this CNI enforces them out of \
+                 sight",
             );
         }
         _ if admits_system_pods_alone(target) => {
             return policies("let the NetworkPolicy on the DNS pods admit every namespace");
         }
         _ if target.failed_attempts().all(is_unrouted_in_sender) => {
-            "the queries never leave the pods: compare their addresses and routes with the CNI's config, and recreate them"
+            "the queries never leave the pods: compare their addresses and routes with the CNI's \
+             config, and recreate them"
         }
         Hop::Service if model.cache_link(target.address.ip()).is_some() => {
             "read the log of this node's DNS cache, and check its way to the DNS pods"
@@ -373,7 +378,8 @@ fn next_step(model: &Model, target: &Target) -> Fix {
                     .iter()
                     .all(|own| model.is_pod_here(own.address.ip())) =>
         {
-            "the DNS pod is on this node: look at its process and its log, and at this node's rules for the Service"
+            "the DNS pod is on this node: look at its process and its log, and at this node's \
+             rules for the Service"
         }
         Hop::Service if model.endpoints.is_empty() => "get a DNS pod ready",
         Hop::Service => {
@@ -392,7 +398,8 @@ fn next_step(model: &Model, target: &Target) -> Fix {
     Fix::new(Affects::Cluster, summary)
 }
 
-/// NAT spoils an offloaded checksum inside VXLAN on some kernels, and only traffic to a Service is translated.
+/// NAT spoils an offloaded checksum inside VXLAN on some kernels, and only traffic to a Service is
+/// translated.
 fn with_offload(model: &Model, finding: Finding) -> Finding {
     let answering = model
         .path

@@ -43,7 +43,8 @@ pub fn captured(model: &Model) -> Option<Finding> {
         finding = finding.observed(hit.place(), hit.quoted());
     }
     let fix = format!(
-        "give the hostPort of {taker} a hostIP that is not loopback, or give it or its LoadBalancer Service another port"
+        "give the hostPort of {taker} a hostIP that is not loopback, or give it or its \
+         LoadBalancer Service another port"
     );
     Some(finding.fix(Fix::new(Affects::Pod, fix)))
 }

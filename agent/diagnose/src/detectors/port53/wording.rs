@@ -20,7 +20,8 @@ pub fn word(facts: &Facts, collision: &Collision) -> Finding {
     let message = match collision.is_hidden {
         true => format!("once {name} may bind, it will find port {port} held by {held_by}"),
         false => format!(
-            "{name} runs on the host's network and cannot have port {port}: it is held by {held_by}"
+            "{name} runs on the host's network and cannot have port {port}: it is held by \
+             {held_by}"
         ),
     };
     let on_port = collision

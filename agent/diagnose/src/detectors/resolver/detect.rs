@@ -93,7 +93,8 @@ impl<'a> Inherited<'a> {
         faults
     }
 
-    /// Whether a query to `address` comes back to the server, or to an ordinary DNS pod if none is given.
+    /// Whether a query to `address` comes back to the server, or to an ordinary DNS pod if none is
+    /// given.
     fn leads_back(&self, address: IpAddr, server: Option<Server>) -> bool {
         let address = address.to_canonical();
         let is_local = address.is_loopback() || address.is_unspecified();
@@ -192,7 +193,8 @@ impl<'a> Inherited<'a> {
         was_routed || (self.model.data_plane.adds_egress_link && address.is_ipv4())
     }
 
-    /// A sound copy that differs from a file that has not changed since the pod was made is the pod's `dnsConfig`.
+    /// A sound copy that differs from a file that has not changed since the pod was made is the
+    /// pod's `dnsConfig`.
     fn has_own_nameservers(&self, server: Server) -> bool {
         let kubelet_started = self
             .model

@@ -46,7 +46,8 @@ pub fn word(node: &Inherited, fault: Fault) -> Finding {
         Fault::TooManySearchDomains { conf, characters } => {
             let count = conf.search.len();
             let message = format!(
-                "{path} has {count} search domains in {characters} characters, and pods lose the last of them"
+                "{path} has {count} search domains in {characters} characters, and pods lose the \
+                 last of them"
             );
             past_limits(path, conf, Severity::Warning, message)
         }
@@ -163,7 +164,8 @@ fn repoint(node: &Inherited, suffering: &[Server]) -> Fix {
         .iter()
         .find(|(_, conf)| conf.refused_line.is_none() && node.defect(conf, None).is_none());
     let Some((path, conf)) = usable else {
-        let summary = "list upstream servers that pods can reach in /etc/pods-resolv.conf, and point kubelet at that file";
+        let summary = "list upstream servers that pods can reach in /etc/pods-resolv.conf, and \
+                       point kubelet at that file";
         // Pasted before that file is written, the commands would leave kubelet with none.
         let fix = setting(node)
             .fix(
@@ -349,7 +351,8 @@ fn past_limits(path: &str, conf: &ResolvConf, severity: Severity, message: Strin
 
 fn wildcard(path: &str, domain: &str) -> Finding {
     let message = format!(
-        "the search domain {domain} answers for every name, so a pod that asks for an outside name can get its address"
+        "the search domain {domain} answers for every name, so a pod that asks for an outside \
+         name can get its address"
     );
     Claim::new(
         Reason::SearchDomainWildcard,

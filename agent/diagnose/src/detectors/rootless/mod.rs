@@ -99,7 +99,8 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
             match facts.prerequisites.get().and_then(|host| host.nested_in) {
                 Some(Nesting::Pod) => {
                     format!(
-                        "yes: {names} run in a pod with hostUsers: false, as uid {uid} of that pod's node"
+                        "yes: {names} run in a pod with hostUsers: false, as uid {uid} of that \
+                         pod's node"
                     )
                 }
                 _ => format!("yes: {names} run in a user namespace as host uid {uid}"),

@@ -55,7 +55,8 @@ pub fn check_running(model: &Model, kubelet: &Component, notes: &mut Notes) {
     }
 }
 
-/// Only what is certain to stop the node, or what kubelet's own error points at, is given as the cause.
+/// Only what is certain to stop the node, or what kubelet's own error points at, is given as the
+/// cause.
 pub fn check_stopped(model: &Model, notes: &mut Notes) {
     let Some(host) = model.facts.prerequisites.get() else {
         return;
@@ -128,7 +129,8 @@ fn too_few_ids(host: &Prerequisites, user: &str, kubelet: &Component, ids: u64) 
         .risk("The range must not overlap another user's in /etc/subuid and /etc/subgid."),
     };
     let message = format!(
-        "the user namespace has {ids} of the 65536 UIDs that images need, so a non-root pod such as CoreDNS cannot start"
+        "the user namespace has {ids} of the 65536 UIDs that images need, so a non-root pod such \
+         as CoreDNS cannot start"
     );
     prerequisite("subordinate-ids", message)
         .on_node_given([evidence(kubelet)])
@@ -152,8 +154,8 @@ fn controllers_missing(
             "boot the host with cgroup v2 (systemd.unified_cgroup_hierarchy=1), and delegate them",
         ),
         (true, Some(Nesting::Pod)) => advice(
-            "give this node's pod writable cgroups: run it with a RuntimeClass whose containerd handler has \
-             cgroup_writable = true",
+            "give this node's pod writable cgroups: run it with a RuntimeClass whose containerd \
+             handler has cgroup_writable = true",
         ),
         (true, Some(Nesting::Container)) => advice(&format!(
             "on the machine outside, set {DELEGATE} for the user who runs this node's container"
@@ -207,10 +209,11 @@ fn module_missing(host: &Prerequisites, module: &str) -> Finding {
 }
 
 fn gate_missing(facts: &Facts, error: &str) -> Finding {
-    let message =
-        "kubelet cannot start in a user namespace without the feature gate KubeletInUserNamespace"
-            .to_owned();
-    let summary = "set featureGates: {KubeletInUserNamespace: true} in kubelet's configuration, and restart it";
+    let message = "kubelet cannot start in a user namespace without the feature gate \
+                   KubeletInUserNamespace"
+        .to_owned();
+    let summary = "set featureGates: {KubeletInUserNamespace: true} in kubelet's configuration, \
+                   and restart it";
     prerequisite("feature-gate", message)
         .on_node("kubelet's log", error)
         .fix(
@@ -221,9 +224,18 @@ fn gate_missing(facts: &Facts, error: &str) -> Finding {
 
 fn banned(user: &str, ban: &UserNamespaceBan) -> Finding {
     let lift = |key: &str, new: u32, old: u32| {
-        Fix::new(Affects::Node, format!("set {key} to {new}, then start the rootless node"))
-            .run_all([steps::kernel::sysctl(key, new, old), steps::kernel::sysctl_file(key, new)])
-            .risk("Every user of the host can then make user namespaces, which exposes more of the kernel to them.")
+        Fix::new(
+            Affects::Node,
+            format!("set {key} to {new}, then start the rootless node"),
+        )
+        .run_all([
+            steps::kernel::sysctl(key, new, old),
+            steps::kernel::sysctl_file(key, new),
+        ])
+        .risk(
+            "Every user of the host can then make user namespaces, which exposes more of the \
+             kernel to them.",
+        )
     };
     match ban {
         UserNamespaceBan::Sysctl(key) => prerequisite(
@@ -246,12 +258,14 @@ fn banned(user: &str, ban: &UserNamespaceBan) -> Finding {
             denied,
         } => {
             let message = format!(
-                "AppArmor does not let {program} use a user namespace: {APPARMOR_USER_NAMESPACES} is 1"
+                "AppArmor does not let {program} use a user namespace: {APPARMOR_USER_NAMESPACES} \
+                 is 1"
             );
             let allow = Fix::new(
                 Affects::Node,
                 format!(
-                    "give {program} an AppArmor profile with the rule `userns`, then start the rootless node"
+                    "give {program} an AppArmor profile with the rule `userns`, then start the \
+                     rootless node"
                 ),
             );
             prerequisite("user-namespaces", message)

@@ -184,7 +184,8 @@ impl Object {
         by_hand(self.command("edit", ""))
     }
 
-    /// A second rollback would return to where the first began, so a file that is named after the pod marks the first.
+    /// A second rollback would return to where the first began, so a file that is named after the
+    /// pod marks the first.
     pub fn roll_back(&self, pod: &Pod) -> Step {
         let (mark, roll_back) = (
             Backup::at_home(&format!("{}-rollback-{}", self.place, pod.name)),
@@ -301,11 +302,13 @@ pub fn edit_usual_corefile() -> Step {
         .needs(Need::Unmanaged(Asset::Corefile))
 }
 
-/// A node cannot see a pod that is bound to none, so the step does nothing unless there are no replicas.
+/// A node cannot see a pod that is bound to none, so the step does nothing unless there are no
+/// replicas.
 pub fn scale_from_zero(facts: &Facts, namespace: &str, selector: &str) -> Step {
     let kubectl = format!("{} -n {}", kubectl(facts), quote(namespace));
     let find = format!(
-        "{kubectl} get deployments -l {selector} -o 'jsonpath={{.items[?(@.spec.replicas==0)].metadata.name}}'"
+        "{kubectl} get deployments -l {selector} -o \
+         'jsonpath={{.items[?(@.spec.replicas==0)].metadata.name}}'"
     );
     let (backup, scale) = (
         Backup::at_home(&format!("{}-scaled-up", place(facts, namespace))),
@@ -325,7 +328,8 @@ pub fn grant(facts: &Facts, kind: &str, name: &str, options: &str) -> Step {
     let (kubectl, name) = (kubectl(facts), quote(name));
     Step::change(
         format!(
-            "{kubectl} create {kind} {name} {options} --dry-run=client -o yaml | {kubectl} apply -f -"
+            "{kubectl} create {kind} {name} {options} --dry-run=client -o yaml | {kubectl} apply \
+             -f -"
         ),
         format!("{kubectl} delete {kind} {name} --ignore-not-found"),
     )

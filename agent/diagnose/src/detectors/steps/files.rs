@@ -1,4 +1,5 @@
-//! Edits of files. Each finds its place by the text that was seen, and does nothing where that is gone.
+//! Edits of files. Each finds its place by the text that was seen, and does nothing where that is
+//! gone.
 
 use node53_facts::{
     known::managers::Asset,

@@ -68,7 +68,8 @@ pub fn module_at_boot(module: &str) -> Step {
     files::create(&format!("/etc/modules-load.d/zz-{module}.conf"), &[module])
 }
 
-/// An AppArmor profile that confines nothing, by which Ubuntu exempts a program from its restriction.
+/// An AppArmor profile that confines nothing, by which Ubuntu exempts a program from its
+/// restriction.
 pub fn allow_user_namespaces(program: &str) -> [Step; 2] {
     let file = format!("/etc/apparmor.d/zz{}", program.replace('/', "."));
     let profile = format!("{program} flags=(unconfined) {{ userns, }}");
@@ -140,7 +141,8 @@ pub fn delete_address(link: &Link, address: IpNet) -> Step {
     .needs(unowned_link(link))
 }
 
-/// `route` is spelled as `ip route` prints it. Its metric and its other attributes are in the backup.
+/// `route` is spelled as `ip route` prints it. Its metric and its other attributes are in the
+/// backup.
 pub fn delete_route(ip: &str, route: &str, discards: bool) -> Step {
     let selector = format!(
         "{} {}",

@@ -1,4 +1,5 @@
-//! The steps that change something, each with its undo. A step that is run again finds nothing left to do.
+//! The steps that change something, each with its undo. A step that is run again finds nothing left
+//! to do.
 
 pub mod cluster;
 pub mod files;
@@ -59,7 +60,8 @@ impl Backup {
         &self.0
     }
 
-    /// While `is_needed` holds, keeps what `save` prints and runs `change`. The undo feeds that to `restore`.
+    /// While `is_needed` holds, keeps what `save` prints and runs `change`. The undo feeds that to
+    /// `restore`.
     pub fn around(&self, is_needed: &str, save: &str, change: &str, restore: &str) -> Step {
         let path = &self.0;
         Step::change(

@@ -1,4 +1,5 @@
-//! Rules of iptables and nftables. A rule that a fix adds carries a comment, by which it is found again.
+//! Rules of iptables and nftables. A rule that a fix adds carries a comment, by which it is found
+//! again.
 
 use node53_facts::{Backend, known::footprints::NetworkPart, text::quote};
 use node53_netfilter::Hit;
@@ -6,7 +7,8 @@ use node53_netfilter::Hit;
 use super::{Backup, files, only_if};
 use crate::report::{Need, Step};
 
-/// Names the rules that go ahead of one blocking rule. It differs from that of any earlier fix that is still loaded.
+/// Names the rules that go ahead of one blocking rule. It differs from that of any earlier fix that
+/// is still loaded.
 pub fn tag(hit: &Hit, rules: &[String]) -> String {
     let text = format!(
         "{}{}{}{}",
@@ -36,8 +38,8 @@ pub fn unowned(hit: &Hit) -> Need {
     Need::Unowned(NetworkPart::FirewallRule { table, chain, text })
 }
 
-/// For an ACCEPT ahead of the rule, which also skips the rest of its built-in chain. In nftables, a CNI has tables of
-/// its own, and they still see the packet.
+/// For an ACCEPT ahead of the rule, which also skips the rest of its built-in chain. In nftables, a
+/// CNI has tables of its own, and they still see the packet.
 pub fn skips_no_policy(hit: &Hit) -> Option<Need> {
     let outermost = hit.trail().next()?;
     let chain = outermost.strip_prefix("-A ")?.split(' ').next()?;
@@ -73,7 +75,8 @@ pub fn iptables_in(command: &str, table: &str) -> String {
     }
 }
 
-/// The commands that add a rule once, and that delete every copy of it. Without a position it goes last.
+/// The commands that add a rule once, and that delete every copy of it. Without a position it goes
+/// last.
 fn iptables_commands(
     tool: &str,
     chain: &str,
@@ -142,11 +145,13 @@ fn nft_chain(hit: &Hit) -> String {
     )
 }
 
-/// Deletes the chain's rules that the regular expression matches. Handles change when a table is loaded again.
+/// Deletes the chain's rules that the regular expression matches. Handles change when a table is
+/// loaded again.
 fn delete_matching(chain: &str, rule: &str) -> String {
     let handles = quote(format!(r"s#^\s*{rule} \# handle ##p"));
     format!(
-        "nft -as list chain {chain} | sed -En {handles} | xargs -rn1 nft delete rule {chain} handle"
+        "nft -as list chain {chain} | sed -En {handles} | xargs -rn1 nft delete rule {chain} \
+         handle"
     )
 }
 
@@ -202,7 +207,8 @@ pub fn delete_nft_table(hit: &Hit) -> Step {
     )
 }
 
-/// Writes rules into the file that the hit's own is loaded from, ahead of it. A policy's go last in its table.
+/// Writes rules into the file that the hit's own is loaded from, ahead of it. A policy's go last in
+/// its table.
 pub fn add_to_file(file: &str, hit: &Hit, rules: &[String], tag: &str) -> Step {
     let lead = if hit.dump.backend == Backend::Nftables {
         String::new()

@@ -1,4 +1,5 @@
-//! A fix is printed only where its preconditions hold. Each test changes a golden's facts, and reads the fixes.
+//! A fix is printed only where its preconditions hold. Each test changes a golden's facts, and
+//! reads the fixes.
 
 use std::{fs, path::Path};
 

@@ -77,7 +77,8 @@ fn leaks(secret: &str, output: &str, without: &str) -> bool {
         .any(|part| output.contains(&part) && !without.contains(&part))
 }
 
-/// The facts and the report of a node whose CoreDNS has died of this Corefile, and what other readers make of its log.
+/// The facts and the report of a node whose CoreDNS has died of this Corefile, and what other
+/// readers make of its log.
 fn outputs(corefile: &str, quote: &str, redactor: &Redactor) -> String {
     let logged = |line: String| format!("2026-01-01T00:00:00Z stderr F {line}\n");
     let mut facts = healthy();

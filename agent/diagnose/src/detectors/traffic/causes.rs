@@ -1,6 +1,7 @@
 //! One fault shows in the counts and in the probes. This decides which finding is the root.
 //!
-//! A measured share outranks a few probes that chance could have lost. What fails outright outranks a share.
+//! A measured share outranks a few probes that chance could have lost. What fails outright outranks
+//! a share.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -79,7 +80,8 @@ pub fn link(model: &Model, measured: &Measured, findings: &mut [Finding]) {
     }
 }
 
-/// Losses come in bursts, so the measured share is taken three times over. Most queries lost is an outage, and no chance.
+/// Losses come in bursts, so the measured share is taken three times over. Most queries lost is an
+/// outage, and no chance.
 fn is_plausible(loss: &Loss, lost: usize) -> bool {
     let share = loss.spell.count.share();
     share < 0.6 && (share * 3.0).min(0.9).powi(lost as i32) >= PLAUSIBLE
@@ -130,7 +132,8 @@ fn timeouts_by_name(model: &Model) -> Vec<usize> {
         .collect()
 }
 
-/// Whether lookups have timed out, and no upstream that was asked directly has, but for those that are `excused`.
+/// Whether lookups have timed out, and no upstream that was asked directly has, but for those that
+/// are `excused`.
 fn lookups_time_out(model: &Model, excused: impl Fn(SocketAddr) -> bool) -> bool {
     let lost = lookups(model).filter(|probe| probe.outcome == Outcome::Timeout);
     lost.clone().next().is_some()

@@ -248,7 +248,8 @@ fn for_counter(model: &Model, rise: &Rise) -> Fix {
     match rise.counter {
         DropCounter::Conntrack(_) if rise.is_telling() => Fix::new(
             Affects::Cluster,
-            "a lookup's A and AAAA queries race in conntrack: deploy NodeLocal DNSCache, or give glibc pods the dnsConfig option single-request-reopen",
+            "a lookup's A and AAAA queries race in conntrack: deploy NodeLocal DNSCache, or give \
+             glibc pods the dnsConfig option single-request-reopen",
         ),
         DropCounter::Conntrack(_) => Fix::new(
             Affects::Node,
@@ -257,7 +258,8 @@ fn for_counter(model: &Model, rise: &Rise) -> Fix {
         .read(in_node(model.facts, "conntrack -S")),
         DropCounter::Allowance { .. } if rise.is_telling() => Fix::new(
             Affects::Cluster,
-            "EC2 lets 1,024 packets a second through to its resolver from each interface: spread the DNS pods over more nodes, or cache longer",
+            "EC2 lets 1,024 packets a second through to its resolver from each interface: spread \
+             the DNS pods over more nodes, or cache longer",
         ),
         DropCounter::Allowance { link, .. } => look(
             "the instance is at a limit of its type: move load off it, or use a larger one",
@@ -296,7 +298,8 @@ fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
         _ if loss.spell.hop == TrafficHop::Upstream => (
             Affects::Cluster,
             format!(
-                "see whether {servers}, or the network on the way, limits the rate; a longer cache in the Corefile sends it less"
+                "see whether {servers}, or the network on the way, limits the rate; a longer \
+                 cache in the Corefile sends it less"
             ),
         ),
         _ if loss.spell.goes_upstream() => (
@@ -311,7 +314,8 @@ fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
         Place::LeftNode => (
             Affects::Cluster,
             format!(
-                "run node53 check --observe 30s on the node of {servers}; if that is ok, the network between loses them"
+                "run node53 check --observe 30s on the node of {servers}; if that is ok, the \
+                 network between loses them"
             ),
         ),
         Place::Unknown => (

@@ -137,7 +137,8 @@ pub fn low_memory(model: &Model, server: Gauged) -> Option<Finding> {
     let memory = server.low_memory()?;
     let [used, limit] = [memory.used, memory.limit].map(|bytes| bytes.div_ceil(1 << 20));
     let message = format!(
-        "the DNS pod {} uses {used}Mi of its memory limit of {limit}Mi, and is killed when it reaches that",
+        "the DNS pod {} uses {used}Mi of its memory limit of {limit}Mi, and is killed when it \
+         reaches that",
         server.dns.pod.name
     );
     let fix = raise_limit(

@@ -79,7 +79,8 @@ fn look_at_servers(model: &Model, measured: &Measured, spell: &Spell) -> Fix {
         _ => Fix::new(
             Affects::Cluster,
             format_args!(
-                "run node53 check --observe 30s on the node of {named}, which sees its load and its upstreams"
+                "run node53 check --observe 30s on the node of {named}, which sees its load and \
+                 its upstreams"
             ),
         ),
     }

@@ -170,7 +170,8 @@ pub fn evidence(model: &Model, measured: &Measured, spell: &Spell, what: &str) -
     evidence
 }
 
-/// "pod shop/web-0 sends 2,000 queries a second, 4 for each lookup because ndots walks the search list"
+/// "pod shop/web-0 sends 2,000 queries a second, 4 for each lookup because ndots walks the search
+/// list"
 pub fn asker(measured: &Measured, own: &Client) -> String {
     let multiplied = own
         .multiplier
@@ -202,7 +203,8 @@ pub fn ask_less(measured: &Measured, own: &Client) -> Fix {
     let who = client(measured, own.address);
     let summary = match own.multiplier {
         Some(_) => format!(
-            "make {who} ask less: end its outside names with a dot, or lower ndots in its dnsConfig"
+            "make {who} ask less: end its outside names with a dot, or lower ndots in its \
+             dnsConfig"
         ),
         None => {
             format!("make {who} ask less, as by caching its lookups; this shows what it asks for")

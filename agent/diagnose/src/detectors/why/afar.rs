@@ -17,7 +17,8 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
-/// The lookup that a pod with kubelet's usual resolv.conf would make, if cluster DNS knew none of the names.
+/// The lookup that a pod with kubelet's usual resolv.conf would make, if cluster DNS knew none of
+/// the names.
 pub fn supposed_case(facts: Facts, spec: &PodSpec, name: &str) -> Result<Case, PastLimit> {
     let service = facts.cluster.dns_service.get();
     let server = service
@@ -37,7 +38,8 @@ pub fn supposed_case(facts: Facts, spec: &PodSpec, name: &str) -> Result<Case, P
             ..Pod::default()
         },
         resolv_conf: format!(
-            "search {namespace}.svc.{domain} svc.{domain} {domain}\nnameserver {server}\noptions ndots:5\n"
+            "search {namespace}.svc.{domain} svc.{domain} {domain}\nnameserver {server}\noptions \
+             ndots:5\n"
         ),
         programs: vec![(String::new(), Some(Library::Glibc))],
         ..Client::default()

@@ -18,7 +18,8 @@ pub fn discarded_reply(inquiry: &Inquiry) -> Option<Finding> {
         "{} answers for {name} under another name, and {} discards such a reply",
         query.server, lookup.library
     );
-    let fix = "make the server put the name back; in a Corefile, give the rewrite an answer name rule, or answer auto";
+    let fix = "make the server put the name back; in a Corefile, give the rewrite an answer name \
+               rule, or answer auto";
     let finding = Claim::new(
         Reason::ResolverLibraryFails,
         inquiry.severity,
@@ -47,7 +48,8 @@ pub fn explain(inquiry: &Inquiry) -> Option<Finding> {
     };
     let Some(found) = other.found_as() else {
         let flaw = format!(
-            "{library} does not match {} with the hosts file's entry, which differs in case or in a final dot",
+            "{library} does not match {} with the hosts file's entry, which differs in case or in \
+             a final dot",
             case.name
         );
         return Some(word(Reason::ResolverLibraryFails, flaw).fix(Fix::new(
@@ -140,7 +142,8 @@ pub fn explain(inquiry: &Inquiry) -> Option<Finding> {
             ))
     } else if library.is_musl() {
         let flaw = format!(
-            "{library} does not use the search list for a name with {} or more dots, the pod's ndots",
+            "{library} does not use the search list for a name with {} or more dots, the pod's \
+             ndots",
             own.config.ndots
         );
         let more_dots = json!({"dnsConfig": {"options": [{"name": "ndots", "value": (name.matches('.').count() + 1).to_string()}]}});

@@ -1,5 +1,6 @@
-//! Why one pod does or does not resolve one name. The first of these that has an explanation gives it: the way to the
-//! nameserver, the pod's settings, its library, the Service, and the servers behind cluster DNS.
+//! Why one pod does or does not resolve one name. The first of these that has an explanation gives
+//! it: the way to the nameserver, the pod's settings, its library, the Service, and the servers
+//! behind cluster DNS.
 
 pub mod afar;
 mod describe;

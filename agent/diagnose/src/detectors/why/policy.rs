@@ -86,7 +86,8 @@ pub fn denials(
     denials.map(|denial| word(inquiry, flow, &denial)).collect()
 }
 
-/// For a lookup that works: a policy that denies it on paper, or that denies the TCP which a large answer needs.
+/// For a lookup that works: a policy that denies it on paper, or that denies the TCP which a large
+/// answer needs.
 pub fn unenforced(inquiry: &Inquiry) -> Option<Finding> {
     let (query, _) = inquiry.case.lookup().sent.first()?;
     // Engines differ on an address of the node's own, as a local cache has.

@@ -68,10 +68,18 @@ pub fn slow(inquiry: &Inquiry) -> Option<Finding> {
         lookup.library
     );
     let finding = claim(inquiry, Reason::LookupSlow, Severity::Warning, message).undetermined();
-    Some(finding.observed(format_args!("{} {}, of {}", query.kind, shown(&query.name), query.server), reply).fix(Fix::new(
-        Affects::Cluster,
-        "run node53 check here and on the DNS pods' nodes; if only AAAA goes unanswered, look at the name's own server",
-    )))
+    Some(
+        finding
+            .observed(
+                format_args!("{} {}, of {}", query.kind, shown(&query.name), query.server),
+                reply,
+            )
+            .fix(Fix::new(
+                Affects::Cluster,
+                "run node53 check here and on the DNS pods' nodes; if only AAAA goes unanswered, \
+                 look at the name's own server",
+            )),
+    )
 }
 
 fn hosts_entry(inquiry: &Inquiry) -> Option<Finding> {
@@ -143,7 +151,8 @@ fn race(inquiry: &Inquiry) -> Option<Finding> {
     };
     let ((knowing, _), (denying, _)) = with_code(NOERROR).zip(with_code(NXDOMAIN))?;
     let message = format!(
-        "the name resolves only while {} is faster than {}, which answers NXDOMAIN: musl asks all nameservers at once",
+        "the name resolves only while {} is faster than {}, which answers NXDOMAIN: musl asks all \
+         nameservers at once",
         knowing.server, denying.server
     );
     let fix = Fix::new(

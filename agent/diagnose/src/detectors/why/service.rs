@@ -151,7 +151,8 @@ fn headless(
         ),
         Some(host) => {
             format!(
-                "the headless Service {namespace}/{name} has no ready endpoint with the host name {host}"
+                "the headless Service {namespace}/{name} has no ready endpoint with the host name \
+                 {host}"
             )
         }
     };
@@ -208,11 +209,13 @@ fn dangling(inquiry: &Inquiry, service: &Service, target: &str) -> Vec<Finding> 
     let (flaw, fix) = match node53_facts::stub::host_name(target) {
         Err(_) => (
             "which is no DNS name",
-            "name a host in externalName; for an address, use a Service without a selector, and write its endpoints",
+            "name a host in externalName; for an address, use a Service without a selector, and \
+             write its endpoints",
         ),
         Ok(_) => (
             "which does not resolve",
-            "correct externalName, which takes a full name since no search list applies to it, or create that record",
+            "correct externalName, which takes a full name since no search list applies to it, or \
+             create that record",
         ),
     };
     let message = format!("the Service {namespace}/{name} is an ExternalName for {target}, {flaw}");

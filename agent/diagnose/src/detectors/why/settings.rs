@@ -42,16 +42,21 @@ fn origin(inquiry: &Inquiry, server: IpAddr) -> Origin {
 fn gives(inquiry: &Inquiry, origin: Origin) -> String {
     let policy = inquiry.case.spec.get().map(|spec| spec.dns_policy.as_str());
     match origin {
-        Origin::DefaultPolicy => "dnsPolicy: Default gives the pod the node's nameserver".to_owned(),
-        Origin::HostNetwork => {
-            "hostNetwork without dnsPolicy: ClusterFirstWithHostNet gives the pod the node's nameserver".to_owned()
+        Origin::DefaultPolicy => {
+            "dnsPolicy: Default gives the pod the node's nameserver".to_owned()
         }
+        Origin::HostNetwork => "hostNetwork without dnsPolicy: ClusterFirstWithHostNet gives the \
+                                pod the node's nameserver"
+            .to_owned(),
         Origin::DnsConfig => {
-            format!("dnsPolicy: {} and its dnsConfig give the pod the nameserver", policy.unwrap_or_default())
+            format!(
+                "dnsPolicy: {} and its dnsConfig give the pod the nameserver",
+                policy.unwrap_or_default()
+            )
         }
-        Origin::Kubelet => {
-            "kubelet's earlier settings, or the pod's own edit of resolv.conf, give it the nameserver".to_owned()
-        }
+        Origin::Kubelet => "kubelet's earlier settings, or the pod's own edit of resolv.conf, \
+                            give it the nameserver"
+            .to_owned(),
         Origin::Unknown => "the pod, whose spec could not be read, has the nameserver".to_owned(),
     }
 }
@@ -149,9 +154,11 @@ fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
 pub fn dead_nameserver(inquiry: &Inquiry, server: IpAddr) -> Option<Finding> {
     if inquiry.case.lookup().config.names_no_server {
         let message = if inquiry.case.client.resolv_conf.contains('\r') {
-            "the lines of the pod's resolv.conf end in carriage returns, so its library reads no nameserver and asks 127.0.0.1"
+            "the lines of the pod's resolv.conf end in carriage returns, so its library reads no \
+             nameserver and asks 127.0.0.1"
         } else {
-            "the pod's resolv.conf names no nameserver that its library can read, so it asks 127.0.0.1"
+            "the pod's resolv.conf names no nameserver that its library can read, so it asks \
+             127.0.0.1"
         };
         let fix = Fix::new(
             Affects::Pod,
@@ -227,7 +234,8 @@ fn outside_name(inquiry: &Inquiry, server: IpAddr) -> Finding {
         case.bare_name()
     );
     let fix = format!(
-        "correct the name, or look at {server}; with dnsPolicy: ClusterFirst the pod would ask cluster DNS"
+        "correct the name, or look at {server}; with dnsPolicy: ClusterFirst the pod would ask \
+         cluster DNS"
     );
     Claim::new(
         Reason::NameNotFound,

@@ -102,10 +102,12 @@ fn unreachable(
     let others_resolve = inquiry.case.is_cluster_dns(server) && model.path.resolves() == Some(true);
     let next = match others_resolve {
         true => {
-            "other pods of this node are answered: look for a policy on this pod, or a rule or route inside it"
+            "other pods of this node are answered: look for a policy on this pod, or a rule or \
+             route inside it"
         }
         false => {
-            "look at the place where the query was last seen; node53 check judges the node as a whole"
+            "look at the place where the query was last seen; node53 check judges the node as a \
+             whole"
         }
     };
     Claim::new(
@@ -139,7 +141,8 @@ fn inside_pod(inquiry: &Inquiry, server: IpAddr, protocol: Protocol) -> Option<F
         "a rule in the pod's own network stops its queries to {server}: {}",
         node53_facts::text::clip(&hit.quoted(), 120)
     );
-    let fix = "correct what sets the pod's rules, such as an init container or a sidecar, and recreate the pod";
+    let fix = "correct what sets the pod's rules, such as an init container or a sidecar, and \
+               recreate the pod";
     let finding = Claim::new(
         Reason::FirewallBlocks,
         inquiry.severity,

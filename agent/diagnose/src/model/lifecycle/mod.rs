@@ -1,4 +1,5 @@
-//! The pods and units that cluster DNS depends on: which are worth a closer look, and where each is stuck.
+//! The pods and units that cluster DNS depends on: which are worth a closer look, and where each is
+//! stuck.
 
 mod health;
 mod stall;
@@ -151,8 +152,8 @@ impl<'a> Node<'a> {
             || self.is_listed_unready(pod)
     }
 
-    /// The namespaces in which a pod's status is wanted, and a text that changes when a status is likely to have.
-    /// While all is well, there is none.
+    /// The namespaces in which a pod's status is wanted, and a text that changes when a status is
+    /// likely to have. While all is well, there is none.
     pub fn pods_to_ask_about(&self, has_broken_hop: bool) -> (Vec<String>, String) {
         let (mut namespaces, mut state) = (
             Vec::new(),

@@ -1,4 +1,5 @@
-//! Names outside the cluster: which are worth asking for, and what cluster DNS, its upstreams and the node say of each.
+//! Names outside the cluster: which are worth asking for, and what cluster DNS, its upstreams and
+//! the node say of each.
 
 mod fault;
 pub mod overrides;
@@ -18,8 +19,8 @@ pub use self::{
 };
 use super::{Model, path::succeeded};
 
-/// Stands in for the root zone at a server that drops queries for it. The root's own servers hold it, and no
-/// forwarder answers for it alone.
+/// Stands in for the root zone at a server that drops queries for it. The root's own servers hold
+/// it, and no forwarder answers for it alone.
 pub const BELOW_ROOT: &str = "arpa";
 const SEARCH_DOMAINS: usize = 6;
 const STUB_ZONES: usize = 12;
@@ -132,7 +133,8 @@ impl<'m, 'a> Lookups<'m, 'a> {
         Some(SocketAddr::new(*self.model.cluster_dns().first()?, 53))
     }
 
-    /// Whether cluster DNS answers for its own names, without which an outside name's failure says nothing.
+    /// Whether cluster DNS answers for its own names, without which an outside name's failure says
+    /// nothing.
     pub fn can_be_tested(&self) -> bool {
         let path = &self.model.path;
         path.resolves()
@@ -306,7 +308,8 @@ impl<'m, 'a> Lookups<'m, 'a> {
             .any(|broken| !matches!(broken.hop, Hop::Api | Hop::Upstream))
     }
 
-    /// Silence means something only on a path that loses nothing else, and from a sender that gets other answers.
+    /// Silence means something only on a path that loses nothing else, and from a sender that gets
+    /// other answers.
     fn is_believed(&self, probe: &Probe) -> bool {
         let is_answered = |other: &Probe| {
             (&other.question.pod_uid, other.question.target)
@@ -346,7 +349,8 @@ impl<'a> Name<'a> {
             }
     }
 
-    /// Whether pods get from cluster DNS what they should. A stub zone's server need not have the zone's own name.
+    /// Whether pods get from cluster DNS what they should. A stub zone's server need not have the
+    /// zone's own name.
     pub fn works(&self) -> bool {
         self.by_cluster.is_some_and(|heard| {
             self.is_known_to(&heard) || (self.purpose == Purpose::StubZone && heard.is_answer())

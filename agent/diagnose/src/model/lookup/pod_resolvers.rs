@@ -73,7 +73,8 @@ pub fn outdated<'a>(node: &Node<'a>) -> Vec<Outdated<'a>> {
         }
     }
     for group in &mut groups {
-        // Where the pods' specs cannot be read, two tenants are not taken to have made the same choice.
+        // Where the pods' specs cannot be read, two tenants are not taken to have made the same
+        // choice.
         let namespaces: BTreeSet<&String> = group.pods.iter().map(|pod| &pod.namespace).collect();
         group.is_inherited =
             namespaces.len() > 1 || group.pods.iter().any(|pod| policy(pod).is_some());

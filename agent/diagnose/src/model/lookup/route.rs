@@ -129,7 +129,8 @@ impl<'a> Forwarding<'a> {
             is_in_zone(name, &forward.zone)
                 && !forward.except.iter().any(|zone| is_in_zone(name, zone))
         };
-        // CoreDNS takes the first that fits. dnsmasq, whose flags have no line, takes the narrowest.
+        // CoreDNS takes the first that fits. dnsmasq, whose flags have no line, takes the
+        // narrowest.
         let rank = |forward: &&Forward| {
             std::cmp::Reverse(if forward.line == 0 {
                 forward.zone.len()

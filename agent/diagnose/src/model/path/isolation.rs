@@ -1,5 +1,5 @@
-//! Tells a pod that is cut off by its own doing from one that shows an outage. Nothing that a tenant can do may pass
-//! for a fault of the node, and no fault may pass for a tenant's policy.
+//! Tells a pod that is cut off by its own doing from one that shows an outage. Nothing that a
+//! tenant can do may pass for a fault of the node, and no fault may pass for a tenant's policy.
 
 use node53_facts::{Hop, Outcome, Pod, Probe, Protocol};
 use node53_netfilter::{Hit, Side};
@@ -10,11 +10,13 @@ use crate::model::{Node, Standing, firewall::Firewall, is_policy_chain};
 pub struct Judge<'m, 'a> {
     pub node: &'m Node<'a>,
     pub firewall: Option<&'m Firewall<'a>>,
-    /// A DNS pod here reaches the API server and its upstreams, so pods in general get across the node.
+    /// A DNS pod here reaches the API server and its upstreams, so pods in general get across the
+    /// node.
     pub pods_get_out: bool,
     /// The node's conntrack has entries for pods' queries, so a missing entry means something.
     pub conntrack_sees_pods: bool,
-    /// The UIDs of the pods whose lookups a rule stops. What is found of that holds for their other probes.
+    /// The UIDs of the pods whose lookups a rule stops. What is found of that holds for their other
+    /// probes.
     pub blocked_lookups: Vec<&'a String>,
 }
 
@@ -115,7 +117,8 @@ impl<'a> Judge<'_, 'a> {
         is_own.then(|| Excuse::OwnPolicy(first.place(), first.quoted()))
     }
 
-    /// One rule of the node's own that lists the pods of several namespaces, while no ordinary pod gets through.
+    /// One rule of the node's own that lists the pods of several namespaces, while no ordinary pod
+    /// gets through.
     fn is_nodewide(&self, target: &Target<'a>, attempt: &Attempt<'a>, hit: &Hit<'a>) -> bool {
         let Some(selector) = self
             .selector(attempt, hit)
@@ -133,9 +136,11 @@ impl<'a> Judge<'_, 'a> {
             && namespaces(sharing) > 1
     }
 
-    /// Excuses the attempts that look like a policy which no rule shows. `fits` says whether a pod's other probes do.
+    /// Excuses the attempts that look like a policy which no rule shows. `fits` says whether a
+    /// pod's other probes do.
     pub fn excuse_by_comparison(&self, target: &mut Target<'a>, fits: impl Fn(&Pod) -> bool) {
-        // A policy stops a pod every time. Where some sender loses only part, a pod that lost all was unlucky.
+        // A policy stops a pod every time. Where some sender loses only part, a pod that lost all
+        // was unlucky.
         if target
             .attempts
             .iter()
@@ -260,7 +265,8 @@ fn is_stopped_inside(node: &Node, target: &Target, attempt: &Attempt, pod: &Pod)
             .filter(|own| own.is_ipv4() == target.address.is_ipv4()),
     );
     match (&probe.outcome, probe.source) {
-        // A socket load balancer refuses a Service with no backend in the same way, in a pod that has no rules.
+        // A socket load balancer refuses a Service with no backend in the same way, in a pod that
+        // has no rules.
         (Outcome::Forbidden, _) => probe.sender.get().is_none_or(|sender| sender.has_firewall),
         (Outcome::Unreachable, None) => !own.is_empty() && was_given_a_route(node, target),
         (_, Some(source)) => !own.is_empty() && !own.contains(&&source.ip()) && !pod.host_network,
@@ -268,7 +274,8 @@ fn is_stopped_inside(node: &Node, target: &Target, attempt: &Attempt, pod: &Pod)
     }
 }
 
-/// It was, if other ordinary pods have one. Where none has, one tenant may still have done this to itself.
+/// It was, if other ordinary pods have one. Where none has, one tenant may still have done this to
+/// itself.
 fn was_given_a_route(node: &Node, target: &Target) -> bool {
     let unrouted = target
         .attempts

@@ -152,7 +152,8 @@ impl<'a> Path<'a> {
         }
     }
 
-    /// Each target's first sender comes before any target's second, so that a large ruleset leaves no hop out.
+    /// Each target's first sender comes before any target's second, so that a large ruleset leaves
+    /// no hop out.
     fn walk_losses(&mut self, firewall: &Firewall<'a>) {
         let no_pod_asked = self
             .targets
@@ -250,7 +251,8 @@ impl<'a> Path<'a> {
                     self.targets[index].protocol,
                     hop == Hop::Endpoint || self.targets[index].is_virtual,
                 );
-                // A policy treats all DNS pods alike, and sees a Service's query after it is translated.
+                // A policy treats all DNS pods alike, and sees a Service's query after it is
+                // translated.
                 let reaching = if is_pods {
                     self.pods_that_reach_an_endpoint(protocol)
                 } else {
@@ -277,8 +279,8 @@ impl<'a> Path<'a> {
         }
     }
 
-    /// No DNS pod answers at its own address, and yet one of them answers through the Service, which loses nothing.
-    /// No resolver takes the direct way.
+    /// No DNS pod answers at its own address, and yet one of them answers through the Service,
+    /// which loses nothing. No resolver takes the direct way.
     fn admits_by_service_alone(&self, protocol: Protocol) -> bool {
         let on = |hop| {
             self.on(hop)
@@ -399,8 +401,8 @@ impl<'a> Path<'a> {
             && endpoints.any(|target| self.is_live_endpoint(target.address.ip()))
     }
 
-    /// Whether the Service's losses are those of a dead endpoint among live ones. They then fall by chance, and the
-    /// endpoint is the finding.
+    /// Whether the Service's losses are those of a dead endpoint among live ones. They then fall by
+    /// chance, and the endpoint is the finding.
     pub fn loses_by_lottery(&self) -> bool {
         let falls_by_chance = |target: &Target| {
             let mut losses = target.failed_attempts().flat_map(Attempt::losses);
@@ -409,7 +411,8 @@ impl<'a> Path<'a> {
         self.has_dead_and_live_endpoints() && self.failing(Hop::Service).all(falls_by_chance)
     }
 
-    /// Whether pods get a cluster name resolved over UDP, if only at times; `None` when none that counts asked.
+    /// Whether pods get a cluster name resolved over UDP, if only at times; `None` when none that
+    /// counts asked.
     pub fn resolves(&self) -> Option<bool> {
         let mut asked = self
             .on(Hop::Service)

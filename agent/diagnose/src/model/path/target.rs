@@ -64,7 +64,8 @@ impl<'a> Attempt<'a> {
             .filter(|probe| !succeeded(probe))
     }
 
-    /// The loss that is shown and walked. A filter that refuses some and drops the rest always gives the same one.
+    /// The loss that is shown and walked. A filter that refuses some and drops the rest always
+    /// gives the same one.
     pub fn loss(&self) -> Option<&'a Probe> {
         self.losses().min_by_key(|probe| match probe.outcome {
             Outcome::WrongSource(_) => 0,
@@ -157,12 +158,14 @@ pub struct Target<'a> {
     pub is_virtual: bool,
     pub attempts: Vec<Attempt<'a>>,
     pub state: State,
-    /// The losses look just as they would under the pods' own policies, which this data plane hides.
+    /// The losses look just as they would under the pods' own policies, which this data plane
+    /// hides.
     pub may_be_policy: bool,
 }
 
 impl<'a> Target<'a> {
-    /// The attempts that say something about cluster DNS. A DNS pod's do only where no ordinary pod's does.
+    /// The attempts that say something about cluster DNS. A DNS pod's do only where no ordinary
+    /// pod's does.
     pub fn counted(&self) -> impl Iterator<Item = &Attempt<'a>> {
         let believed = self
             .attempts
@@ -195,7 +198,8 @@ impl<'a> Target<'a> {
         self.attempts.iter().find(|attempt| attempt.pod.is_none())
     }
 
-    /// One refusal speaks for all: the kernel sends few ICMP errors, and the other queries time out.
+    /// One refusal speaks for all: the kernel sends few ICMP errors, and the other queries time
+    /// out.
     pub(super) fn was_refused_before_nat(&self) -> bool {
         let is_refused = |probe: &Probe| {
             probe.outcome == Outcome::Refused
@@ -213,7 +217,8 @@ impl<'a> Target<'a> {
             .filter(|&receiver| receiver != self.address.ip())
     }
 
-    /// Where an attempt's packets are really headed. A Service's address that nothing translates leads nowhere.
+    /// Where an attempt's packets are really headed. A Service's address that nothing translates
+    /// leads nowhere.
     pub fn destinations(&self, attempt: &Attempt) -> Vec<IpAddr> {
         match &attempt.walked {
             Some(walked) if walked.is_translated() => walked.receivers(),

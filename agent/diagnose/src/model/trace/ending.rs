@@ -38,7 +38,8 @@ pub struct Ending<'a> {
     pub refused_by: Option<IpAddr>,
 }
 
-/// Where the query was headed after NAT. `None` for a Service's address that nothing is seen to translate.
+/// Where the query was headed after NAT. `None` for a Service's address that nothing is seen to
+/// translate.
 pub fn receiver(probe: &Probe, is_virtual: bool) -> Option<SocketAddr> {
     let target = probe.question.target;
     let mut seen = probe.trace.get().into_iter().flat_map(|trace| {

@@ -1,7 +1,7 @@
 //! Where a lost probe was last seen, and what stopped it there.
 //!
-//! The sightings give the place. The way says what the kernel does with the packet from that place to the next link,
-//! and each of those steps is then asked whether it stops the packet.
+//! The sightings give the place. The way says what the kernel does with the packet from that place
+//! to the next link, and each of those steps is then asked whether it stops the packet.
 
 mod ending;
 mod obstacle;
@@ -124,7 +124,8 @@ impl<'a> Traced<'a> {
         };
     }
 
-    /// A bridge floods a frame for an unknown MAC address, and drops nothing. A tenant can send such frames.
+    /// A bridge floods a frame for an unknown MAC address, and drops nothing. A tenant can send
+    /// such frames.
     fn may_be_misaddressed(&self, node: &Node, ending: &Ending) -> bool {
         let last = ending
             .last()
@@ -163,7 +164,8 @@ impl<'a> Traced<'a> {
         }
     }
 
-    /// Whether it left its pod with other addresses than it was sent with. A socket load balancer does so by right.
+    /// Whether it left its pod with other addresses than it was sent with. A socket load balancer
+    /// does so by right.
     pub fn was_changed_in_sender(&self, node: &Node) -> bool {
         let first = self
             .ending

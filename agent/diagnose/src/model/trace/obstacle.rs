@@ -1,7 +1,7 @@
 //! What stops a packet at one step of its way, other than a firewall's rule.
 //!
-//! A state that stops every such packet is named on sight. A filter or a queue, which may pass them, is named only if
-//! the kernel's drop reason or a counter points at it.
+//! A state that stops every such packet is named on sight. A filter or a queue, which may pass
+//! them, is named only if the kernel's drop reason or a counter points at it.
 
 use std::net::IpAddr;
 
@@ -157,7 +157,8 @@ impl<'a> Examiner<'_, 'a> {
                 let obstacle = self.first(&back, |own| {
                     own.cuts_link() || (is_waiting && own.stops_arp())
                 });
-                // The node's own reply is seen on no link until it has passed that link's filters and queue.
+                // The node's own reply is seen on no link until it has passed that link's filters
+                // and queue.
                 let is_unseen = ending.trace.drops.get().is_none()
                     && ending.last().is_some_and(|last| last.pod_uid.is_none());
                 let obstacle =
@@ -206,7 +207,8 @@ impl<'a> Examiner<'_, 'a> {
                 .or_else(|| self.misrouted(&so_far)),
         };
         match obstacle {
-            // What stops the question to the neighbor lies further on, or it should not have been asked there.
+            // What stops the question to the neighbor lies further on, or it should not have been
+            // asked there.
             Some(obstacle @ (Obstacle::Unresolved { .. } | Obstacle::NoCarrier(_))) => {
                 let is_unresolved = matches!(obstacle, Obstacle::Unresolved { .. });
                 let deeper = self.behind(obstacle, &so_far);
@@ -324,7 +326,8 @@ impl<'a> Examiner<'_, 'a> {
                     .find(|entry| entry.is_static && entry.mac == *mac),
             )
         };
-        // A locked port admits only the addresses that are known there, and learnt ones are not among the facts.
+        // A locked port admits only the addresses that are known there, and learnt ones are not
+        // among the facts.
         let was_dropped_there = self
             .ending
             .and_then(Ending::last)
@@ -482,7 +485,8 @@ impl<'a> Examiner<'_, 'a> {
         })
     }
 
-    /// A route away from a pod that is here, into a bridge that leads nowhere, or past the route to another node.
+    /// A route away from a pod that is here, into a bridge that leads nowhere, or past the route to
+    /// another node.
     fn misrouted_to(&self, steps: &[Step], went_to: impl Fn(u32) -> bool) -> Option<Obstacle<'a>> {
         steps.iter().find_map(|step| {
             let Gate::Route(question) = step.gate else {
@@ -525,8 +529,8 @@ impl<'a> Examiner<'_, 'a> {
             && (is_vacant || has_no_carrier)
     }
 
-    /// A rule's table instead of the main one's route to another node, or a narrower route that skips the tunnel
-    /// or the gateway.
+    /// A rule's table instead of the main one's route to another node, or a narrower route that
+    /// skips the tunnel or the gateway.
     fn overrides_pod_route(&self, taken: &Route, to: IpAddr) -> bool {
         let is_other = |own: &&Route| {
             let is_to_pods =
@@ -561,7 +565,8 @@ impl<'a> Examiner<'_, 'a> {
                 .any(|own| is_tunnel(own) || is_to_one_node(own))
     }
 
-    /// A program or a switch on the route's link may still deliver to the pod, unless the packet is seen to end there.
+    /// A program or a switch on the route's link may still deliver to the pod, unless the packet is
+    /// seen to end there.
     fn bypasses(&self, pods: &Link, taken: &Link) -> bool {
         let is_switched = pods
             .master

@@ -1,4 +1,5 @@
-//! Which routing rule, and which route, decides a packet's way. The kernel's lookup gives only the result.
+//! Which routing rule, and which route, decides a packet's way. The kernel's lookup gives only the
+//! result.
 
 use node53_facts::{Network, PolicyRule, Route, RouteQuestion, RuleAction};
 

@@ -1,5 +1,5 @@
-//! What the kernel does with a packet between one link and the next. A packet socket sees a packet before a link's
-//! ingress filters, and after its egress filters and queue.
+//! What the kernel does with a packet between one link and the next. A packet socket sees a packet
+//! before a link's ingress filters, and after its egress filters and queue.
 
 use std::net::{IpAddr, SocketAddr};
 

@@ -26,12 +26,14 @@ pub struct Demand {
 pub struct Client {
     pub address: IpAddr,
     pub per_second: f64,
-    /// How many queries it sends for each that is needed, where walks of the search list make that two or more.
+    /// How many queries it sends for each that is needed, where walks of the search list make that
+    /// two or more.
     pub multiplier: Option<f64>,
 }
 
 impl Demand {
-    /// The queries to cluster DNS that `is_wanted` picks, less the probes that were sent among them.
+    /// The queries to cluster DNS that `is_wanted` picks, less the probes that were sent among
+    /// them.
     pub fn of(measured: &Measured, since: Timestamp, is_wanted: impl Fn(&Row) -> bool) -> Self {
         let (sample, probed) = (&measured.watched, &measured.probed);
         let asked = to_cluster_dns(sample, since);

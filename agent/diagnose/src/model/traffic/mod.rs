@@ -1,4 +1,5 @@
-//! What the counted queries and the counters mean: how much is lost, slow or refused, since when, where, and why.
+//! What the counted queries and the counters mean: how much is lost, slow or refused, since when,
+//! where, and why.
 
 mod demand;
 mod parties;
@@ -37,7 +38,8 @@ use crate::report::{
 /// A reply that takes longer is slow.
 pub const SLOW: Duration = Duration::from_millis(250);
 
-/// The shares from which it is a fault. Beyond the cluster, some loss, delay and failure is ordinary.
+/// The shares from which it is a fault. Beyond the cluster, some loss, delay and failure is
+/// ordinary.
 const LOST: f64 = 0.005;
 const LOST_OUTSIDE: f64 = 0.02;
 /// While a counter rises that is nearly DNS's own.
@@ -111,7 +113,8 @@ fn tests<'t, const N: usize>(
 }
 
 impl<'a> Measured<'a> {
-    /// `None` if nothing was counted. It is not part of the model, which the probe plan makes many times.
+    /// `None` if nothing was counted. It is not part of the model, which the probe plan makes many
+    /// times.
     pub fn of(model: &Model<'a>) -> Option<Self> {
         let (facts, parties) = (model.facts.traffic.get()?, Parties::of(model));
         let mut watched = Sample::new(facts.watched.items(), false, &parties, facts);
@@ -263,7 +266,8 @@ impl<'a> Measured<'a> {
         })
     }
 
-    /// The pods' own queries are many more than the probes, so they are asked first, and can end a spell of probes.
+    /// The pods' own queries are many more than the probes, so they are asked first, and can end a
+    /// spell of probes.
     fn first_spell(&self, of_watched: &[Test], of_probes: &[Test]) -> Option<Spell<'a>> {
         of_watched.iter().enumerate().find_map(|(index, test)| {
             let by_probes = || {
@@ -363,7 +367,8 @@ impl<'a> Measured<'a> {
         samples.into_iter().any(is_silent) && !samples.into_iter().any(answers)
     }
 
-    /// The most queries in a row that this server has left unanswered, over several windows and up to now.
+    /// The most queries in a row that this server has left unanswered, over several windows and up
+    /// to now.
     pub fn lost_in_a_row(&self, server: IpAddr) -> u64 {
         let samples = [&self.watched, &self.probed];
         let last_reply_in = |sample: &Sample| {

@@ -196,8 +196,8 @@ pub fn rises(readings: &[Arc<Reading>], since: Timestamp) -> Vec<Rise<'_>> {
 }
 
 impl Rise<'_> {
-    /// Whether the counter is nearly DNS's own: conntrack's race of two queries from one socket, and EC2's limit on
-    /// packets to its resolver.
+    /// Whether the counter is nearly DNS's own: conntrack's race of two queries from one socket,
+    /// and EC2's limit on packets to its resolver.
     pub fn is_telling(&self) -> bool {
         match self.counter {
             DropCounter::Conntrack(name) => name == "insert_failed",

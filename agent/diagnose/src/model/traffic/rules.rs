@@ -1,4 +1,5 @@
-//! The rule that drops some of the queries: a lost one is walked through the rules, as a lost probe is.
+//! The rule that drops some of the queries: a lost one is walked through the rules, as a lost probe
+//! is.
 
 use std::net::SocketAddr;
 
@@ -43,8 +44,8 @@ impl<'a> Firewall<'a> {
             .map(|&(_, packets)| packets)
     }
 
-    /// `is_served_by_node` says that the server's socket is in the node's network, behind its INPUT rules.
-    /// `has_witness` says that a rising counter explains the loss too.
+    /// `is_served_by_node` says that the server's socket is in the node's network, behind its INPUT
+    /// rules. `has_witness` says that a rising counter explains the loss too.
     pub fn suspects(
         &self,
         ending: &Ending,
@@ -156,7 +157,8 @@ impl<'a> Firewall<'a> {
         found
     }
 
-    /// A tunnel's own packets meet the node's OUTPUT and INPUT rules, after the query was last seen.
+    /// A tunnel's own packets meet the node's OUTPUT and INPUT rules, after the query was last
+    /// seen.
     fn around_tunnel(&self, link: u32) -> Option<Vec<Hit<'a>>> {
         let (port, uplink) = (
             self.network.link_at(link)?.tunnel_port?,

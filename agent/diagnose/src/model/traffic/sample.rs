@@ -44,8 +44,9 @@ pub struct Sample<'a> {
     pub windows: &'a [Arc<Window>],
     pub is_of_probes: bool,
     pub rows: Vec<Row<'a>>,
-    /// Less those of rollouts, of new pods, of names that nobody answers, and of clients and servers that are cut off:
-    /// an outage is for the other checks to find, and a pod's own policy is no fault.
+    /// Less those of rollouts, of new pods, of names that nobody answers, and of clients and
+    /// servers that are cut off: an outage is for the other checks to find, and a pod's own policy
+    /// is no fault.
     pub believed: Vec<Row<'a>>,
     /// The servers that have stopped answering.
     pub silent: BTreeMap<IpAddr, Silence>,
@@ -85,7 +86,8 @@ pub struct Spell<'a> {
     pub last_hit_at: Timestamp,
 }
 
-/// A client, a server, or one as the other sees it; and whether over TCP, since a firewall may stop UDP alone.
+/// A client, a server, or one as the other sees it; and whether over TCP, since a firewall may stop
+/// UDP alone.
 type Party = (Option<IpAddr>, Option<IpAddr>, bool);
 
 fn parties_of(stream: &Stream) -> BTreeSet<Party> {
@@ -126,7 +128,8 @@ impl<'a> Sample<'a> {
                     tally,
                 };
                 let pod = stream.client.and_then(|client| parties.pod(client));
-                // A probe comes from the oldest pod that there is, and shows whether it is answered at all.
+                // A probe comes from the oldest pod that there is, and shows whether it is answered
+                // at all.
                 let is_young = !is_of_probes
                     && pod.is_some_and(|pod| {
                         window.started_at.duration_since(pod.created_at) < YOUTH

@@ -1,4 +1,5 @@
-//! Whether a run of counts shows a lasting fault, and since when. One lost packet, or one bad moment, never does.
+//! Whether a run of counts shows a lasting fault, and since when. One lost packet, or one bad
+//! moment, never does.
 
 use std::{iter::Sum, ops::Add};
 
@@ -81,7 +82,8 @@ fn sum(counts: &[Count]) -> Count {
     counts.iter().copied().sum()
 }
 
-/// The window from which the share has been above `floor`, if it still is. Of several, the one that fits best.
+/// The window from which the share has been above `floor`, if it still is. Of several, the one that
+/// fits best.
 pub fn onset(counts: &[Count], floor: f64) -> Option<usize> {
     let holds = |&start: &usize| {
         let (span, total) = (&counts[start..], sum(&counts[start..]));

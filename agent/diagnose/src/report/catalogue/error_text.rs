@@ -28,7 +28,8 @@ impl ErrorText {
     }
 }
 
-/// The longest match comes first. A failed sandbox comes last, since its message only wraps the cause.
+/// The longest match comes first. A failed sandbox comes last, since its message only wraps the
+/// cause.
 pub fn reasons_with_error(pasted: &str) -> Vec<Reason> {
     let pasted = words(pasted);
     let mut found = Vec::new();

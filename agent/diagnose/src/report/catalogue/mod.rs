@@ -1,6 +1,7 @@
 //! Every check and reason. `explain`, the reference page and the metrics all come from here.
 
-/// Makes a constant of each entry, named as its reason. Error texts follow the fix, as `"who prints it": "text"`.
+/// Makes a constant of each entry, named as its reason. Error texts follow the fix, as
+/// `"who prints it": "text"`.
 macro_rules! entries {
     (
         check: $check:expr;

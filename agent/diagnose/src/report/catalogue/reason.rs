@@ -166,7 +166,8 @@ impl Reason {
         (Reason::NetworkPolicyDenies..=Reason::HostsFileEntry).contains(&self)
     }
 
-    /// Whether the state of a pod or a unit can be its evidence, beyond what a failed probe has read anyway.
+    /// Whether the state of a pod or a unit can be its evidence, beyond what a failed probe has
+    /// read anyway.
     pub fn depends_on_lifecycles(self) -> bool {
         use Reason::*;
         self.entry().check == CLUSTER_DNS

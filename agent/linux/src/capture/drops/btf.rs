@@ -1,5 +1,5 @@
-//! Just enough of the BPF Type Format to find a field's offset and an enum's names. The crates for it are either
-//! under the LGPL, or keep their members private.
+//! Just enough of the BPF Type Format to find a field's offset and an enum's names. The crates for
+//! it are either under the LGPL, or keep their members private.
 
 const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;

@@ -1,4 +1,5 @@
-//! Where the running kernel keeps a packet's fields, and what it calls its drop reasons. Both change between builds.
+//! Where the running kernel keeps a packet's fields, and what it calls its drop reasons. Both
+//! change between builds.
 //!
 //! The kernel's description of its types takes megabytes, so a helper process reads it.
 

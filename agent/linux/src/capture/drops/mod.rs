@@ -1,4 +1,5 @@
-//! Why the kernel dropped one of our packets, from the `kfree_skb` tracepoint. Linux gives reasons from 5.17 on.
+//! Why the kernel dropped one of our packets, from the `kfree_skb` tracepoint. Linux gives reasons
+//! from 5.17 on.
 
 pub mod btf;
 mod layout;

@@ -1,7 +1,8 @@
-//! The eBPF program for `kfree_skb`. It is assembled here, for the running kernel, so that a build needs no clang.
+//! The eBPF program for `kfree_skb`. It is assembled here, for the running kernel, so that a build
+//! needs no clang.
 //!
-//! It queues a record of the reason, the namespace, the link, the mark and the packet's start, for each packet that
-//! is dropped in one of our namespaces and has a token somewhere in its headers.
+//! It queues a record of the reason, the namespace, the link, the mark and the packet's start, for
+//! each packet that is dropped in one of our namespaces and has a token somewhere in its headers.
 
 use std::ffi::CStr;
 
@@ -84,7 +85,8 @@ pub fn assemble(
 }
 
 impl Program {
-    /// A packet that has no link yet belongs to its socket's namespace. A read through null gives zeros.
+    /// A packet that has no link yet belongs to its socket's namespace. A read through null gives
+    /// zeros.
     fn require_namespace(&mut self, layout: &KernelLayout, namespaces: &[u32]) {
         self.follow(SKB, layout.skb_dev);
         self.read(LINK, 4, POINTER, layout.dev_ifindex);
@@ -116,7 +118,8 @@ impl Program {
         self.read(PACKET, SNAP_LENGTH as i32, POINTER, 0);
     }
 
-    /// At any offset where some stack of headers would put it. `dissect` then reads the headers properly.
+    /// At any offset where some stack of headers would put it. `dissect` then reads the headers
+    /// properly.
     fn require_token(&mut self, tokens: Tokens) {
         let as_loaded = |value: u16| i32::from(value.to_be());
         for offset in (24..=128).step_by(2) {

@@ -31,8 +31,8 @@ enum Label {
     Reject,
 }
 
-/// A query and its reply are picked together, on every link: by the DNS id, or by the TCP client's sequence number.
-/// Each `salt` picks others.
+/// A query and its reply are picked together, on every link: by the DNS id, or by the TCP client's
+/// sequence number. Each `salt` picks others.
 pub fn for_queries(ports: &[u16], one_in: u32, salt: u32) -> Vec<SockFilter> {
     let mut program = Program::<Label>::new();
     program.find_transport();

@@ -6,7 +6,8 @@ use super::message::decode;
 
 const NAMES_KEPT: usize = 4096;
 
-/// Misra and Gries's summary: a name that is more than one in `NAMES_KEPT` of all is sure to be in it.
+/// Misra and Gries's summary: a name that is more than one in `NAMES_KEPT` of all is sure to be in
+/// it.
 #[derive(Clone, Default)]
 pub struct FrequentNames(HashMap<Box<[u8]>, Count>);
 

@@ -1,4 +1,5 @@
-//! Pairs each query with its reply, and counts it once though it crosses several links and a NAT. Pure.
+//! Pairs each query with its reply, and counts it once though it crosses several links and a NAT.
+//! Pure.
 
 use std::{collections::VecDeque, hash::BuildHasher, net::SocketAddr};
 
@@ -175,7 +176,8 @@ impl<'a> Ledger<'a> {
             self.unaliased(own_key)
         };
         let is_it = |query: &&mut Waiting| match query.entry == crossing {
-            // TCP repeats a lost segment by itself, while a resolver's second try is a query of its own.
+            // TCP repeats a lost segment by itself, while a resolver's second try is a query of its
+            // own.
             true => query.is_tcp && segment.is_tcp,
             false => query.is_tcp || query.stamp == segment.stamp,
         };
@@ -288,7 +290,8 @@ impl<'a> Ledger<'a> {
             self.unaliased(self.key(segment.destination, message.id)),
             self.fingerprint(segment, &message),
         );
-        // The node's own query is first seen after source NAT, which a bridge undoes before the reply's last link.
+        // The node's own query is first seen after source NAT, which a bridge undoes before the
+        // reply's last link.
         let recent = &mut self.recent[fingerprint as usize % RECENT_SLOTS];
         if recent.fingerprint == fingerprint
             && frame.at - recent.at < CROSSING_TIME
@@ -348,7 +351,8 @@ impl<'a> Ledger<'a> {
         Some(())
     }
 
-    /// Packets up to `now` may have been missed, so no query that was sent before it is counted as lost.
+    /// Packets up to `now` may have been missed, so no query that was sent before it is counted as
+    /// lost.
     pub fn missed(&mut self, packets: u64, now: i64) {
         self.blind_until = self.blind_until.max(now);
         self.sheet_at(now);
@@ -417,7 +421,8 @@ impl<'a> Ledger<'a> {
             self.ways_back.contains(&(last, query.entry.link))
                 || self.setup.plain_pods.contains(&query.client.ip())
         };
-        // Replies run together in one segment, beyond the part that is captured. After a reset, a client asks again at once.
+        // Replies run together in one segment, beyond the part that is captured. After a reset, a
+        // client asks again at once.
         let got_data = || {
             self.last_data
                 .get(&self.key(query.client, 0))

@@ -1,4 +1,5 @@
-//! Which outside names have ever been answered. A domain whose own servers are down is no fault of the cluster's.
+//! Which outside names have ever been answered. A domain whose own servers are down is no fault of
+//! the cluster's.
 //!
 //! It keeps a few bits for each, at a place that a secret of this process chooses, and no name.
 
@@ -94,7 +95,8 @@ impl NameMemory {
         Names::Outside
     }
 
-    /// A new name in a domain that answers gets the benefit of the doubt once on each hop, since one lookup fails on both.
+    /// A new name in a domain that answers gets the benefit of the doubt once on each hop, since
+    /// one lookup fails on both.
     pub(super) fn failed(&mut self, digest: Digest, sent_at: i64, is_upstream: bool) -> Names {
         if self.answered_names.has(digest.name) {
             // A loss is known only after the answers to later queries.

@@ -1,4 +1,5 @@
-//! Reads DNS messages out of bytes that anyone may have sent. It runs for every packet, and allocates nothing.
+//! Reads DNS messages out of bytes that anyone may have sent. It runs for every packet, and
+//! allocates nothing.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -179,7 +180,8 @@ impl Question {
         &self.bytes[..self.name_length + 3]
     }
 
-    /// As much of the name as one owner is likely to answer for. Every network has its own part of `arpa`.
+    /// As much of the name as one owner is likely to answer for. Every network has its own part of
+    /// `arpa`.
     pub fn domain(&self) -> &[u8] {
         let name = self.name();
         let is_under_country =

@@ -108,7 +108,8 @@ fn now() -> i64 {
     jiff::Timestamp::now().as_microsecond()
 }
 
-/// Calls `on_open` once packets are seen, and `on_window` as each is complete. The socket does not outlive the call.
+/// Calls `on_open` once packets are seen, and `on_window` as each is complete. The socket does not
+/// outlive the call.
 pub fn watch(
     netns: &Netns,
     (setup, schedule): (&Setup, Schedule),

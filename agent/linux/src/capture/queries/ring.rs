@@ -1,4 +1,5 @@
-//! A packet socket whose packets arrive in shared memory, a block at a time: no system call for each.
+//! A packet socket whose packets arrive in shared memory, a block at a time: no system call for
+//! each.
 #![allow(unsafe_code)]
 
 use std::{
@@ -53,7 +54,8 @@ fn set_option<T>(socket: &Socket, name: i32, value: &T) -> io::Result<()> {
 }
 
 impl Ring {
-    /// On every link of the calling thread's network. It has no protocol, and so no packet, until it is filtered.
+    /// On every link of the calling thread's network. It has no protocol, and so no packet, until
+    /// it is filtered.
     pub fn open(filter: &[SockFilter], size: Size) -> io::Result<Self> {
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
         socket.attach_filter(filter)?;
@@ -133,12 +135,14 @@ impl Ring {
         for _ in 0..self.size.blocks {
             // SAFETY: the block lies within the mapping.
             let block = unsafe { self.memory.add(self.next_block * self.size.block_bytes) };
-            // SAFETY: the status is an aligned word of the mapping, which the kernel and this thread pass back and forth.
+            // SAFETY: the status is an aligned word of the mapping, which the kernel and this
+            // thread pass back and forth.
             let status = unsafe { AtomicU32::from_ptr(block.add(BLOCK_HEADER).cast().as_ptr()) };
             if status.load(Ordering::Acquire) & libc::TP_STATUS_USER == 0 {
                 return;
             }
-            // SAFETY: the kernel leaves the block alone until its status is given back, and the slice ends before that.
+            // SAFETY: the kernel leaves the block alone until its status is given back, and the
+            // slice ends before that.
             read_block(
                 unsafe { std::slice::from_raw_parts(block.as_ptr(), self.size.block_bytes) },
                 &mut on_frame,

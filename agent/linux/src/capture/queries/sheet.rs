@@ -39,7 +39,8 @@ impl Sheet {
         self.streams.entry(stream).or_default()
     }
 
-    /// A flood of made-up addresses gets a part of the room, so that the pods' own queries are still told apart.
+    /// A flood of made-up addresses gets a part of the room, so that the pods' own queries are
+    /// still told apart.
     fn with_room(&mut self, stream: Stream, setup: &Setup, limit: usize) -> Stream {
         let client = stream
             .client

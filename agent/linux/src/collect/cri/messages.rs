@@ -1,5 +1,5 @@
-//! The fields of the CRI's and containerd's messages that are read here. Declaring them by tag keeps
-//! `protoc` out of the build; protobuf skips the rest.
+//! The fields of the CRI's and containerd's messages that are read here. Declaring them by tag
+//! keeps `protoc` out of the build; protobuf skips the rest.
 
 use std::collections::BTreeMap;
 

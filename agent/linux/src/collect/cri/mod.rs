@@ -226,7 +226,8 @@ impl Cri {
         .await
     }
 
-    /// The folders that make up a containerd container's root, topmost first. They outlive its process.
+    /// The folders that make up a containerd container's root, topmost first. They outlive its
+    /// process.
     pub async fn layers(&self, info: &oci::Info) -> Result<Vec<String>, Unreadable> {
         let request = SnapshotRequest {
             snapshotter: info.snapshotter.clone(),

@@ -32,7 +32,8 @@ impl Rtnetlink {
         netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_ROUTE).map(Self)
     }
 
-    /// Each list has a socket of its own, so that one that fails leaves nothing behind for the next.
+    /// Each list has a socket of its own, so that one that fails leaves nothing behind for the
+    /// next.
     fn list<T>(
         request: RouteNetlinkMessage,
         keep: impl Fn(RouteNetlinkMessage) -> Option<T>,

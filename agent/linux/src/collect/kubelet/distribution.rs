@@ -1,4 +1,5 @@
-//! Which distribution set this node up. The running kubelet decides, so that another one's leftovers do not.
+//! Which distribution set this node up. The running kubelet decides, so that another one's
+//! leftovers do not.
 
 use node53_facts::{
     Distribution, Unit,
@@ -63,7 +64,8 @@ pub fn detect(view: &View, flags: &Flags) -> Distribution {
 
 /// The service that runs kubelet, or would.
 pub fn unit_of(view: &View, layout: &Layout) -> Unit {
-    // A distribution that has a unit of its own names it after itself; any other is a login's or a container's.
+    // A distribution that has a unit of its own names it after itself; any other is a login's or a
+    // container's.
     let is_own = |unit: &Unit| {
         unit.name.ends_with(".service")
             && (layout.runtime.is_none() || unit.name.contains(&layout.distribution.to_string()))

@@ -1,4 +1,5 @@
-//! kubelet's settings: from its arguments while it runs, else from its unit and its distribution's files.
+//! kubelet's settings: from its arguments while it runs, else from its unit and its distribution's
+//! files.
 
 mod distribution;
 mod files;
@@ -29,7 +30,8 @@ pub struct Invocation {
     launcher: Option<Launcher>,
     /// MicroK8s's file of arguments.
     arguments_file: Option<String>,
-    /// A file of the distribution's that could not be read, and without which the settings are a guess.
+    /// A file of the distribution's that could not be read, and without which the settings are a
+    /// guess.
     unread: Option<Unreadable>,
 }
 
@@ -211,7 +213,8 @@ impl Invocation {
         }
     }
 
-    /// The socket that the flags or the distribution decide on. kubelet's config file can name one too.
+    /// The socket that the flags or the distribution decide on. kubelet's config file can name one
+    /// too.
     pub fn implied_socket(&self) -> Option<String> {
         let has_shim = match self.flags.last("container-runtime") {
             Some(runtime) => runtime == "docker",
@@ -315,7 +318,8 @@ impl Invocation {
     }
 
     fn changed_since_start(&self, view: &View, config: &ConfigFiles) -> Option<String> {
-        // A process's start is known to a clock tick, and MicroK8s's start script edits the arguments first.
+        // A process's start is known to a clock tick, and MicroK8s's start script edits the
+        // arguments first.
         let slack = SignedDuration::from_millis(if self.arguments_file.is_some() {
             30_000
         } else {

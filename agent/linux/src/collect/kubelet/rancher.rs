@@ -1,5 +1,5 @@
-//! k3s and RKE2, which write kubelet's configuration anew at each start. k3s wipes its own arguments, so they come
-//! from its unit.
+//! k3s and RKE2, which write kubelet's configuration anew at each start. k3s wipes its own
+//! arguments, so they come from its unit.
 
 use std::net::IpAddr;
 

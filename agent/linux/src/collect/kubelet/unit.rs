@@ -43,7 +43,8 @@ fn is_volatile(folder: &str) -> bool {
     folder.starts_with("/run/")
 }
 
-/// `None` if it is not installed. The first file of that name counts, and masks the unit if it is /dev/null or empty.
+/// `None` if it is not installed. The first file of that name counts, and masks the unit if it is
+/// /dev/null or empty.
 pub fn file_state(root: &Root, unit: &str) -> Option<UnitFile> {
     let (folder, file) = UNIT_FOLDERS
         .iter()
@@ -103,7 +104,8 @@ impl UnitFiles {
         }
     }
 
-    /// The file of the highest priority that has the word outside a comment, with `_` for `-` or not.
+    /// The file of the highest priority that has the word outside a comment, with `_` for `-` or
+    /// not.
     pub fn file_with(&self, word: &str) -> Option<String> {
         let word = word.replace('_', "-");
         let holds = |line: &str| {

@@ -6,7 +6,8 @@ use node53_facts::{Halt, Halted};
 
 use crate::view::{Proc, View};
 
-/// A process passes through these states in the ordinary way, so it has to stay there for all of the looks.
+/// A process passes through these states in the ordinary way, so it has to stay there for all of
+/// the looks.
 const LOOKS: usize = 4;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(40);
 
@@ -31,7 +32,8 @@ fn lasting_state(process: &Proc) -> Option<Halt> {
         )),
         _ => return None,
     };
-    // Its counts of context switches are in there, so a process that has run meanwhile reads differently.
+    // Its counts of context switches are in there, so a process that has run meanwhile reads
+    // differently.
     let status = || {
         process.text("status").ok().map(|text| {
             text.lines()

@@ -1,4 +1,5 @@
-//! kube-proxy and the CNI's agent where they are systemd units, and kubelet and the runtime while they may be down.
+//! kube-proxy and the CNI's agent where they are systemd units, and kubelet and the runtime while
+//! they may be down.
 
 use jiff::Timestamp;
 use node53_facts::{

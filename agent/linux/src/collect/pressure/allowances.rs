@@ -1,4 +1,5 @@
-//! The packets that EC2 dropped for exceeding an instance's limits, which the ENA driver counts for `ethtool -S`.
+//! The packets that EC2 dropped for exceeding an instance's limits, which the ENA driver counts for
+//! `ethtool -S`.
 #![allow(unsafe_code)]
 
 use std::{ffi::CStr, os::fd::AsRawFd};
@@ -14,10 +15,12 @@ const NAME_BYTES: usize = 32;
 /// `struct ethtool_drvinfo`, and where it has the number of statistics.
 const DRIVER_BYTES: usize = 196;
 const COUNT_AT: usize = 180;
-/// The kernel takes no size, and writes as many as the driver has by then. ENA has some 40 for each of 32 queues.
+/// The kernel takes no size, and writes as many as the driver has by then. ENA has some 40 for each
+/// of 32 queues.
 const ROOM: usize = 8192;
 
-/// In the calling thread's network. Other drivers are not asked: some stop to talk to their firmware.
+/// In the calling thread's network. Other drivers are not asked: some stop to talk to their
+/// firmware.
 pub fn exceeded(link: &str) -> Vec<(String, u64)> {
     let mut counts = statistics(link, "ena").unwrap_or_default();
     counts.retain(|(name, _)| name.ends_with("_allowance_exceeded"));
@@ -71,7 +74,8 @@ fn ask(socket: &Socket, link: &str, header: &[u32], bytes: usize) -> Option<Vec<
             ifru_data: buffer.as_mut_ptr().cast(),
         },
     };
-    // SAFETY: the request and the buffer outlive the call, and the buffer has twice the room that the answer needs.
+    // SAFETY: the request and the buffer outlive the call, and the buffer has twice the room that
+    // the answer needs.
     let result =
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
     (result == 0).then_some(buffer)

@@ -7,7 +7,8 @@ use crate::view::Root;
 /// cgroup v1 writes "no limit" as a number near 2⁶³.
 const NO_LIMIT: u64 = 1 << 60;
 
-/// The process's own cgroup and the one above, which is the container's under CRI-O and else the pod's.
+/// The process's own cgroup and the one above, which is the container's under CRI-O and else the
+/// pod's.
 fn folders(cgroups: &Cgroups, controller: &str) -> (Vec<String>, bool) {
     let (mount, path, is_unified) = match cgroups.path(controller) {
         Some(path) => (format!("/sys/fs/cgroup/{controller}"), Some(path), false),

@@ -1,4 +1,5 @@
-//! The running totals of what DNS can run short of: a server's CPU, memory and socket, conntrack, and the links.
+//! The running totals of what DNS can run short of: a server's CPU, memory and socket, conntrack,
+//! and the links.
 
 mod allowances;
 mod limits;
@@ -193,7 +194,8 @@ fn tracking_in(table: &str) -> Option<[u64; 3]> {
     Some([insert_failed?, drop?, early_drop?])
 }
 
-/// Errors and overruns both ways, and what it could not send. A healthy link drops frames of unknown protocols.
+/// Errors and overruns both ways, and what it could not send. A healthy link drops frames of
+/// unknown protocols.
 fn faults_of(table: &str, link: &str) -> Option<u64> {
     let (_, row) = table
         .lines()
@@ -212,7 +214,8 @@ mod tests {
 
     #[test]
     fn conntracks_columns_are_found_by_name_and_summed_over_processors() {
-        let table = "entries  clashres insert insert_failed drop early_drop\n9 1 0 0000000a 2 0\n9 1 0 00000010 1 0\n";
+        let table = "entries  clashres insert insert_failed drop early_drop\n9 1 0 0000000a 2 \
+                     0\n9 1 0 00000010 1 0\n";
         assert_eq!(tracking_in(table), Some([26, 3, 0]));
         assert_eq!(tracking_in("entries searched\n1 2\n"), None);
     }

@@ -1,4 +1,5 @@
-//! The fleet as one page that loads nothing. Its script builds it from the JSON, and sets only text.
+//! The fleet as one page that loads nothing. Its script builds it from the JSON, and sets only
+//! text.
 
 use jiff::Timestamp;
 use serde_json::json;

@@ -10,7 +10,8 @@ use crate::fleet::{Connection, RequestError, connection::encode};
 /// For a node that has the package. A debugging pod has the node's root at `/host`.
 pub fn debug_line(connection: &Connection, node: &str, arguments: &str) -> String {
     format!(
-        "{} debug node/{node} -it --profile=sysadmin --image=busybox -- chroot /host node53 {arguments}",
+        "{} debug node/{node} -it --profile=sysadmin --image=busybox -- chroot /host node53 \
+         {arguments}",
         connection.kubectl
     )
 }

@@ -21,7 +21,8 @@ use crate::{
 
 const LISTING_LIMIT: usize = 4 << 20;
 
-/// `last` is a sentence on what the agent last published, and `on_node` the command as it is typed on the node.
+/// `last` is a sentence on what the agent last published, and `on_node` the command as it is typed
+/// on the node.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -29,13 +30,13 @@ pub enum Error {
     #[error("kubelet serves only what is under /var/log, and {} is not", .0.display())]
     OutsideVarLog(PathBuf),
     #[error(
-        "no permission to get nodes/proxy in {context}. Ask for a ClusterRole with the verb get on nodes/proxy; it \
-         opens all of kubelet's API, so it is for administrators.{last}"
+        "no permission to get nodes/proxy in {context}. Ask for a ClusterRole with the verb get \
+         on nodes/proxy; it opens all of kubelet's API, so it is for administrators.{last}"
     )]
     NoProxyRight { context: String, last: String },
     #[error(
-        "kubelet on {node} refuses: the API server's own user lacks get on nodes/log, or kubelet runs without root \
-         and may not read the files.{last} Use: {debug_line}"
+        "kubelet on {node} refuses: the API server's own user lacks get on nodes/log, or kubelet \
+         runs without root and may not read the files.{last} Use: {debug_line}"
     )]
     KubeletRefuses {
         node: String,
@@ -43,8 +44,9 @@ pub enum Error {
         debug_line: String,
     },
     #[error(
-        "kubelet on {node} has its /logs/ endpoint off. Set enableSystemLogHandler and enableDebuggingHandlers to \
-         true in its configuration, or run this on the node: node53 {on_node}.{last}"
+        "kubelet on {node} has its /logs/ endpoint off. Set enableSystemLogHandler and \
+         enableDebuggingHandlers to true in its configuration, or run this on the node: node53 \
+         {on_node}.{last}"
     )]
     EndpointOff {
         node: String,
@@ -54,8 +56,9 @@ pub enum Error {
     #[error("a file of {node}: {}", cause.message)]
     TooLarge { node: String, cause: ApiError },
     #[error(
-        "{node} is NotReady, and its kubelet does not answer ({cause}). If the machine is up, run this there: \
-         node53 {on_node}. Otherwise its files are on its disk for when it is back.{last}"
+        "{node} is NotReady, and its kubelet does not answer ({cause}). If the machine is up, run \
+         this there: node53 {on_node}. Otherwise its files are on its disk for when it is \
+         back.{last}"
     )]
     NotReady {
         node: String,
@@ -64,8 +67,8 @@ pub enum Error {
         last: String,
     },
     #[error(
-        "the API server does not reach kubelet on {node} ({cause}). The node or its kubelet may be down; if it is \
-         up, run this there: node53 {on_node}.{last}"
+        "the API server does not reach kubelet on {node} ({cause}). The node or its kubelet may \
+         be down; if it is up, run this there: node53 {on_node}.{last}"
     )]
     Unreachable {
         node: String,
@@ -246,7 +249,8 @@ impl Source for NodeLogs<'_> {
     }
 }
 
-/// kubelet lists a folder as a page of links. Only our own names are taken from it, so none can lead elsewhere.
+/// kubelet lists a folder as a page of links. Only our own names are taken from it, so none can
+/// lead elsewhere.
 fn names_in(page: &str) -> Vec<String> {
     let words = page.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '-');
     let names: std::collections::BTreeSet<&str> =

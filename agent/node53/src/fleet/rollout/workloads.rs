@@ -22,7 +22,8 @@ pub struct Workload {
     pub needs: Vec<String>,
 }
 
-/// A volume of a pod, with its claim replaced by the PersistentVolume behind it where that could be read.
+/// A volume of a pod, with its claim replaced by the PersistentVolume behind it where that could be
+/// read.
 pub struct Volume {
     pub name: String,
     /// As the API names it: `nfs`, `hostPath`, `csi`.

@@ -1,4 +1,5 @@
-//! Accepts connections within fixed bounds. Any local user can connect, and none may starve the rest.
+//! Accepts connections within fixed bounds. Any local user can connect, and none may starve the
+//! rest.
 
 use std::{collections::VecDeque, convert::Infallible, time::Duration};
 

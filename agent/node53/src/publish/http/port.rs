@@ -56,7 +56,8 @@ pub struct ListenError {
     cause: io::Error,
 }
 
-/// Fails for a wrong address, or beside a second daemon. Another user's hold on the port only delays the serving.
+/// Fails for a wrong address, or beside a second daemon. Another user's hold on the port only
+/// delays the serving.
 pub async fn start(address: SocketAddr, routes: Router) -> Result<(), ListenError> {
     let bound = match TcpListener::bind(address).await {
         Ok(listener) => Some(listener),

@@ -30,7 +30,8 @@ pub struct Details {
     /// Whether a pod of the DNS Service runs here.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub serves_dns: bool,
-    /// The other nodes whose DNS pods this node's pods do not reach; absent from an agent that does not say.
+    /// The other nodes whose DNS pods this node's pods do not reach; absent from an agent that does
+    /// not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreached_nodes: Option<Vec<String>>,
     /// For `history NODE` and `status NODE`, which cannot learn it from files that are not written.

@@ -129,7 +129,8 @@ impl Marks {
                     true => node.annotation(key).is_some() == wanted.is_some(),
                     false => node.annotation(key) == wanted.as_deref(),
                 });
-        // A setting that is out of sight for a moment, such as a restarting runtime's version, has not changed.
+        // A setting that is out of sight for a moment, such as a restarting runtime's version, has
+        // not changed.
         let details = details_on(node).is_some_and(|there| {
             let same_settings = self
                 .details
@@ -152,8 +153,9 @@ impl Marks {
         annotations && details && condition && label
     }
 
-    /// Whether the reason is the same, and the rule, file or process that the summary names is not. The summaries of
-    /// faults that every node sees, and those with running figures, wait for the heartbeat.
+    /// Whether the reason is the same, and the rule, file or process that the summary names is not.
+    /// The summaries of faults that every node sees, and those with running figures, wait for the
+    /// heartbeat.
     pub fn names_another_culprit_than(&self, node: &Node) -> bool {
         let names_a_culprit = match self.reason {
             Some(Reason::FirewallBlocks) => true,
@@ -164,7 +166,8 @@ impl Marks {
         names_a_culprit && node.annotation("summary") != Some(&self.summary)
     }
 
-    /// A strategic merge patch of `nodes/status`: conditions merge by type, so others' are left alone.
+    /// A strategic merge patch of `nodes/status`: conditions merge by type, so others' are left
+    /// alone.
     pub fn patch(&self, node: &Node, now: Timestamp) -> Value {
         let annotations: BTreeMap<_, _> = self
             .annotations
@@ -192,7 +195,8 @@ impl Marks {
     }
 }
 
-/// A core/v1 Event, the only kind that kubelet may create. kubelet too gives the Node's name as its UID.
+/// A core/v1 Event, the only kind that kubelet may create. kubelet too gives the Node's name as its
+/// UID.
 pub fn event(node_name: &str, warning: bool, reason: &str, message: &str, now: Timestamp) -> Value {
     json!({
         "metadata": {"generateName": format!("{}.node53-", &node_name[..node_name.floor_char_boundary(200)].trim_end_matches(['.', '-']))},

@@ -1,4 +1,5 @@
-//! Writes to the Node when the verdict changes or the heartbeat is due, and keeps trying when it cannot.
+//! Writes to the Node when the verdict changes or the heartbeat is due, and keeps trying when it
+//! cannot.
 
 use std::{
     sync::Arc,
@@ -263,8 +264,9 @@ impl Publisher {
     }
 }
 
-/// Whether the Node may keep its status while findings are pending. A confirmed outage does not wait for them, and
-/// an `ok` from before a restart lasts no longer than any other that no round bears out.
+/// Whether the Node may keep its status while findings are pending. A confirmed outage does not
+/// wait for them, and an `ok` from before a restart lasts no longer than any other that no round
+/// bears out.
 fn can_wait(status: Status, on_node: Option<&str>, is_new_daemon: bool) -> bool {
     match on_node {
         None => false,

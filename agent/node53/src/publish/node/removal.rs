@@ -16,7 +16,8 @@ pub struct Removal {
 }
 
 impl Removal {
-    /// `None` when the Node has nothing of the agent's. `trusted_label` is the key that the caller's settings name.
+    /// `None` when the Node has nothing of the agent's. `trusted_label` is the key that the
+    /// caller's settings name.
     pub fn of(node: &Node, trusted_label: &str) -> Option<Self> {
         let keys = node.metadata.annotations.keys();
         let annotations: Vec<String> = keys
@@ -27,7 +28,8 @@ impl Removal {
             return None;
         }
         Some(match claimed_label(node) {
-            // A node writes its own annotations, and must not shed a label by them that it could not remove itself.
+            // A node writes its own annotations, and must not shed a label by them that it could
+            // not remove itself.
             Some(key) if key != trusted_label && is_closed_to_kubelet(&key) => Self {
                 annotations,
                 label: None,

@@ -10,7 +10,8 @@ use serde::Serialize;
 use super::{node_path, removal::Removal};
 use crate::cluster::{Api, ApiError, Node, backoff::Backoff};
 
-/// 5,000 nodes take under a minute at a tenth of a second for each, and the server's other clients keep their seats.
+/// 5,000 nodes take under a minute at a tenth of a second for each, and the server's other clients
+/// keep their seats.
 const AT_ONCE: usize = 16;
 const ATTEMPTS: u32 = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -29,9 +29,11 @@ impl Watch {
             let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
             loop {
                 let (started, lifetime) = (Instant::now(), jittered(LIFETIME));
-                // Version 0 starts from the server's cache. Without it, each watch waits for etcd, and can time out.
+                // Version 0 starts from the server's cache. Without it, each watch waits for etcd,
+                // and can time out.
                 let path = format!(
-                    "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{name}&timeoutSeconds={}",
+                    "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=metadata.name%\
+                     3D{name}&timeoutSeconds={}",
                     lifetime.as_secs()
                 );
                 let watch = api.watch(&path, |line| apply(line, &latest));

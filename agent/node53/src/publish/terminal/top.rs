@@ -11,7 +11,8 @@ type Row = (Style, [String; 8]);
 
 const ROWS: usize = 20;
 const NAMES: usize = 10;
-/// The title, the three headings with a blank line before each, the notes on rows left out, and the cursor's line.
+/// The title, the three headings with a blank line before each, the notes on rows left out, and the
+/// cursor's line.
 const OTHER_LINES: usize = 11;
 const LABEL_BYTES: usize = 72;
 /// What the figures take with all of their columns, and without those of queries and NXDOMAIN.
@@ -86,7 +87,8 @@ fn server_label(server: &TopServer, top: &Top) -> String {
     } else {
         address.to_string()
     };
-    // A query counts for the DNS pod that the Service sent it to, so the Service's own row has only those lost before.
+    // A query counts for the DNS pod that the Service sent it to, so the Service's own row has only
+    // those lost before.
     let is_leftover = server.figures.unanswered == server.figures.queries
         && top
             .servers
@@ -168,7 +170,10 @@ pub fn render(top: &Top, look: Look, screen: Option<(usize, usize)>) -> String {
         let missed = count(top.missed_packets as usize, "packet");
         page.line(&[(
             Style::Yellow,
-            &format!("top itself missed {missed}: the counts are too low, and none of that is shown as loss"),
+            &format!(
+                "top itself missed {missed}: the counts are too low, and none of that is shown as \
+                 loss"
+            ),
         )]);
     }
     if queries == 0 {

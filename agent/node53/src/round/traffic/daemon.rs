@@ -71,8 +71,8 @@ impl Inspector {
         self.add_probes(facts, &probes, facts.collected_at, Duration::ZERO);
     }
 
-    /// It starts at a random time, so that a fault with a period of its own cannot hide. In doubt it starts at once,
-    /// and so sees where the samples end.
+    /// It starts at a random time, so that a fault with a period of its own cannot hide. In doubt
+    /// it starts at once, and so sees where the samples end.
     fn next_window(&mut self) -> (Schedule, Duration) {
         let (monitor, interval) = (
             &mut self.monitor,

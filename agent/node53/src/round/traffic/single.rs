@@ -24,7 +24,8 @@ const RESERVE: usize = 8;
 const UNASKED_TIME: Duration = Duration::from_secs(2);
 const FEWEST_WINDOWS: usize = 4;
 const MOST_WINDOWS: usize = 30;
-/// Over a long time, the samples go out in several waves, so that no pod's network is held for long.
+/// Over a long time, the samples go out in several waves, so that no pod's network is held for
+/// long.
 const MOST_WAVES: usize = 8;
 const WAVE_SECONDS: u64 = 5;
 const FRESH_LINE: SignedDuration = SignedDuration::from_secs(5);

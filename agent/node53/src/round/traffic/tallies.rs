@@ -7,7 +7,8 @@ use node53_facts::{
     Hop, NXDOMAIN, Names, Outcome, Probe, Protocol, REFUSED, SERVFAIL, Stream, Tally, Window,
 };
 
-/// A pod's own rules are its own matter, and an upstream is asked again for other names than it lost.
+/// A pod's own rules are its own matter, and an upstream is asked again for other names than it
+/// lost.
 fn is_fair(probe: &Probe) -> bool {
     let tries_another_name = probe.confirms && probe.question.hop == Hop::Upstream;
     !probe.carried_over

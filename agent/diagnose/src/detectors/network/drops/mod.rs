@@ -119,8 +119,12 @@ fn scoped(claim: Claim, failure: &Failure, evidence: Vec<Evidence>) -> Finding {
 type Wording = (String, Vec<Evidence>, Vec<Fix>);
 
 fn list_ipsec_policies(model: &Model) -> Fix {
-    Fix::new(Affects::Node, "find the policy that covers the pods' addresses, and bring its tunnel up; narrow it only if they are not meant to be encrypted")
-        .read(in_node(model.facts, "ip xfrm policy"))
+    Fix::new(
+        Affects::Node,
+        "find the policy that covers the pods' addresses, and bring its tunnel up; narrow it only \
+         if they are not meant to be encrypted",
+    )
+    .read(in_node(model.facts, "ip xfrm policy"))
 }
 
 /// Whether it died on this node, of nothing that has a name.
@@ -159,7 +163,8 @@ fn is_in_doubt(failure: &Failure) -> bool {
 
 /// The place is known, and at most the kernel's word for the cause.
 pub fn unnamed<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    // One stray drop, such as a clash of NAT ports, does not explain queries that are seen to get out.
+    // One stray drop, such as a clash of NAT ports, does not explain queries that are seen to get
+    // out.
     let gets_out = |address| {
         failures.iter().any(|other| {
             other.target.address == address

@@ -1,4 +1,5 @@
-//! Evidence and the fix for `rp_filter`. A link goes by the higher of its own value and that of `all`.
+//! Evidence and the fix for `rp_filter`. A link goes by the higher of its own value and that of
+//! `all`.
 
 use node53_facts::{Datapath, Link, text::quote};
 

@@ -26,7 +26,8 @@ enum Flaw {
     ReplyUntracked,
 }
 
-/// The rule that translates it, unless that is a policy engine's, or one that kube-proxy keeps up to date.
+/// The rule that translates it, unless that is a policy engine's, or one that kube-proxy keeps up
+/// to date.
 pub fn foreign_rule<'m>(model: &Model, failure: &Failure<'m>) -> Option<&'m Hit<'m>> {
     let rule = failure.walked()?.walk.translated_by.as_ref();
     rule.filter(|hit| (!is_proxy_chain(hit) || is_left_over(model, hit)) && !is_policy_chain(hit))
@@ -148,7 +149,8 @@ fn describe(flaw: &Flaw, target: SocketAddr) -> String {
         ),
         Flaw::Untranslated => {
             format!(
-                "their queries for {target} are kept from kube-proxy's rules, and leave untranslated"
+                "their queries for {target} are kept from kube-proxy's rules, and leave \
+                 untranslated"
             )
         }
         Flaw::ReplyUntracked => format!(
@@ -282,8 +284,10 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
         claim.on_node_given(evidence)
     };
     let admit = egress.map(|address| {
-        let summary =
-            format!("if {address} is meant as an egress address, have the network route it and the server admit it");
+        let summary = format!(
+            "if {address} is meant as an egress address, have the network route it and the server \
+             admit it"
+        );
         Fix::new(Affects::Cluster, summary)
     });
     Some((

@@ -137,7 +137,8 @@ fn route_past(model: &Model, route: &Route, address: IpAddr) -> Option<Fix> {
     );
     let fix = Fix::new(Affects::Node, format!("route {address} past that bridge"));
     Some(fix.run(step.in_node(model.facts)).risk(
-        "This lasts until the next boot. It is wrong if a stopped container on that bridge should have the address.",
+        "This lasts until the next boot. It is wrong if a stopped container on that bridge should \
+         have the address.",
     ))
 }
 
