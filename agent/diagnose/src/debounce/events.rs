@@ -1,4 +1,4 @@
-//! Which Events a report calls for. Pure.
+//! Which Events a report calls for.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Keeps a moment's trouble out of the verdict. Pure: the last state and the time go in.
+//! Keeps a moment's trouble out of the verdict. The last state and the time go in.
 
 pub mod events;
 

@@ -1,4 +1,4 @@
-//! What the facts mean, worked out once. Pure. The checks and the probe plan read this.
+//! What the facts mean, worked out once. The checks and the probe plan read this.
 
 pub mod bind_rules;
 pub mod case;

@@ -1,4 +1,4 @@
-//! What keeps the daemon's costly work rare from one round to the next. Pure: the time goes in.
+//! What keeps the daemon's costly work rare from one round to the next. The time goes in.
 
 mod confirmations;
 mod dumps;

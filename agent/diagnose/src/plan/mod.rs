@@ -1,4 +1,4 @@
-//! Which probes to send. Pure.
+//! Which probes to send.
 //!
 //! The first wave asks each hop once. The second repeats what was lost, and puts the same question
 //! to other pods and to the node, so that the model has something to compare.

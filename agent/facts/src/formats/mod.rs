@@ -1,4 +1,4 @@
-//! Pure parsers. Each reads its format as the program that owns the format does.
+//! Parsers. Each reads its format as the program that owns the format does.
 
 pub mod audit;
 pub mod cgroup;

@@ -1,4 +1,4 @@
-//! What a pod's resolver library does with a name. Pure: the servers' replies go in, and its
+//! What a pod's resolver library does with a name. The servers' replies go in, and its
 //! queries come out.
 
 mod config;

@@ -25,8 +25,7 @@ pub enum Error {
         path: PathBuf,
         cause: std::io::Error,
     },
-    /// Every fault of the file, one to a line.
-    #[error("{}", faults.iter().map(|(line, fault)| escaped(format!("{}:{line}: {fault}", path.display()))).collect::<Vec<_>>().join("\n"))]
+    #[error("{}", one_to_a_line(path, faults))]
     Invalid { path: PathBuf, faults: Faults },
 }
 
@@ -51,6 +50,13 @@ pub enum Fault {
 /// Each with its line.
 type Faults = Vec<(usize, Fault)>;
 type Settings = Vec<(String, Vec<String>)>;
+
+fn one_to_a_line(path: &Path, faults: &Faults) -> String {
+    let lines = faults
+        .iter()
+        .map(|(line, fault)| escaped(format!("{}:{line}: {fault}", path.display())));
+    lines.collect::<Vec<_>>().join("\n")
+}
 
 pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
     let mut command = Cli::command();
