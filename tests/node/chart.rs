@@ -50,7 +50,12 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
     node.wait("kubectl get events --field-selector source=node53 | grep CniConfigMissing");
     assert_confined(&node);
 
-    node.declare_faults(&["CniConfigMissing", "BindDenied", "ServiceRulesMissing"]);
+    node.declare_faults(&[
+        "CniConfigMissing",
+        "BindDenied",
+        "DnsPodCrashing",
+        "ServiceRulesMissing",
+    ]);
     node.sh("dpkg -i /dist/*.deb");
     configure(
         &node,

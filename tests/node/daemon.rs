@@ -7,7 +7,7 @@ pub const VERDICT: &str = r#"kubectl get node $HOSTNAME -o json | jq -r '[.metad
 #[test]
 fn healthz_and_the_node_follow_a_fault_and_its_repair() {
     let node = Node::shared();
-    node.declare_faults(&["BindDenied"]);
+    node.declare_faults(&["BindDenied", "DnsPodCrashing"]);
     node.start_daemon(QUICK);
     node.wait_for_output(VERDICT, "ok False");
     let yaml = node.sh("kubectl get node -o yaml");

@@ -154,7 +154,7 @@ fn the_deb_and_the_rpm_install_upgrade_and_leave_nothing_behind() {
 #[test]
 fn the_unit_sees_what_a_shell_sees_and_obeys_its_signals_and_its_watchdog() {
     let node = with_packages("unit", &[]);
-    node.declare_faults(&["FirewallBlocks", "BindDenied"]);
+    node.declare_faults(&["FirewallBlocks", "BindDenied", "DnsPodCrashing"]);
     node.sh("dpkg -i /dist/*.deb");
     configure(&node, QUICK);
     assert_same_under_the_unit(&node, "ok");

@@ -13,6 +13,7 @@ fn a_real_rootless_node_is_recognised_and_its_faults_are_named() {
         "KubeletDown",
         "BindDenied",
         "ResolverLoop",
+        "DnsPodCrashing",
     ]);
     node.sh("dpkg -i /dist/*.deb");
     node.sh("in_node sh -c 'echo nameserver 10.0.2.3 >/var/lib/kubelet/resolv.conf'");
@@ -67,7 +68,10 @@ fn a_real_rootless_node_is_recognised_and_its_faults_are_named() {
     node.sh("curl -s localhost:10530/v1/report | jq .agent.publish.lastError | grep 'only with --kubelet-user 1000'");
     package::configure(
         &node,
-        "kubelet-user = 'kube'\nlabel-rootless = true\ninterval = '500ms'\nfail-after = '0s'\nclear-after = '0s'\nstartup-grace = '0s'\n",
+        &format!(
+            "kubelet-user = 'kube'\nlabel-rootless = true\n{}",
+            package::QUICK
+        ),
     );
     package::assert_same_under_the_unit(&node, "ok");
     node.wait_for_output(

@@ -43,7 +43,7 @@ fn a_snapshot_gives_the_same_report_and_no_output_holds_a_secret() {
 
     node.sh(r#"for text in '[FATAL] login with password hunter2-log failed' 'hunter2-log listen tcp :53: bind: permission denied token=hunter2-log'; do
         echo "$(date -u +%FT%T.%NZ) stderr F $text" | tee -a /var/log/pods/kube-system_coredns-*/coredns/*.log; done"#);
-    node.declare_faults(&["BindDenied"]);
+    node.declare_faults(&["BindDenied", "DnsPodCrashing"]);
     node.start_daemon(QUICK);
     node.wait_for_output(crate::daemon::VERDICT, "failing BindDenied True");
 

@@ -2,6 +2,7 @@ use std::{
     cell::RefCell,
     process::Command,
     sync::{Condvar, Mutex},
+    time::{SystemTime, UNIX_EPOCH},
 };
 
 use crate::{Host, Report, agent_binary, faults::Faults, packages, repository};
@@ -11,15 +12,12 @@ const SHARED: [&str; 4] = ["test-a", "test-b", "test-c", "test-d"];
 static FREE: Mutex<Option<Vec<&str>>> = Mutex::new(None);
 static RETURNED: Condvar = Condvar::new();
 
-/// What the daemon has logged since the last call, under either of its units.
-const NEW_DAEMON_LOG: &str =
-    "journalctl -aq -o cat -u daemon -u node53 --cursor-file /run/lab/daemon.cursor";
-
 /// A real node, for one test at a time.
 pub struct Node {
     pub name: String,
     undo: RefCell<Vec<String>>,
     faults: Faults,
+    taken_at: SystemTime,
 }
 
 fn lab() -> Command {
@@ -37,6 +35,15 @@ fn run_lab(arguments: &[&str]) {
 }
 
 impl Node {
+    fn named(name: String) -> Self {
+        Self {
+            name,
+            undo: RefCell::default(),
+            faults: Faults::default(),
+            taken_at: SystemTime::now(),
+        }
+    }
+
     /// A healthy kubeadm-like node. `scripts/test` takes the shared nodes down.
     pub fn shared() -> Self {
         let mut free = RETURNED
@@ -49,26 +56,18 @@ impl Node {
             .pop()
             .unwrap();
         drop(free);
-        let node = Self {
-            name: name.to_owned(),
-            undo: RefCell::default(),
-            faults: Faults::default(),
-        };
+        let node = Self::named(name.to_owned());
         if node.try_sh("test -e /run/lab/healthy").is_err() {
             node.boot(&[]);
         }
-        node.sh(&format!("rm -f /run/lab/healthy; {NEW_DAEMON_LOG}"));
+        node.sh("rm -f /run/lab/healthy");
         node.copy(agent_binary().to_str().unwrap(), "/usr/local/bin/node53");
         node
     }
 
     /// A node for this test alone, booted with these arguments of `lab up`.
     pub fn own(name: &str, arguments: &[&str]) -> Self {
-        let node = Self {
-            name: format!("test-{name}"),
-            undo: RefCell::default(),
-            faults: Faults::default(),
-        };
+        let node = Self::named(format!("test-{name}"));
         node.boot(arguments);
         node.copy(agent_binary().to_str().unwrap(), "/usr/local/bin/node53");
         node
@@ -164,6 +163,15 @@ impl Node {
         self.faults.declare(reasons);
     }
 
+    /// What the daemon has logged during this test, under either of its units.
+    fn daemon_log(&self) -> Result<String, String> {
+        let since = self.taken_at.duration_since(UNIX_EPOCH).unwrap();
+        self.try_sh(&format!(
+            "journalctl -aq -o cat -u daemon -u node53 --since @{:.3}",
+            since.as_secs_f64()
+        ))
+    }
+
     /// Starts `node53 run` as a plain service, and waits for its first round.
     #[track_caller]
     pub fn start_daemon(&self, flags: &str) {
@@ -247,7 +255,7 @@ impl Drop for Node {
             }
             return;
         }
-        let daemon_log = self.try_sh(NEW_DAEMON_LOG);
+        let daemon_log = self.daemon_log();
         if lease.is_some() {
             self.restore();
             self.sh("touch /run/lab/healthy");

@@ -6,7 +6,7 @@ use crate::{bind::crashed, package};
 #[test]
 fn docker_20_10_behind_the_dockershim() {
     let node = package::with_packages("docker", &["--dockershim"]).with_client();
-    node.declare_faults(&["BindDenied"]);
+    node.declare_faults(&["BindDenied", "DnsPodCrashing"]);
     node.sh("dpkg -i /dist/*.deb; kubelet --version | grep v1.23; ! ctr plugins ls | grep 'v1 *cri .* ok'");
     let report = node.expect("ok");
     assert!(report.is_quiet(), "{report}");
