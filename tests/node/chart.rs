@@ -55,6 +55,7 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
         "BindDenied",
         "DnsPodCrashing",
         "ServiceRulesMissing",
+        "ApiServiceUnreachable",
     ]);
     node.sh("dpkg -i /dist/*.deb");
     configure(

@@ -46,6 +46,7 @@ fn healthz_and_the_node_follow_a_fault_and_its_repair() {
 #[test]
 fn with_the_api_server_down_all_but_the_annotations_work() {
     let node = Node::shared();
+    node.declare_faults(&["ApiServiceUnreachable"]);
     node.change(
         "systemctl kill -s KILL kube-apiserver; systemctl stop kube-apiserver",
         "systemctl start kube-apiserver",

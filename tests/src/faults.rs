@@ -3,8 +3,9 @@
 
 use std::cell::RefCell;
 
-/// What any fault may bring with it.
-const SYMPTOMS: [&str; 4] = [
+/// What any fault, or the new DNS pod that ends it, may bring with it.
+const SYMPTOMS: [&str; 5] = [
+    "DnsPodNotReady",
     "DnsNoEndpoints",
     "DnsEndpointUnreachable",
     "DnsServiceUnreachable",
