@@ -47,9 +47,10 @@ fn every_hop_is_probed_within_the_budget_and_no_rule_is_read_while_they_answer()
         ),
         "0"
     );
-    // kube-proxy is a unit here, and only its log shows that the API server refuses it.
+    // kube-proxy is a unit here, and only its log shows that the API server refuses it. kubelet's
+    // log is read too if an earlier test has just restarted it.
     let programs = node
-        .sh("strace -fqq -e execve -e signal=none node53 check 2>&1 >/dev/null | cut -d '\"' -f 2");
+        .sh("strace -fqq -e execve -e signal=none node53 check 2>&1 >/dev/null | cut -d '\"' -f 2 | uniq");
     assert_eq!(programs, "/usr/local/bin/node53\n/usr/bin/journalctl");
     assert_eq!(node.sh("strace -fqq -e bind,connect,sendto node53 check --no-probes --offline 2>&1 | grep -c sa_family=AF_INET || true"), "0");
 }

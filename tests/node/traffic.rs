@@ -226,15 +226,16 @@ fn the_network_drops_queries_to_the_upstream_above_a_rate() {
 }
 
 /// An upstream that passes each query on to the router. `/run/lab/mode` makes it late, or makes it
-/// fail every fourth.
+/// fail every fourth. It changes the DNS id, or a packet whose IP id happened to match too would
+/// pass for the same query after NAT.
 const RELAY: &str = "import itertools, socket, threading, time
 own = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 own.bind(('10.200.0.2', 5353))
 def relay(number, query, client):
   mode = open('/run/lab/mode').read().strip()
   with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as router:
-    router.sendto(query, ('10.200.0.1', 53))
-    reply = bytearray(router.recv(999))
+    router.sendto(bytes([query[0] ^ 1]) + query[1:], ('10.200.0.1', 53))
+    reply = bytearray(query[:2] + router.recv(999)[2:])
   if mode == 'late': time.sleep(0.8)
   if mode == 'failing' and number % 4 == 0 and b'wild' in query: reply[3] = reply[3] & 0xf0 | 2
   own.sendto(reply, client)
