@@ -11,7 +11,7 @@ const PROFILE: &str =
     "profile tight flags=(attach_disconnected) { file, capability, signal, network unix, }";
 
 /// The control plane stays outside, where it is ten times faster. Every pod runs in the virtual
-/// machine.
+/// machine. That comes second, so that it is dropped before the node that it has joined.
 fn boot(name: &str, arguments: &[&str]) -> (Node, Node) {
     let first = Node::own(&format!("{name}-api"), &[]);
     first.sh("kubectl cordon $HOSTNAME; stop_dns");
@@ -22,12 +22,12 @@ fn boot(name: &str, arguments: &[&str]) -> (Node, Node) {
     node.sh("has_cgroup2; not grep -v ^0: /proc/self/cgroup; grep -x Y /sys/module/apparmor/parameters/enabled");
     node.sh("dpkg-deb -x /dist/*.deb /; start_dns");
     node.wait("is_healthy");
-    (node.with_client(), first)
+    (first, node.with_client())
 }
 
 #[test]
 fn the_package_apparmor_throttling_swap_and_ipvs() {
-    let (node, first) = boot("vm", &[]);
+    let (first, node) = boot("vm", &[]);
     node.sh(
         "ipvsadm -Sn | grep -- '-u 10.96.0.10:53 -r'; aa-status | grep 'coredns.*cri-containerd'",
     );
@@ -143,7 +143,7 @@ fn the_package_apparmor_throttling_swap_and_ipvs() {
 
 #[test]
 fn a_rootless_node_with_and_without_what_it_needs_from_the_host() {
-    let (node, _first) = boot("vm-rootless", &["--rootless"]);
+    let (_first, node) = boot("vm-rootless", &["--rootless"]);
     let report = node.expect_with("--kubelet-user kube", "ok");
     assert!(
         report.is_quiet() && report["node"]["rootless"] == "rootless",
