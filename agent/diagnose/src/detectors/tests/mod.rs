@@ -6,6 +6,7 @@ mod conntrack;
 mod firewall;
 mod fixes;
 mod path;
+mod refusal;
 mod resolver;
 mod rootless;
 mod secrets;

@@ -2,6 +2,7 @@
 //! stuck.
 
 mod health;
+mod refusal;
 mod stall;
 
 use node53_facts::{

@@ -13,8 +13,6 @@ use crate::model::{Model, path::State};
 const STARTS_WITHIN: i64 = 60;
 /// While DNS is down, a pod that is not starting is worth a word sooner.
 const STARTS_WITHIN_IN_OUTAGE: i64 = 15;
-/// An API server that restarts refuses everyone for a few seconds.
-const REFUSAL_LASTS: i64 = 10;
 
 pub enum Stall<'m> {
     /// kubelet would not admit it, or evicted it.
@@ -139,21 +137,6 @@ impl<'a> Model<'a> {
             reason,
             error,
         })
-    }
-
-    fn refused(&self, lifecycle: &'a Lifecycle, program: &'a Program) -> Option<Stall<'a>> {
-        let failed = self.failed_run(lifecycle, program);
-        let refusal = failed
-            .unwrap_or(&program.latest)
-            .log
-            .get()?
-            .refusal
-            .as_ref()?;
-        let matters = failed.is_some()
-            || self.has_outage()
-            || refusal.line.lasted().as_secs() >= REFUSAL_LASTS;
-        (matters && (failed.is_some() || program.latest.exit.is_none()))
-            .then_some(Stall::Refused(program, refusal))
     }
 
     fn halted(&self, lifecycle: &'a Lifecycle, program: &'a Program) -> Option<Stall<'a>> {

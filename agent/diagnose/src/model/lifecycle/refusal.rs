@@ -1,0 +1,64 @@
+//! When a refusal by the API server, in a program's log, is why that program is stuck.
+
+use node53_facts::{ComponentKind, Hop, Lifecycle, NOERROR, Outcome, Program};
+
+use super::Stall;
+use crate::model::{Model, path::Attempt};
+
+/// An API server that restarts refuses everyone for a few seconds.
+const REFUSAL_LASTS: i64 = 10;
+
+impl<'a> Model<'a> {
+    pub(super) fn refused(
+        &self,
+        lifecycle: &'a Lifecycle,
+        program: &'a Program,
+    ) -> Option<Stall<'a>> {
+        let failed = self.failed_run(lifecycle, program);
+        let log = failed.unwrap_or(&program.latest).log.get()?;
+        let refusal = log.refusal.as_ref()?;
+        let holds_it_up = program.latest.exit.is_none()
+            && (refusal.line.lasted().as_secs() >= REFUSAL_LASTS
+                || (self.has_outage() && self.may_have_stopped_working(lifecycle)));
+        (failed.is_some() || holds_it_up).then_some(Stall::Refused(program, refusal))
+    }
+
+    fn may_have_stopped_working(&self, lifecycle: &Lifecycle) -> bool {
+        match lifecycle.kind {
+            ComponentKind::KubeProxy => !self.lacks_endpoints() && self.service_leads_nowhere(),
+            ComponentKind::ClusterDns | ComponentKind::NodeCache => {
+                self.resolves_for_nobody(lifecycle)
+            }
+            // Their refusals are only quoted, in a finding about the work that they have not done.
+            ComponentKind::CniAgent | ComponentKind::Kubelet | ComponentKind::Runtime => true,
+        }
+    }
+
+    fn service_leads_nowhere(&self) -> bool {
+        self.path.failing(Hop::Service).any(|target| {
+            target.failed_attempts().any(|attempt| {
+                let mut destinations = target.destinations(attempt).into_iter();
+                !is_blocked(attempt) && destinations.all(|address| self.is_gone(address))
+            })
+        })
+    }
+
+    fn resolves_for_nobody(&self, lifecycle: &Lifecycle) -> bool {
+        let addresses = lifecycle.pod().map_or(&[][..], |pod| &pod.addresses);
+        self.path
+            .on(Hop::Endpoint)
+            .filter(|target| addresses.contains(&target.address.ip()))
+            .flat_map(|target| &target.attempts)
+            .all(|attempt| !resolved(attempt) && !is_blocked(attempt))
+    }
+}
+
+fn is_blocked(attempt: &Attempt) -> bool {
+    let walked = attempt.walked.as_ref();
+    walked.is_some_and(|walked| !walked.blocking.is_empty())
+}
+
+fn resolved(attempt: &Attempt) -> bool {
+    let mut outcomes = attempt.probes.iter().map(|probe| &probe.outcome);
+    outcomes.any(|outcome| matches!(outcome, Outcome::Answered { code: NOERROR, .. }))
+}
