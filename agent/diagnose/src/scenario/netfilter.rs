@@ -6,6 +6,7 @@ use super::CLUSTER_DNS;
 use crate::model::path::succeeded;
 
 pub fn listing(facts: &Facts, filters: &[(Backend, String)]) -> Rules {
+    let filters = &[filters, &rejection(facts)].concat();
     let mut dumps = vec![dump(Backend::IptablesNft, &nat_table(facts), filters)];
     if filters
         .iter()
@@ -44,6 +45,24 @@ fn dump(backend: Backend, nat: &str, filters: &[(Backend, String)]) -> Dump {
         command: backend.to_string(),
         text,
     }
+}
+
+/// kube-proxy rejects what is sent to a Service with no ready endpoint.
+fn rejection(facts: &Facts) -> Vec<(Backend, String)> {
+    let endpoints = facts.cluster.endpoints.items();
+    if !facts.runs_kube_proxy() || endpoints.iter().any(|endpoint| endpoint.ready) {
+        return Vec::new();
+    }
+    let reject = format!(
+        r#"-A KUBE-SERVICES -d {CLUSTER_DNS}/32 -m comment --comment "kube-dns has no endpoints" -j REJECT"#
+    );
+    let lines = [
+        ":KUBE-SERVICES -",
+        "-A FORWARD -j KUBE-SERVICES",
+        "-A OUTPUT -j KUBE-SERVICES",
+        &reject,
+    ];
+    Vec::from(lines.map(|line| (Backend::IptablesNft, line.into())))
 }
 
 /// The CNI's masquerading, and kube-proxy's rules for the API and for the ready DNS endpoints.

@@ -103,3 +103,43 @@ fn a_brief_refusal_of_a_dns_pod_that_resolves_nothing_is_the_cause() {
         .answer(servfail, |query| query.receiver == DNS_POD)
         .expect("failing ApiAccessDenied cluster");
 }
+
+#[test]
+fn a_brief_refusal_of_a_dns_pod_that_answers_and_says_it_is_unready_is_the_cause() {
+    let readiness = HealthCheck {
+        kind: HealthKind::Readiness,
+        action: HealthAction::Connect {
+            scheme: "http".into(),
+            host: None,
+            port: 8181,
+            path: "/ready".into(),
+        },
+        initial_delay: 0,
+        period: 1,
+    };
+    let out_of_the_service = || {
+        refused(ClusterDns, 2)
+            .with(|facts| {
+                let started_at = facts.collected_at - SignedDuration::from_secs(2);
+                read(&mut facts.cluster.endpoints)[0].ready = false;
+                let lifecycle = &mut read(&mut facts.lifecycles)[0];
+                lifecycle.programs[0].latest.started_at = Some(started_at);
+                lifecycle.status = Fact::Read(PodStatus {
+                    containers: vec![ContainerStatus {
+                        health_checks: vec![readiness.clone()],
+                        ..Default::default()
+                    }],
+                    ..Default::default()
+                });
+            })
+            .answer(Outcome::Refused, |query| query.question.hop == Hop::Service)
+    };
+    let unready = Outcome::Http {
+        status: 503,
+        body: "kubernetes".into(),
+    };
+    out_of_the_service()
+        .answer(unready, |query| query.question.hop == Hop::Health)
+        .expect("failing ApiAccessDenied cluster");
+    assert!(!blames_the_api_server(&out_of_the_service().probed()));
+}

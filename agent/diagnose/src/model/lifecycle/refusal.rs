@@ -27,7 +27,7 @@ impl<'a> Model<'a> {
         match lifecycle.kind {
             ComponentKind::KubeProxy => !self.lacks_endpoints() && self.service_leads_nowhere(),
             ComponentKind::ClusterDns | ComponentKind::NodeCache => {
-                self.resolves_for_nobody(lifecycle)
+                self.says_it_is_unready(lifecycle) || self.resolves_for_nobody(lifecycle)
             }
             // Their refusals are only quoted, in a finding about the work that they have not done.
             ComponentKind::CniAgent | ComponentKind::Kubelet | ComponentKind::Runtime => true,
@@ -43,13 +43,24 @@ impl<'a> Model<'a> {
         })
     }
 
+    /// CoreDNS answers from what it may list, and stays out of the Service until it has the rest.
+    fn says_it_is_unready(&self, lifecycle: &Lifecycle) -> bool {
+        self.attempts_at(lifecycle, Hop::Health)
+            .flat_map(|attempt| &attempt.probes)
+            .any(|probe| matches!(probe.outcome, Outcome::Http { status: 500.., .. }))
+    }
+
     fn resolves_for_nobody(&self, lifecycle: &Lifecycle) -> bool {
+        self.attempts_at(lifecycle, Hop::Endpoint)
+            .all(|attempt| !resolved(attempt) && !is_blocked(attempt))
+    }
+
+    fn attempts_at(&self, lifecycle: &Lifecycle, hop: Hop) -> impl Iterator<Item = &Attempt<'a>> {
         let addresses = lifecycle.pod().map_or(&[][..], |pod| &pod.addresses);
         self.path
-            .on(Hop::Endpoint)
-            .filter(|target| addresses.contains(&target.address.ip()))
+            .on(hop)
+            .filter(move |target| addresses.contains(&target.address.ip()))
             .flat_map(|target| &target.attempts)
-            .all(|attempt| !resolved(attempt) && !is_blocked(attempt))
     }
 }
 
