@@ -13,6 +13,8 @@ fn a_real_rootless_node_is_recognised_and_its_faults_are_named() {
         "KubeletDown",
         "BindDenied",
         "ResolverLoop",
+        // Halfway through the loop's fix, kubelet has a good file and the pod has the old copy.
+        "ResolverStale",
         "DnsPodCrashing",
     ]);
     node.sh("dpkg -i /dist/*.deb");
