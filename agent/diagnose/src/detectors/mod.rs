@@ -1,5 +1,21 @@
 //! From facts to a report, with a folder for each check.
 
+/// Makes a constant of each catalogue entry, named as its reason: what it means, how it is detected,
+/// and the fix. Error texts follow, as `"who prints it": "text"`.
+macro_rules! entries {
+    ($($reason:ident => $meaning:literal, $detection:literal, $fix:literal $(, $source:literal: $text:literal)*;)*) => {$(
+        #[allow(non_upper_case_globals)]
+        pub(crate) const $reason: $crate::report::Entry = $crate::report::Entry {
+            reason: $crate::report::Reason::$reason,
+            check: None,
+            meaning: $meaning,
+            detection: $detection,
+            fix: $fix,
+            error_texts: &[$($crate::report::ErrorText { source: $source, text: $text }),*],
+        };
+    )*};
+}
+
 mod bind;
 mod causes;
 mod cluster_dns;
@@ -7,8 +23,10 @@ mod cni;
 mod commands;
 mod corefile_words;
 mod holders;
+mod incomplete;
 mod kubelet_setting;
 mod lifecycle;
+pub mod list;
 mod lookup;
 mod network;
 mod node_facts;

@@ -5,6 +5,13 @@ use node53_facts::{Facts, Remark, text::absolute};
 
 use crate::report::{CheckId, Claim, Finding, Reason, Severity};
 
+entries! {
+    ConfigIgnored =>
+        "kubelet, the runtime or systemd-sysctl ignores or rejects part of its configuration. By itself it changes no status.",
+        "Each file is parsed as its own program parses it. The finding names the file and the line.",
+        "Correct the file name, the key or the encoding, or remove the unused part.";
+}
+
 const SHOWN: usize = 8;
 pub const IGNORED_NAMESERVER: &str =
     "kubelet ignores this line: it has a byte order mark, capitals or another encoding";

@@ -11,6 +11,19 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
 };
 
+entries! {
+    ClusterDnsUnset =>
+        "kubelet has no `clusterDNS`, so pods get the node's nameservers and cannot resolve cluster names.",
+        "kubelet's effective settings are read.",
+        "Set `clusterDNS` to the DNS Service's address, restart kubelet and recreate the pods.",
+        "pod event": "kubelet does not have ClusterDNS IP configured and cannot create Pod using";
+
+    ClusterDnsMismatch =>
+        "kubelet's `clusterDNS` is not the DNS Service's cluster IP, so pods get the wrong nameserver. A second entry that resolves no cluster names is a warning.",
+        "The two addresses are compared. An address that resolves cluster names, or belongs to a node-local cache, is not reported.",
+        "Set `clusterDNS` to the Service's address, restart kubelet and recreate the pods.";
+}
+
 pub enum Fault<'a> {
     /// With the Service's address, if that is known.
     Unset { right: Option<IpAddr> },

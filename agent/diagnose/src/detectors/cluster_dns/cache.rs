@@ -14,6 +14,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    NodeLocalDnsDown =>
+        "NodeLocal DNSCache is not running on this node, but pods' queries still go to its address.",
+        "The pods' nameserver address is on the cache's interface, or in its pod's settings. Nothing listens on that address, and no query is answered.",
+        "Recreate the cache's pod, or remove the interface and the NOTRACK rules that it left behind.";
+}
+
 pub struct Down<'a> {
     address: IpAddr,
     link: Option<&'a Link>,

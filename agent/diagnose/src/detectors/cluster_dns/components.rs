@@ -11,6 +11,23 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    RuntimeDown =>
+        "The container runtime does not answer, so no pod can start here.",
+        "Nothing listens on kubelet's CRI socket, or the process that listens does not serve CRI.",
+        "Enable and start the runtime, and read its log if it stops again.",
+        "kubelet": "validate CRI v1 runtime API for endpoint",
+        "Node condition": "container runtime is down";
+
+    KubeletDown =>
+        "This host has joined a cluster, but kubelet is not running, so no pod can start here.",
+        "kubelet's kubeconfig is on disk, and no kubelet process of this node is running. The unit's last error is read from the journal.",
+        "Enable and start kubelet, and read its log if it stops again. If it refuses cgroup v1 or swap, set `failCgroupV1` or `failSwapOn` to false, or change the host.",
+        "Node condition": "Kubelet stopped posting node status",
+        "kubelet": "kubelet is configured to not run on a host using cgroup v1",
+        "kubelet": "running with swap on is not supported";
+}
+
 pub fn check(model: &Model, notes: &mut Notes) {
     let facts = model.facts;
     if model.is_kubelet_down() {

@@ -9,6 +9,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    ClusterDomainMismatch =>
+        "kubelet's `clusterDomain` is not a zone that cluster DNS serves, so short names do not resolve.",
+        "It is compared with the zones of the Corefile's `kubernetes` plugin, and a name in that domain is queried.",
+        "Set `clusterDomain` to the Corefile's zone, restart kubelet and recreate the pods.";
+}
+
 pub struct Mismatch<'a> {
     /// Empty where no Corefile is in sight.
     zones: Vec<&'a str>,

@@ -12,6 +12,15 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
 };
 
+entries! {
+    DnsNoEndpoints =>
+        "No DNS pod in the cluster is ready.",
+        "The DNS Service has no ready endpoint, and does not answer probes. `fleet` adds the Deployment's status and any scheduling error.",
+        "Run node53 on the DNS pods' nodes, or check the Deployment's replicas and why its pods are Pending.",
+        "iptables-save": "kube-system/kube-dns:dns has no endpoints",
+        "dig": "communications error to ...#53: connection refused";
+}
+
 pub enum NoEndpoints<'a> {
     ByApi {
         service: &'a DnsService,

@@ -1,14 +1,15 @@
 //! Do kubelet, the Service and the DNS pods agree, and do the pods run?
 
-mod address;
-mod cache;
-mod components;
-mod domain;
-mod endpoints;
-mod pods;
-mod sandboxes;
-mod service;
-mod zone;
+pub mod address;
+pub mod backend;
+pub mod cache;
+pub mod components;
+pub mod domain;
+pub mod endpoints;
+pub mod reload;
+pub mod sandboxes;
+pub mod service;
+pub mod zone;
 
 use node53_facts::{Kubelet, Origin, Outcome as Answer, text::list};
 
@@ -31,7 +32,7 @@ pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
     if facts.runtime.is_absent() {
         notes.unverified("this node's DNS pods (no runtime answers)");
     }
-    pods::check(model, notes);
+    backend::check(model, notes);
     lifecycle::check(model, notes);
     notes.add_all(sandboxes::detect(model).map(|stuck| sandboxes::word(model, &stuck)));
     if let Some(fault) = model.service_fault() {

@@ -18,6 +18,16 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    PodSandboxFailed =>
+        "The runtime cannot create pod sandboxes, so pods stay in ContainerCreating with `FailedCreatePodSandBox`.",
+        "kubelet's log has the error, and no pod has started since. It is `failing` if runc cannot run, if the pause image cannot be pulled, or if pods fail both in a system namespace and in another. Errors that a pod's own spec can cause are ignored.",
+        "Fix the cause in the quoted error. kubelet retries automatically.",
+        "pod event": "Failed to create pod sandbox",
+        "pod event": "failed to get sandbox image",
+        "pod event": "OCI runtime create failed";
+}
+
 const PODS_SHOWN: usize = 3;
 
 pub struct Stuck<'a> {

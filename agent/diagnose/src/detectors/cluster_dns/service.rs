@@ -15,6 +15,13 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
 };
 
+entries! {
+    DnsServiceMisconfigured =>
+        "The DNS Service is missing, or does not route to the DNS pods.",
+        "Probes of the Service fail. Its cluster IP, ports, selector, `service-proxy-name` label and traffic policy are compared with a DNS pod on this node.",
+        "Correct the Service.";
+}
+
 type Wording = (String, Vec<Evidence>, Vec<Fix>);
 
 pub fn note(model: &Model, fault: &ServiceFault, notes: &mut Notes) {

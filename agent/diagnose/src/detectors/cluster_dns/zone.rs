@@ -11,6 +11,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    ClusterZoneNotServed =>
+        "Queries for cluster names do not reach the Corefile's `kubernetes` plugin.",
+        "A query for a cluster name returns an error. No server block matches the name, the block has no `kubernetes` plugin, or a plugin such as `hosts`, `template`, `acl` or `rewrite` answers first.",
+        "Put the plugin back in the block for `.`, or correct the line in the finding.";
+}
+
 pub struct NotServed<'a> {
     server: Server<'a>,
     domain: String,

@@ -23,6 +23,19 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    CniSubnetMismatch =>
+        "The pod bridge has an address from another subnet than the configured one, so the bridge plugin refuses new pods. Or an earlier CNI's bridge still holds the route to the configured subnet.",
+        "The bridge's addresses are compared with the gateway that the configuration or flannel's `subnet.env` implies.",
+        "Delete the bridge and recreate its pods. The plugin creates the bridge again.",
+        "pod event": "already has an IP address different from";
+
+    PodOutsideClusterNetwork =>
+        "Pods have addresses from an earlier CNI configuration or from the runtime's default bridge.",
+        "Each pod's address is compared with the active CNI config's subnets, the Node's `podCIDRs` and kube-proxy's `clusterCIDR`.",
+        "Remove the default config if it still sorts first, and recreate the pods.";
+}
+
 struct BridgeMismatch<'a> {
     link: &'a Link,
     has: Vec<IpNet>,

@@ -12,6 +12,29 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Need, Reason, Severity, Step},
 };
 
+entries! {
+    CniConfigMissing =>
+        "The runtime's CNI config directory is empty, so no pod can get a network.",
+        "The directory that the runtime reports is searched for `.conf`, `.conflist` and `.json` files.",
+        "Install a CNI add-on, or find out why its pod does not run on this node.",
+        "Node condition": "NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized",
+        "containerd": "no network config found in",
+        "CRI-O": "no CNI configuration file in";
+
+    CniConfigInvalid =>
+        "The first CNI config file cannot be loaded. containerd does not fall back to the next file. Or it loads, and gives pods no route to cluster DNS, or a gateway that does not answer.",
+        "The files are read in the runtime's order, by libcni's rules. A bad route has to show in a pod's probe too.",
+        "Correct the file, or move it out of the directory if the next file is valid.",
+        "Node condition": "NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized",
+        "containerd": "failed to load CNI config list file";
+
+    CniNotLoaded =>
+        "The CNI files are correct, but the runtime has not loaded them. containerd does not notice a file that is moved into the directory, or a directory that is deleted and recreated.",
+        "The runtime's CRI status is compared with the files.",
+        "Restart the runtime. This does not stop running containers.",
+        "Node condition": "NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized";
+}
+
 const ONLY_LOOPBACK: &str = "sets up only the loopback link";
 
 pub enum Fault<'a> {

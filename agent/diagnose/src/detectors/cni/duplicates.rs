@@ -11,6 +11,13 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    PodAddressDuplicate =>
+        "Two running pods have the same IP address. This happens when host-local's lease files are deleted under running pods.",
+        "The container runtime lists one address for two ready pod sandboxes.",
+        "Write the lost leases again, and then recreate the older pod.";
+}
+
 /// Oldest pod first. A runtime handler can have a network of its own.
 fn shared_addresses<'a>(model: &Model<'a>) -> Vec<(IpAddr, Vec<&'a Pod>)> {
     let mut holders: BTreeMap<IpAddr, Vec<&Pod>> = BTreeMap::new();

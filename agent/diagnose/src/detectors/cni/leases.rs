@@ -16,6 +16,14 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
 };
 
+entries! {
+    CniAddressesExhausted =>
+        "The host-local IPAM plugin has no IP address left for a new pod, or leaked leases have almost used up the range.",
+        "Lease files are counted against the size of the range. A lease is leaked if no ready pod sandbox has its address or ID.",
+        "Remove the leaked leases, or give the node a larger pod CIDR.",
+        "pod event": "no IP addresses available in range set";
+}
+
 pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) {
     let lease_dir = setup
         .main_plugin()

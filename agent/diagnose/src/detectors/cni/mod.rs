@@ -1,12 +1,12 @@
 //! Will the runtime's CNI set-up work?
 
-mod addresses;
-mod config;
-mod duplicates;
-mod leases;
-mod programs;
+pub mod addresses;
+pub mod config;
+pub mod duplicates;
+pub mod leases;
+pub mod programs;
 mod routes;
-mod shadowed;
+pub mod shadowed;
 
 use node53_facts::{known::cni::name_of, text::file_name};
 

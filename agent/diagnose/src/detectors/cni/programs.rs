@@ -13,6 +13,22 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    CniAgentMissing =>
+        "The active CNI config is for a provider, such as Calico or flannel, whose agent is not running here or has not written its state file.",
+        "The config's first plugin identifies the provider. node53 looks for the provider's process and its state file.",
+        "Remove the config if it is left over from an earlier CNI. Otherwise get the agent's pod running.",
+        "pod event": "loadFlannelSubnetEnv failed",
+        "pod event": "failed to load flannel 'subnet.env' file",
+        "pod event": "stat /var/lib/calico/nodename: no such file or directory";
+
+    CniPluginMissing =>
+        "A plugin binary that the CNI config needs is not in the runtime's plugin directories. The node can be Ready while every new pod fails.",
+        "Each `type` and `ipam.type`, flannel's delegates and `loopback` are looked up in the runtime's directories, and then where packages install them.",
+        "Symlink the binaries into the runtime's directory, or install the CNI plugins.",
+        "pod event": "failed to find plugin ... in path";
+}
+
 struct AgentFault<'a> {
     provider: &'static Provider,
     runs: bool,

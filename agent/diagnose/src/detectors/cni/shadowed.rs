@@ -13,6 +13,13 @@ use crate::{
     report::{Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    CniConfigShadowed =>
+        "An unwanted CNI config file, such as the runtime's default bridge, sorts before the one that this node should use. New pods get the wrong network, or none.",
+        "The first file's subnet is outside the cluster's pod CIDRs, and a later file is in use: its agent is running, or pods have addresses from it.",
+        "Move the unwanted file out of the directory. Running pods and the bridge are not affected.";
+}
+
 pub struct Shadowed<'a> {
     pub real: &'a CniFile,
     /// What shows that the node uses it.

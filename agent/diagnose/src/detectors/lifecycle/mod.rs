@@ -23,6 +23,64 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Scope, Severity},
 };
 
+entries! {
+    DnsPodNotStarting =>
+        "A DNS pod on this node is stuck before its containers start: `FailedMount`, `FailedCreatePodSandBox`, `CreateContainerConfigError`, or kubelet has rejected it.",
+        "The error comes from the pod's status and from kubelet's log. The volumes that it declares are compared with those on the disk.",
+        "Create the missing ConfigMap, Secret or other object, or roll back the last change to the pod's spec.",
+        "pod event": "MountVolume.SetUp failed for volume",
+        "pod status": "CreateContainerConfigError";
+
+    DnsImagePullFailed =>
+        "A DNS pod on this node cannot pull its image: `ErrImagePull`, `ImagePullBackOff`, `InvalidImageName` or `ErrImageNeverPull`.",
+        "The image and the runtime's error come from the pod's status and from kubelet's log.",
+        "Correct the image's name, or let the node reach the registry.",
+        "pod event": "Failed to pull image",
+        "pod status": "ImagePullBackOff",
+        "pod status": "ErrImagePull";
+
+    DnsPodHung =>
+        "A process in a DNS pod on this node is stopped, frozen or stuck on I/O.",
+        "The process state and its cgroup's freezer state are read several times, and do not change.",
+        "Resume the process with SIGCONT, thaw its cgroup, or fix the disk.";
+
+    ApiAccessDenied =>
+        "The API server rejects requests from a DNS pod or kube-proxy, or they reject its certificate: `is forbidden`, `Unauthorized` or `x509`.",
+        "The error keeps repeating in the component's log.",
+        "Add the missing RBAC permission, renew the credentials or the certificate, or correct the clock.",
+        "CoreDNS, kube-proxy": "is forbidden: User ... cannot list resource",
+        "CoreDNS, kube-proxy": "x509: certificate has expired or is not yet valid",
+        "CoreDNS, kube-proxy": "x509: certificate signed by unknown authority";
+
+    DnsPodCrashing =>
+        "A container of a DNS pod keeps exiting: `CrashLoopBackOff`.",
+        "The exit code comes from the runtime, the last error from the container's log, and seccomp, AppArmor and SELinux denials from the audit log. The liveness probe is repeated, or compared with the Corefile.",
+        "If the report names a cause, fix that. Otherwise start from the quoted log line or exit reason.",
+        "pod status": "CrashLoopBackOff",
+        "pod event": "Back-off restarting failed container",
+        "CoreDNS": "Error during parsing: Unknown directive";
+
+    DnsPodNotReady =>
+        "A DNS pod on this node runs, and is not ready: `Readiness probe failed`.",
+        "kubelet's readiness probe is repeated from the node. If the port is closed, it is compared with the Corefile. If the probe times out, the firewall rules are checked.",
+        "Use the same port in the probe and the Corefile, or fix the plugin that the log says it is waiting on.",
+        "pod event": "Readiness probe failed: HTTP probe failed with statuscode: 503",
+        "CoreDNS": "plugin/ready: Still waiting on",
+        "CoreDNS": "plugin/ready: Plugins not ready";
+
+    KubeProxyFailing =>
+        "kube-proxy does not work on this node, so its rules will go stale.",
+        "Its pod or systemd unit is checked for start errors, crashes and hangs. If a Service already fails because of it, the error appears under `ServiceRulesMissing` instead.",
+        "Fix the cause in the quoted error.",
+        "kube-proxy": "Failed to execute iptables-restore";
+
+    CniAgentFailing =>
+        "The CNI's agent does not work on this node, so its routes and rules will go stale.",
+        "Its pod or systemd unit is checked for start errors, crashes and hangs. If a route, file or rule is already missing because of it, the error appears in that finding instead.",
+        "Fix the cause in the quoted error.",
+        "flannel": "Error registering network: failed to acquire lease";
+}
+
 /// What is wrong with one pod or unit. It becomes a finding, or part of the finding that it
 /// explains.
 pub struct Account {

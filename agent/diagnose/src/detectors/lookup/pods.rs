@@ -14,6 +14,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    PodResolverStale =>
+        "Running pods still have a nameserver or cluster domain from before kubelet's settings changed, and it no longer works.",
+        "Each pod's resolv.conf is compared with kubelet's settings. If it differs, and not because of the pod's `dnsPolicy` or `dnsConfig`, it is tested with a query.",
+        "Recreate those pods.";
+}
+
 pub fn note(model: &Model, notes: &mut Notes) {
     for group in outdated(model) {
         let is_about_it = |probe: &&Probe| {

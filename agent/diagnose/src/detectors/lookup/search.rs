@@ -12,6 +12,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    SearchListBreaksMusl =>
+        "The node's search domains break name resolution for programs that use musl, as in Alpine images.",
+        "A nonexistent name under a search domain returns an error or an empty NOERROR (NODATA), at which musl stops searching. Or the `search` line is longer than the 255 bytes that musl reads.",
+        "Remove the domain from kubelet's `resolvConf` file, and recreate the pods.";
+}
+
 fn path<'a>(model: &Model<'a>) -> &'a str {
     model
         .facts

@@ -14,6 +14,13 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
 };
 
+entries! {
+    BreaksAtReboot =>
+        "DNS works now, but the next reboot will revert a sysctl or kernel module that pods need.",
+        "sysctl.d and modules-load.d are evaluated as at boot, and compared with the running kernel.",
+        "Correct the file in the finding.";
+}
+
 /// A setting that no file mentions is left alone: the bridge plugin and kube-proxy turn on what
 /// they need.
 pub fn findings(model: &Model, sysctls: &Sysctls) -> Vec<Finding> {

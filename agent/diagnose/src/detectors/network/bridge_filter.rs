@@ -15,6 +15,14 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    BridgeNetfilterDisabled =>
+        "Traffic between pods on the same bridge bypasses netfilter. Replies then come from the DNS pod's IP instead of the Service's, and clients discard them.",
+        "A probe is answered from the wrong address, and `bridge-nf-call-iptables` is 0 or missing.",
+        "Load br_netfilter and set the sysctl, now and at boot.",
+        "dig, nslookup": "reply from unexpected source";
+}
+
 pub fn causes<'m>(
     model: &Model,
     sysctls: &Sysctls,

@@ -10,6 +10,13 @@ use crate::{
     report::{Affects, Claim, Fix, Reason},
 };
 
+entries! {
+    DnsAddressClaimed =>
+        "A Service's `externalIPs` or a pod's `hostPort` intercepts packets for cluster DNS, the API server or an upstream.",
+        "A probe fails, and the rule that translates or rejects it belongs to another Service or to a pod.",
+        "Remove the address from that Service, or the `hostPort` from that pod.";
+}
+
 enum Claimant<'m> {
     /// By its namespace and name.
     Service(&'m str, &'m str),

@@ -9,6 +9,14 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    ConntrackFull =>
+        "The connection tracking table is full, or nearly, and the kernel then drops new connections.",
+        "`nf_conntrack_count` is compared with `nf_conntrack_max`.",
+        "Raise the limit, also in kube-proxy's settings, and find what opens so many connections.",
+        "kernel": "nf_conntrack: table full, dropping packet";
+}
+
 pub fn full<'m>(model: &Model, sysctls: &Sysctls, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let (&count, &limit) = (
         sysctls.get(CONNTRACK_COUNT).get()?,

@@ -13,6 +13,15 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Scope, Severity},
 };
 
+entries! {
+    FirewallBlocks =>
+        "A firewall rule or chain policy on this node drops or rejects packets that cluster DNS needs.",
+        "The failed probe and its reply are evaluated against the nftables, iptables-nft and iptables-legacy rules. If a match cannot be evaluated, the finding lists the candidate rules, with scope `undetermined`.",
+        "Accept the pods' traffic ahead of that rule, in the tool that owns it.",
+        "CoreDNS": "read udp ...:53: read: no route to host",
+        "CoreDNS": "dial tcp ...:443: connect: no route to host";
+}
+
 const RULES_SHOWN: usize = 8;
 
 /// One finding for all of them: a firewall that lacks a rule for pods is one fault, wherever it

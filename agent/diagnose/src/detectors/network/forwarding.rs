@@ -13,6 +13,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    ForwardingDisabled =>
+        "IP forwarding is off, so pods' packets cannot leave the node.",
+        "The forwarding sysctls are read, globally and for each interface on the path. The finding names the sysctl.d file that sets them.",
+        "Turn forwarding on, now and in that file.";
+}
+
 pub fn causes<'m>(
     model: &Model,
     sysctls: &Sysctls,

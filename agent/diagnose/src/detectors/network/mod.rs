@@ -1,21 +1,22 @@
 //! What on this node stops those packets? Every cause that the node shows is reported, each with
 //! the hops that it explains. A probe that succeeds overrules all of this.
 
-mod boot;
-mod bridge_filter;
-mod claimed;
-mod conntrack;
-mod drops;
+pub mod boot;
+pub mod bridge_filter;
+pub mod claimed;
+pub mod conntrack;
+pub mod drops;
 mod failure;
-pub(super) mod firewall;
+pub mod firewall;
 pub(super) mod firewall_fixes;
-mod forwarding;
+pub mod forwarding;
 mod ipvs;
-mod mtu;
-mod ranges;
-mod routes;
-mod services;
-mod stale_endpoint;
+pub mod mtu;
+pub mod ranges;
+pub mod routes;
+pub mod services;
+pub mod stale_conntrack;
+pub mod stale_endpoint;
 
 use node53_facts::{Fact, Hop, Unreadable, text::list};
 

@@ -7,6 +7,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    MtuMismatch =>
+        "Small packets reach a DNS pod on another node, but full-size ones are dropped with no ICMP error: a path-MTU black hole.",
+        "A query that is padded to the pod's MTU times out twice, where a small one is answered.",
+        "Lower the MTU in the CNI's settings and recreate the pods, or raise it on the network.";
+}
+
 const VXLAN_OVERHEAD: u32 = 50;
 
 pub struct Loss<'a> {

@@ -16,6 +16,18 @@ use crate::{
     report::{Affects, Claim, Fix, Need, Reason},
 };
 
+entries! {
+    PodRangeOverlap =>
+        "An upstream DNS server's address is inside the pod CIDR, so queries to it never leave the pod network.",
+        "A probe of the server fails, and its address is in the pod CIDR but belongs to no pod.",
+        "Use another upstream, or change the pod CIDR.";
+
+    MasqueradeMissing =>
+        "A DNS pod's queries leave the node without source NAT, and the upstream has no route back to the pod's IP.",
+        "The upstream answers the node but not the pod, and no rule masquerades the pod's packets.",
+        "Correct the CIDR that the CNI masquerades. If the CNI has no agent, masquerade the pod CIDR yourself.";
+}
+
 fn goes_outside(failure: &Failure) -> bool {
     matches!(failure.hop(), Hop::Upstream | Hop::Api)
 }

@@ -33,6 +33,13 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Need, Reason, Severity, Step},
 };
 
+entries! {
+    PodRouteMissing =>
+        "This node has no route to a DNS pod, back to its own pods, or back to another node's pods that ask its DNS pod.",
+        "A probe fails or such a query comes in, and only the default route, or a blackhole or unreachable route, covers the address.",
+        "Restart the CNI's agent. Add the route yourself only if no agent writes routes.";
+}
+
 const CLIENTS_SHOWN: usize = 4;
 
 pub fn missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {

@@ -15,6 +15,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason},
 };
 
+entries! {
+    ServiceRulesMissing =>
+        "This node has no kube-proxy rule that translates a Service's cluster IP to a current endpoint.",
+        "A probe of the cluster IP fails. No iptables, nftables or IPVS rule matches it, or the rules point only at deleted pods. With IPVS, the cluster IP must also be on an interface.",
+        "Get kube-proxy running on this node.";
+}
+
 struct Missing<'m> {
     explained: Vec<Failure<'m>>,
     /// One whose rules exist, and lead nowhere.

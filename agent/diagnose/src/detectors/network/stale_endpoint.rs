@@ -10,6 +10,13 @@ use crate::{
     report::{Affects, Claim, Fix, Reason},
 };
 
+entries! {
+    DnsEndpointStale =>
+        "A DNS pod on another node is down, but is still a Service endpoint because the control plane is down too.",
+        "Neither the API server nor one of the endpoints in the Service's rules answers.",
+        "Bring the control plane back.";
+}
+
 pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
     let error = model
         .facts

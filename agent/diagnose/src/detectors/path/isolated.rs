@@ -10,6 +10,13 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    PodDnsBlocked =>
+        "Pods of one namespace cannot reach cluster DNS because of their own NetworkPolicy or rules. It is only `info`: the node is not at fault.",
+        "The rule that blocks their queries matches only those pods, or other pods get answers from the same address.",
+        "If the pods need DNS, allow egress to port 53 in their NetworkPolicy.";
+}
+
 pub fn note(model: &Model, notes: &mut Notes) {
     let mut blocked: BTreeMap<&str, Vec<Evidence>> = BTreeMap::new();
     let mut partly: Vec<(&str, String)> = Vec::new();

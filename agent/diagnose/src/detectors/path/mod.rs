@@ -1,8 +1,8 @@
 //! Does each hop answer, asked from inside a pod?
 
-mod isolated;
+pub mod isolated;
 mod outline;
-mod symptoms;
+pub mod symptoms;
 mod traces;
 
 use node53_facts::{Hop, Outcome as Answer, text::list};

@@ -1,6 +1,6 @@
 //! Who holds port 53, and does that stop a DNS pod?
 
-mod nat;
+pub mod nat;
 mod wording;
 
 use std::net::Ipv6Addr;
@@ -15,6 +15,20 @@ use crate::{
     },
     report::HolderKind,
 };
+
+entries! {
+    PortInUse =>
+        "A `hostNetwork` DNS pod needs an address and port that another process is listening on. A pod with its own network namespace never conflicts with the host.",
+        "The node's listening sockets are compared with the addresses that the pod binds. The log is searched for `address already in use`.",
+        "Move the other process to another address or turn off its DNS listener, or bind the pod to other addresses.",
+        "CoreDNS": "listen tcp ...:53: bind: address already in use";
+
+    HealthPortInUse =>
+        "A `hostNetwork` DNS pod cannot bind its health, readiness or metrics port, because another process is listening on it.",
+        "The Corefile's `health`, `ready` and `prometheus` addresses are compared with the node's sockets.",
+        "Change the port in the Corefile and in the pod's probes, or stop the other process.",
+        "CoreDNS": "listen tcp ...:8080: bind: address already in use";
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Port {

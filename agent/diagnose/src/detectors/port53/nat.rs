@@ -8,6 +8,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    PortCapturedByNat =>
+        "A `hostPort` or LoadBalancer NAT rule for port 53 redirects the host's queries away from its local resolver. Such a rule has no socket, so `ss` does not show it.",
+        "A query is sent to the host's resolver, and conntrack says which address received it.",
+        "Give the hostPort a `hostIP`, or the Service another port.";
+}
+
 pub fn captured(model: &Model) -> Option<Finding> {
     let mut probes = model
         .facts

@@ -1,12 +1,29 @@
 //! Do kubelet and the runtime really run without root? Only their processes can say.
 
-mod prerequisites;
+pub mod prerequisites;
 mod wording;
 
 use node53_facts::{Component, Fact, Facts, IdRange, Nesting, Unreadable, text::list};
 
 use super::{Notes, Outcome, Verdict};
 use crate::{model::Model, report::Rootless};
+
+entries! {
+    RootlessMixed =>
+        "Only one of kubelet and the runtime runs without root.",
+        "The user namespace and the real host UID of both processes are read.",
+        "Run both in one user namespace, and do not treat the node as rootless until then.";
+
+    UserNamespaceMapsRoot =>
+        "kubelet or the runtime runs in a user namespace that maps the host's root user. The node is not rootless, even if the Node reports `runningInUserNamespace: true`.",
+        "The process's host UID and its UID map are read.",
+        "Start the namespace as an unprivileged user.";
+
+    RootlessStatusMismatch =>
+        "The Node's `status.nodeInfo.runningInUserNamespace` contradicts kubelet's process.",
+        "The field is compared with kubelet's user namespace. A missing field is not a mismatch.",
+        "Check that no other kubelet reports under this node's name, and restart kubelet.";
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {

@@ -14,6 +14,18 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
 };
 
+entries! {
+    RootlessPrerequisiteMissing =>
+        "A rootless node lacks something that only the host's root can give: the right to make a user namespace, cgroup delegation, subordinate IDs or a kernel module. Or its kubelet lacks the feature gate `KubeletInUserNamespace`.",
+        "The user's delegated cgroup controllers, the size of the UID map and the loaded modules are read. While the node is down, so are kubelet's last error, the sysctls that forbid user namespaces, and AppArmor's refusals.",
+        "Set it up on the host, and restart the rootless node. For Kubernetes inside a pod with `hostUsers: false`, the host is the node of that pod.",
+        "kubelet": "cgroup ... has some missing controllers",
+        "kubelet": "failed to create kubelet: open /dev/kmsg",
+        "RootlessKit": "failed to start the child: fork/exec /proc/self/exe",
+        "RootlessKit": "apparmor_restrict_unprivileged_userns is set to 1",
+        "CRI-O, Podman": "potentially insufficient UIDs or GIDs available in user namespace";
+}
+
 /// Images use UIDs up to `nobody`.
 const IDS_NEEDED: u64 = 65_535;
 const DELEGATE: &str = "Delegate=cpu cpuset io memory pids";

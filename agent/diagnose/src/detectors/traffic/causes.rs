@@ -8,7 +8,7 @@ use std::{net::SocketAddr, time::Duration};
 use node53_facts::{Hop, Outcome, Probe};
 use node53_netfilter::Verdict;
 
-use super::pressure;
+use super::overload;
 use crate::{
     detectors::path::reason_of,
     model::{
@@ -294,7 +294,7 @@ impl Links<'_> {
     }
 
     fn under_overload(&mut self, model: &Model, measured: &Measured, overload: &Overload) {
-        let subject = pressure::subject(&overload.server);
+        let subject = overload::subject(&overload.server);
         let is_it = |finding: &Finding| {
             finding.reason == DnsServerOverloaded && finding.subject == subject && finding.counts()
         };

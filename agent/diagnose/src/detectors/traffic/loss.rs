@@ -22,6 +22,14 @@ use crate::{
     report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, TrafficHop},
 };
 
+entries! {
+    QueriesLost =>
+        "Some queries get no reply, so lookups stall until the resolver retries, typically after 5 seconds.",
+        "Pods' queries and node53's probes are counted over several capture windows. The last interface that saw each lost packet shows where it was dropped, and firewall rules and kernel counters show why.",
+        "If the report names a cause, fix that. Otherwise check the interface or hop in the finding.",
+        "dig": "communications error to ...#53: timed out";
+}
+
 const LINKS_NAMED: usize = 2;
 const RISES_SHOWN: usize = 4;
 

@@ -1,10 +1,11 @@
 //! Are queries lost, slow or refused in part, or is a DNS pod short of anything?
 
 mod causes;
-mod loss;
-mod pressure;
-mod replies;
-mod stale;
+pub mod loss;
+pub mod memory;
+pub mod overload;
+pub mod replies;
+pub mod stale;
 mod words;
 
 use node53_facts::{
@@ -37,7 +38,7 @@ pub(super) fn check(model: &Model, measured: Option<&Measured>, notes: &mut Note
         measured
             .overloads
             .iter()
-            .map(|overload| pressure::overloaded(model, measured, overload)),
+            .map(|overload| overload::overloaded(model, measured, overload)),
     );
     notes.add_all(
         measured
@@ -65,7 +66,7 @@ pub(super) fn check(model: &Model, measured: Option<&Measured>, notes: &mut Note
     );
     notes.add_all(
         servers(model.facts, &measured.facts.readings)
-            .filter_map(|server| pressure::low_memory(model, server)),
+            .filter_map(|server| overload::low_memory(model, server)),
     );
     note_unseen(model, measured, notes);
 

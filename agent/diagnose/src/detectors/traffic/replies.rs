@@ -11,6 +11,20 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity, TrafficHop},
 };
 
+entries! {
+    QueriesSlow =>
+        "Many replies take more than 250 ms.",
+        "The time from each counted query to its reply is measured on this node.",
+        "Check the server in the finding, and the network path to it.";
+
+    DnsServerErrors =>
+        "Some replies are SERVFAIL or REFUSED, for names that resolve at other times.",
+        "The response codes of captured replies are counted. NXDOMAIN and names that have never resolved are ignored.",
+        "Read the log of the server in the finding.",
+        "Go": "lookup ... on ...:53: server misbehaving",
+        "CoreDNS": "concurrent queries exceeded maximum";
+}
+
 pub fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
     let answers = spell.tally().answers;
     let quantile = |share| latency(answers.quantile(share).unwrap_or_default());

@@ -6,6 +6,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    StaleDnsSocket =>
+        "A pod keeps sending queries to a deleted DNS pod, over a long-lived UDP socket.",
+        "Its captured queries go to an address that is no longer an endpoint, and none is answered.",
+        "Delete the conntrack entry, or restart the pod.";
+}
+
 pub fn word(model: &Model, socket: &StaleSocket) -> Finding {
     let (name, gone) = (socket.pod.full_name(), socket.gone);
     let message =

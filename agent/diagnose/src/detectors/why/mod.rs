@@ -7,6 +7,7 @@ mod describe;
 mod library;
 mod outside;
 mod policy;
+pub mod reasons;
 mod remarks;
 mod service;
 mod settings;

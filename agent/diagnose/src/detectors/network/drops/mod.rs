@@ -6,6 +6,7 @@ mod reverse_path;
 pub mod rewritten;
 pub(super) mod routing;
 mod tc;
+pub mod unnamed;
 
 use std::net::IpAddr;
 
@@ -20,6 +21,34 @@ use crate::{
     },
     report::{Affects, Claim, Evidence, Finding, Fix, Reason},
 };
+
+entries! {
+    LinkDown =>
+        "A network interface between a pod and DNS is down, or a bridge port is not forwarding.",
+        "A probe is lost, and an interface or bridge port on its path is down, has no carrier, is blocked, locked or isolated, or is detached from its bridge. If all DNS pods run on this node, the tunnel to the other nodes is checked too.",
+        "Bring the interface up, or set the bridge port to forwarding.";
+
+    RouteDrops =>
+        "An `ip rule` or a route drops pods' packets or sends them the wrong way. VPN clients often add such rules, and Docker's subnets often overlap others.",
+        "A probe is lost, and the kernel's route lookup for its source, interface and mark fails or picks the wrong next hop.",
+        "Send the pods' traffic to the main table ahead of that rule, or delete the route. If it is the CNI's, restart the CNI's agent. If it leads into an encrypted tunnel, repair the tunnel or change its ranges.";
+
+    ReversePathFilterDrops =>
+        "`rp_filter` drops pods' packets, because they arrive on one interface and the route back uses another.",
+        "A probe is lost, the kernel's route lookup rejects it, and the route to its source uses another interface.",
+        "Set `rp_filter` to loose mode (2), or turn it off for interfaces that have no address.",
+        "kernel, with log_martians on": "IPv4: martian source";
+
+    NeighborEntryWrong =>
+        "An ARP or FDB entry sends pods' packets to the wrong place, or a VXLAN interface has no entry for another node.",
+        "A probe is lost, and the entry for its next hop is missing, or differs from the pod's own MAC address or port.",
+        "Delete the entry, or restart the CNI's agent.";
+
+    TrafficControlDrops =>
+        "A tc filter, a qdisc or an XDP program on an interface drops pods' packets.",
+        "A probe is lost at that interface, and the kernel's drop reason or the interface's counters confirm it.",
+        "Remove it, or change it in the tool that installed it. Never remove a CNI's program: change the policy that it enforces.";
+}
 
 fn obstacle<'m>(failure: &Failure<'m>) -> Option<&'m Obstacle<'m>> {
     failure.traced()?.obstacle.as_ref()

@@ -9,6 +9,13 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Reason, Severity},
 };
 
+entries! {
+    DnsBackendDown =>
+        "In a kube-dns pod, dnsmasq forwards cluster names to a local port that nothing listens on.",
+        "dnsmasq's `--server` flags are compared with the sockets in the pod.",
+        "Read the backend container's log.";
+}
+
 struct BackendDown<'a> {
     port: u16,
     /// The container that should listen there.

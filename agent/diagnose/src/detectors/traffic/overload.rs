@@ -16,6 +16,14 @@ use crate::{
     report::{Affects, Claim, Finding, Fix, Need, Reason, Severity},
 };
 
+entries! {
+    DnsServerOverloaded =>
+        "A DNS server on this node gets more queries than it can handle: its CPU limit throttles it, or its socket's receive buffer overflows.",
+        "Its CPU throttling or socket drop counters rise over several samples. Captured queries show which pods send the most.",
+        "Reduce the queries from the pod in the finding, raise the CPU limit, or add DNS replicas.",
+        "dnsmasq": "Maximum number of concurrent DNS queries reached";
+}
+
 pub fn subject(server: &Gauged) -> String {
     format!("pod/{}", server.dns.pod.full_name())
 }
