@@ -2,8 +2,11 @@
 //! Nothing here does I/O or reads a clock, so the same facts give the same report anywhere.
 #![cfg_attr(test, allow(clippy::disallowed_methods, clippy::disallowed_types))]
 
+mod checks;
 pub mod debounce;
 mod detectors;
+mod diagnosis;
+mod hypothesis;
 pub mod model;
 pub mod pacing;
 pub mod plan;
@@ -11,5 +14,9 @@ pub mod report;
 #[cfg(any(test, feature = "scenarios"))]
 pub mod scenario;
 pub mod snapshot;
+mod verdict;
 
-pub use self::detectors::{diagnose, rules_in_the_way, why};
+pub use self::{
+    detectors::{rules_in_the_way, why},
+    diagnosis::diagnose,
+};

@@ -26,7 +26,7 @@ impl Announced {
         let own = report
             .findings
             .iter()
-            .filter(|finding| finding.counts() && finding.scope == Scope::Node);
+            .filter(|finding| finding.counts() && finding.scope() == Scope::Node);
         let causes: Vec<&Finding> = own.filter(|finding| report.is_root(finding)).collect();
         let mut news = Vec::new();
         if has_seen_health && report.status.is_healthy() {

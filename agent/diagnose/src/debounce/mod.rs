@@ -99,7 +99,7 @@ impl Debouncer {
             (
                 finding.id.clone(),
                 !finding.counts(),
-                Reverse(finding.severity),
+                Reverse(finding.severity()),
             )
         });
         report
@@ -151,7 +151,7 @@ impl Debouncer {
         let in_grace = timers.node_is_starting && finding.reason.is_normal_at_start();
         let too_young = seen_for + SLACK < timers.fail_after || in_grace;
         finding.pending =
-            was_pending != Some(false) && too_young && finding.severity != Severity::Info;
+            was_pending != Some(false) && too_young && finding.severity() != Severity::Info;
         finding.since = known.and_then(|known| known.finding.since).or(Some(at));
         let change = if finding.pending {
             Change::Pending
@@ -208,9 +208,15 @@ impl Debouncer {
     pub fn reselect(&mut self, selection: &Selection) {
         self.tracked
             .retain(|known| selection.includes(known.finding.check));
-        self.tracked.iter_mut().for_each(|known| {
-            known.finding.ignored = selection.ignore.contains(&known.finding.reason)
-        });
+        let mut ignored: Vec<String> = Vec::new();
+        // Causes come before their symptoms.
+        self.tracked
+            .sort_by_key(|known| known.finding.caused_by().is_some());
+        for Tracked { finding, .. } in &mut self.tracked {
+            let has_ignored_cause = ignored.iter().any(|id| finding.caused_by() == Some(id));
+            finding.ignored = selection.ignore.contains(&finding.reason) || has_ignored_cause;
+            ignored.extend(finding.ignored.then(|| finding.id.clone()));
+        }
     }
 
     pub fn holds_unknown(&self) -> bool {
@@ -228,7 +234,7 @@ fn has_passed(span: Duration, since: Duration, now: Duration) -> bool {
 }
 
 fn is_same(one: &Finding, other: &Finding) -> bool {
-    one.id == other.id && one.severity == other.severity
+    one.id == other.id && one.severity() == other.severity()
 }
 
 /// Whether the round could have seen a finding of this check.

@@ -6,7 +6,7 @@ use node53_facts::{
     known::distributions::RKE2_KUBECTL, text::quote,
 };
 
-use crate::report::Finding;
+use crate::hypothesis::Hypothesis;
 
 /// Runs a command where kubelet runs. Entering the user namespace too keeps root from running the
 /// owner's files.
@@ -118,7 +118,7 @@ pub fn kubectl(facts: &Facts) -> &'static str {
 }
 
 /// For a command that starts with it. Elsewhere in a command, `kubectl` has to be called.
-pub fn use_own_kubectl(facts: &Facts, finding: &mut Finding) {
+pub fn use_own_kubectl(facts: &Facts, finding: &mut Hypothesis) {
     for fix in &mut finding.fixes {
         fix.rewrite(|command| match command.strip_prefix("kubectl ") {
             Some(arguments) => format!("{} {arguments}", kubectl(facts)),

@@ -1,72 +1,101 @@
-//! Every reason, with its check and the file that has its entry.
+//! Every detector: its check, its file, and the reasons whose entries stand in that file.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Detected, Detector};
 use crate::report::{CheckId::*, Entry};
 
+/// `entries` are of reasons that come from elsewhere than a detector.
 macro_rules! list {
-    ($($check:expr, $($module:ident)::+ => $($reason:ident),+;)*) => {
+    ($(
+        detectors { $($check:ident, $($file:ident)::+ => $($reason:ident),*;)* }
+        entries { $($other_check:expr, $($other_file:ident)::+ => $($other:ident),+;)* }
+    )*) => {
         /// In the order of precedence among equally severe causes.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-        pub enum Reason { $($($reason,)+)* }
+        pub enum Reason { $($($($reason,)*)* $($($other,)+)*)* }
 
         /// The entry of each reason, in that order.
-        pub const CATALOGUE: &[Entry] = &[$($(Entry { check: $check, ..$reason },)+)*];
+        pub const CATALOGUE: &[Entry] = &[$(
+            $($(Entry { check: Some($check), ..$reason },)*)*
+            $($(Entry { check: $other_check, ..$other },)+)*
+        )*];
 
-        $(use super::$($module)::+::{$($reason),+};)*
+        pub const DETECTORS: &[Detector] = &[$($(
+            Detector { check: $check, detect: |model| super::$($file)::+::detect(model).into_result() },
+        )*)*];
+
+        $($(#[allow(unused_imports)] use super::$($file)::+::{$($reason),*};)*)*
+        $($(use super::$($other_file)::+::{$($other),+};)*)*
     };
 }
 
 list! {
-    Some(ClusterDns), cluster_dns::components => RuntimeDown, KubeletDown;
-    Some(Bind), bind => ExecDenied, BindDenied, SysctlUnsupported, BindWouldBeDenied;
-    Some(Port53), port53 => PortInUse, HealthPortInUse;
-    Some(Cni), cni::config => CniConfigMissing, CniConfigInvalid, CniNotLoaded;
-    Some(Cni), cni::shadowed => CniConfigShadowed;
-    Some(Cni), cni::programs => CniAgentMissing, CniPluginMissing;
-    Some(Cni), cni::addresses => CniSubnetMismatch, PodOutsideClusterNetwork;
-    Some(Cni), cni::leases => CniAddressesExhausted;
-    Some(Cni), cni::duplicates => PodAddressDuplicate;
-    Some(Resolver), resolver => ResolverFileMissing, ResolverFileInvalid, ResolverLoop, ResolverEmpty, ResolverWrongFamily, ResolverStale, ResolverLimitsExceeded, SearchDomainWildcard;
-    Some(ClusterDns), cluster_dns::cache => NodeLocalDnsDown;
-    Some(ClusterDns), cluster_dns::address => ClusterDnsUnset, ClusterDnsMismatch;
-    Some(ClusterDns), cluster_dns::domain => ClusterDomainMismatch;
-    Some(Network), network::forwarding => ForwardingDisabled;
-    Some(Network), network::bridge_filter => BridgeNetfilterDisabled;
-    Some(Network), network::firewall => FirewallBlocks;
-    Some(Network), network::drops => LinkDown, RouteDrops, ReversePathFilterDrops, NeighborEntryWrong, TrafficControlDrops;
-    Some(Network), network::services => ServiceRulesMissing;
-    Some(Network), network::ranges => PodRangeOverlap, MasqueradeMissing;
-    Some(Network), network::routes => PodRouteMissing;
-    Some(Network), network::conntrack => ConntrackFull;
-    Some(Network), network::mtu => MtuMismatch;
-    Some(Network), network::claimed => DnsAddressClaimed;
-    Some(Network), network::drops::unnamed => PacketDropped;
-    Some(Network), network::stale_endpoint => DnsEndpointStale;
-    Some(ClusterDns), cluster_dns::backend => DnsBackendDown;
-    Some(ClusterDns), cluster_dns::sandboxes => PodSandboxFailed;
-    Some(ClusterDns), lifecycle => DnsPodNotStarting, DnsImagePullFailed, DnsPodHung, ApiAccessDenied, DnsPodCrashing, DnsPodNotReady, KubeProxyFailing, CniAgentFailing;
-    Some(ClusterDns), cluster_dns::service => DnsServiceMisconfigured;
-    Some(ClusterDns), cluster_dns::zone => ClusterZoneNotServed;
-    Some(ClusterDns), cluster_dns::reload => CorefileReloadFailed;
-    Some(ClusterDns), cluster_dns::endpoints => DnsNoEndpoints;
-    Some(Path), path::symptoms => ApiServiceUnreachable, DnsEndpointUnreachable, CacheUpstreamUnreachable, DnsServiceUnreachable, UpstreamUnreachable;
-    Some(Path), path::isolated => PodDnsBlocked;
-    Some(Lookup), lookup => CorefileForwardMissing, OutsideNamesFail, ForwardedZoneFails, UpstreamsDisagree, NameResolvesOnNodeOnly, ProbeNameFails, AirGapped;
-    Some(Lookup), lookup::pods => PodResolverStale;
-    Some(Lookup), lookup::search => SearchListBreaksMusl;
-    Some(Network), network::stale_conntrack => ConntrackStale;
-    Some(Traffic), traffic::overload => DnsServerOverloaded;
-    Some(Traffic), traffic::loss => QueriesLost;
-    Some(Traffic), traffic::replies => QueriesSlow, DnsServerErrors;
-    Some(Traffic), traffic::stale => StaleDnsSocket;
-    Some(Traffic), traffic::memory => DnsPodMemoryLow;
-    Some(Network), network::boot => BreaksAtReboot;
-    Some(Port53), port53::nat => PortCapturedByNat;
-    Some(Rootless), rootless => RootlessMixed, UserNamespaceMapsRoot, RootlessStatusMismatch;
-    Some(Rootless), rootless::prerequisites => RootlessPrerequisiteMissing;
-    Some(Lookup), why::reasons => NetworkPolicyDenies, PodDnsSettings, NameserverUnreachable, ServiceNotFound, HeadlessServiceEmpty, ExternalNameDangling, ResolverLibraryFails, NameNotFound, LookupSlow, LookupWastesQueries, HostsFileEntry;
-    None, remarks => ConfigIgnored;
-    None, incomplete => InspectionIncomplete;
+    detectors {
+        ClusterDns, cluster_dns::components => RuntimeDown, KubeletDown;
+        Bind, bind => ExecDenied, BindDenied, SysctlUnsupported, BindWouldBeDenied;
+        Port53, port53 => PortInUse, HealthPortInUse;
+        Cni, cni::config => CniConfigMissing, CniConfigInvalid;
+        Cni, cni::shadowed => CniConfigShadowed;
+        Cni, cni::programs => CniAgentMissing, CniPluginMissing;
+        Cni, cni::not_loaded => CniNotLoaded;
+        Cni, cni::addresses => CniSubnetMismatch, PodOutsideClusterNetwork;
+        Cni, cni::leases => CniAddressesExhausted;
+        Cni, cni::duplicates => PodAddressDuplicate;
+        Cni, cni::routes =>;
+        Resolver, resolver => ResolverFileMissing, ResolverFileInvalid, ResolverLoop, ResolverEmpty, ResolverWrongFamily, ResolverStale, ResolverLimitsExceeded, SearchDomainWildcard;
+        ClusterDns, cluster_dns::cache => NodeLocalDnsDown;
+        ClusterDns, cluster_dns::address => ClusterDnsUnset, ClusterDnsMismatch;
+        ClusterDns, cluster_dns::domain => ClusterDomainMismatch;
+        Network, network::forwarding => ForwardingDisabled;
+        Network, network::bridge_filter => BridgeNetfilterDisabled;
+        Network, network::firewall => FirewallBlocks;
+        Network, network::drops => LinkDown, RouteDrops, ReversePathFilterDrops, NeighborEntryWrong, TrafficControlDrops;
+        Network, network::services => ServiceRulesMissing;
+        Network, network::ranges => PodRangeOverlap, MasqueradeMissing;
+        Network, network::routes => PodRouteMissing;
+        Network, network::conntrack => ConntrackFull;
+        Network, network::mtu => MtuMismatch;
+        Network, network::claimed => DnsAddressClaimed;
+        Network, network::drops::unnamed => PacketDropped;
+        Network, network::drops::gateway =>;
+        Network, network::drops::rewritten =>;
+        Network, network::inbound =>;
+        Network, network::stale_endpoint => DnsEndpointStale;
+        ClusterDns, cluster_dns::backend => DnsBackendDown;
+        ClusterDns, cluster_dns::sandboxes => PodSandboxFailed;
+        ClusterDns, lifecycle => DnsPodNotStarting, DnsImagePullFailed, DnsPodHung, ApiAccessDenied, DnsPodCrashing, DnsPodNotReady, KubeProxyFailing, CniAgentFailing;
+        ClusterDns, cluster_dns::service => DnsServiceMisconfigured;
+        ClusterDns, cluster_dns::zone => ClusterZoneNotServed;
+        ClusterDns, cluster_dns::reload => CorefileReloadFailed;
+        ClusterDns, cluster_dns::endpoints => DnsNoEndpoints;
+    }
+    entries {
+        Some(Path), path::symptoms => ApiServiceUnreachable, DnsEndpointUnreachable, CacheUpstreamUnreachable, DnsServiceUnreachable, UpstreamUnreachable;
+    }
+    detectors {
+        Path, path::isolated => PodDnsBlocked;
+        Lookup, lookup => CorefileForwardMissing, OutsideNamesFail, ForwardedZoneFails, UpstreamsDisagree, NameResolvesOnNodeOnly, ProbeNameFails, AirGapped;
+        Lookup, lookup::pods => PodResolverStale;
+        Lookup, lookup::search => SearchListBreaksMusl;
+        Network, network::stale_conntrack => ConntrackStale;
+        Traffic, traffic::overload => DnsServerOverloaded;
+        Traffic, traffic::loss => QueriesLost;
+        Traffic, traffic::replies => QueriesSlow, DnsServerErrors;
+        Traffic, traffic::stale => StaleDnsSocket;
+        Traffic, traffic::memory => DnsPodMemoryLow;
+        Network, network::boot => BreaksAtReboot;
+        Port53, port53::nat => PortCapturedByNat;
+        Rootless, rootless => RootlessMixed, UserNamespaceMapsRoot, RootlessStatusMismatch;
+        Rootless, rootless::prerequisites => RootlessPrerequisiteMissing;
+        Cni, cni::ignored =>;
+        Resolver, resolver::ignored =>;
+        Network, network::ignored =>;
+    }
+    entries {
+        Some(Lookup), why::reasons => NetworkPolicyDenies, PodDnsSettings, NameserverUnreachable, ServiceNotFound, HeadlessServiceEmpty, ExternalNameDangling, ResolverLibraryFails, NameNotFound, LookupSlow, LookupWastesQueries, HostsFileEntry;
+        None, remarks => ConfigIgnored;
+        None, incomplete => InspectionIncomplete;
+    }
 }

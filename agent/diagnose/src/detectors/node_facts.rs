@@ -166,7 +166,7 @@ fn cni_facts(model: &Model) -> Option<CniFacts> {
             .map(link)
             .collect()
     });
-    let usage = cni::usage(facts, setup);
+    let usage = cni::leases::usage(facts, setup);
     Some(CniFacts {
         network: Some(escaped(&setup.network.name)),
         plugins: setup

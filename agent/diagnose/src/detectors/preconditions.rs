@@ -13,8 +13,9 @@ use node53_facts::{
 
 use super::{commands, lifecycle::restart_cni_agent, steps::cluster::by_hand};
 use crate::{
+    hypothesis::Hypothesis,
     model::{Model, Owner},
-    report::{Affects, Finding, Fix, Need},
+    report::{Affects, Fix, Need},
 };
 
 /// Why a need does not hold.
@@ -25,7 +26,7 @@ enum Unmet<'a> {
     Owned(NetworkPart, Owner<'a>),
 }
 
-pub fn enforce(model: &Model, finding: &mut Finding) {
+pub fn enforce(model: &Model, finding: &mut Hypothesis) {
     let mut judged: Vec<(Fix, Vec<Unmet>)> = Vec::new();
     for mut fix in std::mem::take(&mut finding.fixes) {
         let unmet = unmet_needs(model, &mut fix);

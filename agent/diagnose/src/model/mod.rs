@@ -36,7 +36,7 @@ pub use self::{
     node::Node,
     ownership::Owner,
     servers::{Server, forwards_to_resolv_conf},
-    sources::{Sources, Standing},
+    sources::{Sources, Standing, is_one_tenant, sole_namespace},
 };
 use self::{firewall::Firewall, path::Path};
 
@@ -51,6 +51,8 @@ pub struct Model<'a> {
     /// `None` unless a failed probe had the rules listed.
     pub firewall: Option<Firewall<'a>>,
     pub path: Path<'a>,
+    /// `None` if nothing was counted, and in a model made by [`Self::new`].
+    pub measured: Option<traffic::Measured<'a>>,
 }
 
 impl<'a> Deref for Model<'a> {
@@ -62,6 +64,7 @@ impl<'a> Deref for Model<'a> {
 }
 
 impl<'a> Model<'a> {
+    /// Without the counted traffic, which is costly to judge and which the probe plan seldom needs.
     pub fn new(facts: &'a Facts) -> Self {
         let node = Node::new(facts);
         let firewall = Firewall::new(facts, &node.data_plane);
@@ -69,6 +72,16 @@ impl<'a> Model<'a> {
             path: Path::new(&node, firewall.as_ref()),
             node,
             firewall,
+            measured: None,
+        }
+    }
+
+    /// With the counted traffic.
+    pub fn whole(facts: &'a Facts) -> Self {
+        let model = Self::new(facts);
+        Self {
+            measured: traffic::Measured::of(&model),
+            ..model
         }
     }
 
@@ -150,17 +163,9 @@ impl<'a> Model<'a> {
 
     /// Whether pods get no cluster name resolved, as far as anything shows.
     pub fn has_outage(&self) -> bool {
-        let none_is_ready = || {
-            self.facts
-                .cluster
-                .endpoints
-                .items()
-                .iter()
-                .all(|endpoint| !endpoint.ready)
-        };
         self.path
             .resolves()
-            .map_or_else(none_is_ready, |resolves| !resolves)
+            .map_or(self.endpoints.is_empty(), |resolves| !resolves)
     }
 
     /// A probe that ended on this node, and the rules that might have stopped it.

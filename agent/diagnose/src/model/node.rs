@@ -254,6 +254,13 @@ impl<'a> Node<'a> {
         })
     }
 
+    /// Whether the pod is NodeLocal DNSCache's. One that has no sandbox has no role yet.
+    pub fn is_node_cache(&self, pod: &Pod) -> bool {
+        let kind = self.lifecycle_of(pod).map(|lifecycle| lifecycle.kind);
+        pod.dns_role == Some(DnsRole::NodeCache)
+            || kind == Some(node53_facts::ComponentKind::NodeCache)
+    }
+
     pub fn endpoint_at(&self, address: IpAddr) -> Option<&Endpoint> {
         self.endpoints
             .iter()

@@ -29,6 +29,22 @@ impl Standing {
     }
 }
 
+/// The namespace of these pods, if there are some and all are in one.
+pub fn sole_namespace<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Option<&'a str> {
+    let mut namespaces = pods.into_iter().map(|pod| pod.namespace.as_str());
+    namespaces
+        .next()
+        .filter(|&first| namespaces.all(|other| other == first))
+}
+
+/// Whether these pods are all one tenant's, who can have brought their trouble on itself.
+pub fn is_one_tenant<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> bool {
+    let pods = Vec::from_iter(pods);
+    pods.iter()
+        .all(|pod| Standing::of(Some(pod)) == Standing::Tenant)
+        && sole_namespace(pods).is_some()
+}
+
 pub struct Sources<'a> {
     /// The ordinary pods of each namespace, oldest first: a new pod's rules may not be in place
     /// yet. Tenants' namespaces come first.

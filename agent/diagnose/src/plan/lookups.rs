@@ -24,12 +24,9 @@ pub struct LookupQuestions {
 impl<'a> Plan<'_, 'a> {
     pub fn outside_lookups(&self) -> LookupQuestions {
         let (lookups, mut questions) = (Lookups::new(self.model), LookupQuestions::default());
-        let is_cut_off = self
-            .model
-            .path
-            .broken
-            .iter()
-            .any(|broken| broken.hop == Hop::Upstream && broken.is_outage);
+        let path = &self.model.path;
+        let is_cut_off = path.broken.contains(&Hop::Upstream)
+            && !path.on(Hop::Upstream).any(|target| target.works());
         let is_wanted =
             self.selection.includes(CheckId::Lookup) && !is_cut_off && lookups.can_be_tested();
         let Some(target) = lookups.cluster_dns().filter(|_| is_wanted) else {

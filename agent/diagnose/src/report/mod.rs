@@ -8,7 +8,6 @@ mod node;
 mod path;
 mod selection;
 mod traffic;
-mod verdict;
 
 use std::fmt;
 

@@ -57,6 +57,7 @@ fn coredns() -> DnsPod {
             namespace: "kube-system".into(),
             name: "coredns-1".into(),
             uid: "uid".into(),
+            sandbox: "sandbox".into(),
             addresses: vec![DNS_POD],
             workload: Workload::Deployment("coredns".into()),
             dns_role: Some(DnsRole::Cluster),

@@ -169,8 +169,11 @@ pub fn dns_server(facts: &mut Facts) -> &mut DnsServer {
     &mut read(&mut facts.dns_pods)[0].servers[0]
 }
 
+/// A test that makes a DNS server exit need not write its pod's lifecycle too.
 pub fn report_of(facts: &Facts) -> Report {
-    diagnose(facts, &Selection::default())
+    let mut facts = facts.clone();
+    crate::snapshot::lifecycles::fill_in(&mut facts);
+    diagnose(&facts, &Selection::default())
 }
 
 pub fn read<T>(fact: &mut Fact<T>) -> &mut T {

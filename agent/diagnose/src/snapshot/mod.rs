@@ -1,5 +1,6 @@
 //! The snapshot file: a node's facts, from which any later node53 makes the report.
 
+pub(crate) mod lifecycles;
 mod version1;
 
 use std::io::Read;
@@ -95,14 +96,14 @@ impl Snapshot {
         if !json.trim_start().starts_with('{') {
             return Err(Error::NotJson);
         }
-        match serde_json::from_str::<Header>(json)?.snapshot_version {
-            Some(VERSION) => Ok(serde_json::from_str(json)?),
-            Some(1) => Ok(serde_json::from_value(version1::migrate(
-                serde_json::from_str(json)?,
-            ))?),
-            Some(newer) if newer > VERSION => Err(Error::Newer(newer)),
-            _ => Err(Error::NoVersion),
-        }
+        let mut snapshot: Self = match serde_json::from_str::<Header>(json)?.snapshot_version {
+            Some(VERSION) => serde_json::from_str(json)?,
+            Some(1) => serde_json::from_value(version1::migrate(serde_json::from_str(json)?))?,
+            Some(newer) if newer > VERSION => return Err(Error::Newer(newer)),
+            _ => return Err(Error::NoVersion),
+        };
+        lifecycles::fill_in(&mut snapshot.facts);
+        Ok(snapshot)
     }
 }
 

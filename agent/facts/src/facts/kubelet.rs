@@ -42,6 +42,11 @@ pub enum Addition {
 }
 
 impl Kubelet {
+    /// Whether its DNS settings are only the usual ones, since this version keeps its own in memory.
+    pub fn is_assumed(&self) -> bool {
+        [&self.cluster_dns.origin, &self.cluster_domain.origin].contains(&&Origin::Assumed)
+    }
+
     pub fn with_default_folders() -> Self {
         Self {
             root_dir: "/var/lib/kubelet".to_owned(),

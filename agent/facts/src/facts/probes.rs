@@ -61,6 +61,11 @@ pub struct Question {
 }
 
 impl Question {
+    /// Whether it asks as a pod's resolver does: cluster DNS, over UDP.
+    pub fn is_lookup(&self) -> bool {
+        (self.hop, self.protocol) == (Hop::Service, Protocol::Udp)
+    }
+
     pub fn new(
         hop: Hop,
         pod: Option<&Pod>,

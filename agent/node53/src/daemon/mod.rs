@@ -357,10 +357,9 @@ fn with_pending(report: &Report, found: Vec<Finding>) -> Report {
                 .iter()
                 .all(|known| known.reason != finding.reason)
     };
-    let pending = found.into_iter().filter(is_new).map(|finding| Finding {
-        pending: true,
-        since: Some(Timestamp::now()),
-        ..finding
+    let pending = found.into_iter().filter(is_new).map(|mut finding| {
+        (finding.pending, finding.since) = (true, Some(Timestamp::now()));
+        finding
     });
     Report {
         findings: report.findings.iter().cloned().chain(pending).collect(),
@@ -371,14 +370,14 @@ fn with_pending(report: &Report, found: Vec<Finding>) -> Report {
 fn log_change(change: Change, finding: &Finding) {
     let Finding {
         reason,
-        severity,
         subject,
         message,
         ..
     } = finding;
+    let (severity, caused_by) = (finding.severity(), finding.caused_by());
     match change {
         Change::Counted if finding.counts() => {
-            tracing::warn!(%reason, %severity, %subject, "counted: {message}")
+            tracing::warn!(%reason, %severity, %subject, caused_by, "counted: {message}")
         }
         Change::Counted => tracing::info!(%reason, %severity, %subject, "noted: {message}"),
         Change::Pending => tracing::info!(%reason, %severity, %subject, "pending: {message}"),

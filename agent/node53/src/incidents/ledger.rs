@@ -188,7 +188,7 @@ impl Ledger {
 
     /// A symptom is left out beside its cause.
     pub fn add_blips(&mut self, passed: &[Finding], now: Timestamp) {
-        let is_root = |finding: &&Finding| !finding.ignored && finding.caused_by.is_none();
+        let is_root = |finding: &&Finding| !finding.ignored && finding.caused_by().is_none();
         for finding in passed.iter().filter(is_root) {
             let reason = finding.reason.to_string();
             let alike: Vec<usize> = (0..self.blips.len())
@@ -197,7 +197,7 @@ impl Ledger {
             if alike.len() >= BLIPS_PER_REASON {
                 self.blips.remove(alike[0]);
             }
-            let (status, summary) = (finding.severity.status(), clip(&finding.message, 200));
+            let (status, summary) = (finding.severity().status(), clip(&finding.message, 200));
             self.blips.push(Blip {
                 status,
                 reason,

@@ -6,13 +6,14 @@ mod wording;
 use node53_facts::{
     Facts, Launch, Runtime, RuntimeConfig, RuntimeKind, Signal, Unreadable,
     formats::{docker::empties_capabilities, oci::NET_BIND_SERVICE},
-    text::list,
 };
 
-use super::{Notes, Outcome, Verdict};
-use crate::model::{
-    Model, Server,
-    bind_rules::{Privilege, effective_after_exec},
+use crate::{
+    hypothesis::Hypothesis,
+    model::{
+        Model, Server,
+        bind_rules::{Privilege, effective_after_exec},
+    },
 };
 
 entries! {
@@ -43,7 +44,7 @@ entries! {
 /// Fixed, on a kernel without the sysctl.
 const KERNEL_DEFAULT: u16 = 1024;
 
-enum Prediction {
+pub enum Prediction {
     Allowed(&'static str),
     Denied { port: u16 },
     ExecRefused,
@@ -65,48 +66,15 @@ enum Fault<'a> {
     DockerEmptiesCapabilities(&'a Runtime),
 }
 
-pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
-    let facts = model.facts;
-    let host = match facts.port_start.known()? {
-        Some(start) => format!("the host's ip_unprivileged_port_start is {start}"),
-        None => "this kernel has no ip_unprivileged_port_start".to_owned(),
-    };
-    notes.add_all(detect_old_kernel(model).map(|fault| wording::word(facts, fault)));
-    facts.dns_pods.known()?;
-    let (mut verdicts, mut unknown) = (Vec::new(), None);
-    for server in model.servers() {
-        let prediction = predict(facts, server);
-        if let Some(fault) = detect(server, &prediction) {
-            notes.add(wording::word(facts, fault));
-            continue;
-        }
-        match prediction {
-            Ok(Prediction::Allowed(how)) => {
-                verdicts.push(format!("{} may bind {how}", server.name()))
-            }
-            Ok(_) => {}
-            Err(error) if server.is_listening() => {
-                notes.unverified(format!(
-                    "whether {} could bind again ({error})",
-                    server.pod().name
-                ));
-                verdicts.push(format!("{} has its port", server.name()));
-            }
-            Err(error) => unknown = Some(error),
-        }
-    }
-    let verdict = if verdicts.is_empty() {
-        "no DNS pod runs here".to_owned()
-    } else {
-        list(verdicts)
-    };
-    unknown.map_or(Ok(Verdict::Verified(format!("{verdict}; {host}"))), Err)
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let of_servers = model
+        .servers()
+        .filter_map(|server| fault(server, &predict(model.facts, server)));
+    let faults = detect_old_kernel(model).into_iter().chain(of_servers);
+    faults.map(|fault| wording::word(model, fault)).collect()
 }
 
-fn detect<'a>(
-    server: Server<'a>,
-    prediction: &Result<Prediction, Unreadable>,
-) -> Option<Fault<'a>> {
+fn fault<'a>(server: Server<'a>, prediction: &Result<Prediction, Unreadable>) -> Option<Fault<'a>> {
     let logged_port = server
         .last_log_lines()
         .iter()
@@ -153,7 +121,8 @@ fn owns_network(facts: &Facts, server: Server, launch: &Launch) -> bool {
     !(server.pod().host_network && (launch.user_namespace || borrowed_network))
 }
 
-fn predict(facts: &Facts, server: Server) -> Result<Prediction, Unreadable> {
+/// What the kernel would say to the server's next start.
+pub fn predict(facts: &Facts, server: Server) -> Result<Prediction, Unreadable> {
     let container = server.container;
     let cannot = |cause| {
         Unreadable::new(

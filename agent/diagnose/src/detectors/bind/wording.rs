@@ -12,28 +12,29 @@ use super::{
     owns_network,
 };
 use crate::{
-    detectors::{holders, steps},
-    model::Server,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    detectors::{holders, lifecycle, steps},
+    hypothesis::{Effect, Hypothesis},
+    model::{Model, Server},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
-pub fn word(facts: &Facts, fault: Fault) -> Finding {
+pub fn word(model: &Model, fault: Fault) -> Hypothesis {
+    let facts = model.facts;
     match fault {
-        Fault::Denied { server, port } => denied(facts, server, port),
-        Fault::DeniedUnexplained { server, port } => denied_unexplained(facts, server, port),
-        Fault::ExecDenied(server) => exec_denied(facts, server),
+        Fault::Denied { server, port } if server.is_listening() => denied(facts, server, port),
+        Fault::Denied { server, port } => stopping(model, server, denied(facts, server, port)),
+        Fault::DeniedUnexplained { server, port } => {
+            stopping(model, server, denied_unexplained(facts, server, port))
+        }
+        Fault::ExecDenied(server) => stopping(model, server, exec_denied(facts, server)),
         Fault::SysctlUnsupported(config) => {
             let message = "the runtime sets ip_unprivileged_port_start in every pod, and this \
                            kernel has no such sysctl";
             let fix = "turn that setting of the runtime off (enable_unprivileged_ports, \
                        default_sysctls), and restart it";
-            let finding = Claim::new(
-                Reason::SysctlUnsupported,
-                Severity::Failing,
-                "runtime",
-                message,
-            )
-            .on_node(&config.source, "low ports are opened for every pod");
+            let finding = Hypothesis::new(Reason::SysctlUnsupported, "runtime", message)
+                .breaks([Effect::NewPods])
+                .on_node(&config.source, "low ports are opened for every pod");
             with_old_kernel(facts, finding.fix(Fix::new(Affects::Node, fix)))
         }
         Fault::DockerEmptiesCapabilities(runtime) => {
@@ -45,19 +46,25 @@ pub fn word(facts: &Facts, fault: Fault) -> Finding {
             );
             with_old_kernel(
                 facts,
-                Claim::new(
-                    Reason::BindWouldBeDenied,
-                    Severity::Warning,
-                    "runtime",
-                    message,
-                )
-                .on_node_given([docker]),
+                Hypothesis::new(Reason::BindWouldBeDenied, "runtime", message)
+                    .on_node_given([docker]),
             )
         }
     }
 }
 
-fn with_old_kernel(facts: &Facts, finding: Finding) -> Finding {
+/// The server is down for it. The audit log may show who refused it.
+fn stopping(model: &Model, server: Server, hypothesis: Hypothesis) -> Hypothesis {
+    let programs = model
+        .lifecycle_of(server.pod())
+        .into_iter()
+        .flat_map(|own| &own.programs);
+    hypothesis
+        .breaks(Effect::of_dns_pod(model, server.pod()))
+        .with_evidence(programs.flat_map(lifecycle::exit::denials))
+}
+
+fn with_old_kernel(facts: &Facts, finding: Hypothesis) -> Hypothesis {
     finding
         .observed(
             format_args!("kernel {}", facts.kernel),
@@ -66,29 +73,19 @@ fn with_old_kernel(facts: &Facts, finding: Finding) -> Finding {
         .fix(upgrade_fix(facts))
 }
 
-fn denied(facts: &Facts, server: Server, port: u16) -> Finding {
+fn denied(facts: &Facts, server: Server, port: u16) -> Hypothesis {
     let (name, launch) = (server.name(), server.container.launch.get());
     let claim = if server.is_listening() {
         let message = format!(
             "{name} has port {port} now, and may not bind it again when its container restarts"
         );
-        Claim::new(
-            Reason::BindWouldBeDenied,
-            Severity::Warning,
-            server.subject(),
-            message,
-        )
+        Hypothesis::new(Reason::BindWouldBeDenied, server.subject(), message)
     } else {
         let who = launch.map_or(String::new(), |launch| format!(" as uid {}", launch.uid));
         let message = format!(
             "{name} runs{who} without an effective NET_BIND_SERVICE and may not bind port {port}"
         );
-        Claim::new(
-            Reason::BindDenied,
-            Severity::Failing,
-            server.subject(),
-            message,
-        )
+        Hypothesis::new(Reason::BindDenied, server.subject(), message)
     };
     let mut evidence = container_evidence(server);
     evidence.extend(launch.map(|launch| Evidence::inferred("why", why(facts, server, launch))));
@@ -98,7 +95,7 @@ fn denied(facts: &Facts, server: Server, port: u16) -> Finding {
         .fixes(denial_fixes(facts, server, port))
 }
 
-fn denied_unexplained(facts: &Facts, server: Server, port: u16) -> Finding {
+fn denied_unexplained(facts: &Facts, server: Server, port: u16) -> Hypothesis {
     let message = format!(
         "{} was denied port {port}, although its privileges should now suffice",
         server.name()
@@ -108,20 +105,14 @@ fn denied_unexplained(facts: &Facts, server: Server, port: u16) -> Finding {
         "start it again; if it fails anew, read the audit log",
     )
     .run_all(steps::cluster::recreate(facts, [server.pod()]));
-    Claim::new(
-        Reason::BindDenied,
-        Severity::Failing,
-        server.subject(),
-        message,
-    )
-    .undetermined()
-    .inferred(
-        "likely cause",
-        "fixed since its last start; or SELinux, AppArmor or a nosuid mount",
-    )
-    .with_evidence(container_evidence(server))
-    .with_evidence(port_evidence(facts, server, port))
-    .fix(fix)
+    Hypothesis::new(Reason::BindDenied, server.subject(), message)
+        .inferred(
+            "likely cause",
+            "fixed since its last start; or SELinux, AppArmor or a nosuid mount",
+        )
+        .with_evidence(container_evidence(server))
+        .with_evidence(port_evidence(facts, server, port))
+        .fix(fix)
 }
 
 fn container_evidence(server: Server) -> Vec<Evidence> {
@@ -224,7 +215,7 @@ fn why(facts: &Facts, server: Server, launch: &Launch) -> &'static str {
     }
 }
 
-fn exec_denied(facts: &Facts, server: Server) -> Finding {
+fn exec_denied(facts: &Facts, server: Server) -> Hypothesis {
     let launch = server.container.launch.get();
     let dropped =
         launch.and_then(|launch| Some(launch.file_capability.get()?.permitted & !launch.bounding));
@@ -235,27 +226,22 @@ fn exec_denied(facts: &Facts, server: Server) -> Finding {
         server.name(),
         list(capability_names(dropped))
     );
-    Claim::new(
-        Reason::ExecDenied,
-        Severity::Failing,
-        server.subject(),
-        message,
-    )
-    .in_cluster()
-    .observed_if("container", launch.map(privileges))
-    .observed_if(
-        program,
-        launch.and_then(|launch| file_capability(&launch.file_capability)),
-    )
-    .observed_if(
-        "log",
-        server
-            .exited_with(|signal| signal == Signal::ExecDenied)
-            .map(|line| &line.text),
-    )
-    .inferred(
-        "no fix",
-        "running as root, or a port sysctl: the kernel refuses the file before either matters",
-    )
-    .fix(add_capabilities(facts, server, dropped))
+    Hypothesis::new(Reason::ExecDenied, server.subject(), message)
+        .in_cluster()
+        .observed_if("container", launch.map(privileges))
+        .observed_if(
+            program,
+            launch.and_then(|launch| file_capability(&launch.file_capability)),
+        )
+        .observed_if(
+            "log",
+            server
+                .exited_with(|signal| signal == Signal::ExecDenied)
+                .map(|line| &line.text),
+        )
+        .inferred(
+            "no fix",
+            "running as root, or a port sysctl: the kernel refuses the file before either matters",
+        )
+        .fix(add_capabilities(facts, server, dropped))
 }

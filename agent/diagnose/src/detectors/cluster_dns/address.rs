@@ -7,8 +7,9 @@ use node53_facts::{Distribution, DnsService, Facts, Hop, Kubelet, Outcome, Pod, 
 use super::{OLD_PODS, changed_after_kubelet, resolves, unless_unapplied};
 use crate::{
     detectors::{commands, kubelet_setting::KubeletSetting},
+    hypothesis::{Effect, Hypothesis},
     model::Model,
-    report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
+    report::{Affects, Fix, Reason, Step},
 };
 
 entries! {
@@ -24,7 +25,7 @@ entries! {
         "Set `clusterDNS` to the Service's address, restart kubelet and recreate the pods.";
 }
 
-pub enum Fault<'a> {
+enum Fault<'a> {
     /// With the Service's address, if that is known.
     Unset { right: Option<IpAddr> },
     Mismatch {
@@ -35,7 +36,16 @@ pub enum Fault<'a> {
     },
 }
 
-pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Fault<'a>> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let kubelet =
+        super::configured_kubelet(model).filter(|_| super::cache::down(model).is_none())?;
+    match fault(model, kubelet) {
+        Some(fault) => Some(word(model, kubelet, fault)),
+        None => foreign_fallback(model, kubelet),
+    }
+}
+
+fn fault<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Fault<'a>> {
     let (facts, service) = (model.facts, model.facts.cluster.dns_service.get());
     let Some(&given) = kubelet.cluster_dns.value.first() else {
         return Some(Fault::Unset {
@@ -77,7 +87,7 @@ fn was_replaced(model: &Model, service: &DnsService) -> bool {
     changed_after_kubelet(model, created_at) && model.networked_pods().any(is_older)
 }
 
-pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
+fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Hypothesis {
     let facts = model.facts;
     let old = kubelet
         .cluster_dns
@@ -95,14 +105,10 @@ pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
         Fault::Unset { right } => {
             let message = "kubelet has no clusterDNS, so pods get the node's nameservers and \
                            cannot resolve cluster names";
-            Claim::new(
-                Reason::ClusterDnsUnset,
-                unless_unapplied(kubelet),
-                "kubelet",
-                message,
-            )
-            .on_node(setting.place(facts), "empty")
-            .fix(unset_fix(facts, &setting, right))
+            Hypothesis::new(Reason::ClusterDnsUnset, "kubelet", message)
+                .breaks(unless_unapplied(kubelet))
+                .on_node(setting.place(facts), "empty")
+                .fix(unset_fix(facts, &setting, right))
         }
         Fault::Mismatch {
             given,
@@ -113,12 +119,8 @@ pub fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Finding {
             let message = format!(
                 "kubelet gives pods the nameserver {given}, but the DNS Service is at {right}"
             );
-            let claim = Claim::new(
-                Reason::ClusterDnsMismatch,
-                Severity::failing_if(answer.is_some()),
-                "kubelet",
-                message,
-            );
+            let claim = Hypothesis::new(Reason::ClusterDnsMismatch, "kubelet", message)
+                .breaks(answer.map(|_| Effect::Lookups));
             let (place, value) = (setting.place(facts), list(&kubelet.cluster_dns.value));
             let finding = if was_replaced(model, service) && kubelet.changed_since_start.is_none() {
                 let fix = Fix::new(
@@ -175,7 +177,7 @@ fn unset_fix(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> 
 
 /// A second nameserver that was meant as a fallback, and is no cluster DNS. musl asks all of them
 /// at once.
-pub fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Finding> {
+fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Hypothesis> {
     let (service, servers) = (
         model.facts.cluster.dns_service.get()?,
         &kubelet.cluster_dns.value,
@@ -212,18 +214,14 @@ pub fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Finding> {
         format!("remove {second} from {place}, and restart kubelet"),
     )
     .risk(OLD_PODS);
-    let finding = Claim::new(
-        Reason::ClusterDnsMismatch,
-        Severity::Warning,
-        "kubelet",
-        message,
-    )
-    .on_node(place, list(servers))
-    .observed(format_args!("a query to {second}"), answer)
-    .inferred(
-        "who is affected",
-        format_args!("musl asks both at once, and others ask it when {first} is slow"),
-    );
+    let finding = Hypothesis::new(Reason::ClusterDnsMismatch, "kubelet", message)
+        .breaks([Effect::Flows(Hop::Service, second)])
+        .on_node(place, list(servers))
+        .observed(format_args!("a query to {second}"), answer)
+        .inferred(
+            "who is affected",
+            format_args!("musl asks both at once, and others ask it when {first} is slow"),
+        );
     Some(finding.fixes(start_cache(model.facts, second)).fix(fix))
 }
 

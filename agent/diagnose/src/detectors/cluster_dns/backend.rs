@@ -1,12 +1,12 @@
-//! A DNS pod on this node that keeps exiting, would at its next start, or whose backend is gone.
+//! A DNS server that forwards to another in its own pod, which is gone.
 
-use jiff::SignedDuration;
-use node53_facts::{DnsRole, Endpoint, Exit, Facts, LogLine, Signal, text::quote};
+use node53_facts::{Facts, Hop, text::quote};
 
 use crate::{
-    detectors::{Notes, commands, lifecycle, steps},
+    detectors::{commands, steps},
+    hypothesis::{Effect, Hypothesis},
     model::{Model, Server},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -22,41 +22,11 @@ struct BackendDown<'a> {
     backend: Option<Server<'a>>,
 }
 
-pub fn check(model: &Model, notes: &mut Notes) {
-    let facts = model.facts;
-    for server in model.servers() {
-        notes.add_all(
-            detect_backend_down(model, server)
-                .map(|fault| word_backend_down(facts, server, &fault)),
-        );
-        notes.add_all(detect_crash(model, server).map(|exit| word_crash(model, server, exit)));
-    }
-    notes.add_all(
-        model
-            .servers()
-            .find_map(|server| Some(word_failed_reload(server, server.failed_reload()?))),
-    );
-}
-
-fn word_failed_reload(server: Server, line: &LogLine) -> Finding {
-    let message = format!(
-        "{} has refused the edited Corefile, and runs on the old one until it restarts: {}",
-        server.name(),
-        line.text
-    );
-    let fix = Fix::new(
-        Affects::Cluster,
-        "correct the Corefile, and restart no DNS pod before that",
-    );
-    Claim::new(
-        Reason::CorefileReloadFailed,
-        Severity::Warning,
-        "corefile",
-        message,
-    )
-    .in_cluster()
-    .observed(format_args!("the log of {}", server.pod().name), &line.text)
-    .fix(fix.run(steps::cluster::edit_corefile(server.pod())))
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    model
+        .servers()
+        .filter_map(|server| Some(word(model, server, &backend_down(model, server)?)))
+        .collect()
 }
 
 fn read_log(facts: &Facts, server: Server) -> String {
@@ -66,66 +36,7 @@ fn read_log(facts: &Facts, server: Server) -> String {
     )
 }
 
-/// A pod that is being deleted also has an exited container, for a while.
-fn detect_crash<'a>(model: &Model, server: Server<'a>) -> Option<&'a Exit> {
-    let (facts, exit) = (model.facts, server.last_exit()?);
-    let status = model
-        .lifecycle_of(server.pod())
-        .and_then(|lifecycle| lifecycle.status.get());
-    if status.is_some_and(|status| status.is_terminating) && !model.has_outage() {
-        return None;
-    }
-    let is_wanted =
-        status.is_some_and(|status| !status.is_terminating) && server.container.attempt > 0;
-    if ![0, 137, 143].contains(&exit.code) || exit.reason == "OOMKilled" || is_wanted {
-        return Some(exit);
-    }
-    // Endpoints keep a pod that is not ready, and drop one that is terminating.
-    let is_listed = |endpoints: &Vec<Endpoint>| {
-        endpoints
-            .iter()
-            .any(|endpoint| endpoint.pod.as_ref() == Some(&server.pod().name))
-    };
-    let is_terminating = server.pod().dns_role == Some(DnsRole::Cluster)
-        && facts
-            .cluster
-            .endpoints
-            .get()
-            .is_some_and(|all| !is_listed(all));
-    // kubelet restarts a container at once the first time, so a first exit that lasts is a slow
-    // deletion.
-    let patience = SignedDuration::from_secs(if server.container.attempt == 0 { 15 } else { 3 });
-    let has_lasted = exit
-        .at
-        .is_none_or(|at| facts.collected_at.duration_since(at) > patience);
-    let is_replaced =
-        is_terminating && (server.container.attempt == 0 || !model.endpoints.is_empty());
-    (has_lasted && server.container.exit.is_some() && !is_replaced).then_some(exit)
-}
-
-fn word_crash(model: &Model, server: Server, exit: &Exit) -> Finding {
-    let finding = lifecycle::exit::of_server(model, server, exit).into_finding(
-        Reason::DnsPodCrashing,
-        Severity::Failing,
-        server.subject(),
-    );
-    let has_own_fault = server
-        .exited_with(|signal| matches!(signal, Signal::ConfigError | Signal::Fatal))
-        .is_some();
-    let misses_api = server
-        .exited_with(|signal| signal == Signal::ApiUnreachable)
-        .is_some();
-    Finding {
-        stands_alone: if has_own_fault {
-            !misses_api
-        } else {
-            finding.stands_alone
-        },
-        ..finding
-    }
-}
-
-fn detect_backend_down<'a>(model: &Model<'a>, server: Server<'a>) -> Option<BackendDown<'a>> {
+fn backend_down<'a>(model: &Model<'a>, server: Server<'a>) -> Option<BackendDown<'a>> {
     let sockets = if server.pod().host_network {
         &model.facts.sockets
     } else {
@@ -151,32 +62,29 @@ fn detect_backend_down<'a>(model: &Model<'a>, server: Server<'a>) -> Option<Back
     (server.is_listening() && !is_starting).then_some(BackendDown { port, backend })
 }
 
-fn word_backend_down(
-    facts: &Facts,
-    server: Server,
-    &BackendDown { port, backend }: &BackendDown,
-) -> Finding {
+fn word(model: &Model, server: Server, &BackendDown { port, backend }: &BackendDown) -> Hypothesis {
+    let facts = model.facts;
     let message = format!(
         "{} forwards to port {port} in its own pod, where nothing listens",
         server.name()
     );
     let exit = backend.and_then(|backend| backend.last_exit());
-    Claim::new(
-        Reason::DnsBackendDown,
-        Severity::Failing,
-        server.subject(),
-        message,
-    )
-    .on_node(format_args!("the pod's sockets on port {port}"), "none")
-    .observed_if(
-        "the backend's container",
-        exit.map(|exit| format!("exit code {}", exit.code)),
-    )
-    .fixes(backend.map(|backend| {
-        Fix::new(Affects::Pod, "read the backend's log").read(read_log(facts, backend))
-    }))
-    .fix(
-        Fix::new(Affects::Pod, "recreate the pod")
-            .run_all(steps::cluster::recreate(facts, [server.pod()])),
-    )
+    Hypothesis::new(Reason::DnsBackendDown, server.subject(), message)
+        .breaks(Effect::of_dns_pod(model, server.pod()))
+        .depends_on([
+            Effect::DnsPod(server.pod().uid.clone()),
+            Effect::Hop(Hop::Api),
+        ])
+        .on_node(format_args!("the pod's sockets on port {port}"), "none")
+        .observed_if(
+            "the backend's container",
+            exit.map(|exit| format!("exit code {}", exit.code)),
+        )
+        .fixes(backend.map(|backend| {
+            Fix::new(Affects::Pod, "read the backend's log").read(read_log(facts, backend))
+        }))
+        .fix(
+            Fix::new(Affects::Pod, "recreate the pod")
+                .run_all(steps::cluster::recreate(facts, [server.pod()])),
+        )
 }

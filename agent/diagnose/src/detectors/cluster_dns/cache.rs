@@ -7,11 +7,12 @@ use node53_facts::{DnsRole, Link, Outcome, Pod, text::quote};
 use super::resolves;
 use crate::{
     detectors::{
-        Notes, commands, steps,
+        commands, steps,
         steps::{Placed, kernel, netfilter},
     },
+    hypothesis::{Effect, Hypothesis},
     model::{Model, Server},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -31,7 +32,11 @@ pub struct Down<'a> {
     answer: Option<&'a Outcome>,
 }
 
-pub fn detect<'a>(model: &Model<'a>) -> Option<Down<'a>> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    Some(word(model, &down(model)?))
+}
+
+pub(super) fn down<'a>(model: &Model<'a>) -> Option<Down<'a>> {
     let address = *model.cluster_dns().first()?;
     let is_link_local = matches!(address, IpAddr::V4(address) if address.is_link_local());
     let is_service = model
@@ -60,23 +65,7 @@ pub fn detect<'a>(model: &Model<'a>) -> Option<Down<'a>> {
     })
 }
 
-pub fn note(model: &Model, down: &Down, notes: &mut Notes) {
-    let finding = word(model, down);
-    // An exit that says nothing of its cause is part of this fault.
-    let is_its_crash = |other: &&mut Finding| {
-        other.reason == Reason::DnsPodCrashing
-            && other.subject == finding.subject
-            && !other.stands_alone
-    };
-    notes
-        .findings
-        .iter_mut()
-        .filter(is_its_crash)
-        .for_each(|crash| crash.caused_by = Some(finding.id.clone()));
-    notes.add(finding);
-}
-
-fn word(model: &Model, down: &Down) -> Finding {
+fn word(model: &Model, down: &Down) -> Hypothesis {
     let (address, mut pods) = (down.address, model.facts.pods.items().iter());
     let pod = down
         .cache
@@ -91,9 +80,14 @@ fn word(model: &Model, down: &Down) -> Finding {
     );
     // Without its rules that skip conntrack, kube-proxy would translate the Service's address
     // before the link gets it.
-    let severity = Severity::failing_if(down.answer.is_some() || !down.is_service);
+    let breaks_lookups = down.answer.is_some() || !down.is_service;
+    let its_pod = pod.map(|pod| Effect::DnsPod(pod.uid.clone()));
     let exit = down.cache.and_then(|cache| cache.last_exit());
-    Claim::new(Reason::NodeLocalDnsDown, severity, subject, message)
+    Hypothesis::new(Reason::NodeLocalDnsDown, subject, message)
+        .breaks(breaks_lookups.then_some(Effect::Lookups))
+        .breaks(its_pod.clone())
+        .depends_on(its_pod)
+        .depends_on(Effect::POD_HOSTS)
         .on_node(format_args!("sockets on {address} port 53"), "none")
         .observed_if(
             format_args!("the link that holds {address}"),

@@ -1,14 +1,15 @@
 //! kubelet or the runtime is down.
 
 use node53_facts::{
-    ErrorKind, Facts, Origin, Unit, UnitFile,
+    ComponentKind, ErrorKind, Facts, Origin, Unit, UnitFile,
     known::kubelet_errors::{HostCheck, failed_host_check},
 };
 
 use crate::{
-    detectors::{Notes, commands, kubelet_setting::KubeletSetting, steps},
+    detectors::{commands, kubelet_setting::KubeletSetting, lifecycle::with_error_of, steps},
+    hypothesis::{Effect, Hypothesis},
     model::Model,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -28,17 +29,26 @@ entries! {
         "kubelet": "running with swap on is not supported";
 }
 
-pub fn check(model: &Model, notes: &mut Notes) {
-    let facts = model.facts;
+const KUBELETS_WORK: [Effect; 2] = [Effect::NewPods, Effect::Component(ComponentKind::Kubelet)];
+
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let (facts, mut found) = (model.facts, Vec::new());
     if model.is_kubelet_down() {
-        notes.add(match model.kubelet_error().and_then(failed_host_check) {
+        let down = match model.kubelet_error().and_then(failed_host_check) {
             Some(check) => host_refused(facts, check),
             None => kubelet_down(facts),
-        });
+        };
+        found
+            .push(with_error_of(model, ComponentKind::Kubelet, down).depends_on(Effect::POD_HOSTS));
     }
     if is_runtime_down(model) {
-        notes.add(runtime_down(facts));
+        found.push(with_error_of(
+            model,
+            ComponentKind::Runtime,
+            runtime_down(facts),
+        ));
     }
+    found
 }
 
 fn is_runtime_down(model: &Model) -> bool {
@@ -62,7 +72,7 @@ fn is_runtime_down(model: &Model) -> bool {
     facts.runtime.is_absent() && !both_run && !stopped_with_kubelet
 }
 
-fn kubelet_down(facts: &Facts) -> Finding {
+fn kubelet_down(facts: &Facts) -> Hypothesis {
     let remarks = facts
         .kubelet
         .get()
@@ -78,12 +88,12 @@ fn kubelet_down(facts: &Facts) -> Finding {
         ),
         None => ("does not run", "none is this node's kubelet".to_owned()),
     };
-    Claim::new(
+    Hypothesis::new(
         Reason::KubeletDown,
-        Severity::Failing,
         "kubelet",
         format!("kubelet {state}, so no pod can start here"),
     )
+    .breaks(KUBELETS_WORK)
     .on_node("processes", processes)
     .with_evidence(refusals)
     .with_evidence(unit_state(facts, &commands::kubelet_unit(facts)))
@@ -113,7 +123,7 @@ fn start_kubelet(facts: &Facts) -> Fix {
         .read(commands::journal(facts, &commands::kubelet_unit(facts)))
 }
 
-fn host_refused(facts: &Facts, check: &HostCheck) -> Finding {
+fn host_refused(facts: &Facts, check: &HostCheck) -> Hypothesis {
     let set = facts
         .kubelet
         .get()
@@ -130,10 +140,12 @@ fn host_refused(facts: &Facts, check: &HostCheck) -> Finding {
         "kubelet refuses to run on a host with {} ({})",
         check.property, check.key
     );
-    let finding = Claim::new(Reason::KubeletDown, Severity::Failing, "kubelet", message).on_node(
-        setting.place(facts),
-        set.map_or(check.default, |set| &set.value),
-    );
+    let finding = Hypothesis::new(Reason::KubeletDown, "kubelet", message)
+        .breaks(KUBELETS_WORK)
+        .on_node(
+            setting.place(facts),
+            set.map_or(check.default, |set| &set.value),
+        );
     let allow = match old {
         "false" => start_kubelet(facts),
         _ => setting.fix(
@@ -149,14 +161,15 @@ fn host_refused(facts: &Facts, check: &HostCheck) -> Finding {
         .fix(Fix::new(Affects::Node, check.remedy))
 }
 
-fn runtime_down(facts: &Facts) -> Finding {
+fn runtime_down(facts: &Facts) -> Hypothesis {
     let socket = facts
         .kubelet
         .get()
         .and_then(|kubelet| kubelet.runtime_endpoint.as_deref())
         .unwrap_or("its socket");
     let message = format!("no container runtime answers at {socket}, so no pod can start here");
-    let claim = Claim::new(Reason::RuntimeDown, Severity::Failing, "runtime", message);
+    let claim = Hypothesis::new(Reason::RuntimeDown, "runtime", message)
+        .breaks([Effect::NewPods, Effect::Component(ComponentKind::Runtime)]);
     let Some(process) = facts.runtime_process.get() else {
         let flaw = facts
             .runtime_config

@@ -5,8 +5,9 @@ use node53_facts::{Corefile, Kubelet, Outcome, formats::corefile::zone_name, tex
 use super::{OLD_PODS, changed_after_kubelet, resolves, unless_unapplied};
 use crate::{
     detectors::{kubelet_setting::KubeletSetting, steps},
+    hypothesis::Hypothesis,
     model::Model,
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -16,13 +17,19 @@ entries! {
         "Set `clusterDomain` to the Corefile's zone, restart kubelet and recreate the pods.";
 }
 
-pub struct Mismatch<'a> {
+struct Mismatch<'a> {
     /// Empty where no Corefile is in sight.
     zones: Vec<&'a str>,
     answer: Option<&'a Outcome>,
 }
 
-pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Mismatch<'a>> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let kubelet = super::configured_kubelet(model).filter(|kubelet| !kubelet.is_assumed())?;
+    let mismatch = mismatch(model, kubelet).filter(|_| super::zone::detect(model).is_none())?;
+    Some(word(model, kubelet, &mismatch))
+}
+
+fn mismatch<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Mismatch<'a>> {
     let (facts, address) = (model.facts, *kubelet.cluster_dns.value.first()?);
     let local = model
         .servers()
@@ -62,7 +69,7 @@ fn is_plain(zone: &str) -> bool {
         .all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-')
 }
 
-pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Mismatch) -> Finding {
+fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Mismatch) -> Hypothesis {
     let (facts, configured) = (model.facts, &kubelet.cluster_domain);
     let domain = zone_name(&configured.value);
     let message = match zones.first() {
@@ -92,12 +99,8 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
         )
         .risk(OLD_PODS),
     };
-    let severity = if configured.value.is_empty() {
-        Severity::Warning
-    } else {
-        unless_unapplied(kubelet)
-    };
-    let claim = Claim::new(Reason::ClusterDomainMismatch, severity, "kubelet", message);
+    let effect = unless_unapplied(kubelet).filter(|_| !configured.value.is_empty());
+    let claim = Hypothesis::new(Reason::ClusterDomainMismatch, "kubelet", message).breaks(effect);
     let edited_at = facts.cluster.corefile_edited_at.get().copied();
     let is_corefiles = changed_after_kubelet(model, edited_at)
         && kubelet.changed_since_start.is_none()
@@ -109,19 +112,16 @@ pub fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Misma
                 format!("give the Corefile's kubernetes plugin the zone {domain}"),
             );
             // Hardly anyone mistypes their way to the default.
-            if domain == "cluster.local" {
-                claim.in_cluster()
-            } else {
-                claim.undetermined()
-            }
-            .observed(setting.place(facts), &configured.value)
-            .observed("the Corefile", "was edited after kubelet started")
-            .fix(fix.run(steps::cluster::edit_corefile(server.pod())))
+            claim
+                .in_cluster_if(domain == "cluster.local")
+                .observed(setting.place(facts), &configured.value)
+                .observed("the Corefile", "was edited after kubelet started")
+                .fix(fix.run(steps::cluster::edit_corefile(server.pod())))
         }
         // A server that disowns the domain may as well be the one that is wrong.
-        None if zones.is_empty() && domain == "cluster.local" => claim
-            .undetermined()
-            .observed(setting.place(facts), &configured.value),
+        None if zones.is_empty() && domain == "cluster.local" => {
+            claim.observed(setting.place(facts), &configured.value)
+        }
         None => claim.on_node(setting.place(facts), &configured.value),
     };
     finding

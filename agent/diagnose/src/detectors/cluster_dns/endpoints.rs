@@ -8,8 +8,9 @@ use node53_facts::{
 
 use crate::{
     detectors::{steps, steps::cluster::Object},
+    hypothesis::{Effect, Hypothesis},
     model::{Model, path::Target},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
+    report::{Affects, Evidence, Fix, Reason, Step},
 };
 
 entries! {
@@ -21,7 +22,7 @@ entries! {
         "dig": "communications error to ...#53: connection refused";
 }
 
-pub enum NoEndpoints<'a> {
+enum NoEndpoints<'a> {
     ByApi {
         service: &'a DnsService,
         not_ready: &'a [Endpoint],
@@ -30,7 +31,17 @@ pub enum NoEndpoints<'a> {
     ByProxy(Evidence),
 }
 
-pub fn detect<'a>(model: &Model<'a>) -> Option<NoEndpoints<'a>> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let found = match no_endpoints(model) {
+        Some(fault) => word(model, fault),
+        None => of_cache(model).filter(|_| {
+            model.facts.cluster.endpoints.get().is_none() || !model.endpoints.is_empty()
+        })?,
+    };
+    Some(found.depends_on([Effect::Endpoints, Effect::Hop(Hop::Api), Effect::NewPods]))
+}
+
+fn no_endpoints<'a>(model: &Model<'a>) -> Option<NoEndpoints<'a>> {
     let cluster = &model.facts.cluster;
     if !model.uses_dns_service() || model.path.resolves() == Some(true) {
         return None;
@@ -48,7 +59,7 @@ pub fn detect<'a>(model: &Model<'a>) -> Option<NoEndpoints<'a>> {
 
 /// The Service through which NodeLocal DNSCache reaches the DNS pods has none of them, though they
 /// are ready.
-pub fn of_cache(model: &Model) -> Option<Finding> {
+fn of_cache(model: &Model) -> Option<Hypothesis> {
     let (evidence, (cache, upstream)) = (proxys_word(model, Hop::Cache)?, model.cache_upstream()?);
     let (namespace, address) = (&cache.pod().namespace, upstream.address.ip());
     let name = upstream
@@ -67,12 +78,12 @@ pub fn of_cache(model: &Model) -> Option<Finding> {
             quote(namespace)
         )),
     };
-    let claim = Claim::new(
+    let claim = Hypothesis::new(
         Reason::DnsNoEndpoints,
-        Severity::Failing,
         format_args!("service/{namespace}/{name}"),
         message,
-    );
+    )
+    .breaks([Effect::Endpoints]);
     Some(
         claim
             .in_cluster()
@@ -112,7 +123,7 @@ fn proxys_word(model: &Model, hop: Hop) -> Option<Evidence> {
         .or(in_ipvs)
 }
 
-pub fn word(model: &Model, fault: NoEndpoints) -> Finding {
+fn word(model: &Model, fault: NoEndpoints) -> Hypothesis {
     let facts = model.facts;
     let (namespace, name, mut evidence, not_ready) = match fault {
         NoEndpoints::ByApi { service, not_ready } => {
@@ -155,23 +166,20 @@ pub fn word(model: &Model, fault: NoEndpoints) -> Finding {
     };
     let here: Vec<&Pod> = facts.pods.items().iter().filter(is_unready_here).collect();
     let message = format!("the Service {name} has no ready DNS pod");
-    let claim = Claim::new(
+    let claim = Hypothesis::new(
         Reason::DnsNoEndpoints,
-        Severity::Failing,
         format_args!("service/{namespace}/{name}"),
         message,
-    );
+    )
+    .breaks([Effect::Endpoints]);
     // Whatever keeps a pod here from being ready may be this node's doing.
     let is_unseen_here = facts.pods.error().is_some()
         && not_ready
             .iter()
             .any(|own| own.node.as_ref() == Some(&facts.node_name));
-    let finding = if here.is_empty() && !is_unseen_here {
-        claim.in_cluster()
-    } else {
-        claim.undetermined()
-    };
-    let finding = finding.with_evidence(evidence);
+    let finding = claim
+        .in_cluster_if(here.is_empty() && !is_unseen_here)
+        .with_evidence(evidence);
     let has_pod_here = facts
         .dns_pods
         .items()

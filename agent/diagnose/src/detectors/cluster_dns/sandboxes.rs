@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use node53_facts::{
-    SyncError, SyncStep,
+    ComponentKind, SyncError, SyncStep,
     known::{
         components::is_system_namespace,
         kubelet_errors::{
@@ -14,8 +14,9 @@ use node53_facts::{
 
 use crate::{
     detectors::{commands, steps, steps::Placed},
+    hypothesis::{Effect, Hypothesis},
     model::Model,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -30,13 +31,17 @@ entries! {
 
 const PODS_SHOWN: usize = 3;
 
-pub struct Stuck<'a> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    Some(word(model, &stuck(model)?).depends_on([Effect::NewPods]))
+}
+
+struct Stuck<'a> {
     errors: Vec<&'a SyncError>,
     /// No tenant can have brought this about.
     is_nodes: bool,
 }
 
-pub fn detect<'a>(model: &Model<'a>) -> Option<Stuck<'a>> {
+fn stuck<'a>(model: &Model<'a>) -> Option<Stuck<'a>> {
     let facts = model.facts;
     let is_overruled = |error: &SyncError| {
         let mut started = facts
@@ -79,7 +84,7 @@ pub fn detect<'a>(model: &Model<'a>) -> Option<Stuck<'a>> {
     (is_nodes || !errors.iter().all(has_own)).then_some(Stuck { errors, is_nodes })
 }
 
-pub fn word(model: &Model, Stuck { errors, is_nodes }: &Stuck) -> Finding {
+fn word(model: &Model, Stuck { errors, is_nodes }: &Stuck) -> Hypothesis {
     let (facts, error) = (model.facts, errors[0].line.text.as_str());
     let seen = errors.iter().take(PODS_SHOWN).map(|error| {
         let pod = error
@@ -92,25 +97,19 @@ pub fn word(model: &Model, Stuck { errors, is_nodes }: &Stuck) -> Finding {
     });
     let cause = innermost_causes(error);
     let finding = if *is_nodes {
-        Claim::new(
+        Hypothesis::new(
             Reason::PodSandboxFailed,
-            Severity::Failing,
             "runtime",
             format!("no pod can start on this node: {cause}"),
         )
+        .breaks([Effect::NewPods])
+        .breaks(stops_every_sandbox(error).then_some(Effect::Component(ComponentKind::Runtime)))
         .on_node_given(seen)
     } else {
         let message = format!(
             "no pod has started on this node since the runtime began to fail with: {cause}"
         );
-        Claim::new(
-            Reason::PodSandboxFailed,
-            Severity::Warning,
-            "runtime",
-            message,
-        )
-        .undetermined()
-        .with_evidence(seen)
+        Hypothesis::new(Reason::PodSandboxFailed, "runtime", message).with_evidence(seen)
     };
     let unrunnable = facts
         .unrunnable_runc

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use node53_facts::{
-    DnsService, Endpoint, Lifecycle, PROXY_NAME_LABEL, Protocol, ServicePort,
+    DnsService, Endpoint, Hop, Lifecycle, PROXY_NAME_LABEL, Protocol, ServicePort,
     known::{dns::pod_selector, managers::Asset},
     text::list,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    detectors::{Notes, steps, steps::cluster::Object},
+    detectors::{steps, steps::cluster::Object},
+    hypothesis::{Effect, Hypothesis},
     model::{Model, Server, ServiceFault},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
+    report::{Affects, Evidence, Fix, Reason, Step},
 };
 
 entries! {
@@ -24,20 +25,21 @@ entries! {
 
 type Wording = (String, Vec<Evidence>, Vec<Fix>);
 
-pub fn note(model: &Model, fault: &ServiceFault, notes: &mut Notes) {
-    let finding = word(model, fault);
-    let symptoms = [
-        Reason::DnsNoEndpoints,
-        Reason::DnsServiceUnreachable,
-        Reason::DnsEndpointUnreachable,
-    ];
-    notes
-        .explains
-        .extend(symptoms.map(|symptom| (symptom, finding.id.clone())));
-    notes.add(finding);
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let fault = model.service_fault()?;
+    let endpoints = match fault {
+        ServiceFault::Stray(endpoint) => vec![Effect::Flows(Hop::Endpoint, endpoint.address.ip())],
+        _ => Effect::on_hop(model, Hop::Endpoint),
+    };
+    Some(
+        word(model, &fault)
+            .breaks([Effect::Endpoints])
+            .breaks(Effect::on_hop(model, Hop::Service))
+            .breaks(endpoints),
+    )
 }
 
-fn word(model: &Model, fault: &ServiceFault) -> Finding {
+fn word(model: &Model, fault: &ServiceFault) -> Hypothesis {
     let usual = DnsService {
         namespace: "kube-system".to_owned(),
         name: "kube-dns".to_owned(),
@@ -108,21 +110,18 @@ fn word(model: &Model, fault: &ServiceFault) -> Finding {
             )
         }
     };
-    let severity = Severity::failing_if(model.path.resolves() != Some(true));
-    let claim = Claim::new(
+
+    let claim = Hypothesis::new(
         Reason::DnsServiceMisconfigured,
-        severity,
         format_args!("service/{}/{name}", service.namespace),
         message,
     );
     // On OpenShift and its like, the policy is meant, and this node's own DNS pod is what is
     // missing.
-    let finding = if matches!(fault, ServiceFault::NodeLocal) {
-        claim.undetermined()
-    } else {
-        claim.in_cluster()
-    };
-    finding.with_evidence(evidence).fixes(fixes)
+    claim
+        .in_cluster_if(!matches!(fault, ServiceFault::NodeLocal))
+        .with_evidence(evidence)
+        .fixes(fixes)
 }
 
 fn usual_selector(service: &DnsService) -> (&'static str, &'static str) {

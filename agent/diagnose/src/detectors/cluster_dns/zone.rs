@@ -1,14 +1,15 @@
 //! The Corefile does not bring the cluster's names to a `kubernetes` plugin.
 
 use node53_facts::{
-    DnsRole, Kubelet, Outcome, Override, ServerBlock, ServerKind, formats::corefile::zone_name,
-    text::list,
+    DnsRole, Hop, Kubelet, Outcome, Override, ServerBlock, ServerKind,
+    formats::corefile::zone_name, text::list,
 };
 
 use crate::{
     detectors::{corefile_words, steps},
+    hypothesis::{Effect, Hypothesis},
     model::{Model, Server, lookup::overrides::overrides_behind},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -18,7 +19,12 @@ entries! {
         "Put the plugin back in the block for `.`, or correct the line in the finding.";
 }
 
-pub struct NotServed<'a> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let kubelet = super::configured_kubelet(model).filter(|kubelet| !kubelet.is_assumed())?;
+    Some(word(&not_served(model, kubelet)?).breaks(Effect::on_hop(model, Hop::Endpoint)))
+}
+
+struct NotServed<'a> {
     server: Server<'a>,
     domain: String,
     /// The block that gets the cluster's names, if one does.
@@ -29,7 +35,7 @@ pub struct NotServed<'a> {
 }
 
 /// CoreDNS hands a query to the block with the longest zone that holds its name.
-pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>> {
+fn not_served<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>> {
     let answer = model
         .path
         .answer_from(*kubelet.cluster_dns.value.first()?)?;
@@ -88,7 +94,7 @@ pub fn detect<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>>
     })
 }
 
-pub fn word(
+fn word(
     NotServed {
         server,
         domain,
@@ -96,7 +102,7 @@ pub fn word(
         overrides,
         answer,
     }: &NotServed,
-) -> Finding {
+) -> Hypothesis {
     let zones = |block: &ServerBlock| list(block.zones.iter().map(|(zone, _)| zone));
     let blocks = server
         .container
@@ -126,14 +132,10 @@ pub fn word(
             "open the block that has the kubernetes plugin with `.:53`".to_owned(),
         ),
     };
-    Claim::new(
-        Reason::ClusterZoneNotServed,
-        Severity::Failing,
-        "corefile",
-        message,
-    )
-    .in_cluster()
-    .observed(name, answer)
-    .with_evidence(corefile_words::evidence(overrides))
-    .fix(Fix::new(Affects::Cluster, fix).run(steps::cluster::edit_corefile(server.pod())))
+    Hypothesis::new(Reason::ClusterZoneNotServed, "corefile", message)
+        .breaks([Effect::Lookups])
+        .in_cluster()
+        .observed(name, answer)
+        .with_evidence(corefile_words::evidence(overrides))
+        .fix(Fix::new(Affects::Cluster, fix).run(steps::cluster::edit_corefile(server.pod())))
 }

@@ -11,16 +11,14 @@ use node53_facts::{
 
 use super::{config::no_agent_writes, shadowed};
 use crate::{
-    detectors::{
-        Notes,
-        steps::{
-            Placed,
-            cluster::{BARE_PODS, recreate},
-            kernel::delete_bridge,
-        },
+    detectors::steps::{
+        Placed,
+        cluster::{BARE_PODS, recreate},
+        kernel::delete_bridge,
     },
+    hypothesis::{Effect, Hypothesis},
     model::{Model, Setup, is_runtime_default, shadowed_by},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -48,30 +46,27 @@ struct Strays<'a> {
     address: IpAddr,
 }
 
-pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) -> Result<(), Unreadable> {
-    notes.optional("the pods' addresses", &model.facts.pods);
+pub fn detect(model: &Model) -> Result<Vec<Hypothesis>, Unreadable> {
+    let Some(setup) = super::setup(model) else {
+        return Ok(Vec::new());
+    };
     // Under a file that should not have won, the bridge and the pods that differ from it are the
     // good ones.
-    if let Some(shadowed) = shadowed::detect(model, setup) {
-        notes.add(match detect_strays(model, |address| setup.holds(address)) {
-            Some(strays) => word_strays(model, setup, &strays, Some(shadowed.real)),
-            None => shadowed::word(model, setup, &shadowed),
-        });
-        return Ok(());
+    if let Some(shadowed) = shadowed::find(model, setup) {
+        let strays = detect_strays(model, |address| setup.holds(address));
+        return Ok(Vec::from_iter(strays.map(|strays| {
+            word_strays(model, setup, &strays, Some(shadowed.real))
+        })));
     }
-    notes.add_all(
+    let strays = detect_strays(model, |address| is_stray(model, setup, address));
+    let found = [
         detect_bridge_mismatch(model, setup)?
             .map(|fault| word_bridge_mismatch(model, setup, &fault)),
-    );
-    notes.add_all(
         detect_rival_bridge(model, setup)
             .map(|(wanted, rival)| word_rival_bridge(model, setup, wanted, rival)),
-    );
-    let strays = detect_strays(model, |address| is_stray(model, setup, address));
-    notes.add_all(
         strays.map(|strays| word_strays(model, setup, &strays, shadowed_by(setup.cni, setup.file))),
-    );
-    Ok(())
+    ];
+    Ok(found.into_iter().flatten().collect())
 }
 
 /// The bridge plugin adds an IPv6 gateway beside others, and refuses a second IPv4 one.
@@ -118,7 +113,7 @@ fn word_bridge_mismatch(
     model: &Model,
     setup: &Setup,
     BridgeMismatch { link, has, wanted }: &BridgeMismatch,
-) -> Finding {
+) -> Hypothesis {
     let (has, wanted, source) = (list(has), list(wanted), setup.subnet_source());
     let message = format!(
         "{} has the address {has}, but {source} says {wanted}: no new pod can get a network",
@@ -133,12 +128,12 @@ fn word_bridge_mismatch(
     .risk(format_args!(
         "Every pod on the bridge is cut off until it is recreated. {BARE_PODS}"
     ));
-    Claim::new(
+    Hypothesis::new(
         Reason::CniSubnetMismatch,
-        Severity::Failing,
         format_args!("link/{}", link.name),
         message,
     )
+    .breaks([Effect::NewPods, Effect::PodNetwork])
     .on_node(&link.name, has)
     .observed(source, wanted)
     .fix(fix)
@@ -172,7 +167,7 @@ fn detect_rival_bridge<'a>(model: &Model<'a>, setup: &Setup<'a>) -> Option<(&'a 
     (!is_foreign && !is_overruled).then_some((&bridge.name, rival))
 }
 
-fn word_rival_bridge(model: &Model, setup: &Setup, wanted: &str, rival: &Link) -> Finding {
+fn word_rival_bridge(model: &Model, setup: &Setup, wanted: &str, rival: &Link) -> Hypothesis {
     let (path, old) = (&setup.file.path, &rival.name);
     let message = format!(
         "{path} puts new pods on {wanted}, but their subnet is routed to {old}: they get no \
@@ -187,12 +182,12 @@ fn word_rival_bridge(model: &Model, setup: &Setup, wanted: &str, rival: &Link) -
     .risk(format_args!(
         "Everything on {old} is cut off until it is recreated. {BARE_PODS}"
     ));
-    Claim::new(
+    Hypothesis::new(
         Reason::CniSubnetMismatch,
-        Severity::Failing,
         format_args!("link/{old}"),
         message,
     )
+    .breaks([Effect::NewPods, Effect::PodNetwork])
     .on_node(old, list(&rival.addresses))
     .observed(setup.subnet_source(), list(setup.subnets()))
     .fixes([
@@ -282,7 +277,12 @@ fn detect_strays<'a>(model: &Model<'a>, is_stray: impl Fn(IpAddr) -> bool) -> Op
 }
 
 /// `next` is the file that should win, if today's should not.
-fn word_strays(model: &Model, setup: &Setup, strays: &Strays, next: Option<&CniFile>) -> Finding {
+fn word_strays(
+    model: &Model,
+    setup: &Setup,
+    strays: &Strays,
+    next: Option<&CniFile>,
+) -> Hypothesis {
     let (first, address, subnets) = (strays.pods[0], strays.address, setup.subnets());
     let origin = if is_runtime_default(address) {
         "the runtime's default bridge"
@@ -302,12 +302,14 @@ fn word_strays(model: &Model, setup: &Setup, strays: &Strays, next: Option<&CniF
         .cluster_ranges(model.facts)
         .into_iter()
         .map(|(source, range)| Evidence::observed(source, range));
-    Claim::new(
+    Hypothesis::new(
         Reason::PodOutsideClusterNetwork,
-        Severity::Failing,
         format_args!("pod/{}", first.full_name()),
         message,
     )
+    .breaks([Effect::PodNetwork])
+    .breaks(setup.holds(address).then_some(Effect::NewPods))
+    .depends_on([Effect::PodNetwork])
     .on_node(
         "pods",
         list(

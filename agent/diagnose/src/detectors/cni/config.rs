@@ -1,15 +1,16 @@
-//! A CNI configuration that is missing, invalid or not loaded.
+//! A CNI configuration that is missing or invalid.
 
 use node53_facts::{
-    Cni, CniFile, Distribution, Facts, Runtime, RuntimeConfig,
+    Cni, CniFile, ComponentKind, Distribution, Facts, RuntimeConfig,
     known::footprints::NetworkPart,
     text::{file_name, list},
 };
 
 use crate::{
-    detectors::{commands, steps, steps::Placed},
-    model::{Model, Setup, shadowed_by},
-    report::{Affects, Claim, Finding, Fix, Need, Reason, Severity, Step},
+    detectors::{commands, lifecycle::with_error_of, steps, steps::Placed},
+    hypothesis::{Effect, Hypothesis},
+    model::{Model, shadowed_by, winner},
+    report::{Affects, Fix, Need, Reason, Step},
 };
 
 entries! {
@@ -27,17 +28,11 @@ entries! {
         "Correct the file, or move it out of the directory if the next file is valid.",
         "Node condition": "NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized",
         "containerd": "failed to load CNI config list file";
-
-    CniNotLoaded =>
-        "The CNI files are correct, but the runtime has not loaded them. containerd does not notice a file that is moved into the directory, or a directory that is deleted and recreated.",
-        "The runtime's CRI status is compared with the files.",
-        "Restart the runtime. This does not stop running containers.",
-        "Node condition": "NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized";
 }
 
 const ONLY_LOOPBACK: &str = "sets up only the loopback link";
 
-pub enum Fault<'a> {
+enum Fault<'a> {
     /// With the only file, if that sets up nothing but loopback.
     Missing { loopback: Option<&'a CniFile> },
     /// The runtime refuses the file.
@@ -46,7 +41,18 @@ pub enum Fault<'a> {
     Useless { file: &'a CniFile, cause: String },
 }
 
-pub fn detect<'a>(cni: &'a Cni, winner: Option<&'a CniFile>) -> Option<Fault<'a>> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let (cni, config) = (model.facts.cni.get()?, model.facts.runtime_config.get()?);
+    let fault = fault(cni, winner(cni, config)).filter(|_| config.instead_of_cni.is_none())?;
+    Some(word(model, cni, config, fault))
+}
+
+/// Whether no file sets up a network.
+pub fn is_missing(cni: &Cni, winner: Option<&CniFile>) -> bool {
+    matches!(fault(cni, winner), Some(Fault::Missing { .. }))
+}
+
+fn fault<'a>(cni: &'a Cni, winner: Option<&'a CniFile>) -> Option<Fault<'a>> {
     let Some(file) = winner else {
         return Some(Fault::Missing { loopback: None });
     };
@@ -67,44 +73,38 @@ pub fn detect<'a>(cni: &'a Cni, winner: Option<&'a CniFile>) -> Option<Fault<'a>
     }
 }
 
-pub fn word(model: &Model, cni: &Cni, config: &RuntimeConfig, fault: Fault) -> Finding {
+fn word(model: &Model, cni: &Cni, config: &RuntimeConfig, fault: Fault) -> Hypothesis {
     let (facts, runtime) = (model.facts, model.facts.runtime.get());
     let complaint = runtime.and_then(|runtime| runtime.network_not_ready.as_ref());
     // A runtime that has not noticed a change works on until it restarts.
-    let breaks_now = Severity::failing_if(runtime.is_none() || complaint.is_some());
+    let breaks_now = runtime.is_none() || complaint.is_some();
     match fault {
         Fault::Missing { loopback: None } => {
-            let severity = if model.is_member() {
-                breaks_now
-            } else {
-                Severity::Info
-            };
-            config_missing(facts, cni, config, severity).observed_if("the runtime", complaint)
+            config_missing(model, cni, config, breaks_now).observed_if("the runtime", complaint)
         }
         Fault::Missing {
             loopback: Some(file),
-        } => {
-            let severity = if model.is_member() {
-                Severity::Failing
-            } else {
-                Severity::Info
-            };
-            config_missing(facts, cni, config, severity).observed(&file.path, ONLY_LOOPBACK)
-        }
-        Fault::Refused { file, cause } => config_invalid(facts, cni, file, cause, breaks_now)
+        } => config_missing(model, cni, config, true).observed(&file.path, ONLY_LOOPBACK),
+        Fault::Refused { file, cause } => config_invalid(facts, cni, file, cause)
+            .breaks(breaks_now.then_some(Effect::NewPods))
             .observed_if("the runtime", complaint),
         Fault::Useless { file, cause } => {
-            config_invalid(facts, cni, file, &cause, Severity::Failing)
+            config_invalid(facts, cni, file, &cause).breaks([Effect::NewPods])
         }
     }
 }
 
-fn config_missing(facts: &Facts, cni: &Cni, config: &RuntimeConfig, severity: Severity) -> Finding {
+fn config_missing(
+    model: &Model,
+    cni: &Cni,
+    config: &RuntimeConfig,
+    breaks_now: bool,
+) -> Hypothesis {
     let folder = &config.cni_conf_dir;
-    let consequence = match severity {
-        Severity::Failing => "so no pod can get a network",
-        Severity::Warning => "so no pod will get a network once the runtime restarts",
-        Severity::Info => "as is usual before a host joins",
+    let consequence = match (model.is_member(), breaks_now) {
+        (true, true) => "so no pod can get a network",
+        (true, false) => "so no pod will get a network once the runtime restarts",
+        (false, _) => "as is usual before a host joins",
     };
     let missing = config
         .default_network
@@ -112,18 +112,20 @@ fn config_missing(facts: &Facts, cni: &Cni, config: &RuntimeConfig, severity: Se
         .map_or("CNI configuration".to_owned(), |name| {
             format!("CNI network {name}")
         });
-    Claim::new(
+    let found = Hypothesis::new(
         Reason::CniConfigMissing,
-        severity,
         folder,
         format_args!("{folder} has no {missing}, {consequence}"),
     )
+    .harmless_if(!model.is_member())
+    .breaks((model.is_member() && breaks_now).then_some(Effect::NewPods))
     .on_node(format_args!("the CNI folder, by {}", config.source), folder)
     .observed_if(
         "ignored, as not .conf, .conflist or .json",
         (!cni.other_files.is_empty()).then(|| list(&cni.other_files)),
     )
-    .fix(installation_fix(facts, folder))
+    .fix(installation_fix(model.facts, folder));
+    with_error_of(model, ComponentKind::CniAgent, found)
 }
 
 fn installation_fix(facts: &Facts, folder: &str) -> Fix {
@@ -168,13 +170,7 @@ fn installation_fix(facts: &Facts, folder: &str) -> Fix {
     Fix::new(Affects::Cluster, summary).read(commands::pods_on_this_node(facts))
 }
 
-fn config_invalid(
-    facts: &Facts,
-    cni: &Cni,
-    file: &CniFile,
-    cause: &str,
-    severity: Severity,
-) -> Finding {
+fn config_invalid(facts: &Facts, cni: &Cni, file: &CniFile, cause: &str) -> Hypothesis {
     let next = shadowed_by(cni, file);
     let message = format!("{} gives pods no network: {cause}", file.path);
     let by_hand = Fix::new(
@@ -184,7 +180,7 @@ fn config_invalid(
             file.path
         ),
     );
-    Claim::new(Reason::CniConfigInvalid, severity, &file.path, message)
+    Hypothesis::new(Reason::CniConfigInvalid, &file.path, message)
         .on_node(&file.path, cause)
         .observed_if("sorts before", next.map(|next| &next.path))
         .fixes(next.map(|next| set_aside(facts, &[file], next)))
@@ -209,56 +205,4 @@ pub fn set_aside(facts: &Facts, files: &[&CniFile], next: &CniFile) -> Fix {
     )
     .run_all(files.iter().map(rename))
     .run(steps::units::restart_runtime(facts))
-}
-
-pub enum NotLoaded<'a> {
-    NoNetwork {
-        runtime: &'a Runtime,
-        complaint: &'a str,
-    },
-    OtherNetwork {
-        runtime: &'a Runtime,
-        loaded: &'a str,
-    },
-}
-
-pub fn detect_not_loaded<'a>(facts: &'a Facts, setup: &Setup) -> Option<NotLoaded<'a>> {
-    let runtime = facts.runtime.get()?;
-    match (&runtime.network_not_ready, &runtime.loaded_network) {
-        (Some(complaint), _) => Some(NotLoaded::NoNetwork { runtime, complaint }),
-        (None, Some(loaded)) if *loaded != setup.network.name => {
-            Some(NotLoaded::OtherNetwork { runtime, loaded })
-        }
-        _ => None,
-    }
-}
-
-pub fn word_not_loaded(facts: &Facts, setup: &Setup, fault: NotLoaded) -> Finding {
-    let path = &setup.file.path;
-    let finding = match fault {
-        NotLoaded::NoNetwork { runtime, complaint } => {
-            let message = format!("{path} is right, but {} has not loaded it", runtime.name);
-            Claim::new(Reason::CniNotLoaded, Severity::Failing, path, message)
-                .on_node("the runtime", complaint)
-        }
-        NotLoaded::OtherNetwork { runtime, loaded } => {
-            let message = format!(
-                "{} still uses the network {loaded}, and will switch to {path} when it restarts",
-                runtime.name
-            );
-            Claim::new(Reason::CniNotLoaded, Severity::Warning, path, message)
-                .on_node("the network in use", loaded)
-        }
-    };
-    let fix = Fix::new(
-        Affects::Node,
-        "restart the runtime; its containers keep running",
-    )
-    .run(steps::units::restart_runtime(facts));
-    finding
-        .observed(
-            path,
-            format_args!("a valid network, {}", setup.network.name),
-        )
-        .fix(fix)
 }

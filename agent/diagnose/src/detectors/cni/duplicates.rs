@@ -7,8 +7,9 @@ use node53_facts::{Pod, text::list};
 use super::leases;
 use crate::{
     detectors::steps::cluster::{BARE_PODS, recreate},
-    model::{Model, Setup},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    hypothesis::{Effect, Hypothesis},
+    model::Model,
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -36,7 +37,8 @@ fn shared_addresses<'a>(model: &Model<'a>) -> Vec<(IpAddr, Vec<&'a Pod>)> {
     holders.into_iter().collect()
 }
 
-pub fn detect(model: &Model, setup: &Setup) -> Option<Finding> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let setup = super::setup(model)?;
     let shared = shared_addresses(model);
     let serves_dns = |pods: &[&Pod]| pods.iter().any(|pod| pod.dns_role.is_some());
     let (address, pods) = shared.iter().min_by_key(|(_, pods)| !serves_dns(pods))?;
@@ -45,13 +47,13 @@ pub fn detect(model: &Model, setup: &Setup) -> Option<Finding> {
         "the pods {} have the same address, {address}, and get each other's packets",
         names(pods)
     );
-    let severity = Severity::failing_if(serves_dns(pods) && !model.path.broken.is_empty());
-    let claim = Claim::new(
+
+    let claim = Hypothesis::new(
         Reason::PodAddressDuplicate,
-        severity,
         format_args!("address/{address}"),
         message,
-    );
+    )
+    .breaks(serves_dns(pods).then_some(Effect::PodNetwork));
     let evidence = shared
         .iter()
         .map(|(address, pods)| Evidence::observed(address, names(pods)));
@@ -64,7 +66,7 @@ pub fn detect(model: &Model, setup: &Setup) -> Option<Finding> {
             "likely cause",
             format_args!("leases were deleted from {folder}"),
         ),
-        None => claim.undetermined().with_evidence(evidence),
+        None => claim.with_evidence(evidence),
     };
     let older: Vec<&Pod> = shared
         .iter()

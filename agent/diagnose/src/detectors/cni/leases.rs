@@ -8,12 +8,10 @@ use std::{
 use node53_facts::{AddressRange, Facts, Lease, Pod, text::quote};
 
 use crate::{
-    detectors::{
-        Notes,
-        steps::{Backup, Placed, files, only_if},
-    },
+    detectors::steps::{Backup, Placed, files, only_if},
+    hypothesis::{Effect, Hypothesis},
     model::{Model, Setup},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
+    report::{Affects, Fix, Reason, Step},
 };
 
 entries! {
@@ -24,20 +22,10 @@ entries! {
         "pod event": "no IP addresses available in range set";
 }
 
-pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) {
-    let lease_dir = setup
-        .main_plugin()
-        .and_then(|plugin| plugin.lease_dir.as_ref());
-    if let Some((folder, leases)) =
-        lease_dir.and_then(|folder| setup.cni.leases.get_key_value(folder))
-    {
-        notes.optional("the leases left", leases);
-        notes.add_all(
-            usage(model.facts, setup)
-                .filter(is_running_out)
-                .map(|usage| word(model, folder, usage)),
-        );
-    }
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let setup = super::setup(model)?;
+    let usage = usage(model.facts, setup).filter(is_running_out)?;
+    Some(word(model, setup.main_plugin()?.lease_dir.as_ref()?, usage))
 }
 
 pub struct Usage<'a> {
@@ -114,7 +102,7 @@ fn word(
         total,
         mut leaked,
     }: Usage,
-) -> Finding {
+) -> Hypothesis {
     let (facts, left) = (model.facts, total.saturating_sub(leased));
     let state = if left == 0 {
         "no new pod can get an address".to_owned()
@@ -136,18 +124,14 @@ fn word(
         false => Fix::new(Affects::Node, "remove the leases that no sandbox owns")
             .run(remove(folder, &leaked).in_runtime(facts)),
     };
-    Claim::new(
-        Reason::CniAddressesExhausted,
-        Severity::failing_if(left == 0),
-        folder,
-        message,
-    )
-    .on_node(folder, format_args!("{leased} leases"))
-    .observed_if(
-        "pods with an address",
-        facts.pods.get().map(|_| model.networked_pods().count()),
-    )
-    .fix(fix)
+    Hypothesis::new(Reason::CniAddressesExhausted, folder, message)
+        .breaks((left == 0).then_some(Effect::NewPods))
+        .on_node(folder, format_args!("{leased} leases"))
+        .observed_if(
+            "pods with an address",
+            facts.pods.get().map(|_| model.networked_pods().count()),
+        )
+        .fix(fix)
 }
 
 /// It goes by the sandbox that a lease names, since a freed address is soon another pod's.

@@ -8,9 +8,10 @@ use node53_facts::{
 
 use super::config::set_aside;
 use crate::{
-    detectors::{Notes, commands, lifecycle, steps, steps::Placed},
+    detectors::{commands, lifecycle, lifecycle::with_error_of, steps, steps::Placed},
+    hypothesis::{Effect, Hypothesis},
     model::{Model, Setup, shadowed_by},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -39,13 +40,17 @@ struct AgentFault<'a> {
 /// The plugins that the runtime cannot run.
 type BrokenPlugins<'a> = Vec<(&'a str, &'a Binary)>;
 
-pub fn check(model: &Model, setup: &Setup, notes: &mut Notes) -> Result<(), Unreadable> {
-    notes.add_all(detect_agent(setup)?.map(|fault| word_agent(model, setup, &fault)));
+pub fn detect(model: &Model) -> Result<Vec<Hypothesis>, Unreadable> {
+    let Some(setup) = super::setup(model) else {
+        return Ok(Vec::new());
+    };
+    let agent = detect_agent(setup)?.map(|fault| word_agent(model, setup, &fault));
     let broken = detect_plugins(setup)?;
-    if !broken.is_empty() {
-        notes.add(word_plugins(model, setup, &broken));
-    }
-    Ok(())
+    let plugins = (!broken.is_empty()).then(|| word_plugins(model, setup, &broken));
+    let found = agent.into_iter().chain(plugins);
+    Ok(found
+        .map(|own| with_error_of(model, ComponentKind::CniAgent, own))
+        .collect())
 }
 
 fn detect_agent<'a>(setup: &Setup<'a>) -> Result<Option<AgentFault<'a>>, Unreadable> {
@@ -100,49 +105,43 @@ fn word_agent(
         runs,
         state,
     }: &AgentFault,
-) -> Finding {
+) -> Hypothesis {
     let (name, path) = (provider.name, &setup.file.path);
     let shadowed = shadowed_by(setup.cni, setup.file);
     let shadows = shadowed.map_or(String::new(), |next| {
         format!(", and it shadows {}", file_name(&next.path))
     });
-    let (severity, message) = match state {
+    let (stops_pods, message) = match state {
         Some((file, _)) if runs => (
-            Severity::Failing,
+            true,
             format!("{name}'s agent runs, but has not written {file}"),
         ),
         // flannel's plugin needs only the file, which lasts until the next boot.
         Some((_, true)) if setup.subnet_file().is_some() => (
-            Severity::Warning,
+            false,
             format!(
                 "{name}'s agent does not run: routes to new nodes are missing, and pods lose \
                  their network at the next boot"
             ),
         ),
         _ => (
-            Severity::Failing,
+            true,
             format!(
                 "{} is {name}'s, but no {name} agent runs on this node{shadows}",
                 file_name(path)
             ),
         ),
     };
-    let left_over = shadowed
-        .filter(|_| !runs && severity == Severity::Failing)
-        .map(|next| {
-            set_aside(model.facts, &[setup.file], next).risk(format_args!(
-                "Only if {name} was removed from the cluster; otherwise start its agent."
-            ))
-        });
-    let severity = if model.is_member() || shadowed.is_some() {
-        severity
-    } else {
-        Severity::Info
-    };
+    let left_over = shadowed.filter(|_| !runs && stops_pods).map(|next| {
+        set_aside(model.facts, &[setup.file], next).risk(format_args!(
+            "Only if {name} was removed from the cluster; otherwise start its agent."
+        ))
+    });
+
     let state = state.map(|(file, exists)| {
         Evidence::observed(file, if exists { "exists" } else { "missing or empty" })
     });
-    let finding = Claim::new(Reason::CniAgentMissing, severity, path, message)
+    let finding = Hypothesis::new(Reason::CniAgentMissing, path, message)
         .on_node("the configuration that wins", path)
         .observed(
             format_args!("process {}", provider.agents[0]),
@@ -152,9 +151,22 @@ fn word_agent(
         .observed_if("shadowed", shadowed.map(|next| &next.path))
         .fixes(left_over)
         .fix(start_agent(model, name));
-    Finding {
-        stands_alone: shadowed.is_some(),
-        ..finding
+    if shadowed.is_none() && !model.is_member() {
+        return finding.harmless();
+    }
+    let finding = finding
+        .breaks([Effect::Component(ComponentKind::CniAgent)])
+        .breaks(
+            stops_pods
+                .then_some([Effect::NewPods, Effect::PodNetwork])
+                .into_iter()
+                .flatten(),
+        );
+    // A file that shadows another may be left over, and then no agent is meant to run.
+    if shadowed.is_some() {
+        finding
+    } else {
+        finding.depends_on(Effect::POD_HOSTS)
     }
 }
 
@@ -196,7 +208,7 @@ fn detect_plugins<'a>(setup: &Setup<'a>) -> Result<BrokenPlugins<'a>, Unreadable
     Ok(broken)
 }
 
-fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding {
+fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Hypothesis {
     let folders = list(&setup.config.cni_bin_dirs);
     let target = setup
         .config
@@ -239,14 +251,10 @@ fn word_plugins(model: &Model, setup: &Setup, broken: &BrokenPlugins) -> Finding
             if nowhere.is_empty() { "them" } else { "some" }
         );
     }
-    let mut finding = Claim::new(
-        Reason::CniPluginMissing,
-        Severity::failing_if(model.is_member()),
-        &setup.file.path,
-        message,
-    )
-    .on_node_given(evidence)
-    .observed("the plugin folders come from", &setup.config.source);
+    let mut finding = Hypothesis::new(Reason::CniPluginMissing, &setup.file.path, message)
+        .breaks([Effect::NewPods])
+        .on_node_given(evidence)
+        .observed("the plugin folders come from", &setup.config.source);
     if !changes.is_empty() {
         let fix = Fix::new(
             Affects::Node,

@@ -9,8 +9,9 @@ use node53_facts::{
 
 use super::config::set_aside;
 use crate::{
+    hypothesis::{Effect, Hypothesis},
     model::{Model, Setup, is_runtime_default, network_of},
-    report::{Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Evidence, Fix, Reason},
 };
 
 entries! {
@@ -26,7 +27,19 @@ pub struct Shadowed<'a> {
     sign: Evidence,
 }
 
-pub fn detect<'a>(model: &Model, setup: &Setup<'a>) -> Option<Shadowed<'a>> {
+/// Once a pod has an address from the stray file, that pod is the finding.
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let setup = super::setup(model)?;
+    let mut addresses = model
+        .networked_pods()
+        .filter(|pod| pod.runtime_handler.is_empty())
+        .flat_map(|pod| &pod.addresses);
+    let shadowed =
+        find(model, setup).filter(|_| !addresses.any(|&address| setup.holds(address)))?;
+    Some(word(model, setup, &shadowed))
+}
+
+pub fn find<'a>(model: &Model, setup: &Setup<'a>) -> Option<Shadowed<'a>> {
     let subnets = setup.subnets();
     let cluster: Vec<IpNet> = setup
         .cluster_ranges(model.facts)
@@ -102,7 +115,7 @@ fn sign_of_use(model: &Model, setup: &Setup, network: &CniNetwork) -> Option<Evi
     ))
 }
 
-pub fn word(model: &Model, setup: &Setup, shadowed: &Shadowed) -> Finding {
+fn word(model: &Model, setup: &Setup, shadowed: &Shadowed) -> Hypothesis {
     let (path, real) = (&setup.file.path, &shadowed.real.path);
     let is_loaded = model
         .facts
@@ -119,16 +132,12 @@ pub fn word(model: &Model, setup: &Setup, shadowed: &Shadowed) -> Finding {
         "{path} wins over {}, so new pods get no address in the cluster's network{when}",
         file_name(real)
     );
-    Claim::new(
-        Reason::CniConfigShadowed,
-        Severity::failing_if(is_loaded),
-        path,
-        message,
-    )
-    .on_node(path, format_args!("gives pods {}", list(setup.subnets())))
-    .observed("sorts before", real)
-    .with_evidence([shadowed.sign.clone()])
-    .fix(uncover(model, setup, shadowed.real))
+    Hypothesis::new(Reason::CniConfigShadowed, path, message)
+        .breaks(is_loaded.then_some(Effect::NewPods))
+        .on_node(path, format_args!("gives pods {}", list(setup.subnets())))
+        .observed("sorts before", real)
+        .with_evidence([shadowed.sign.clone()])
+        .fix(uncover(model, setup, shadowed.real))
 }
 
 /// Moves aside every file that would still win over `real`.

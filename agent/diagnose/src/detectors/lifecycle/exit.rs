@@ -1,7 +1,7 @@
 //! A container or a unit that keeps exiting.
 
 use node53_facts::{
-    Confinement, Exit, Lifecycle, Pod, Program, Run, RunAs, SecurityModule, Signal,
+    Confinement, Exit, Lifecycle, LogLine, Pod, Program, Run, RunAs, SecurityModule, Signal,
     known::{
         kubelet_errors::{is_about_spec, is_exhaustion},
         signals,
@@ -13,20 +13,19 @@ use serde_json::json;
 use super::{Account, name, readiness, restart, roll_back};
 use crate::{
     detectors::{commands, steps},
+    hypothesis::Domain,
     model::{Model, Server},
-    report::{Affects, Evidence, Fix, Scope},
+    report::{Affects, Evidence, Fix},
 };
 
 /// One ending, with all that is known of it.
 struct Crash<'a> {
     who: String,
     pod: Option<&'a Pod>,
-    container: &'a str,
     exit: &'a Exit,
-    restarts: u32,
     /// The runtime's words if it could not start the program, else the program's last error.
     words: Option<&'a str>,
-    program: Option<&'a Program>,
+    program: &'a Program,
 }
 
 enum Cause<'a> {
@@ -45,80 +44,87 @@ fn words_of(run: &Run) -> Option<&str> {
         .map(|line| line.text.as_str()))
 }
 
-pub fn of_program(model: &Model, lifecycle: &Lifecycle, program: &Program, run: &Run) -> Account {
-    let exit = run.exit.clone().unwrap_or_default();
+pub fn word(model: &Model, lifecycle: &Lifecycle, program: &Program, run: &Run) -> Account {
+    let (exit, server) = (
+        run.exit.clone().unwrap_or_default(),
+        model.server_in(lifecycle, &program.name),
+    );
     let crash = Crash {
         who: name(model, lifecycle, &program.name),
         pod: lifecycle.pod(),
-        container: &program.name,
         exit: &exit,
-        restarts: program.restarts,
-        words: words_of(run),
-        program: Some(program),
+        words: last_words(server, run),
+        program,
     };
-    let account = word(model, &crash, cause_of(&crash));
+    let cause = match (cause_of(&crash), server) {
+        (Cause::Other, Some(server)) => cause_in_server(model, lifecycle, server, &exit),
+        (cause, _) => cause,
+    };
+    let mut account = describe(model, &crash, cause);
+    if let Some(server) = server {
+        account.evidence.extend(
+            server
+                .container
+                .log
+                .error()
+                .map(|error| Evidence::observed("log", error)),
+        );
+        account.names_cause = fatal_line(server).is_some()
+            && server
+                .exited_with(|signal| signal == Signal::ApiUnreachable)
+                .is_none();
+    }
+    if account.domain == Domain::Cluster {
+        return account;
+    }
     let read_log = match &lifecycle.host {
         RunAs::Pod(_) => read_log(model, &run.log_path),
         RunAs::Unit(unit) => {
             Fix::new(Affects::Node, "read its log").read(commands::journal(model.facts, unit))
         }
     };
-    let is_open = account.scope != Scope::Cluster;
-    account.fixes(
-        is_open
-            .then(|| [restart(model, lifecycle), read_log])
-            .into_iter()
-            .flatten(),
-    )
+    account
+        .fixes(server.is_none().then(|| restart(model, lifecycle)))
+        .fixes([read_log])
 }
 
-pub fn of_server(model: &Model, server: Server, exit: &Exit) -> Account {
-    let lifecycle = model.lifecycle_of(server.pod());
-    let program = lifecycle.and_then(|lifecycle| lifecycle.program(&server.container.container));
-    let run = lifecycle
-        .zip(program)
-        .and_then(|(lifecycle, program)| model.failed_run(lifecycle, program));
-    let fatal = server.exited_with(|signal| matches!(signal, Signal::ConfigError | Signal::Fatal));
-    let known = fatal.or(server
+fn fatal_line(server: Server<'_>) -> Option<&LogLine> {
+    server.exited_with(|signal| matches!(signal, Signal::ConfigError | Signal::Fatal))
+}
+
+/// Of a DNS server, a line whose meaning is known comes first.
+fn last_words<'a>(server: Option<Server<'a>>, run: &'a Run) -> Option<&'a str> {
+    let Some(server) = server else {
+        return words_of(run);
+    };
+    let known = fatal_line(server).or(server
         .exited_with(|signal| !matches!(signal, Signal::ApiUnreachable | Signal::UpstreamTimeout)));
     let api = server
         .exited_with(|signal| signal == Signal::ApiUnreachable)
         .filter(|line| line.text.starts_with("dial "));
-    let crash = Crash {
-        who: server.name().to_owned(),
-        pod: Some(server.pod()),
-        container: &server.container.container,
-        exit,
-        restarts: server.container.attempt,
-        words: known
-            .map(|line| line.text.as_str())
-            .or(run.and_then(words_of))
-            .or(api.map(|line| line.text.as_str())),
-        program,
-    };
+    known
+        .map(|line| line.text.as_str())
+        .or(words_of(run))
+        .or(api.map(|line| line.text.as_str()))
+}
+
+fn cause_in_server<'a>(
+    model: &Model,
+    lifecycle: &Lifecycle,
+    server: Server,
+    exit: &Exit,
+) -> Cause<'a> {
     // Its `kubernetes` plugin words a failure to reach the API server as it does a mistake in the
     // Corefile.
-    let is_corefile = fatal.is_some_and(|line| {
+    if fatal_line(server).is_some_and(|line| {
         line.signal == Signal::ConfigError && !line.text.contains("/serviceaccount/")
-    });
-    let liveness = lifecycle
-        .filter(|_| [0, 137, 143].contains(&exit.code))
-        .and_then(|own| readiness::hopeless_liveness(model, own, server));
-    let cause = match (cause_of(&crash), liveness) {
-        (Cause::Other, _) if is_corefile => Cause::Corefile,
-        (Cause::Other, Some((why, fix))) => Cause::Liveness(why, fix),
-        (cause, _) => cause,
-    };
-    let mut account = word(model, &crash, cause);
-    account.evidence.extend(
-        server
-            .container
-            .log
-            .error()
-            .map(|error| Evidence::observed("log", error)),
-    );
-    let is_open = account.scope != Scope::Cluster;
-    account.fixes(is_open.then(|| read_log(model, &server.container.log_path)))
+    }) {
+        return Cause::Corefile;
+    }
+    match readiness::hopeless_liveness(model, lifecycle, server) {
+        Some((why, fix)) if [0, 137, 143].contains(&exit.code) => Cause::Liveness(why, fix),
+        _ => Cause::Other,
+    }
 }
 
 fn read_log(model: &Model, path: &str) -> Fix {
@@ -129,10 +135,7 @@ fn read_log(model: &Model, path: &str) -> Fix {
 }
 
 fn cause_of<'a>(crash: &Crash<'a>) -> Cause<'a> {
-    let mut confinement = crash
-        .program
-        .into_iter()
-        .flat_map(|program| &program.confinement);
+    let mut confinement = crash.program.confinement.iter();
     let is_it = |own: &&Confinement| {
         own.denied.is_some()
             || (own.module == SecurityModule::Seccomp
@@ -155,7 +158,7 @@ fn profile(confinement: &Confinement) -> String {
 }
 
 /// What the audit log says of a program.
-pub(super) fn denials(program: &Program) -> impl Iterator<Item = Evidence> {
+pub fn denials(program: &Program) -> impl Iterator<Item = Evidence> {
     program.confinement.iter().filter_map(|own| {
         Some(Evidence::observed(
             format_args!("{} refused", profile(own)),
@@ -171,20 +174,19 @@ fn ending(exit: &Exit) -> String {
     }
 }
 
-fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
+fn describe(model: &Model, crash: &Crash, cause: Cause) -> Account {
     let Crash {
         who,
         pod,
-        container,
         exit,
-        restarts,
         words,
         program,
     } = crash;
+    let (container, restarts) = (&program.name, program.restarts);
     let undo = pod.and_then(|pod| roll_back(model, pod));
-    let (scope, why, fixes) = match cause {
+    let (domain, why, fixes) = match cause {
         Cause::OutOfMemory => (
-            Scope::Cluster,
+            Domain::Cluster,
             "it ran out of memory (OOMKilled)".to_owned(),
             vec![raise_limit(model, crash)],
         ),
@@ -194,7 +196,7 @@ fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
                 format!("allow that in {}", profile(confinement)),
             );
             (
-                Scope::Undetermined,
+                Domain::Unknown,
                 format!("{} refuses it", profile(confinement)),
                 [allow].into_iter().chain(undo).collect(),
             )
@@ -203,50 +205,48 @@ fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
             let fix = Fix::new(Affects::Cluster, "correct the Corefile")
                 .run_all(pod.map(steps::cluster::edit_corefile));
             (
-                Scope::Cluster,
+                Domain::Cluster,
                 words.unwrap_or_default().to_owned(),
                 vec![fix],
             )
         }
-        Cause::Liveness(why, fix) => (Scope::Cluster, why, fix.into_iter().chain(undo).collect()),
+        Cause::Liveness(why, fix) => (Domain::Cluster, why, fix.into_iter().chain(undo).collect()),
         Cause::Other => {
-            let scope = match words {
-                Some(words) if is_about_spec(words) && pod.is_some() => Scope::Cluster,
-                Some(words) if is_exhaustion(words) => Scope::Node,
-                _ => Scope::Undetermined,
+            let domain = match words {
+                Some(words) if is_about_spec(words) && pod.is_some() => Domain::Cluster,
+                Some(words) if is_exhaustion(words) => Domain::Node,
+                _ => Domain::Unknown,
             };
             // A program that is killed has no last word.
             let why = words
                 .filter(|_| ![137, 143].contains(&exit.code))
                 .map_or_else(|| ending(exit), str::to_owned);
             (
-                scope,
+                domain,
                 why,
                 Vec::from_iter(
-                    undo.filter(|_| scope != Scope::Node && ![137, 143].contains(&exit.code)),
+                    undo.filter(|_| domain != Domain::Node && ![137, 143].contains(&exit.code)),
                 ),
             )
         }
     };
     let place = if pod.is_some() { "container" } else { "unit" };
-    let mut account = Account::new(scope, format!("{who} keeps exiting: {why}")).observed(
+    let mut account = Account::new(domain, format!("{who} keeps exiting: {why}")).observed(
         format_args!("{place} {container}"),
         format_args!("{}, {}; {restarts} restarts", ending(exit), exit.reason),
     );
     account
         .evidence
         .extend(words.map(|words| Evidence::observed("log", words)));
-    account
-        .evidence
-        .extend(program.iter().flat_map(|program| denials(program)));
+    account.evidence.extend(denials(program));
     let was_refused = words.is_some_and(|words| {
         ["not permitted", "ermission denied"]
             .iter()
             .any(|sign| words.contains(sign))
     });
     let suspects = program
+        .confinement
         .iter()
-        .flat_map(|program| &program.confinement)
         .filter(|own| was_refused && own.denied.is_none());
     account
         .evidence
@@ -257,14 +257,14 @@ fn word(model: &Model, crash: &Crash, cause: Cause) -> Account {
 fn raise_limit(model: &Model, crash: &Crash) -> Fix {
     let mebibytes = crash
         .program
-        .and_then(|program| program.memory_limit)
+        .memory_limit
         .map(|bytes| bytes.div_ceil(1 << 20));
     let Some((pod, old)) = crash.pod.zip(mebibytes) else {
         return Fix::new(Affects::Cluster, "raise the container's memory limit");
     };
     // 170 MiB is what kubeadm gives CoreDNS.
     let new = format!("{}Mi", (2 * old).max(170));
-    let patch = json!({"containers": [{"name": crash.container, "resources": {"limits": {"memory": new}}}]});
+    let patch = json!({"containers": [{"name": crash.program.name, "resources": {"limits": {"memory": new}}}]});
     Fix::new(
         Affects::Cluster,
         format!("raise the container's memory limit from {old}Mi to {new}"),

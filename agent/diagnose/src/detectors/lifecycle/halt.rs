@@ -5,8 +5,9 @@ use node53_facts::{Halt, Halted, Lifecycle, Program, text::quote};
 use super::{Account, name, restart};
 use crate::{
     detectors::steps::only_if,
+    hypothesis::Domain,
     model::Model,
-    report::{Affects, Fix, Scope, Step},
+    report::{Affects, Fix, Step},
 };
 
 /// The process's number and its cgroup's path are the host's, so the commands enter no namespace.
@@ -70,7 +71,7 @@ pub fn word(
         }
     };
     Account::new(
-        Scope::Node,
+        Domain::Node,
         format!("{} {what}", name(model, lifecycle, &program.name)),
     )
     .observed(

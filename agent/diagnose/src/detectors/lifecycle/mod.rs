@@ -16,11 +16,12 @@ use node53_facts::{
     },
 };
 
-use super::{Notes, commands};
+use super::commands;
 use crate::{
     detectors::steps,
+    hypothesis::{Domain, Effect, Hypothesis, Rank},
     model::{Model, lifecycle::Stall},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Scope, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -85,16 +86,19 @@ entries! {
 /// explains.
 pub struct Account {
     message: String,
-    scope: Scope,
+    domain: Domain,
+    /// Its own words show the cause, so nothing else is taken to explain it.
+    names_cause: bool,
     evidence: Vec<Evidence>,
     fixes: Vec<Fix>,
 }
 
 impl Account {
-    fn new(scope: Scope, message: String) -> Self {
+    fn new(domain: Domain, message: String) -> Self {
         Self {
             message,
-            scope,
+            domain,
+            names_cause: false,
             evidence: Vec::new(),
             fixes: Vec::new(),
         }
@@ -109,62 +113,65 @@ impl Account {
         self.fixes.extend(fixes);
         // Unless the spec is known to be at fault, what touches every node comes last.
         self.fixes
-            .sort_by_key(|fix| fix.risk.is_some() && self.scope != Scope::Cluster);
+            .sort_by_key(|fix| fix.risk.is_some() && self.domain != Domain::Cluster);
         self
     }
-
-    pub fn into_finding(self, reason: Reason, severity: Severity, subject: String) -> Finding {
-        let claim = Claim::new(reason, severity, subject, self.message);
-        let finding = match self.scope {
-            Scope::Node => claim.on_node_given(self.evidence),
-            Scope::Cluster => claim.in_cluster().with_evidence(self.evidence),
-            Scope::Undetermined => claim.undetermined().with_evidence(self.evidence),
-        };
-        Finding {
-            stands_alone: self.scope == Scope::Cluster,
-            ..finding.fixes(self.fixes)
-        }
-    }
 }
 
-pub(super) fn check(model: &Model, notes: &mut Notes) {
-    notes.optional(
-        "the state of the DNS pods, kube-proxy and the CNI's agent",
-        &model.facts.lifecycles,
-    );
-    notes.optional("why pods are pending", &model.facts.sync_errors);
-    for lifecycle in model.lifecycles() {
-        let Some(stall) = model.stall(lifecycle) else {
-            continue;
-        };
-        notes.optional("the pod's status", &lifecycle.status);
-        let Some(reason) = reason_of(model, lifecycle, &stall) else {
-            continue;
-        };
-        let severity = Severity::failing_if(lifecycle.kind.serves_dns() && model.has_outage());
-        let finding =
-            account(model, lifecycle, &stall).into_finding(reason, severity, subject(lifecycle));
-        if reason == Reason::ApiAccessDenied && lifecycle.kind == ComponentKind::KubeProxy {
-            notes
-                .explains
-                .push((Reason::ServiceRulesMissing, finding.id.clone()));
-        } else if severity == Severity::Warning && is_the_silent_endpoint(model, lifecycle) {
-            notes
-                .explains
-                .push((Reason::DnsEndpointUnreachable, finding.id.clone()));
-        }
-        notes.add(finding);
-    }
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    model
+        .lifecycles()
+        .filter_map(|lifecycle| of_lifecycle(model, lifecycle))
+        .collect()
 }
 
-fn is_the_silent_endpoint(model: &Model, lifecycle: &Lifecycle) -> bool {
-    let mut silent = model.path.failing(Hop::Endpoint).peekable();
-    silent.peek().is_some()
-        && silent.all(|target| {
-            lifecycle
-                .pod()
-                .is_some_and(|pod| pod.addresses.contains(&target.address.ip()))
-        })
+fn of_lifecycle(model: &Model, lifecycle: &Lifecycle) -> Option<Hypothesis> {
+    let stall = model.stall(lifecycle)?;
+    let reason = reason_of(model, lifecycle, &stall)?;
+    let account = account(model, lifecycle, &stall);
+    let found = Hypothesis::new(reason, subject(lifecycle), account.message)
+        .in_domain(account.domain)
+        .with_evidence(account.evidence)
+        .fixes(account.fixes);
+    let found = match lifecycle.pod().filter(|_| lifecycle.kind.serves_dns()) {
+        Some(pod) => found.breaks(Effect::of_dns_pod(model, pod)),
+        None if reason == Reason::ApiAccessDenied => {
+            found.breaks([Effect::Component(lifecycle.kind)])
+        }
+        // The finding about the work that it has not done quotes its error.
+        None => found
+            .breaks([Effect::Component(lifecycle.kind)])
+            .ranked(Rank::Fallback),
+    };
+    Some(
+        if account.names_cause || account.domain == Domain::Cluster {
+            found
+        } else {
+            found.depends_on(dependencies(lifecycle, &stall))
+        },
+    )
+}
+
+/// What a pod needs in order to get past this stage.
+fn dependencies(lifecycle: &Lifecycle, stall: &Stall) -> Vec<Effect> {
+    let Some(pod) = lifecycle.pod().filter(|_| lifecycle.kind.serves_dns()) else {
+        return Effect::POD_HOSTS.to_vec();
+    };
+    match stall {
+        Stall::Refused(..) | Stall::Halted(..) => Vec::new(),
+        Stall::Waiting { reason, .. } if is_about_image(reason) => Effect::POD_HOSTS.to_vec(),
+        Stall::Rejected(_) | Stall::Volumes(_) | Stall::Sandbox(_) | Stall::Waiting { .. } => {
+            vec![Effect::NewPods]
+        }
+        Stall::Exited(..) | Stall::Unready(_) => {
+            let own = [
+                Effect::DnsPod(pod.uid.clone()),
+                Effect::Hop(Hop::Health),
+                Effect::Hop(Hop::Api),
+            ];
+            own.into_iter().chain(Effect::POD_HOSTS).collect()
+        }
+    }
 }
 
 /// `None` where it is no finding by itself.
@@ -189,10 +196,7 @@ fn reason_of(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Option<Reas
         (_, Stall::Rejected(_) | Stall::Volumes(_) | Stall::Sandbox(_) | Stall::Waiting { .. }) => {
             Reason::DnsPodNotStarting
         }
-        // A server's own exits are judged without this record, which an old snapshot lacks.
-        (_, Stall::Exited(program, _)) if model.server_in(lifecycle, &program.name).is_some() => {
-            return None;
-        }
+
         (_, Stall::Exited(..)) => Reason::DnsPodCrashing,
         (_, Stall::Halted(..)) => Reason::DnsPodHung,
         (_, Stall::Unready(unready)) => match unready.check() {
@@ -222,122 +226,70 @@ fn account(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Account {
             error,
         } => start::container(model, lifecycle, container, reason, error),
         Stall::Refused(program, refusal) => refusal::word(model, lifecycle, program, refusal),
-        Stall::Exited(program, run) => exit::of_program(model, lifecycle, program, run),
+        Stall::Exited(program, run) => exit::word(model, lifecycle, program, run),
         Stall::Halted(program, halted) => halt::word(model, lifecycle, program, halted),
         Stall::Unready(unready) => readiness::word(model, lifecycle, unready),
     }
 }
 
-/// The findings that a component's trouble explains.
-fn symptoms_of(kind: ComponentKind) -> &'static [Reason] {
-    use Reason::*;
-    match kind {
-        ComponentKind::KubeProxy => &[ServiceRulesMissing],
-        ComponentKind::CniAgent => &[
-            CniAgentMissing,
-            CniConfigMissing,
-            CniPluginMissing,
-            PodRouteMissing,
-            MasqueradeMissing,
-            NeighborEntryWrong,
-        ],
-        ComponentKind::Kubelet => &[KubeletDown],
-        ComponentKind::Runtime => &[RuntimeDown],
-        ComponentKind::ClusterDns | ComponentKind::NodeCache => &[],
+/// Puts a component's own error into a hypothesis about the work that it has not done. Only that
+/// error tells a fault of this node from one that a DaemonSet has on every node.
+pub(super) fn with_error_of(model: &Model, kind: ComponentKind, symptom: Hypothesis) -> Hypothesis {
+    let mut symptom = symptom.depends_on([Effect::Component(kind)]);
+    if matches!(kind, ComponentKind::KubeProxy | ComponentKind::CniAgent) {
+        symptom = symptom
+            .rests_on(&model.facts.pods)
+            .rests_on(&model.facts.lifecycles);
     }
-}
-
-/// Puts each component's own error into the finding about the work that it has not done.
-pub(super) fn explain(model: &Model, findings: &mut Vec<Finding>) {
-    if model.facts.pods.error().is_some() {
-        withhold_blame_for_pods(findings);
-    }
-    for lifecycle in model.lifecycles() {
-        let own = subject(lifecycle);
-        for finding in findings
-            .iter_mut()
-            .filter(|finding| finding.subject == own && finding.reason == Reason::BindDenied)
-        {
-            finding
-                .evidence
-                .extend(lifecycle.programs.iter().flat_map(exit::denials));
-        }
-        let is_symptom = |finding: &Finding| symptoms_of(lifecycle.kind).contains(&finding.reason);
-        let Some(symptom) = findings.iter_mut().find(|finding| is_symptom(finding)) else {
-            continue;
-        };
-        match model.stall(lifecycle) {
-            Some(Stall::Refused(..)) if lifecycle.kind == ComponentKind::KubeProxy => {}
+    for lifecycle in model
+        .lifecycles()
+        .filter(|lifecycle| lifecycle.kind == kind)
+    {
+        symptom = match model.stall(lifecycle) {
+            Some(Stall::Refused(..)) if kind == ComponentKind::KubeProxy => symptom,
             None | Some(Stall::Unready(_)) => {
-                symptom.evidence.extend(current_errors(model, lifecycle))
+                symptom.with_evidence(current_errors(model, lifecycle))
             }
-            // That finding has named the cause already.
+            // The hypothesis has named the cause already.
             Some(stall)
-                if lifecycle.kind == ComponentKind::Kubelet
+                if kind == ComponentKind::Kubelet
                     && model.kubelet_error().and_then(failed_host_check).is_some() =>
             {
-                symptom
-                    .evidence
-                    .extend(account(model, lifecycle, &stall).evidence);
+                symptom.with_evidence(account(model, lifecycle, &stall).evidence)
             }
-            Some(stall) => {
-                // Starting a unit again is still the first thing to try.
-                let leads = lifecycle.pod().is_some() || !matches!(stall, Stall::Exited(..));
-                absorb(model, symptom, account(model, lifecycle, &stall), leads);
-                if let (Stall::Exited(program, _), Some(fix), false) =
-                    (&stall, symptom.fixes.first_mut(), leads)
-                    && program.restarts >= 2
-                {
-                    *fix = fix.clone().reworded(format!(
-                        "correct what its error names, since restarts have not helped; then {}",
-                        fix.summary
-                    ));
-                }
-                findings.retain(|other| {
-                    other.subject != own
-                        || !matches!(
-                            other.reason,
-                            Reason::KubeProxyFailing | Reason::CniAgentFailing
-                        )
-                });
-            }
-        }
+            Some(stall) => absorb(model, lifecycle, &stall, symptom),
+        };
     }
+    symptom
 }
 
-/// Only the pod's own error tells a fault of this node from one that its DaemonSet has on every
-/// node.
-fn withhold_blame_for_pods(findings: &mut [Finding]) {
-    let of_pods = [
-        symptoms_of(ComponentKind::KubeProxy),
-        symptoms_of(ComponentKind::CniAgent),
-    ]
-    .concat();
-    for finding in findings
-        .iter_mut()
-        .filter(|finding| finding.scope == Scope::Node)
-    {
-        if of_pods.contains(&finding.reason) {
-            finding.scope = Scope::Undetermined;
+fn absorb(
+    model: &Model,
+    lifecycle: &Lifecycle,
+    stall: &Stall,
+    mut symptom: Hypothesis,
+) -> Hypothesis {
+    let account = account(model, lifecycle, stall);
+    symptom.message = format!("{}; {}", symptom.message, account.message);
+    match (stall, lifecycle.pod(), symptom.fixes.first_mut()) {
+        // Starting a unit again is still the first thing to try.
+        (Stall::Exited(program, _), None, Some(fix)) if program.restarts >= 2 => {
+            *fix = fix.clone().reworded(format!(
+                "correct what its error names, since restarts have not helped; then {}",
+                fix.summary
+            ));
+        }
+        (Stall::Exited(..), None, _) => {}
+        _ => {
+            let listing = commands::pods_on_this_node(model.facts);
+            symptom.fixes.retain(|fix| !fix.commands.contains(&listing));
+            symptom.fixes.splice(..0, account.fixes);
+            symptom = symptom.in_cluster_if(account.domain == Domain::Cluster);
         }
     }
-}
-
-fn absorb(model: &Model, symptom: &mut Finding, account: Account, leads: bool) {
-    symptom.message = format!(
-        "{}; {}",
-        symptom.message,
-        node53_facts::text::escaped(account.message)
-    );
-    symptom.evidence.extend(account.evidence);
-    if account.scope == Scope::Cluster && leads {
-        symptom.scope = Scope::Cluster;
-    }
-    if leads {
-        let listing = commands::pods_on_this_node(model.facts);
-        symptom.fixes.retain(|fix| !fix.commands.contains(&listing));
-        symptom.fixes.splice(..0, account.fixes);
-    }
+    symptom
+        .with_evidence(account.evidence)
+        .breaks([Effect::Component(lifecycle.kind)])
 }
 
 fn current_errors(model: &Model, lifecycle: &Lifecycle) -> Vec<Evidence> {

@@ -9,11 +9,12 @@ use serde_json::json;
 use super::{Account, current_errors, name, restart, roll_back, title};
 use crate::{
     detectors::{steps, trace_words},
+    hypothesis::Domain,
     model::{
         Model, Server,
         lifecycle::{Check, Unready, status_of},
     },
-    report::{Affects, Evidence, Fix, Scope},
+    report::{Affects, Evidence, Fix},
 };
 
 fn kind(check: &HealthCheck) -> &'static str {
@@ -34,7 +35,7 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
             of_check(
                 model,
                 check,
-                Scope::Cluster,
+                Domain::Cluster,
                 format!("asks for {}, and gets {outcome}", path(&check.check)),
             )
             .fixes(fix)
@@ -49,7 +50,7 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
             let mut account = of_check(
                 model,
                 check,
-                Scope::Undetermined,
+                Domain::Unknown,
                 format!(
                     "gets no answer from port {}, which is open: {outcome}",
                     target.address.port()
@@ -66,7 +67,7 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
             HealthAction::UnknownPort(port) => of_check(
                 model,
                 check,
-                Scope::Cluster,
+                Domain::Cluster,
                 format!("names the port {port}, which the container does not declare"),
             ),
             HealthAction::Connect {
@@ -74,13 +75,13 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
             } => of_check(
                 model,
                 check,
-                Scope::Cluster,
+                Domain::Cluster,
                 format!("goes to the host {host}, and not to the pod"),
             ),
             _ => of_check(
                 model,
                 check,
-                Scope::Undetermined,
+                Domain::Unknown,
                 "fails; it runs a command or names a host, so node53 does not repeat it".to_owned(),
             ),
         }
@@ -88,7 +89,7 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
         Unready::Delayed(check) => of_check(
             model,
             check,
-            Scope::Cluster,
+            Domain::Cluster,
             format!(
                 "has an initialDelaySeconds of {}",
                 check.check.initial_delay
@@ -96,7 +97,7 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
         )
         .fixes(undo),
         Unready::Gates(gates) => Account::new(
-            Scope::Cluster,
+            Domain::Cluster,
             format!(
                 "{} is not ready: it waits for the readiness gate {}",
                 title(lifecycle),
@@ -105,18 +106,18 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
         )
         .fixes(undo),
         Unready::Unknown => Account::new(
-            Scope::Undetermined,
+            Domain::Unknown,
             format!("{} runs on this node, and is not ready", title(lifecycle)),
         )
         .fixes([restart(model, lifecycle)]),
     };
-    if account.scope != Scope::Cluster {
+    if account.domain != Domain::Cluster {
         account.evidence.extend(current_errors(model, lifecycle));
     }
     account
 }
 
-fn of_check(model: &Model, check: &Check, scope: Scope, what: String) -> Account {
+fn of_check(model: &Model, check: &Check, domain: Domain, what: String) -> Account {
     let (who, kind) = (
         name(model, check.lifecycle, &check.program.name),
         kind(&check.check),
@@ -127,7 +128,7 @@ fn of_check(model: &Model, check: &Check, scope: Scope, what: String) -> Account
         }
         _ => format!("{who} is not ready"),
     };
-    let mut account = Account::new(scope, format!("{lead}: its {kind} probe {what}"));
+    let mut account = Account::new(domain, format!("{lead}: its {kind} probe {what}"));
     let sent = check
         .question
         .as_ref()
@@ -149,7 +150,7 @@ fn path(check: &HealthCheck) -> &str {
 }
 
 fn denied(model: &Model, check: &Check, outcome: &Outcome) -> Account {
-    let mut account = of_check(model, check, Scope::Undetermined, format!("gets {outcome}"));
+    let mut account = of_check(model, check, Domain::Unknown, format!("gets {outcome}"));
     let server = model.server_in(check.lifecycle, &check.program.name);
     let waits = server.and_then(|server| {
         server
@@ -277,14 +278,14 @@ fn closed(model: &Model, check: &Check) -> Account {
         Some((why, fix)) => of_check(
             model,
             check,
-            Scope::Cluster,
+            Domain::Cluster,
             format!("finds port {port} closed, since {why}"),
         )
         .fixes(fix),
         None => of_check(
             model,
             check,
-            Scope::Undetermined,
+            Domain::Unknown,
             format!("finds port {port} closed"),
         )
         .fixes([restart(model, check.lifecycle)]),

@@ -11,8 +11,9 @@ use node53_facts::{
 use super::{Account, name, restart, roll_back};
 use crate::{
     detectors::{steps, steps::cluster::grant},
+    hypothesis::Domain,
     model::Model,
-    report::{Affects, Fix, Scope},
+    report::{Affects, Fix},
 };
 
 pub fn word(
@@ -30,14 +31,14 @@ pub fn word(
             .clone()
             .reworded(format!("{summary}, and then {}", again.summary))
     };
-    let (scope, message, fixes) = match kind {
+    let (domain, message, fixes) = match kind {
         RefusalKind::Forbidden { user, resources } => {
             let message = format!(
                 "the API server refuses {who}: {user} may not read {}",
                 list(resources)
             );
             (
-                Scope::Cluster,
+                Domain::Cluster,
                 message,
                 forbidden(model, lifecycle, user, resources),
             )
@@ -46,7 +47,7 @@ pub fn word(
             let message =
                 format!("the API server does not accept the token of {who}: Unauthorized");
             (
-                Scope::Undetermined,
+                Domain::Unknown,
                 message,
                 vec![then("see that its ServiceAccount exists")],
             )
@@ -55,7 +56,7 @@ pub fn word(
             let message =
                 format!("the API server does not accept the credentials of {who}: Unauthorized");
             (
-                Scope::Undetermined,
+                Domain::Unknown,
                 message,
                 vec![then("renew the credentials in its kubeconfig")],
             )
@@ -64,7 +65,7 @@ pub fn word(
             let message = format!(
                 "{who} takes the API server's certificate for not yet valid: a clock is wrong"
             );
-            (Scope::Undetermined, message, vec![set_clock()])
+            (Domain::Unknown, message, vec![set_clock()])
         }
         RefusalKind::CertificateExpired => {
             let renew = Fix::new(
@@ -72,7 +73,7 @@ pub fn word(
                 "if this node's clock is right, renew the API server's certificate",
             );
             (
-                Scope::Undetermined,
+                Domain::Unknown,
                 format!("{who} takes the API server's certificate for expired"),
                 vec![renew, set_clock()],
             )
@@ -83,13 +84,13 @@ pub fn word(
                  CA",
             );
             (
-                Scope::Undetermined,
+                Domain::Unknown,
                 format!("{who} does not trust the API server's certificate"),
                 vec![fix],
             )
         }
     };
-    Account::new(scope, message)
+    Account::new(domain, message)
         .observed("log", &line.text)
         .fixes(fixes)
 }

@@ -9,39 +9,40 @@ use node53_facts::{
 use super::{Account, restart, roll_back, title};
 use crate::{
     detectors::commands,
+    hypothesis::Domain,
     model::{
         Model,
         lifecycle::{Unmounted, status_of},
     },
-    report::{Affects, Evidence, Fix, Scope},
+    report::{Affects, Evidence, Fix},
 };
 
-fn scope_of(error: &str) -> Scope {
+fn domain_of(error: &str) -> Domain {
     if is_about_spec(error) {
-        Scope::Cluster
+        Domain::Cluster
     } else if is_exhaustion(error) {
-        Scope::Node
+        Domain::Node
     } else {
-        Scope::Undetermined
+        Domain::Unknown
     }
 }
 
-fn undo(model: &Model, lifecycle: &Lifecycle, scope: Scope) -> Option<Fix> {
+fn undo(model: &Model, lifecycle: &Lifecycle, domain: Domain) -> Option<Fix> {
     lifecycle
         .pod()
-        .filter(|_| scope != Scope::Node)
+        .filter(|_| domain != Domain::Node)
         .and_then(|pod| roll_back(model, pod))
 }
 
 /// What to do where the cause is not known to be in the pod's spec.
-fn on_node(model: &Model, scope: Scope, summary: &str) -> Option<Fix> {
-    match scope {
-        Scope::Cluster => None,
-        Scope::Node => Some(Fix::new(
+fn on_node(model: &Model, domain: Domain, summary: &str) -> Option<Fix> {
+    match domain {
+        Domain::Cluster | Domain::Tenant => None,
+        Domain::Node => Some(Fix::new(
             Affects::Node,
             "free or repair this node's disk; kubelet retries by itself",
         )),
-        Scope::Undetermined => Some(Fix::new(Affects::Node, summary).read(commands::journal(
+        Domain::Unknown => Some(Fix::new(Affects::Node, summary).read(commands::journal(
             model.facts,
             &commands::kubelet_unit(model.facts),
         ))),
@@ -49,27 +50,27 @@ fn on_node(model: &Model, scope: Scope, summary: &str) -> Option<Fix> {
 }
 
 pub fn rejected(model: &Model, lifecycle: &Lifecycle, why: &str) -> Account {
-    let scope = scope_of(why);
+    let domain = domain_of(why);
     Account::new(
-        scope,
+        domain,
         format!("kubelet will not run {}: {why}", title(lifecycle)),
     )
     .observed("the pod's status", why)
-    .fixes(undo(model, lifecycle, scope))
+    .fixes(undo(model, lifecycle, domain))
     .fixes(on_node(
         model,
-        scope,
+        domain,
         "give the pod what kubelet says that this node lacks",
     ))
 }
 
 pub fn volumes(model: &Model, lifecycle: &Lifecycle, volumes: &[Unmounted]) -> Account {
     let error = volumes.iter().find_map(|volume| volume.error);
-    let scope = error.map_or(Scope::Undetermined, scope_of);
+    let domain = error.map_or(Domain::Unknown, domain_of);
     let names = list(volumes.iter().map(|volume| volume.name));
     let cause = error.map_or(String::new(), |error| format!(": {error}"));
     let mut account = Account::new(
-        scope,
+        domain,
         format!(
             "{} cannot start without its volume {names}{cause}",
             title(lifecycle)
@@ -92,11 +93,11 @@ pub fn volumes(model: &Model, lifecycle: &Lifecycle, volumes: &[Unmounted]) -> A
         "create what the volume names, or correct the name; kubelet retries within two minutes",
     );
     account
-        .fixes(undo(model, lifecycle, scope))
-        .fixes((scope == Scope::Cluster).then_some(create))
+        .fixes(undo(model, lifecycle, domain))
+        .fixes((domain == Domain::Cluster).then_some(create))
         .fixes(on_node(
             model,
-            scope,
+            domain,
             "see that kubelet can get what the volume is made of",
         ))
 }
@@ -109,10 +110,10 @@ pub fn sandbox(model: &Model, lifecycle: &Lifecycle, error: Option<&str>) -> Acc
         .and_then(|runtime| runtime.network_not_ready.as_deref());
     let error =
         error.or(not_ready.filter(|_| lifecycle.pod().is_some_and(|pod| !pod.host_network)));
-    let scope = error.map_or(Scope::Undetermined, scope_of);
+    let domain = error.map_or(Domain::Unknown, domain_of);
     let mut account = match error {
         Some(error) => Account::new(
-            scope,
+            domain,
             format!(
                 "the runtime cannot make a sandbox for {}: {error}",
                 title(lifecycle)
@@ -120,7 +121,7 @@ pub fn sandbox(model: &Model, lifecycle: &Lifecycle, error: Option<&str>) -> Acc
         )
         .observed("the runtime's error", error),
         None => Account::new(
-            scope,
+            domain,
             format!(
                 "{} is on this node, and has got no sandbox",
                 title(lifecycle)
@@ -144,10 +145,10 @@ pub fn sandbox(model: &Model, lifecycle: &Lifecycle, error: Option<&str>) -> Acc
         .fixes(describe)
         .fixes(on_node(
             model,
-            scope,
+            domain,
             "put right what the error names; kubelet retries by itself",
         ))
-        .fixes(undo(model, lifecycle, scope))
+        .fixes(undo(model, lifecycle, domain))
 }
 
 pub fn image(
@@ -159,10 +160,10 @@ pub fn image(
 ) -> Account {
     let image = status_of(lifecycle, container)
         .map_or(String::new(), |status| format!(" {}", status.image));
-    let scope = if is_unknown_image(error) || reason == "InvalidImageName" {
-        Scope::Cluster
+    let domain = if is_unknown_image(error) || reason == "InvalidImageName" {
+        Domain::Cluster
     } else {
-        scope_of(error)
+        domain_of(error)
     };
     // The chain of causes goes in the evidence, since it can differ from one try to the next.
     let cause = error.rsplit(": ").next().unwrap_or(error);
@@ -172,15 +173,15 @@ pub fn image(
         retry.summary
     ));
     Account::new(
-        scope,
+        domain,
         format!("{} cannot get its image{image}: {cause}", title(lifecycle)),
     )
     .observed(format_args!("container {container}, {reason}"), error)
-    .fixes(undo(model, lifecycle, scope))
-    .fixes(if scope == Scope::Undetermined {
+    .fixes(undo(model, lifecycle, domain))
+    .fixes(if domain == Domain::Unknown {
         Some(retry)
     } else {
-        on_node(model, scope, "")
+        on_node(model, domain, "")
     })
 }
 
@@ -191,19 +192,19 @@ pub fn container(
     reason: &str,
     error: &str,
 ) -> Account {
-    let scope = scope_of(error);
+    let domain = domain_of(error);
     Account::new(
-        scope,
+        domain,
         format!(
             "the container {container} of {} cannot be made: {error}",
             title(lifecycle)
         ),
     )
     .observed(format_args!("container {container}, {reason}"), error)
-    .fixes(undo(model, lifecycle, scope))
+    .fixes(undo(model, lifecycle, domain))
     .fixes(on_node(
         model,
-        scope,
+        domain,
         "put right what the error names; kubelet retries by itself",
     ))
 }

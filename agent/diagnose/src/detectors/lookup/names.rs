@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use node53_facts::{
-    NOERROR, Outcome, Override,
+    Hop, NOERROR, Outcome, Override,
     text::{is_in_zone, list},
 };
 
@@ -12,14 +12,17 @@ use crate::{
         corefile_words,
         steps::cluster::{edit_corefile, edit_usual_corefile},
     },
+    hypothesis::{Effect, Hypothesis},
     model::lookup::{
         Fault, Forwarding, Heard, Lookups, Name, Purpose, Said, overrides::overrides_behind,
     },
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
-/// A warning: whether it is more depends on who needs the name.
-pub fn word(lookups: &Lookups, name: &Name, fault: &Fault) -> Finding {
+const DEFAULT_UPSTREAMS: [Effect; 2] = [Effect::Hop(Hop::Upstream), Effect::Upstreams];
+
+/// It is no outage by itself: that depends on who needs the name.
+pub fn word(lookups: &Lookups, name: &Name, fault: &Fault) -> Hypothesis {
     let overrides = overrides(name);
     let finding = match fault {
         Fault::Fails { upstreams } if upstreams.is_empty() && !overrides.is_empty() => {
@@ -36,7 +39,22 @@ pub fn word(lookups: &Lookups, name: &Name, fault: &Fault) -> Finding {
         Fault::OnNodeOnly(own) => on_node_only(lookups, name, own),
         Fault::Unknown => not_found(name),
     };
-    finding.with_evidence(evidence(name))
+    let found = finding.with_evidence(evidence(name));
+    let found = match fault {
+        // Its upstreams answer, so it is the server that is unwell.
+        Fault::Fails { upstreams } if upstreams.is_empty() => found
+            .breaks([Effect::Errors])
+            .depends_on([Effect::Hop(Hop::Endpoint)]),
+        Fault::Fails { .. } => found.breaks([Effect::Errors]),
+        _ => found,
+    };
+    match found.reason {
+        Reason::OutsideNamesFail | Reason::CorefileForwardMissing => found
+            .breaks([Effect::Upstreams])
+            .depends_on(DEFAULT_UPSTREAMS),
+        Reason::NameResolvesOnNodeOnly => found.depends_on(DEFAULT_UPSTREAMS),
+        _ => found,
+    }
 }
 
 /// Where an upstream knows what cluster DNS does not, the block has kept the name from it.
@@ -60,14 +78,14 @@ fn overridden(
     lookups: &Lookups,
     name: &Name,
     overrides: &[&Override],
-    symptom: Finding,
-) -> Finding {
+    symptom: Hypothesis,
+) -> Hypothesis {
     let message = format!(
         "{}; {}",
         symptom.message,
         corefile_words::blame(overrides, &title(name))
     );
-    Claim::new(symptom.reason, symptom.severity, symptom.subject, message)
+    Hypothesis::new(symptom.reason, symptom.subject, message)
         .in_cluster()
         .with_evidence(corefile_words::evidence(overrides))
         .fix(in_corefile(lookups, corefile_words::remedy(overrides)))
@@ -187,7 +205,7 @@ fn own_block(name: &Name, server: SocketAddr) -> String {
     )
 }
 
-fn disagreement(lookups: &Lookups, name: &Name, knowing: &Heard, denying: &Heard) -> Finding {
+fn disagreement(lookups: &Lookups, name: &Name, knowing: &Heard, denying: &Heard) -> Hypothesis {
     let (good, bad) = (address(knowing.server()), address(denying.server()));
     let message = format!(
         "pods resolve {} only at times: cluster DNS draws among its upstreams, and {good} knows \
@@ -204,22 +222,17 @@ fn disagreement(lookups: &Lookups, name: &Name, knowing: &Heard, denying: &Heard
          first"
     );
     let is_root_route = name.purpose != Purpose::Root && !name.is_in_stub_zone();
-    Claim::new(
-        Reason::UpstreamsDisagree,
-        Severity::Warning,
-        "upstreams",
-        message,
-    )
-    .in_cluster()
-    .fixes(is_root_route.then(|| in_corefile(lookups, own_block(name, knowing.server()))))
-    .fixes(is_first.then(|| in_corefile(lookups, in_order)))
-    .fix(Fix::new(
-        Affects::Cluster,
-        format_args!("take {bad} out of the upstreams, or make it answer as {good} does"),
-    ))
+    Hypothesis::new(Reason::UpstreamsDisagree, "upstreams", message)
+        .in_cluster()
+        .fixes(is_root_route.then(|| in_corefile(lookups, own_block(name, knowing.server()))))
+        .fixes(is_first.then(|| in_corefile(lookups, in_order)))
+        .fix(Fix::new(
+            Affects::Cluster,
+            format_args!("take {bad} out of the upstreams, or make it answer as {good} does"),
+        ))
 }
 
-fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Finding {
+fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Hypothesis {
     let zone = name.route.as_ref().map_or(".", |route| route.zone);
     let (reason, subject, what) = match zone {
         "." => (Reason::OutsideNamesFail, "upstream".to_owned(), title(name)),
@@ -284,16 +297,11 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Finding {
                 .route
                 .as_ref()
                 .is_some_and(|route| route.names_upstreams()));
-    let claim = Claim::new(reason, Severity::Warning, subject, message);
-    (if is_clusters {
-        claim.in_cluster()
-    } else {
-        claim.undetermined()
-    })
-    .fix(fix)
+    let claim = Hypothesis::new(reason, subject, message);
+    claim.in_cluster_if(is_clusters).fix(fix)
 }
 
-fn no_forward(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
+fn no_forward(lookups: &Lookups, name: &Name, own: &Heard) -> Hypothesis {
     let forwards = name
         .route
         .as_ref()
@@ -322,17 +330,12 @@ fn no_forward(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
         "{flaw}, while the node's nameserver {} answers",
         address(own.server())
     );
-    Claim::new(
-        Reason::CorefileForwardMissing,
-        Severity::Warning,
-        "corefile",
-        message,
-    )
-    .in_cluster()
-    .fix(in_corefile(lookups, fix))
+    Hypothesis::new(Reason::CorefileForwardMissing, "corefile", message)
+        .in_cluster()
+        .fix(in_corefile(lookups, fix))
 }
 
-fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
+fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Hypothesis {
     let server = address(own.server());
     let answer = name.by_cluster.as_ref().map(said).unwrap_or_default();
     let message = format!(
@@ -357,9 +360,8 @@ fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
         }
         None => in_corefile(lookups, own_block(name, own.server())),
     };
-    let claim = Claim::new(
+    let claim = Hypothesis::new(
         Reason::NameResolvesOnNodeOnly,
-        Severity::Warning,
         format_args!("domain/{}", name.text),
         message,
     );
@@ -368,15 +370,10 @@ fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Finding {
         .as_ref()
         .is_some_and(|route| route.names_upstreams())
         && same_server.is_none();
-    (if is_clusters {
-        claim.in_cluster()
-    } else {
-        claim.undetermined()
-    })
-    .fix(fix)
+    claim.in_cluster_if(is_clusters).fix(fix)
 }
 
-fn not_found(name: &Name) -> Finding {
+fn not_found(name: &Name) -> Hypothesis {
     let message = match name.by_cluster {
         Some(heard) if heard.said == Said::NoRecord => {
             format!("{} exists, and has no address", name.text)
@@ -390,9 +387,8 @@ fn not_found(name: &Name) -> Finding {
         }
         _ => format!("no server knows {}", name.text),
     };
-    Claim::new(
+    Hypothesis::new(
         Reason::NameNotFound,
-        Severity::Warning,
         format_args!("name/{}", name.text),
         message,
     )
@@ -403,10 +399,12 @@ fn not_found(name: &Name) -> Finding {
     ))
 }
 
-pub fn air_gap(name: &Name) -> Finding {
+pub fn air_gap(name: &Name) -> Hypothesis {
     let answer = name.by_cluster.as_ref().map(said).unwrap_or_default();
     let message = format!("cluster DNS answers {answer} for public names, as in an air gap");
-    Claim::new(Reason::AirGapped, Severity::Info, "upstream", message)
+    Hypothesis::new(Reason::AirGapped, "upstream", message)
+        .harmless()
+        .depends_on([Effect::Upstreams])
         .in_cluster()
         .with_evidence(evidence(name))
         .fix(Fix::new(
@@ -416,31 +414,28 @@ pub fn air_gap(name: &Name) -> Finding {
         ))
 }
 
-pub fn probe_name_fails(name: &Name, is_lottery: bool) -> Finding {
+pub fn probe_name_fails(name: &Name, is_lottery: bool) -> Hypothesis {
     let message = match name.by_cluster.filter(|_| !is_lottery) {
         Some(heard) => format!("pods cannot resolve {}: {}", name.text, said(&heard)),
         None => format!("pods resolve {} only at times", name.text),
     };
-    let claim = Claim::new(
+    let claim = Hypothesis::new(
         Reason::ProbeNameFails,
-        Severity::Failing,
         format_args!("name/{}", name.text),
         message,
-    );
+    )
+    .breaks([Effect::RequiredName]);
     // A DNS server here may have other upstreams than those elsewhere.
     let is_clusters = !name.has_server_here
         || name
             .route
             .as_ref()
             .is_none_or(|route| route.names_upstreams());
-    (if is_clusters {
-        claim.in_cluster()
-    } else {
-        claim.undetermined()
-    })
-    .with_evidence(evidence(name))
-    .fix(Fix::new(
-        Affects::Cluster,
-        "create the record, or correct probe-names; node53 why says more, for one pod",
-    ))
+    claim
+        .in_cluster_if(is_clusters)
+        .with_evidence(evidence(name))
+        .fix(Fix::new(
+            Affects::Cluster,
+            "create the record, or correct probe-names; node53 why says more, for one pod",
+        ))
 }

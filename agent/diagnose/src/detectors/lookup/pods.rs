@@ -6,12 +6,13 @@ use node53_facts::{
 };
 
 use crate::{
-    detectors::{Notes, steps},
+    detectors::steps,
+    hypothesis::Hypothesis,
     model::{
         Model,
         lookup::{Outdated, outdated},
     },
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -21,44 +22,36 @@ entries! {
         "Recreate those pods.";
 }
 
-pub fn note(model: &Model, notes: &mut Notes) {
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let mut found = Vec::new();
     for group in outdated(model) {
-        let is_about_it = |probe: &&Probe| {
-            let asked = &probe.question;
-            (asked.hop, asked.target, &asked.name)
-                == (Hop::Lookup, group.nameserver(), &group.cluster_name())
-                && !matches!(probe.outcome, Outcome::NotSent(_))
-        };
-        let probes: Vec<&Probe> = model
-            .facts
-            .probes
-            .items()
-            .iter()
-            .filter(is_about_it)
-            .collect();
-        if probes.iter().any(|probe| {
-            matches!(
-                probe.outcome,
-                Outcome::Answered {
-                    code: NOERROR,
-                    records: 1..
-                }
-            )
-        }) {
-            continue;
-        }
-        match probes.as_slice() {
-            [first, _, ..] => notes.add(word(model, &group, first)),
-            _ => notes.unverified(format!(
-                "the resolv.conf of {}, which is not kubelet's present one, and may be the pod's \
-                 own choice",
-                list(group.pods.iter().map(|pod| pod.full_name()))
-            )),
+        if let Some([first, _, ..]) = failed_probes(model, &group).as_deref() {
+            found.push(word(model, &group, first));
         }
     }
+    found
 }
 
-fn word(model: &Model, group: &Outdated, probe: &Probe) -> Finding {
+/// The probes of the group's own nameserver; `None` if one was answered.
+pub fn failed_probes<'a>(model: &Model<'a>, group: &Outdated) -> Option<Vec<&'a Probe>> {
+    let mut probes = Vec::new();
+    for probe in model.facts.probes.items() {
+        let asked = &probe.question;
+        match probe.outcome {
+            _ if (asked.hop, asked.target, &asked.name)
+                != (Hop::Lookup, group.nameserver(), &group.cluster_name()) => {}
+            Outcome::NotSent(_) => {}
+            Outcome::Answered {
+                code: NOERROR,
+                records: 1..,
+            } => return None,
+            _ => probes.push(probe),
+        }
+    }
+    Some(probes)
+}
+
+fn word(model: &Model, group: &Outdated, probe: &Probe) -> Hypothesis {
     let own = group.resolver;
     let (subject, old) = match own.cluster_domain == model.cluster_domain() {
         true => (
@@ -88,24 +81,19 @@ fn word(model: &Model, group: &Outdated, probe: &Probe) -> Finding {
     let fix = Fix::new(Affects::Pod, "recreate those pods")
         .run_all(steps::cluster::recreate(model.facts, recreated))
         .risk_if(has_bare_pod.then_some("A pod that no controller owns does not come back."));
-    Claim::new(
-        Reason::PodResolverStale,
-        Severity::Warning,
-        subject,
-        message,
-    )
-    .on_node("pods", list(group.pods.iter().map(|pod| pod.full_name())))
-    .observed(
-        "kubelet now hands out",
-        format_args!(
-            "{} and {}",
-            list(model.cluster_dns()),
-            model.cluster_domain()
-        ),
-    )
-    .observed(
-        format_args!("{}, of {}", probe.question.name, own.nameserver),
-        &probe.outcome,
-    )
-    .fix(fix)
+    Hypothesis::new(Reason::PodResolverStale, subject, message)
+        .on_node("pods", list(group.pods.iter().map(|pod| pod.full_name())))
+        .observed(
+            "kubelet now hands out",
+            format_args!(
+                "{} and {}",
+                list(model.cluster_dns()),
+                model.cluster_domain()
+            ),
+        )
+        .observed(
+            format_args!("{}, of {}", probe.question.name, own.nameserver),
+            &probe.outcome,
+        )
+        .fix(fix)
 }

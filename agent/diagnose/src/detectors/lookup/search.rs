@@ -5,11 +5,12 @@ use node53_facts::{
 };
 
 use crate::{
+    hypothesis::{Effect, Hypothesis},
     model::{
         Model,
         lookup::{Lookups, Name, long_search_lines},
     },
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -28,12 +29,9 @@ fn path<'a>(model: &Model<'a>) -> &'a str {
 }
 
 /// An error counts only where public names resolve and no other finding has it.
-pub fn stops_musl(lookups: &Lookups, root: &Name, known: &[Finding]) -> Vec<Finding> {
+pub fn stops_musl(lookups: &Lookups, root: &Name, known: &[Hypothesis]) -> Vec<Hypothesis> {
     let model = lookups.model;
-    let counts_errors = root.works()
-        && known
-            .iter()
-            .all(|finding| finding.severity == Severity::Info);
+    let counts_errors = root.works() && known.iter().all(|finding| finding.is_harmless);
     let made_up = model
         .facts
         .probes
@@ -48,9 +46,8 @@ pub fn stops_musl(lookups: &Lookups, root: &Name, known: &[Finding]) -> Vec<Find
             "the search domain {domain} answers {answer} for every name, where musl stops: Alpine \
              pods resolve no outside name"
         );
-        Claim::new(
+        Hypothesis::new(
             Reason::SearchListBreaksMusl,
-            Severity::Warning,
             format_args!("domain/{domain}"),
             message,
         )
@@ -99,7 +96,8 @@ fn is_repeated(lookups: &Lookups, domain: &str) -> bool {
         .is_some_and(|heard| !heard.is_answer())
 }
 
-pub fn line_too_long(model: &Model) -> Option<Finding> {
+/// The pods' search line is too long.
+pub fn detect(model: &Model) -> Option<Hypothesis> {
     let pods = long_search_lines(model);
     let bytes = pods.first()?.resolver.as_ref()?.search_bytes;
     let message = format!(
@@ -107,20 +105,16 @@ pub fn line_too_long(model: &Model) -> Option<Finding> {
          resolve no short name",
         path(model)
     );
-    let finding = Claim::new(
-        Reason::SearchListBreaksMusl,
-        Severity::Warning,
-        path(model),
-        message,
-    )
-    .on_node(
-        "the pods' search line",
-        format_args!(
-            "{bytes} bytes, and musl ignores one of more than {}",
-            Config::MUSL_LINE_BYTES
-        ),
-    )
-    .observed("pods", list(pods.iter().map(|pod| pod.full_name())));
+    let finding = Hypothesis::new(Reason::SearchListBreaksMusl, path(model), message)
+        .depends_on([Effect::SearchList])
+        .on_node(
+            "the pods' search line",
+            format_args!(
+                "{bytes} bytes, and musl ignores one of more than {}",
+                Config::MUSL_LINE_BYTES
+            ),
+        )
+        .observed("pods", list(pods.iter().map(|pod| pod.full_name())));
     Some(finding.fix(Fix::new(
         Affects::Node,
         "give kubelet a resolvConf with fewer search domains, restart it and recreate the pods",

@@ -2,7 +2,6 @@
 
 use node53_facts::{
     BootSetting, Facts, IPV4_BRIDGE_FILTER, IPV4_FORWARDING, IPV6_BRIDGE_FILTER, IPV6_FORWARDING,
-    Sysctls,
 };
 
 use crate::{
@@ -10,8 +9,9 @@ use crate::{
         commands,
         steps::{Placed, files, kernel},
     },
+    hypothesis::Hypothesis,
     model::Model,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, Step},
+    report::{Affects, Evidence, Fix, Reason, Step},
 };
 
 entries! {
@@ -23,7 +23,10 @@ entries! {
 
 /// A setting that no file mentions is left alone: the bridge plugin and kube-proxy turn on what
 /// they need.
-pub fn findings(model: &Model, sysctls: &Sysctls) -> Vec<Finding> {
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let Some(sysctls) = model.facts.sysctls.get() else {
+        return Vec::new();
+    };
     let (facts, plane, bridged) = (model.facts, &model.data_plane, model.needs_bridge_filter());
     let (ipv4, ipv6) = (
         model.has_pods(false) || !model.has_pods(true),
@@ -67,39 +70,32 @@ pub fn findings(model: &Model, sysctls: &Sysctls) -> Vec<Finding> {
     undone.chain(loses_module.then(word_module)).collect()
 }
 
-fn word_sysctl(facts: &Facts, key: &str, setting: &BootSetting, is_restored: bool) -> Finding {
-    let (severity, then) = match is_restored {
-        true => (
-            Severity::Info,
-            ", until Kubernetes or its CNI starts and turns it on again",
-        ),
-        false => (Severity::Warning, ""),
+fn word_sysctl(facts: &Facts, key: &str, setting: &BootSetting, is_restored: bool) -> Hypothesis {
+    let then = if is_restored {
+        ", until Kubernetes or its CNI starts and turns it on again"
+    } else {
+        ""
     };
     let message = format!(
         "{key} is 1 now, and {} will set it to 0 at the next boot{then}",
         setting.file
     );
-    Claim::new(
+    Hypothesis::new(
         Reason::BreaksAtReboot,
-        severity,
         format_args!("sysctl/{key}"),
         message,
     )
+    .harmless_if(is_restored)
     .on_node(key, 1)
     .with_evidence(line_that_turns_off(facts, key))
     .fix(Fix::new(Affects::Node, "keep it on at boot").run_all(keep_on(facts, key)))
 }
 
-fn word_module() -> Finding {
+fn word_module() -> Hypothesis {
     let message = "br_netfilter is loaded now, and no file loads it at the next boot";
-    Claim::new(
-        Reason::BreaksAtReboot,
-        Severity::Warning,
-        "module/br_netfilter",
-        message,
-    )
-    .on_node("modules-load.d", "does not list it")
-    .fix(Fix::new(Affects::Node, "load it at boot").run(kernel::module_at_boot("br_netfilter")))
+    Hypothesis::new(Reason::BreaksAtReboot, "module/br_netfilter", message)
+        .on_node("modules-load.d", "does not list it")
+        .fix(Fix::new(Affects::Node, "load it at boot").run(kernel::module_at_boot("br_netfilter")))
 }
 
 fn setting<'a>(facts: &'a Facts, key: &str) -> Option<&'a BootSetting> {

@@ -1,18 +1,17 @@
 //! Bridged traffic that bypasses netfilter, so that replies from a DNS pod on the same bridge are
 //! not translated back.
 
-use node53_facts::{
-    Hop, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Link, Outcome, Sysctls, Unreadable,
-};
+use node53_facts::{Hop, IPV4_BRIDGE_FILTER, IPV6_BRIDGE_FILTER, Link, Outcome, Unreadable};
 
 use super::{
     boot,
-    failure::{Cause, Failure, matching},
+    failure::{Failure, matching},
 };
 use crate::{
-    detectors::steps::kernel,
+    detectors::{network::failure, steps::kernel},
+    hypothesis::Hypothesis,
     model::{Model, Standing},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -23,12 +22,11 @@ entries! {
         "dig, nslookup": "reply from unexpected source";
 }
 
-pub fn causes<'m>(
-    model: &Model,
-    sysctls: &Sysctls,
-    failures: &[Failure<'m>],
-) -> Result<Vec<Cause<'m>>, Unreadable> {
-    let mut causes = Vec::new();
+pub fn detect<'m>(model: &'m Model<'m>) -> Result<Vec<Hypothesis>, Unreadable> {
+    let (Some(sysctls), true) = (model.facts.sysctls.get(), model.is_member()) else {
+        return Ok(Vec::new());
+    };
+    let (failures, mut causes) = (&failure::all(model), Vec::new());
     for (ipv6, key) in [(false, IPV4_BRIDGE_FILTER), (true, IPV6_BRIDGE_FILTER)]
         .into_iter()
         .filter(|&(ipv6, _)| model.has_pods(ipv6))
@@ -44,7 +42,7 @@ pub fn causes<'m>(
             let explained = matching(failures, |failure| {
                 seen.is_some() && failure.hop() == Hop::Service
             });
-            causes.push((word(model, key, value, seen), explained));
+            causes.push(word(model, key, value, seen).stops(&explained));
         }
     }
     Ok(causes)
@@ -66,7 +64,7 @@ fn would_break(model: &Model, value: Option<u64>) -> bool {
     model.needs_bridge_filter() && has_dns_pod && !worked && !is_prerequisite
 }
 
-fn word(model: &Model, key: &str, value: Option<u64>, seen: Option<&Failure>) -> Finding {
+fn word(model: &Model, key: &str, value: Option<u64>, seen: Option<&Failure>) -> Hypothesis {
     let state = if value.is_some() {
         format!("{key} is 0")
     } else {
@@ -82,9 +80,8 @@ fn word(model: &Model, key: &str, value: Option<u64>, seen: Option<&Failure>) ->
     )
     .run_all(load.into_iter().flatten())
     .run_all(boot::turn_on(model.facts, key));
-    Claim::new(
+    Hypothesis::new(
         Reason::BridgeNetfilterDisabled,
-        Severity::failing_if(seen.is_some()),
         format_args!("sysctl/{key}"),
         message,
     )

@@ -3,11 +3,12 @@
 use node53_facts::{Hop, Pod};
 use node53_netfilter::Hit;
 
-use super::failure::{Cause, Failure, matching, victims, worst};
+use super::failure::{Failure, matching, victims};
 use crate::{
-    detectors::{steps::cluster::Object, trace_words},
+    detectors::{network::failure, steps::cluster::Object, trace_words},
+    hypothesis::Hypothesis,
     model::{Model, service_of},
-    report::{Affects, Claim, Fix, Reason},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -50,8 +51,12 @@ fn claimant<'m>(model: &Model<'m>, failure: &Failure<'m>) -> Option<(Claimant<'m
     is_another.then_some((Claimant::Service(namespace, name), hit))
 }
 
-pub fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    let explained = matching(failures, |failure| claimant(model, failure).is_some());
+pub(super) fn is_claimed<'m>(model: &Model<'m>, failure: &Failure<'m>) -> bool {
+    claimant(model, failure).is_some()
+}
+
+pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
+    let explained = matching(&failure::all(model), |failure| is_claimed(model, failure));
     // A Service's query fails too where it is the DNS pod's address that is taken.
     let first = explained
         .iter()
@@ -84,14 +89,10 @@ pub fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'
         victims(&explained),
         first.target.address
     );
-    let finding = Claim::new(
-        Reason::DnsAddressClaimed,
-        worst(&explained),
-        subject,
-        message,
-    )
-    .in_cluster()
-    .observed(hit.place(), hit.quoted())
-    .with_evidence(trace_words::evidence(model, first.attempt));
-    Some((finding.fix(fix), explained))
+    let finding = Hypothesis::new(Reason::DnsAddressClaimed, subject, message)
+        .stops(&explained)
+        .in_cluster()
+        .observed(hit.place(), hit.quoted())
+        .with_evidence(trace_words::evidence(model, first.attempt));
+    Some(finding.fix(fix))
 }

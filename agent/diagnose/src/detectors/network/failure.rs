@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use node53_facts::{Hop, Probe, Protocol, text::list};
 
 use crate::{
+    hypothesis::{Effect, Hypothesis},
     model::{
         Model, Walked,
         path::{Attempt, Target},
         trace::Traced,
     },
-    report::{Finding, Severity},
 };
 
 /// One pod's losses on the way to one address.
@@ -21,54 +21,78 @@ pub struct Failure<'m> {
     pub probe: &'m Probe,
     /// The pod's address.
     pub source: IpAddr,
-    pub severity: Severity,
+    /// A measured loss could have taken them by chance.
+    pub is_by_chance: bool,
+    /// Lookups over UDP fail too.
+    pub is_in_outage: bool,
 }
 
-/// A finding with the failures that it explains.
-pub type Cause<'m> = (Finding, Vec<Failure<'m>>);
-
+/// Those of every broken hop, less what a measured loss with a known rule has taken.
 pub fn all<'m>(model: &'m Model<'m>) -> Vec<Failure<'m>> {
     let mut failures = Vec::new();
-    for broken in &model.path.broken {
-        let severity = Severity::failing_if(broken.is_outage);
-        for target in model.path.failing(broken.hop) {
-            let failure = |attempt: &'m Attempt<'m>| {
-                Some(Failure {
-                    target,
-                    attempt,
-                    probe: attempt.loss()?,
-                    source: attempt.source()?,
-                    severity,
-                })
-            };
-            failures.extend(target.failed_attempts().filter_map(failure));
-        }
+    for target in model
+        .path
+        .broken
+        .iter()
+        .flat_map(|&hop| model.path.failing(hop))
+    {
+        failures.extend(
+            target
+                .failed_attempts()
+                .filter_map(|attempt| Failure::of(model, target, attempt)),
+        );
+    }
+    let loss = model
+        .measured
+        .as_ref()
+        .and_then(|measured| measured.loss.as_ref());
+    if loss.is_some_and(|loss| loss.suspects.culprit.is_some()) {
+        failures.retain(|failure| !failure.is_by_chance);
     }
     failures
 }
 
-/// kubelet's probes of a DNS pod, as the node repeated them.
-pub fn of_health_checks<'m>(model: &'m Model<'m>) -> Vec<Failure<'m>> {
-    let severity = Severity::failing_if(model.has_outage());
-    let failure = |target: &'m Target<'m>| {
-        let attempt = target.by_node()?;
-        let probe = attempt.loss().filter(|probe| probe.outcome.was_stopped())?;
-        Some(Failure {
-            target,
-            attempt,
-            probe,
-            source: attempt.source()?,
-            severity,
-        })
-    };
-    model
-        .lost_health_checks()
+/// Those that a filter, a route or a full table could have caused.
+pub fn stopped<'m>(model: &'m Model<'m>) -> Vec<Failure<'m>> {
+    matching(&all(model), |failure| failure.probe.outcome.was_stopped())
+}
+
+/// With kubelet's probes of a DNS pod, as the node repeated them.
+pub fn stopped_or_unhealthy<'m>(model: &'m Model<'m>) -> Vec<Failure<'m>> {
+    let targets = model.lost_health_checks().into_iter();
+    let checks = targets.filter_map(|target| Failure::of(model, target, target.by_node()?));
+    stopped(model)
         .into_iter()
-        .filter_map(failure)
+        .chain(checks.filter(|failure| failure.probe.outcome.was_stopped()))
         .collect()
 }
 
+impl Hypothesis {
+    /// It is what these probes were lost to.
+    pub fn stops(mut self, failures: &[Failure]) -> Self {
+        for failure in failures {
+            self.breaks
+                .extend([Effect::of(failure.target), Effect::Forwarding]);
+            self.breaks
+                .extend(failure.is_by_chance.then_some(Effect::Loss));
+        }
+        self
+    }
+}
+
 impl<'m> Failure<'m> {
+    /// `None` if the sender lost nothing.
+    pub fn of(model: &Model, target: &'m Target<'m>, attempt: &'m Attempt<'m>) -> Option<Self> {
+        Some(Self {
+            target,
+            attempt,
+            probe: attempt.loss()?,
+            source: attempt.source()?,
+            is_by_chance: model.is_lost_by_chance(target),
+            is_in_outage: model.path.resolves() == Some(false),
+        })
+    }
+
     pub fn hop(&self) -> Hop {
         self.target.hop
     }
@@ -104,30 +128,12 @@ pub fn matching<'m>(
     failures.iter().copied().filter(fits).collect()
 }
 
-pub fn worst(failures: &[Failure]) -> Severity {
-    // The API hop is only a warning while CoreDNS lives on what it knows; cut off by this node, it
-    // is broken.
-    let severity = |failure: &Failure| {
-        if failure.hop() == Hop::Api {
-            Severity::Failing
-        } else {
-            failure.severity
-        }
-    };
-    failures
-        .iter()
-        .map(severity)
-        .max()
-        .unwrap_or(Severity::Warning)
-}
-
 /// Whether they are lookups over TCP, and those over UDP still work.
 pub fn is_tcp_alone(failures: &[Failure]) -> bool {
-    let is_over_tcp = |own: &Failure| own.target.protocol == Protocol::Tcp && own.hop() != Hop::Api;
-    !failures.is_empty()
-        && failures
-            .iter()
-            .all(|own| is_over_tcp(own) && own.severity < Severity::Failing)
+    let is_over_tcp = |own: &Failure| {
+        own.target.protocol == Protocol::Tcp && own.hop() != Hop::Api && !own.is_in_outage
+    };
+    !failures.is_empty() && failures.iter().all(is_over_tcp)
 }
 
 pub fn victims(failures: &[Failure]) -> String {

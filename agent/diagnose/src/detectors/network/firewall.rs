@@ -4,19 +4,20 @@ use node53_facts::{Hop, Outcome, text::clip};
 use node53_netfilter::{End, Hit, Hook, Packet, Side};
 
 use super::{
-    failure::{Cause, Failure, matching, senders, victims, worst},
+    failure::{Failure, matching, senders, victims},
     firewall_fixes,
 };
 use crate::{
-    detectors::trace_words,
+    detectors::{network::failure, trace_words},
+    hypothesis::{Domain, Hypothesis, Rank},
     model::{Model, ShutOut, Standing, is_policy_chain, trace::Place},
-    report::{Affects, Claim, Finding, Fix, Reason, Scope, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
     FirewallBlocks =>
         "A firewall rule or chain policy on this node drops or rejects packets that cluster DNS needs.",
-        "The failed probe and its reply are evaluated against the nftables, iptables-nft and iptables-legacy rules. If a match cannot be evaluated, the finding lists the candidate rules, with scope `undetermined`.",
+        "The failed probe and its reply are evaluated against the nftables, iptables-nft and iptables-legacy rules. If a match cannot be evaluated, the finding lists the candidate rules, with domain `undetermined`.",
         "Accept the pods' traffic ahead of that rule, in the tool that owns it.",
         "CoreDNS": "read udp ...:53: read: no route to host",
         "CoreDNS": "dial tcp ...:443: connect: no route to host";
@@ -24,20 +25,27 @@ entries! {
 
 const RULES_SHOWN: usize = 8;
 
-/// One finding for all of them: a firewall that lacks a rule for pods is one fault, wherever it
-/// bites.
-pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+pub fn detect<'m>(model: &'m Model<'m>) -> Vec<Hypothesis> {
+    let failures = failure::stopped_or_unhealthy(model);
+    blocks(model, &failures)
+        .into_iter()
+        .chain(candidates(model, &failures))
+        .collect()
+}
+
+/// One for all of them: a firewall that lacks a rule for pods is one fault, wherever it bites.
+pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Hypothesis> {
     let explained = matching(failures, |failure| !blocking(failure).is_empty());
-    let mut hits: Vec<(Scope, &Hit)> = explained
+    let mut hits: Vec<(Domain, &Hit)> = explained
         .iter()
         .flat_map(|failure| {
             blocking(failure)
                 .iter()
-                .map(|hit| (scope(model, failure, hit), hit))
+                .map(|hit| (domain(model, failure, hit), hit))
         })
         .collect();
-    hits.sort_by_key(|&(scope, _)| scope);
-    let &(scope, first) = hits.first()?;
+    hits.sort_by_key(|&(domain, _)| domain);
+    let &(domain, first) = hits.first()?;
     let hits: Vec<&Hit> = hits.into_iter().map(|(_, hit)| hit).collect();
     let who = if explained.iter().all(|failure| failure.hop() == Hop::Cache) {
         "NodeLocal DNSCache on its".to_owned()
@@ -50,17 +58,10 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'
         victims(&explained),
         in_short(first)
     );
-    let claim = Claim::new(
-        Reason::FirewallBlocks,
-        worst(&explained),
-        "firewall",
-        message,
-    );
-    let finding = match scope {
-        Scope::Node => claim.on_node(first.place(), first.quoted()),
-        Scope::Cluster => claim.in_cluster().observed(first.place(), first.quoted()),
-        Scope::Undetermined => claim.undetermined().observed(first.place(), first.quoted()),
-    };
+    let claim = Hypothesis::new(Reason::FirewallBlocks, "firewall", message).stops(&explained);
+    let finding = claim
+        .in_domain(domain)
+        .observed(first.place(), first.quoted());
     let mut finding = with_rules(finding, &hits);
     let watched = explained.iter().find(|failure| {
         failure
@@ -87,10 +88,7 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'
             .observed(other.place(), other.quoted())
             .inferred("no help", why);
     }
-    Some((
-        finding.fixes(firewall_fixes::fixes(model, &hits)),
-        explained,
-    ))
+    Some(finding.fixes(firewall_fixes::fixes(model, &hits)))
 }
 
 fn owner_of(model: &Model, hit: &Hit) -> String {
@@ -101,7 +99,7 @@ fn owner_of(model: &Model, hit: &Hit) -> String {
 }
 
 /// A rule that keeps other nodes' queries from the DNS pod here.
-pub fn shuts_out(model: &Model, shut: &ShutOut) -> Option<Finding> {
+pub fn shuts_out(model: &Model, shut: &ShutOut) -> Option<Hypothesis> {
     let hits: Vec<&Hit> = shut.hits.iter().collect();
     let (first, whose) = (
         hits.first()?,
@@ -116,12 +114,7 @@ pub fn shuts_out(model: &Model, shut: &ShutOut) -> Option<Finding> {
         owner_of(model, first),
         in_short(first)
     );
-    let finding = Claim::new(
-        Reason::FirewallBlocks,
-        Severity::failing_if(shut.is_total),
-        "firewall/inbound",
-        message,
-    );
+    let finding = Hypothesis::new(Reason::FirewallBlocks, "firewall/inbound", message);
     let finding = with_rules(finding.on_node(first.place(), first.quoted()), &hits);
     Some(
         finding
@@ -142,7 +135,7 @@ pub fn in_short(hit: &Hit) -> String {
 }
 
 /// The finding has the first of them already.
-fn with_rules(mut finding: Finding, hits: &[&Hit]) -> Finding {
+fn with_rules(mut finding: Hypothesis, hits: &[&Hit]) -> Hypothesis {
     let mut shown: Vec<String> = Vec::new();
     for hit in hits {
         if shown.contains(&hit.place()) || shown.len() == RULES_SHOWN {
@@ -161,7 +154,7 @@ fn blocking<'m>(failure: &Failure<'m>) -> &'m [Hit<'m>] {
 }
 
 /// A policy follows its pod to any node, so draining this one would not help.
-fn scope<'m>(model: &Model<'m>, failure: &Failure, hit: &Hit<'m>) -> Scope {
+fn domain<'m>(model: &Model<'m>, failure: &Failure, hit: &Hit<'m>) -> Domain {
     let picks_out = |side| {
         let pod = hit
             .packet
@@ -179,10 +172,10 @@ fn scope<'m>(model: &Model<'m>, failure: &Failure, hit: &Hit<'m>) -> Scope {
         .best_answered()
         .is_some_and(|best| best <= Standing::System);
     match is_policy_chain(hit) {
-        true if picks_out(Side::Server) || picks_out(Side::Client) => Scope::Cluster,
-        true => Scope::Undetermined,
-        false if admits_some && picks_out(Side::Server) => Scope::Cluster,
-        false => Scope::Node,
+        true if picks_out(Side::Server) || picks_out(Side::Client) => Domain::Cluster,
+        true => Domain::Unknown,
+        false if admits_some && picks_out(Side::Server) => Domain::Cluster,
+        false => Domain::Node,
     }
 }
 
@@ -204,9 +197,9 @@ fn possible_rules<'m>(failure: &Failure<'m>) -> impl Iterator<Item = &'m Hit<'m>
         .filter(fits)
 }
 
-pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Hypothesis> {
     let explained = matching(failures, |failure| possible_rules(failure).next().is_some());
-    let severity = explained.iter().map(|failure| failure.severity).max()?;
+
     let mut rules: Vec<(String, String)> = explained
         .iter()
         .flat_map(possible_rules)
@@ -220,13 +213,9 @@ pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'
         senders(&explained),
         victims(&explained)
     );
-    let mut finding = Claim::new(
-        Reason::FirewallBlocks,
-        severity,
-        "firewall/undecided",
-        message,
-    )
-    .undetermined();
+    let mut finding = Hypothesis::new(Reason::FirewallBlocks, "firewall/undecided", message)
+        .stops(&explained)
+        .ranked(Rank::LastResort);
     finding = finding.with_evidence(trace_words::evidence(model, explained.first()?.attempt));
     for (place, rule) in rules.iter().take(RULES_SHOWN) {
         finding = finding.inferred(format_args!("candidate: {place}"), rule);
@@ -235,7 +224,7 @@ pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'
         Affects::Node,
         "run node53 check again, and see which candidate's counter rises",
     );
-    Some((finding.fix(fix), explained))
+    Some(finding.fix(fix))
 }
 
 fn describe(packet: &Packet) -> String {

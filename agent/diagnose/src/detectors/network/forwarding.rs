@@ -2,15 +2,17 @@
 
 use std::net::IpAddr;
 
-use node53_facts::{Hop, IPV4_FORWARDING, IPV6_FORWARDING, Sysctls, Unreadable};
+use node53_facts::{Hop, IPV4_FORWARDING, IPV6_FORWARDING, Unreadable};
 
 use super::{
     boot,
-    failure::{Cause, Failure, matching, worst},
+    failure::{Failure, matching},
 };
 use crate::{
+    detectors::network::failure,
+    hypothesis::{Effect, Hypothesis},
     model::Model,
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -20,32 +22,24 @@ entries! {
         "Turn forwarding on, now and in that file.";
 }
 
-pub fn causes<'m>(
-    model: &Model,
-    sysctls: &Sysctls,
-    failures: &[Failure<'m>],
-) -> Result<Vec<Cause<'m>>, Unreadable> {
-    let mut causes = Vec::new();
+pub fn detect<'m>(model: &'m Model<'m>) -> Result<Vec<Hypothesis>, Unreadable> {
+    let (Some(sysctls), true) = (model.facts.sysctls.get(), model.is_member()) else {
+        return Ok(Vec::new());
+    };
+    let (failures, mut causes) = (failure::stopped(model), Vec::new());
     for (ipv6, global) in [(false, IPV4_FORWARDING), (true, IPV6_FORWARDING)] {
         if !model.has_pods(ipv6) || model.data_plane.bypasses_forwarding {
             continue;
         }
         sysctls.get(global).known()?;
-        if let Some((key, explained)) = detect(model, ipv6, failures) {
-            let severity = if explained.is_empty() {
-                Severity::failing_if(!ipv6)
-            } else {
-                worst(&explained)
-            };
-            causes.push((
-                word(
-                    model,
-                    &key,
-                    severity,
-                    "no packet of a pod's leaves this node",
-                ),
-                explained,
-            ));
+        if let Some((key, explained)) = switched_off(model, ipv6, &failures) {
+            let untested = (explained.is_empty() && !ipv6).then_some(Effect::Lookups);
+            causes.push(
+                word(model, &key, "no packet of a pod's leaves this node")
+                    .stops(&explained)
+                    .breaks(untested)
+                    .breaks([Effect::Forwarding]),
+            );
         }
     }
     Ok(causes)
@@ -53,7 +47,7 @@ pub fn causes<'m>(
 
 /// Forwarding is off on a link by which other nodes' queries come in, and which no probe has
 /// crossed.
-pub fn inbound(model: &Model) -> Option<Finding> {
+pub fn inbound(model: &Model) -> Option<Hypothesis> {
     let crossed = crossed_links(model, false);
     let peers = model
         .facts
@@ -68,14 +62,13 @@ pub fn inbound(model: &Model) -> Option<Finding> {
     let finding = word(
         model,
         &key,
-        Severity::Warning,
         "other nodes' queries do not get to the DNS pod here",
     );
     Some(finding.inferred("not tested", "no probe from this node takes that way"))
 }
 
 /// The sysctl that is off, and the failures that have to cross its link.
-fn detect<'m>(
+fn switched_off<'m>(
     model: &Model,
     ipv6: bool,
     failures: &[Failure<'m>],
@@ -156,15 +149,14 @@ fn crossed_links(model: &Model, ipv6: bool) -> Vec<Option<u32>> {
     links
 }
 
-fn word(model: &Model, key: &str, severity: Severity, effect: &str) -> Finding {
+fn word(model: &Model, key: &str, effect: &str) -> Hypothesis {
     let facts = model.facts;
     let set_by = boot::turned_off(facts, key).map_or(String::new(), |setting| {
         format!(", as {} sets it", setting.file)
     });
     let message = format!("{key} is 0{set_by}, so {effect}");
-    Claim::new(
+    Hypothesis::new(
         Reason::ForwardingDisabled,
-        severity,
         format_args!("sysctl/{key}"),
         message,
     )

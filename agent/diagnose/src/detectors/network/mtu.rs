@@ -3,8 +3,9 @@
 use node53_facts::{Hop, Probe, Protocol, text::list};
 
 use crate::{
+    hypothesis::{Effect, Hypothesis},
     model::Model,
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -16,7 +17,11 @@ entries! {
 
 const VXLAN_OVERHEAD: u32 = 50;
 
-pub struct Loss<'a> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    Some(word(model, &loss(model)?))
+}
+
+struct Loss<'a> {
     probe: &'a Probe,
     size: u32,
     /// Over TCP, the far end's kernel takes a segment of any size. Over UDP, the server may have
@@ -24,7 +29,7 @@ pub struct Loss<'a> {
     is_proved: bool,
 }
 
-pub fn detect<'a>(model: &Model<'a>) -> Option<Loss<'a>> {
+fn loss<'a>(model: &Model<'a>) -> Option<Loss<'a>> {
     let large: Vec<&Probe> = model
         .facts
         .probes
@@ -53,14 +58,14 @@ pub fn detect<'a>(model: &Model<'a>) -> Option<Loss<'a>> {
     })
 }
 
-pub fn word(
+fn word(
     model: &Model,
     &Loss {
         probe,
         size,
         is_proved,
     }: &Loss,
-) -> Finding {
+) -> Hypothesis {
     let target = probe.question.target.ip();
     let (way, uplink) = (
         model.link_to(target),
@@ -85,12 +90,7 @@ pub fn word(
     let message = format!(
         "small packets reach the DNS pod at {target}, and packets of {size} bytes are lost"
     );
-    let claim = Claim::new(
-        Reason::MtuMismatch,
-        Severity::failing_if(is_proved),
-        "mtu",
-        message,
-    );
+    let claim = Hypothesis::new(Reason::MtuMismatch, "mtu", message).breaks([Effect::Loss]);
     let sender = model
         .facts
         .sender_of(probe)
@@ -104,17 +104,16 @@ pub fn word(
         .into_iter()
         .flatten()
         .map(|link| format!("{} {}", link.name, link.mtu));
-    if is_proved {
-        claim.on_node(source, seen)
-    } else {
-        claim.undetermined().observed(source, seen)
-    }
-    .observed(
-        "MTUs",
-        list([format!("pod {size}")].into_iter().chain(links)),
-    )
-    .fix(Fix::new(
-        Affects::Cluster,
-        format!("lower the MTU in the CNI's settings {lower}, and recreate the pods"),
-    ))
+    // Otherwise the narrow link is another node's, or the network's.
+    claim
+        .on_node_if(is_proved && fits.is_some())
+        .observed(source, seen)
+        .observed(
+            "MTUs",
+            list([format!("pod {size}")].into_iter().chain(links)),
+        )
+        .fix(Fix::new(
+            Affects::Cluster,
+            format!("lower the MTU in the CNI's settings {lower}, and recreate the pods"),
+        ))
 }

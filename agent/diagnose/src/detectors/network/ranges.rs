@@ -4,16 +4,21 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use node53_facts::{
-    Hop, Outcome,
+    ComponentKind, Hop, Outcome,
     known::{data_planes::PodRoutes, footprints::NetworkPart},
 };
 use node53_netfilter::Verdict;
 
-use super::failure::{Cause, Failure, matching, worst};
+use super::failure::{Failure, matching};
 use crate::{
-    detectors::steps::{Placed, netfilter::add_iptables},
-    model::Model,
-    report::{Affects, Claim, Fix, Need, Reason},
+    detectors::{
+        lifecycle::with_error_of,
+        network::failure,
+        steps::{Placed, netfilter::add_iptables},
+    },
+    hypothesis::{Effect, Hypothesis, Rank},
+    model::{Model, trace::Place},
+    report::{Affects, Fix, Need, Reason},
 };
 
 entries! {
@@ -26,6 +31,14 @@ entries! {
         "A DNS pod's queries leave the node without source NAT, and the upstream has no route back to the pod's IP.",
         "The upstream answers the node but not the pod, and no rule masquerades the pod's packets.",
         "Correct the CIDR that the CNI masquerades. If the CNI has no agent, masquerade the pod CIDR yourself.";
+}
+
+pub fn detect<'m>(model: &'m Model<'m>) -> Vec<Hypothesis> {
+    let failures = failure::stopped(model);
+    overlap(model, &failures)
+        .into_iter()
+        .chain(masquerade_missing(model, &failures))
+        .collect()
 }
 
 fn goes_outside(failure: &Failure) -> bool {
@@ -47,7 +60,7 @@ fn overlapping_range(model: &Model, address: IpAddr) -> Option<IpNet> {
         .filter(|_| !(model.is_pod_here(address) || model.is_local(address) || is_shared_by_design))
 }
 
-pub fn overlap<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+fn overlap<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Hypothesis> {
     let overlapping = |failure: &Failure| {
         let mut outside = failure
             .destinations()
@@ -76,12 +89,12 @@ pub fn overlap<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
         "move the pod range off the host's network",
     )
     .risk("Every pod in the cluster has to be recreated.");
-    let finding = Claim::new(
+    let finding = Hypothesis::new(
         Reason::PodRangeOverlap,
-        worst(&explained),
         format_args!("address/{address}"),
         message,
     )
+    .stops(&explained)
     .on_node("the pod range", range)
     .observed_if(
         format_args!("the route to {address}"),
@@ -91,7 +104,7 @@ pub fn overlap<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>>
     )
     .fixes(is_upstream.then_some(move_upstream))
     .fix(move_range);
-    Some((finding, explained))
+    Some(finding)
 }
 
 fn leaves_unmasqueraded(model: &Model, failure: &Failure) -> bool {
@@ -103,7 +116,11 @@ fn leaves_unmasqueraded(model: &Model, failure: &Failure) -> bool {
         .destinations()
         .iter()
         .any(|&address| !model.is_local(address));
-    let is_lost = goes_outside(failure) && failure.probe.outcome == Outcome::Timeout;
+    let may_have_left = failure.traced().is_none_or(|traced| {
+        traced.obstacle.is_none() && traced.place().is_none_or(|place| place == Place::LeftNode)
+    });
+    let is_lost =
+        goes_outside(failure) && failure.probe.outcome == Outcome::Timeout && may_have_left;
     is_lost
         && failure.answers_the_node() == Some(true)
         && is_bare
@@ -111,7 +128,7 @@ fn leaves_unmasqueraded(model: &Model, failure: &Failure) -> bool {
         && !model.is_in_uplink_subnet(failure.source)
 }
 
-pub fn masquerade_missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+fn masquerade_missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Hypothesis> {
     let is_visible = model.facts.rules.get()?.unread.is_empty() && model.shows_nat();
     let explained = matching(failures, |failure| {
         is_visible && leaves_unmasqueraded(model, failure)
@@ -140,22 +157,22 @@ pub fn masquerade_missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option
         "This lasts until the next boot: correct the range that the CNI masquerades too (ipMasq, \
          flannel's Network, Calico's natOutgoing).",
     );
-    let claim = Claim::new(
+    let claim = Hypothesis::new(
         Reason::MasqueradeMissing,
-        worst(&explained),
         format_args!("range/{range}"),
         message,
-    );
-    let seen = "answers the node, and not the pod";
+    )
+    .stops(&explained);
     // Where the network routes pods, a healthy node does not masquerade them either.
-    let finding = match model.data_plane.pod_routes {
-        PodRoutes::Network => claim.undetermined().observed(address, seen),
-        _ => claim.on_node(address, seen),
-    };
-    Some((
-        finding
-            .observed("the NAT rules", format_args!("none masquerades {source}"))
-            .fix(fix),
-        explained,
+    let found = claim
+        .ranked(Rank::Fallback)
+        .depends_on([Effect::PodNetwork])
+        .observed(address, "answers the node, and not the pod")
+        .on_node_if(model.data_plane.pod_routes != PodRoutes::Network)
+        .observed("the NAT rules", format_args!("none masquerades {source}"));
+    Some(with_error_of(
+        model,
+        ComponentKind::CniAgent,
+        found.fix(fix),
     ))
 }

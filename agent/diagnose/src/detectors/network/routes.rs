@@ -1,25 +1,24 @@
 //! A pod, here or on another node, that this node has no route to.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use node53_facts::{
-    Hop, Link, Route,
+    ComponentKind, Hop, Link, Route,
     known::{data_planes::PodRoutes, footprints::NetworkPart},
-    text::{list, quote},
+    text::quote,
 };
 
 use super::{
-    drops::routing::{
-        HOST_ONLY, delete_bridges_route, delete_route, host_only_bridge, move_bridge,
-    },
-    failure::{Cause, Failure, matching, worst},
+    drops::routing::delete_route,
+    failure::{Failure, matching},
 };
 use crate::{
     detectors::{
         commands,
         commands::in_node,
-        lifecycle::restart_cni_agent,
+        lifecycle::{restart_cni_agent, with_error_of},
+        network::{drops, failure},
         steps::{
             Backup, Placed,
             cluster::{BARE_PODS, recreate},
@@ -29,8 +28,9 @@ use crate::{
         },
         trace_words,
     },
-    model::{Model, Setup, WayBack},
-    report::{Affects, Claim, Evidence, Finding, Fix, Need, Reason, Severity, Step},
+    hypothesis::{Effect, Hypothesis},
+    model::{Model, Setup, is_one_tenant},
+    report::{Affects, Evidence, Fix, Need, Reason, Step},
 };
 
 entries! {
@@ -40,123 +40,27 @@ entries! {
         "Restart the CNI's agent. Add the route yourself only if no agent writes routes.";
 }
 
-const CLIENTS_SHOWN: usize = 4;
-
-pub fn missing<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    let explained = matching(failures, |failure| unrouted(model, failure).is_some());
+pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
+    let explained = matching(&failure::stopped(model), |failure| {
+        unrouted(model, failure).is_some() && !drops::has_other_obstacle(model, failure)
+    });
     let address = unrouted(model, explained.first()?)?;
     let finding = if let Some(route) = model.overriding_discard(address) {
         word_discard(model, route, address, &explained)
     } else if model.is_pod_here(address) {
-        word_own(model, address, &explained)
+        with_error_of(
+            model,
+            ComponentKind::CniAgent,
+            word_own(model, address, &explained),
+        )
     } else {
-        word_remote(model, address, &explained)
-    };
-    Some((finding, explained))
-}
-
-/// A link that goes down takes its routes with it.
-pub fn fallen_tunnel(model: &Model) -> Option<Finding> {
-    let name = &model.fallen_tunnel()?.name;
-    let message =
-        format!("the tunnel {name} is down, so other nodes' pods have no way to the DNS pod here");
-    let finding = Claim::new(
-        Reason::LinkDown,
-        Severity::Warning,
-        format_args!("link/{name}"),
-        message,
-    )
-    .on_node(name, "is down")
-    .observed("routes to other nodes' pods", "none")
-    .inferred("not tested", "no probe from this node takes that way");
-    Some(finding.fix(restart_cni_agent(
-        model,
-        "which sets the link up and writes its routes",
-    )))
-}
-
-/// A tenant can forge a client's address, so this is never more than a warning.
-pub fn no_way_back(model: &Model) -> Option<Finding> {
-    let clients = model.unroutable_clients();
-    let (client, way) = clients.first()?;
-    let claim = |reason, flaw: String| {
-        let message =
-            format!("the DNS pod here cannot answer another node's pod at {client}: {flaw}");
-        Claim::new(reason, Severity::Warning, "routes/inbound", message)
-    };
-    let finding = match way {
-        WayBack::Discarded(route) | WayBack::IntoBridge(route) => {
-            let spelled = trace_words::of_route(model, route);
-            let bridge = host_only_bridge(model, route);
-            let effect = if bridge.is_some() {
-                "takes"
-            } else {
-                "discards"
-            };
-            let finding = claim(
-                Reason::RouteDrops,
-                format!("the route \"{spelled}\" {effect} the replies"),
-            )
-            .on_node("the main table", spelled);
-            match bridge {
-                Some(bridge) => finding.observed(&bridge.name, HOST_ONLY).fixes([
-                    delete_bridges_route(model, route, bridge),
-                    move_bridge(bridge),
-                ]),
-                None if model.overriding_discard(*client).is_some() => {
-                    finding.fix(delete_route(model, route))
-                }
-                None => finding.fixes([restart_agent(model), delete_route(model, route)]),
-            }
-        }
-        WayBack::NoTunnelPeer(tunnel) => claim(
-            Reason::NeighborEntryWrong,
-            format!(
-                "{} lacks the neighbor or fdb entry for that node",
-                tunnel.name
-            ),
+        with_error_of(
+            model,
+            ComponentKind::CniAgent,
+            word_remote(model, address, &explained),
         )
-        .on_node(
-            &tunnel.name,
-            "has a route to that node's pods, and no address to send them to",
-        )
-        .fix(restart_cni_agent(model, "which writes those entries")),
-        WayBack::Missing {
-            sign,
-            is_sure: true,
-        } => claim(
-            Reason::PodRouteMissing,
-            "this node has no route to it".to_owned(),
-        )
-        .on_node_given([
-            route(model, *client),
-            Evidence::inferred("it should have one", sign),
-        ])
-        .fix(restart_agent(model)),
-        WayBack::Missing {
-            sign,
-            is_sure: false,
-        } => {
-            let message = format!(
-                "another node's pod at {client} asks the DNS pod here, and only the network's \
-                 routes lead back to it"
-            );
-            Claim::new(
-                Reason::PodRouteMissing,
-                Severity::Info,
-                "routes/inbound",
-                message,
-            )
-            .undetermined()
-            .with_evidence([
-                route(model, *client),
-                Evidence::inferred("it may need a route", sign),
-            ])
-            .fix(restart_cni_agent(model, "if that pod gets no answers"))
-        }
     };
-    let shown = clients.iter().take(CLIENTS_SHOWN).map(|(client, _)| client);
-    Some(finding.observed("queries have come from", list(shown)))
+    Some(finding.depends_on([Effect::PodNetwork]))
 }
 
 fn unrouted(model: &Model, failure: &Failure) -> Option<IpAddr> {
@@ -209,7 +113,7 @@ fn bridge<'a>(model: &Model<'a>) -> Option<&'a Link> {
         .link(&model.cni.as_ref()?.bridge()?.name)
 }
 
-fn route(model: &Model, address: IpAddr) -> Evidence {
+pub(super) fn route(model: &Model, address: IpAddr) -> Evidence {
     let route = match model
         .facts
         .network
@@ -226,21 +130,27 @@ fn route(model: &Model, address: IpAddr) -> Evidence {
     Evidence::observed(format_args!("the route to {address}"), route)
 }
 
-fn restart_agent(model: &Model) -> Fix {
+pub(super) fn restart_agent(model: &Model) -> Fix {
     restart_cni_agent(model, "which owns the routes")
 }
 
-fn word_discard(model: &Model, route: &Route, address: IpAddr, explained: &[Failure]) -> Finding {
+fn word_discard(
+    model: &Model,
+    route: &Route,
+    address: IpAddr,
+    explained: &[Failure],
+) -> Hypothesis {
     let spelled = trace_words::of_route(model, route);
     let message = format!("the route \"{spelled}\" discards packets for the pod at {address}");
-    Claim::new(Reason::RouteDrops, worst(explained), "routes", message)
+    Hypothesis::new(Reason::RouteDrops, "routes", message)
+        .stops(explained)
         .on_node("the main table", spelled)
         .fix(delete_route(model, route))
 }
 
-fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
+fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Hypothesis {
     let message = format!("this node has no route to its own pod at {address}");
-    let claim = Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
+    let claim = Hypothesis::new(Reason::PodRouteMissing, "routes", message).stops(explained);
     let subnet = model
         .local_subnets()
         .into_iter()
@@ -264,19 +174,11 @@ fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
     }
     let Some((bridge, subnet)) = bridge(model).zip(subnet) else {
         // A pod can take its own link down, and its route goes with it.
-        let pods: Vec<_> = explained
-            .iter()
-            .filter_map(|failure| failure.attempt.pod)
-            .collect();
-        let namespaces: BTreeSet<&String> = pods.iter().map(|pod| &pod.namespace).collect();
-        let is_nodes = namespaces.len() > 1 || pods.iter().any(|pod| pod.dns_role.is_some());
-        let seen = [route(model, address)];
-        return if is_nodes {
-            claim.on_node_given(seen)
-        } else {
-            claim.undetermined().with_evidence(seen)
-        }
-        .fix(restart_agent(model));
+        let pods = explained.iter().filter_map(|failure| failure.attempt.pod);
+        return claim
+            .with_evidence([route(model, address)])
+            .on_node_if(!is_one_tenant(pods))
+            .fix(restart_agent(model));
     };
     let name = quote(&bridge.name);
     let has_address = bridge
@@ -310,13 +212,14 @@ fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
         .fix(fix)
 }
 
-fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding {
+fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Hypothesis {
     let peer = model
         .endpoint_at(address)
         .and_then(|endpoint| endpoint.node.as_deref());
     let place = peer.map_or(String::new(), |peer| format!(" on {peer}"));
-    let claim =
-        |message: String| Claim::new(Reason::PodRouteMissing, worst(explained), "routes", message);
+    let claim = |message: String| {
+        Hypothesis::new(Reason::PodRouteMissing, "routes", message).stops(explained)
+    };
     let finding = match model.sign_of_own_route(address) {
         Some(sign) => claim(format!(
             "this node has no route to the DNS pod at {address}{place}"
@@ -329,7 +232,6 @@ fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Finding
             "this node has no route to the DNS pod at {address}{place}, unless the network routes \
              pods"
         ))
-        .undetermined()
         .with_evidence([route(model, address)])
         .inferred(
             "if the network routes pods",

@@ -1,18 +1,24 @@
 //! Service addresses that no rule translates.
 
 use node53_facts::{
-    Component, Facts, Hop, Probe, Rules,
+    Component, ComponentKind, Facts, Hop, Probe, Rules,
     text::{list, quote},
 };
 
 use super::{
-    failure::{Cause, Failure, is_tcp_alone, matching, worst},
+    failure::{Failure, is_tcp_alone, matching},
     ipvs,
 };
 use crate::{
-    detectors::{commands, steps},
+    detectors::{
+        commands,
+        lifecycle::with_error_of,
+        network::{claimed, failure},
+        steps,
+    },
+    hypothesis::{Effect, Hypothesis},
     model::Model,
-    report::{Affects, Claim, Finding, Fix, Reason},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -32,8 +38,12 @@ struct Missing<'m> {
     proxy: Option<&'m Component>,
 }
 
-pub fn rules_missing<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    detect(model, failures).map(|missing| (word(model.facts, &missing), missing.explained))
+pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
+    let failures = matching(&failure::stopped(model), |failure| {
+        !claimed::is_claimed(model, failure)
+    });
+    let found = word(model.facts, &missing(model, &failures)?);
+    Some(with_error_of(model, ComponentKind::KubeProxy, found).depends_on(Effect::POD_HOSTS))
 }
 
 /// Rules that nobody has updated lead only to pods that are gone.
@@ -46,7 +56,7 @@ fn is_outdated(model: &Model, failure: &Failure) -> bool {
     failure.hop() == Hop::Service && !model.endpoints.is_empty() && all_gone && !is_taken_first
 }
 
-fn detect<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Missing<'m>> {
+fn missing<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Missing<'m>> {
     let (firewall, proxy) = (
         model.firewall.as_ref()?,
         model.facts.proxy_process.known().ok()?,
@@ -152,7 +162,7 @@ fn word(
         has_other_rules,
         proxy,
     }: &Missing,
-) -> Finding {
+) -> Hypothesis {
     let over = if is_tcp_alone(explained) {
         " over TCP"
     } else {
@@ -180,12 +190,8 @@ fn word(
     let is_unconfirmed = facts.cluster.dns_service.get().is_none()
         && explained.iter().all(|failure| failure.hop() != Hop::Api);
     let may_be_wrong = has_other_rules && outdated.is_none() && in_ipvs.is_none() && is_unconfirmed;
-    let claim = Claim::new(
-        Reason::ServiceRulesMissing,
-        worst(explained),
-        "kube-proxy",
-        message,
-    );
+    let claim =
+        Hypothesis::new(Reason::ServiceRulesMissing, "kube-proxy", message).stops(explained);
     let (source, seen) = (
         "iptables, nftables and IPVS",
         if has_other_rules {
@@ -199,24 +205,23 @@ fn word(
         "compare kubelet's clusterDNS with the DNS Service",
     )
     .read("kubectl -n kube-system get services -l k8s-app=kube-dns");
-    if may_be_wrong {
-        claim.undetermined().observed(source, seen).fix(compare)
-    } else {
-        claim.on_node(source, seen)
-    }
-    .observed_if(
-        "process kube-proxy",
-        (!is_built_in)
-            .then(|| proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid))),
-    )
-    .observed_if(
-        "the node's own query",
-        explained
-            .iter()
-            .any(misses_jump)
-            .then_some("is translated, so the jump from PREROUTING is what is missing"),
-    )
-    .fix(restart_proxy(facts, proxy, is_built_in))
+    claim
+        .observed(source, seen)
+        .on_node_if(!may_be_wrong)
+        .fixes(may_be_wrong.then_some(compare))
+        .observed_if(
+            "process kube-proxy",
+            (!is_built_in)
+                .then(|| proxy.map_or("none".to_owned(), |process| format!("pid {}", process.pid))),
+        )
+        .observed_if(
+            "the node's own query",
+            explained
+                .iter()
+                .any(misses_jump)
+                .then_some("is translated, so the jump from PREROUTING is what is missing"),
+        )
+        .fix(restart_proxy(facts, proxy, is_built_in))
 }
 
 fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) -> Fix {

@@ -3,11 +3,12 @@
 
 use node53_facts::{ErrorKind, Hop, text::list};
 
-use super::failure::{Cause, Failure, matching};
+use super::failure::{Failure, matching};
 use crate::{
-    detectors::trace_words,
+    detectors::{network::failure, trace_words},
+    hypothesis::{Effect, Hypothesis, Rank},
     model::{Model, path::State},
-    report::{Affects, Claim, Fix, Reason},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -17,7 +18,7 @@ entries! {
         "Bring the control plane back.";
 }
 
-pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
+pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     let error = model
         .facts
         .cluster
@@ -35,17 +36,24 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
             && !model.is_pod_here(failure.address())
             && is_away(failure)
     };
+    let failures = &failure::stopped(model);
     let dead = matching(failures, is_dead);
-    let (first, severity) = (
-        dead.first()?,
-        dead.iter().map(|failure| failure.severity).max()?,
-    );
+    let first = dead.first()?;
+    let to_api = matching(failures, |failure| {
+        failure.hop() == Hop::Api && is_away(failure)
+    });
     let message = format!(
         "the DNS pod at {} does not answer, and stays an endpoint because the API server does not \
          answer either",
         list(dead.iter().map(Failure::address))
     );
-    let claim = Claim::new(Reason::DnsEndpointStale, severity, "dns-endpoints", message);
+    let claim = Hypothesis::new(Reason::DnsEndpointStale, "dns-endpoints", message)
+        .ranked(Rank::LastResort)
+        .breaks(
+            dead.iter()
+                .chain(&to_api)
+                .map(|failure| Effect::of(failure.target)),
+        );
     // A node that is cut off sees the same, unless something else beyond it answers.
     let mut beyond = model
         .path
@@ -57,11 +65,7 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
             && !model.is_pod_here(target.address.ip())
             && !model.is_local(target.address.ip())
     });
-    let finding = if is_connected {
-        claim.in_cluster()
-    } else {
-        claim.undetermined()
-    }
+    let finding = claim.in_cluster_if(is_connected)
     .with_evidence(trace_words::evidence(model, first.attempt))
     .observed_if("on the way", trace_words::cause(model, first.attempt))
     .observed("the API server", &error.cause)
@@ -73,10 +77,5 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
         Affects::Cluster,
         "bring the control plane back, or this node's way to it; the endpoint then goes by itself",
     ));
-    Some((
-        finding,
-        matching(failures, |failure| {
-            is_dead(failure) || (failure.hop() == Hop::Api && is_away(failure))
-        }),
-    ))
+    Some(finding)
 }

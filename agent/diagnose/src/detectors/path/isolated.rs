@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use node53_facts::{Hop, Protocol, text::quote};
+use node53_facts::text::quote;
 
 use crate::{
-    detectors::Notes,
+    hypothesis::{Domain, Hypothesis},
     model::{Model, path::Excuse},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -17,72 +17,50 @@ entries! {
         "If the pods need DNS, allow egress to port 53 in their NetworkPolicy.";
 }
 
-pub fn note(model: &Model, notes: &mut Notes) {
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
     let mut blocked: BTreeMap<&str, Vec<Evidence>> = BTreeMap::new();
-    let mut partly: Vec<(&str, String)> = Vec::new();
-    let is_lookup = |hop, protocol| (hop, protocol) == (Hop::Service, Protocol::Udp);
     for (target, attempt, excuse) in model.path.excused() {
-        let Some((pod, probe)) = attempt.pod.zip(attempt.loss()) else {
-            continue;
-        };
-        let what = format!(
-            "{} {} from {}",
-            target.protocol,
-            target.address,
-            attempt.sender()
-        );
-        if *excuse == Excuse::NoHairpin {
-            notes.unverified(
-                "the Service: only a DNS pod could ask, and the bridge has no hairpin mode",
+        if let Some((pod, probe)) = attempt.pod.zip(attempt.loss())
+            && probe.question.is_lookup()
+            && pod.dns_role.is_none()
+        {
+            let what = format!(
+                "{} {} from {}",
+                target.protocol,
+                target.address,
+                attempt.sender()
             );
-        } else if is_lookup(target.hop, target.protocol) && pod.dns_role.is_none() {
             blocked
                 .entry(&pod.namespace)
                 .or_default()
                 .extend([Evidence::observed(what, &probe.outcome), explain(excuse)]);
-        } else {
-            partly.push((&pod.namespace, what));
         }
     }
-    let mut intercepted: Vec<String> = model
-        .path
-        .intercepted
+    for left in model
+        .facts
+        .left_out
         .iter()
-        .map(|pod| pod.full_name())
-        .collect();
-    for left in &model.facts.left_out {
-        let (asked, pod) = (&left.question, format!("{}/{}", left.namespace, left.pod));
-        let what = format!("{} {} from pod {pod}", asked.protocol, asked.target);
-        match &left.outcome {
-            None => intercepted.push(pod),
-            Some(outcome) if is_lookup(asked.hop, asked.protocol) => {
-                blocked
-                    .entry(&left.namespace)
-                    .or_default()
-                    .push(Evidence::observed(
-                        what,
-                        format_args!("{outcome} when last asked, while others were answered"),
-                    ));
-            }
-            Some(_) => partly.push((&left.namespace, what)),
-        }
-    }
-    for pod in intercepted {
-        notes.unverified(format!(
-            "pod {pod}, whose queries are answered or redirected inside it"
-        ));
-    }
-    for (_, what) in partly
-        .into_iter()
-        .filter(|(namespace, _)| !blocked.contains_key(namespace))
+        .filter(|left| left.question.is_lookup())
     {
-        notes.unverified(format!("{what}, which that pod's own policy seems to stop"));
-    }
-    notes.add_all(
+        let (asked, Some(outcome)) = (&left.question, &left.outcome) else {
+            continue;
+        };
+        let what = format!(
+            "{} {} from pod {}/{}",
+            asked.protocol, asked.target, left.namespace, left.pod
+        );
         blocked
-            .into_iter()
-            .map(|(namespace, evidence)| word(namespace, evidence)),
-    );
+            .entry(&left.namespace)
+            .or_default()
+            .push(Evidence::observed(
+                what,
+                format_args!("{outcome} when last asked, while others were answered"),
+            ));
+    }
+    blocked
+        .into_iter()
+        .map(|(namespace, evidence)| word(namespace, evidence))
+        .collect()
 }
 
 fn explain(excuse: &Excuse) -> Evidence {
@@ -95,7 +73,7 @@ fn explain(excuse: &Excuse) -> Evidence {
     }
 }
 
-fn word(namespace: &str, evidence: Vec<Evidence>) -> Finding {
+fn word(namespace: &str, evidence: Vec<Evidence>) -> Hypothesis {
     let message = format!(
         "pods in the namespace {namespace} cannot reach cluster DNS, because of rules that apply \
          only to them"
@@ -108,13 +86,12 @@ fn word(namespace: &str, evidence: Vec<Evidence>) -> Finding {
         "kubectl -n {} get networkpolicies",
         quote(namespace)
     ));
-    Claim::new(
+    Hypothesis::new(
         Reason::PodDnsBlocked,
-        Severity::Info,
         format_args!("namespace/{namespace}"),
         message,
     )
-    .in_cluster()
+    .in_domain(Domain::Tenant)
     .with_evidence(evidence)
     .fix(fix)
 }

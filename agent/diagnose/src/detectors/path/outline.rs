@@ -56,7 +56,7 @@ fn unreached_nodes(model: &Model) -> Vec<String> {
 
 fn outline(model: &Model, hop: Hop) -> Option<PathHop> {
     let path = &model.path;
-    let is_broken = |hop| path.broken.iter().any(|broken| broken.hop == hop);
+    let is_broken = |hop| path.broken.contains(&hop);
     let is_down = |server: &Server| {
         server.pod().dns_role == Some(DnsRole::Cluster) && server.last_exit().is_some()
     };

@@ -9,12 +9,13 @@ use node53_facts::{
 
 use crate::{
     detectors::{steps, steps::Placed, trace_words},
+    hypothesis::{Effect, Hypothesis},
     model::{
         Model, Standing,
-        path::{Attempt, Broken, State, Target},
+        path::{Attempt, State, Target},
         trace::{Obstacle, Place},
     },
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -53,22 +54,80 @@ entries! {
 
 const EVIDENCE_LIMIT: usize = 12;
 
-pub fn reason_of(hop: Hop) -> Reason {
+/// One for each broken hop. Where `causes` explain some of its addresses, it is about the others.
+pub fn of(model: &Model, causes: &[Hypothesis]) -> Vec<Hypothesis> {
+    let mut symptoms = Vec::new();
+    for &hop in &model.path.broken {
+        let mut failed: Vec<&Target> = model.path.failing(hop).collect();
+        let mut apart = failed.clone();
+        apart.retain(|target| {
+            fails_elsewhere(model, target)
+                && !causes
+                    .iter()
+                    .any(|cause| cause.explains(&Effect::of(target)))
+        });
+        if !apart.is_empty()
+            && failed.iter().any(|target| {
+                causes
+                    .iter()
+                    .any(|cause| cause.explains(&Effect::of(target)))
+            })
+        {
+            failed = apart;
+        }
+        let flows: Vec<Effect> = failed.iter().copied().map(Effect::of).collect();
+        symptoms.extend(word(model, hop, &failed).map(|symptom| {
+            symptom
+                .breaks(flows.clone())
+                .depends_on(flows)
+                .depends_on(dependencies(hop))
+        }));
+    }
+    symptoms
+}
+
+/// Whether its probes are seen to get across this node. Others may share a cause that has a name.
+fn fails_elsewhere(model: &Model, target: &Target) -> bool {
+    target
+        .failed_attempts()
+        .any(|attempt| match &attempt.traced {
+            Some(traced) if traced.ending.is_some() => traced.ended_elsewhere(model),
+            _ => attempt.left_unanswered(),
+        })
+}
+
+/// What a hop needs, nearest first.
+fn dependencies(hop: Hop) -> Vec<Effect> {
+    use Effect::{Endpoints, Lookups, PodNetwork};
+    match hop {
+        Hop::Service => vec![
+            Lookups,
+            Endpoints,
+            Effect::Hop(Hop::Cache),
+            Effect::Hop(Hop::Endpoint),
+            Effect::Hop(Hop::Api),
+            PodNetwork,
+        ],
+        Hop::Cache => vec![Endpoints, Effect::Hop(Hop::Endpoint), PodNetwork],
+        _ => vec![PodNetwork],
+    }
+}
+
+fn reason_of(hop: Hop) -> Reason {
     match hop {
         Hop::Service => Reason::DnsServiceUnreachable,
         Hop::Cache => Reason::CacheUpstreamUnreachable,
         Hop::Endpoint => Reason::DnsEndpointUnreachable,
         Hop::Api => Reason::ApiServiceUnreachable,
-        Hop::Health => Reason::DnsPodNotReady,
+
         _ => Reason::UpstreamUnreachable,
     }
 }
 
-pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
-    let failed: Vec<&Target> = model.path.failing(broken.hop).collect();
+fn word(model: &Model, hop: Hop, failed: &[&Target]) -> Option<Hypothesis> {
     let first = *failed.first()?;
     let loss = first.failed_attempts().find_map(Attempt::loss)?;
-    let (subject, message) = message(model, &failed, loss);
+    let (subject, message) = message(model, failed, loss);
     let watched = first.failed_attempts().find(|attempt| {
         attempt
             .traced
@@ -80,21 +139,14 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
         .filter(|_| !first.is_virtual)
         .and_then(|attempt| ending(model, attempt));
     let message = message + &end.map_or(String::new(), |end| format!("; {end}"));
-    let claim = Claim::new(
-        reason_of(broken.hop),
-        Severity::failing_if(broken.is_outage),
-        subject,
-        message,
-    );
+    let claim = Hypothesis::new(reason_of(hop), subject, message);
     let finding = if is_helper_silent(model, first) {
         claim.on_node(
             first.address.ip(),
             "is slirp4netns or pasta, which passes queries on to the host's resolver",
         )
-    } else if is_clusters(model, first, loss) {
-        claim.in_cluster()
     } else {
-        claim.undetermined()
+        claim.in_cluster_if(is_clusters(model, first, loss))
     };
     let attempts = failed
         .iter()
@@ -123,7 +175,7 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
             .find(|line| line.signal == wanted)
             .map(|line| &line.text)
     };
-    let finding = match broken.hop {
+    let finding = match hop {
         Hop::Endpoint => with_route(model, first.address.ip(), finding)
             .observed_if("its last error", last_error(model, first.address.ip())),
         Hop::Api => finding.observed_if("log", logged(Signal::ApiUnreachable)),
@@ -138,7 +190,7 @@ pub fn word(model: &Model, broken: &Broken) -> Option<Finding> {
     };
     let mut same_address = model
         .path
-        .on(broken.hop)
+        .on(hop)
         .filter(|target| target.address == first.address);
     let is_all_lost = same_address.all(|target| target.best_answered().is_none());
     Some(
@@ -161,7 +213,7 @@ fn last_error<'a>(model: &Model<'a>, address: IpAddr) -> Option<&'a str> {
 
 /// A node cannot read another's address, so it cannot tell a wrong gateway from a node that is
 /// down.
-fn with_route(model: &Model, address: IpAddr, finding: Finding) -> Finding {
+fn with_route(model: &Model, address: IpAddr, finding: Hypothesis) -> Hypothesis {
     let Some(network) = model.facts.network.get() else {
         return finding;
     };
@@ -434,7 +486,7 @@ fn next_step(model: &Model, target: &Target) -> Fix {
 
 /// NAT spoils an offloaded checksum inside VXLAN on some kernels, and only traffic to a Service is
 /// translated.
-fn with_offload(model: &Model, finding: Finding) -> Finding {
+fn with_offload(model: &Model, finding: Hypothesis) -> Hypothesis {
     let answering = model
         .path
         .on(Hop::Endpoint)

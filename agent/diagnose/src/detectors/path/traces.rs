@@ -20,7 +20,7 @@ pub fn describe(model: &Model) -> Vec<PacketTrace> {
         .path
         .broken
         .iter()
-        .flat_map(|broken| model.path.failing(broken.hop));
+        .flat_map(|&hop| model.path.failing(hop));
     let mut traces: Vec<PacketTrace> = targets
         .flat_map(|target| target.failed_attempts())
         .filter_map(|attempt| trace(model, attempt))

@@ -7,8 +7,9 @@ use std::net::Ipv6Addr;
 
 use node53_facts::{Facts, Listener, LogLine, Protocol, ServerKind, Signal, Socket};
 
-use super::{Notes, Outcome, Verdict, bind, holders};
+use super::{bind, holders};
 use crate::{
+    hypothesis::Hypothesis,
     model::{
         Model, Server,
         bind_rules::{Endpoint, collides},
@@ -49,38 +50,15 @@ struct Collision<'a> {
     is_hidden: bool,
 }
 
-pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
-    let facts = model.facts;
-    let sockets = facts.sockets.known()?.map_or(&[][..], Vec::as_slice);
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let mut found = Vec::new();
     for server in model.servers().filter(|server| server.pod().host_network) {
         for kind in [Port::Dns, Port::Http] {
-            notes.add_all(
-                detect(facts, server, kind).map(|collision| wording::word(facts, &collision)),
-            );
+            found
+                .extend(collision(model.facts, server, kind).map(|own| wording::word(model, &own)));
         }
     }
-    notes.add_all(nat::captured(model));
-    let on_53: Vec<&Socket> = sockets.iter().filter(|socket| socket.port == 53).collect();
-    if on_53.is_empty() {
-        return Ok(Verdict::Verified("nothing listens on port 53".to_owned()));
-    }
-    on_53
-        .iter()
-        .try_for_each(|socket| socket.holders.known().map(drop))?;
-    facts.dns_pods.known()?;
-    for server in model
-        .servers()
-        .filter(|server| server.pod().host_network && server.container.listeners.is_empty())
-    {
-        notes.optional(
-            &format!("where {} listens", server.pod().name),
-            &server.container.corefile,
-        );
-    }
-    Ok(Verdict::Verified(format!(
-        "{}; no conflict",
-        holders::overview(on_53)
-    )))
+    found
 }
 
 /// Go sets `SO_REUSEADDR` on TCP listeners, and CoreDNS `SO_REUSEPORT` on all.
@@ -162,7 +140,7 @@ fn blocks(
     }
 }
 
-fn detect<'a>(facts: &'a Facts, server: Server<'a>, kind: Port) -> Option<Collision<'a>> {
+fn collision<'a>(facts: &'a Facts, server: Server<'a>, kind: Port) -> Option<Collision<'a>> {
     if server.is_listening() {
         return None;
     }

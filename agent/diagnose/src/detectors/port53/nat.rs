@@ -4,8 +4,9 @@ use node53_facts::Hop;
 use node53_netfilter::Hook;
 
 use crate::{
+    hypothesis::Hypothesis,
     model::Model,
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -15,7 +16,7 @@ entries! {
         "Give the hostPort a `hostIP`, or the Service another port.";
 }
 
-pub fn captured(model: &Model) -> Option<Finding> {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
     let mut probes = model
         .facts
         .probes
@@ -32,9 +33,8 @@ pub fn captured(model: &Model) -> Option<Finding> {
     });
     let message =
         format!("a NAT rule for port 53 sends the host's queries for {resolver} to {taker}");
-    let mut finding = Claim::new(
+    let mut finding = Hypothesis::new(
         Reason::PortCapturedByNat,
-        Severity::Warning,
         format_args!("address/{resolver}"),
         message,
     )

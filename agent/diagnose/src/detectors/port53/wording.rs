@@ -7,11 +7,13 @@ use node53_facts::{Facts, Socket, text::list};
 use super::{Collision, Port};
 use crate::{
     detectors::{holders, steps},
-    model::Server,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    hypothesis::{Effect, Hypothesis},
+    model::{Model, Server},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
-pub fn word(facts: &Facts, collision: &Collision) -> Finding {
+pub fn word(model: &Model, collision: &Collision) -> Hypothesis {
+    let facts = model.facts;
     let &Collision { server, port, .. } = collision;
     let (name, held_by) = (
         server.name(),
@@ -41,21 +43,19 @@ pub fn word(facts: &Facts, collision: &Collision) -> Finding {
     } else {
         Reason::HealthPortInUse
     };
-    let mut finding = Claim::new(
-        reason,
-        Severity::failing_if(!collision.is_hidden),
-        server.subject(),
-        message,
-    )
-    .on_node("the pod wants", wants)
-    .with_evidence(
-        collision
-            .blocking
-            .iter()
-            .take(8)
-            .map(|socket| held(facts, socket)),
-    )
-    .observed_if("log", collision.logged.map(|line| &line.text));
+    let mut finding = Hypothesis::new(reason, server.subject(), message)
+        .on_node("the pod wants", wants)
+        .with_evidence(
+            collision
+                .blocking
+                .iter()
+                .take(8)
+                .map(|socket| held(facts, socket)),
+        )
+        .observed_if("log", collision.logged.map(|line| &line.text));
+    if !collision.is_hidden {
+        finding = finding.breaks(Effect::of_dns_pod(model, server.pod()));
+    }
     if collision.kind == Port::Http {
         let other_port =
             format!("give the pod another port than {port}, in its Corefile and in its probes");

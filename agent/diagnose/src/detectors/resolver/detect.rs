@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use node53_facts::{
-    DnsRole, Facts, Forward, Hop, Kubelet, Outcome, ResolvConf, Resolver, Signal, Upstream,
+    DnsRole, Facts, Forward, Hop, Kubelet, Nameserver, Outcome, ResolvConf, Resolver, Signal,
+    Unreadable, Upstream,
 };
 
 use crate::model::{Model, Server, Setup, forwards_to_resolv_conf};
@@ -60,6 +61,16 @@ pub enum Fault<'a> {
     },
 }
 
+impl Fault<'_> {
+    pub fn stops_a_server(&self) -> bool {
+        match self {
+            Self::Defective { suffering, .. } => !suffering.is_empty(),
+            Self::StaleCopy { defect, .. } => defect.is_some(),
+            _ => matches!(self, Self::ClusterFirstPolicy(_)),
+        }
+    }
+}
+
 /// The resolver file on its way from kubelet into the DNS pods.
 pub struct Inherited<'a> {
     pub model: &'a Model<'a>,
@@ -68,6 +79,33 @@ pub struct Inherited<'a> {
 }
 
 impl<'a> Inherited<'a> {
+    pub fn of(model: &'a Model<'a>) -> Result<Self, Unreadable> {
+        Ok(Self {
+            model,
+            kubelet: model.kubelet.as_ref().required("kubelet's settings")?,
+            resolver: model
+                .facts
+                .resolver
+                .as_ref()
+                .required("kubelet's resolver file")?,
+        })
+    }
+
+    /// `None` if it does not exist. With `resolvConf: ""`, kubelet hands out the loopback address.
+    pub fn file(&self) -> Result<Option<ResolvConf>, Unreadable> {
+        if !self.resolver.path.is_empty() {
+            return Ok(self.resolver.file.known()?.cloned());
+        }
+        let loopback = Nameserver {
+            line: 0,
+            address: Some([127, 0, 0, 1].into()),
+        };
+        Ok(Some(ResolvConf {
+            nameservers: vec![loopback],
+            ..ResolvConf::default()
+        }))
+    }
+
     pub fn file_faults(&self, conf: &'a ResolvConf) -> Vec<Fault<'a>> {
         let mut faults = Vec::from_iter(conf.refused_line.map(|line| Fault::FileRefused { line }));
         match self.defect(conf, None) {

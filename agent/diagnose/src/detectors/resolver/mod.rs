@@ -1,13 +1,13 @@
 //! Is the resolv.conf that pods inherit usable?
 
 mod detect;
+pub mod ignored;
 mod wording;
 
-use node53_facts::{Nameserver, ResolvConf, text::list};
+use node53_facts::Unreadable;
 
-use self::detect::{Fault, Inherited};
-use super::{Notes, Outcome, Verdict};
-use crate::{model::Model, report::Severity};
+use self::detect::Fault;
+use crate::{hypothesis::Hypothesis, model::Model};
 
 entries! {
     ResolverFileMissing =>
@@ -61,87 +61,28 @@ entries! {
         "Remove the domain from kubelet's `resolvConf` file, or delete the wildcard record.";
 }
 
-pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
-    let facts = model.facts;
-    let kubelet = model.kubelet.as_ref().required("kubelet's settings")?;
-    let resolver = facts
-        .resolver
-        .as_ref()
-        .required("kubelet's resolver file")?;
-    let inherited = Inherited {
-        model,
-        kubelet,
-        resolver,
+pub use self::detect::Inherited;
+
+pub fn detect(model: &Model) -> Result<Vec<Hypothesis>, Unreadable> {
+    let inherited = Inherited::of(model)?;
+    let Some(conf) = &inherited.file()? else {
+        return Ok(vec![wording::word(&inherited, Fault::FileMissing)]);
     };
-    notes.optional("the DNS pods' copies", &facts.dns_pods);
-    for server in model.servers() {
-        notes.optional(
-            &format!("the Corefile of {}", server.pod().name),
-            &server.container.corefile,
-        );
-        notes.optional(
-            &format!("the resolv.conf of {}", server.pod().name),
-            &server.dns.resolv_conf,
+    let mut faults = inherited.file_faults(conf);
+    if !faults.iter().any(Fault::stops_a_server) {
+        faults.extend(
+            model
+                .servers()
+                .filter_map(|server| inherited.other_loop(server)),
         );
     }
-    if let Some(file) = &kubelet.changed_since_start {
-        notes.unverified(format!(
-            "whether kubelet uses {file} as it is now: it changed after kubelet started"
-        ));
-    }
-    // With `resolvConf: ""`, kubelet hands out the loopback address.
-    let none = ResolvConf {
-        nameservers: vec![Nameserver {
-            line: 0,
-            address: Some([127, 0, 0, 1].into()),
-        }],
-        ..ResolvConf::default()
-    };
-    let path = &resolver.path;
-    let Some(conf) = (if path.is_empty() {
-        Some(&none)
-    } else {
-        resolver.file.known()?
-    }) else {
-        notes.add(wording::word(&inherited, Fault::FileMissing));
-        return Ok(Verdict::Verified(format!("{path} does not exist")));
-    };
-    notes.add_all(
-        inherited
-            .file_faults(conf)
+    faults.extend(
+        detect::past_limits(conf)
             .into_iter()
-            .map(|fault| wording::word(&inherited, fault)),
+            .chain(detect::wildcards(model.facts)),
     );
-    if notes
-        .findings
-        .iter()
-        .all(|finding| finding.severity != Severity::Failing)
-    {
-        let loops = model
-            .servers()
-            .filter_map(|server| inherited.other_loop(server));
-        notes.add_all(loops.map(|fault| wording::word(&inherited, fault)));
-    }
-    let others = detect::past_limits(conf)
+    Ok(faults
         .into_iter()
-        .chain(detect::wildcards(facts));
-    notes.add_all(others.map(|fault| wording::word(&inherited, fault)));
-    if notes
-        .findings
-        .iter()
-        .any(|finding| finding.severity == Severity::Warning)
-    {
-        // Whether it is more than a warning depends on the pods.
-        facts.dns_pods.known()?;
-    }
-    let is_unused = inherited.defect(conf, None).is_some() && inherited.no_server_uses_it();
-    let remark = if is_unused {
-        ", which the Corefile does not use"
-    } else {
-        ""
-    };
-    Ok(Verdict::Verified(format!(
-        "{path}: {}{remark}",
-        list(conf.inherited())
-    )))
+        .map(|fault| wording::word(&inherited, fault))
+        .collect())
 }

@@ -2,16 +2,17 @@
 
 use std::net::IpAddr;
 
-use node53_facts::{Fact, ResolvConf, Signal, text::list};
+use node53_facts::{Fact, Hop, ResolvConf, Signal, text::list};
 
 use super::detect::{Defect, Fault, Inherited};
 use crate::{
     detectors::{kubelet_setting::KubeletSetting, remarks::IGNORED_NAMESERVER, steps},
+    hypothesis::{Effect, Hypothesis},
     model::Server,
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
-pub fn word(node: &Inherited, fault: Fault) -> Finding {
+pub fn word(node: &Inherited, fault: Fault) -> Hypothesis {
     let path = &node.resolver.path;
     match fault {
         Fault::FileMissing => unusable(
@@ -30,7 +31,9 @@ pub fn word(node: &Inherited, fault: Fault) -> Finding {
             defect,
             suffering,
         } => defective(node, conf, defect, &suffering),
-        Fault::ClusterFirstPolicy(server) => cluster_first(node, server),
+        Fault::ClusterFirstPolicy(server) => {
+            cluster_first(node, server).breaks(effects(node, server))
+        }
         Fault::StaleCopy {
             server,
             copy,
@@ -41,25 +44,34 @@ pub fn word(node: &Inherited, fault: Fault) -> Finding {
             server,
             line,
             address,
-        } => corefile_loop(server, line, address),
-        Fault::UpstreamLoop(server) => upstream_loop(server),
+        } => corefile_loop(server, line, address).breaks(effects(node, server)),
+        Fault::UpstreamLoop(server) => upstream_loop(server).breaks(effects(node, server)),
         Fault::TooManySearchDomains { conf, characters } => {
             let count = conf.search.len();
             let message = format!(
                 "{path} has {count} search domains in {characters} characters, and pods lose the \
                  last of them"
             );
-            past_limits(path, conf, Severity::Warning, message)
+            past_limits(path, conf, message).breaks([Effect::SearchList])
         }
         Fault::TooManyNameservers(conf) => {
             let message = format!(
                 "{path} has {} nameservers, and pods get the first three",
                 conf.nameservers.len()
             );
-            past_limits(path, conf, Severity::Info, message)
+            past_limits(path, conf, message).harmless()
         }
         Fault::Wildcard { domain } => wildcard(path, domain),
     }
+}
+
+/// Without a usable upstream, a server dies, or runs and resolves no outside name.
+fn effects(node: &Inherited, server: Server) -> Vec<Effect> {
+    let mut effects = Effect::of_dns_pod(node.model, server.pod());
+    effects.push(Effect::Upstreams);
+    let is_in_crash_loop = server.just_started() && server.container.previous.is_some();
+    effects.extend((server.is_listening() && !is_in_crash_loop).then_some(Effect::OutsideNames));
+    effects
 }
 
 fn subject<'a>(node: &Inherited<'a>) -> &'a str {
@@ -85,28 +97,27 @@ fn setting<'a>(node: &Inherited<'a>) -> KubeletSetting<'a> {
     }
 }
 
-fn unusable(node: &Inherited, reason: Reason, flaw: String) -> Finding {
+fn unusable(node: &Inherited, reason: Reason, flaw: String) -> Hypothesis {
     let facts = node.model.facts;
     // kubelet may not have read its setting yet; a pod that is stuck shows that it has.
-    let in_force = node.kubelet.changed_since_start.is_none();
-    let has_dns_pod =
-        (in_force && !facts.dns_pods.items().is_empty()) || !facts.waiting_dns_pods.is_empty();
-    let when = if in_force || has_dns_pod {
-        ""
-    } else {
-        " once it restarts"
-    };
-    Claim::new(
+    let in_force = node.kubelet.changed_since_start.is_none() || !facts.waiting_dns_pods.is_empty();
+    let when = if in_force { "" } else { " once it restarts" };
+    Hypothesis::new(
         reason,
-        Severity::failing_if(has_dns_pod),
         subject(node),
         format_args!("{flaw}, so it can start no pod{when}"),
     )
+    .breaks(in_force.then_some(Effect::NewPods))
     .on_node(setting(node).place(facts), &node.resolver.path)
     .fix(repoint(node, &[]))
 }
 
-fn defective(node: &Inherited, conf: &ResolvConf, defect: Defect, suffering: &[Server]) -> Finding {
+fn defective(
+    node: &Inherited,
+    conf: &ResolvConf,
+    defect: Defect,
+    suffering: &[Server],
+) -> Hypothesis {
     let is_unset = node.resolver.path.is_empty();
     let path = if is_unset {
         "kubelet's empty resolvConf"
@@ -118,12 +129,13 @@ fn defective(node: &Inherited, conf: &ResolvConf, defect: Defect, suffering: &[S
         Some(server) => format!("{} fails on it", server.name()),
         None => "a DNS pod that starts here would fail".to_owned(),
     };
-    let mut finding = Claim::new(
+    let mut finding = Hypothesis::new(
         reason,
-        Severity::failing_if(!suffering.is_empty()),
         subject(node),
         format_args!("{path} {flaw}: {victim}"),
     )
+    .breaks([Effect::Upstreams])
+    .breaks(suffering.iter().flat_map(|&server| effects(node, server)))
     .on_node(
         setting(node).place(node.model.facts),
         if is_unset { "\"\"" } else { path },
@@ -189,7 +201,7 @@ fn repoint(node: &Inherited, suffering: &[Server]) -> Fix {
     setting(node).fix(node.model.facts, &summary, path, &recreate, None)
 }
 
-fn cluster_first(node: &Inherited, server: Server) -> Finding {
+fn cluster_first(node: &Inherited, server: Server) -> Hypothesis {
     let message = format!(
         "{}'s pod has dnsPolicy: ClusterFirst, so its upstream is cluster DNS itself",
         server.name()
@@ -199,13 +211,7 @@ fn cluster_first(node: &Inherited, server: Server) -> Finding {
         server.pod(),
         serde_json::json!({"dnsPolicy": "Default"}),
     );
-    let finding = Claim::new(
-        Reason::ResolverLoop,
-        Severity::Failing,
-        server.subject(),
-        message,
-    )
-    .in_cluster();
+    let finding = Hypothesis::new(Reason::ResolverLoop, server.subject(), message).in_cluster();
     with_copy(finding, server)
         .fix(Fix::new(Affects::Cluster, "set dnsPolicy: Default").run_all(patch))
 }
@@ -216,15 +222,18 @@ fn stale(
     copy: &ResolvConf,
     source: &ResolvConf,
     defect: Option<Defect>,
-) -> Finding {
+) -> Hypothesis {
     let (facts, path, now) = (
         node.model.facts,
         &node.resolver.path,
         list(source.inherited()),
     );
-    let (severity, flaw) = match defect {
-        Some(defect) => (Severity::Failing, describe(defect).1),
-        None => (Severity::Info, format!("lists {}", list(copy.inherited()))),
+    let (broken, flaw) = match defect {
+        Some(defect) => (effects(node, server), describe(defect).1),
+        None => (
+            old_upstreams(node, copy, source),
+            format!("lists {}", list(copy.inherited())),
+        ),
     };
     let message = format!(
         "{}'s copy of resolv.conf {flaw}, while {path} now lists {now}",
@@ -242,10 +251,25 @@ fn stale(
     )
     .run_all(steps::cluster::recreate(facts, [server.pod()]));
     with_copy(
-        Claim::new(Reason::ResolverStale, severity, server.subject(), message).on_node(path, now),
+        Hypothesis::new(Reason::ResolverStale, server.subject(), message)
+            .harmless_if(defect.is_none())
+            .breaks(broken)
+            .on_node(path, now),
         server,
     )
     .fix(fix)
+}
+
+/// A pod that keeps an old upstream is harmless only until that upstream is gone.
+fn old_upstreams(node: &Inherited, copy: &ResolvConf, source: &ResolvConf) -> Vec<Effect> {
+    let failing = node.model.path.failing(Hop::Upstream);
+    failing
+        .filter(|target| {
+            copy.inherited().contains(&target.address.ip())
+                && !source.inherited().contains(&target.address.ip())
+        })
+        .map(Effect::of)
+        .collect()
 }
 
 fn logged_loop(server: Server<'_>) -> Option<&String> {
@@ -254,57 +278,46 @@ fn logged_loop(server: Server<'_>) -> Option<&String> {
         .map(|line| &line.text)
 }
 
-fn corefile_loop(server: Server, line: usize, address: IpAddr) -> Finding {
+fn corefile_loop(server: Server, line: usize, address: IpAddr) -> Hypothesis {
     let message = format!(
         "the Corefile forwards to {address}, which leads back to {}",
         server.name()
     );
-    Claim::new(
-        Reason::ResolverLoop,
-        Severity::Failing,
-        server.subject(),
-        message,
-    )
-    .in_cluster()
-    .observed(
-        format_args!("Corefile:{line}"),
-        format_args!("forward to {address}"),
-    )
-    .observed_if("log", logged_loop(server))
-    .fix(
-        Fix::new(
-            Affects::Cluster,
-            "name the real upstream servers, or /etc/resolv.conf, in the Corefile's forward",
+    Hypothesis::new(Reason::ResolverLoop, server.subject(), message)
+        .in_cluster()
+        .observed(
+            format_args!("Corefile:{line}"),
+            format_args!("forward to {address}"),
         )
-        .run(steps::cluster::edit_corefile(server.pod())),
-    )
+        .observed_if("log", logged_loop(server))
+        .fix(
+            Fix::new(
+                Affects::Cluster,
+                "name the real upstream servers, or /etc/resolv.conf, in the Corefile's forward",
+            )
+            .run(steps::cluster::edit_corefile(server.pod())),
+        )
 }
 
-fn upstream_loop(server: Server) -> Finding {
+fn upstream_loop(server: Server) -> Hypothesis {
     let message = format!(
         "an upstream of {} sends its queries back to it",
         server.name()
     );
-    Claim::new(
-        Reason::ResolverLoop,
-        Severity::Failing,
-        server.subject(),
-        message,
-    )
-    .undetermined()
-    .observed_if(
-        "the pod's nameservers",
-        server
-            .dns
-            .resolv_conf
-            .get()
-            .map(|copy| list(copy.inherited())),
-    )
-    .observed_if("log", logged_loop(server))
-    .fix(Fix::new(
-        Affects::Cluster,
-        "make the upstream server stop forwarding to cluster DNS, or use another upstream",
-    ))
+    Hypothesis::new(Reason::ResolverLoop, server.subject(), message)
+        .observed_if(
+            "the pod's nameservers",
+            server
+                .dns
+                .resolv_conf
+                .get()
+                .map(|copy| list(copy.inherited())),
+        )
+        .observed_if("log", logged_loop(server))
+        .fix(Fix::new(
+            Affects::Cluster,
+            "make the upstream server stop forwarding to cluster DNS, or use another upstream",
+        ))
 }
 
 fn describe(defect: Defect) -> (Reason, String) {
@@ -321,7 +334,7 @@ fn describe(defect: Defect) -> (Reason, String) {
     }
 }
 
-fn with_copy(finding: Finding, server: Server) -> Finding {
+fn with_copy(finding: Hypothesis, server: Server) -> Hypothesis {
     let copy = server
         .dns
         .resolv_conf
@@ -340,8 +353,8 @@ fn with_copy(finding: Finding, server: Server) -> Finding {
         )
 }
 
-fn past_limits(path: &str, conf: &ResolvConf, severity: Severity, message: String) -> Finding {
-    Claim::new(Reason::ResolverLimitsExceeded, severity, path, message)
+fn past_limits(path: &str, conf: &ResolvConf, message: String) -> Hypothesis {
+    Hypothesis::new(Reason::ResolverLimitsExceeded, path, message)
         .on_node("the nameservers that pods get", list(conf.inherited()))
         .fix(Fix::new(
             Affects::Node,
@@ -349,14 +362,13 @@ fn past_limits(path: &str, conf: &ResolvConf, severity: Severity, message: Strin
         ))
 }
 
-fn wildcard(path: &str, domain: &str) -> Finding {
+fn wildcard(path: &str, domain: &str) -> Hypothesis {
     let message = format!(
         "the search domain {domain} answers for every name, so a pod that asks for an outside \
          name can get its address"
     );
-    Claim::new(
+    Hypothesis::new(
         Reason::SearchDomainWildcard,
-        Severity::Warning,
         format_args!("domain/{domain}"),
         message,
     )

@@ -3,10 +3,9 @@
 pub mod prerequisites;
 mod wording;
 
-use node53_facts::{Component, Fact, Facts, IdRange, Nesting, Unreadable, text::list};
+use node53_facts::{Component, Fact, Facts, IdRange, Unreadable, text::list};
 
-use super::{Notes, Outcome, Verdict};
-use crate::{model::Model, report::Rootless};
+use crate::{hypothesis::Hypothesis, model::Model, report::Rootless};
 
 entries! {
     RootlessMixed =>
@@ -43,7 +42,7 @@ fn standing(process: &Component) -> Standing {
     }
 }
 
-pub(super) fn state(facts: &Facts) -> Result<Rootless, Unreadable> {
+pub fn state(facts: &Facts) -> Result<Rootless, Unreadable> {
     use Standing::{PlainUser, Root};
     let (kubelet, runtime) = (
         facts.kubelet_process.known()?,
@@ -94,49 +93,27 @@ enum Fault<'a> {
     Mixed([&'a Component; 2]),
 }
 
-pub(super) fn check(model: &Model, notes: &mut Notes) -> Outcome {
-    let facts = model.facts;
-    let pair: Vec<&Component> = [&facts.kubelet_process, &facts.runtime_process]
+/// kubelet's and the runtime's, as far as they run.
+pub fn processes(facts: &Facts) -> Vec<&Component> {
+    [&facts.kubelet_process, &facts.runtime_process]
         .into_iter()
         .filter_map(Fact::get)
-        .collect();
-    let names = list(pair.iter().map(|process| &process.name));
-    notes.add_all(detect_root_mapping(&pair).map(|fault| wording::word(facts, fault)));
-    if facts.kubelet_process.get().is_some() {
-        notes.optional("the Node's runningInUserNamespace", &facts.cluster.node);
-        notes.add_all(detect_status_mismatch(facts).map(|fault| wording::word(facts, fault)));
-    }
-    if model.is_kubelet_down() {
-        prerequisites::check_stopped(model, notes);
-    }
-    Ok(Verdict::Verified(match state(facts)? {
-        Rootless::Rootless => {
-            prerequisites::check_running(model, pair[0], notes);
-            let uid = list(pair.iter().map(|process| process.host_uid));
-            match facts.prerequisites.get().and_then(|host| host.nested_in) {
-                Some(Nesting::Pod) => {
-                    format!(
-                        "yes: {names} run in a pod with hostUsers: false, as uid {uid} of that \
-                         pod's node"
-                    )
-                }
-                _ => format!("yes: {names} run in a user namespace as host uid {uid}"),
-            }
-        }
-        Rootless::Mixed => {
-            let finding = wording::word(facts, Fault::Mixed([pair[0], pair[1]]));
-            let summary = finding.message.clone();
-            notes.add(finding);
-            summary
-        }
-        Rootless::Rootful => format!(
-            "no: {names} {} as root",
-            if pair.len() == 1 { "runs" } else { "run" }
-        ),
-        Rootless::None | Rootless::Unknown => {
-            "neither kubelet nor a container runtime runs here".to_owned()
-        }
-    }))
+        .collect()
+}
+
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let (facts, pair) = (model.facts, processes(model.facts));
+    let mixed = (state(facts) == Ok(Rootless::Mixed)).then(|| Fault::Mixed([pair[0], pair[1]]));
+    let faults = [
+        detect_root_mapping(&pair),
+        detect_status_mismatch(facts),
+        mixed,
+    ];
+    faults
+        .into_iter()
+        .flatten()
+        .map(|fault| wording::word(facts, fault))
+        .collect()
 }
 
 fn detect_root_mapping<'a>(processes: &[&'a Component]) -> Option<Fault<'a>> {

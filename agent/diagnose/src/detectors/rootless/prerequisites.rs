@@ -1,17 +1,18 @@
 //! What a rootless node lacks from its host, while it runs and when it does not start.
 
 use node53_facts::{
-    APPARMOR_USER_NAMESPACES, Component, Delegation, Facts, MAX_USER_NAMESPACES, Nesting,
-    Prerequisites, UserNamespaceBan,
+    APPARMOR_USER_NAMESPACES, Component, ComponentKind, Delegation, Facts, MAX_USER_NAMESPACES,
+    Nesting, Prerequisites, UserNamespaceBan,
     known::kubelet_errors::needs_user_namespace_gate,
     text::{list, quote},
 };
 
 use super::wording::evidence;
 use crate::{
-    detectors::{Notes, commands, steps},
+    detectors::{commands, steps},
+    hypothesis::{Effect, Hypothesis},
     model::Model,
-    report::{Affects, Claim, Finding, Fix, Reason, Severity, Step},
+    report::{Affects, Fix, Reason, Rootless, Step},
 };
 
 entries! {
@@ -30,11 +31,21 @@ entries! {
 const IDS_NEEDED: u64 = 65_535;
 const DELEGATE: &str = "Delegate=cpu cpuset io memory pids";
 
-pub fn check_running(model: &Model, kubelet: &Component, notes: &mut Notes) {
-    let Some(host) = notes.optional("the rootless prerequisites", &model.facts.prerequisites)
-    else {
-        return;
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let Some(host) = model.facts.prerequisites.get() else {
+        return Vec::new();
     };
+    let mut found =
+        Vec::from_iter(of_stopped_node(model, host).filter(|_| model.is_kubelet_down()));
+    if let (Ok(Rootless::Rootless), Some(kubelet)) =
+        (super::state(model.facts), model.facts.kubelet_process.get())
+    {
+        found.extend(of_running_node(model, host, kubelet));
+    }
+    found
+}
+
+fn of_running_node(model: &Model, host: &Prerequisites, kubelet: &Component) -> Vec<Hypothesis> {
     let user = host
         .user_name
         .clone()
@@ -44,35 +55,24 @@ pub fn check_running(model: &Model, kubelet: &Component, notes: &mut Notes) {
         .iter()
         .map(|range| u64::from(range.count))
         .sum();
-    if ids < IDS_NEEDED {
-        notes.add(too_few_ids(host, &user, kubelet, ids));
-    }
-    if let Some(delegation) = notes.optional("cgroup delegation", &host.delegation) {
-        notes.add_all(controllers_missing(
-            host,
-            &user,
-            delegation,
-            &Delegation::NEEDED,
-        ));
-    }
-    for (module, state) in host
+    let mut found =
+        Vec::from_iter((ids < IDS_NEEDED).then(|| too_few_ids(host, &user, kubelet, ids)));
+    found.extend(
+        host.delegation
+            .get()
+            .and_then(|own| controllers_missing(host, &user, own, &Delegation::NEEDED)),
+    );
+    let missing = host
         .modules
         .iter()
-        .filter(|(module, _)| needs_module(model, module))
-    {
-        notes.optional(&format!("the module {module}"), state);
-        if state.is_absent() {
-            notes.add(module_missing(host, module));
-        }
-    }
+        .filter(|(module, state)| state.is_absent() && needs_module(model, module));
+    found.extend(missing.map(|(module, _)| module_missing(host, module)));
+    found
 }
 
 /// Only what is certain to stop the node, or what kubelet's own error points at, is given as the
 /// cause.
-pub fn check_stopped(model: &Model, notes: &mut Notes) {
-    let Some(host) = model.facts.prerequisites.get() else {
-        return;
-    };
+fn of_stopped_node(model: &Model, host: &Prerequisites) -> Option<Hypothesis> {
     let (user, error) = (
         host.user_name.as_deref().unwrap_or("kubelet's user"),
         model.kubelet_error().unwrap_or_default(),
@@ -92,13 +92,11 @@ pub fn check_stopped(model: &Model, notes: &mut Notes) {
     } else {
         None
     };
-    if let Some(cause) = cause {
-        notes.explains.push((Reason::KubeletDown, cause.id.clone()));
-        notes.add(cause);
-    }
+    Some(cause?.breaks([Effect::Component(ComponentKind::Kubelet)]))
 }
 
-fn needs_module(model: &Model, module: &str) -> bool {
+/// Whether this node uses the kernel module.
+pub fn needs_module(model: &Model, module: &str) -> bool {
     match module {
         "br_netfilter" => model.needs_bridge_filter(),
         "overlay" => model
@@ -110,16 +108,11 @@ fn needs_module(model: &Model, module: &str) -> bool {
     }
 }
 
-fn prerequisite(subject: &str, message: String) -> Claim {
-    Claim::new(
-        Reason::RootlessPrerequisiteMissing,
-        Severity::Warning,
-        subject,
-        message,
-    )
+fn prerequisite(subject: &str, message: String) -> Hypothesis {
+    Hypothesis::new(Reason::RootlessPrerequisiteMissing, subject, message)
 }
 
-fn too_few_ids(host: &Prerequisites, user: &str, kubelet: &Component, ids: u64) -> Finding {
+fn too_few_ids(host: &Prerequisites, user: &str, kubelet: &Component, ids: u64) -> Hypothesis {
     let first = 1_000_000 + u64::from(kubelet.host_uid % 10_000) * 65_536;
     let range = format!("{first}-{}", first + 65_535);
     let usermod = |verb: &str| {
@@ -154,7 +147,7 @@ fn controllers_missing(
     user: &str,
     delegation: &Delegation,
     needed: &[&str],
-) -> Option<Finding> {
+) -> Option<Hypothesis> {
     let lacking: Vec<_> = needed
         .iter()
         .filter(|needed| delegation.controllers.iter().all(|own| own != *needed))
@@ -204,7 +197,7 @@ fn controllers_missing(
     )
 }
 
-fn module_missing(host: &Prerequisites, module: &str) -> Finding {
+fn module_missing(host: &Prerequisites, module: &str) -> Hypothesis {
     let message =
         format!("the kernel module {module} is not loaded, and a rootless node cannot load it");
     let fix = match host.nested_in {
@@ -220,7 +213,7 @@ fn module_missing(host: &Prerequisites, module: &str) -> Finding {
         .fix(fix)
 }
 
-fn gate_missing(facts: &Facts, error: &str) -> Finding {
+fn gate_missing(facts: &Facts, error: &str) -> Hypothesis {
     let message = "kubelet cannot start in a user namespace without the feature gate \
                    KubeletInUserNamespace"
         .to_owned();
@@ -234,7 +227,7 @@ fn gate_missing(facts: &Facts, error: &str) -> Finding {
         )
 }
 
-fn banned(user: &str, ban: &UserNamespaceBan) -> Finding {
+fn banned(user: &str, ban: &UserNamespaceBan) -> Hypothesis {
     let lift = |key: &str, new: u32, old: u32| {
         Fix::new(
             Affects::Node,

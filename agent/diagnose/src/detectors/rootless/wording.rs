@@ -5,10 +5,11 @@ use node53_facts::{Component, Facts, text::list};
 use super::{Fault, Standing, standing};
 use crate::{
     detectors::steps,
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity},
+    hypothesis::Hypothesis,
+    report::{Affects, Evidence, Fix, Reason},
 };
 
-pub fn word(facts: &Facts, fault: Fault) -> Finding {
+pub fn word(facts: &Facts, fault: Fault) -> Hypothesis {
     match fault {
         Fault::MapsRoot(processes) => maps_root(&processes),
         Fault::StatusMismatch { kubelet, field } => status_mismatch(facts, kubelet, field),
@@ -34,24 +35,19 @@ pub fn evidence(process: &Component) -> Evidence {
     )
 }
 
-fn maps_root(processes: &[&Component]) -> Finding {
+fn maps_root(processes: &[&Component]) -> Hypothesis {
     let names = list(processes.iter().map(|process| &process.name));
     let message =
         format!("the user namespace of {names} maps the host's root, so the node is not rootless");
-    Claim::new(
-        Reason::UserNamespaceMapsRoot,
-        Severity::Warning,
-        "node",
-        message,
-    )
-    .on_node_given(processes.iter().copied().map(evidence))
-    .fix(Fix::new(
-        Affects::Node,
-        "start the namespace as an unprivileged user, with subordinate IDs",
-    ))
+    Hypothesis::new(Reason::UserNamespaceMapsRoot, "node", message)
+        .on_node_given(processes.iter().copied().map(evidence))
+        .fix(Fix::new(
+            Affects::Node,
+            "start the namespace as an unprivileged user, with subordinate IDs",
+        ))
 }
 
-fn mixed(pair @ [kubelet, runtime]: [&Component; 2]) -> Finding {
+fn mixed(pair @ [kubelet, runtime]: [&Component; 2]) -> Hypothesis {
     let (without, with) = if standing(kubelet) == Standing::Rootless {
         (kubelet, runtime)
     } else {
@@ -61,7 +57,7 @@ fn mixed(pair @ [kubelet, runtime]: [&Component; 2]) -> Finding {
         "{} runs without root, but {} does not: the node is not rootless",
         without.name, with.name
     );
-    Claim::new(Reason::RootlessMixed, Severity::Warning, "node", message)
+    Hypothesis::new(Reason::RootlessMixed, "node", message)
         .on_node_given(pair.map(evidence))
         .fix(Fix::new(
             Affects::Node,
@@ -72,7 +68,7 @@ fn mixed(pair @ [kubelet, runtime]: [&Component; 2]) -> Finding {
         ))
 }
 
-fn status_mismatch(facts: &Facts, kubelet: &Component, field: bool) -> Finding {
+fn status_mismatch(facts: &Facts, kubelet: &Component, field: bool) -> Hypothesis {
     let really = if field { "does not run" } else { "runs" };
     let message =
         format!("the Node says runningInUserNamespace: {field}, but kubelet {really} in one");
@@ -80,9 +76,8 @@ fn status_mismatch(facts: &Facts, kubelet: &Component, field: bool) -> Finding {
         Affects::Node,
         "make sure that no other kubelet uses this node's name, and let this one report again",
     );
-    Claim::new(
+    Hypothesis::new(
         Reason::RootlessStatusMismatch,
-        Severity::Warning,
         format_args!("node/{}", facts.node_name),
         message,
     )

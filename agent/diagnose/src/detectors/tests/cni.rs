@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn the_symptom_of_an_ignored_cause_still_counts() {
+fn the_symptom_of_an_ignored_cause_is_ignored_too() {
     let mut facts = healthy();
     let cni = read(&mut facts.cni);
     cni.files[0].network = cni_config(r#"{"name":"a","type":"cilium-cni"}"#);
@@ -17,7 +17,8 @@ fn the_symptom_of_an_ignored_cause_still_counts() {
             ..Default::default()
         },
     );
-    assert_eq!(report.reason, Some(Reason::CniPluginMissing));
+    assert_eq!(verdict_of(&report), "ok");
+    assert_eq!(report.findings[1].reason, Reason::CniPluginMissing);
 }
 
 #[test]
@@ -29,7 +30,7 @@ fn a_stopped_runtime_explains_a_missing_cni_agent() {
     facts.runtime_process = Fact::Absent;
     let report = expect(&facts, "failing RuntimeDown node");
     assert_eq!(
-        report.findings[1].caused_by.as_ref(),
-        Some(&report.findings[0].id)
+        report.findings[1].caused_by(),
+        Some(report.findings[0].id.as_str())
     );
 }

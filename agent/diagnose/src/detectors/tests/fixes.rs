@@ -313,7 +313,7 @@ fn calicos_guard_stops_nothing_that_its_tc_program_has_marked() {
         guard,
         &format!(r"-A FORWARD -p udp --sport 53 -j DROP\n{guard}"),
     );
-    blocked.check().is("failing FirewallBlocks node");
+    blocked.check().is("warning FirewallBlocks node");
 }
 
 #[test]

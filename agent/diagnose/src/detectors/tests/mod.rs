@@ -13,8 +13,11 @@ mod secrets;
 
 use node53_facts::*;
 
-use super::*;
-use crate::scenario::*;
+use crate::{
+    diagnose,
+    report::{Reason, Report, Selection, Status},
+    scenario::*,
+};
 
 fn crash(facts: &mut Facts, signal: Signal) -> &mut DnsServer {
     let server = dns_server(facts);

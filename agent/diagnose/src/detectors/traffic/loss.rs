@@ -12,14 +12,15 @@ use super::words;
 use crate::{
     detectors::{
         commands::in_node,
-        network::{firewall::in_short, firewall_fixes},
+        network::{failure, firewall::in_short, firewall_fixes},
         trace_words::link_name,
     },
+    hypothesis::{Domain, Effect, Hypothesis},
     model::{
         Model, is_policy_chain,
         traffic::{Demand, Loss, Measured, Place, Row, pressure::Rise, ranked, rate},
     },
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason, Severity, TrafficHop},
+    report::{Affects, Evidence, Fix, Reason, TrafficHop},
 };
 
 entries! {
@@ -33,7 +34,38 @@ entries! {
 const LINKS_NAMED: usize = 2;
 const RISES_SHOWN: usize = 4;
 
-pub fn word(model: &Model, measured: &Measured, loss: &Loss) -> Finding {
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let measured = model.measured.as_ref()?;
+    let loss = measured.loss.as_ref()?;
+    let found = word(model, measured, loss);
+    if loss.is_one_clients && loss.suspects.culprit.is_none() && loss.witness.is_none() {
+        return Some(found.in_domain(Domain::Tenant));
+    }
+    let failing = model
+        .path
+        .targets
+        .iter()
+        .filter(|target| target.is_failing());
+    let by_chance = failing.filter(|target| model.is_lost_by_chance(target));
+    let found = found
+        .breaks([Effect::Loss])
+        .breaks(by_chance.map(Effect::of))
+        .breaks(takes_most(loss).then_some(Effect::MostQueries));
+    // A rule that drops by chance is a fault of its own, unless a probe has met a rule too.
+    let is_rules_own = loss.suspects.culprit.is_some()
+        && failure::all(model)
+            .iter()
+            .all(|own| own.walked().is_none_or(|walked| walked.blocking.is_empty()));
+    Some(if is_rules_own {
+        found
+    } else {
+        found
+            .depends_on([Effect::Loss])
+            .depends_on(super::outages(model, &loss.spell))
+    })
+}
+
+fn word(model: &Model, measured: &Measured, loss: &Loss) -> Hypothesis {
     let (spell, culprit) = (&loss.spell, loss.suspects.culprit.as_ref());
     let witness = loss
         .witness
@@ -67,14 +99,12 @@ pub fn word(model: &Model, measured: &Measured, loss: &Loss) -> Finding {
             words::asker(measured, own)
         )),
     );
-    let claim = Claim::new(Reason::QueriesLost, severity(loss), "queries", message);
+    let claim = Hypothesis::new(Reason::QueriesLost, "queries", message);
     let finding = match (culprit, witness) {
-        (Some(hit), _) if is_policy_chain(hit) => {
-            claim.undetermined().observed(hit.place(), rule(model, hit))
-        }
+        (Some(hit), _) if is_policy_chain(hit) => claim.observed(hit.place(), rule(model, hit)),
         (Some(hit), _) => claim.on_node(hit.place(), rule(model, hit)),
         (_, Some(rise)) => claim.on_node_given([risen(model, rise)]),
-        _ => claim.undetermined(),
+        _ => claim,
     };
     let others = loss
         .rises
@@ -109,22 +139,14 @@ pub fn word(model: &Model, measured: &Measured, loss: &Loss) -> Finding {
 }
 
 /// Resolvers ask twice or more, so lookups fail only once most queries are lost.
-fn severity(loss: &Loss) -> Severity {
+fn takes_most(loss: &Loss) -> bool {
     let clients = ranked(&loss.spell.rows, |row| row.stream.client);
     let failing = clients
         .iter()
-        .filter(|(_, count)| count.bounds().0 >= 0.5)
+        .filter(|(_, count)| count.is_majority())
         .count();
     let is_own_lookups = loss.spell.hop == TrafficHop::Service && !loss.spell.goes_upstream();
-    match loss.is_one_clients && loss.suspects.culprit.is_none() && loss.witness.is_none() {
-        true => Severity::Info,
-        false => Severity::failing_if(
-            is_own_lookups
-                && loss.spell.server.is_none()
-                && failing >= 2
-                && loss.spell.count.bounds().0 >= 0.5,
-        ),
-    }
+    is_own_lookups && loss.spell.server.is_none() && failing >= 2 && loss.spell.count.is_majority()
 }
 
 /// Who asks, where the loss lies beyond this node's rules and so could be a limit on the rate.

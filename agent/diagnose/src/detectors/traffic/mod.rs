@@ -1,154 +1,30 @@
-//! Are queries lost, slow or refused in part, or is a DNS pod short of anything?
+//! Queries that are lost, slow or refused in part, and DNS pods that are short of something.
 
-mod causes;
 pub mod loss;
 pub mod memory;
 pub mod overload;
 pub mod replies;
 pub mod stale;
-mod words;
+pub mod words;
 
-use node53_facts::{
-    Fact, Tally,
-    text::{count, latency},
-};
+use node53_facts::Hop;
 
-pub(super) use self::causes::link;
-use super::{Notes, Outcome, Verdict};
 use crate::{
-    model::{
-        Model,
-        traffic::{Demand, Measured, Row, Sample, pressure::servers},
-    },
-    report::TrafficHop,
+    hypothesis::Effect,
+    model::{Model, traffic::Spell},
 };
 
-pub(super) fn check(model: &Model, measured: Option<&Measured>, notes: &mut Notes) -> Outcome {
-    let skipped = |why: &str| Ok(Verdict::Skipped(why.to_owned()));
-    if !model.is_member() {
-        return skipped("this host has joined no cluster");
-    }
-    if let Some(error) = model.facts.traffic.error() {
-        return Err(error.clone());
-    }
-    let Some(measured) = measured else {
-        return skipped("nothing was counted");
-    };
-    notes.add_all(
-        measured
-            .overloads
-            .iter()
-            .map(|overload| overload::overloaded(model, measured, overload)),
-    );
-    notes.add_all(
-        measured
-            .loss
-            .iter()
-            .map(|loss| loss::word(model, measured, loss)),
-    );
-    notes.add_all(
-        measured
-            .slowness
-            .iter()
-            .map(|spell| replies::slow(model, measured, spell)),
-    );
-    notes.add_all(
-        measured
-            .errors
-            .iter()
-            .map(|spell| replies::errors(model, measured, spell)),
-    );
-    notes.add_all(
-        measured
-            .stale_sockets
-            .iter()
-            .map(|socket| stale::word(model, socket)),
-    );
-    notes.add_all(
-        servers(model.facts, &measured.facts.readings)
-            .filter_map(|server| overload::low_memory(model, server)),
-    );
-    note_unseen(model, measured, notes);
-
-    let (watched, probed) = (
-        to_cluster_dns(&measured.watched),
-        to_cluster_dns(&measured.probed),
-    );
-    let parts = [of_queries(measured, &watched), of_probes(&probed)];
-    match parts.into_iter().flatten().collect::<Vec<_>>() {
-        _ if model.path.resolves() == Some(false) => skipped("the path has to work first"),
-        parts if parts.is_empty() => skipped("no reply was seen"),
-        parts => Ok(Verdict::Verified(parts.join("; "))),
-    }
-}
-
-/// Losses that are not believed, such as those to a pod's own policy, are left out.
-fn to_cluster_dns(sample: &Sample) -> Tally {
-    let sum = |rows: &[Row]| {
-        Tally::sum(
-            rows.iter()
-                .filter(|row| row.hop == TrafficHop::Service)
-                .map(|row| row.tally),
-        )
-    };
-    Tally {
-        unanswered: sum(&sample.believed).unanswered,
-        ..sum(&sample.rows)
-    }
-}
-
-fn of_probes(tally: &Tally) -> Option<String> {
-    (tally.replies() > 0).then(|| {
-        format!(
-            "{} of {} answered",
-            tally.replies(),
-            count(tally.judged() as usize, "probe")
-        )
-    })
-}
-
-fn of_queries(measured: &Measured, tally: &Tally) -> Option<String> {
-    let median = latency(tally.answers.quantile(0.5)?);
-    let demand = Demand::of(measured, jiff::Timestamp::MIN, |row| {
-        row.hop == TrafficHop::Service
-    });
-    if demand.clients.is_empty() {
-        return None;
-    }
-    let busiest = demand
-        .dominant()
-        .filter(|client| client.per_second >= words::BUSY || client.multiplier.is_some());
-    Some(format!(
-        "{}, {} unanswered, median {median}{}",
-        words::queries_a_second(demand.per_second),
-        words::percent(tally.unanswered as f64 / tally.judged().max(1) as f64),
-        busiest.map_or(String::new(), |client| format!(
-            "; {}",
-            words::asker(measured, client)
-        ))
-    ))
-}
-
-fn note_unseen(model: &Model, measured: &Measured, notes: &mut Notes) {
-    let traffic = measured.facts;
-    let windows = notes.optional("the pods' own queries", &traffic.watched);
-    let missed: u64 = windows
+/// What fails outright on the way of a spell's queries, and so outranks a share.
+fn outages(model: &Model, spell: &Spell) -> Vec<Effect> {
+    let hops = [Hop::Upstream, Hop::Service, Hop::Endpoint, Hop::Cache];
+    let on_way = hops
         .into_iter()
-        .flatten()
-        .map(|window| window.missed_packets)
-        .sum();
-    if missed > 0 {
-        let missed = count(missed as usize, "packet");
-        notes.unverified(format!(
-            "{missed} that node53's own socket missed, of which none counts as a loss"
-        ));
-    }
-    if matches!(traffic.watched, Fact::NotCollected) && measured.loss.is_some() {
-        notes.unverified("where the queries are lost (capturing is switched off)");
-    }
-    for server in servers(model.facts, &traffic.readings) {
-        notes.optional("a DNS server's CPU throttling", &server.usage.cpu);
-        notes.optional("a DNS server's memory", &server.usage.memory);
-        notes.optional("a DNS server's socket drops", &server.usage.datagrams);
-    }
+        .filter(|&hop| hop != Hop::Upstream || spell.goes_upstream());
+    let failing = on_way.flat_map(|hop| model.path.failing(hop));
+    let outright =
+        failing.filter(|target| !model.is_lost_by_chance(target) && !model.is_merely_late(target));
+    let mut effects: Vec<Effect> = outright.map(Effect::of).collect();
+    effects.extend(spell.goes_upstream().then_some(Effect::Upstreams));
+    effects.extend([Effect::Endpoints, Effect::Lookups]);
+    effects
 }

@@ -1,11 +1,12 @@
-//! The findings for a DNS server that is short of CPU, of room in its socket, or of memory.
+//! A DNS server that is short of CPU, or of room in its socket.
 
-use node53_facts::{CpuUsage, Workload, known::managers::Asset};
+use node53_facts::{CpuUsage, Hop, Pod, Workload, known::managers::Asset};
 use serde_json::json;
 
 use super::words;
 use crate::{
     detectors::steps::cluster::{Object, patch_pod_spec},
+    hypothesis::{Effect, Hypothesis},
     model::{
         Model,
         traffic::{
@@ -13,7 +14,7 @@ use crate::{
             pressure::{Gauged, Overload},
         },
     },
-    report::{Affects, Claim, Finding, Fix, Need, Reason, Severity},
+    report::{Affects, Fix, Need, Reason},
 };
 
 entries! {
@@ -24,6 +25,43 @@ entries! {
         "dnsmasq": "Maximum number of concurrent DNS queries reached";
 }
 
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let Some(measured) = &model.measured else {
+        return Vec::new();
+    };
+    let overloads = measured.overloads.iter();
+    overloads
+        .map(|own| {
+            overloaded(model, measured, own).breaks(effects(model, measured, &own.server.dns.pod))
+        })
+        .collect()
+}
+
+/// The shares and the probes whose trouble is at this pod.
+fn effects(model: &Model, measured: &Measured, pod: &Pod) -> Vec<Effect> {
+    let mut effects = vec![Effect::DnsPod(pod.uid.clone())];
+    effects.extend(measured.is_lost_at(pod).then_some(Effect::Loss));
+    for (spell, effect) in [
+        (&measured.slowness, Effect::Slowness),
+        (&measured.errors, Effect::Errors),
+    ] {
+        effects.extend(
+            spell
+                .as_ref()
+                .filter(|spell| measured.is_at(spell, pod))
+                .map(|_| effect),
+        );
+    }
+    let endpoints = model.path.failing(Hop::Endpoint);
+    effects.extend(
+        endpoints
+            .filter(|target| measured.parties.is_served_by(target.address.ip(), pod))
+            .map(Effect::of),
+    );
+    effects.extend(Effect::on_hop(model, Hop::Service));
+    effects
+}
+
 pub fn subject(server: &Gauged) -> String {
     format!("pod/{}", server.dns.pod.full_name())
 }
@@ -32,7 +70,7 @@ fn millicores(cpu: CpuUsage) -> u64 {
     cpu.quota_microseconds.saturating_mul(1000) / cpu.period_microseconds.max(1)
 }
 
-pub fn overloaded(model: &Model, measured: &Measured, overload: &Overload) -> Finding {
+fn overloaded(model: &Model, measured: &Measured, overload: &Overload) -> Hypothesis {
     let (server, pod) = (&overload.server, &overload.server.dns.pod);
     let throttled = overload.throttled.map(|(periods, cpu)| {
         format!(
@@ -76,33 +114,28 @@ pub fn overloaded(model: &Model, measured: &Measured, overload: &Overload) -> Fi
             format!("{}m", (old * 4).max(500)),
         )
     });
-    Claim::new(
-        Reason::DnsServerOverloaded,
-        Severity::Warning,
-        subject(server),
-        message,
-    )
-    .in_cluster()
-    .observed_if(
-        "throttled periods",
-        overload.throttled.map(|(periods, _)| words::part(periods)),
-    )
-    .observed_if(
-        "socket drops (RcvbufErrors)",
-        overload.dropped.map(words::part),
-    )
-    .observed("since", words::time(overload.since))
-    .observed_if(
-        "it gets",
-        (demand.per_second > 0.0).then(|| words::queries_a_second(demand.per_second)),
-    )
-    .with_evidence(words::askers(measured, &demand))
-    .fixes(raise)
-    .fixes(flooder.map(|own| words::ask_less(measured, own)))
-    .fixes(add_pods(model, server))
+    Hypothesis::new(Reason::DnsServerOverloaded, subject(server), message)
+        .in_cluster()
+        .observed_if(
+            "throttled periods",
+            overload.throttled.map(|(periods, _)| words::part(periods)),
+        )
+        .observed_if(
+            "socket drops (RcvbufErrors)",
+            overload.dropped.map(words::part),
+        )
+        .observed("since", words::time(overload.since))
+        .observed_if(
+            "it gets",
+            (demand.per_second > 0.0).then(|| words::queries_a_second(demand.per_second)),
+        )
+        .with_evidence(words::askers(measured, &demand))
+        .fixes(raise)
+        .fixes(flooder.map(|own| words::ask_less(measured, own)))
+        .fixes(add_pods(model, server))
 }
 
-fn raise_limit(
+pub(super) fn raise_limit(
     model: &Model,
     server: &Gauged,
     (resource, title): (&str, &str),
@@ -138,37 +171,5 @@ fn add_pods(model: &Model, server: &Gauged) -> Option<Fix> {
         Fix::new(Affects::Cluster, "add DNS pods")
             .run_all(scale)
             .needs(Need::Unmanaged(Asset::DnsReplicas)),
-    )
-}
-
-pub fn low_memory(model: &Model, server: Gauged) -> Option<Finding> {
-    let memory = server.low_memory()?;
-    let [used, limit] = [memory.used, memory.limit].map(|bytes| bytes.div_ceil(1 << 20));
-    let message = format!(
-        "the DNS pod {} uses {used}Mi of its memory limit of {limit}Mi, and is killed when it \
-         reaches that",
-        server.dns.pod.name
-    );
-    let fix = raise_limit(
-        model,
-        &server,
-        ("memory", "memory"),
-        format!("{limit}Mi"),
-        format!("{}Mi", limit * 2),
-    );
-    let finding = Claim::new(
-        Reason::DnsPodMemoryLow,
-        Severity::Warning,
-        subject(&server),
-        message,
-    )
-    .in_cluster();
-    Some(
-        finding
-            .observed(
-                "anonymous memory",
-                format_args!("{} of {} bytes", memory.used, memory.limit),
-            )
-            .fix(fix),
     )
 }

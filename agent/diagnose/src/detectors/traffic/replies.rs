@@ -1,14 +1,18 @@
 //! The findings for replies that are slow, and for those that are errors.
 
-use node53_facts::text::{latency, list, quote};
+use node53_facts::{
+    Hop,
+    text::{latency, list, quote},
+};
 
 use super::words;
 use crate::{
+    hypothesis::{Domain, Effect, Hypothesis},
     model::{
         Model,
         traffic::{Measured, SLOW, Spell},
     },
-    report::{Affects, Claim, Finding, Fix, Reason, Severity, TrafficHop},
+    report::{Affects, Fix, Reason, TrafficHop},
 };
 
 entries! {
@@ -25,7 +29,38 @@ entries! {
         "CoreDNS": "concurrent queries exceeded maximum";
 }
 
-pub fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let Some(measured) = &model.measured else {
+        return Vec::new();
+    };
+    let mut found = Vec::new();
+    if let Some(spell) = &measured.slowness {
+        let late = model
+            .path
+            .targets
+            .iter()
+            .filter(|target| target.is_failing() && model.is_merely_late(target));
+        found.push(
+            slow(model, measured, spell)
+                .breaks([Effect::Slowness])
+                .breaks(late.map(Effect::of))
+                .depends_on([Effect::Slowness])
+                .depends_on(super::outages(model, spell))
+                .depends_on([Effect::Loss]),
+        );
+    }
+    if let Some(spell) = &measured.errors {
+        found.push(
+            errors(model, measured, spell)
+                .depends_on([Effect::Errors])
+                .depends_on(super::outages(model, spell))
+                .depends_on([Effect::Hop(Hop::Api), Effect::Loss, Effect::Slowness]),
+        );
+    }
+    found
+}
+
+fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Hypothesis {
     let answers = spell.tally().answers;
     let quantile = |share| latency(answers.quantile(share).unwrap_or_default());
     let message = format!(
@@ -35,8 +70,7 @@ pub fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
         // The median of the slow ones.
         quantile(1.0 - spell.count.share() / 2.0),
     );
-    Claim::new(Reason::QueriesSlow, Severity::Warning, "queries", message)
-        .undetermined()
+    Hypothesis::new(Reason::QueriesSlow, "queries", message)
         .with_evidence(words::evidence(
             model,
             measured,
@@ -50,20 +84,20 @@ pub fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
         .fix(look_at_servers(model, measured, spell))
 }
 
-pub fn errors(model: &Model, measured: &Measured, spell: &Spell) -> Finding {
+fn errors(model: &Model, measured: &Measured, spell: &Spell) -> Hypothesis {
     let is_one_clients = measured.are_one_clients_errors(spell);
     let message = format!(
         "{} of {} get SERVFAIL or REFUSED",
         words::share(spell.count),
         words::queries(model, measured, spell, is_one_clients)
     );
-    let severity = if is_one_clients {
-        Severity::Info
+    let domain = if is_one_clients {
+        Domain::Tenant
     } else {
-        Severity::Warning
+        Domain::Unknown
     };
-    Claim::new(Reason::DnsServerErrors, severity, "queries", message)
-        .undetermined()
+    Hypothesis::new(Reason::DnsServerErrors, "queries", message)
+        .in_domain(domain)
         .with_evidence(words::evidence(model, measured, spell, "errors"))
         .fix(look_at_servers(model, measured, spell))
 }

@@ -2,8 +2,9 @@
 
 use crate::{
     detectors::{steps, steps::kernel::delete_flows},
+    hypothesis::{Effect, Hypothesis},
     model::{Model, traffic::StaleSocket},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 entries! {
@@ -13,16 +14,21 @@ entries! {
         "Delete the conntrack entry, or restart the pod.";
 }
 
-pub fn word(model: &Model, socket: &StaleSocket) -> Finding {
+pub fn detect(model: &Model) -> Vec<Hypothesis> {
+    let sockets = model
+        .measured
+        .iter()
+        .flat_map(|measured| &measured.stale_sockets);
+    sockets
+        .map(|socket| word(model, socket).depends_on([Effect::StaleEntries]))
+        .collect()
+}
+
+fn word(model: &Model, socket: &StaleSocket) -> Hypothesis {
     let (name, gone) = (socket.pod.full_name(), socket.gone);
     let message =
         format!("pod {name} keeps sending queries to {gone}, where no DNS pod is any more");
-    let claim = Claim::new(
-        Reason::StaleDnsSocket,
-        Severity::Warning,
-        format_args!("pod/{name}"),
-        message,
-    );
+    let claim = Hypothesis::new(Reason::StaleDnsSocket, format_args!("pod/{name}"), message);
     let port = socket
         .port
         .map_or(String::new(), |port| format!(", the last from port {port}"));
@@ -39,7 +45,6 @@ pub fn word(model: &Model, socket: &StaleSocket) -> Finding {
     )
     .run_all(steps::cluster::recreate(model.facts, [socket.pod]));
     claim
-        .undetermined()
         .observed(
             "unanswered",
             format_args!("all of {} watched queries{port}", socket.lost),

@@ -10,11 +10,12 @@ use node53_facts::{
 
 use super::{Inquiry, policy, service};
 use crate::{
+    hypothesis::Hypothesis,
     model::{
         Model,
         case::{Case, PastLimit, Stubs},
     },
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Finding, Fix, Reason},
 };
 
 /// The lookup that a pod with kubelet's usual resolv.conf would make, if cluster DNS knew none of
@@ -70,8 +71,12 @@ pub fn suspects(case: &Case) -> Vec<Finding> {
         case,
         model: &Model::new(&case.facts),
         report: None,
-        severity: Severity::Warning,
     };
+    inquiry.judge(causes(&inquiry), Vec::new(), false)
+}
+
+fn causes(inquiry: &Inquiry) -> Vec<Hypothesis> {
+    let case = inquiry.case;
     let Some(spec) = case.spec.get() else {
         return Vec::new();
     };
@@ -79,7 +84,7 @@ pub fn suspects(case: &Case) -> Vec<Finding> {
         spec.dns_policy == "Default" || (spec.host_network && spec.dns_policy == "ClusterFirst");
     if uses_nodes || spec.dns_policy == "None" {
         let is_clusters = case.service().is_some() || case.service_name().is_explicit;
-        return Vec::from_iter((uses_nodes && is_clusters).then(|| nodes_resolver(&inquiry, spec)));
+        return Vec::from_iter((uses_nodes && is_clusters).then(|| nodes_resolver(inquiry, spec)));
     }
     let servers = case
         .facts
@@ -88,33 +93,28 @@ pub fn suspects(case: &Case) -> Vec<Finding> {
         .get()
         .and_then(|own| own.addresses.first());
     let mut findings = servers
-        .map(|&server| policy::denials(&inquiry, server, Protocol::Udp, false))
+        .map(|&server| policy::denials(inquiry, server, Protocol::Udp, false))
         .unwrap_or_default();
     // Only a query can tell whether an outside name resolves.
     if case.service().is_none_or(|own| own.external_name.is_none()) {
-        findings.extend(service::explain(&inquiry).into_iter().flatten());
+        findings.extend(service::explain(inquiry).into_iter().flatten());
     }
     findings
 }
 
-fn nodes_resolver(inquiry: &Inquiry, spec: &PodSpec) -> Finding {
+fn nodes_resolver(inquiry: &Inquiry, spec: &PodSpec) -> Hypothesis {
     let policy = if spec.host_network {
         "ClusterFirstWithHostNet"
     } else {
         "ClusterFirst"
     };
     let message = "the pod gets the node's nameservers, which as a rule know no cluster name";
-    Claim::new(
-        Reason::PodDnsSettings,
-        inquiry.severity,
-        inquiry.subject(),
-        message,
-    )
-    .in_cluster()
-    .observed("dnsPolicy", &spec.dns_policy)
-    .observed("hostNetwork", spec.host_network)
-    .fix(Fix::new(
-        Affects::Pod,
-        format!("set dnsPolicy: {policy} in the pod's manifest, and recreate the pod"),
-    ))
+    Hypothesis::new(Reason::PodDnsSettings, inquiry.subject(), message)
+        .in_cluster()
+        .observed("dnsPolicy", &spec.dns_policy)
+        .observed("hostNetwork", spec.host_network)
+        .fix(Fix::new(
+            Affects::Pod,
+            format!("set dnsPolicy: {policy} in the pod's manifest, and recreate the pod"),
+        ))
 }

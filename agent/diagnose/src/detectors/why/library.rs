@@ -4,10 +4,13 @@ use node53_facts::{Library, NXDOMAIN, stub::Config};
 use serde_json::json;
 
 use super::{Inquiry, describe::shown, settings::change_spec};
-use crate::report::{Affects, Claim, Finding, Fix, Reason};
+use crate::{
+    hypothesis::Hypothesis,
+    report::{Affects, Fix, Reason},
+};
 
 /// A server that renames a query, and does not put the name back.
-pub fn discarded_reply(inquiry: &Inquiry) -> Option<Finding> {
+pub fn discarded_reply(inquiry: &Inquiry) -> Option<Hypothesis> {
     let lookup = inquiry.case.lookup();
     let (query, reply) = lookup
         .sent
@@ -20,13 +23,8 @@ pub fn discarded_reply(inquiry: &Inquiry) -> Option<Finding> {
     );
     let fix = "make the server put the name back; in a Corefile, give the rewrite an answer name \
                rule, or answer auto";
-    let finding = Claim::new(
-        Reason::ResolverLibraryFails,
-        inquiry.severity,
-        inquiry.subject(),
-        message,
-    )
-    .in_cluster();
+    let finding =
+        Hypothesis::new(Reason::ResolverLibraryFails, inquiry.subject(), message).in_cluster();
     Some(
         finding
             .observed(name, reply)
@@ -34,7 +32,7 @@ pub fn discarded_reply(inquiry: &Inquiry) -> Option<Finding> {
     )
 }
 
-pub fn explain(inquiry: &Inquiry) -> Option<Finding> {
+pub fn explain(inquiry: &Inquiry) -> Option<Hypothesis> {
     let (case, own) = (inquiry.case, inquiry.case.lookup());
     let other = case
         .lookups
@@ -44,7 +42,7 @@ pub fn explain(inquiry: &Inquiry) -> Option<Finding> {
     let (library, name) = (own.library, case.bare_name());
     let word = |reason, flaw: String| {
         let message = format!("{flaw}; {} would resolve it", other.library);
-        Claim::new(reason, inquiry.severity, inquiry.subject(), message).in_cluster()
+        Hypothesis::new(reason, inquiry.subject(), message).in_cluster()
     };
     let Some(found) = other.found_as() else {
         let flaw = format!(

@@ -15,10 +15,12 @@ mod silence;
 
 use node53_facts::text::{escaped, list};
 
-use super::{commands, diagnose, preconditions};
 use crate::{
+    diagnose,
+    hypothesis::{Effect, Hypothesis},
     model::{Model, case::Case},
-    report::{Answer, CheckId, Finding, Reason, Report, Selection, Severity, Status},
+    report::{Answer, CheckId, Finding, Reason, Report, Selection, Status},
+    verdict,
 };
 
 /// A case, with what the node's facts mean.
@@ -27,8 +29,6 @@ struct Inquiry<'m, 'a> {
     model: &'m Model<'a>,
     /// The node's own findings; none if it was not inspected.
     report: Option<Report>,
-    /// Of whatever explains the lookup: `failing`, or a warning if it only makes it slow.
-    severity: Severity,
 }
 
 impl Inquiry<'_, '_> {
@@ -37,7 +37,7 @@ impl Inquiry<'_, '_> {
     }
 
     /// The root cause of the node's first finding that has one of these reasons.
-    fn node_cause(&self, reasons: &[Reason]) -> Option<Finding> {
+    fn node_cause(&self, reasons: &[Reason]) -> Option<Hypothesis> {
         let findings = &self.report.as_ref()?.findings;
         let symptom = findings
             .iter()
@@ -45,15 +45,29 @@ impl Inquiry<'_, '_> {
         let causes = std::iter::successors(Some(symptom), |own| {
             findings
                 .iter()
-                .find(|cause| own.caused_by.as_ref() == Some(&cause.id))
+                .find(|cause| own.caused_by() == Some(&cause.id))
         });
-        causes.take(findings.len()).last().map(|cause| Finding {
-            severity: self.severity,
-            ..cause.clone()
-        })
+        causes.take(findings.len()).last().map(Hypothesis::from)
     }
 
-    fn causes(&self) -> Vec<Finding> {
+    /// The findings, of which `causes` explain the lookup and `remarks` do not.
+    fn judge(
+        &self,
+        causes: Vec<Hypothesis>,
+        remarks: Vec<Hypothesis>,
+        has_failed: bool,
+    ) -> Vec<Finding> {
+        let causes = causes
+            .into_iter()
+            .map(|cause| cause.breaks([Effect::PodLookup]));
+        let mut hypotheses: Vec<Hypothesis> = causes.chain(remarks).collect();
+        hypotheses
+            .iter_mut()
+            .for_each(|own| super::word_fixes(self.model, own));
+        verdict::of_lookup(hypotheses, has_failed)
+    }
+
+    fn causes(&self) -> Vec<Hypothesis> {
         if self.case.is_clean() {
             return Vec::new();
         } else if let Some(finding) = library::discarded_reply(self) {
@@ -75,14 +89,10 @@ impl Inquiry<'_, '_> {
 }
 
 /// The cause first, if there is one.
-fn chain(cause: Option<Finding>, symptom: Finding) -> Vec<Finding> {
-    let caused_by = cause.as_ref().map(|cause| cause.id.clone());
+fn chain(cause: Option<Hypothesis>, symptom: Hypothesis) -> Vec<Hypothesis> {
     cause
         .into_iter()
-        .chain([Finding {
-            caused_by,
-            ..symptom
-        }])
+        .chain([symptom.depends_on([Effect::PodLookup])])
         .collect()
 }
 
@@ -99,23 +109,14 @@ pub fn explain(case: &Case) -> Answer {
             .probes
             .is_collected()
             .then(|| diagnose(facts, &selection)),
-        severity: Severity::failing_if(!lookup.resolves()),
     };
-    let mut findings = inquiry.causes();
+    let mut remarks = Vec::new();
     if lookup.resolves() {
-        let cause = findings.first().map(|cause| cause.id.clone());
-        findings.extend(remarks::slow(&inquiry).map(|slow| Finding {
-            caused_by: cause,
-            ..slow
-        }));
-        findings.extend(remarks::all(&inquiry));
-        findings.extend(policy::unenforced(&inquiry).filter(|_| case.is_clean()));
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        remarks.extend(remarks::slow(&inquiry).map(|slow| slow.depends_on([Effect::PodLookup])));
+        remarks.extend(remarks::all(&inquiry));
+        remarks.extend(policy::unenforced(&inquiry).filter(|_| case.is_clean()));
     }
-    for finding in &mut findings {
-        preconditions::enforce(inquiry.model, finding);
-        commands::use_own_kubectl(facts, finding);
-    }
+    let findings = inquiry.judge(inquiry.causes(), remarks, !lookup.resolves());
     let root = findings.first().filter(|root| root.counts());
     let is_unsure = !lookup.resolves()
         && !case.client.is_library_known()
@@ -124,10 +125,10 @@ pub fn explain(case: &Case) -> Answer {
         status: if is_unsure {
             Status::Unknown
         } else {
-            root.map_or(Status::Ok, |root| root.severity.status())
+            root.map_or(Status::Ok, |root| root.severity().status())
         },
         reason: root.map(|root| root.reason),
-        scope: root.map(|root| root.scope),
+        scope: root.map(|root| root.scope()),
         summary: escaped(summary(case, findings.first(), is_unsure)),
         resolver: Some(describe::resolver(case)),
         lookup: describe::lookup(lookup),

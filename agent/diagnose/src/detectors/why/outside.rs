@@ -8,8 +8,9 @@ use node53_facts::{
 use super::{Inquiry, chain, describe::shown};
 use crate::{
     detectors::{corefile_words, lookup::names},
+    hypothesis::Hypothesis,
     model::lookup::{Fault, Lookups, Name, Purpose, overrides::overrides_behind},
-    report::{Affects, Claim, Finding, Fix, Reason},
+    report::{Affects, Fix, Reason},
 };
 
 /// What keeps cluster DNS from knowing its own names.
@@ -32,15 +33,12 @@ pub fn names<'a>(inquiry: &Inquiry<'_, 'a>) -> Vec<Name<'a>> {
         .collect()
 }
 
-fn word(inquiry: &Inquiry, name: &Name, fault: &Fault) -> Finding {
-    Finding {
-        severity: inquiry.severity,
-        ..names::word(&Lookups::new(inquiry.model), name, fault)
-    }
+fn word(inquiry: &Inquiry, name: &Name, fault: &Fault) -> Hypothesis {
+    names::word(&Lookups::new(inquiry.model), name, fault)
 }
 
 /// Something behind cluster DNS that is broken, and not merely a name that nobody has.
-pub fn fault(inquiry: &Inquiry) -> Option<Vec<Finding>> {
+pub fn fault(inquiry: &Inquiry) -> Option<Vec<Hypothesis>> {
     let all = names(inquiry);
     // Many servers give an error for a single label.
     let meant = all.iter().filter(|name| name.text.contains('.'));
@@ -54,7 +52,7 @@ pub fn fault(inquiry: &Inquiry) -> Option<Vec<Finding>> {
     Some(chain(on_node, word(inquiry, name, &fault)))
 }
 
-pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
+pub fn explain(inquiry: &Inquiry) -> Option<Vec<Hypothesis>> {
     let case = inquiry.case;
     let is_clusters = case.service_name().is_explicit || case.service().is_some();
     let unknown = || {
@@ -72,7 +70,7 @@ pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
 }
 
 /// The reply that ended the lookup, and the next thing to look at.
-pub fn last_resort(inquiry: &Inquiry) -> Vec<Finding> {
+pub fn last_resort(inquiry: &Inquiry) -> Vec<Hypothesis> {
     let (case, sent) = (inquiry.case, &inquiry.case.lookup().sent);
     let error = sent.iter().find(|(query, reply)| {
         query.name.contains('.') && !matches!(reply.code(), Some(NOERROR | NXDOMAIN))
@@ -126,19 +124,17 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Finding> {
             }
         }
     };
-    let finding = Claim::new(
+    let finding = Hypothesis::new(
         Reason::NameNotFound,
-        inquiry.severity,
         format_args!("name/{}", case.bare_name()),
         message,
     )
-    .undetermined()
     .fix(Fix::new(Affects::Cluster, next));
     chain(cause, finding)
 }
 
 /// A line of the Corefile that can have given this reply.
-fn overridden(inquiry: &Inquiry, (query, reply): &(Query, Reply)) -> Option<Finding> {
+fn overridden(inquiry: &Inquiry, (query, reply): &(Query, Reply)) -> Option<Hypothesis> {
     let lookups = Lookups::new(inquiry.model);
     let block = lookups
         .forwarding
@@ -151,18 +147,13 @@ fn overridden(inquiry: &Inquiry, (query, reply): &(Query, Reply)) -> Option<Find
         shown(&query.name),
     );
     let message = corefile_words::blame(&overrides, &name);
-    let finding = Claim::new(
-        Reason::ClusterZoneNotServed,
-        inquiry.severity,
-        "corefile",
-        message,
-    )
-    .in_cluster()
-    .observed(name, reply)
-    .with_evidence(corefile_words::evidence(&overrides))
-    .fix(names::in_corefile(
-        &lookups,
-        corefile_words::remedy(&overrides),
-    ));
+    let finding = Hypothesis::new(Reason::ClusterZoneNotServed, "corefile", message)
+        .in_cluster()
+        .observed(name, reply)
+        .with_evidence(corefile_words::evidence(&overrides))
+        .fix(names::in_corefile(
+            &lookups,
+            corefile_words::remedy(&overrides),
+        ));
     (!overrides.is_empty() && lookups.is_in_cluster(&query.name)).then_some(finding)
 }

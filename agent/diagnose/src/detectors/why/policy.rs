@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::Inquiry;
 use crate::{
     detectors::steps::cluster::Object,
+    hypothesis::Hypothesis,
     model::network_policy::{Denial, Direction, End, Flow},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
@@ -66,7 +67,7 @@ pub fn denials(
     server: IpAddr,
     protocol: Protocol,
     has_left_node: bool,
-) -> Vec<Finding> {
+) -> Vec<Hypothesis> {
     let (Some(flows), Some(policies)) = (
         flows(inquiry, server, protocol),
         inquiry.case.policies.get(),
@@ -88,7 +89,7 @@ pub fn denials(
 
 /// For a lookup that works: a policy that denies it on paper, or that denies the TCP which a large
 /// answer needs.
-pub fn unenforced(inquiry: &Inquiry) -> Option<Finding> {
+pub fn unenforced(inquiry: &Inquiry) -> Option<Hypothesis> {
     let (query, _) = inquiry.case.lookup().sent.first()?;
     // Engines differ on an address of the node's own, as a local cache has.
     inquiry
@@ -110,14 +111,14 @@ pub fn unenforced(inquiry: &Inquiry) -> Option<Finding> {
             "only an answer too large for UDP needs that",
         ),
     };
-    Some(Finding {
-        severity: Severity::Info,
+    Some(Hypothesis {
+        is_harmless: true,
         message: format!("{}; {remark}", finding.message),
         ..finding
     })
 }
 
-fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Finding {
+fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Hypothesis {
     let (direction, mut policies) = (denial.direction, denial.policies.clone());
     // The one that has rules already is where the missing one belongs.
     policies.sort_by_key(|policy| direction.rules(policy).is_empty());
@@ -166,9 +167,8 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Finding {
             .all(|own| own.direction != direction)
     });
     let subject = format!("networkpolicy/{full_name}/{key}");
-    Claim::new(
+    Hypothesis::new(
         Reason::NetworkPolicyDenies,
-        inquiry.severity,
         subject,
         format_args!("the NetworkPolicy {full_name} {what}"),
     )

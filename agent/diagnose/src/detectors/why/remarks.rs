@@ -9,14 +9,15 @@ use serde_json::json;
 
 use super::{Inquiry, describe::shown, settings::change_spec};
 use crate::{
+    hypothesis::Hypothesis,
     model::case::{SLOW, wildcard_control},
-    report::{Affects, Claim, Finding, Fix, Reason, Severity},
+    report::{Affects, Fix, Reason},
 };
 
 /// What kubelet's three search domains cost any outside name.
 const USUAL_WASTE: usize = 6;
 
-pub fn all(inquiry: &Inquiry) -> Vec<Finding> {
+pub fn all(inquiry: &Inquiry) -> Vec<Hypothesis> {
     [
         hosts_entry(inquiry),
         wildcard(inquiry),
@@ -28,16 +29,11 @@ pub fn all(inquiry: &Inquiry) -> Vec<Finding> {
     .collect()
 }
 
-fn claim(
-    inquiry: &Inquiry,
-    reason: Reason,
-    severity: Severity,
-    message: impl std::fmt::Display,
-) -> Claim {
-    Claim::new(reason, severity, inquiry.subject(), message)
+fn claim(inquiry: &Inquiry, reason: Reason, message: impl std::fmt::Display) -> Hypothesis {
+    Hypothesis::new(reason, inquiry.subject(), message)
 }
 
-pub fn slow(inquiry: &Inquiry) -> Option<Finding> {
+pub fn slow(inquiry: &Inquiry) -> Option<Hypothesis> {
     let lookup = Some(inquiry.case.lookup()).filter(|lookup| lookup.duration >= SLOW)?;
     let (query, reply) = lookup
         .sent
@@ -67,7 +63,7 @@ pub fn slow(inquiry: &Inquiry) -> Option<Finding> {
         lookup.duration.as_secs_f64(),
         lookup.library
     );
-    let finding = claim(inquiry, Reason::LookupSlow, Severity::Warning, message).undetermined();
+    let finding = claim(inquiry, Reason::LookupSlow, message);
     Some(
         finding
             .observed(
@@ -82,7 +78,7 @@ pub fn slow(inquiry: &Inquiry) -> Option<Finding> {
     )
 }
 
-fn hosts_entry(inquiry: &Inquiry) -> Option<Finding> {
+fn hosts_entry(inquiry: &Inquiry) -> Option<Hypothesis> {
     let Resolution::InHostsFile(entry) = &inquiry.case.lookup().resolution else {
         return None;
     };
@@ -94,9 +90,9 @@ fn hosts_entry(inquiry: &Inquiry) -> Option<Finding> {
     let finding = claim(
         inquiry,
         Reason::HostsFileEntry,
-        Severity::Info,
         format_args!("the address is from {source}, and DNS is never asked"),
-    );
+    )
+    .harmless();
     let fix = Fix::new(
         Affects::Pod,
         format_args!("if that address is wrong, correct or remove the entry in {source}"),
@@ -112,7 +108,7 @@ fn hosts_entry(inquiry: &Inquiry) -> Option<Finding> {
     )
 }
 
-fn wildcard(inquiry: &Inquiry) -> Option<Finding> {
+fn wildcard(inquiry: &Inquiry) -> Option<Hypothesis> {
     let (case, name) = (inquiry.case, &inquiry.case.name);
     let control = wildcard_control(case.lookup(), name)?;
     let reply = case
@@ -123,13 +119,7 @@ fn wildcard(inquiry: &Inquiry) -> Option<Finding> {
     let message = format!(
         "the address is likely wrong, since the search domain {domain} answers for every name"
     );
-    let finding = claim(
-        inquiry,
-        Reason::SearchDomainWildcard,
-        Severity::Warning,
-        message,
-    )
-    .undetermined();
+    let finding = claim(inquiry, Reason::SearchDomainWildcard, message);
     let finding = finding.observed(format_args!("a made-up name under {domain}"), reply);
     Some(finding.fix(Fix::new(
         Affects::Pod,
@@ -138,7 +128,7 @@ fn wildcard(inquiry: &Inquiry) -> Option<Finding> {
 }
 
 /// musl takes whichever nameserver answers first.
-fn race(inquiry: &Inquiry) -> Option<Finding> {
+fn race(inquiry: &Inquiry) -> Option<Hypothesis> {
     let lookup = inquiry
         .case
         .lookups
@@ -160,13 +150,13 @@ fn race(inquiry: &Inquiry) -> Option<Finding> {
         format_args!("take {} out of the pod's nameservers", denying.server),
     );
     Some(
-        claim(inquiry, Reason::PodDnsSettings, Severity::Warning, message)
+        claim(inquiry, Reason::PodDnsSettings, message)
             .in_cluster()
             .fix(fix),
     )
 }
 
-fn waste(inquiry: &Inquiry) -> Option<Finding> {
+fn waste(inquiry: &Inquiry) -> Option<Hypothesis> {
     let (name, lookup) = (inquiry.case.bare_name(), inquiry.case.lookup());
     let found = lookup.found_as()?;
     let total = lookup
@@ -174,11 +164,7 @@ fn waste(inquiry: &Inquiry) -> Option<Finding> {
         .iter()
         .filter(|(query, _)| query.name != found)
         .count();
-    let severity = if total > USUAL_WASTE {
-        Severity::Warning
-    } else {
-        Severity::Info
-    };
+
     let message = format!(
         "the lookup first wastes {total} queries on {}, with ndots:{}",
         count(lookup.names_asked().len() - 1, "search domain"),
@@ -194,7 +180,9 @@ fn waste(inquiry: &Inquiry) -> Option<Finding> {
             count(dots, "dot")
         ))
     });
-    let finding = claim(inquiry, Reason::LookupWastesQueries, severity, message).in_cluster();
+    let finding = claim(inquiry, Reason::LookupWastesQueries, message)
+        .harmless_if(total <= USUAL_WASTE)
+        .in_cluster();
     let finding = finding
         .fix(Fix::new(
             Affects::Pod,

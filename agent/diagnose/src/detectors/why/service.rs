@@ -9,24 +9,18 @@ use node53_facts::{
 use super::{Inquiry, chain, outside};
 use crate::{
     detectors::{lookup::names, steps::cluster::Object},
+    hypothesis::Hypothesis,
     model::service_name::Reading,
-    report::{Affects, Claim, Finding, Fix, Reason},
+    report::{Affects, Fix, Reason},
 };
 
 fn claim(
-    inquiry: &Inquiry,
     reason: Reason,
     namespace: &str,
     name: &str,
     message: impl std::fmt::Display,
-) -> Finding {
-    Claim::new(
-        reason,
-        inquiry.severity,
-        format_args!("service/{namespace}/{name}"),
-        message,
-    )
-    .in_cluster()
+) -> Hypothesis {
+    Hypothesis::new(reason, format_args!("service/{namespace}/{name}"), message).in_cluster()
 }
 
 /// The shortest name by which the pod's search list finds it.
@@ -44,7 +38,7 @@ fn working_name(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Stri
     }
 }
 
-pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
+pub fn explain(inquiry: &Inquiry) -> Option<Vec<Hypothesis>> {
     let (case, lookup) = (inquiry.case, inquiry.case.lookup());
     let (name, services) = (case.service_name(), case.services.get()?);
     let in_cluster = || {
@@ -77,7 +71,7 @@ pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
     Some(vec![not_found(inquiry, reading, &near)])
 }
 
-fn misspelt(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Finding {
+fn misspelt(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Hypothesis {
     let (namespace, name, working) = (
         &service.namespace,
         &service.name,
@@ -86,12 +80,12 @@ fn misspelt(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Finding 
     let message = format!(
         "the Service {namespace}/{name} exists, but not under that name: ask for {working}"
     );
-    claim(inquiry, Reason::ServiceNotFound, namespace, name, message)
+    claim(Reason::ServiceNotFound, namespace, name, message)
         .observed("the cluster domain", inquiry.case.cluster_domain())
         .fix(Fix::new(Affects::Pod, format_args!("ask for {working}")))
 }
 
-fn not_found(inquiry: &Inquiry, reading: &Reading, near: &[&Service]) -> Finding {
+fn not_found(inquiry: &Inquiry, reading: &Reading, near: &[&Service]) -> Hypothesis {
     let (namespace, name) = (&reading.namespace, &reading.service);
     let whose = if reading.is_short {
         "the pod's namespace"
@@ -121,7 +115,7 @@ fn not_found(inquiry: &Inquiry, reading: &Reading, near: &[&Service]) -> Finding
             "correct the name, or create the Service".to_owned(),
         ),
     };
-    claim(inquiry, Reason::ServiceNotFound, namespace, name, message)
+    claim(Reason::ServiceNotFound, namespace, name, message)
         .observed(
             format_args!("the Services of {namespace}"),
             list(neighbours),
@@ -134,7 +128,7 @@ fn headless(
     reading: &Reading,
     service: &Service,
     members: Members,
-) -> Option<Finding> {
+) -> Option<Hypothesis> {
     let (namespace, name) = (&service.namespace, &service.name);
     let is_it = |member: &String| reading.host.as_ref().is_none_or(|host| host == member);
     let is_unready = members.unready.iter().any(is_it);
@@ -187,16 +181,10 @@ fn headless(
         "publish pods that are not ready, if they need the name to become so",
     )
     .run(publish);
-    let finding = claim(
-        inquiry,
-        Reason::HeadlessServiceEmpty,
-        namespace,
-        name,
-        message,
-    )
-    .observed("selector", list(&selector))
-    .observed("ready", list(&members.ready))
-    .observed("not ready", list(&members.unready));
+    let finding = claim(Reason::HeadlessServiceEmpty, namespace, name, message)
+        .observed("selector", list(&selector))
+        .observed("ready", list(&members.ready))
+        .observed("not ready", list(&members.unready));
     Some(
         finding
             .fix(fix)
@@ -204,7 +192,7 @@ fn headless(
     )
 }
 
-fn dangling(inquiry: &Inquiry, service: &Service, target: &str) -> Vec<Finding> {
+fn dangling(inquiry: &Inquiry, service: &Service, target: &str) -> Vec<Hypothesis> {
     let (namespace, name) = (&service.namespace, &service.name);
     let (flaw, fix) = match node53_facts::stub::host_name(target) {
         Err(_) => (
@@ -220,20 +208,14 @@ fn dangling(inquiry: &Inquiry, service: &Service, target: &str) -> Vec<Finding> 
     };
     let message = format!("the Service {namespace}/{name} is an ExternalName for {target}, {flaw}");
     let edit = Object::new(&inquiry.case.facts, namespace, "service", name).edit();
-    let finding = claim(
-        inquiry,
-        Reason::ExternalNameDangling,
-        namespace,
-        name,
-        message,
-    )
-    .with_evidence(
-        outside::names(inquiry)
-            .first()
-            .map(names::evidence)
-            .unwrap_or_default(),
-    )
-    .fix(Fix::new(Affects::Pod, fix).run(edit));
+    let finding = claim(Reason::ExternalNameDangling, namespace, name, message)
+        .with_evidence(
+            outside::names(inquiry)
+                .first()
+                .map(names::evidence)
+                .unwrap_or_default(),
+        )
+        .fix(Fix::new(Affects::Pod, fix).run(edit));
     match outside::fault(inquiry) {
         Some(causes) => chain(causes.into_iter().next(), finding),
         None => vec![finding],

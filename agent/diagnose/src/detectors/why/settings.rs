@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::Inquiry;
 use crate::{
     detectors::steps,
-    report::{Affects, Claim, Finding, Fix, Reason},
+    hypothesis::Hypothesis,
+    report::{Affects, Fix, Reason},
 };
 
 /// Where the pod's nameservers come from.
@@ -86,7 +87,7 @@ fn read_spec(pod: &Pod, policy: &str) -> Fix {
     ))
 }
 
-fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
+fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Hypothesis {
     let (case, origin) = (inquiry.case, origin(inquiry, server));
     let config = &case.lookup().config;
     let is_by_turns = config.rotate && config.nameservers.len() > 1;
@@ -140,7 +141,7 @@ fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
             ),
         ),
     };
-    Claim::new(reason, inquiry.severity, inquiry.subject(), message)
+    Hypothesis::new(reason, inquiry.subject(), message)
         .in_cluster()
         .observed(
             "the pod's nameservers",
@@ -151,7 +152,7 @@ fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Finding {
 }
 
 /// `None` for cluster DNS, which the pod did not choose.
-pub fn dead_nameserver(inquiry: &Inquiry, server: IpAddr) -> Option<Finding> {
+pub fn dead_nameserver(inquiry: &Inquiry, server: IpAddr) -> Option<Hypothesis> {
     if inquiry.case.lookup().config.names_no_server {
         let message = if inquiry.case.client.resolv_conf.contains('\r') {
             "the lines of the pod's resolv.conf end in carriage returns, so its library reads no \
@@ -165,14 +166,9 @@ pub fn dead_nameserver(inquiry: &Inquiry, server: IpAddr) -> Option<Finding> {
             "correct what writes or mounts the pod's /etc/resolv.conf, and recreate the pod",
         );
         return Some(
-            Claim::new(
-                Reason::PodDnsSettings,
-                inquiry.severity,
-                inquiry.subject(),
-                message,
-            )
-            .in_cluster()
-            .fix(fix),
+            Hypothesis::new(Reason::PodDnsSettings, inquiry.subject(), message)
+                .in_cluster()
+                .fix(fix),
         );
     }
     let is_inside = server.is_loopback() && !inquiry.case.client.pod.host_network;
@@ -184,7 +180,7 @@ pub fn dead_nameserver(inquiry: &Inquiry, server: IpAddr) -> Option<Finding> {
     (!inquiry.case.is_cluster_dns(server)).then(|| word(inquiry, server, flaw))
 }
 
-pub fn explain(inquiry: &Inquiry) -> Option<Finding> {
+pub fn explain(inquiry: &Inquiry) -> Option<Hypothesis> {
     let (case, lookup) = (inquiry.case, inquiry.case.lookup());
     let (name, services) = (case.service_name(), case.services.items());
     let is_short = name
@@ -220,7 +216,7 @@ pub fn explain(inquiry: &Inquiry) -> Option<Finding> {
 }
 
 /// The pod's own server has answered, so the setting is the place to look and not the fault.
-fn outside_name(inquiry: &Inquiry, server: IpAddr) -> Finding {
+fn outside_name(inquiry: &Inquiry, server: IpAddr) -> Hypothesis {
     let (case, lookup) = (inquiry.case, inquiry.case.lookup());
     let last = lookup
         .sent
@@ -237,17 +233,15 @@ fn outside_name(inquiry: &Inquiry, server: IpAddr) -> Finding {
         "correct the name, or look at {server}; with dnsPolicy: ClusterFirst the pod would ask \
          cluster DNS"
     );
-    Claim::new(
+    Hypothesis::new(
         Reason::NameNotFound,
-        inquiry.severity,
         format_args!("name/{}", case.bare_name()),
         message,
     )
-    .undetermined()
     .fix(Fix::new(Affects::Pod, fix))
 }
 
-fn missing_search_list(inquiry: &Inquiry) -> Option<Finding> {
+fn missing_search_list(inquiry: &Inquiry) -> Option<Hypothesis> {
     let (case, domain) = (inquiry.case, inquiry.case.cluster_domain());
     let has_domain = |own: &node53_facts::stub::Lookup| {
         own.config
@@ -276,13 +270,7 @@ fn missing_search_list(inquiry: &Inquiry) -> Option<Finding> {
         "the pod's search list{policy} lacks svc.{domain}, so only a Service's full name resolves"
     );
     let summary = format!("put {} into dnsConfig.searches", list(&searches));
-    let finding = Claim::new(
-        Reason::PodDnsSettings,
-        inquiry.severity,
-        inquiry.subject(),
-        message,
-    )
-    .in_cluster();
+    let finding = Hypothesis::new(Reason::PodDnsSettings, inquiry.subject(), message).in_cluster();
     Some(finding.fix(change_spec(
         inquiry,
         &summary,

@@ -7,8 +7,9 @@ use node53_facts::{Hop, Outcome, Protocol};
 use super::{Inquiry, chain, policy, settings};
 use crate::{
     detectors::{network, trace_words},
+    hypothesis::Hypothesis,
     model::{Model, path::Target, trace::Place},
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 /// What makes cluster DNS silent for every pod of the node.
@@ -19,7 +20,7 @@ const OUTAGES: &[Reason] = &[
     Reason::NodeLocalDnsDown,
 ];
 
-pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
+pub fn explain(inquiry: &Inquiry) -> Option<Vec<Hypothesis>> {
     let (case, model) = (inquiry.case, inquiry.model);
     let target = |server: IpAddr, protocol| {
         model
@@ -43,7 +44,7 @@ pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
     }
     let target = target(server, protocol);
     let symptom = unreachable(inquiry, server, protocol, outcome, target);
-    let on_node = || network::cause_for_one_pod(model, target?, inquiry.severity);
+    let on_node = || network::cause_for_one_pod(model, target?);
     let outage = || {
         inquiry
             .node_cause(OUTAGES)
@@ -62,11 +63,7 @@ pub fn explain(inquiry: &Inquiry) -> Option<Vec<Finding>> {
         denial
             .evidence
             .extend(seen.map(|cause| Evidence::observed("what stopped the query", cause)));
-        let symptom = Finding {
-            caused_by: Some(denial.id.clone()),
-            ..symptom
-        };
-        return Some([denials, vec![symptom]].concat());
+        return Some([denials, chain(None, symptom)].concat());
     }
     let cause = inside_pod(inquiry, server, protocol)
         .or_else(outage)
@@ -84,7 +81,7 @@ fn unreachable(
     protocol: Protocol,
     outcome: &Outcome,
     target: Option<&Target>,
-) -> Finding {
+) -> Hypothesis {
     let (model, attempt) = (inquiry.model, target.and_then(|own| own.attempts.first()));
     let outcome = attempt
         .and_then(|own| own.loss())
@@ -110,27 +107,21 @@ fn unreachable(
              whole"
         }
     };
-    Claim::new(
-        Reason::NameserverUnreachable,
-        inquiry.severity,
-        inquiry.subject(),
-        message,
-    )
-    .undetermined()
-    .observed(format_args!("{protocol} {server}:53 from the pod"), outcome)
-    .with_evidence(
-        attempt
-            .into_iter()
-            .flat_map(|own| trace_words::evidence(model, own)),
-    )
-    .observed_if(
-        "what stopped it",
-        attempt.and_then(|own| trace_words::cause(model, own)),
-    )
-    .fix(Fix::new(Affects::Pod, next))
+    Hypothesis::new(Reason::NameserverUnreachable, inquiry.subject(), message)
+        .observed(format_args!("{protocol} {server}:53 from the pod"), outcome)
+        .with_evidence(
+            attempt
+                .into_iter()
+                .flat_map(|own| trace_words::evidence(model, own)),
+        )
+        .observed_if(
+            "what stopped it",
+            attempt.and_then(|own| trace_words::cause(model, own)),
+        )
+        .fix(Fix::new(Affects::Pod, next))
 }
 
-fn inside_pod(inquiry: &Inquiry, server: IpAddr, protocol: Protocol) -> Option<Finding> {
+fn inside_pod(inquiry: &Inquiry, server: IpAddr, protocol: Protocol) -> Option<Hypothesis> {
     let inside = Model::new(inquiry.case.inside.as_ref()?);
     let target = inside
         .path
@@ -143,13 +134,7 @@ fn inside_pod(inquiry: &Inquiry, server: IpAddr, protocol: Protocol) -> Option<F
     );
     let fix = "correct what sets the pod's rules, such as an init container or a sidecar, and \
                recreate the pod";
-    let finding = Claim::new(
-        Reason::FirewallBlocks,
-        inquiry.severity,
-        inquiry.subject(),
-        message,
-    )
-    .in_cluster();
+    let finding = Hypothesis::new(Reason::FirewallBlocks, inquiry.subject(), message).in_cluster();
     Some(
         finding
             .observed(

@@ -14,6 +14,9 @@ const STARTS_WITHIN: i64 = 60;
 /// While DNS is down, a pod that is not starting is worth a word sooner.
 const STARTS_WITHIN_IN_OUTAGE: i64 = 15;
 
+/// A pod that is being deleted keeps its exited containers for at most this many seconds.
+const DELETED_WITHIN: i64 = 15;
+
 pub enum Stall<'m> {
     /// kubelet would not admit it, or evicted it.
     Rejected(&'m str),
@@ -53,6 +56,20 @@ impl<'a> Model<'a> {
                 })
             })
             .or_else(|| self.unready(lifecycle).map(Stall::Unready))
+    }
+
+    /// Whether another DNS pod should answer in this one's place.
+    pub fn has_other_replica(&self, pod: &Pod) -> bool {
+        let stalled = self
+            .lifecycles()
+            .filter(|own| own.kind == ComponentKind::ClusterDns && self.stall(own).is_some());
+        let down: Vec<&Pod> = stalled.filter_map(Lifecycle::pod).chain([pod]).collect();
+        self.endpoints.iter().any(|endpoint| {
+            !down.iter().any(|pod| {
+                endpoint.pod.as_ref() == Some(&pod.name)
+                    || pod.addresses.contains(&endpoint.address.ip())
+            })
+        })
     }
 
     fn errors_of(&self, pod: &'a Pod) -> impl Iterator<Item = &'a SyncError> + use<'a> {
@@ -201,15 +218,11 @@ impl<'a> Model<'a> {
     /// The run that ended badly, until a new one has outlived that failure.
     pub fn failed_run(&self, lifecycle: &'a Lifecycle, program: &'a Program) -> Option<&'a Run> {
         let (latest, status) = (&program.latest, status_of(lifecycle, &program.name));
-        if let Some(server) = self.server_in(lifecycle, &program.name) {
-            server.last_exit()?;
-            return if latest.exit.is_some() {
-                Some(latest)
-            } else {
-                program.previous.as_ref()
-            };
-        }
+        let server = self.server_in(lifecycle, &program.name);
         let Some(exit) = &latest.exit else {
+            if let Some(server) = server {
+                return server.last_exit().and(program.previous.as_ref());
+            }
             let previous = program
                 .previous
                 .as_ref()
@@ -222,14 +235,28 @@ impl<'a> Model<'a> {
                 && program.restarts < 2;
             return ((self.age_of(latest) < 5 && !is_once) || is_looping).then_some(previous);
         };
+        // A DNS server never ends by itself.
         let is_failure = exit.code != 0
+            || server.is_some()
             || status.is_some_and(|status| !status.runs_once && program.restarts > 0);
-        // Without its status, a pod that is being deleted looks the same for a while.
+        // Without its status, a pod that is being deleted looks the same for a while. kube-proxy
+        // exits with 2 when it is told to stop.
+        let stop_codes: &[i32] = if server.is_some() {
+            &[0, 137, 143]
+        } else {
+            &[2, 137, 143]
+        };
+        let has_crashed = exit.reason == "OOMKilled" || !stop_codes.contains(&exit.code);
+        let patience = if server.is_some() && program.restarts > 0 {
+            3
+        } else {
+            DELETED_WITHIN
+        };
         let is_wanted = status.is_some()
             || lifecycle.pod().is_none()
             || latest.start_error.is_some()
-            || (program.restarts > 0 && ![2, 137, 143].contains(&exit.code))
-            || exit.at.is_some_and(|at| self.seconds_since(at) > 15);
+            || (has_crashed && (program.restarts > 0 || server.is_some()))
+            || exit.at.is_some_and(|at| self.seconds_since(at) > patience);
         (is_failure && is_wanted).then_some(latest)
     }
 }

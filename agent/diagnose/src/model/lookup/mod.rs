@@ -119,6 +119,7 @@ pub struct Name<'a> {
 pub struct Lookups<'m, 'a> {
     pub model: &'m Model<'a>,
     pub forwarding: Option<Forwarding<'a>>,
+    believes_timeouts: bool,
 }
 
 impl<'m, 'a> Lookups<'m, 'a> {
@@ -126,6 +127,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
         Self {
             model,
             forwarding: Forwarding::of(model),
+            believes_timeouts: !model.explains_lookup_timeouts(),
         }
     }
 
@@ -188,7 +190,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
     }
 
     /// The root zone, unless the DNS pod's upstream is seen to answer only other names.
-    fn public_name(&self) -> &'static str {
+    pub fn public_name(&self) -> &'static str {
         let answered = self
             .probes(Hop::Upstream)
             .filter(|probe| probe.question.pod_uid.is_some() && succeeded(probe));
@@ -236,6 +238,18 @@ impl<'m, 'a> Lookups<'m, 'a> {
         names
     }
 
+    /// As [`Self::names`], for a round that has asked for them; else none.
+    pub fn judged_names(&self) -> Vec<Name<'a>> {
+        if self.probes(Hop::Lookup).next().is_none() {
+            return Vec::new();
+        }
+        let mut names = self.names();
+        if names[0].text == "." && !names[0].works() && self.drops_root_alone() {
+            names[0] = self.name(BELOW_ROOT, Purpose::Root, Vec::new());
+        }
+        names
+    }
+
     pub fn name(&self, text: &str, purpose: Purpose, variants: Vec<String>) -> Name<'a> {
         let is_in_cluster = self.is_in_cluster(text);
         let route = self
@@ -271,12 +285,15 @@ impl<'m, 'a> Lookups<'m, 'a> {
     }
 
     fn probes(&self, hop: Hop) -> impl Iterator<Item = &'a Probe> + use<'a> {
-        self.model
+        let believes_timeouts = self.believes_timeouts;
+        let on_hop = self
+            .model
             .facts
             .probes
             .items()
             .iter()
-            .filter(move |probe| probe.question.hop == hop)
+            .filter(move |probe| probe.question.hop == hop);
+        on_hop.filter(move |probe| believes_timeouts || probe.outcome != Outcome::Timeout)
     }
 
     /// A variant counts only when it resolves.
@@ -305,7 +322,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
             .path
             .broken
             .iter()
-            .any(|broken| !matches!(broken.hop, Hop::Api | Hop::Upstream))
+            .any(|hop| !matches!(hop, Hop::Api | Hop::Upstream))
     }
 
     /// Silence means something only on a path that loses nothing else, and from a sender that gets

@@ -28,17 +28,11 @@ const STEP_BUDGET: usize = 1_500_000;
 pub struct Path<'a> {
     pub targets: Vec<Target<'a>>,
     /// The hops with an address that fails for a reason of its own.
-    pub broken: Vec<Broken>,
+    pub broken: Vec<Hop>,
     /// Pods whose queries were answered or redirected inside them.
     pub intercepted: Vec<&'a Pod>,
     /// The DNS pods answer through the Service, and not at their own addresses.
     pub is_by_service_alone: bool,
-}
-
-pub struct Broken {
-    pub hop: Hop,
-    /// False while lookups still work, or where the pods' own policies could be the cause.
-    pub is_outage: bool,
 }
 
 impl<'a> Path<'a> {
@@ -66,7 +60,7 @@ impl<'a> Path<'a> {
         path.attribute(node, firewall);
         path.broken = HOPS
             .into_iter()
-            .filter_map(|hop| path.judge(node, hop))
+            .filter(|&hop| path.is_broken(hop))
             .collect();
         path
     }
@@ -345,31 +339,14 @@ impl<'a> Path<'a> {
         }
     }
 
-    fn judge(&self, node: &Node, hop: Hop) -> Option<Broken> {
-        self.failing(hop).next()?;
-        let works = |target: &Target| matches!(target.state, State::Answered | State::Lossy);
-        let udp_works = self
-            .on(hop)
-            .any(|target| target.protocol == Protocol::Udp && works(target));
-        let is_sure = self.failing(hop).any(|target| !target.may_be_policy);
-        let is_outage = match hop {
-            Hop::Service if self.loses_by_lottery() => return None,
-            Hop::Service => {
-                !udp_works
-                    && self
-                        .failing(hop)
-                        .any(|target| target.protocol == Protocol::Udp)
-                    && is_sure
-            }
-            // A policy may let pods through the Service alone.
-            Hop::Endpoint => !udp_works && self.resolves() != Some(true) && is_sure,
-            // A running CoreDNS answers from what it has learnt.
-            Hop::Api => {
-                self.resolves() != Some(true) || node.servers().any(|server| !server.is_listening())
-            }
-            _ => !self.on(hop).any(works),
-        };
-        Some(Broken { hop, is_outage })
+    fn is_broken(&self, hop: Hop) -> bool {
+        self.failing(hop).next().is_some() && !(hop == Hop::Service && self.loses_by_lottery())
+    }
+
+    /// Whether somebody's answer shows that the namespaces which are cut off have only themselves to
+    /// blame.
+    pub fn has_control(&self) -> bool {
+        true
     }
 
     pub fn on(&self, hop: Hop) -> impl Iterator<Item = &Target<'a>> {

@@ -185,6 +185,16 @@ impl<'a> Target<'a> {
         matches!(self.state, State::Lossy | State::Lost)
     }
 
+    /// Whether queries get answers, if only at times.
+    pub fn works(&self) -> bool {
+        matches!(self.state, State::Answered | State::Lossy)
+    }
+
+    /// False where the node had to ask in their place.
+    pub fn is_asked_by_pods(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.pod.is_some())
+    }
+
     /// The most telling sender that gets every answer.
     pub fn best_answered(&self) -> Option<Standing> {
         self.attempts

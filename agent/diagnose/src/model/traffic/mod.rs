@@ -1,6 +1,7 @@
 //! What the counted queries and the counters mean: how much is lost, slow or refused, since when,
 //! where, and why.
 
+mod chance;
 mod demand;
 mod parties;
 mod place;

@@ -50,6 +50,11 @@ impl Count {
         ((middle - half).max(0.0), (middle + half).min(1.0))
     }
 
+    /// Whether more than half are hits, beyond chance.
+    pub fn is_majority(self) -> bool {
+        self.bounds().0 >= 0.5
+    }
+
     pub fn margin(self) -> f64 {
         let (low, high) = self.bounds();
         (self.share() - low).max(high - self.share())

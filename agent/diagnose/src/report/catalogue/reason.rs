@@ -45,6 +45,15 @@ impl Reason {
             )
     }
 
+    /// Whether it means anything on a host that has joined no cluster.
+    pub(crate) fn applies_before_joining(self) -> bool {
+        use CheckId::*;
+        matches!(
+            self.entry().check,
+            None | Some(Port53 | Bind | Rootless | Cni | Resolver)
+        ) || self == Self::BreaksAtReboot
+    }
+
     /// Whether it is about one pod and one name, so that only `why` reports it.
     pub fn is_only_of_why(self) -> bool {
         (Reason::NetworkPolicyDenies..=Reason::HostsFileEntry).contains(&self)

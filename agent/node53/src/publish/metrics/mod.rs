@@ -97,14 +97,14 @@ pub fn render(report: &Report, progress: &Progress) -> String {
     metrics.family("check_status", "Each check's status", checks);
     let settled = report.findings.iter().filter(|finding| {
         finding.counts()
-            || (finding.severity == Severity::Info && !finding.pending && !finding.ignored)
+            || (finding.severity() == Severity::Info && !finding.pending && !finding.ignored)
     });
     let findings = settled.map(|finding| {
         let labels = vec![
             ("check", finding.check.to_string()),
             ("reason", finding.reason.to_string()),
-            ("severity", finding.severity.to_string()),
-            ("scope", finding.scope.to_string()),
+            ("severity", finding.severity().to_string()),
+            ("scope", finding.scope().to_string()),
             ("root", report.is_root(finding).to_string()),
         ];
         (labels, 1)

@@ -74,8 +74,8 @@ impl Details {
         for finding in report.findings.iter().filter(|finding| finding.counts()) {
             let found = Found {
                 reason: finding.reason.to_string(),
-                severity: finding.severity,
-                scope: finding.scope,
+                severity: finding.severity(),
+                scope: finding.scope(),
                 root: report.is_root(finding),
             };
             if !details.findings.contains(&found) {

@@ -59,7 +59,7 @@ pub fn render_findings(answer: &Answer, look: Look) -> String {
     for finding in answer
         .findings
         .iter()
-        .filter(|finding| finding.caused_by.is_none())
+        .filter(|finding| finding.caused_by().is_none())
     {
         page.line(&[]);
         write_heading(&mut page, &answer.summary, finding);

@@ -50,7 +50,7 @@ pub fn render(report: &Report, look: Look) -> String {
     {
         page.line(&[]);
         write_heading(&mut page, &report.summary, finding);
-        if finding.severity != Severity::Info {
+        if finding.severity() != Severity::Info {
             write_details(&mut page, &report.findings, finding);
         }
     }
@@ -97,11 +97,11 @@ pub fn render(report: &Report, look: Look) -> String {
 
 fn write_heading(page: &mut Page, summary: &str, finding: &Finding) {
     let (style, sign) = if finding.counts() {
-        mark(finding.severity.status())
+        mark(finding.severity().status())
     } else {
         (Style::Dim, "· ")
     };
-    let state = match (finding.ignored, finding.pending, finding.severity) {
+    let state = match (finding.ignored, finding.pending, finding.severity()) {
         (true, ..) => "  (ignored)",
         (_, true, _) => "  (pending)",
         (.., Severity::Info) => "  (info)",
@@ -127,15 +127,12 @@ fn write_details(page: &mut Page, findings: &[Finding], finding: &Finding) {
             (Style::Plain, &evidence.value),
         ]);
     }
-    let mut causes = vec![&finding.id];
+    let mut causes = vec![finding.id.as_str()];
     // Bounded, since a report from a socket could link its findings in a ring.
     for _ in 0..findings.len() {
         let is_new_symptom = |other: &&Finding| {
-            other
-                .caused_by
-                .as_ref()
-                .is_some_and(|id| causes.contains(&id))
-                && !causes.contains(&&other.id)
+            other.caused_by().is_some_and(|id| causes.contains(&id))
+                && !causes.contains(&other.id.as_str())
         };
         let Some(symptom) = findings
             .iter()

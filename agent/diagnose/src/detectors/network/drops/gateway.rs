@@ -5,12 +5,16 @@ use std::net::IpAddr;
 use crate::{
     detectors::{
         commands::in_node,
-        network::failure::{Cause, Failure, matching, victims, worst},
+        network::{
+            failure,
+            failure::{Failure, matching, victims},
+        },
         steps::{Placed, kernel},
         trace_words,
     },
-    model::{Model, Standing, path::Attempt, trace::Obstacle},
-    report::{Affects, Claim, Fix, Reason},
+    hypothesis::{Effect, Hypothesis, Rank},
+    model::{Model, Standing, is_one_tenant, path::Attempt, trace::Obstacle},
+    report::{Affects, Fix, Reason},
 };
 
 fn unanswered(model: &Model, attempt: &Attempt) -> Option<IpAddr> {
@@ -44,8 +48,8 @@ fn ignoring(model: &Model, failure: &Failure) -> Option<String> {
     ))
 }
 
-pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    let explained = matching(failures, |failure| {
+pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
+    let explained = matching(&failure::stopped(model), |failure| {
         unanswered(model, failure.attempt).is_some()
     });
     let first = explained.first()?;
@@ -55,7 +59,9 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
     );
     let claim = |flaw: String| {
         let message = format!("pods do not reach {}: {flaw}", victims(&explained));
-        Claim::new(Reason::PacketDropped, worst(&explained), "gateway", message)
+        Hypothesis::new(Reason::PacketDropped, "gateway", message)
+            .stops(&explained)
+            .depends_on([Effect::PodNetwork])
     };
     if let Some(key) = ignoring(model, first) {
         let fix = Fix::new(
@@ -67,7 +73,7 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
             "{key} is 8, so this node answers no pod that asks for {address}"
         ))
         .on_node(key, 8);
-        return Some((finding.with_evidence(evidence).fix(fix), explained));
+        return Some(finding.with_evidence(evidence).fix(fix));
     }
     let mut attempts = explained
         .iter()
@@ -75,22 +81,17 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
     let hits_system_pod = attempts.any(|own| {
         own.pod.is_some() && own.standing() != Standing::Tenant && unanswered(model, own).is_some()
     });
-    let namespace = |failure: &Failure<'m>| failure.attempt.pod.map(|pod| &pod.namespace);
-    if !hits_system_pod
-        && explained
-            .iter()
-            .all(|own| namespace(own) == namespace(first))
+    if !hits_system_pod && is_one_tenant(explained.iter().filter_map(|failure| failure.attempt.pod))
     {
         return None;
     }
     let claim = claim(format!(
         "this node and its pods do not learn each other's MAC addresses, such as that of {address}"
     ));
-    let finding = if hits_system_pod {
-        claim.on_node_given(evidence)
-    } else {
-        claim.undetermined().with_evidence(evidence)
-    };
+    let finding = claim
+        .ranked(Rank::LastResort)
+        .with_evidence(evidence)
+        .on_node_if(hits_system_pod);
     let fix = Fix::new(
         Affects::Node,
         "look for a rule that drops ARP or NDP, and at arp_ignore and arp_filter",
@@ -99,5 +100,5 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
         ["nft list tables", "sysctl -ar 'arp_(ignore|filter)'"]
             .map(|command| in_node(model.facts, command)),
     );
-    Some((finding.fix(fix), explained))
+    Some(finding.fix(fix))
 }

@@ -4,22 +4,18 @@ pub mod gateway;
 mod links;
 mod reverse_path;
 pub mod rewritten;
-pub(super) mod routing;
+pub mod routing;
 mod tc;
 pub mod unnamed;
 
-use std::net::IpAddr;
+use node53_facts::ComponentKind;
 
-use node53_facts::{Hop, known::drops, text::quote};
-
-use super::failure::{Cause, Failure, matching, worst};
+use super::failure::{Failure, matching};
 use crate::{
-    detectors::{commands::in_node, trace_words},
-    model::{
-        Model, Walked,
-        trace::{Gate, Obstacle, Place},
-    },
-    report::{Affects, Claim, Evidence, Finding, Fix, Reason},
+    detectors::{commands::in_node, lifecycle::with_error_of, network::failure, trace_words},
+    hypothesis::{Effect, Hypothesis, Rank},
+    model::{Model, trace::Obstacle},
+    report::{Affects, Evidence, Fix, Reason},
 };
 
 entries! {
@@ -50,6 +46,10 @@ entries! {
         "Remove it, or change it in the tool that installed it. Never remove a CNI's program: change the policy that it enforces.";
 }
 
+pub fn detect<'m>(model: &'m Model<'m>) -> Vec<Hypothesis> {
+    obstacles(model, &failure::stopped_or_unhealthy(model))
+}
+
 fn obstacle<'m>(failure: &Failure<'m>) -> Option<&'m Obstacle<'m>> {
     failure.traced()?.obstacle.as_ref()
 }
@@ -69,8 +69,19 @@ fn reason_of(obstacle: &Obstacle) -> Option<Reason> {
     })
 }
 
-/// Whether the obstacle is only how a missing route to pods shows.
-pub fn may_be_missing_route(model: &Model, failure: &Failure) -> bool {
+/// Whether it met an obstacle that is more than how a missing route to pods shows.
+pub fn has_other_obstacle(model: &Model, failure: &Failure) -> bool {
+    named_reason(failure).is_some() && !may_be_missing_route(model, failure)
+}
+
+/// A CNI's own filter is no obstacle while it may only be enforcing a policy.
+fn named_reason(failure: &Failure) -> Option<Reason> {
+    obstacle(failure)
+        .and_then(reason_of)
+        .filter(|_| failure.attempt.blames_node() || !failure.target.may_be_policy)
+}
+
+fn may_be_missing_route(model: &Model, failure: &Failure) -> bool {
     match obstacle(failure) {
         Some(Obstacle::Route(fault)) => {
             !fault.is_by_policy()
@@ -85,24 +96,19 @@ pub fn may_be_missing_route(model: &Model, failure: &Failure) -> bool {
 }
 
 /// One finding for each kind of obstacle: a fault is one, however many hops it breaks.
-pub fn obstacles<'m>(model: &Model, failures: &[Failure<'m>]) -> Vec<Cause<'m>> {
-    let reason = |failure: &Failure| {
-        obstacle(failure)
-            .and_then(reason_of)
-            .filter(|_| failure.attempt.blames_node() || !failure.target.may_be_policy)
-    };
-    let mut reasons: Vec<Reason> = failures.iter().filter_map(reason).collect();
+pub fn obstacles<'m>(model: &Model, failures: &[Failure<'m>]) -> Vec<Hypothesis> {
+    let mut reasons: Vec<Reason> = failures.iter().filter_map(named_reason).collect();
     reasons.sort();
     reasons.dedup();
     let cause = |wanted: Reason| {
-        let mut explained = matching(failures, |failure| reason(failure) == Some(wanted));
+        let mut explained = matching(failures, |failure| named_reason(failure) == Some(wanted));
         explained.sort_by_key(|failure| !failure.attempt.blames_node());
-        Some((word(model, wanted, &explained)?, explained))
+        word(model, wanted, &explained)
     };
     reasons.into_iter().filter_map(cause).collect()
 }
 
-fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Finding> {
+fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Hypothesis> {
     let all: Vec<&Obstacle> = explained.iter().filter_map(obstacle).collect();
     let (first, failure) = (*all.first()?, explained.first()?);
     let (subject, evidence, fixes) = match first {
@@ -126,22 +132,19 @@ fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Finding>
     if seen.is_empty() {
         seen.push(Evidence::observed("the kernel", cause));
     }
-    Some(
-        scoped(
-            Claim::new(reason, worst(explained), subject, message),
-            failure,
-            seen,
-        )
-        .fixes(fixes),
-    )
-}
-
-fn scoped(claim: Claim, failure: &Failure, evidence: Vec<Evidence>) -> Finding {
-    if failure.attempt.blames_node() {
-        claim.on_node_given(evidence)
-    } else {
-        claim.undetermined().with_evidence(evidence)
-    }
+    let found = Hypothesis::new(reason, subject, message)
+        .stops(explained)
+        .ranked(Rank::Fallback)
+        .with_evidence(seen)
+        .on_node_if(failure.attempt.blames_node())
+        .fixes(fixes);
+    Some(match reason {
+        Reason::NeighborEntryWrong => {
+            with_error_of(model, ComponentKind::CniAgent, found).depends_on([Effect::PodNetwork])
+        }
+        Reason::RouteDrops => found.depends_on([Effect::PodNetwork]),
+        _ => found,
+    })
 }
 
 /// A finding's subject, its own evidence, and its fixes.
@@ -154,110 +157,4 @@ fn list_ipsec_policies(model: &Model) -> Fix {
          if they are not meant to be encrypted",
     )
     .read(in_node(model.facts, "ip xfrm policy"))
-}
-
-/// Whether it died on this node, of nothing that has a name.
-fn is_unnamed(model: &Model, failure: &Failure) -> bool {
-    let has_receiver =
-        !failure.target.is_virtual || failure.hop() == Hop::Api || !model.endpoints.is_empty();
-    let is_refused_by_proxy = failure.walked().is_some_and(Walked::is_refused_by_proxy);
-    let died_here = failure.traced().is_some_and(|traced| {
-        traced.obstacle.is_none()
-            && traced.place() == Some(Place::OnNode)
-            && !traced.may_have_left_encrypted(model)
-    });
-    died_here && has_receiver && !is_refused_by_proxy && !leads_to_no_pod(model, failure)
-}
-
-/// An endpoint that is out of date leads to an address of this node's range that no pod has.
-fn leads_to_no_pod(model: &Model, failure: &Failure) -> bool {
-    let is_vacant = |address: &IpAddr| {
-        let is_in_range = model
-            .local_subnets()
-            .iter()
-            .any(|subnet| subnet.contains(address));
-        is_in_range && !model.is_pod_here(*address) && !model.is_local(*address)
-    };
-    let destinations = failure.destinations();
-    matches!(failure.hop(), Hop::Service | Hop::Endpoint)
-        && !destinations.is_empty()
-        && destinations.iter().all(is_vacant)
-}
-
-/// A policy's drop looks the same, and so does kube-proxy's refusal while the rules are unread.
-fn is_in_doubt(failure: &Failure) -> bool {
-    let may_be_proxy = failure.target.is_virtual && failure.walked().is_none();
-    !failure.attempt.blames_node() && (failure.target.may_be_policy || may_be_proxy)
-}
-
-/// The place is known, and at most the kernel's word for the cause.
-pub fn unnamed<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    // One stray drop, such as a clash of NAT ports, does not explain queries that are seen to get
-    // out.
-    let gets_out = |address| {
-        failures.iter().any(|other| {
-            other.target.address == address
-                && other.traced().and_then(|own| own.place()) == Some(Place::LeftNode)
-        })
-    };
-    let mut explained = matching(failures, |failure| {
-        is_unnamed(model, failure) && !gets_out(failure.target.address)
-    });
-    explained.sort_by_key(|failure| (!failure.attempt.blames_node(), is_in_doubt(failure)));
-    let failure = explained.first().filter(|failure| !is_in_doubt(failure))?;
-    let traced = failure.traced()?;
-    let cause = trace_words::cause(model, failure.attempt)
-        .map_or(String::new(), |cause| format!("; {cause}"));
-    let message = format!(
-        "pods do not reach {}: {}{cause}",
-        super::failure::victims(&explained),
-        trace_words::place(model, traced)?
-    );
-    let mut evidence = trace_words::evidence(model, failure.attempt);
-    let links: Vec<u32> = traced
-        .suspects
-        .iter()
-        .filter_map(|step| match step.gate {
-            Gate::Ingress(link) | Gate::Egress(link) => Some(link),
-            _ => None,
-        })
-        .collect();
-    evidence.extend(
-        links
-            .iter()
-            .filter_map(|&link| tc::programs_on(model, link)),
-    );
-    let is_netfilter = traced.ending.as_ref()?.reason() == Some(drops::NETFILTER);
-    let fix = if is_netfilter {
-        Fix::new(
-            Affects::Node,
-            "see whose counter rises: a rule on conntrack's state, or one of legacy ebtables",
-        )
-        .read(in_node(
-            model.facts,
-            "iptables-save -c | grep -E -- '-j (DROP|REJECT)'",
-        ))
-    } else {
-        let show = |link: &u32| {
-            in_node(
-                model.facts,
-                format!(
-                    "ip -s -d link show dev {}",
-                    quote(trace_words::link_name(model, None, *link))
-                ),
-            )
-        };
-        Fix::new(
-            Affects::Node,
-            "look at the links on that stretch, and at what changed on them last",
-        )
-        .read_all(links.iter().map(show))
-    };
-    let finding = scoped(
-        Claim::new(Reason::PacketDropped, worst(&explained), "packet", message),
-        failure,
-        evidence,
-    )
-    .fix(fix);
-    Some((finding, explained))
 }

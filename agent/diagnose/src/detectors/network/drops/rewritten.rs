@@ -8,12 +8,16 @@ use node53_netfilter::Hit;
 use crate::{
     detectors::{
         commands::in_node,
-        network::failure::{Cause, Failure, matching, victims, worst},
+        network::{
+            failure,
+            failure::{Failure, matching, victims},
+        },
         steps::{Placed, kernel, netfilter},
         trace_words,
     },
+    hypothesis::{Effect, Hypothesis, Rank},
     model::{Model, is_policy_chain, is_proxy_chain, trace::Place},
-    report::{Affects, Claim, Evidence, Fix, Reason, Step},
+    report::{Affects, Evidence, Fix, Reason, Step},
 };
 
 enum Flaw {
@@ -248,8 +252,11 @@ fn fix(model: &Model, explained: &[Failure], flaw: &Flaw) -> Fix {
     }
 }
 
-pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> {
-    let explained = matching(failures, |failure| flaw(model, failure).is_some());
+pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
+    let explained = matching(&failure::all(model), |failure| {
+        (failure.probe.outcome.was_stopped() || failure.attempt.went_astray)
+            && flaw(model, failure).is_some()
+    });
     let first = explained.first()?;
     let flaw = flaw(model, first)?;
     let message = format!(
@@ -260,12 +267,7 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
     let mut evidence =
         Vec::from_iter(rule(model, first).map(|hit| Evidence::observed(hit.place(), hit.quoted())));
     evidence.extend(trace_words::evidence(model, first.attempt));
-    let claim = Claim::new(
-        Reason::PacketDropped,
-        worst(&explained),
-        "addresses",
-        message,
-    );
+    let claim = Hypothesis::new(Reason::PacketDropped, "addresses", message).stops(&explained);
     // A server that the node puts in between may only be passing on an error of cluster DNS.
     let lacks_control = first.probe.outcome.arrived() && first.target.best_answered().is_none();
     let egress = match flaw {
@@ -278,11 +280,11 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
         }
         _ => None,
     };
-    let finding = if lacks_control || egress.is_some() {
-        claim.undetermined().with_evidence(evidence)
-    } else {
-        claim.on_node_given(evidence)
-    };
+    let finding = claim
+        .ranked(Rank::Fallback)
+        .depends_on([Effect::PodNetwork])
+        .with_evidence(evidence)
+        .on_node_if(!lacks_control && egress.is_none());
     let admit = egress.map(|address| {
         let summary = format!(
             "if {address} is meant as an egress address, have the network route it and the server \
@@ -290,8 +292,5 @@ pub fn detect<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Cause<'m>> 
         );
         Fix::new(Affects::Cluster, summary)
     });
-    Some((
-        finding.fix(fix(model, &explained, &flaw)).fixes(admit),
-        explained,
-    ))
+    Some(finding.fix(fix(model, &explained, &flaw)).fixes(admit))
 }

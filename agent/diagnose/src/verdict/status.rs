@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::{
-    AGENT_VERSION, Finding, NodeFacts, Reason, Report, SCHEMA_VERSION, Scope, Severity, Status,
+use super::Finding;
+use crate::report::{
+    AGENT_VERSION, NodeFacts, Reason, Report, SCHEMA_VERSION, Scope, Severity, Status,
 };
 
 impl Report {
@@ -39,7 +40,6 @@ impl Report {
 
     /// Works out every status, and the headline, from the findings as they now stand.
     pub fn conclude(&mut self) {
-        self.raise_causes();
         self.findings.sort_by_key(|finding| {
             (
                 finding.caused_by.is_some(),
@@ -108,24 +108,5 @@ impl Report {
             .iter()
             .filter(|own| own.pending && !own.ignored && own.severity == Severity::Failing);
         pending.min_by_key(|finding| finding.caused_by.is_some())
-    }
-
-    /// A cause is as severe as its worst symptom, however long the chain.
-    fn raise_causes(&mut self) {
-        let lower = |findings: &[Finding]| {
-            findings
-                .iter()
-                .filter(|symptom| !symptom.ignored)
-                .find_map(|symptom| {
-                    let is_milder_cause = |cause: &Finding| {
-                        symptom.caused_by.as_ref() == Some(&cause.id)
-                            && cause.severity < symptom.severity
-                    };
-                    Some((findings.iter().position(is_milder_cause)?, symptom.severity))
-                })
-        };
-        while let Some((cause, severity)) = lower(&self.findings) {
-            self.findings[cause].severity = severity;
-        }
     }
 }

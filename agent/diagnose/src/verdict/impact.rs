@@ -1,0 +1,73 @@
+//! Severity is impact, and what happened outranks what was read.
+
+use node53_facts::{Hop, Protocol};
+
+use crate::{
+    hypothesis::{Domain, Effect, Hypothesis},
+    model::{Model, path::Target},
+    report::Severity,
+};
+
+/// By itself, before its symptoms count.
+pub fn severity(model: &Model, hypothesis: &Hypothesis) -> Severity {
+    if hypothesis.domain == Domain::Tenant {
+        return if model.path.has_control() {
+            Severity::Info
+        } else {
+            Severity::Warning
+        };
+    }
+    // A host that has not joined has no pods to fail.
+    if model.is_member()
+        && hypothesis
+            .breaks
+            .iter()
+            .any(|effect| is_outage(model, effect))
+    {
+        Severity::Failing
+    } else if hypothesis.is_harmless {
+        Severity::Info
+    } else {
+        Severity::Warning
+    }
+}
+
+/// Whether ordinary pods here cannot resolve, new pods get no network, or a required name fails.
+fn is_outage(model: &Model, effect: &Effect) -> bool {
+    match *effect {
+        Effect::NewPods | Effect::MostQueries | Effect::OutsideNames | Effect::RequiredName => true,
+        Effect::Lookups | Effect::Endpoints => model.path.resolves() != Some(true),
+        Effect::Flows(Hop::Health, _) => model.has_outage(),
+        Effect::Flows(hop, address) => {
+            let mut targets = model
+                .path
+                .failing(hop)
+                .filter(|target| target.address.ip() == address);
+            targets.any(|target| shows_impact(model, target)) && is_hop_down(model, hop)
+        }
+        _ => false,
+    }
+}
+
+/// The node's own query meets other rules and policies than a pod's. A measured share says more
+/// than the few probes that it took.
+fn shows_impact(model: &Model, target: &Target) -> bool {
+    target.is_asked_by_pods() && !model.is_lost_by_chance(target) && !model.is_merely_late(target)
+}
+
+fn is_hop_down(model: &Model, hop: Hop) -> bool {
+    let (path, resolves) = (&model.path, model.path.resolves());
+    match hop {
+        Hop::Service => resolves == Some(false),
+        // A policy may let pods through the Service alone.
+        Hop::Endpoint => {
+            resolves != Some(true)
+                && !path
+                    .on(hop)
+                    .any(|target| target.protocol == Protocol::Udp && target.works())
+        }
+        // A running CoreDNS answers from what it has learnt.
+        Hop::Api => resolves != Some(true),
+        _ => !path.on(hop).any(Target::works),
+    }
+}

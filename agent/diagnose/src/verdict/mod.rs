@@ -1,0 +1,79 @@
+//! The rules of evidence. Only here does a hypothesis get a severity, a scope and a cause.
+
+mod causes;
+mod finding;
+mod impact;
+mod rivals;
+mod status;
+
+use self::causes::Causes;
+pub use self::finding::Finding;
+pub(crate) use self::rivals::sift;
+use crate::{
+    hypothesis::{Domain, Effect, Hypothesis},
+    model::Model,
+    report::{Reason, Scope, Severity},
+};
+
+/// The findings of a node's inspection, with those of the reasons in `ignore` and their symptoms
+/// marked.
+pub(crate) fn of_node(
+    model: &Model,
+    hypotheses: Vec<Hypothesis>,
+    ignore: &[Reason],
+) -> Vec<Finding> {
+    let mut hypotheses = hypotheses;
+    hypotheses.sort_by(|a, b| (a.reason, &a.subject).cmp(&(b.reason, &b.subject)));
+    let causes = Causes::among(&hypotheses, ignore);
+    let mut findings = Vec::new();
+    for hypothesis in hypotheses {
+        findings.push(Finding::new(
+            impact::severity(model, &hypothesis),
+            scope(&hypothesis),
+            hypothesis,
+        ));
+    }
+    for symptom in 0..findings.len() {
+        findings[symptom].ignored = causes.is_ignored(symptom);
+        findings[symptom].caused_by = causes.of(symptom).map(|cause| findings[cause].id.clone());
+        // A cause is as severe as its worst symptom, however long the chain.
+        let severity = findings[symptom].severity;
+        for cause in std::iter::successors(causes.of(symptom), |&next| causes.of(next)) {
+            findings[cause].severity = findings[cause].severity.max(severity);
+        }
+    }
+    findings
+}
+
+/// The findings about one pod's lookup, in their order. The first is the cause of those that depend
+/// on the lookup.
+pub(crate) fn of_lookup(hypotheses: Vec<Hypothesis>, has_failed: bool) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    for hypothesis in hypotheses {
+        let severity = match hypothesis.explains(&Effect::PodLookup) {
+            true if has_failed => Severity::Failing,
+            false if hypothesis.is_harmless => Severity::Info,
+            _ => Severity::Warning,
+        };
+        let is_symptom = hypothesis.depends_on.contains(&Effect::PodLookup);
+        let mut finding = Finding::new(severity, scope(&hypothesis), hypothesis);
+        finding.caused_by = findings
+            .first()
+            .filter(|_| is_symptom)
+            .map(|cause| cause.id.clone());
+        findings.push(finding);
+    }
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    findings
+}
+
+/// Scope `node` gets nodes drained, so it takes evidence, and every fact that it rests on.
+fn scope(hypothesis: &Hypothesis) -> Scope {
+    match hypothesis.domain {
+        Domain::Node if !hypothesis.evidence.is_empty() && hypothesis.unread.is_empty() => {
+            Scope::Node
+        }
+        Domain::Cluster | Domain::Tenant => Scope::Cluster,
+        Domain::Node | Domain::Unknown => Scope::Undetermined,
+    }
+}
