@@ -66,6 +66,25 @@ fn pods_start_no_round_and_a_flapping_file_only_a_few() {
 }
 
 #[test]
+fn a_round_that_hangs_is_unknown_while_http_answers_and_the_next_round_works() {
+    let host = joined();
+    daemon(&host, "env WATCHDOG_USEC=6000000", "200ms");
+    // The round itself reads the load, and no collector with a deadline of its own. Only the first
+    // reader gets the pipe, which stays silent.
+    host.sh(
+        "mkfifo /run/pipe; mount --bind /run/pipe /proc/loadavg
+        spawn sh -c 'exec 3>/run/pipe; umount -l /proc/loadavg; touch /run/hangs; exec sleep 1000'",
+    );
+    host.wait("[ -e /run/hangs ]");
+    host.sh("curl -sf -m 4 localhost:10530/livez");
+    host.wait_for_output(
+        "curl -s localhost:10530/v1/history | jq -r '[.[].status] | join(\" \")'",
+        "ok unknown ok",
+    );
+    host.sh("curl -s localhost:10530/v1/history | grep 'the round did not finish within 5s'");
+}
+
+#[test]
 fn without_inotify_the_interval_remains() {
     let host = joined();
     host.install(env!("CARGO_BIN_EXE_without"));

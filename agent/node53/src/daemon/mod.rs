@@ -1,6 +1,7 @@
 //! `node53 run`: the schedule of rounds, and what happens to each report.
 
 mod history;
+mod runner;
 mod settings;
 mod triggers;
 
@@ -26,7 +27,11 @@ use tokio::{
 };
 
 pub use self::settings::DaemonSettings;
-use self::{history::History, triggers::Triggers};
+use self::{
+    history::History,
+    runner::{LostRound, Runner},
+    triggers::Triggers,
+};
 use crate::{
     cluster::Node,
     incidents::{Keeper, Observation},
@@ -40,6 +45,9 @@ use crate::{
     round::{Inspector, Pace, ROUND_LIMIT, reporting::report_with_facts},
 };
 
+/// As the packaged unit sets it. It also stands where there is no watchdog.
+const USUAL_WATCHDOG: Duration = Duration::from_secs(90);
+
 struct Inspected {
     report: Report,
     facts: Facts,
@@ -50,6 +58,7 @@ struct Daemon {
     workers: Workers,
     options: DaemonSettings,
     inspector: Inspector,
+    runner: Runner,
     triggers: Triggers,
     debouncer: Debouncer,
     history: History,
@@ -98,6 +107,12 @@ fn notify(states: &[NotifyState]) {
     let _ = sd_notify::notify(states);
 }
 
+/// For each half of a round. It is long, since a starved node needs its verdict most, and ends
+/// before the watchdog would end the daemon.
+fn round_deadline() -> Duration {
+    sd_notify::watchdog_enabled().unwrap_or(USUAL_WATCHDOG) * 5 / 6
+}
+
 impl Daemon {
     async fn start(options: DaemonSettings) -> Result<Self, http::ListenError> {
         let inspector = Inspector::new(options.round.clone());
@@ -133,6 +148,7 @@ impl Daemon {
             keeper: Keeper::start(options.state_dir.clone()),
             options,
             inspector,
+            runner: Runner::new(round_deadline()),
             triggers: Triggers::default(),
             debouncer: Debouncer::default(),
             history_json: history.json(),
@@ -158,6 +174,7 @@ impl Daemon {
         loop {
             let began = Instant::now();
             let inspected = self.inspect(pace).await;
+            let inspected = inspected.unwrap_or_else(|lost| self.without_verdict(&lost));
             self.conclude(inspected, began);
             own_process::trim_heap();
             let next =
@@ -184,20 +201,53 @@ impl Daemon {
         }
     }
 
-    async fn inspect(&mut self, mut pace: Pace) -> Inspected {
+    /// Lends the inspector to a thread. If it does not come back, a replacement takes over.
+    async fn off_thread<T: Send + 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut Inspector) -> T + Send + 'static,
+    ) -> Result<T, LostRound> {
+        let replacement = self.inspector.replacement();
+        let mut lent = std::mem::replace(&mut self.inspector, replacement);
+        let (value, returned) = self
+            .runner
+            .run(async move || (work(&mut lent).await, lent))
+            .await?;
+        self.inspector = returned;
+        Ok(value)
+    }
+
+    fn without_verdict(&self, lost: &LostRound) -> Inspected {
+        tracing::error!("{lost}");
+        let facts = Facts {
+            node_name: self.inspector.node_name(),
+            collected_at: Timestamp::now(),
+            ..Facts::default()
+        };
+        Inspected {
+            report: Report::incomplete(&facts.node_name, facts.collected_at, &lost.to_string()),
+            facts,
+            files: Vec::new(),
+        }
+    }
+
+    async fn inspect(&mut self, mut pace: Pace) -> Result<Inspected, LostRound> {
         loop {
             self.node
                 .borrow()
                 .iter()
                 .for_each(|node| self.inspector.watched(node.facts()));
-            let collected = self.inspector.begin().await;
+            let collected = self
+                .off_thread(async |inspector| inspector.begin().await)
+                .await?;
             // On a starved node, a whole round can take longer than the watchdog allows.
             notify(&[NotifyState::Watchdog]);
             self.triggers
                 .watch(collected.view(), &collected.facts)
                 .await;
             let view = collected.view().cloned();
-            let facts = self.inspector.finish(collected, pace).await;
+            let facts = self
+                .off_thread(async move |inspector| inspector.finish(collected, pace).await)
+                .await?;
             let was_cut_short = pace.has_cut_short(&facts);
             let (report, facts) =
                 report_with_facts(&self.workers, facts, self.options.round.selection.clone()).await;
@@ -214,11 +264,11 @@ impl Daemon {
                 self.inspector
                     .keep_examining(counted.any(|finding| finding.reason.depends_on_lifecycles()));
                 let view = view.filter(|_| report.findings.iter().any(Finding::counts));
-                return Inspected {
+                return Ok(Inspected {
                     files: self.triggers.changed_files(view, &facts).await,
                     report,
                     facts,
-                };
+                });
             }
             // Shown while a full round decides, and neither logged nor counted.
             let preview = with_pending(&self.served.borrow().report, report.findings);

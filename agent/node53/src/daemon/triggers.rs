@@ -87,6 +87,8 @@ impl Triggers {
                 self.rounds.next_allowed(Instant::now() + SETTLE, SPACING),
             ));
         }
+        // A round that is lost may never get to `watch`.
+        self.due = None;
         self.rounds.record(Instant::now(), SPACING);
     }
 }

@@ -104,6 +104,18 @@ impl Inspector {
         }
     }
 
+    /// Takes over if this one is lost with its round. It has no caches, which may be the cause, but
+    /// knows the node, its credentials, and which reads still hang.
+    pub fn replacement(&self) -> Self {
+        Self {
+            workers: self.workers.clone(),
+            followed: self.followed,
+            api: self.api.clone(),
+            node_name: self.node_name.clone(),
+            ..Self::new(self.settings.clone())
+        }
+    }
+
     /// The client of the last round; absent with `--offline` and on a host without credentials.
     pub fn api(&self) -> &Fact<Api> {
         &self.api
