@@ -30,8 +30,6 @@ pub struct Pacing {
     pub rules: RuleDumps,
     pub inbound: InboundDumps,
     pub flows: FlowDumps,
-    /// Whether the node's own query was answered, when it last stood in for the pods.
-    pub stand_in: Option<bool>,
 }
 
 #[cfg(test)]

@@ -56,12 +56,7 @@ impl Scenario {
             probes: Fact::Read(Vec::new()),
             ..self.facts.clone()
         };
-        self.send(&mut facts, false, |plan| {
-            plan.first_wave()
-                .into_iter()
-                .chain(plan.stand_in())
-                .collect()
-        });
+        self.send(&mut facts, false, |plan| plan.first_wave());
         self.send(&mut facts, true, |plan| plan.confirmations());
         self.send(&mut facts, false, |plan| {
             [plan.rare(), plan.outside_lookups().routine].concat()

@@ -188,7 +188,8 @@ impl Inspector {
                 .await?;
             self.forget_stopped_pods(located, facts).await;
         }
-        if self.may_rest_on_old_endpoints(facts) {
+        // An isolated pod's losses are no reason to ask the API server, since others are answered.
+        if Model::new(facts).path.has_silent_address() {
             self.cluster.invalidate();
             facts.cluster = self.read_cluster(Some(located)).await;
         }
@@ -206,8 +207,7 @@ impl Inspector {
         facts: &mut Facts,
         pace: Pace,
     ) -> Result<usize, Unreadable> {
-        let (first, stand_in) = self.plan(facts, pace, |plan| (plan.first_wave(), plan.stand_in()));
-        let stand_in = stand_in.filter(|_| !self.settings.offline);
+        let first = self.plan(facts, pace, |plan| plan.first_wave());
         let rechecks = self
             .pacing
             .isolated
@@ -220,10 +220,7 @@ impl Inspector {
                 FULL_WAIT
             },
         );
-        questions.extend(waiting(
-            stand_in.into_iter().chain(rechecks.clone()).collect(),
-            GLANCE,
-        ));
+        questions.extend(waiting(rechecks.clone(), GLANCE));
         let probes = wave::send(&self.workers, located, facts, questions, None).await?;
         let (rechecked, probes): (Vec<Probe>, Vec<Probe>) = probes
             .into_iter()
@@ -274,14 +271,6 @@ impl Inspector {
         WAITING_ENDS
             .checked_sub(elapsed)
             .map_or(STARVED_WAIT, |left| left.clamp(FULL_WAIT, STARVED_WAIT))
-    }
-
-    /// An isolated pod's losses are no reason to ask the API server, since others are answered.
-    fn may_rest_on_old_endpoints(&mut self, facts: &Facts) -> bool {
-        let model = Model::new(facts);
-        let stand_in = model.path.stand_in().map(|attempt| !attempt.is_failing());
-        let before = std::mem::replace(&mut self.pacing.stand_in, stand_in);
-        model.path.has_silent_address() || (stand_in == Some(false) && before != Some(false))
     }
 
     async fn peers(&mut self, located: &Located, facts: &Facts) -> Fact<Vec<Peer>> {
