@@ -8,6 +8,10 @@ mod lookups;
 mod rare;
 pub mod rate_limit;
 
+use std::collections::BTreeMap;
+
+use node53_facts::Fact;
+
 pub use self::{
     confirmations::Confirmations,
     dumps::{FlowDumps, InboundDumps, RuleDumps},
@@ -30,6 +34,8 @@ pub struct Pacing {
     pub rules: RuleDumps,
     pub inbound: InboundDumps,
     pub flows: FlowDumps,
+    /// By the pod's UID.
+    pub dns_policies: BTreeMap<String, Fact<String>>,
 }
 
 #[cfg(test)]

@@ -1,14 +1,15 @@
 //! The queries for names outside the cluster. Each list has a question as often as it is to be
 //! asked.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use node53_facts::{Hop, Pod, Protocol, Question};
 
 use super::Plan;
 use crate::{
     model::{
-        Sources,
+        Model, Sources,
+        case::Case,
         lookup::{BELOW_ROOT, Forwarding, Lookups, Name, Purpose, Said, outdated},
     },
     report::CheckId,
@@ -151,7 +152,7 @@ impl<'a> Plan<'_, 'a> {
 }
 
 /// All that there is to ask about a name that this pod does not get resolved, in one wave.
-pub fn about_name(lookups: &Lookups, pod: &Pod, target: SocketAddr, name: &Name) -> Vec<Question> {
+fn about_name(lookups: &Lookups, pod: &Pod, target: SocketAddr, name: &Name) -> Vec<Question> {
     let by_pod = Question::new(Hop::Lookup, Some(pod), target, Protocol::Udp, &name.text);
     let control = Question {
         name: lookups.model.cluster_name(),
@@ -190,4 +191,28 @@ fn of_nameservers(lookups: &Lookups, name: &Name) -> Vec<Question> {
     servers
         .map(|server| Question::new(Hop::Forwarder, None, server, Protocol::Udp, &name.text))
         .collect()
+}
+
+/// For `why`: asks each upstream of the Corefile for the outside names that cluster DNS was asked
+/// for.
+pub fn about_case(case: &Case) -> Vec<Question> {
+    let model = Model::new(&case.facts);
+    let mut nameservers = case.lookup().config.nameservers.iter();
+    let Some(&server) = nameservers.find(|&&server| is_reached_cluster_dns(&model, server)) else {
+        return Vec::new();
+    };
+    let (lookups, target) = (Lookups::new(&model), SocketAddr::new(server, 53));
+    case.outside_names()
+        .into_iter()
+        .map(|name| lookups.name(&name, Purpose::Host, Vec::new()))
+        .flat_map(|name| about_name(&lookups, &case.client.pod, target, &name))
+        .collect()
+}
+
+fn is_reached_cluster_dns(model: &Model, server: IpAddr) -> bool {
+    let mut targets = model
+        .path
+        .on(Hop::Nameserver)
+        .filter(|target| (target.address.ip(), target.protocol) == (server, Protocol::Udp));
+    model.cluster_dns().contains(&server) && !targets.any(|target| target.is_failing())
 }

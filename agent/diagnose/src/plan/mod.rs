@@ -1,4 +1,4 @@
-//! Which probes to send.
+//! Which probes to send, and in `round`, everything else that a round does next.
 //!
 //! The first wave asks each hop once. The second repeats what was lost, and puts the same question
 //! to other pods and to the node, so that the model has something to compare.
@@ -7,6 +7,7 @@ mod confirmations;
 mod first_wave;
 pub mod lookups;
 mod rare;
+pub mod round;
 mod samples;
 
 use std::net::{IpAddr, SocketAddr};

@@ -1,15 +1,15 @@
-//! Sends the plan's waves into a scenario, in the order of a single `check`.
+//! Carries out a round's requests in a scenario.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Instant};
 
 use node53_facts::{
     Fact, Facts, Hop, NOERROR, NXDOMAIN, Outcome, Pod, Probe, Protocol, Question, Sender, Tracked,
 };
 
-use super::{CLUSTER_DNS, NODE, Scenario, netfilter, read};
+use super::{CLUSTER_DNS, NODE, Scenario, netfilter};
 use crate::{
-    model::Model,
-    plan::{Breadth, Focus, Plan},
+    pacing::Pacing,
+    plan::round::{Options, Pace, Request, Round},
     report::Selection,
 };
 
@@ -50,43 +50,60 @@ pub(super) struct Fault {
 }
 
 impl Scenario {
-    /// The facts at the end of a round.
+    /// The facts at the end of a single `check`.
+    #[allow(
+        clippy::disallowed_methods,
+        reason = "any instant will do, and only the clock makes one"
+    )]
     pub fn probed(&self) -> Facts {
-        let mut facts = Facts {
-            probes: Fact::Read(Vec::new()),
-            ..self.facts.clone()
+        let options = Options {
+            pace: Pace::Single,
+            selection: Selection::default(),
+            may_probe: true,
+            must_measure: false,
+            has_measured: false,
         };
-        self.send(&mut facts, false, |plan| plan.first_wave());
-        self.send(&mut facts, true, |plan| plan.confirmations());
-        self.send(&mut facts, false, |plan| {
-            [plan.rare(), plan.outside_lookups().routine].concat()
-        });
-        self.send(&mut facts, false, |plan| plan.outside_lookups().follow_ups);
-        if !Model::new(&facts).hops_that_need_rules().is_empty() {
-            facts.rules = Fact::Read(netfilter::listing(&facts, &self.filters).into());
-        }
-        facts
+        self.round(options, &mut Pacing::default(), Instant::now())
+            .0
     }
 
-    fn send(&self, facts: &mut Facts, confirms: bool, wave: impl Fn(&Plan) -> Vec<Question>) {
-        let questions = wave(&Plan {
-            model: &Model::new(facts),
-            selection: &Selection::default(),
-            breadth: Breadth::Whole,
-            focus: &Focus::default(),
-        });
+    /// The facts at the end of a round, and all that it asked for.
+    pub fn round(
+        &self,
+        options: Options,
+        pacing: &mut Pacing,
+        now: Instant,
+    ) -> (Facts, Vec<Request>) {
+        let mut round = Round::new(options);
+        let mut facts = self.facts.clone();
+        let mut requests = Vec::new();
+        while let Some(request) = round.next(&mut facts, pacing, now) {
+            if let Request::DumpRules | Request::DumpFilters = request {
+                facts.rules = Fact::Read(netfilter::listing(&facts, &self.filters).into());
+            }
+            round.record(Ok(self.send(&facts, &request)));
+            requests.push(request);
+        }
+        (facts, requests)
+    }
+
+    /// Whatever else a request would read, a scenario states from the start.
+    fn send(&self, facts: &Facts, request: &Request) -> Vec<Probe> {
+        let questions = match request {
+            Request::SendFirstWave(wave) => wave.iter().map(|(asked, _)| asked.clone()).collect(),
+            Request::SendConfirmations(wave) | Request::SendLookups(wave) => wave.clone(),
+            _ => Vec::new(),
+        };
+        let mut wave = Vec::new();
         for question in questions {
-            let probe = Probe {
-                confirms,
-                ..self.probe(facts, question)
-            };
-            read(&mut facts.probes).push(probe);
+            wave.push(self.probe(facts, &wave, question));
         }
+        wave
     }
 
-    fn probe(&self, facts: &Facts, question: Question) -> Probe {
+    fn probe(&self, facts: &Facts, wave: &[Probe], question: Question) -> Probe {
         let sender = question.pod_uid.as_ref().and_then(|uid| facts.pod(uid));
-        let receiver = receiver(facts, &question);
+        let receiver = receiver(facts, wave, &question);
         let query = Query {
             question: question.clone(),
             sender: sender.cloned(),
@@ -130,7 +147,7 @@ impl Scenario {
 }
 
 /// kube-proxy sends each sender's queries to the Service to its ready endpoints in turn.
-fn receiver(facts: &Facts, question: &Question) -> IpAddr {
+fn receiver(facts: &Facts, wave: &[Probe], question: &Question) -> IpAddr {
     let target = question.target.ip();
     if target != CLUSTER_DNS || !facts.runs_kube_proxy() {
         return target;
@@ -139,6 +156,7 @@ fn receiver(facts: &Facts, question: &Question) -> IpAddr {
         .probes
         .items()
         .iter()
+        .chain(wave)
         .filter(|probe| probe.question == *question)
         .count();
     let ready = facts

@@ -15,6 +15,7 @@ use hyper::body::Bytes;
 use jiff::Timestamp;
 use node53_diagnose::{
     debounce::{Change, Debouncer, Timers},
+    plan::round::Pace,
     report::{Agent, CheckId, Finding, Publish, Report, Status},
     snapshot::Snapshot,
 };
@@ -42,7 +43,7 @@ use crate::{
         node::{Publisher, Round},
         terminal,
     },
-    round::{Inspector, Pace, ROUND_LIMIT, reporting::report_with_facts},
+    round::{Inspector, ROUND_LIMIT, reporting::report_with_facts},
 };
 
 /// As the packaged unit sets it. It also stands where there is no watchdog.

@@ -3,71 +3,27 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, time::Instant};
 
-use node53_diagnose::{
-    model::{Model, Node, Suspicion},
-    report::CheckId,
-};
 use node53_facts::{
-    ComponentKind, Fact, Facts, Kubelet, Lifecycle, Pod, RunAs, RuntimeKind, SyncError, SyncStep,
-    Unit, known::components::kind_of,
+    Fact, Facts, Kubelet, Lifecycle, Pod, RunAs, SyncError, SyncStep, known::components::kind_of,
 };
 use node53_linux::{collect, collect::lifecycle::Installed};
 
-use super::{Inspector, Located, Pace, collectors::on, wave};
+use super::{Inspector, Located, collectors::on, wave};
+use crate::cluster::client_pod;
 
 /// A ReplicaSet makes new pods for as long as kubelet rejects them.
 const UNSTARTED_LIMIT: usize = 4;
 
 impl Inspector {
-    /// Before the probes, which then repeat kubelet's own.
-    pub(super) async fn examine_if_due(
-        &mut self,
+    pub(super) async fn read_lifecycles(
+        &self,
         located: &Located,
         facts: &mut Facts,
-        pace: Pace,
+        units: Vec<Installed>,
+        unstarted_uids: Vec<String>,
     ) {
-        let suspicion = if pace == Pace::Single {
-            Suspicion::Unwell
-        } else {
-            Node::new(facts).suspicion()
-        };
-        if !self.wants_examination(facts)
-            || !self
-                .pacing
-                .examinations
-                .take_turn(suspicion, Instant::now())
-        {
-            return;
-        }
-        self.read_lifecycles(located, facts).await;
-        self.read_statuses(located, facts, false).await;
-        self.read_health_sockets(located, facts).await;
-    }
-
-    pub(super) async fn examine_after_probes(&mut self, located: &Located, facts: &mut Facts) {
-        let has_loss = facts.probes.items().iter().any(|probe| probe.confirms);
-        if !has_loss || !self.wants_examination(facts) || !has_broken_hop(facts) {
-            return;
-        }
-        if !facts.lifecycles.is_collected() {
-            self.read_lifecycles(located, facts).await;
-        }
-        self.read_statuses(located, facts, true).await;
-    }
-
-    fn wants_examination(&self, facts: &Facts) -> bool {
-        self.settings.selection.includes(CheckId::ClusterDns)
-            && facts.agent_is_root
-            && !facts.joined_at.is_absent()
-    }
-
-    async fn read_lifecycles(&self, located: &Located, facts: &mut Facts) {
         let (view, workers) = (&located.view, &self.workers);
-        let (socket, pods, down) = (
-            located.runtime.socket.clone(),
-            facts.pods.items().to_vec(),
-            units_down(facts),
-        );
+        let (socket, pods) = (located.runtime.socket.clone(), facts.pods.items().to_vec());
         let of_pods = async {
             let read = on(workers, view, "the system pods' containers", move |view| {
                 collect::lifecycle::of_pods(view, &socket, &pods)
@@ -84,10 +40,10 @@ impl Inspector {
             Ok(denied.await.unwrap_or(plain))
         };
         let of_units = on(workers, view, "the units' logs", move |view| {
-            collect::lifecycle::of_units(view, down)
+            collect::lifecycle::of_units(view, units)
         });
-        let (of_pods, of_units, sync_errors) =
-            tokio::join!(of_pods, of_units, self.read_sync_errors(located, facts));
+        let sync_errors = self.read_sync_errors(located, facts, unstarted_uids);
+        let (of_pods, of_units, sync_errors) = tokio::join!(of_pods, of_units, sync_errors);
         facts.lifecycles =
             Fact::from(of_pods.and_then(|pods: Vec<Lifecycle>| Ok([pods, of_units?].concat())));
         facts.sync_errors = sync_errors;
@@ -105,8 +61,12 @@ impl Inspector {
     }
 
     /// A pod that has its sandbox can still lack a container.
-    async fn read_sync_errors(&self, located: &Located, facts: &Facts) -> Fact<Vec<SyncError>> {
-        let uids = Node::new(facts).unstarted_pods();
+    async fn read_sync_errors(
+        &self,
+        located: &Located,
+        facts: &Facts,
+        uids: Vec<String>,
+    ) -> Fact<Vec<SyncError>> {
         if uids.is_empty() {
             return Fact::NotCollected;
         }
@@ -121,8 +81,12 @@ impl Inspector {
         read.await.unwrap_or_else(Fact::Unreadable)
     }
 
-    async fn read_statuses(&mut self, located: &Located, facts: &mut Facts, has_broken_hop: bool) {
-        let wanted = Node::new(facts).pods_to_ask_about(has_broken_hop);
+    pub(super) async fn read_statuses(
+        &mut self,
+        located: &Located,
+        facts: &mut Facts,
+        wanted: (Vec<String>, String),
+    ) {
         let (Some(api), false) = (self.api.get(), self.settings.offline) else {
             return;
         };
@@ -162,22 +126,23 @@ impl Inspector {
         }
     }
 
-    /// A closed port and a rule that rejects look the same from outside.
-    async fn read_health_sockets(&self, located: &Located, facts: &mut Facts) {
-        let checks = Node::new(facts).health_checks();
-        let ports: BTreeSet<u16> = checks
-            .iter()
-            .filter_map(|check| Some(check.question.as_ref()?.target.port()))
-            .collect();
-        let mut pods: Vec<Pod> = checks
-            .iter()
-            .filter_map(|check| check.lifecycle.pod())
-            .cloned()
-            .collect();
-        pods.dedup_by(|a, b| a.uid == b.uid);
-        if ports.is_empty() {
-            return;
-        }
+    pub(super) async fn read_dns_policies(&self, facts: &mut Facts, pods: &[Pod]) {
+        let Some(api) = self.api.get() else { return };
+        let reads = pods.iter().map(async |pod| {
+            let spec = client_pod::read(api, &pod.namespace, &pod.name).await;
+            (pod.uid.clone(), spec.map(|spec| spec.dns_policy))
+        });
+        let policies = futures_util::future::join_all(reads).await;
+        facts.dns_policies.extend(policies);
+    }
+
+    pub(super) async fn read_health_sockets(
+        &self,
+        located: &Located,
+        facts: &mut Facts,
+        pods: Vec<Pod>,
+        ports: BTreeSet<u16>,
+    ) {
         let (socket, owners) = (located.runtime.socket.clone(), wave::Owners::of(facts));
         let read = on(
             &self.workers,
@@ -209,44 +174,6 @@ impl Inspector {
             }
         }
     }
-}
-
-/// The rules have no bearing on this, and walking them is the costly part of the model.
-fn has_broken_hop(facts: &mut Facts) -> bool {
-    let rules = std::mem::take(&mut facts.rules);
-    let is_broken = !Model::new(facts).path.broken.is_empty();
-    facts.rules = rules;
-    is_broken
-}
-
-fn units_down(facts: &Facts) -> Vec<Installed> {
-    let mut down = Vec::new();
-    let may_be_down = facts.kubelet_process.is_absent() || Node::new(facts).has_new_kubelet();
-    if let Some(installation) = facts.installation.get().filter(|_| may_be_down) {
-        down.extend(
-            Some((ComponentKind::Kubelet, installation.unit.clone()))
-                .filter(|(_, unit)| !unit.name.is_empty()),
-        );
-    }
-    if let Some(config) = facts
-        .runtime_config
-        .get()
-        .filter(|_| facts.runtime_process.is_absent())
-    {
-        let name = match config.kind {
-            RuntimeKind::Containerd => "containerd.service",
-            RuntimeKind::CriO => "crio.service",
-            RuntimeKind::Docker => "docker.service",
-        };
-        down.push((
-            ComponentKind::Runtime,
-            Unit {
-                name: name.to_owned(),
-                user: None,
-            },
-        ));
-    }
-    down
 }
 
 /// kubelet's log names the pods that have no sandbox.

@@ -1,24 +1,17 @@
-//! What is asked of the kernel about a lost probe.
+//! Asks the kernel about the way of packets: drop reasons, the datapath, routes and conntrack.
 
 use std::{
+    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use node53_diagnose::model::{Model, trace};
-use node53_facts::{ANY_MAC, Fact, Facts, Rules, Unreadable};
-use node53_linux::{capture::drops::KernelLayout, collect, collect::rule_counters};
+use node53_facts::{DnsFlow, Fact, Facts, Peer, RouteQuestion, Unreadable};
+use node53_linux::{capture::drops::KernelLayout, collect, view::View};
 
 use super::{Inspector, Located, collectors::on, watched::Watching, wave};
 
 const HELPER_DEADLINE: Duration = Duration::from_secs(1);
-/// A tunnel's own route depends on the route into the tunnel, and its reply's on that.
-const LOOKUP_STEPS: usize = 4;
-/// Above this, reading the rules once more costs too much.
-const RECOUNTED_BYTES: usize = 1 << 20;
-/// A rule on this node stops a packet at once.
-const RECOUNT_WAIT: Duration = Duration::from_millis(100);
-const RECOUNT_PROBES: usize = 4;
 
 impl Inspector {
     /// `None` if capturing is switched off.
@@ -69,91 +62,56 @@ impl Inspector {
             },
         );
         facts.datapath = read.await.flatten().into();
-        for _ in 0..LOOKUP_STEPS {
-            let questions = trace::open_route_questions(&Model::new(facts));
-            let Fact::Read(datapath) = &mut facts.datapath else {
-                return;
-            };
-            if questions.is_empty() {
-                break;
-            }
-            let ask = on(
-                &self.workers,
-                &located.view,
-                "the kernel's route lookup",
-                move |view| collect::datapath::look_up(&view.netns, &questions),
-            );
-            match ask.await.flatten() {
-                Ok(answers) => datapath.lookups.extend(answers),
-                Err(error) => return datapath.unread.push(error),
-            }
-        }
-        // A large cluster has thousands, and a snapshot needs a few.
-        let needed = trace::next_hops(&Model::new(facts));
-        if let Fact::Read(datapath) = &mut facts.datapath {
-            datapath
-                .neighbors
-                .retain(|neighbor| needed.contains(&neighbor.address));
-            let is_needed = |mac: &String| {
-                datapath
-                    .neighbors
-                    .iter()
-                    .any(|neighbor| neighbor.mac.as_ref() == Some(mac))
-            };
-            datapath.fdb.retain(|entry| {
-                entry.remote.is_none() || entry.mac == ANY_MAC || is_needed(&entry.mac)
-            });
-        }
     }
 
-    /// Where the walk is left with candidates, sends the probe again to see whose counter moves.
-    pub(super) async fn count_candidates(
+    pub(super) async fn look_up_routes(
         &self,
         located: &Located,
-        facts: &Facts,
-        rules: &mut Rules,
+        facts: &mut Facts,
+        questions: Vec<RouteQuestion>,
     ) -> Result<(), Unreadable> {
-        let was_lost = facts.probes.items().iter().any(|probe| probe.confirms);
-        if !was_lost
-            || rules
-                .dumps
-                .iter()
-                .map(|dump| dump.text.len())
-                .sum::<usize>()
-                > RECOUNTED_BYTES
-        {
-            return Ok(());
-        }
-        let with_rules = Facts {
-            rules: Fact::Read(Arc::new(rules.clone())),
-            ..facts.clone()
-        };
-        let Some((question, candidates)) = Model::new(&with_rules).undecided_rules() else {
-            return Ok(());
-        };
-        let read = |candidates: Vec<_>| {
-            on(
-                &self.workers,
-                &located.view,
-                "the rules' counters",
-                move |view| rule_counters::read(view, &candidates),
-            )
-        };
-        let before = read(candidates.clone()).await?;
-        wave::send(
+        let ask = move |view: &View| collect::datapath::look_up(&view.netns, &questions);
+        let answers = on(
             &self.workers,
-            located,
-            facts,
-            vec![(question.clone(), RECOUNT_WAIT); RECOUNT_PROBES],
-            None,
+            &located.view,
+            "the kernel's route lookup",
+            ask,
         )
-        .await?;
-        let after = read(candidates.clone()).await?;
-        rules.counted_for = Some(question);
-        let counted = candidates.into_iter().zip(before.into_iter().zip(after));
-        rules.counted = counted
-            .filter_map(|(rule, (before, after))| Some((rule, after?.checked_sub(before?)?)))
-            .collect();
+        .await??;
+        if let Fact::Read(datapath) = &mut facts.datapath {
+            datapath.lookups.extend(answers);
+        }
         Ok(())
+    }
+
+    pub(super) async fn peers(
+        &self,
+        located: &Located,
+        peers: Vec<(Peer, Option<IpAddr>)>,
+    ) -> Fact<Vec<Peer>> {
+        let read = on(&self.workers, &located.view, "the tunnel's peers", |view| {
+            collect::datapath::with_remotes(view, peers)
+        });
+        read.await.flatten().into()
+    }
+
+    pub(super) fn start_conntrack_dump(
+        &mut self,
+        located: &Located,
+        services: Vec<IpAddr>,
+        dns_pod: Option<IpAddr>,
+    ) {
+        let dump = on(&self.workers, &located.view, "conntrack", move |view| {
+            collect::conntrack::flows(view, &services, dns_pod)
+        });
+        let flows = async { dump.await.unwrap_or_else(Fact::Unreadable) };
+        self.conntrack_dump = Some(tokio::spawn(flows));
+    }
+
+    pub(super) async fn finish_conntrack_dump(&mut self) -> Fact<Vec<DnsFlow>> {
+        match self.conntrack_dump.take() {
+            Some(dump) => dump.await.unwrap_or_default(),
+            None => Fact::NotCollected,
+        }
     }
 }

@@ -3,10 +3,11 @@
 pub mod afar;
 mod collectors;
 mod examination;
+mod firewall;
 mod inquiry;
-mod lookups;
 mod probing;
 pub mod reporting;
+mod requests;
 mod settings;
 mod traffic;
 mod watched;
@@ -14,14 +15,16 @@ mod wave;
 mod why;
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
-use node53_diagnose::{model::Model, pacing::Pacing};
-use node53_facts::{Cluster, Fact, Facts, Kubelet, Mounts, NodeObject, Unreadable};
+use node53_diagnose::{
+    pacing::Pacing,
+    plan::round::{Pace, is_unsettled},
+};
+use node53_facts::{Cluster, DnsFlow, Fact, Facts, Kubelet, Mounts, NodeObject, Unreadable};
 use node53_linux::{
     capture::drops::KernelLayout,
     collect,
@@ -29,10 +32,10 @@ use node53_linux::{
     view,
     view::{Choice, Followed, LocateError, READ_DEADLINE, View, Workers},
 };
+use tokio::task::JoinHandle;
 
 use self::{collectors::Remembered, traffic::Monitor};
 pub use self::{
-    probing::Pace,
     settings::{NodeSettings, Settings},
     why::Unasked,
 };
@@ -56,7 +59,7 @@ pub struct Inspector {
     cluster: Reader,
     pacing: Pacing,
     monitor: Monitor,
-    dns_policies: BTreeMap<String, Fact<String>>,
+    conntrack_dump: Option<JoinHandle<Fact<Vec<DnsFlow>>>>,
     /// Read when a probe is first lost.
     kernel_layout: Fact<Arc<KernelLayout>>,
     /// A pod stopped while it was probing.
@@ -98,7 +101,7 @@ impl Inspector {
             cluster: Reader::default(),
             pacing: new_pacing(),
             monitor: Monitor::default(),
-            dns_policies: BTreeMap::new(),
+            conntrack_dump: None,
             kernel_layout: Fact::NotCollected,
             lost_a_pod: false,
         }
@@ -144,22 +147,24 @@ impl Inspector {
             let collected = self.begin().await;
             let endpoints = collected.facts.cluster.endpoints.clone();
             let mut facts = self.finish(collected, Pace::Single).await;
-            // The rules have no bearing on this, and walking them is the costly part of the model.
-            let rules = std::mem::take(&mut facts.rules);
             let has_changed =
                 std::mem::take(&mut self.lost_a_pod) || endpoints != facts.cluster.endpoints;
             let is_outdated = self.monitor.has_observed
                 && look == 1
                 && self.settings.observe > Some(LONG_OBSERVATION);
-            if look == LOOKS || !(has_changed || is_outdated || Model::new(&facts).is_unsettled()) {
-                return Facts { rules, ..facts };
+            if look == LOOKS || !(has_changed || is_outdated || is_unsettled(&mut facts)) {
+                return facts;
             }
             tracing::debug!(look, "the cluster is changing; looking again");
             if !self.monitor.has_observed {
                 self.monitor = Monitor::default();
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
-            (self.pacing, self.cluster) = (new_pacing(), Reader::default());
+            self.cluster = Reader::default();
+            self.pacing = Pacing {
+                dns_policies: std::mem::take(&mut self.pacing.dns_policies),
+                ..new_pacing()
+            };
             look += 1;
         }
     }
@@ -195,13 +200,7 @@ impl Inspector {
         pace: Pace,
     ) -> Facts {
         match &located {
-            Some(located) => {
-                let flows = self.early_flows(located, &facts, pace);
-                let ((), flows) =
-                    tokio::join!(self.examine_if_due(located, &mut facts, pace), flows);
-                self.probe(located, &mut facts, pace, flows).await;
-                self.examine_after_probes(located, &mut facts).await;
-            }
+            Some(located) => self.follow_plan(located, &mut facts, pace).await,
             None if self.settings.no_probes => facts.probes = Fact::NotCollected,
             None => {}
         }

@@ -9,12 +9,12 @@ use std::{
 
 use jiff::Timestamp;
 use node53_diagnose::{
-    model::{
-        Model,
-        case::{Case, PastLimit, Stubs},
-        lookup::{Lookups, Purpose},
+    model::case::{Case, PastLimit, Stubs},
+    plan::{
+        Focus,
+        lookups::about_case,
+        round::{FULL_WAIT, Pace},
     },
-    plan::{Focus, lookups::about_name},
 };
 use node53_facts::{
     ErrorKind, Fact, Facts, Hop, Pod, Probe, Protocol, Question, Unreadable, client::Client,
@@ -29,9 +29,9 @@ use node53_linux::{
 };
 
 use super::{
-    Inspector, Located, Pace,
+    Inspector, Located,
     collectors::on,
-    probing::{FULL_WAIT, add, waiting},
+    probing::waiting,
     wave::{self, Owners},
 };
 use crate::cluster::{Api, client_pod, dns_service, policies, services};
@@ -337,45 +337,14 @@ impl Inspector {
         }
     }
 
-    /// Asks each upstream of the Corefile for the outside names that cluster DNS was asked for.
     async fn ask_upstreams(&self, located: &Located, case: &mut Case) {
-        let model = Model::new(&case.facts);
-        let (lookups, pod) = (Lookups::new(&model), &case.client.pod);
-        let is_reached = |server: &IpAddr| {
-            let mut own = model
-                .path
-                .on(Hop::Nameserver)
-                .filter(|own| (own.address.ip(), own.protocol) == (*server, Protocol::Udp));
-            model.cluster_dns().contains(server) && !own.any(|target| target.is_failing())
-        };
-        let Some(server) = case
-            .lookup()
-            .config
-            .nameservers
-            .iter()
-            .copied()
-            .find(is_reached)
-        else {
+        if case.facts.probes.get().is_none() {
             return;
-        };
-        let names = case
-            .outside_names()
-            .into_iter()
-            .map(|name| lookups.name(&name, Purpose::Host, Vec::new()));
-        let questions = names
-            .flat_map(|name| about_name(&lookups, pod, SocketAddr::new(server, 53), &name))
-            .collect();
-        if case.facts.probes.get().is_some()
-            && let Ok(probes) = wave::send(
-                &self.workers,
-                located,
-                &case.facts,
-                waiting(questions, FULL_WAIT),
-                None,
-            )
-            .await
-        {
-            add(&mut case.facts, probes);
+        }
+        let questions = waiting(about_case(case), FULL_WAIT);
+        let sent = wave::send(&self.workers, located, &case.facts, questions, None).await;
+        if let Fact::Read(probes) = &mut case.facts.probes {
+            probes.extend(sent.unwrap_or_default());
         }
     }
 

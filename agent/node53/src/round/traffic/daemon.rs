@@ -1,23 +1,17 @@
 //! The daemon's way: one short sampled window in each round, and more while something is in doubt.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use node53_diagnose::{
-    model::{Model, traffic::Measured},
-    report::TrafficHop,
-};
-use node53_facts::{Fact, Facts, Hop, Window};
+use node53_facts::{Facts, Question, Window};
 use node53_linux::capture::queries::{Limits, Schedule, WAIT};
 
-use super::{Inspector, Located, Pace, Watcher};
+use super::{Inspector, Located, Watcher};
 
 const LONGEST_WINDOW: Duration = Duration::from_secs(1);
 /// In doubt, a window is up to this many times as long.
 const STRETCH: u32 = 5;
 /// The kernel samples so that a window has about this many.
 const QUERIES_WANTED: f64 = 1000.0;
-/// Of the 60 a minute, which confirmations share.
-const SAMPLES: usize = 6;
 
 /// It falls slowly, since a flood that pauses would overrun the next window.
 fn next_one_in(last: Option<&Window>, before: u32, length: Duration) -> u32 {
@@ -31,7 +25,8 @@ fn next_one_in(last: Option<&Window>, before: u32, length: Duration) -> u32 {
 }
 
 impl Inspector {
-    pub(super) async fn count_in_turn(&mut self, located: &Located, facts: &mut Facts) {
+    /// Takes in the last window if it has ended, and forgets what is old.
+    pub(in crate::round) async fn rotate_windows(&mut self, facts: &mut Facts) {
         if self
             .monitor
             .watcher
@@ -41,34 +36,21 @@ impl Inspector {
             self.finish_watcher(facts).await;
         }
         self.monitor.history.forget_old(facts.collected_at);
-        facts.traffic = Fact::Read(self.monitor.history.traffic.clone());
-        let (doubted, is_overloaded) = Measured::of(&Model::new(facts))
-            .map(|own| (own.doubted, !own.overloads.is_empty()))
-            .unwrap_or_default();
-        self.monitor.is_in_doubt = !doubted.is_empty();
+        self.copy_traffic(facts);
+    }
 
+    pub(in crate::round) async fn watch_traffic(
+        &mut self,
+        located: &Located,
+        facts: &mut Facts,
+        samples: Vec<Question>,
+        is_in_doubt: bool,
+    ) {
+        self.monitor.is_in_doubt = is_in_doubt;
         let (schedule, delay) = self.next_window();
         self.start_watcher(located, facts, schedule, delay).await;
-        let mut probes = facts.probes.items().to_vec();
-        if self.monitor.is_in_doubt && !is_overloaded {
-            let as_probe = |hop: &TrafficHop| match hop {
-                TrafficHop::Cache => Hop::Cache,
-                TrafficHop::Upstream => Hop::Upstream,
-                _ => Hop::Service,
-            };
-            let hops: Vec<Hop> = doubted.iter().map(as_probe).collect();
-            let mut questions = self.plan(facts, Pace::Full, |plan| plan.samples(SAMPLES, &hops));
-            questions.truncate(
-                self.pacing
-                    .confirmations
-                    .grant_spare(questions.len(), Instant::now()),
-            );
-            probes.extend(
-                self.send_samples((located, facts), questions, (Duration::ZERO, WAIT))
-                    .await,
-            );
-        }
-        self.add_probes(facts, &probes, facts.collected_at, Duration::ZERO);
+        self.sample(located, facts, samples, WAIT).await;
+        self.copy_traffic(facts);
     }
 
     /// It starts at a random time, so that a fault with a period of its own cannot hide. In doubt

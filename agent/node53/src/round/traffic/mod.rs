@@ -7,27 +7,21 @@ mod tallies;
 mod top;
 mod watcher;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use node53_diagnose::{
-    model::{
-        Model, Node,
-        traffic::{Measured, Parties},
-    },
-    report::{CheckId, TrafficTotals},
+    model::{Node, traffic::Parties},
+    report::TrafficTotals,
 };
-use node53_facts::{Fact, Facts, Probe, Question, Reading, RulePlace, Rules, Traffic, Unreadable};
+use node53_facts::{Fact, Facts, Probe, Question, Reading, Unreadable};
 use node53_linux::{
     capture::queries::{NameMemory, Schedule},
-    collect::{pressure::Gauges, rule_counters},
-    view::View,
+    collect::pressure::Gauges,
 };
 
 use self::{history::History, watcher::Watcher};
-use super::{Inspector, Located, Pace, collectors::on, probing::waiting, wave};
-
-const STALE_SOCKET_SECONDS: u32 = 300;
+use super::{Inspector, Located, collectors::on, probing::waiting, wave};
 
 #[derive(Default)]
 pub struct Monitor {
@@ -41,73 +35,14 @@ pub struct Monitor {
     pub has_observed: bool,
 }
 
-/// Whether the rules could say more about a loss among the counted queries.
-pub(super) fn loses_traffic(facts: &Facts) -> bool {
-    let has_loss = |traffic: &Traffic| {
-        traffic
-            .watched
-            .items()
-            .iter()
-            .chain(&traffic.probed)
-            .any(|own| own.has_loss())
-    };
-    facts.traffic.get().is_some_and(has_loss)
-        && Measured::of(&Model::new(facts)).is_some_and(|own| own.needs_rules())
-}
-
-/// Whether conntrack could say where a pod's unanswered queries go.
-pub(super) fn may_have_stale_socket(facts: &Facts) -> bool {
-    let last = facts
-        .traffic
-        .get()
-        .and_then(|traffic| traffic.watched.items().last());
-    last.is_some_and(|window| window.has_loss())
-        && Node::new(facts).endpoints_changed_within(STALE_SOCKET_SECONDS)
-}
-
 impl Inspector {
-    /// Reads the counters of the rules that might drop the lost queries.
-    pub(super) async fn total_suspects(&self, located: &Located, facts: &Facts, rules: &mut Rules) {
-        let with_rules = Facts {
-            rules: Fact::Read(Arc::new(rules.clone())),
-            ..facts.clone()
-        };
-        let loss = Measured::of(&Model::new(&with_rules)).and_then(|measured| measured.loss);
-        let suspects: Vec<RulePlace> = loss
-            .iter()
-            .flat_map(|loss| &loss.suspects.candidates)
-            .map(|hit| hit.rule_place())
-            .collect();
-        let read = move |view: &View| {
-            let totals = rule_counters::read(view, &suspects);
-            suspects
-                .into_iter()
-                .zip(totals)
-                .filter_map(|(rule, total)| Some((rule, total?)))
-                .collect()
-        };
-        rules.totals = on(&self.workers, &located.view, "the rules' counters", read)
-            .await
-            .unwrap_or_default();
-    }
-
     pub fn traffic_totals(&self) -> TrafficTotals {
         self.monitor.history.totals.clone()
     }
 
-    fn wants_traffic(&self, facts: &Facts) -> bool {
-        self.settings.selection.includes(CheckId::Traffic)
-            && facts.agent_is_root
-            && !facts.joined_at.is_absent()
-    }
-
-    /// Before the probes.
-    pub(super) async fn read_pressure(&mut self, located: &Located, facts: &Facts, pace: Pace) {
-        if self.wants_traffic(facts) && pace != Pace::Hurried {
-            let reading = self.reading(located, facts).await;
-            reading
-                .into_iter()
-                .for_each(|reading| self.monitor.history.add_reading(reading, facts));
+    pub(super) async fn read_pressure(&mut self, located: &Located, facts: &Facts) {
+        if let Ok(reading) = self.reading(located, facts).await {
+            self.monitor.history.add_reading(reading, facts);
         }
     }
 
@@ -126,18 +61,29 @@ impl Inspector {
         )
     }
 
-    /// After the probes.
-    pub(super) async fn count_traffic(&mut self, located: &Located, facts: &mut Facts, pace: Pace) {
-        if !self.wants_traffic(facts) {
-            return;
-        }
+    pub(super) fn update_traffic(&mut self, facts: &mut Facts) {
         self.monitor.history.note_dns_pods(&Node::new(facts));
-        match pace {
-            Pace::Single => self.count_once(located, facts).await,
-            Pace::Full => self.count_in_turn(located, facts).await,
-            Pace::Hurried => {}
-        }
+        self.copy_traffic(facts);
+    }
+
+    fn copy_traffic(&self, facts: &mut Facts) {
         facts.traffic = Fact::Read(self.monitor.history.traffic.clone());
+    }
+
+    /// Counts them with the round's probes, and returns them alone.
+    pub(super) async fn sample(
+        &mut self,
+        located: &Located,
+        facts: &Facts,
+        questions: Vec<Question>,
+        wait: Duration,
+    ) -> Vec<Probe> {
+        let samples = self
+            .send_samples((located, facts), questions, (Duration::ZERO, wait))
+            .await;
+        let probes = [facts.probes.items(), &samples].concat();
+        self.add_probes(facts, &probes, facts.collected_at, Duration::ZERO);
+        samples
     }
 
     fn add_probes(&mut self, facts: &Facts, probes: &[Probe], at: Timestamp, duration: Duration) {
