@@ -18,7 +18,8 @@ use crate::{
     hypothesis::{Domain, Effect, Hypothesis},
     model::{
         Model, is_policy_chain,
-        traffic::{Demand, Loss, Measured, Place, Row, pressure::Rise, ranked, rate},
+        trace::Place,
+        traffic::{Demand, Loss, Measured, Row, pressure::Rise, ranked, rate},
     },
     report::{Affects, Evidence, Fix, Reason, TrafficHop},
 };
@@ -72,7 +73,7 @@ fn word(model: &Model, measured: &Measured, loss: &Loss) -> Hypothesis {
         .and_then(|index| loss.rises.get(index))
         .filter(|_| culprit.is_none());
     let demand = demand(measured, loss);
-    let may_be_load = spell.goes_upstream() || loss.ending.place == Place::AtServer;
+    let may_be_load = spell.goes_upstream() || loss.ending.place == Some(Place::AtServer);
     let flooder = demand
         .as_ref()
         .and_then(words::flooder)
@@ -152,7 +153,7 @@ fn takes_most(loss: &Loss) -> bool {
 /// Who asks, where the loss lies beyond this node's rules and so could be a limit on the rate.
 fn demand(measured: &Measured, loss: &Loss) -> Option<Demand> {
     let spell = &loss.spell;
-    let is_beyond = !loss.ending.place.is_on_node() || loss.witness.is_some();
+    let is_beyond = !loss.ending.is_on_node() || loss.witness.is_some();
     let has_part = |row: &Row| !spell.goes_upstream() || row.stream.names != Names::Cluster;
     is_beyond.then(|| Demand::of(measured, spell.since(), has_part))
 }
@@ -181,23 +182,23 @@ fn place(model: &Model, measured: &Measured, loss: &Loss) -> String {
         .and_then(|(row, _)| row.destination())
         .map(|own| words::server(model, measured, own));
     match ending.place {
-        Place::QueryOnNode => format!(" {between}"),
-        Place::ReplyOnNode => format!(" as replies, {between}"),
-        Place::AtServer if loss.suspects.culprit.is_some() => {
+        Some(Place::OnNode) if ending.is_reply => format!(" as replies, {between}"),
+        Some(Place::OnNode) => format!(" {between}"),
+        Some(Place::AtServer) if loss.suspects.culprit.is_some() => {
             format!(" between {last} and {}", server.unwrap_or_default())
         }
-        Place::AtServer => format!(
+        Some(Place::AtServer) => format!(
             " inside the server {}, which gets them",
             server.unwrap_or_default()
         ),
-        Place::LeftNode => format!(" after they leave this node by {last}"),
-        Place::Unknown => String::new(),
+        Some(Place::LeftNode) => format!(" after they leave this node by {last}"),
+        _ => String::new(),
     }
 }
 
 fn sighting(model: &Model, loss: &Loss) -> Option<Evidence> {
     let (there, watched) = loss.ending.lost;
-    let what = if loss.ending.place == Place::ReplyOnNode {
+    let what = if loss.ending.is_reply {
         "the reply"
     } else {
         "the query"
@@ -226,8 +227,7 @@ fn rates(measured: &Measured, loss: &Loss) -> Option<Evidence> {
         "{} are sent, and {answered:.0} answered",
         words::queries_a_second(sent)
     );
-    (!spell.is_of_probes && !loss.ending.place.is_on_node())
-        .then(|| Evidence::observed("rate", text))
+    (!spell.is_of_probes && !loss.ending.is_on_node()).then(|| Evidence::observed("rate", text))
 }
 
 fn rule(model: &Model, hit: &Hit) -> String {
@@ -320,7 +320,7 @@ fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
             Affects::Node,
             "see which candidate's counter rises with the losses".to_owned(),
         ),
-        Place::QueryOnNode | Place::ReplyOnNode => (
+        Some(Place::OnNode) => (
             Affects::Node,
             "no rule that node53 read explains it: look at the tc and eBPF programs on those links"
                 .to_owned(),
@@ -337,18 +337,18 @@ fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
             "run node53 check --observe 30s on a DNS pod's node, which sees the upstreams"
                 .to_owned(),
         ),
-        Place::AtServer => (
+        Some(Place::AtServer) => (
             Affects::Cluster,
             format!("look at the log of {servers}, and at the rules inside its pod"),
         ),
-        Place::LeftNode => (
+        Some(Place::LeftNode) => (
             Affects::Cluster,
             format!(
                 "run node53 check --observe 30s on the node of {servers}; if that is ok, the \
                  network between loses them"
             ),
         ),
-        Place::Unknown => (
+        _ => (
             Affects::Cluster,
             "compare with another node: if it loses queries too, the cause is not this node"
                 .to_owned(),

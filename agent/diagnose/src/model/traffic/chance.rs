@@ -31,7 +31,7 @@ impl Loss<'_> {
     }
 
     fn is_on_way_to(&self, target: &Target) -> bool {
-        let is_on_node = self.ending.place.is_on_node() || self.suspects.culprit.is_some();
+        let is_on_node = self.ending.is_on_node() || self.suspects.culprit.is_some();
         let is_same_side =
             (target.hop == Hop::Upstream) == (self.spell.hop == TrafficHop::Upstream);
         target.hop != Hop::Api && (is_on_node || is_same_side)

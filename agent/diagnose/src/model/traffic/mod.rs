@@ -19,7 +19,7 @@ use node53_facts::{DropCounter, Names, Pod, Traffic};
 pub use self::{
     demand::{Client, Demand},
     parties::Parties,
-    place::{Ending, Place},
+    place::Ending,
     rules::Suspects,
     sample::{Row, Sample, Spell, ranked, rate},
     series::Count,
@@ -30,7 +30,7 @@ use self::{
     pressure::{Overload, Rise},
     sample::Test,
 };
-use super::Model;
+use super::{Model, trace::Place};
 use crate::report::{
     TrafficHop,
     TrafficHop::{Cache, Inbound, Service, Upstream},
@@ -262,7 +262,7 @@ impl<'a> Measured<'a> {
 
     pub fn is_lost_at(&self, pod: &Pod) -> bool {
         self.loss.as_ref().is_some_and(|loss| {
-            let is_there = matches!(loss.ending.place, Place::AtServer | Place::Unknown);
+            let is_there = matches!(loss.ending.place, Some(Place::AtServer) | None);
             is_there && loss.suspects.culprit.is_none() && self.is_at(&loss.spell, pod)
         })
     }
@@ -295,17 +295,17 @@ impl<'a> Measured<'a> {
             ),
         };
         let fits = |rise: &Rise| {
-            let is_there = match (rise.counter, ending.place) {
-                (DropCounter::Conntrack(name), place) => {
-                    name != "early_drop" && (place.is_on_node() || place == Place::Unknown)
+            let is_there = match rise.counter {
+                DropCounter::Conntrack(name) => {
+                    name != "early_drop" && matches!(ending.place, Some(Place::OnNode) | None)
                 }
-                (DropCounter::Queue { link, .. }, place) => {
-                    place.is_on_node() && ending.last.union(&ending.next).any(|own| own == link)
+                DropCounter::Queue { link, .. } => {
+                    ending.is_on_node() && ending.last.union(&ending.next).any(|own| own == link)
                 }
-                (_, place) if rise.is_telling() => {
-                    !place.is_on_node() && (spell.goes_upstream() || !model.uses_dns_service())
+                _ if rise.is_telling() => {
+                    !ending.is_on_node() && (spell.goes_upstream() || !model.uses_dns_service())
                 }
-                (_, place) => place == Place::LeftNode,
+                _ => ending.place == Some(Place::LeftNode),
             };
             is_there && rise.times >= 2 && rise.per_second * 4.0 >= lost_rate
         };
@@ -355,9 +355,9 @@ impl<'a> Measured<'a> {
 
     /// Whether the rules could say more about the loss.
     pub fn needs_rules(&self) -> bool {
-        self.loss
-            .as_ref()
-            .is_some_and(|loss| loss.ending.place != Place::AtServer || self.overloads.is_empty())
+        self.loss.as_ref().is_some_and(|loss| {
+            loss.ending.place != Some(Place::AtServer) || self.overloads.is_empty()
+        })
     }
 
     pub fn is_silent(&self, server: IpAddr) -> bool {

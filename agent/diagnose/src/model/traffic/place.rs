@@ -1,31 +1,28 @@
 //! Where on the way the lost queries ended.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use node53_facts::{End, Link, Network};
 
 use super::{Parties, Row, Sample, Spell};
+use crate::model::trace::Place;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
-    QueryOnNode,
-    ReplyOnNode,
-    /// A server on this node was handed it.
-    AtServer,
-    LeftNode,
-    /// The data plane hides the rest of the way, or nothing was watched.
-    Unknown,
-}
-
-impl Place {
-    pub fn is_on_node(self) -> bool {
-        matches!(self, Self::QueryOnNode | Self::ReplyOnNode)
-    }
-}
+/// Where a watched query can end, and whether as a reply. Of two that lose as many, the first is
+/// reported.
+const ENDS: [(Option<Place>, bool); 5] = [
+    (Some(Place::OnNode), false),
+    (Some(Place::OnNode), true),
+    (Some(Place::AtServer), false),
+    (Some(Place::LeftNode), false),
+    (None, false),
+];
 
 /// The place of most of a spell's losses.
 pub struct Ending<'a> {
-    pub place: Place,
+    /// `None` if the data plane hides the rest of the way, or nothing was watched.
+    pub place: Option<Place>,
+    /// Whether it is the reply that was lost.
+    pub is_reply: bool,
     /// How many ended there, of how many that were watched.
     pub lost: (u64, u64),
     /// The links that saw them last.
@@ -34,6 +31,12 @@ pub struct Ending<'a> {
     pub next: BTreeSet<u32>,
     /// The stream that lost most there.
     pub example: Option<(Row<'a>, Option<End>)>,
+}
+
+impl Ending<'_> {
+    pub fn is_on_node(&self) -> bool {
+        self.place == Some(Place::OnNode)
+    }
 }
 
 pub struct Locator<'m, 'a> {
@@ -66,29 +69,29 @@ impl<'m, 'a> Locator<'m, 'a> {
         }
     }
 
-    pub fn place(&self, row: &Row, end: End) -> Place {
+    fn place(&self, row: &Row, end: End) -> Option<Place> {
         let server = row.destination().map(|server| server.ip());
         let link = self
             .network
             .and_then(|network| network.link_at(end.at.link));
-        match end.at.outgoing {
-            _ if end.is_reply => Place::ReplyOnNode,
+        Some(match end.at.outgoing {
+            _ if end.is_reply => Place::OnNode,
             false if server.is_some_and(|server| self.parties.is_node(server)) => Place::AtServer,
-            false if self.hidden_after.contains(&end.at.link) => Place::Unknown,
-            false => Place::QueryOnNode,
-            true if link.is_some_and(Link::is_bridge) => Place::QueryOnNode,
+            false if self.hidden_after.contains(&end.at.link) => return None,
+            false => Place::OnNode,
+            true if link.is_some_and(Link::is_bridge) => Place::OnNode,
             true if server.is_some_and(|server| self.parties.pod(server).is_some()) => {
                 Place::AtServer
             }
             true => Place::LeftNode,
-        }
+        })
     }
 
     pub fn lost_on_node(&self, row: &Row) -> u64 {
         row.tally
             .ends
             .iter()
-            .filter(|(end, _)| self.place(row, *end).is_on_node())
+            .filter(|(end, _)| self.place(row, *end) == Some(Place::OnNode))
             .map(|(_, count)| count)
             .sum()
     }
@@ -111,17 +114,15 @@ impl<'m, 'a> Locator<'m, 'a> {
                     .map(move |&(end, count)| (row, end, count))
             })
         };
-        let mut places: BTreeMap<Place, u64> = BTreeMap::new();
-        ends().for_each(|(row, end, count)| {
-            *places.entry(self.place(row, end)).or_default() += count
-        });
-        let all = places.values().sum();
-        let (place, lost) = places
+        let ends_at =
+            |at| ends().filter(move |&(row, end, _)| (self.place(row, end), end.is_reply) == at);
+        let ((place, is_reply), lost) = ENDS
             .into_iter()
-            .rev()
-            .max_by_key(|&(_, lost)| lost)
-            .unwrap_or((Place::Unknown, 0));
-        let there = || ends().filter(|&(row, end, _)| self.place(row, end) == place);
+            .map(|at| (at, ends_at(at).map(|(.., count)| count).sum()))
+            .filter(|&(_, lost)| lost > 0)
+            .min_by_key(|&(_, lost)| Reverse(lost))
+            .unwrap_or_default();
+        let there = || ends_at((place, is_reply));
         let ways: BTreeSet<_> = there()
             .map(|(row, ..)| (row.stream.asked, row.stream.server))
             .collect();
@@ -129,11 +130,11 @@ impl<'m, 'a> Locator<'m, 'a> {
             ways.contains(&(row.stream.asked, row.stream.server))
                 || ways.contains(&(row.stream.asked, None))
         };
-        let next = match place {
-            Place::ReplyOnNode => there()
+        let next = match is_reply {
+            true => there()
                 .filter_map(|(row, ..)| Some(row.tally.entry?.link))
                 .collect(),
-            _ => rows
+            false => rows
                 .iter()
                 .filter(goes_that_way)
                 .filter_map(|row| Some(row.tally.exit?.link))
@@ -148,7 +149,8 @@ impl<'m, 'a> Locator<'m, 'a> {
         };
         Ending {
             place,
-            lost: (lost, all),
+            is_reply,
+            lost: (lost, ends().map(|(.., count)| count).sum()),
             last: there().map(|(_, end, _)| end.at.link).collect(),
             next,
             example: there()

@@ -6,8 +6,11 @@ use std::net::SocketAddr;
 use node53_facts::{Protocol, RulePlace};
 use node53_netfilter::{End, Hit, Hook, Layer, Packet};
 
-use super::{Ending, Place};
-use crate::model::firewall::{Firewall, is_proxy_chain};
+use super::Ending;
+use crate::model::{
+    firewall::{Firewall, is_proxy_chain},
+    trace::Place,
+};
 
 /// Matches that hold for some packets of a flow and not for others.
 const BY_CHANCE: [&str; 8] = [
@@ -60,8 +63,7 @@ impl<'a> Firewall<'a> {
             let is_new = candidates
                 .iter()
                 .all(|known| known.rule_place() != hit.rule_place());
-            let may_be_it =
-                !is_proxy_chain(&hit) && (ending.place.is_on_node() || is_by_chance(&hit));
+            let may_be_it = !is_proxy_chain(&hit) && (ending.is_on_node() || is_by_chance(&hit));
             if is_new && may_be_it && self.total(&hit.rule_place()) != Some(0) {
                 candidates.push(hit);
             }
@@ -72,7 +74,7 @@ impl<'a> Firewall<'a> {
         let culprit = match &candidates[..] {
             [_, second, ..] if is_by_chance(second) => None,
             [first, ..] if is_by_chance(first) => {
-                Some(first).filter(|hit| ending.place.is_on_node() || has_dropped(hit))
+                Some(first).filter(|hit| ending.is_on_node() || has_dropped(hit))
             }
             [only] if !has_witness => {
                 Some(only).filter(|hit| self.total(&hit.rule_place()) >= Some(ending.lost.0.max(1)))
@@ -97,7 +99,7 @@ impl<'a> Firewall<'a> {
                 .into_hits()
         };
         Some(match (ending.place, end) {
-            (Place::QueryOnNode | Place::ReplyOnNode, Some(end)) => {
+            (Some(Place::OnNode), Some(end)) => {
                 let mut found = in_stack();
                 found.retain(|hit| hit.packet.is_reply == end.is_reply);
                 for server in [Some(asked), row.stream.server].into_iter().flatten() {
@@ -112,8 +114,8 @@ impl<'a> Firewall<'a> {
                 }
                 found
             }
-            (Place::LeftNode, Some(end)) => self.around_tunnel(end.at.link)?,
-            (Place::AtServer, _) if !is_served_by_node => Vec::new(),
+            (Some(Place::LeftNode), Some(end)) => self.around_tunnel(end.at.link)?,
+            (Some(Place::AtServer), _) if !is_served_by_node => Vec::new(),
             _ => in_stack(),
         })
     }
