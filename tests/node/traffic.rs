@@ -226,32 +226,41 @@ fn the_network_drops_queries_to_the_upstream_above_a_rate() {
 }
 
 /// An upstream that passes each query on to the router. `/run/lab/mode` makes it late, or makes it
-/// fail every fourth. It changes the DNS id, or a packet whose IP id happened to match too would
-/// pass for the same query after NAT.
-const RELAY: &str = "import itertools, socket, threading, time
+/// fail or lose the names under wild.test, but for those with a number that four does not divide.
+/// It changes the DNS id, or a packet whose IP id happened to match too would pass for the same
+/// query after NAT.
+const RELAY: &str = "import re, socket, threading, time
 own = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 own.bind(('10.200.0.2', 5353))
-def relay(number, query, client):
+def relay(query, client):
   mode = open('/run/lab/mode').read().strip()
+  wild = re.search(b'([0-9]*).wild', query[13:])
+  is_fourth = wild and int(b'0' + wild[1]) % 4 == 0
+  if mode == 'lossy' and is_fourth: return
   with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as router:
     router.sendto(bytes([query[0] ^ 1]) + query[1:], ('10.200.0.1', 53))
     reply = bytearray(query[:2] + router.recv(999)[2:])
   if mode == 'late': time.sleep(0.8)
-  if mode == 'failing' and number % 4 == 0 and b'wild' in query: reply[3] = reply[3] & 0xf0 | 2
+  if mode == 'failing' and is_fourth: reply[3] = reply[3] & 0xf0 | 2
   own.sendto(reply, client)
-for number in itertools.count(): threading.Thread(target=relay, args=(number, *own.recvfrom(999))).start()";
+while True: threading.Thread(target=relay, args=own.recvfrom(999)).start()";
 
-#[test]
-fn the_upstream_is_late_or_fails_at_times() {
-    let node = Node::shared().with_client();
+/// Without a cache, so that a name fails each time that it is asked for.
+fn forward_through_relay(node: &Node) {
     node.write("/relay.py", RELAY);
     node.change(
         "echo >/run/lab/mode; systemd-run -q --collect -u relay python3 /relay.py",
         "systemctl stop relay",
     );
     node.stop_dns();
-    node.sh("corefile 's#/etc/resolv.conf#10.200.0.2:5353#'; start_dns");
-    wait_until_settled(&node);
+    node.sh("corefile 's#/etc/resolv.conf#10.200.0.2:5353#; /cache 30/d'; start_dns");
+    wait_until_settled(node);
+}
+
+#[test]
+fn the_upstream_is_late_or_fails_at_times() {
+    let node = Node::shared().with_client();
+    forward_through_relay(&node);
     node.sh("echo late >/run/lab/mode");
     let report = node.expect_times(1, "", "warning QueriesSlow undetermined");
     report.mentions(&["the upstream 10.200.0.2:5353 are slow: they take 8"]);
@@ -263,6 +272,64 @@ fn the_upstream_is_late_or_fails_at_times() {
         &report.mentions(&["the upstream 10.200.0.2:5353 get SERVFAIL"]),
         25.0,
     );
+}
+
+#[track_caller]
+fn assert_info(node: &Node, reason: &str, text: &str) {
+    let report = node.expect_times(1, OBSERVE, "ok");
+    let message = report.finding(reason)["message"].to_string();
+    assert!(message.contains(text), "{report}");
+}
+
+#[test]
+fn one_tenants_flaky_domain_or_dead_external_name_is_only_information() {
+    let node = Node::shared().with_client();
+    node.start_pod("shop", "web", ".");
+    forward_through_relay(&node);
+    node.sh("echo failing >/run/lab/mode");
+    load(&node, "default/client 20 a%.elsewhere.test");
+    load(&node, "shop/web 40 a%.wild.test");
+    assert_info(
+        &node,
+        "DnsServerErrors",
+        "the queries of namespace shop for outside names get",
+    );
+
+    node.sh("systemctl stop load-client");
+    load(&node, "default/client 40 b%.wild.test");
+    node.expect_times(1, OBSERVE, "warning DnsServerErrors undetermined");
+
+    node.sh("/opt/lab/load off; echo lossy >/run/lab/mode");
+    node.change(
+        "kubectl -n shop create service externalname partner --external-name partner.wild.test",
+        "kubectl -n shop delete service partner",
+    );
+    node.wait("dig +time=1 +tries=1 @10.96.0.10 partner.shop.svc.cluster.local | grep 'timed out'");
+    load(&node, "shop/web 5 partner.shop.svc.cluster.local");
+    assert_info(
+        &node,
+        "QueriesLost",
+        "the queries of namespace shop are lost",
+    );
+}
+
+#[test]
+fn the_probes_of_the_upstream_show_that_a_lone_tenants_domain_loses_its_queries() {
+    let node = Node::shared().with_client();
+    forward_through_relay(&node);
+    node.sh("echo lossy >/run/lab/mode");
+    load(&node, "default/client 20 a%.wild.test");
+    node.wait("dns_logs 'i/o timeout'");
+    let report = node.expect_times(1, OBSERVE, "ok");
+    assert_eq!(
+        report.finding("QueriesLost")["severity"],
+        "info",
+        "{report}"
+    );
+
+    node.start_daemon(&QUICK.replace("500ms", "2s"));
+    node.wait(r#"curl -s localhost:10530/v1/report | jq -e '.findings[] | select(.reason == "QueriesLost" and .severity == "info")'"#);
+    node.wait_for_output(VERDICT, "ok False");
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
     let measured = model.measured.as_ref()?;
     let loss = measured.loss.as_ref()?;
     let found = word(model, measured, loss);
-    if loss.is_one_clients && loss.suspects.culprit.is_none() && loss.witness.is_none() {
+    if loss.spell.tenant.is_some() && loss.suspects.culprit.is_none() && loss.witness.is_none() {
         return Some(found.in_domain(Domain::Tenant));
     }
     let failing = model
@@ -77,7 +77,7 @@ fn word(model: &Model, measured: &Measured, loss: &Loss) -> Hypothesis {
     let flooder = demand
         .as_ref()
         .and_then(words::flooder)
-        .filter(|_| may_be_load && culprit.is_none() && !loss.is_one_clients);
+        .filter(|_| may_be_load && culprit.is_none() && spell.tenant.is_none());
     let cause = match (culprit, witness) {
         (Some(hit), _) => format!(
             ", at this rule of {}: {}",
@@ -87,13 +87,10 @@ fn word(model: &Model, measured: &Measured, loss: &Loss) -> Hypothesis {
         (_, Some(rise)) => format!(", while {} rises", counter(model, rise.counter)),
         _ => String::new(),
     };
-    let worst = ranked(&spell.rows, |row| row.stream.client)
-        .first()
-        .map(|&(_, count)| count);
     let message = format!(
         "{} of {} are lost{}{cause}{}",
-        words::share(worst.filter(|_| loss.is_one_clients).unwrap_or(spell.count)),
-        words::queries(model, measured, spell, loss.is_one_clients),
+        words::share(spell.count),
+        words::queries(model, measured, spell),
         place(model, measured, loss),
         flooder.map_or(String::new(), |own| format!(
             "; {}",

@@ -66,11 +66,12 @@ fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Hypothesis {
     let message = format!(
         "{} of {} are slow: they take {}",
         words::share(spell.count),
-        words::queries(model, measured, spell, false),
+        words::queries(model, measured, spell),
         // The median of the slow ones.
         quantile(1.0 - spell.count.share() / 2.0),
     );
     Hypothesis::new(Reason::QueriesSlow, "queries", message)
+        .in_domain(domain(spell))
         .with_evidence(words::evidence(
             model,
             measured,
@@ -85,21 +86,20 @@ fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Hypothesis {
 }
 
 fn errors(model: &Model, measured: &Measured, spell: &Spell) -> Hypothesis {
-    let is_one_clients = measured.are_one_clients_errors(spell);
     let message = format!(
         "{} of {} get SERVFAIL or REFUSED",
         words::share(spell.count),
-        words::queries(model, measured, spell, is_one_clients)
+        words::queries(model, measured, spell)
     );
-    let domain = if is_one_clients {
-        Domain::Tenant
-    } else {
-        Domain::Unknown
-    };
+
     Hypothesis::new(Reason::DnsServerErrors, "queries", message)
-        .in_domain(domain)
+        .in_domain(domain(spell))
         .with_evidence(words::evidence(model, measured, spell, "errors"))
         .fix(look_at_servers(model, measured, spell))
+}
+
+fn domain(spell: &Spell) -> Domain {
+    spell.tenant.map_or(Domain::Unknown, |_| Domain::Tenant)
 }
 
 fn look_at_servers(model: &Model, measured: &Measured, spell: &Spell) -> Fix {

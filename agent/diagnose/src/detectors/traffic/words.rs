@@ -8,7 +8,7 @@ use node53_facts::text::{list, thousands};
 use crate::{
     model::{
         Model,
-        traffic::{Client, Count, Demand, Measured, Spell, ranked},
+        traffic::{Client, Count, Demand, Measured, Spell, UNKNOWN_NAMESPACE, ranked},
     },
     report::{Affects, Evidence, Fix, TrafficHop},
 };
@@ -96,7 +96,7 @@ pub fn servers(spell: &Spell) -> Vec<SocketAddr> {
 }
 
 /// "this node's DNS queries", "the DNS pod's queries to the upstream 192.0.2.53".
-pub fn queries(model: &Model, measured: &Measured, spell: &Spell, is_one_clients: bool) -> String {
+pub fn queries(model: &Model, measured: &Measured, spell: &Spell) -> String {
     let named = || {
         list(
             servers(spell)
@@ -107,13 +107,16 @@ pub fn queries(model: &Model, measured: &Measured, spell: &Spell, is_one_clients
     let worst = ranked(&spell.rows, |row| row.stream.client)
         .first()
         .map(|&(address, _)| address);
-    let whose = match (spell.hop, worst) {
-        (TrafficHop::Upstream, _) => {
+    let whose = match (spell.hop, worst, spell.tenant) {
+        (TrafficHop::Upstream, ..) => {
             return format!("the DNS pod's queries to the upstream {}", named());
         }
-        (_, Some(worst)) if is_one_clients => format!("the queries of {}", client(measured, worst)),
-        (TrafficHop::Cache, _) => "NodeLocal DNSCache's queries".to_owned(),
-        (TrafficHop::Inbound, _) => "other nodes' queries".to_owned(),
+        (TrafficHop::Cache, ..) => "NodeLocal DNSCache's queries".to_owned(),
+        (_, Some(worst), Some(UNKNOWN_NAMESPACE)) => {
+            format!("the queries of {}", client(measured, worst))
+        }
+        (_, _, Some(tenant)) => format!("the queries of namespace {tenant}"),
+        (TrafficHop::Inbound, ..) => "other nodes' queries".to_owned(),
         _ => "this node's DNS queries".to_owned(),
     };
     let names = if spell.goes_upstream() {

@@ -122,11 +122,13 @@ impl<'a> Model<'a> {
             .as_ref()?
             .loss
             .as_ref()
-            .filter(|loss| !loss.is_one_clients)
+            .filter(|loss| loss.spell.tenant.is_none())
     }
 
     fn lateness(&self) -> Option<&Spell<'a>> {
         let slowness = self.measured.as_ref()?.slowness.as_ref();
-        slowness.filter(|spell| spell.tally().answers.quantile(0.9) >= Some(TOO_LATE))
+        slowness.filter(|spell| {
+            spell.tenant.is_none() && spell.tally().answers.quantile(0.9) >= Some(TOO_LATE)
+        })
     }
 }

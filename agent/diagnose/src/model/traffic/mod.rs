@@ -10,6 +10,9 @@ mod rules;
 mod sample;
 mod series;
 mod stale;
+mod tenant;
+#[cfg(test)]
+mod tests;
 pub mod top;
 
 use std::{net::IpAddr, time::Duration};
@@ -24,6 +27,7 @@ pub use self::{
     sample::{Row, Sample, Spell, ranked, rate},
     series::Count,
     stale::StaleSocket,
+    tenant::UNKNOWN_NAMESPACE,
 };
 use self::{
     place::Locator,
@@ -76,8 +80,6 @@ pub struct Loss<'a> {
     pub rises: Vec<Rise<'a>>,
     /// The index of the one that fits the place and the amount.
     pub witness: Option<usize>,
-    /// One client has nearly all of it, and others are shown to have none.
-    pub is_one_clients: bool,
 }
 
 fn unanswered(row: &Row) -> Count {
@@ -209,7 +211,8 @@ impl<'a> Measured<'a> {
             .first_spell(&losses, &losses)
             .filter(|spell| !is_merely_late(spell));
         let loss = loss.map(|spell| self.explain(model, locator.ending(&spell), spell));
-        let errors_found = self.first_spell(&errors, &errors[..2]);
+        // Any reply to a probe of an upstream counts as an answer.
+        let errors_found = self.first_spell(&errors, &errors[..3]);
         let hinted = |sample: &Sample, tests: &[&[Test]]| {
             tests
                 .concat()
@@ -238,6 +241,7 @@ impl<'a> Measured<'a> {
     }
 
     /// Whether most of the spell's trouble is with queries that went to this DNS pod, or may have.
+    /// One tenant's trouble is not the server's.
     pub fn is_at(&self, spell: &Spell, pod: &Pod) -> bool {
         let is_its = |row: &Row| {
             row.stream
@@ -250,7 +254,7 @@ impl<'a> Measured<'a> {
             .filter(|(row, _)| is_its(row))
             .map(|(_, count)| count.hits)
             .sum();
-        spell.hop != Upstream && hits * 2 >= spell.count.hits
+        spell.hop != Upstream && spell.tenant.is_none() && hits * 2 >= spell.count.hits
     }
 
     /// Whether a rule or a counter of this node explains the loss.
@@ -267,19 +271,28 @@ impl<'a> Measured<'a> {
         })
     }
 
-    /// The pods' own queries are many more than the probes, so they are asked first, and can end a
-    /// spell of probes.
+    /// The first that is not one tenant's. Failing that, a tenant's, if possible in its own queries.
     fn first_spell(&self, of_watched: &[Test], of_probes: &[Test]) -> Option<Spell<'a>> {
-        of_watched.iter().enumerate().find_map(|(index, test)| {
-            let by_probes = || {
-                let spell = self.probed.spell(of_probes.get(index)?)?;
-                let since_then = self
+        let mut spells = Vec::new();
+        for (index, test) in of_watched.iter().enumerate() {
+            let of_probes = of_probes.get(index);
+            if let Some(spell) = self.watched.spell(test) {
+                spells.push(self.attribute(spell, test, of_probes));
+            }
+            if let Some(of_probes) = of_probes
+                && let Some(spell) = self.probed.spell(of_probes)
+                // The pods' own queries are many more than the probes, and can end their spell.
+                && !self
                     .watched
-                    .count_after(test, spell.server, spell.last_hit_at);
-                (!since_then.contradicts(spell.count, test.floor)).then_some(spell)
-            };
-            self.watched.spell(test).or_else(by_probes)
-        })
+                    .count_after(test, spell.server, spell.last_hit_at)
+                    .contradicts(spell.count, test.floor)
+            {
+                spells.push(self.attribute(spell, of_probes, None));
+            }
+        }
+        spells
+            .into_iter()
+            .min_by_key(|spell| spell.tenant.map(|_| spell.is_forwarded()))
     }
 
     fn explain(&self, model: &Model<'a>, ending: Ending<'a>, spell: Spell<'a>) -> Loss<'a> {
@@ -320,37 +333,10 @@ impl<'a> Measured<'a> {
         Loss {
             suspects: suspects.unwrap_or_default(),
             witness,
-            is_one_clients: self.is_one_clients(&spell, &unanswered),
             spell,
             ending,
             rises,
         }
-    }
-
-    /// Probes are a control even from the same pod, since they are well formed and few.
-    fn is_one_clients(&self, spell: &Spell, count: &dyn Fn(&Row) -> Count) -> bool {
-        let clients = ranked(&spell.rows, |row| row.stream.client);
-        let Some(((_, worst), others)) = clients
-            .split_first()
-            .filter(|_| matches!(spell.hop, Service | Inbound))
-        else {
-            return false;
-        };
-        let test = Test {
-            hop: Service,
-            names: CLUSTER,
-            floor: LOST,
-            count,
-        };
-        let is_controlled_by_probes = !spell.is_of_probes && !spell.goes_upstream();
-        let probes = is_controlled_by_probes
-            .then(|| self.probed.count_after(&test, spell.server, spell.since()));
-        let control: Count = others.iter().map(|(_, count)| *count).chain(probes).sum();
-        worst.hits * 10 >= spell.count.hits * 9 && control.contradicts(*worst, worst.share() / 4.0)
-    }
-
-    pub fn are_one_clients_errors(&self, spell: &Spell) -> bool {
-        self.is_one_clients(spell, &failed)
     }
 
     /// Whether the rules could say more about the loss.

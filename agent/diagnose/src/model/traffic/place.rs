@@ -98,9 +98,15 @@ impl<'m, 'a> Locator<'m, 'a> {
 
     /// A spell of probes is placed by those of them that were also watched.
     pub fn ending(&self, spell: &Spell<'a>) -> Ending<'a> {
+        let clients: BTreeSet<_> = spell
+            .rows
+            .iter()
+            .map(|(row, _)| row.stream.client)
+            .collect();
         let is_of_spell = |row: &&Row| {
             let window = &self.watched.windows[row.window];
             row.hop == spell.hop
+                && (spell.is_of_probes || clients.contains(&row.stream.client))
                 && spell.names.is_none_or(|names| row.stream.names == names)
                 && (spell.server.is_none() || row.stream.server == spell.server)
                 && spell.since().duration_since(window.started_at) < window.duration

@@ -77,6 +77,9 @@ pub struct Spell<'a> {
     pub names: Option<Names>,
     /// Set if it is about this one alone.
     pub server: Option<SocketAddr>,
+    /// The namespace, if the trouble is its alone and others are shown to be fine. `count` and `rows`
+    /// are then its own, unless they are a forwarder's.
+    pub tenant: Option<&'a str>,
     pub is_of_probes: bool,
     pub windows: &'a [Arc<Window>],
     /// It may have begun before the first window.
@@ -209,6 +212,16 @@ impl<'a> Sample<'a> {
         self
     }
 
+    /// The believed rows that `is_kept` picks.
+    pub fn only(&self, is_kept: impl FnMut(&Row<'a>) -> bool) -> Self {
+        Self {
+            windows: self.windows,
+            is_of_probes: self.is_of_probes,
+            believed: self.believed.iter().copied().filter(is_kept).collect(),
+            ..Self::default()
+        }
+    }
+
     fn counted(&self, test: &Test, server: Option<SocketAddr>) -> Vec<(Row<'a>, Count)> {
         let is_wanted = |row: &&Row| {
             row.hop == test.hop
@@ -286,6 +299,7 @@ impl<'a> Sample<'a> {
             hop: test.hop,
             names: test.names,
             server,
+            tenant: None,
             is_of_probes: self.is_of_probes,
             windows: &self.windows[start..],
             is_from_start: counts[..start].iter().all(|count| count.of == 0),
@@ -347,6 +361,11 @@ impl Spell<'_> {
 
     pub fn tally(&self) -> Tally {
         Tally::sum(self.rows.iter().map(|(row, _)| row.tally))
+    }
+
+    /// Whether a DNS server sent these queries for its clients.
+    pub fn is_forwarded(&self) -> bool {
+        matches!(self.hop, TrafficHop::Cache | TrafficHop::Upstream)
     }
 
     /// Whether an upstream has a part in these queries.

@@ -1,0 +1,187 @@
+use std::{net::SocketAddr, sync::Arc};
+
+use jiff::SignedDuration;
+use node53_facts::{
+    Fact, Names,
+    Names::{Cluster, Outside},
+    Stream, Tally, Traffic, Window,
+};
+
+use self::Trouble::{Failed, Lost, Slow};
+use crate::{
+    report::{Report, Severity},
+    scenario::{CLUSTER_DNS, DNS_POD, Scenario, UPSTREAM, expect},
+};
+
+const SHOP: &str = "10.244.0.11";
+const SHOP_TOO: &str = "10.244.0.12";
+const BANK: &str = "10.244.0.13";
+const ELSEWHERE: &str = "10.244.1.7";
+const FORWARDER: &str = "10.244.0.2";
+
+#[derive(Clone, Copy)]
+enum Trouble {
+    Lost,
+    Slow,
+    Failed,
+}
+
+const REASONS: [(Trouble, &str); 3] = [
+    (Lost, "QueriesLost"),
+    (Slow, "QueriesSlow"),
+    (Failed, "DnsServerErrors"),
+];
+
+/// A client, what it asks for, and in each second how many queries have the trouble, of how many.
+type Flow = (&'static str, Names, u64, u64);
+
+fn stream(trouble: Trouble, (client, names, hits, of): Flow) -> (Stream, Tally) {
+    let (asked, server) = match client {
+        FORWARDER => (UPSTREAM, UPSTREAM),
+        ELSEWHERE => (DNS_POD, DNS_POD),
+        _ => (CLUSTER_DNS, DNS_POD),
+    };
+    let mut tally = Tally::default();
+    for index in 0..of {
+        match trouble {
+            _ if index >= hits => tally.answers.record(500),
+            Lost => tally.unanswered += 1,
+            Slow => tally.answers.record(500_000),
+            Failed => tally.errors.record(500),
+        }
+    }
+    let stream = Stream {
+        client: client.parse().ok(),
+        asked: Some(SocketAddr::new(asked, 53)),
+        server: Some(SocketAddr::new(server, 53)),
+        names,
+        tcp: false,
+    };
+    (stream, tally)
+}
+
+/// Asserts the verdict of ten seconds of these flows.
+#[track_caller]
+fn counted(trouble: Trouble, watched: &[Flow], probed: &[Flow], verdict: &str) -> Report {
+    let mut facts = Scenario::healthy()
+        .pods(&["shop/web", "shop/cart", "bank/api"])
+        .probed();
+    let windows = |flows: &[Flow]| {
+        let window = |second| Window {
+            started_at: facts.collected_at + SignedDuration::from_secs(second),
+            duration: SignedDuration::from_secs(1),
+            one_in: 1,
+            missed_packets: 0,
+            streams: flows.iter().map(|&flow| stream(trouble, flow)).collect(),
+        };
+        (0..10).map(window).map(Arc::new).collect()
+    };
+    facts.traffic = Fact::Read(Traffic {
+        watched: Fact::Read(windows(watched)),
+        probed: windows(probed),
+        ..Traffic::default()
+    });
+    expect(&facts, verdict)
+}
+
+#[track_caller]
+fn assert_info(report: &Report, text: &str) {
+    let mut infos = report
+        .findings
+        .iter()
+        .filter(|finding| finding.severity() == Severity::Info);
+    assert!(
+        infos.any(|finding| finding.message.contains(text)),
+        "{:#?}",
+        report.findings
+    );
+}
+
+#[test]
+fn two_pods_of_one_namespace_are_one_tenant_and_two_namespaces_are_not() {
+    for (trouble, reason) in REASONS {
+        let with = |second, third| {
+            [
+                (SHOP, Cluster, 4, 10),
+                (second, Cluster, 4, 10),
+                (third, Cluster, 0, 10),
+            ]
+        };
+        let report = counted(trouble, &with(SHOP_TOO, BANK), &[], "ok");
+        assert_info(&report, "the queries of namespace shop");
+        counted(
+            trouble,
+            &with(BANK, SHOP_TOO),
+            &[],
+            &format!("warning {reason} undetermined"),
+        );
+    }
+}
+
+#[test]
+fn a_dead_external_name_is_its_tenants_if_the_probes_are_answered() {
+    for (trouble, reason) in REASONS {
+        for client in [SHOP, ELSEWHERE] {
+            let watched = [(client, Cluster, 5, 10)];
+            counted(trouble, &watched, &[(SHOP, Cluster, 0, 5)], "ok");
+            counted(
+                trouble,
+                &watched,
+                &[],
+                &format!("warning {reason} undetermined"),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_flaky_domain_is_no_fault_of_the_upstream_while_others_resolve_outside_names() {
+    for (trouble, reason) in REASONS {
+        let beside = |other| [(SHOP, Outside, 18, 20), (FORWARDER, Outside, 18, 22), other];
+        let report = counted(trouble, &beside((BANK, Outside, 0, 5)), &[], "ok");
+        assert_info(&report, "the queries of namespace shop for outside names");
+        for other in [(BANK, Outside, 4, 5), (BANK, Cluster, 0, 50)] {
+            counted(
+                trouble,
+                &beside(other),
+                &[],
+                &format!("warning {reason} undetermined"),
+            );
+        }
+    }
+}
+
+#[test]
+fn probes_of_the_upstream_are_a_control_for_loss_and_not_for_errors() {
+    let watched = [(SHOP, Outside, 2, 5), (FORWARDER, Outside, 4, 12)];
+    let probes = |hits| [(FORWARDER, Outside, hits, 5)];
+    counted(Lost, &watched, &probes(0), "ok");
+    counted(
+        Lost,
+        &watched,
+        &probes(2),
+        "warning QueriesLost undetermined",
+    );
+    counted(
+        Failed,
+        &watched,
+        &probes(0),
+        "warning DnsServerErrors undetermined",
+    );
+}
+
+#[test]
+fn one_tenants_trouble_hides_no_other() {
+    let tenant = (SHOP, Cluster, 200, 400);
+    let verdict = "warning QueriesLost undetermined";
+    let report = counted(Lost, &[tenant, (BANK, Cluster, 2, 100)], &[], verdict);
+    assert!(report.summary.starts_with("2.0%"), "{}", report.summary);
+
+    let watched = [tenant, (BANK, Cluster, 0, 100), (BANK, Outside, 5, 10)];
+    let report = counted(Lost, &watched, &[], verdict);
+    assert!(
+        report.summary.contains("outside names"),
+        "{}",
+        report.summary
+    );
+}
