@@ -333,6 +333,31 @@ fn the_probes_of_the_upstream_show_that_a_lone_tenants_domain_loses_its_queries(
 }
 
 #[test]
+fn every_aaaa_query_goes_unanswered() {
+    let node = settled_with_client();
+    node.change(
+        "printf 'upstream.test %s\n' A AAAA >/run/lab/names
+        systemd-run -q --collect -u both nsenter -n -t $(pause_of default/client) dnsperf -s 10.96.0.10 -d /run/lab/names -Q 20 -l 120 -t 2",
+        "systemctl stop both",
+    );
+    node.expect_times(1, OBSERVE, "ok");
+    // The type follows the UDP header, the DNS header and 15 bytes of name.
+    let in_dns_pod = "nsenter -n -t $(pgrep -x coredns) nft";
+    node.change(
+        &format!(
+            "{in_dns_pod} 'add table ip lossy; add chain ip lossy in {{ type filter hook input priority 0; }}
+            add rule ip lossy in udp dport 53 @th,280,16 28 drop'"
+        ),
+        &format!("{in_dns_pod} delete table ip lossy"),
+    );
+    let report = node.expect_times(1, OBSERVE, "warning QueriesLost undetermined");
+    assert_share(
+        &report.mentions(&["for outside names", "inside the server"]),
+        50.0,
+    );
+}
+
+#[test]
 fn a_client_keeps_its_socket_to_a_dns_pod_that_is_gone() {
     let node = Node::shared().with_client();
     node.start_pod("shop", "stubborn", ".");

@@ -107,7 +107,7 @@ impl<'m, 'a> Locator<'m, 'a> {
             let window = &self.watched.windows[row.window];
             row.hop == spell.hop
                 && (spell.is_of_probes || clients.contains(&row.stream.client))
-                && spell.names.is_none_or(|names| row.stream.names == names)
+                && row.is_for(spell.names)
                 && (spell.server.is_none() || row.stream.server == spell.server)
                 && spell.since().duration_since(window.started_at) < window.duration
         };

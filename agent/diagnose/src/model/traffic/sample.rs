@@ -22,6 +22,8 @@ const YOUTH: SignedDuration = SignedDuration::from_secs(10);
 const BEFORE_UPHEAVAL: SignedDuration = SignedDuration::from_secs(3);
 const AFTER_UPHEAVAL: SignedDuration = SignedDuration::from_secs(7);
 const SERVERS_TRIED: usize = 4;
+/// One failed query upstream may stand for this many, since sampling picks the two hops apart.
+const LOST_PER_FORWARDED: u64 = 4;
 
 /// One stream in one window.
 #[derive(Clone, Copy)]
@@ -36,6 +38,11 @@ impl Row<'_> {
     /// Where its queries went, or were meant to.
     pub fn destination(&self) -> Option<SocketAddr> {
         self.stream.server.or(self.stream.asked)
+    }
+
+    /// Names that were never answered go with the outside ones. `None` is for both kinds.
+    pub fn is_for(&self, names: Option<Names>) -> bool {
+        names.is_none_or(|names| (names == Names::Cluster) == (self.stream.names == Names::Cluster))
     }
 }
 
@@ -106,6 +113,30 @@ fn parties_of(stream: &Stream) -> BTreeSet<Party> {
         .collect()
 }
 
+/// The DNS pods that leave names unanswered without asking their upstream, so that the names' own
+/// servers are no excuse. A pod that is never seen to ask may do so over TLS.
+fn not_forwarding(windows: &[Arc<Window>], parties: &Parties) -> BTreeSet<IpAddr> {
+    let mut unanswered: BTreeMap<IpAddr, u64> = BTreeMap::new();
+    let mut failed_upstream: BTreeMap<IpAddr, u64> = BTreeMap::new();
+    for (stream, tally) in windows.iter().flat_map(|window| &window.streams) {
+        match (parties.hop(stream), stream.client, stream.server) {
+            (TrafficHop::Upstream, Some(pod), _) => {
+                *failed_upstream.entry(pod).or_default() += tally.queries() - tally.answers.count();
+            }
+            (_, _, Some(server)) if stream.names == Names::NeverAnswered => {
+                *unanswered.entry(server.ip()).or_default() += tally.unanswered;
+            }
+            _ => {}
+        }
+    }
+    unanswered.retain(|pod, lost| {
+        failed_upstream
+            .get(pod)
+            .is_some_and(|failed| failed * LOST_PER_FORWARDED < *lost)
+    });
+    unanswered.into_keys().collect()
+}
+
 impl<'a> Sample<'a> {
     pub fn new(
         windows: &'a [Arc<Window>],
@@ -118,6 +149,7 @@ impl<'a> Sample<'a> {
             is_of_probes,
             ..Self::default()
         };
+        let not_forwarding = not_forwarding(windows, parties);
         for (index, window) in windows.iter().enumerate() {
             let is_disturbed = traffic.upheavals.iter().any(|&at| {
                 let after = window.started_at.duration_since(at);
@@ -141,8 +173,12 @@ impl<'a> Sample<'a> {
                     .destination()
                     .is_some_and(|server| traffic.former_endpoints.contains(&server.ip()));
                 let is_of_anyone = stream.client.is_none() && tally.unanswered > 0;
-                let is_relevant =
-                    row.hop != TrafficHop::Other && stream.names != Names::NeverAnswered;
+                let was_not_forwarded = tally.replies() == 0
+                    && stream
+                        .server
+                        .is_some_and(|server| not_forwarding.contains(&server.ip()));
+                let is_domains_fault = stream.names == Names::NeverAnswered && !was_not_forwarded;
+                let is_relevant = row.hop != TrafficHop::Other && !is_domains_fault;
                 let is_excused = is_disturbed || is_young || is_to_gone || is_of_anyone;
                 sample
                     .believed
@@ -225,7 +261,7 @@ impl<'a> Sample<'a> {
     fn counted(&self, test: &Test, server: Option<SocketAddr>) -> Vec<(Row<'a>, Count)> {
         let is_wanted = |row: &&Row| {
             row.hop == test.hop
-                && test.names.is_none_or(|names| row.stream.names == names)
+                && row.is_for(test.names)
                 && (server.is_none() || row.stream.server == server)
         };
         self.believed

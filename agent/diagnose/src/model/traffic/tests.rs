@@ -3,7 +3,7 @@ use std::{net::SocketAddr, sync::Arc};
 use jiff::SignedDuration;
 use node53_facts::{
     Fact, Names,
-    Names::{Cluster, Outside},
+    Names::{Cluster, NeverAnswered, Outside},
     Stream, Tally, Traffic, Window,
 };
 
@@ -184,4 +184,24 @@ fn one_tenants_trouble_hides_no_other() {
         "{}",
         report.summary
     );
+}
+
+#[test]
+fn a_name_that_never_resolves_is_excused_unless_the_dns_pod_is_seen_not_to_forward_it() {
+    let beside = |upstream| {
+        [
+            (SHOP, Outside, 0, 10),
+            (SHOP, NeverAnswered, 10, 10),
+            upstream,
+        ]
+    };
+    let report = counted(
+        Lost,
+        &beside((FORWARDER, Outside, 0, 1)),
+        &[(FORWARDER, Outside, 0, 5)],
+        "warning QueriesLost undetermined",
+    );
+    assert!(report.summary.starts_with("50%"), "{}", report.summary);
+    counted(Lost, &beside((FORWARDER, NeverAnswered, 10, 10)), &[], "ok");
+    counted(Lost, &beside((BANK, Cluster, 0, 1)), &[], "ok");
 }

@@ -18,6 +18,8 @@ const FAILURES_BELIEVED: u8 = 2;
 /// Stands for a question.
 #[derive(Clone, Copy)]
 pub struct Digest {
+    /// The name with its type.
+    question: u32,
     name: u32,
     domain: u32,
 }
@@ -75,7 +77,8 @@ impl NameMemory {
     pub(super) fn digest(&self, question: &Question) -> Digest {
         let hash = |bytes: &[u8]| self.hasher.hash_one(bytes) as u32;
         Digest {
-            name: hash(question.name_and_type()),
+            question: hash(question.name_and_type()),
+            name: hash(question.name()),
             domain: hash(question.domain()),
         }
     }
@@ -90,13 +93,14 @@ impl NameMemory {
             failures: 0,
             answered_at: second(sent_at),
         };
+        self.answered_names.set(digest.question);
         self.answered_names.set(digest.name);
         self.answered_domains.set(digest.domain);
         Names::Outside
     }
 
-    /// A new name in a domain that answers gets the benefit of the doubt once on each hop, since
-    /// one lookup fails on both.
+    /// An answer of any type shows that the name's own servers are up. A new name in a domain that
+    /// answers gets the benefit of the doubt once on each hop, since one lookup fails on both.
     pub(super) fn failed(&mut self, digest: Digest, sent_at: i64, is_upstream: bool) -> Names {
         if self.answered_names.has(digest.name) {
             // A loss is known only after the answers to later queries.
@@ -110,7 +114,7 @@ impl NameMemory {
                 Names::Outside
             };
         }
-        let on_hop = digest.name ^ u32::from(is_upstream);
+        let on_hop = digest.question ^ u32::from(is_upstream);
         let is_new_in_good_domain =
             self.answered_domains.has(digest.domain) && !self.failed_names.has(on_hop);
         self.failed_names.set(on_hop);
@@ -121,9 +125,9 @@ impl NameMemory {
         }
     }
 
-    /// A server without an upstream refuses every name that it lacks.
+    /// A server without an upstream refuses every name and type that it lacks.
     pub(super) fn refused(&self, digest: Digest) -> Names {
-        if self.answered_names.has(digest.name) {
+        if self.answered_names.has(digest.question) {
             Names::Outside
         } else {
             Names::NeverAnswered

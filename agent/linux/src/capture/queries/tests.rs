@@ -238,6 +238,33 @@ fn a_domain_that_never_answers_is_told_from_one_that_does() {
 }
 
 #[test]
+fn a_lost_aaaa_query_counts_if_the_name_has_answers_of_another_type() {
+    let counted = watching(|ledger| {
+        for id in 0..10 {
+            let at = i64::from(id) * 5 * SECOND;
+            play(ledger, at, &journey(id, 0, "a.example.com"));
+            for (id, name) in [(id + 100, "a.example.com"), (id + 200, "a.dead.test")] {
+                let mut query = dns(id, None, name);
+                let type_at = query.len() - 3;
+                query[type_at] = 28;
+                play(
+                    ledger,
+                    at + 1000,
+                    &[(VETH, false, packet(POD, SERVICE, false, &query))],
+                );
+            }
+            ledger.advance(at + 3 * SECOND);
+        }
+    });
+    let streams = counted.window.streams.iter();
+    let lost: Vec<_> = streams
+        .map(|(stream, tally)| (stream.names, tally.unanswered))
+        .filter(|&(_, lost)| lost > 0)
+        .collect();
+    assert_eq!(lost, [(Names::Outside, 10), (Names::NeverAnswered, 10)]);
+}
+
+#[test]
 fn a_new_name_that_is_lost_upstream_counts_there_though_its_client_gave_up_first() {
     const UPSTREAM: &str = "192.0.2.53:53";
     let counted = watching(|ledger| {
