@@ -357,6 +357,37 @@ fn every_aaaa_query_goes_unanswered() {
     );
 }
 
+/// Asks the Service once from each of 51,000 ports, and fails if a query is lost.
+const FROM_EVERY_PORT: &str = r"import socket
+query = b'\0\1\1\0\0\1\0\0\0\0\0\0\x0akubernetes\7default\3svc\7cluster\5local\0\0\1\0\1'
+for port in range(10000, 61000):
+  with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as own:
+    own.settimeout(5)
+    own.bind(('', port))
+    own.sendto(query, ('10.96.0.10', 53))
+    own.recv(999)";
+
+#[test]
+fn probes_do_not_collide_with_a_pods_conntrack_entries_on_every_ephemeral_port() {
+    let node = settled_with_client();
+    node.write("/ports.py", FROM_EVERY_PORT);
+    node.change(
+        "conntrack -D -p udp &>/dev/null || true; sysctl -w net.netfilter.nf_conntrack_udp_timeout=300",
+        "sysctl -w net.netfilter.nf_conntrack_udp_timeout=30; conntrack -D -p udp &>/dev/null",
+    );
+    node.sh("nsenter -n -t $(pause_of default/client) timeout 100 python3 /ports.py");
+    node.expect_times(12, "", "ok");
+    node.expect_times(1, OBSERVE, "ok");
+
+    let rule = "FORWARD -p udp --dport 53 -m statistic --mode nth --every 3 --packet 0 -j DROP";
+    node.change(
+        &format!("iptables -I {rule}"),
+        &format!("iptables -D {rule}"),
+    );
+    node.expect_times(1, OBSERVE, "warning QueriesLost node")
+        .mentions(&["--every 3"]);
+}
+
 #[test]
 fn a_client_keeps_its_socket_to_a_dns_pod_that_is_gone() {
     let node = Node::shared().with_client();

@@ -53,8 +53,12 @@ pub struct Order {
 
 type Opening = Result<io::Result<Opened>, Unreadable>;
 
-/// Even in a pod that has a third of its ports in use, four draws seldom all fail.
-const REDRAWS: usize = 3;
+/// How often the kernel is asked for another port. Even in a pod that has a third of its ephemeral
+/// ports in use, four draws seldom all fail.
+const EPHEMERAL_REDRAWS: usize = 3;
+/// The later ones are among all unprivileged ports, as NAT's own are. With four fifths of those in
+/// use, one probe in 1,000 finds none.
+const REDRAWS: usize = 32;
 
 /// The probes come back in the order of the orders. `are_tracked` says which would join a flow that
 /// conntrack has.
@@ -68,7 +72,7 @@ pub fn send(
         let open_all = || {
             batch
                 .iter()
-                .map(|order| open(&order.question))
+                .map(|order| open(&order.question, 0))
                 .collect::<Vec<_>>()
         };
         match batch[0]
@@ -90,7 +94,8 @@ pub fn send(
 }
 
 /// A query from the port of an earlier one is part of its flow: it skips NAT, and the rules for new
-/// connections.
+/// connections. If only its reply would belong to another flow, NAT has to find it another port, and
+/// drops it when that fails.
 fn avoid_old_flows(
     orders: &[Order],
     opened: &mut [Opening],
@@ -99,33 +104,57 @@ fn avoid_old_flows(
     let mut suspects: Vec<usize> = (0..orders.len())
         .filter(|&at| orders[at].question.protocol == Protocol::Udp)
         .collect();
-    for _ in 0..REDRAWS {
-        let source = |at: usize| Some(opened[at].as_ref().ok()?.as_ref().ok()?.source);
-        suspects.retain(|&at| source(at).is_some());
+    for draw in 0..REDRAWS {
+        let mut flows = Vec::new();
+        suspects.retain(|&at| {
+            let Ok(Ok(Opened { source, .. })) = opened[at] else {
+                return false;
+            };
+            flows.extend(both_ways(&orders[at].question, source));
+            true
+        });
         if suspects.is_empty() {
             return;
         }
-        let unsent = |&at: &usize| Probe {
-            source: source(at),
-            ..Probe::new(orders[at].question.clone(), Outcome::Timeout)
-        };
-        let mut is_tracked =
-            are_tracked(&mut suspects.iter().map(unsent).collect::<Vec<_>>()).into_iter();
-        suspects.retain(|_| is_tracked.next() == Some(true));
+        let is_tracked = are_tracked(&mut flows);
+        let mut pairs = is_tracked.chunks(2);
+        suspects.retain(|_| pairs.next().is_some_and(|pair| pair.contains(&true)));
         for &at in &suspects {
             let Order {
                 netns, question, ..
             } = &orders[at];
-            opened[at] = netns
-                .clone()
-                .and_then(|netns| netns.enter(|| open(question)));
+            let port = if draw < EPHEMERAL_REDRAWS {
+                0
+            } else {
+                fastrand::u16(1024..)
+            };
+            if let Ok(netns) = netns
+                && let Ok(Ok(other)) = netns.enter(|| open(question, port))
+            {
+                opened[at] = Ok(Ok(other));
+            }
         }
     }
 }
 
+/// The query and its reply, as probes that are not sent. conntrack finds an entry by either
+/// direction.
+fn both_ways(question: &Question, source: SocketAddr) -> [Probe; 2] {
+    [(source, question.target), (question.target, source)].map(|(source, target)| Probe {
+        source: Some(source),
+        ..Probe::new(
+            Question {
+                target,
+                ..question.clone()
+            },
+            Outcome::Timeout,
+        )
+    })
+}
+
 /// The socket stays in the network that it is made in. It is bound early, so that its port is
-/// known.
-fn open(question: &Question) -> io::Result<Opened> {
+/// known. For port 0, the kernel chooses.
+fn open(question: &Question, port: u16) -> io::Result<Opened> {
     let is_ipv4 = question.target.is_ipv4();
     let finder = UdpSocket::bind(if is_ipv4 {
         SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0))
@@ -133,7 +162,7 @@ fn open(question: &Question) -> io::Result<Opened> {
         (Ipv6Addr::UNSPECIFIED, 0).into()
     })?;
     finder.connect(question.target)?;
-    let own = SocketAddr::new(finder.local_addr()?.ip(), 0);
+    let own = SocketAddr::new(finder.local_addr()?.ip(), port);
     let mtu = if is_ipv4 {
         rustix::net::sockopt::ip_mtu(&finder)
     } else {
@@ -374,12 +403,60 @@ mod tests {
                 server.send_to(&reply.to_vec().unwrap(), client).unwrap();
             }
         });
-        let Socket::Udp(socket) = open(&question).unwrap().socket else {
+        let Socket::Udp(socket) = open(&question, 0).unwrap().socket else {
             unreachable!()
         };
         block_on(over_udp(socket, &question, Asked::new(&question).unwrap()))
             .unwrap()
             .unwrap()
+    }
+
+    /// The source ports of 20 probes, where conntrack knows the packets that `is_tracked` picks by
+    /// their source and destination ports.
+    fn ports_beside(is_tracked: impl Fn(u16, u16) -> bool) -> Vec<u16> {
+        let target = SocketAddr::from((Ipv4Addr::LOCALHOST, 53));
+        let order = |_| Order {
+            question: Question::new(Hop::Endpoint, None, target, Protocol::Udp, "a.test"),
+            netns: Ok(Netns::own()),
+            deadline: Duration::ZERO,
+            delay: Duration::ZERO,
+            token: None,
+        };
+        let orders: Vec<Order> = (0..20).map(order).collect();
+        let mut opened: Vec<Opening> = orders
+            .iter()
+            .map(|order| Ok(open(&order.question, 0)))
+            .collect();
+        avoid_old_flows(&orders, &mut opened, |flows| {
+            flows
+                .iter()
+                .map(|flow| is_tracked(flow.source.unwrap().port(), flow.question.target.port()))
+                .collect()
+        });
+        opened
+            .into_iter()
+            .map(|opened| opened.unwrap().unwrap().source.port())
+            .collect()
+    }
+
+    #[test]
+    fn a_probe_leaves_the_ephemeral_ports_only_if_conntrack_has_them_in_either_direction() {
+        fastrand::seed(53);
+        let range = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap();
+        let first: u16 = range.split_whitespace().next().unwrap().parse().unwrap();
+        let taken = first.max(20_000);
+        assert!(ports_beside(|_, _| false).iter().all(|&port| port >= first));
+        assert!(
+            ports_beside(|from, _| from >= taken)
+                .iter()
+                .all(|&port| port < taken)
+        );
+        assert!(
+            ports_beside(|_, to| to >= taken)
+                .iter()
+                .all(|&port| port < taken)
+        );
+        assert_eq!(ports_beside(|_, _| true).len(), 20);
     }
 
     #[test]
