@@ -3,7 +3,7 @@
 use node53_facts::{Unreadable, text::list};
 
 use super::{Coverage, Notes, skipped};
-use crate::model::Model;
+use crate::model::{Model, Suspicion, path::succeeded};
 
 pub fn cover(model: &Model, notes: &mut Notes) -> Result<Coverage, Unreadable> {
     let facts = model.facts;
@@ -33,6 +33,7 @@ pub fn cover(model: &Model, notes: &mut Notes) -> Result<Coverage, Unreadable> {
         );
     }
     facts.runtime.known()?;
+    require_what_could_explain(model)?;
     let here = facts.dns_pods.known()?.map_or(0, Vec::len);
     let ready = endpoints.map_or(String::new(), |endpoints| {
         format!(
@@ -45,4 +46,31 @@ pub fn cover(model: &Model, notes: &mut Notes) -> Result<Coverage, Unreadable> {
         list(&kubelet.cluster_dns.value),
         kubelet.cluster_domain.value
     )))
+}
+
+/// A healthy node can do without these. Beside a sign of trouble, they say how bad it is.
+fn require_what_could_explain(model: &Model) -> Result<(), Unreadable> {
+    let facts = model.facts;
+    if model.suspicion() == Suspicion::Unwell {
+        facts.lifecycles.readable()?;
+    }
+    let last_start = facts.pods.items().iter().map(|pod| pod.created_at).max();
+    if facts
+        .pending_pods
+        .iter()
+        .any(|pending| Some(pending.since) > last_start)
+    {
+        facts.sync_errors.readable()?;
+    }
+    let mut lookups = facts
+        .probes
+        .items()
+        .iter()
+        .filter(|probe| probe.question.is_lookup())
+        .peekable();
+    if lookups.peek().is_some() && !lookups.any(succeeded) {
+        facts.cluster.dns_service.readable()?;
+        facts.cluster.endpoints.readable()?;
+    }
+    Ok(())
 }

@@ -152,7 +152,9 @@ pub fn resolver(
         .any(|own| own.check == CheckId::Resolver && !own.is_harmless)
     {
         // Whether it is more than a warning depends on the pods.
-        model.facts.dns_pods.known()?;
+        for dns in model.facts.dns_pods.known()?.into_iter().flatten() {
+            dns.resolv_conf.readable()?;
+        }
     }
     let is_unused = inherited.defect(conf, None).is_some() && inherited.no_server_uses_it();
     let remark = if is_unused {

@@ -18,9 +18,7 @@ pub fn cover(
     hypotheses: &[Hypothesis],
     notes: &mut Notes,
 ) -> Result<Coverage, Unreadable> {
-    if let Some(error) = model.facts.probes.error() {
-        return Err(error.clone());
-    }
+    model.facts.probes.readable()?;
     let lookups = Lookups::new(model);
     let names = lookups.judged_names();
     let Some(root) = names.first() else {

@@ -47,12 +47,7 @@ pub fn cover(
         return skipped("this node loses some queries; see traffic");
     } else if !open.is_empty() {
         "this node's network is not what stops the probes"
-    } else if facts
-        .probes
-        .items()
-        .iter()
-        .any(|probe| probe.question.pod_uid.is_some())
-    {
+    } else if !model.path.targets.is_empty() {
         "nothing on this node stops the probes"
     } else {
         "the sysctls are in order; without probes, no rule was read"

@@ -7,7 +7,7 @@ use crate::{
     hypothesis::{Domain, Hypothesis},
     model::{
         Model,
-        path::{Excuse, HOPS, State},
+        path::{Excuse, HOPS, State, succeeded},
     },
 };
 
@@ -50,7 +50,17 @@ pub fn cover(
             _ => {}
         }
     }
-    if path
+    let mut lookups = probes
+        .iter()
+        .filter(|probe| probe.question.is_lookup())
+        .peekable();
+    let is_accounted_for = path.resolves().is_some() || path.excused().next().is_some();
+    if !is_accounted_for && lookups.peek().is_some() && lookups.all(|probe| !succeeded(probe)) {
+        return Err(Unreadable::new(
+            "an answer from cluster DNS",
+            "none came, and no query that counts could be repeated",
+        ));
+    } else if path
         .targets
         .iter()
         .all(|target| target.state == State::Untested)

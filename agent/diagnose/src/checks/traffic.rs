@@ -16,9 +16,7 @@ use crate::{
 };
 
 pub fn cover(model: &Model, notes: &mut Notes) -> Result<Coverage, Unreadable> {
-    if let Some(error) = model.facts.traffic.error() {
-        return Err(error.clone());
-    }
+    model.facts.traffic.readable()?;
     let Some(measured) = &model.measured else {
         return skipped("nothing was counted");
     };

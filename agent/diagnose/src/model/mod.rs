@@ -25,7 +25,7 @@ pub mod traffic;
 
 use std::{net::IpAddr, ops::Deref};
 
-use node53_facts::{DnsFlow, Facts, Hop, Outcome, Question, RulePlace};
+use node53_facts::{DnsFlow, Facts, Hop, Question, RulePlace};
 
 pub use self::{
     cni::{Setup, is_runtime_default, network_of, shadowed_by, winner},
@@ -132,15 +132,6 @@ impl<'a> Model<'a> {
             .into_iter()
             .filter(|&hop| self.path.has_stopped_probes(hop))
             .collect();
-        // Without the API server, kube-proxy's rules are the only word on endpoints.
-        let is_refused = self
-            .path
-            .stand_in()
-            .and_then(|attempt| attempt.loss())
-            .is_some_and(|probe| matches!(probe.outcome, Outcome::Refused | Outcome::Forbidden));
-        hops.extend(
-            (is_refused && self.facts.cluster.endpoints.get().is_none()).then_some(Hop::Service),
-        );
         let mut resolvers = self
             .facts
             .probes

@@ -306,6 +306,47 @@ impl<'a> Node<'a> {
         ))
     }
 
+    /// What shows that this node alone has lost its route to another node's pod. When a Node is deleted,
+    /// every node loses that route, and the pod stays an endpoint for a while.
+    pub fn sign_of_lost_route(&self, address: IpAddr) -> Option<String> {
+        let network = self.facts.network.get()?;
+        let Some(uplink) = network.uplink(address.is_ipv6()) else {
+            return Some("the default route is gone too".to_owned());
+        };
+        let bridge = self
+            .cni
+            .as_ref()
+            .and_then(Setup::bridge)
+            .and_then(|bridge| network.link(&bridge.name));
+        match network.links.iter().find(|link| link.tunnel_port.is_some()) {
+            Some(tunnel) if !tunnel.up => Some(format!("{} is down", tunnel.name)),
+            Some(tunnel) => {
+                let gateway = self.tunnel_gateway_to(address)?;
+                self.facts.datapath.get()?.neighbor(tunnel.index, gateway)?;
+                Some(format!(
+                    "{} still has the neighbor entry of that node, {gateway}",
+                    tunnel.name
+                ))
+            }
+            None => {
+                let narrow = bridge.filter(|bridge| bridge.mtu < uplink.mtu)?;
+                Some(format!(
+                    "the MTU of {} leaves room for a tunnel, and there is none",
+                    narrow.name
+                ))
+            }
+        }
+    }
+
+    /// Flannel's tunnel has the first address of each node's range, and the ranges are of one size.
+    pub fn tunnel_gateway_to(&self, address: IpAddr) -> Option<IpAddr> {
+        let own = self
+            .local_subnets()
+            .into_iter()
+            .find(|own| own.addr().is_ipv6() == address.is_ipv6())?;
+        Some(IpNet::new(address, own.prefix_len()).ok()?.network())
+    }
+
     /// The sysctl that keeps the node from forwarding what comes in from this address, if one does.
     /// IPv4 goes by the switch of that link, which `ip_forward` only sets.
     pub fn forwarding_off_for(&self, address: IpAddr) -> Option<String> {

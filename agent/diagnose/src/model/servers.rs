@@ -49,26 +49,21 @@ impl<'a> Server<'a> {
             .any(|holder| holder.pod_uid.as_ref() == Some(&self.pod().uid))
     }
 
-    /// Whether it runs and has got every port that it wants.
+    /// Whether it runs, and is not seen to lack a port that it wants.
     pub fn is_listening(&self) -> bool {
+        let is_on_host = self.pod().host_network;
+        let sockets = if is_on_host {
+            &self.facts.sockets
+        } else {
+            &self.dns.sockets
+        };
+        let may_own =
+            |socket: &Socket| !is_on_host || self.owns(socket) || socket.holders.error().is_some();
         let has_port = |port| {
-            let listens =
-                |socket: &&Socket| socket.port == port && socket.protocol == Protocol::Tcp;
-            match self.pod().host_network {
-                true => self
-                    .facts
-                    .sockets
-                    .items()
-                    .iter()
-                    .filter(listens)
-                    .any(|socket| self.owns(socket)),
-                false => self
-                    .dns
-                    .sockets
-                    .items()
-                    .iter()
-                    .any(|socket| listens(&socket)),
-            }
+            sockets.error().is_some()
+                || sockets.items().iter().any(|socket| {
+                    (socket.port, socket.protocol) == (port, Protocol::Tcp) && may_own(socket)
+                })
         };
         let listeners = &self.container.listeners;
         self.container.exit.is_none()

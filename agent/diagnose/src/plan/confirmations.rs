@@ -8,7 +8,7 @@ use super::Plan;
 use crate::model::{
     Standing,
     lookup::BELOW_ROOT,
-    path::{Attempt, Target, succeeded},
+    path::{Attempt, CONTROL_QUERIES, State, Target, succeeded},
 };
 
 /// Lower goes first, and what does not fit the budget is cut from the end.
@@ -63,7 +63,7 @@ impl<'a> Plan<'_, 'a> {
         let mut ranked = vec![(0, from(None))];
         for (index, attempt) in losing(target).enumerate() {
             let repeats = if is_lookup && index == 0 {
-                self.breadth.pick(8, 3)
+                self.lookup_repeats(target)
             } else {
                 self.breadth.pick(2, 1)
             };
@@ -87,6 +87,16 @@ impl<'a> Plan<'_, 'a> {
                 (0..self.breadth.pick(2, 1)).map(|repeat| (index + repeat * 3, from(Some(pod)))),
             );
         }
+        // Enough to show whether the loss is one tenant's.
+        let control = target
+            .attempts
+            .iter()
+            .find(|own| is_lookup && own.standing() < Standing::DnsPod && own.loss().is_none());
+        ranked.extend(
+            control
+                .into_iter()
+                .flat_map(|own| (own.probes.len()..CONTROL_QUERIES).map(|_| (2, from(own.pod)))),
+        );
         // A Service is a lottery, and conntrack says which endpoint the lost queries drew.
         let is_unasked = |address: &SocketAddr| {
             self.model
@@ -121,6 +131,25 @@ impl<'a> Plan<'_, 'a> {
             ranked.extend([(1, direct.clone()), (1, direct)]);
         }
         ranked
+    }
+
+    /// Beside an endpoint that answers, it takes nine losses in a row to show that the Service does not
+    /// lead there.
+    fn lookup_repeats(&self, target: &Target) -> usize {
+        let has_live_endpoint = self
+            .model
+            .path
+            .on(Hop::Endpoint)
+            .any(|own| own.best_answered().is_some());
+        let is_all_lost = target.attempts.iter().all(|own| own.state() == State::Lost);
+        self.breadth.pick(
+            8,
+            if has_live_endpoint && is_all_lost {
+                8
+            } else {
+                3
+            },
+        )
     }
 
     /// Pods that have not asked this yet, those that could tell most first.
@@ -279,8 +308,9 @@ enum Lookups {
 }
 
 fn losing<'t, 'a>(target: &'t Target<'a>) -> impl Iterator<Item = &'t Attempt<'a>> {
+    let has_pods = target.is_asked_by_pods() || !matches!(target.hop, Hop::Service | Hop::Endpoint);
     target
         .attempts
         .iter()
-        .filter(|attempt| attempt.pod.is_some() && attempt.loss().is_some())
+        .filter(move |attempt| attempt.pod.is_some() == has_pods && attempt.loss().is_some())
 }

@@ -48,27 +48,16 @@ impl<'a> Plan<'_, 'a> {
         questions
     }
 
-    /// Where no pod can ask, the node does: its answer is no measure, but its silence is a reason
-    /// to look.
-    pub fn stand_in(&self) -> Option<Question> {
-        let address = *self
-            .model
-            .cluster_dns()
-            .first()
-            .filter(|_| self.follows_path())?;
-        let no_pod_can = self
-            .senders(Hop::Service, Protocol::Udp, address)
-            .is_empty()
-            && self.model.facts.pods.get().is_some();
-        no_pod_can.then(|| {
-            Question::new(
-                Hop::Service,
-                None,
-                SocketAddr::new(address, 53),
-                Protocol::Udp,
-                &self.model.cluster_name(),
-            )
-        })
+    /// Where no pod can ask, the node's own network does.
+    fn asks_from_node(&self) -> bool {
+        let Some(&address) = self.model.cluster_dns().first() else {
+            return false;
+        };
+        self.model.is_member()
+            && self.model.facts.pods.get().is_some()
+            && self
+                .senders(Hop::Service, Protocol::Udp, address)
+                .is_empty()
     }
 
     /// kubelet's probes of the pods that it finds wanting, sent as it sends them: from the node.
@@ -92,13 +81,9 @@ impl<'a> Plan<'_, 'a> {
     fn along_path(&self) -> Vec<Question> {
         let (model, name) = (self.model, self.model.cluster_name());
         let ask = |hop, target: SocketAddr, protocol| {
-            Some(Question::new(
-                hop,
-                Some(self.senders(hop, protocol, target.ip()).first()?),
-                target,
-                protocol,
-                &name,
-            ))
+            let pod = self.senders(hop, protocol, target.ip()).first().copied();
+            (pod.is_some() || self.asks_from_node())
+                .then(|| Question::new(hop, pod, target, protocol, &name))
         };
         let services: Vec<SocketAddr> = model
             .cluster_dns()
@@ -229,17 +214,22 @@ impl<'a> Plan<'_, 'a> {
             unfit = ?self.model.networked_pods().filter_map(|pod| Some((&pod.name, crate::model::Sources::unfit(pod)?))).collect::<Vec<_>>(),
             "source pods: the oldest of each namespace, tenants in turn, and a DNS pod only for want of others"
         );
+        let mut senders: Vec<Option<&Pod>> = pods.into_iter().map(Some).collect();
+        if senders.is_empty() && self.asks_from_node() {
+            senders.push(None);
+        }
         // Endpoints that nobody names are found only by drawing them.
         let lookups = if self.model.facts.cluster.endpoints.get().is_some() {
             LOOKUPS
         } else {
             3 * LOOKUPS
         };
-        let count = self.breadth.pick(lookups, pods.len());
-        pods.iter()
+        let count = self.breadth.pick(lookups, senders.len());
+        senders
+            .iter()
             .cycle()
             .take(count)
-            .map(|pod| Question::new(Hop::Service, Some(pod), target, Protocol::Udp, name))
+            .map(|&pod| Question::new(Hop::Service, pod, target, Protocol::Udp, name))
             .collect()
     }
 

@@ -6,7 +6,10 @@ use node53_facts::{Hop, Pod, Probe, Protocol, Question};
 
 use super::Plan;
 use crate::{
-    model::path::{Target, succeeded},
+    model::{
+        Standing,
+        path::{Target, succeeded},
+    },
     report::CheckId,
 };
 
@@ -18,7 +21,7 @@ impl<'a> Plan<'_, 'a> {
     pub fn rare(&self) -> Vec<Question> {
         self.large_packet()
             .into_iter()
-            .flat_map(|large| [large.clone(), large])
+            .flat_map(|large| [self.control_for(&large), large])
             .chain(self.wildcards())
             .collect()
     }
@@ -49,6 +52,31 @@ impl<'a> Plan<'_, 'a> {
             hop: Hop::LargePacket,
             ..small.question.clone()
         })
+    }
+
+    /// A tenant's own queue can drop large packets, so another namespace, or the node, is the control.
+    fn control_for(&self, asked: &Question) -> Question {
+        let own = asked
+            .pod_uid
+            .as_ref()
+            .and_then(|uid| self.model.facts.pod(uid));
+        let mut others = self.representatives(Hop::Endpoint, Protocol::Tcp, asked.target.ip());
+        others.extend(
+            self.model
+                .sources
+                .dns_pods
+                .iter()
+                .filter(|pod| pod.has_family(asked.target.ip())),
+        );
+        let other = others
+            .into_iter()
+            .find(|pod| own.is_none_or(|own| own.namespace != pod.namespace));
+        let is_tenants = Standing::of(own) == Standing::Tenant;
+        let pod = if is_tenants { other } else { own };
+        Question {
+            pod_uid: pod.map(|pod| pod.uid.clone()),
+            ..asked.clone()
+        }
     }
 
     fn wildcards(&self) -> Vec<Question> {

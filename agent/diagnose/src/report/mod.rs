@@ -44,7 +44,7 @@ pub struct Report {
     /// Causes first, worst first.
     pub findings: Vec<Finding>,
     pub node: NodeFacts,
-    /// The way from a pod to DNS; null when no pod asked.
+    /// The way from a pod to DNS; null when no probe was sent.
     #[serde(default)]
     pub path: Option<Path>,
     /// Only the daemon's report has it.

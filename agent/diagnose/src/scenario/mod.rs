@@ -17,7 +17,7 @@ mod round;
 
 use std::net::IpAddr;
 
-use node53_facts::{Backend, DnsServer, Endpoint, Fact, Facts, Outcome, Pod};
+use node53_facts::{Backend, CniFile, DnsServer, Endpoint, Fact, Facts, Outcome, Pod};
 
 use self::round::Fault;
 pub use self::{healthy::*, round::Query};
@@ -133,6 +133,26 @@ impl Scenario {
     /// These queries pass netfilter, and nothing comes back.
     pub fn lose(self, hits: impl Fn(&Query) -> bool + 'static) -> Self {
         self.answer(Outcome::Timeout, hits)
+    }
+
+    /// Every second one of these queries is dropped on the node.
+    pub fn drop_half(self, hits: impl Fn(&Query) -> bool + 'static) -> Self {
+        let drops = std::cell::Cell::new(false);
+        self.drop_on_node(move |query| hits(query) && !drops.replace(!drops.get()))
+    }
+
+    /// The CNI is Cilium, which enforces policy where no rule shows it.
+    pub fn cilium(mut self) -> Self {
+        for link in &mut read(&mut self.facts.network).links {
+            link.kind.take_if(|kind| kind == "bridge");
+        }
+        let cni = read(&mut self.facts.cni);
+        cni.files = vec![CniFile {
+            path: "/etc/cni/net.d/05-cilium.conf".into(),
+            network: cni_config(r#"{"name":"cilium","type":"cilium-cni"}"#),
+        }];
+        cni.agents = Fact::Read(vec!["cilium-agent".into()]);
+        self
     }
 
     pub fn answer(self, outcome: Outcome, hits: impl Fn(&Query) -> bool + 'static) -> Self {

@@ -125,6 +125,7 @@ impl Scenario {
             .unwrap_or(NODE);
         Probe {
             source: Some((address, 40_000).into()),
+            bytes: (question.hop == Hop::LargePacket).then_some(1500),
             microseconds: if outcome == Outcome::Timeout {
                 1_000_000
             } else {

@@ -11,7 +11,7 @@ use crate::{
 /// By itself, before its symptoms count.
 pub fn severity(model: &Model, hypothesis: &Hypothesis) -> Severity {
     if hypothesis.domain == Domain::Tenant {
-        return if model.path.has_control() {
+        return if model.path.has_control(&model.facts.left_out) {
             Severity::Info
         } else {
             Severity::Warning
@@ -36,7 +36,11 @@ pub fn severity(model: &Model, hypothesis: &Hypothesis) -> Severity {
 fn is_outage(model: &Model, effect: &Effect) -> bool {
     match *effect {
         Effect::NewPods | Effect::MostQueries | Effect::OutsideNames | Effect::RequiredName => true,
-        Effect::Lookups | Effect::Endpoints => model.path.resolves() != Some(true),
+        Effect::Lookups | Effect::Endpoints => match model.path.resolves() {
+            Some(resolves) => !resolves,
+            // Probes that cannot be read might have overruled it.
+            None => model.facts.probes.error().is_none(),
+        },
         Effect::Flows(Hop::Health, _) => model.has_outage(),
         Effect::Flows(hop, address) => {
             let mut targets = model

@@ -5,6 +5,8 @@ mod finding;
 mod impact;
 mod rivals;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use self::causes::Causes;
 pub use self::finding::Finding;

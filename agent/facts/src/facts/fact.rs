@@ -98,6 +98,11 @@ impl<T> Fact<T> {
         self.as_ref().into_known()
     }
 
+    /// For `?`, where it is enough that no attempt to read it has failed.
+    pub fn readable(&self) -> Result<(), Unreadable> {
+        self.error().cloned().map_or(Ok(()), Err)
+    }
+
     pub fn as_ref(&self) -> Fact<&T> {
         match self {
             Self::Read(value) => Fact::Read(value),

@@ -129,6 +129,17 @@ impl Probe {
         }
     }
 
+    /// Whether the answer is one that a DNS proxy gives for a name that its policy forbids.
+    pub fn was_denied(&self) -> bool {
+        matches!(
+            self.outcome,
+            Outcome::Answered {
+                code: REFUSED | NXDOMAIN,
+                ..
+            }
+        )
+    }
+
     /// Whether something inside the sending pod took the query.
     pub fn was_intercepted(&self) -> bool {
         self.question.pod_uid.is_some()

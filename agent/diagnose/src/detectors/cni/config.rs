@@ -77,7 +77,7 @@ fn word(model: &Model, cni: &Cni, config: &RuntimeConfig, fault: Fault) -> Hypot
     let (facts, runtime) = (model.facts, model.facts.runtime.get());
     let complaint = runtime.and_then(|runtime| runtime.network_not_ready.as_ref());
     // A runtime that has not noticed a change works on until it restarts.
-    let breaks_now = runtime.is_none() || complaint.is_some();
+    let breaks_now = complaint.is_some() || (runtime.is_none() && facts.runtime.error().is_none());
     match fault {
         Fault::Missing { loopback: None } => {
             config_missing(model, cni, config, breaks_now).observed_if("the runtime", complaint)

@@ -284,7 +284,9 @@ fn absorb(
             let listing = commands::pods_on_this_node(model.facts);
             symptom.fixes.retain(|fix| !fix.commands.contains(&listing));
             symptom.fixes.splice(..0, account.fixes);
-            symptom = symptom.in_cluster_if(account.domain == Domain::Cluster);
+            if account.domain != Domain::Unknown {
+                symptom.domain = account.domain;
+            }
         }
     }
     symptom

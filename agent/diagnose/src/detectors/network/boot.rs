@@ -67,7 +67,10 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
         && sysctls.bridge_module_is_unlisted
         && !is_loaded_at_start
         && !facts.placement.own_pid_namespace;
-    undone.chain(loses_module.then(word_module)).collect()
+    let found = undone.chain(loses_module.then(word_module));
+    found
+        .map(|own| own.rests_on(&facts.installation).rests_on(&facts.cni))
+        .collect()
 }
 
 fn word_sysctl(facts: &Facts, key: &str, setting: &BootSetting, is_restored: bool) -> Hypothesis {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use node53_facts::{Hop, Probe, Protocol, text::list};
+use node53_facts::{Hop, Probe, Protocol, Unreadable, text::list};
 
 use crate::{
     hypothesis::{Effect, Hypothesis},
@@ -23,6 +23,8 @@ pub struct Failure<'m> {
     pub source: IpAddr,
     /// A measured loss could have taken them by chance.
     pub is_by_chance: bool,
+    /// Why the data plane, or what the kernel does on a bridge, is not known.
+    unread: Option<&'m Unreadable>,
     /// Lookups over UDP fail too.
     pub is_in_outage: bool,
 }
@@ -76,19 +78,22 @@ impl Hypothesis {
             self.breaks
                 .extend(failure.is_by_chance.then_some(Effect::Loss));
         }
+        self.unread
+            .extend(failures.first().and_then(|failure| failure.unread).cloned());
         self
     }
 }
 
 impl<'m> Failure<'m> {
     /// `None` if the sender lost nothing.
-    pub fn of(model: &Model, target: &'m Target<'m>, attempt: &'m Attempt<'m>) -> Option<Self> {
+    pub fn of(model: &Model<'m>, target: &'m Target<'m>, attempt: &'m Attempt<'m>) -> Option<Self> {
         Some(Self {
             target,
             attempt,
             probe: attempt.loss()?,
             source: attempt.source()?,
             is_by_chance: model.is_lost_by_chance(target),
+            unread: model.facts.cni.error().or(model.facts.sysctls.error()),
             is_in_outage: model.path.resolves() == Some(false),
         })
     }
@@ -164,6 +169,9 @@ pub fn senders(failures: &[Failure]) -> &'static str {
     {
         None => "kubelet's probes",
         Some(Hop::Nameserver) => "the pod's queries",
+        Some(_) if failures.iter().all(|failure| failure.attempt.pod.is_none()) => {
+            "the node's own queries"
+        }
         Some(_) => "pods",
     }
 }

@@ -22,6 +22,7 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
     let shut_out = model
         .shut_out()
         .and_then(|shut| firewall::shuts_out(model, &shut));
+    let shut_out = shut_out.map(|own| with_unknown_source(model, own));
     let astray = forwarding::inbound(model).or_else(|| no_way_back(model));
     let mut found = Vec::from_iter(fallen_tunnel(model));
     found.extend(
@@ -31,6 +32,23 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
             .map(|own| own.ranked(Rank::Fallback).breaks([Effect::Forwarding])),
     );
     found
+}
+
+/// This node's own pods show whether other nodes' queries come masqueraded.
+fn with_unknown_source(model: &Model, hypothesis: Hypothesis) -> Hypothesis {
+    let hypothesis = hypothesis
+        .rests_on(&model.facts.pods)
+        .rests_on(&model.facts.probes);
+    match model
+        .facts
+        .probes
+        .items()
+        .iter()
+        .find(|probe| probe.question.is_lookup())
+    {
+        Some(lookup) => hypothesis.rests_on(&lookup.tracked),
+        None => hypothesis,
+    }
 }
 
 /// A link that goes down takes its routes with it.

@@ -37,7 +37,7 @@ fn loss<'a>(model: &Model<'a>) -> Option<Loss<'a>> {
         .iter()
         .filter(|probe| probe.question.hop == Hop::LargePacket)
         .collect();
-    let [probe, _, ..] = large[..] else {
+    let [.., _, probe] = large[..] else {
         return None;
     };
     let is_proved = probe.question.protocol == Protocol::Tcp;
@@ -94,10 +94,11 @@ fn word(
     let sender = model
         .facts
         .sender_of(probe)
-        .map(|pod| pod.full_name())
-        .unwrap_or_default();
+        .map_or("the node".to_owned(), |pod| {
+            format!("pod {}", pod.full_name())
+        });
     let (source, seen) = (
-        format!("{size} bytes from pod {sender}"),
+        format!("{size} bytes from {sender}"),
         "timeout, twice, and no ICMP error",
     );
     let links = [way, uplink]

@@ -221,13 +221,22 @@ fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Hypothe
         Hypothesis::new(Reason::PodRouteMissing, "routes", message).stops(explained)
     };
     let finding = match model.sign_of_own_route(address) {
-        Some(sign) => claim(format!(
-            "this node has no route to the DNS pod at {address}{place}"
-        ))
-        .on_node_given([
-            route(model, address),
-            Evidence::inferred("it should have one", sign),
-        ]),
+        Some(sign) => {
+            let found = claim(format!(
+                "this node has no route to the DNS pod at {address}{place}"
+            ))
+            .with_evidence([
+                route(model, address),
+                Evidence::inferred("it should have one", sign),
+            ]);
+            match model.sign_of_lost_route(address) {
+                Some(sign) => found.on_node("it is this node's loss", sign),
+                None => found.inferred(
+                    "if that Node was deleted",
+                    "every node lacks the route, and the endpoint goes within minutes",
+                ),
+            }
+        }
         None => claim(format!(
             "this node has no route to the DNS pod at {address}{place}, unless the network routes \
              pods"
@@ -238,17 +247,6 @@ fn word_remote(model: &Model, address: IpAddr, explained: &[Failure]) -> Hypothe
             "the default route is right, and the fault lies further on",
         ),
     };
-    let mut links = model
-        .facts
-        .network
-        .get()
-        .into_iter()
-        .flat_map(|network| &network.links);
-    let fallen = links.find(|link| link.tunnel_port.is_some() && !link.up);
-    let finding = finding.observed_if(
-        "the tunnel",
-        fallen.map(|link| format!("{} is down", link.name)),
-    );
     let by_hand = peer.filter(|_| address.is_ipv4());
     finding.fix(by_hand.map_or_else(
         || restart_agent(model),

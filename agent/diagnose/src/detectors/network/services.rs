@@ -42,7 +42,11 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     let failures = matching(&failure::stopped(model), |failure| {
         !claimed::is_claimed(model, failure)
     });
-    let found = word(model.facts, &missing(model, &failures)?);
+    let missing = missing(model, &failures)?;
+    let mut found = word(model.facts, &missing);
+    if missing.outdated.is_some() {
+        found = found.rests_on(&model.facts.cluster.endpoints);
+    }
     Some(with_error_of(model, ComponentKind::KubeProxy, found).depends_on(Effect::POD_HOSTS))
 }
 

@@ -44,6 +44,7 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
     let fix = Fix::new(Affects::Node, "delete those entries").run_all(delete);
     Some(
         Hypothesis::new(Reason::ConntrackStale, "conntrack", message)
+            .rests_on(&model.facts.cluster.endpoints)
             .breaks([Effect::StaleEntries])
             .depends_on([Effect::Hop(Hop::Service), Effect::Endpoints])
             .on_node_given(evidence)

@@ -12,7 +12,7 @@ use crate::{
 
 entries! {
     PodDnsBlocked =>
-        "Pods of one namespace cannot reach cluster DNS because of their own NetworkPolicy or rules. It is only `info`: the node is not at fault.",
+        "Pods of one namespace cannot reach cluster DNS because of their own NetworkPolicy or rules. The node is not at fault, so it is `info`, or a warning if several namespaces are cut off and no ordinary pod is answered.",
         "The rule that blocks their queries matches only those pods, or other pods get answers from the same address.",
         "If the pods need DNS, allow egress to port 53 in their NetworkPolicy.";
 }
@@ -57,18 +57,22 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
                 format_args!("{outcome} when last asked, while others were answered"),
             ));
     }
+    let alone = (!model.path.has_control(&model.facts.left_out)).then_some("none is answered");
     blocked
         .into_iter()
-        .map(|(namespace, evidence)| word(namespace, evidence))
+        .map(|(namespace, evidence)| {
+            word(namespace, evidence).observed_if("other ordinary pods on this node", alone)
+        })
         .collect()
 }
 
 fn explain(excuse: &Excuse) -> Evidence {
     match excuse {
         Excuse::OwnPolicy(place, rule) => Evidence::observed(place, rule),
-        Excuse::InsidePod => {
-            Evidence::inferred("likely cause", "the pod's own rules, routes or addresses")
-        }
+        Excuse::InsidePod => Evidence::inferred(
+            "likely cause",
+            "the pod's own rules, queue, routes or addresses",
+        ),
         _ => Evidence::inferred("likely cause", "a NetworkPolicy, since others are answered"),
     }
 }

@@ -14,7 +14,10 @@ pub fn tested(model: &Model) -> &'static str {
     match model.path.tested_by() {
         Some(Standing::Tenant) => ": a pod's query was answered",
         Some(Standing::System) => ": a system pod's query was answered, and no other pod could ask",
-        Some(_) => ": a DNS pod's own query was answered, and no other pod could ask",
+        Some(Standing::DnsPod) => {
+            ": a DNS pod's own query was answered, and no other pod could ask"
+        }
+        Some(Standing::Node) => ": the node's own query was answered, and no pod could ask",
         None if model.path.resolves().is_some() => ", apart from what is ignored",
         None if model.facts.probes.is_collected() => ", but no pod could ask",
         None => ", but no probe was sent",

@@ -21,7 +21,7 @@ pub fn describe(model: &Model) -> Option<Path> {
             .iter()
             .filter(|probe| !probe.carried_over)
     };
-    sent().find(|probe| HOPS.contains(&probe.question.hop) && probe.question.pod_uid.is_some())?;
+    sent().find(|probe| HOPS.contains(&probe.question.hop))?;
     let describe = |probe: &Probe| ProbeFacts {
         hop: probe.question.hop,
         pod: facts.sender_of(probe).map(|pod| escaped(pod.full_name())),

@@ -291,6 +291,7 @@ fn message(model: &Model, failed: &[&Target], loss: &Probe) -> (&'static str, St
             .failed_attempts()
             .all(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 2);
     let pods = match admits_system_pods_alone(first) {
+        _ if !first.is_asked_by_pods() => "with no pod to ask from, the node's own queries",
         true => "pods outside kube-system",
         false if is_by_client => "some pods",
         false => "pods",
@@ -423,9 +424,14 @@ fn next_step(model: &Model, target: &Target) -> Fix {
         }
         _ if target.may_be_policy => {
             return policies(
-                "see whether these pods' own policies deny DNS; this CNI enforces them out of \
-                 sight",
+                "see whether a NetworkPolicy denies these pods' egress to port 53, or the DNS pods' \
+                 ingress; node53 cannot read what enforces it here",
             );
+        }
+        _ if !target.is_asked_by_pods()
+            && target.failed_attempts().all(Attempt::left_unanswered) =>
+        {
+            "start a pod here and check again; a NetworkPolicy on the DNS pods may admit pods and not nodes"
         }
         _ if admits_system_pods_alone(target) => {
             return policies("let the NetworkPolicy on the DNS pods admit every namespace");

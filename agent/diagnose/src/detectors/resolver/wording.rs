@@ -157,7 +157,10 @@ fn defective(
         finding = finding.observed(format_args!("{path}:{line}"), IGNORED_NAMESERVER);
     }
     if defect == Defect::WrongFamily {
-        finding = finding.observed_if("a pod address", node.pod_addresses().first());
+        // Only a probe shows a second link.
+        finding = finding
+            .rests_on(&node.model.facts.probes)
+            .observed_if("a pod address", node.pod_addresses().first());
     }
     for &server in suffering.iter().take(2) {
         finding = with_copy(finding, server);

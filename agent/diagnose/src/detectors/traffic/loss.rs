@@ -329,7 +329,7 @@ fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
                  cache in the Corefile sends it less"
             ),
         ),
-        _ if loss.spell.goes_upstream() => (
+        place if loss.spell.goes_upstream() && place != Some(Place::AtServer) => (
             Affects::Cluster,
             "run node53 check --observe 30s on a DNS pod's node, which sees the upstreams"
                 .to_owned(),

@@ -51,8 +51,13 @@ impl<'a> Model<'a> {
     }
 
     fn resolves_for_nobody(&self, lifecycle: &Lifecycle) -> bool {
-        self.attempts_at(lifecycle, Hop::Endpoint)
-            .all(|attempt| !resolved(attempt) && !is_blocked(attempt))
+        let mut attempts = self.attempts_at(lifecycle, Hop::Endpoint).peekable();
+        // Only a pod that is ready is asked, so one that is not has said as much.
+        let is_shown = attempts.peek().is_some()
+            || lifecycle
+                .pod()
+                .is_some_and(|pod| self.is_listed_unready(pod));
+        is_shown && attempts.all(|attempt| !resolved(attempt) && !is_blocked(attempt))
     }
 
     fn attempts_at(&self, lifecycle: &Lifecycle, hop: Hop) -> impl Iterator<Item = &Attempt<'a>> {

@@ -9,7 +9,8 @@ mod route;
 use std::net::SocketAddr;
 
 use node53_facts::{
-    Hop, NOERROR, NXDOMAIN, Outcome, Probe, REFUSED, formats::corefile::zone_name, text::is_in_zone,
+    Hop, NOERROR, NXDOMAIN, Outcome, Pod, Probe, REFUSED, formats::corefile::zone_name,
+    text::is_in_zone,
 };
 
 pub use self::{
@@ -18,6 +19,7 @@ pub use self::{
     route::{Forwarding, Route},
 };
 use super::{Model, path::succeeded};
+use crate::model::is_one_tenant;
 
 /// Stands in for the root zone at a server that drops queries for it. The root's own servers hold
 /// it, and no forwarder answers for it alone.
@@ -138,9 +140,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
     /// Whether cluster DNS answers for its own names, without which an outside name's failure says
     /// nothing.
     pub fn can_be_tested(&self) -> bool {
-        let path = &self.model.path;
-        path.resolves()
-            .unwrap_or_else(|| path.stand_in().is_some_and(|attempt| !attempt.is_failing()))
+        self.model.path.resolves() == Some(true)
     }
 
     /// Those of the file that kubelet hands out, which a pod could ask as well.
@@ -342,7 +342,26 @@ impl<'m, 'a> Lookups<'m, 'a> {
                 && self.model.facts.probes.items().iter().any(is_answered)
                 && !self.probes(Hop::Lookup).any(is_closed)
         };
-        !probe.was_intercepted() && (probe.outcome.arrived() || is_path_sound())
+        !probe.was_intercepted()
+            && !self.may_be_proxys_refusal(probe)
+            && (probe.outcome.arrived() || is_path_sound())
+    }
+
+    /// A policy's DNS proxy refuses names for one tenant, and cluster DNS for all.
+    fn may_be_proxys_refusal(&self, probe: &Probe) -> bool {
+        let refusal = Outcome::Answered {
+            code: REFUSED,
+            records: 0,
+        };
+        let refused = self
+            .probes(Hop::Lookup)
+            .filter(|other| other.question.name == probe.question.name && other.outcome == refusal);
+        let senders: Option<Vec<&Pod>> = refused
+            .map(|other| self.model.facts.sender_of(other))
+            .collect();
+        self.model.data_plane.hides_policy
+            && probe.outcome == refusal
+            && senders.is_some_and(is_one_tenant)
     }
 
     /// Whether the root zone fails only because some server drops queries for it.

@@ -1,30 +1,26 @@
 //! Tells a pod that is cut off by its own doing from one that shows an outage. Nothing that a
 //! tenant can do may pass for a fault of the node, and no fault may pass for a tenant's policy.
 
-use node53_facts::{Hop, Outcome, Pod, Probe, Protocol};
+use node53_facts::{Effect, Hop, Outcome, Pod, Probe, Protocol};
 use node53_netfilter::{Hit, Side};
 
-use super::target::{Attempt, Excuse, State, Target, namespaces};
-use crate::model::{Node, Standing, firewall::Firewall, is_policy_chain};
+use super::target::{Attempt, Excuse, State, Target, spans_namespaces};
+use crate::model::{
+    Node, Standing, firewall::Firewall, is_one_tenant, is_policy_chain, sole_namespace,
+};
 
 pub struct Judge<'m, 'a> {
     pub node: &'m Node<'a>,
     pub firewall: Option<&'m Firewall<'a>>,
-    /// A DNS pod here reaches the API server and its upstreams, so pods in general get across the
-    /// node.
+    /// Some pods' packets are seen to get across the node.
     pub pods_get_out: bool,
-    /// The node's conntrack has entries for pods' queries, so a missing entry means something.
-    pub conntrack_sees_pods: bool,
     /// The UIDs of the pods whose lookups a rule stops. What is found of that holds for their other
     /// probes.
     pub blocked_lookups: Vec<&'a String>,
 }
 
-enum Guess {
-    OwnPolicy,
-    Outage,
-    CannotTell,
-}
+/// A pod that loses none of this many queries is a control for one that loses some.
+pub const CONTROL_QUERIES: usize = 4;
 
 impl<'a> Judge<'_, 'a> {
     /// Excuses the attempts that a rule, or the pod's own network, is seen to stop.
@@ -133,90 +129,137 @@ impl<'a> Judge<'_, 'a> {
         target
             .best_answered()
             .is_none_or(|best| best > Standing::System)
-            && namespaces(sharing) > 1
+            && spans_namespaces(sharing)
     }
 
-    /// Excuses the attempts that look like a policy which no rule shows. `fits` says whether a
-    /// pod's other probes do.
-    pub fn excuse_by_comparison(&self, target: &mut Target<'a>, fits: impl Fn(&Pod) -> bool) {
-        // A policy stops a pod every time. Where some sender loses only part, a pod that lost all
-        // was unlucky.
-        if target
+    /// Excuses one tenant's partial loss of lookups, as to a queue of its own, where a pod of another
+    /// namespace loses none.
+    pub fn excuse_partial_loss(&self, target: &mut Target<'a>) {
+        let is_control = |attempt: &Attempt| {
+            attempt.standing() < Standing::DnsPod
+                && attempt.probes.len() >= CONTROL_QUERIES
+                && attempt.loss().is_none()
+        };
+        let losing = || {
+            target
+                .attempts
+                .iter()
+                .filter(|own| own.excuse.is_none() && own.loss().is_some())
+        };
+        let tenant = sole_namespace(losing().filter_map(|own| own.pod));
+        let mut controls = target
             .attempts
             .iter()
-            .any(|attempt| attempt.state() == State::Lossy && attempt.excuse.is_none())
+            .filter(|own| is_control(own))
+            .filter_map(|own| own.pod);
+        if losing().all(|own| own.standing() == Standing::Tenant && self.is_unexplained(own))
+            && losing().any(|own| own.state() == State::Lossy)
+            && controls.any(|pod| tenant.is_some_and(|tenant| tenant != pod.namespace))
         {
-            return;
+            for attempt in target
+                .attempts
+                .iter_mut()
+                .filter(|own| own.loss().is_some())
+            {
+                attempt.excuse.get_or_insert(Excuse::InsidePod);
+            }
         }
+    }
+
+    /// Excuses the attempts that look like a policy which no rule shows. A policy treats all DNS pods
+    /// alike, so it does not drop the queries of the pods in `reaching`.
+    pub fn excuse_by_comparison(&self, target: &mut Target<'a>, reaching: &[&String]) {
+        // Without a control, nothing shows that the far end would have answered. And a policy stops a
+        // pod every time: where some sender loses only part, a pod that lost all was unlucky.
+        let is_random = target
+            .attempts
+            .iter()
+            .any(|own| own.state() == State::Lossy && own.excuse.is_none());
+        let Some(control) = target.best_answered().filter(|_| !is_random) else {
+            return;
+        };
         let is_open = |attempt: &Attempt| {
-            let is_blocked = attempt
-                .walked
-                .as_ref()
-                .is_some_and(|walked| !walked.blocking.is_empty() || walked.is_refused_by_proxy());
-            let was_stopped = attempt.losses().all(|probe| probe.outcome.was_stopped());
+            let is_dropped = self.is_unexplained(attempt)
+                && attempt.pod.is_some_and(|pod| !reaching.contains(&&pod.uid));
             attempt.excuse.is_none()
                 && attempt.is_failing()
-                && was_stopped
-                && !is_blocked
-                && !attempt.blames_node()
-                && attempt
-                    .silent_neighbor()
-                    .is_none_or(|own| !self.node.outside_gateways().contains(&own))
-                && attempt.pod.is_some_and(&fits)
+                && (is_dropped || self.is_refused_on_the_way(attempt))
         };
         let open: Vec<usize> = (0..target.attempts.len())
             .filter(|&index| is_open(&target.attempts[index]))
             .collect();
-        let is_one_namespace = namespaces(open.iter().map(|&index| &target.attempts[index])) == 1;
-        let guesses: Vec<Guess> = open
-            .iter()
-            .map(|&index| self.guess(target, &target.attempts[index], is_one_namespace))
-            .collect();
-        target.may_be_policy =
-            !guesses.is_empty() && guesses.iter().all(|guess| !matches!(guess, Guess::Outage));
-        for (index, guess) in open.into_iter().zip(guesses) {
-            if matches!(guess, Guess::OwnPolicy) {
+        let is_alone =
+            sole_namespace(open.iter().filter_map(|&index| target.attempts[index].pod)).is_some();
+        target.may_be_policy = !open.is_empty()
+            && open
+                .iter()
+                .all(|&index| self.may_be_policy(&target.attempts[index], control));
+        for index in open {
+            if self.is_own_doing(&target.attempts[index], control, is_alone) {
                 target.attempts[index].excuse = Some(Excuse::UnseenPolicy);
             }
         }
     }
 
-    fn guess(&self, target: &Target, attempt: &Attempt, is_one_namespace: bool) -> Guess {
-        // Without a control, nothing shows that the far end would have answered.
-        let Some(control) = target.best_answered() else {
-            return Guess::Outage;
-        };
-        if attempt.left_unanswered() {
+    /// Whether its queries were dropped, and by nothing that is known to be the node's.
+    fn is_unexplained(&self, attempt: &Attempt) -> bool {
+        let is_blocked = attempt
+            .walked
+            .as_ref()
+            .is_some_and(|walked| !walked.blocking.is_empty() || walked.is_refused_by_proxy());
+        attempt.losses().all(|probe| probe.outcome.was_stopped())
+            && !is_blocked
+            && !attempt.blames_node()
+            && attempt
+                .silent_neighbor()
+                .is_none_or(|own| !self.node.outside_gateways().contains(&own))
+    }
+
+    /// A policy's DNS proxy denies a name with REFUSED or NXDOMAIN, and so can a Corefile's `acl`.
+    fn is_refused_on_the_way(&self, attempt: &Attempt) -> bool {
+        let corefiles = self
+            .node
+            .servers()
+            .filter_map(|server| server.container.corefile.get());
+        let mut overrides = corefiles
+            .flat_map(|corefile| &corefile.servers)
+            .flat_map(|block| &block.overrides);
+        attempt.standing() == Standing::Tenant
+            && !attempt.went_astray
+            && attempt.losses().all(Probe::was_denied)
+            && !overrides.any(|own| own.effect == Effect::Denies)
+    }
+
+    /// `is_alone` says that no other namespace is cut off. Several are an outage, unless a tenant's pod
+    /// is answered.
+    fn is_own_doing(&self, attempt: &Attempt, control: Standing, is_alone: bool) -> bool {
+        if attempt.losses().all(Probe::was_denied) {
+            return is_alone;
+        } else if attempt.left_unanswered() {
             // It passed this node, so its own egress policy let it go.
-            return if control == Standing::Tenant && is_one_namespace {
-                Guess::OwnPolicy
-            } else {
-                Guess::Outage
-            };
+            return is_alone && control == Standing::Tenant;
         }
         let has_own_rules = attempt
             .probes
             .iter()
             .any(|probe| probe.sender.get().is_some_and(|sender| sender.has_firewall));
-        let died_early =
-            self.conntrack_sees_pods && attempt.losses().all(|probe| probe.tracked.is_absent());
-        if control == Standing::Tenant
-            || (control == Standing::System && (is_one_namespace || died_early))
-        {
-            return Guess::OwnPolicy;
+        match control {
+            Standing::Tenant => true,
+            Standing::System if is_alone => true,
+            _ if self.meets_an_obstacle(attempt) => false,
+            _ => {
+                has_own_rules
+                    || (is_alone
+                        && (self.hides_policy()
+                            || (self.pods_get_out && self.is_accepted(attempt))))
+            }
         }
-        if self.meets_an_obstacle(attempt) {
-            return Guess::Outage;
-        }
-        let is_alone = is_one_namespace
-            && (self.hides_policy() || (self.pods_get_out && self.is_accepted(attempt)));
-        if has_own_rules || is_alone || (self.hides_policy() && self.pods_get_out && died_early) {
-            Guess::OwnPolicy
-        } else if self.hides_policy() || control == Standing::System {
-            Guess::CannotTell
-        } else {
-            Guess::Outage
-        }
+    }
+
+    fn may_be_policy(&self, attempt: &Attempt, control: Standing) -> bool {
+        (self.hides_policy() || control <= Standing::System)
+            && !attempt.left_unanswered()
+            && !self.meets_an_obstacle(attempt)
     }
 
     fn hides_policy(&self) -> bool {
@@ -227,11 +270,13 @@ impl<'a> Judge<'_, 'a> {
                 .is_some_and(|firewall| firewall.holds_rules_of(plane))
     }
 
-    /// Every rule was read, and none could stop it.
+    /// All that is on its way was read, and no rule could stop it.
     fn is_accepted(&self, attempt: &Attempt) -> bool {
         let is_complete = self
             .firewall
-            .is_some_and(|firewall| firewall.rules.unread.is_empty());
+            .is_some_and(|firewall| firewall.rules.unread.is_empty())
+            && self.node.facts.datapath.error().is_none()
+            && attempt.losses().all(|probe| probe.trace.error().is_none());
         is_complete
             && attempt
                 .walked
@@ -281,10 +326,8 @@ fn was_given_a_route(node: &Node, target: &Target) -> bool {
         .attempts
         .iter()
         .filter(|attempt| attempt.losses().any(Probe::had_no_route));
-    let is_one_tenants = unrouted
-        .clone()
-        .all(|own| own.standing() == Standing::Tenant)
-        && namespaces(unrouted) == 1;
+    let is_one_tenants = unrouted.clone().all(|own| own.pod.is_some())
+        && is_one_tenant(unrouted.filter_map(|own| own.pod));
     !node
         .cni
         .as_ref()

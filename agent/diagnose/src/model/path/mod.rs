@@ -3,12 +3,15 @@
 mod isolation;
 mod target;
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use node53_facts::{Hop, Outcome, Pod, Probe, Protocol};
+use node53_facts::{Hop, LeftOut, Outcome, Pod, Probe, Protocol};
 
 use self::isolation::Judge;
-pub use self::target::{Attempt, Excuse, State, Target, succeeded};
+pub use self::{
+    isolation::CONTROL_QUERIES,
+    target::{Attempt, Excuse, State, Target, succeeded},
+};
 use super::{
     Node, Standing,
     firewall::Firewall,
@@ -149,11 +152,6 @@ impl<'a> Path<'a> {
     /// Each target's first sender comes before any target's second, so that a large ruleset leaves
     /// no hop out.
     fn walk_losses(&mut self, firewall: &Firewall<'a>) {
-        let no_pod_asked = self
-            .targets
-            .iter()
-            .flat_map(|target| &target.attempts)
-            .all(|attempt| attempt.pod.is_none());
         let mut steps = 0;
         for rank in 0..self
             .targets
@@ -164,10 +162,11 @@ impl<'a> Path<'a> {
         {
             for target in &mut self.targets {
                 let was_refused_before_nat = target.was_refused_before_nat();
+                let is_asked_by_pods = target.is_asked_by_pods();
                 let Some(attempt) = target.attempts.get_mut(rank) else {
                     continue;
                 };
-                let is_measure = attempt.pod.is_some() || no_pod_asked || target.hop == Hop::Health;
+                let is_measure = attempt.pod.is_some() || !is_asked_by_pods;
                 let matters = attempt.is_failing() && is_measure && steps < STEP_BUDGET;
                 let Some(probe) = attempt.loss().filter(|probe| {
                     matters && (probe.outcome.was_stopped() || attempt.went_astray)
@@ -204,18 +203,10 @@ impl<'a> Path<'a> {
             .targets
             .iter()
             .filter(|target| matches!(target.hop, Hop::Api | Hop::Upstream));
-        let by_pods = || {
-            node.facts
-                .probes
-                .items()
-                .iter()
-                .filter(|probe| probe.question.pod_uid.is_some())
-        };
-        let lookups = self
-            .on(Hop::Service)
-            .filter(|target| target.protocol == Protocol::Udp)
-            .flat_map(|target| &target.attempts);
-        let blocked = lookups.filter(|attempt| {
+        let is_resolving = self
+            .lookups()
+            .any(|attempt| attempt.standing() < Standing::DnsPod && attempt.loss().is_none());
+        let blocked = self.lookups().filter(|attempt| {
             attempt
                 .walked
                 .as_ref()
@@ -227,12 +218,15 @@ impl<'a> Path<'a> {
                 .collect(),
             node,
             firewall,
-            pods_get_out: self.answers(Hop::Api)
-                && outward.all(|target| target.state == State::Answered),
-            conntrack_sees_pods: by_pods().any(|probe| probe.tracked.get().is_some()),
+            pods_get_out: is_resolving
+                || (self.answers(Hop::Api)
+                    && outward.all(|target| target.state == State::Answered)),
         };
         for target in self.targets.iter_mut().filter(|target| is_clients(target)) {
             judge.excuse_by_evidence(target);
+            if (target.hop, target.protocol) == (Hop::Service, Protocol::Udp) {
+                judge.excuse_partial_loss(target);
+            }
         }
         // Endpoints first: a Service is a lottery among them.
         for hop in [Hop::Endpoint, Hop::Service] {
@@ -245,17 +239,14 @@ impl<'a> Path<'a> {
                     self.targets[index].protocol,
                     hop == Hop::Endpoint || self.targets[index].is_virtual,
                 );
-                // A policy treats all DNS pods alike, and sees a Service's query after it is
-                // translated.
+                // A policy sees a Service's query after it is translated.
                 let reaching = if is_pods {
                     self.pods_that_reach_an_endpoint(protocol)
                 } else {
                     Vec::new()
                 };
                 if !(is_lottery && self.targets[index].is_virtual) {
-                    judge.excuse_by_comparison(&mut self.targets[index], |pod| {
-                        !reaching.contains(&&pod.uid)
-                    });
+                    judge.excuse_by_comparison(&mut self.targets[index], &reaching);
                 }
                 self.targets[index].state = self.targets[index].count();
             }
@@ -287,10 +278,11 @@ impl<'a> Path<'a> {
         };
         let answers_by_service = |target: &Target| {
             lookups().any(|probe| {
-                probe
-                    .tracked
-                    .get()
-                    .is_some_and(|entry| entry.receiver == target.address.ip())
+                probe.tracked.error().is_some()
+                    || probe
+                        .tracked
+                        .get()
+                        .is_some_and(|entry| entry.receiver == target.address.ip())
             })
         };
         on(Hop::Service).any(|target| target.is_virtual && target.state == State::Answered)
@@ -312,11 +304,8 @@ impl<'a> Path<'a> {
 
     /// A pod that its own policy keeps from cluster DNS is no measure of any other address either.
     fn extend_excuses(&mut self) {
-        let lookups = self
-            .on(Hop::Service)
-            .filter(|target| target.protocol == Protocol::Udp)
-            .flat_map(|target| &target.attempts);
-        let isolated: Vec<(&Pod, Excuse)> = lookups
+        let isolated: Vec<(&Pod, Excuse)> = self
+            .lookups()
             .filter_map(|attempt| attempt.pod.zip(attempt.excuse.clone()))
             .filter(|(_, excuse)| *excuse != Excuse::NoHairpin)
             .collect();
@@ -343,10 +332,38 @@ impl<'a> Path<'a> {
         self.failing(hop).next().is_some() && !(hop == Hop::Service && self.loses_by_lottery())
     }
 
+    /// Every sender's queries to cluster DNS over UDP.
+    fn lookups(&self) -> impl Iterator<Item = &Attempt<'a>> {
+        self.on(Hop::Service)
+            .filter(|target| target.protocol == Protocol::Udp)
+            .flat_map(|target| &target.attempts)
+    }
+
     /// Whether somebody's answer shows that the namespaces which are cut off have only themselves to
-    /// blame.
-    pub fn has_control(&self) -> bool {
-        true
+    /// blame. For several, that takes an ordinary pod's.
+    pub fn has_control(&self, left_out: &[LeftOut]) -> bool {
+        let excused = self
+            .lookups()
+            .filter(|attempt| attempt.excuse.is_some() && attempt.standing() < Standing::DnsPod);
+        let mut cut_off: BTreeSet<&String> = excused
+            .filter_map(|attempt| Some(&attempt.pod?.namespace))
+            .collect();
+        cut_off.extend(
+            left_out
+                .iter()
+                .filter(|left| left.question.is_lookup() && left.outcome.is_some())
+                .map(|left| &left.namespace),
+        );
+        match self
+            .lookups()
+            .filter(|attempt| attempt.state() != State::Lost)
+            .map(Attempt::standing)
+            .min()
+        {
+            Some(Standing::Tenant | Standing::System) => true,
+            Some(_) => cut_off.len() <= 1,
+            None => cut_off.is_empty(),
+        }
     }
 
     pub fn on(&self, hop: Hop) -> impl Iterator<Item = &Target<'a>> {
@@ -383,12 +400,14 @@ impl<'a> Path<'a> {
     pub fn loses_by_lottery(&self) -> bool {
         let falls_by_chance = |target: &Target| {
             let mut losses = target.failed_attempts().flat_map(Attempt::losses);
-            target.is_virtual && losses.all(|probe| probe.outcome.was_stopped())
+            target.is_virtual
+                && !(target.protocol == Protocol::Udp && target.loses_most())
+                && losses.all(|probe| probe.outcome.was_stopped())
         };
         self.has_dead_and_live_endpoints() && self.failing(Hop::Service).all(falls_by_chance)
     }
 
-    /// Whether pods get a cluster name resolved over UDP, if only at times; `None` when none that
+    /// Whether pods get a cluster name resolved over UDP, at least half of the time; `None` when none that
     /// counts asked.
     pub fn resolves(&self) -> Option<bool> {
         let mut asked = self
@@ -396,7 +415,7 @@ impl<'a> Path<'a> {
             .filter(|target| target.protocol == Protocol::Udp && target.state != State::Untested)
             .peekable();
         asked.peek()?;
-        Some(asked.any(|target| target.state != State::Lost) || self.loses_by_lottery())
+        Some(asked.any(|target| target.works() && !target.loses_most()) || self.loses_by_lottery())
     }
 
     /// The most telling pod that got a cluster name resolved.
@@ -446,8 +465,13 @@ impl<'a> Path<'a> {
 
     /// Whether the firewall's rules could explain a pod's loss on this hop.
     pub fn has_stopped_probes(&self, hop: Hop) -> bool {
-        let attempts = self.on(hop).flat_map(|target| &target.attempts);
-        let mut open = attempts.filter(|attempt| attempt.pod.is_some() && attempt.is_failing());
+        let by_pods = self
+            .on(hop)
+            .flat_map(|target| &target.attempts)
+            .filter(|attempt| attempt.pod.is_some());
+        let mut open = by_pods
+            .chain(self.on(hop).flat_map(Target::counted))
+            .filter(|attempt| attempt.is_failing());
         open.any(|attempt| {
             !matches!(attempt.excuse, Some(Excuse::InsidePod | Excuse::NoHairpin))
                 && (attempt.went_astray
@@ -455,20 +479,10 @@ impl<'a> Path<'a> {
         })
     }
 
-    /// The node's query to cluster DNS, where no pod sent one.
-    pub fn stand_in(&self) -> Option<&Attempt<'a>> {
-        self.on(Hop::Service)
-            .find(|target| target.attempts.iter().all(|attempt| attempt.pod.is_none()))?
-            .by_node()
-    }
-
     /// Whether some address of cluster DNS has answered nobody, as when the endpoints have changed.
     pub fn has_silent_address(&self) -> bool {
         let mut clients = self.on(Hop::Service).chain(self.on(Hop::Endpoint));
-        clients.any(|target| {
-            let by_pods = target.attempts.iter().any(|attempt| attempt.pod.is_some());
-            (by_pods && target.best_answered().is_none()) || target.state == State::Lossy
-        })
+        clients.any(|target| target.best_answered().is_none() || target.state == State::Lossy)
     }
 }
 

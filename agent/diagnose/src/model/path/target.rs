@@ -5,8 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use node53_facts::{Hop, Outcome, Pod, Probe, Protocol};
 
 use crate::model::{
-    Standing, Walked,
+    Standing, Walked, sole_namespace,
     trace::{Obstacle, Traced, receiver},
+    traffic::Count,
 };
 
 /// A cluster name must resolve. From the other hops, any answer will do.
@@ -30,7 +31,7 @@ pub enum State {
 /// Why one pod's loss says nothing about cluster DNS.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Excuse {
-    /// The pod's own rules, routes or addresses stop it.
+    /// The pod's own rules, queue, routes or addresses stop it.
     InsidePod,
     /// A rule on the node picks this pod out: its place, and its text.
     OwnPolicy(String, String),
@@ -164,17 +165,30 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// The attempts that say something about cluster DNS. A DNS pod's do only where no ordinary
-    /// pod's does.
+    /// The attempts that say something about cluster DNS. A DNS pod's do only where no ordinary pod's
+    /// does, and the node's only where no pod has asked.
     pub fn counted(&self) -> impl Iterator<Item = &Attempt<'a>> {
         let believed = self
             .attempts
             .iter()
-            .filter(|attempt| attempt.pod.is_some() && attempt.excuse.is_none());
-        let has_ordinary = believed
-            .clone()
-            .any(|attempt| attempt.standing() < Standing::DnsPod);
-        believed.filter(move |attempt| attempt.standing() < Standing::DnsPod || !has_ordinary)
+            .filter(|attempt| attempt.excuse.is_none());
+        let weakest = match believed.clone().map(Attempt::standing).min() {
+            Some(Standing::Tenant | Standing::System) => Standing::System,
+            _ if matches!(self.hop, Hop::Service | Hop::Endpoint) && !self.is_asked_by_pods() => {
+                Standing::Node
+            }
+            _ => Standing::DnsPod,
+        };
+        believed.filter(move |attempt| attempt.standing() <= weakest)
+    }
+
+    /// Whether more than half of the queries that count are lost, beyond chance.
+    pub fn loses_most(&self) -> bool {
+        let counts = self.counted().map(|attempt| Count {
+            hits: attempt.losses().count() as u64,
+            of: attempt.probes.len() as u64,
+        });
+        counts.sum::<Count>().is_majority()
     }
 
     pub fn failed_attempts(&self) -> impl Iterator<Item = &Attempt<'a>> {
@@ -269,7 +283,7 @@ impl<'a> Target<'a> {
             .attempts
             .iter()
             .any(|attempt| attempt.state() == State::Lossy);
-        if is_total || (namespaces(cut_off) > 1 && !is_random) {
+        if is_total || (spans_namespaces(cut_off) && !is_random) {
             State::Lost
         } else {
             State::Lossy
@@ -277,7 +291,9 @@ impl<'a> Target<'a> {
     }
 }
 
-pub(super) fn namespaces<'t, 'a: 't>(attempts: impl Iterator<Item = &'t Attempt<'a>>) -> usize {
-    let names = attempts.filter_map(|attempt| Some(&attempt.pod?.namespace));
-    names.collect::<std::collections::BTreeSet<_>>().len()
+pub(super) fn spans_namespaces<'t, 'a: 't>(
+    attempts: impl Iterator<Item = &'t Attempt<'a>>,
+) -> bool {
+    let pods: Vec<&Pod> = attempts.filter_map(|attempt| attempt.pod).collect();
+    !pods.is_empty() && sole_namespace(pods).is_none()
 }

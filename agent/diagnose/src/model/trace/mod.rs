@@ -238,11 +238,19 @@ pub fn open_route_questions(model: &Model) -> Vec<RouteQuestion> {
     open
 }
 
-/// The neighbors that the ways depend on.
+/// The neighbors that the ways depend on, or would if their routes were there.
 pub fn next_hops(model: &Model) -> Vec<IpAddr> {
     let address = |gate: &Gate| match *gate {
         Gate::Neighbor { address, .. } | Gate::TunnelPeer { address, .. } => Some(address),
         _ => None,
     };
-    gates(model).filter_map(address).collect()
+    let unrouted = model
+        .endpoints
+        .iter()
+        .map(|own| own.address.ip())
+        .filter(|&own| model.lacks_route_to(own));
+    gates(model)
+        .filter_map(address)
+        .chain(unrouted.filter_map(|own| model.tunnel_gateway_to(own)))
+        .collect()
 }

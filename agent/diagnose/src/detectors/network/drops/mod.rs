@@ -81,6 +81,19 @@ fn named_reason(failure: &Failure) -> Option<Reason> {
         .filter(|_| failure.attempt.blames_node() || !failure.target.may_be_policy)
 }
 
+/// A wide route that discards is what every node is left with for a deleted Node's pods.
+fn may_be_deleted_node(model: &Model, failure: &Failure) -> bool {
+    let Some(Obstacle::Route(fault)) = obstacle(failure) else {
+        return false;
+    };
+    let to = fault.question.destination;
+    may_be_missing_route(model, failure)
+        && model.endpoint_at(to).is_some()
+        && !model.is_pod_here(to)
+        && model.overriding_discard(to).is_none()
+        && model.sign_of_lost_route(to).is_none()
+}
+
 fn may_be_missing_route(model: &Model, failure: &Failure) -> bool {
     match obstacle(failure) {
         Some(Obstacle::Route(fault)) => {
@@ -136,7 +149,7 @@ fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Hypothes
         .stops(explained)
         .ranked(Rank::Fallback)
         .with_evidence(seen)
-        .on_node_if(failure.attempt.blames_node())
+        .on_node_if(failure.attempt.blames_node() && !may_be_deleted_node(model, failure))
         .fixes(fixes);
     Some(match reason {
         Reason::NeighborEntryWrong => {
