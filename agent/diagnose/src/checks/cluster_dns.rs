@@ -54,7 +54,7 @@ fn require_what_could_explain(model: &Model) -> Result<(), Unreadable> {
     if model.suspicion() == Suspicion::Unwell {
         facts.lifecycles.readable()?;
     }
-    let last_start = facts.pods.items().iter().map(|pod| pod.created_at).max();
+    let last_start = facts.pods.iter().map(|pod| pod.created_at).max();
     if facts
         .pending_pods
         .iter()
@@ -64,7 +64,6 @@ fn require_what_could_explain(model: &Model) -> Result<(), Unreadable> {
     }
     let mut lookups = facts
         .probes
-        .items()
         .iter()
         .filter(|probe| probe.question.is_lookup())
         .peekable();

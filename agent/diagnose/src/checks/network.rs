@@ -6,7 +6,7 @@ use super::{Coverage, Notes, skipped};
 use crate::{
     detectors::network::failure::{self, Failure, matching},
     hypothesis::{Effect, Hypothesis},
-    model::{Model, Walked, traffic::Measured},
+    model::{Model, traffic::Measured},
     report::CheckId,
 };
 
@@ -60,7 +60,7 @@ fn lies_elsewhere(model: &Model, failure: &Failure) -> bool {
     let has_no_endpoint =
         failure.target.is_virtual && failure.hop() != Hop::Api && model.endpoints.is_empty();
     has_no_endpoint
-        || failure.walked().is_some_and(Walked::is_refused_by_proxy)
+        || failure.is_refused_by_proxy()
         || failure
             .traced()
             .is_some_and(|traced| traced.ended_elsewhere(model))

@@ -157,7 +157,6 @@ pub fn kubelet_unit(facts: &Facts) -> Unit {
         .filter(|unit| !unit.name.is_empty());
     let stopped = facts
         .lifecycles
-        .items()
         .iter()
         .find_map(|lifecycle| match &lifecycle.host {
             RunAs::Unit(unit) if lifecycle.kind == ComponentKind::Kubelet => Some(unit),

@@ -40,7 +40,7 @@ pub fn kind(holder: &Holder) -> HolderKind {
 
 /// The service, where PID 1 holds a copy of its socket too.
 pub fn main_holder(socket: &Socket) -> Option<&Holder> {
-    socket.holders.items().iter().min_by_key(|holder| {
+    socket.holders.iter().min_by_key(|holder| {
         (
             kind(holder) == HolderKind::SocketActivation,
             !holder.leads_unit,
@@ -50,7 +50,7 @@ pub fn main_holder(socket: &Socket) -> Option<&Holder> {
 
 pub fn pod_name(facts: &Facts, holder: &Holder) -> Option<String> {
     let uid = holder.pod_uid.as_ref()?;
-    let pod = facts.pods.items().iter().find(|pod| pod.uid == *uid);
+    let pod = facts.pods.iter().find(|pod| pod.uid == *uid);
     Some(pod.map_or_else(
         || uid.clone(),
         |pod| format!("{}/{}", pod.namespace, pod.name),
@@ -120,7 +120,6 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
     }
     if socket
         .holders
-        .items()
         .iter()
         .any(|holder| kind(holder) == HolderKind::SocketActivation)
     {
@@ -190,7 +189,6 @@ pub fn fixes(facts: &Facts, socket: &Socket, wanted: &[IpAddr]) -> Vec<Fix> {
         None => {
             let kill = socket
                 .holders
-                .items()
                 .iter()
                 .map(|holder| units::kill_holder(holder.pid, socket));
             Fix::new(

@@ -91,19 +91,10 @@ pub fn word_fixes(model: &Model, hypothesis: &mut Hypothesis) {
 /// The firewall's and the routing rules that stop a probe, each as its own tool prints it.
 pub fn rules_in_the_way(facts: &Facts) -> Vec<String> {
     let (model, mut rules) = (Model::new(facts), Vec::new());
-    for attempt in model
-        .path
-        .targets
-        .iter()
-        .flat_map(|target| target.failed_attempts())
-    {
-        let blocking = attempt.walked.iter().flat_map(|walked| &walked.blocking);
+    for attempt in model.path.failed_attempts() {
+        let blocking = attempt.blocking().iter();
         rules.extend(blocking.map(|hit| format!("{} ({})", hit.quoted(), hit.place())));
-        if let Some(Obstacle::Route(fault)) = attempt
-            .traced
-            .as_ref()
-            .and_then(|traced| traced.obstacle.as_ref())
-        {
+        if let Some(Obstacle::Route(fault)) = attempt.obstacle() {
             rules.extend(
                 fault
                     .rule

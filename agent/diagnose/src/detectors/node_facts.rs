@@ -74,7 +74,6 @@ pub fn describe(model: &Model) -> NodeFacts {
         dns_pods: exists(&facts.dns_pods).map(|_| {
             facts
                 .dns_pods
-                .items()
                 .iter()
                 .map(|dns| dns_pod(model, dns))
                 .collect()
@@ -104,8 +103,7 @@ fn socket(facts: &Facts, socket: &Socket) -> Port53Socket {
         address: socket.address,
         device: link.map(|link| escaped(&link.name)),
         uid: socket.uid,
-        holders: exists(&socket.holders)
-            .map(|_| socket.holders.items().iter().map(holder).collect()),
+        holders: exists(&socket.holders).map(|_| socket.holders.iter().map(holder).collect()),
     }
 }
 

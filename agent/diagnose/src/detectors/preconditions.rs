@@ -105,7 +105,6 @@ fn shows(facts: &Facts, sign: &Sign) -> bool {
         Sign::DnsNamespace(namespace) => {
             facts
                 .dns_pods
-                .items()
                 .iter()
                 .any(|dns| dns.pod.namespace == namespace)
                 || facts

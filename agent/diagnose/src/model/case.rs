@@ -250,7 +250,7 @@ impl Case {
 
     pub fn service(&self) -> Option<&Service> {
         self.service_name()
-            .exact(self.services.items())
+            .exact(self.services.list().unwrap_or_default())
             .map(|(_, service)| service)
     }
 

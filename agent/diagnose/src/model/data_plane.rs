@@ -40,7 +40,7 @@ fn running_agents(facts: &Facts) -> impl Iterator<Item = &'static str> {
         .cni
         .get()
         .into_iter()
-        .flat_map(|cni| cni.agents.items());
+        .flat_map(|cni| cni.agents.iter());
     processes
         .filter(|name| !KUBELET_NAMES.contains(&name.as_str()))
         .filter_map(|name| {
@@ -55,7 +55,6 @@ fn running_agents(facts: &Facts) -> impl Iterator<Item = &'static str> {
 pub fn agents(facts: &Facts) -> Vec<&'static str> {
     let pods = facts
         .pods
-        .items()
         .iter()
         .filter(|pod| is_system_namespace(&pod.namespace));
     running_agents(facts)

@@ -1,15 +1,11 @@
 //! Whether the DNS Service, as it is written, can lead to the DNS pods.
 
 use node53_facts::{
-    ComponentKind, DnsRole, DnsService, Endpoint, Hop, Lifecycle, Outcome, Protocol, ServicePort,
+    ComponentKind, DnsService, Endpoint, Hop, Lifecycle, Outcome, Protocol, ServicePort,
     ServiceSpec,
 };
 
-use super::{
-    Model, Server,
-    lifecycle::status_of,
-    path::{Attempt, Target},
-};
+use super::{Model, Server, lifecycle::status_of, path::Target};
 
 pub enum ServiceFault<'a> {
     /// There is none, while a DNS pod runs here.
@@ -33,9 +29,9 @@ pub enum ServiceFault<'a> {
 impl<'a> Model<'a> {
     /// An answered query overrules all of this.
     pub fn service_fault(&self) -> Option<ServiceFault<'a>> {
-        let server = self.servers().find(|server| {
-            server.pod().dns_role == Some(DnsRole::Cluster) && server.is_listening()
-        });
+        let server = self
+            .servers()
+            .find(|server| server.is_cluster_dns() && server.is_listening());
         let address = *self.cluster_dns().first()?;
         let is_cached = self.cache_link(address).is_some() || self.cache_at(address).is_some();
         if is_cached || !self.uses_dns_service() {
@@ -99,7 +95,7 @@ impl<'a> Model<'a> {
                 .servers()
                 .any(|server| server.pod().addresses.contains(&address));
             // ICMP is rate-limited, so one sender's refusal stands for all.
-            let mut losses = target.attempts.iter().flat_map(Attempt::losses);
+            let mut losses = target.losses();
             let is_closed = target.best_answered().is_none()
                 && losses.any(|probe| probe.outcome == Outcome::Refused);
             target.protocol == Protocol::Udp
@@ -111,16 +107,12 @@ impl<'a> Model<'a> {
         self.facts
             .cluster
             .endpoints
-            .items()
             .iter()
             .find(|own| own.address == address)
     }
 
     fn absent_proxy(&self, spec: &'a ServiceSpec) -> Option<&'a str> {
-        let mut attempts = self
-            .path
-            .on(Hop::Service)
-            .flat_map(|target| &target.attempts);
+        let mut attempts = self.path.attempts_on(Hop::Service);
         let is_translated = self
             .path
             .on(Hop::Service)

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{DnsRole, Endpoint, ErrorKind, Facts, Hop, Pod};
+use node53_facts::{Endpoint, ErrorKind, Facts, Hop, Pod};
 
 use super::Server;
 
@@ -19,12 +19,12 @@ pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
             && facts.dns_pods.get().is_some()
             && !own.any(Server::is_listening)
     };
-    let mut endpoints = facts.cluster.endpoints.items().to_vec();
+    let mut endpoints = facts.cluster.endpoints.iter().cloned().collect::<Vec<_>>();
     endpoints.retain(|endpoint| endpoint.ready && !is_down_here(endpoint));
     let stands_in = endpoints.is_empty();
     for server in servers
         .iter()
-        .filter(|server| server.pod().dns_role == Some(DnsRole::Cluster) && server.is_listening())
+        .filter(|server| server.is_cluster_dns() && server.is_listening())
     {
         let name = Some(server.pod().name.clone());
         let on_53 = server
@@ -86,14 +86,9 @@ fn asked_addresses<'a>(facts: &'a Facts, pod: &'a Pod) -> impl Iterator<Item = I
 
 /// Only a probe tells whether such a pod answers.
 fn has_no_known_server(facts: &Facts, address: IpAddr) -> bool {
-    let other_pods = facts
-        .pods
-        .items()
-        .iter()
-        .filter(|pod| pod.dns_role.is_none());
+    let other_pods = facts.pods.iter().filter(|pod| pod.dns_role.is_none());
     let serverless = facts
         .dns_pods
-        .items()
         .iter()
         .filter(|dns| dns.servers.is_empty())
         .map(|dns| &dns.pod);
@@ -107,7 +102,6 @@ fn has_no_known_server(facts: &Facts, address: IpAddr) -> bool {
 fn add_drawn(facts: &Facts, endpoints: &mut Vec<Endpoint>) {
     for probe in facts
         .probes
-        .items()
         .iter()
         .filter(|probe| probe.question.hop == Hop::Service)
     {

@@ -152,10 +152,9 @@ impl<'a> Firewall<'a> {
     /// `is_virtual` says that the target exists only in rules.
     pub(super) fn follow(&self, probe: &Probe, is_virtual: bool) -> Option<Walked<'a>> {
         let walk = self.walk_probe(probe)?;
-        let (blocking, candidates) = (Vec::new(), Vec::new());
         let mut walked = Walked {
-            blocking,
-            candidates,
+            blocking: Vec::new(),
+            candidates: Vec::new(),
             proxy_refusal: None,
             was_refused_earlier: false,
             walk,
@@ -197,10 +196,14 @@ impl<'a> Firewall<'a> {
             .iter()
             .map(|&address| self.network.link_to(address)?.tunnel_port)
             .collect::<Option<_>>()?;
+        self.tunnel_packet_in(*ports.first()?)
+    }
+
+    /// A tunnel's packet from any other node.
+    pub(super) fn tunnel_packet_in(&self, port: u16) -> Option<Packet<'a>> {
         let uplink = self.network.uplink(false)?;
         let own = uplink.addresses.iter().find(|own| own.addr().is_ipv4())?;
-        let mut outer =
-            Packet::of_tunnel(End::default(), SocketAddr::new(own.addr(), *ports.first()?));
+        let mut outer = Packet::of_tunnel(End::default(), SocketAddr::new(own.addr(), port));
         outer.input = Some(uplink.name.as_str());
         Some(outer)
     }
@@ -213,12 +216,11 @@ impl<'a> Firewall<'a> {
         });
         let mut unused = neighbours.filter(|other| {
             !self.network.is_local(*other)
-                && self
+                && !self
                     .facts
-                    .pods
-                    .items()
+                    .last_known_pods()
                     .iter()
-                    .all(|pod| !pod.addresses.contains(other))
+                    .any(|pod| pod.addresses.contains(other))
         });
         let route = self.network.route_to(address);
         let own_link = route

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use node53_facts::{DnsRole, Hop, Link, Peer, Protocol, Route, known::data_planes::PodRoutes};
+use node53_facts::{Hop, Link, Peer, Protocol, Route, known::data_planes::PodRoutes};
 use node53_netfilter::{End, Hit, Hook, Layer, Packet, Side, Verdict};
 
 use super::{Model, Node, firewall::Firewall, is_policy_chain};
@@ -40,9 +40,7 @@ pub enum WayBack<'a> {
 impl<'a> Node<'a> {
     pub fn dns_pod_here(&self) -> Option<SocketAddr> {
         let serves = |address: IpAddr| {
-            let mut servers = self
-                .servers()
-                .filter(|server| server.pod().dns_role == Some(DnsRole::Cluster));
+            let mut servers = self.servers().filter(|server| server.is_cluster_dns());
             servers.any(|server| {
                 !server.pod().host_network && server.pod().addresses.contains(&address)
             })
@@ -73,12 +71,7 @@ impl<'a> Node<'a> {
                 .iter()
                 .any(|own| ranges.iter().any(|range| range.contains(&own.addr())))
         };
-        let links = self
-            .facts
-            .network
-            .get()
-            .into_iter()
-            .flat_map(|network| &network.links);
+        let links = self.links();
         links
             .filter(|link| link.tunnel_port.is_some() && is_for_pods(link))
             .collect()
@@ -161,16 +154,12 @@ impl<'a> Node<'a> {
         let peer = self
             .facts
             .peers
-            .items()
             .iter()
             .find(|peer| peer.pod_range == route.destination)?;
         // Other agents use tunnels that take their far end from a program or from the route.
         let is_flannels =
             |link: &&Link| link.tunnel_port.is_some() && link.name.starts_with("flannel");
-        self.facts
-            .network
-            .get()?
-            .link_at(peer.link)
+        self.link_at(peer.link)
             .filter(is_flannels)
             .filter(|_| peer.remote.is_none())
     }
@@ -180,11 +169,9 @@ impl<'a> Node<'a> {
         let Some(server) = self.dns_pod_here() else {
             return Vec::new();
         };
-        let windows = self
-            .facts
-            .traffic
-            .get()
-            .map_or(&[][..], |traffic| traffic.watched.items());
+        let windows = self.facts.traffic.get().map_or(&[][..], |traffic| {
+            traffic.watched.list().unwrap_or_default()
+        });
         let streams = windows
             .iter()
             .rev()
@@ -196,7 +183,6 @@ impl<'a> Node<'a> {
         let tracked = self
             .facts
             .dns_flows
-            .items()
             .iter()
             .filter(|flow| flow.is_direct())
             .map(|flow| flow.client);
@@ -283,7 +269,7 @@ impl<'a> Model<'a> {
             });
             blocks.flatten().filter(is_nodes).collect::<Vec<_>>()
         };
-        let peers = self.facts.peers.items();
+        let peers = self.facts.peers.list().unwrap_or_default();
         let client = |peer: &Peer| match self.masquerades_lookups() {
             true => firewall.network.route_to(peer.pod_range.addr())?.gateway,
             // The first address of a range is the bridge's.
@@ -308,8 +294,7 @@ impl<'a> Model<'a> {
     fn masquerades_lookups(&self) -> bool {
         let by_pods = self
             .path
-            .on(Hop::Service)
-            .flat_map(|target| &target.attempts)
+            .attempts_on(Hop::Service)
             .filter(|own| own.pod.is_some());
         let entries = by_pods
             .flat_map(|attempt| &attempt.probes)

@@ -38,7 +38,6 @@ fn settle_by_pod(facts: &Facts, kubelet: &mut Kubelet) {
 fn settle_by_cluster(facts: &Facts, kubelet: &mut Kubelet) {
     let local = facts
         .dns_pods
-        .items()
         .iter()
         .flat_map(|dns| &dns.servers)
         .filter_map(|server| server.corefile.get());

@@ -121,7 +121,6 @@ impl<'a> Model<'a> {
         };
         self.facts
             .dns_flows
-            .items()
             .iter()
             .filter(|flow| !flow.is_direct() && self.is_gone(flow.target) && lasts(flow))
             .collect()
@@ -132,12 +131,7 @@ impl<'a> Model<'a> {
             .into_iter()
             .filter(|&hop| self.path.has_stopped_probes(hop))
             .collect();
-        let mut resolvers = self
-            .facts
-            .probes
-            .items()
-            .iter()
-            .filter(|probe| probe.question.hop == Hop::HostResolver);
+        let mut resolvers = self.probes(Hop::HostResolver);
         hops.extend(
             resolvers
                 .any(|probe| probe.redirected_to.is_some())
@@ -161,11 +155,7 @@ impl<'a> Model<'a> {
 
     /// A probe that ended on this node, and the rules that might have stopped it.
     pub fn undecided_rules(&self) -> Option<(Question, Vec<RulePlace>)> {
-        let mut attempts = self
-            .path
-            .targets
-            .iter()
-            .flat_map(|target| target.failed_attempts());
+        let mut attempts = self.path.failed_attempts();
         attempts.find_map(|attempt| {
             let traced = attempt
                 .traced
@@ -200,12 +190,7 @@ impl<'a> Model<'a> {
             .any(lags);
         let is_rolling = self.endpoints_changed_within(15) && self.path.answers(Hop::Endpoint);
         // A kubelet that restarts takes its pods for unready until it has probed them.
-        let none_is_ready = facts
-            .cluster
-            .endpoints
-            .items()
-            .iter()
-            .all(|endpoint| !endpoint.ready);
+        let none_is_ready = facts.cluster.endpoints.lacks(|endpoint| endpoint.ready);
         (is_rolling && none_is_ready)
             || (!self.path.broken.is_empty() && (proxy_lags || is_rolling))
     }

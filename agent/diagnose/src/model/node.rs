@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use node53_facts::{
-    CacheUpstream, Distribution, DnsRole, Endpoint, Fact, Facts, Kubelet, Link, Pod, Protocol,
+    CacheUpstream, Distribution, DnsRole, Endpoint, Fact, Facts, Hop, Kubelet, Link, Pod, Probe,
+    Protocol, ResolvConf, Route,
     known::{
         cni::name_of,
         data_planes::{DataPlane, IPVS_LINKS},
@@ -49,13 +50,46 @@ impl<'a> Node<'a> {
         self.servers.iter().copied()
     }
 
+    pub fn links(&self) -> impl Iterator<Item = &'a Link> + Clone + use<'a> {
+        self.facts
+            .network
+            .get()
+            .into_iter()
+            .flat_map(|network| &network.links)
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &'a Route> + Clone + use<'a> {
+        self.facts
+            .network
+            .get()
+            .into_iter()
+            .flat_map(|network| &network.routes)
+    }
+
+    pub fn link_at(&self, index: u32) -> Option<&'a Link> {
+        self.facts.network.get()?.link_at(index)
+    }
+
+    pub fn uplink(&self, ipv6: bool) -> Option<&'a Link> {
+        self.facts.network.get()?.uplink(ipv6)
+    }
+
+    /// The probes of one hop.
+    pub fn probes(&self, hop: Hop) -> impl Iterator<Item = &'a Probe> + Clone + use<'a> {
+        self.facts
+            .probes
+            .iter()
+            .filter(move |probe| probe.question.hop == hop)
+    }
+
+    /// The resolver file that kubelet hands out.
+    pub fn resolver_file(&self) -> Option<&'a ResolvConf> {
+        self.facts.resolver.get()?.file.get()
+    }
+
     /// The pods that have a network of their own.
     pub fn networked_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.facts
-            .pods
-            .items()
-            .iter()
-            .filter(|pod| !pod.host_network)
+        self.facts.pods.iter().filter(|pod| !pod.host_network)
     }
 
     pub fn is_pod_here(&self, address: IpAddr) -> bool {
@@ -135,11 +169,7 @@ impl<'a> Node<'a> {
     /// The link of this node that holds the address for a local DNS cache.
     pub fn cache_link(&self, address: IpAddr) -> Option<&'a Link> {
         let mut links = self
-            .facts
-            .network
-            .get()?
-            .links
-            .iter()
+            .links()
             .filter(|link| !IPVS_LINKS.contains(&link.name.as_str()));
         links.find(|link| link.addresses.iter().any(|own| own.addr() == address))
     }
@@ -190,13 +220,9 @@ impl<'a> Node<'a> {
     /// cluster DNS.
     pub fn is_outside_nameserver(&self, address: IpAddr) -> bool {
         let (facts, service) = (self.facts, &self.facts.cluster.dns_service);
-        let inherited = facts
-            .resolver
-            .get()
-            .and_then(|resolver| resolver.file.get())
-            .map(|conf| conf.inherited());
+        let inherited = self.resolver_file().map(|conf| conf.inherited());
         // No Service has a link-local address, and conntrack shows when nothing has translated one.
-        let is_untranslated = facts.probes.items().iter().any(|probe| {
+        let is_untranslated = facts.probes.iter().any(|probe| {
             probe.question.target.ip() == address
                 && probe
                     .tracked
@@ -225,7 +251,6 @@ impl<'a> Node<'a> {
         if self
             .facts
             .dns_pods
-            .items()
             .iter()
             .any(|dns| dns.pod.addresses.contains(&address))
         {
@@ -249,9 +274,7 @@ impl<'a> Node<'a> {
 
     pub fn endpoints_changed_within(&self, seconds: u32) -> bool {
         let changed = self.facts.cluster.endpoints_changed_at.get();
-        changed.is_some_and(|&at| {
-            self.facts.collected_at.duration_since(at).as_secs() < i64::from(seconds)
-        })
+        changed.is_some_and(|&at| self.seconds_since(at) < i64::from(seconds))
     }
 
     /// Whether the pod is NodeLocal DNSCache's. One that has no sandbox has no role yet.

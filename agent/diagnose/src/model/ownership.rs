@@ -197,24 +197,4 @@ impl<'a> Node<'a> {
             route.table != MAIN_TABLE && rule.action == RuleAction::Lookup(route.table)
         })
     }
-
-    fn routes(&self) -> impl Iterator<Item = &'a Route> + use<'a> {
-        self.facts
-            .network
-            .get()
-            .into_iter()
-            .flat_map(|network| &network.routes)
-    }
-
-    fn links(&self) -> impl Iterator<Item = &'a Link> + use<'a> {
-        self.facts
-            .network
-            .get()
-            .into_iter()
-            .flat_map(|network| &network.links)
-    }
-
-    fn link_at(&self, index: u32) -> Option<&'a Link> {
-        self.facts.network.get()?.link_at(index)
-    }
 }

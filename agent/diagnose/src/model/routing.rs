@@ -42,11 +42,7 @@ impl<'a> Node<'a> {
 
     /// Whether slirp4netns or pasta is the node's only way out.
     pub fn has_user_mode_network(&self) -> bool {
-        let uplink = self
-            .facts
-            .network
-            .get()
-            .and_then(|network| network.uplink(false));
+        let uplink = self.uplink(false);
         self.facts
             .kubelet_process
             .get()
@@ -170,7 +166,6 @@ impl<'a> Node<'a> {
         let of_peer = || {
             self.facts
                 .peers
-                .items()
                 .iter()
                 .map(|peer| peer.pod_range)
                 .find(|range| range.contains(&address))
@@ -200,24 +195,13 @@ impl<'a> Node<'a> {
 
     /// A VPC CNI gives pods addresses that the network itself routes.
     pub fn is_in_uplink_subnet(&self, address: IpAddr) -> bool {
-        let uplink = self
-            .facts
-            .network
-            .get()
-            .and_then(|network| network.uplink(address.is_ipv6()));
+        let uplink = self.uplink(address.is_ipv6());
         uplink.is_some_and(|link| link.addresses.iter().any(|own| own.contains(&address)))
     }
 
     /// The default route, or a site's summary route to the same router, such as 10.0.0.0/8.
     fn is_like_default(&self, route: &Route, address: IpAddr) -> bool {
-        let (cluster, routes) = (
-            self.pod_range_of(address),
-            self.facts
-                .network
-                .get()
-                .into_iter()
-                .flat_map(|own| &own.routes),
-        );
+        let (cluster, routes) = (self.pod_range_of(address), self.routes());
         let is_wider =
             cluster != address.into() && route.destination.prefix_len() < cluster.prefix_len();
         let mut defaults =
@@ -281,7 +265,6 @@ impl<'a> Node<'a> {
         let mut agents = self
             .facts
             .pods
-            .items()
             .iter()
             .filter(|pod| is_system_namespace(&pod.namespace));
         let routes_pods = |name: &str| DataPlane::of_provider(name).pod_routes == PodRoutes::Agent;

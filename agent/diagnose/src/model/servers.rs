@@ -1,8 +1,8 @@
 //! A DNS server in its pod.
 
 use node53_facts::{
-    DnsPod, DnsServer, Exit, Facts, LogLine, Pod, Protocol, Signal, Socket, Upstream,
-    known::dns::server_name,
+    DnsPod, DnsRole, DnsServer, Exit, Facts, LogLine, Pod, Protocol, ServerBlock, Signal, Socket,
+    Upstream, known::dns::server_name,
 };
 
 /// A server that dies within this time of its start has not yet outlived its last failure.
@@ -18,7 +18,7 @@ pub struct Server<'a> {
 }
 
 pub(super) fn all(facts: &Facts) -> impl Iterator<Item = Server<'_>> {
-    facts.dns_pods.items().iter().flat_map(move |dns| {
+    facts.dns_pods.iter().flat_map(move |dns| {
         dns.servers.iter().map(move |container| Server {
             facts,
             dns,
@@ -44,7 +44,6 @@ impl<'a> Server<'a> {
     pub fn owns(&self, socket: &Socket) -> bool {
         socket
             .holders
-            .items()
             .iter()
             .any(|holder| holder.pod_uid.as_ref() == Some(&self.pod().uid))
     }
@@ -61,7 +60,7 @@ impl<'a> Server<'a> {
             |socket: &Socket| !is_on_host || self.owns(socket) || socket.holders.error().is_some();
         let has_port = |port| {
             sockets.error().is_some()
-                || sockets.items().iter().any(|socket| {
+                || sockets.iter().any(|socket| {
                     (socket.port, socket.protocol) == (port, Protocol::Tcp) && may_own(socket)
                 })
         };
@@ -69,6 +68,20 @@ impl<'a> Server<'a> {
         self.container.exit.is_none()
             && !listeners.is_empty()
             && listeners.iter().all(|listener| has_port(listener.port))
+    }
+
+    /// The blocks of its Corefile, as far as that is known.
+    pub fn blocks(self) -> impl Iterator<Item = &'a ServerBlock> {
+        self.container
+            .corefile
+            .get()
+            .into_iter()
+            .flat_map(|corefile| &corefile.servers)
+    }
+
+    /// Whether it is a pod of the DNS Service, and no cache.
+    pub fn is_cluster_dns(&self) -> bool {
+        self.pod().dns_role == Some(DnsRole::Cluster)
     }
 
     pub fn just_started(&self) -> bool {
@@ -81,7 +94,7 @@ impl<'a> Server<'a> {
     /// failure.
     fn last_attempt(&self) -> Option<(&'a Exit, &'a [LogLine])> {
         match (&self.container.exit, &self.container.previous) {
-            (Some(exit), _) => Some((exit, self.container.log.items())),
+            (Some(exit), _) => Some((exit, self.container.log.list().unwrap_or_default())),
             (None, Some((exit, log))) if self.just_started() && !self.is_listening() => {
                 Some((exit, log))
             }
@@ -106,7 +119,7 @@ impl<'a> Server<'a> {
         };
         self.last_log_lines()
             .iter()
-            .chain(self.container.log.items().iter().filter(is_recent))
+            .chain(self.container.log.iter().filter(is_recent))
     }
 
     /// Why it still runs on an older Corefile than the one that it would start with.
@@ -114,7 +127,6 @@ impl<'a> Server<'a> {
         let once = self
             .container
             .log
-            .items()
             .iter()
             .find(|line| line.signal == Signal::ReloadFailed { is_repeated: false });
         let lately = || {

@@ -98,7 +98,7 @@ pub struct FlowDumps {
 impl FlowDumps {
     pub fn kept(&self, has_loss: bool, now: Instant) -> Option<Fact<Vec<DnsFlow>>> {
         let (at, flows) = self.last.as_ref()?;
-        let spacing = if has_loss || !flows.items().is_empty() {
+        let spacing = if has_loss || flows.has_items() {
             FLOWS_AFTER_FAILURE
         } else {
             FLOWS_OTHERWISE
@@ -108,7 +108,10 @@ impl FlowDumps {
 
     /// Marks each flow with whether the last listing had it too.
     pub fn record(&mut self, flows: Fact<Vec<DnsFlow>>, now: Instant) -> Fact<Vec<DnsFlow>> {
-        let before = self.last.as_ref().map(|(_, flows)| flows.items());
+        let before = self
+            .last
+            .as_ref()
+            .map(|(_, flows)| flows.list().unwrap_or_default());
         let mark = |flow: DnsFlow| DnsFlow {
             seen_before: before.map(|known| known.iter().any(|known| known.target == flow.target)),
             ..flow

@@ -119,7 +119,6 @@ impl Isolated {
         }
         let intercepted = facts
             .probes
-            .items()
             .iter()
             .filter(|probe| is_lookup(probe) && probe.was_intercepted());
         found.extend(intercepted.map(|probe| (probe, true)));

@@ -99,12 +99,12 @@ fn conntrack_is_listed_hourly_and_a_suspect_again_after_a_minute() {
         [true, false, true, false]
     );
     assert_eq!(
-        dumps.record(flows(), at(60)).items()[0].seen_before,
+        dumps.record(flows(), at(60)).list().unwrap_or_default()[0].seen_before,
         Some(false)
     );
     assert!(dumps.kept(false, at(120)).is_none());
     assert_eq!(
-        dumps.record(flows(), at(120)).items()[0].seen_before,
+        dumps.record(flows(), at(120)).list().unwrap_or_default()[0].seen_before,
         Some(true)
     );
 }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{Hop, Pod, Probe, Protocol, Question};
+use node53_facts::{Hop, Pod, Probe, Question};
 
 use super::Plan;
 use crate::model::{
@@ -55,7 +55,7 @@ impl<'a> Plan<'_, 'a> {
     }
 
     fn of_clients(&self, target: &Target<'a>, lost: &Question) -> Ranked {
-        let is_lookup = (target.hop, target.protocol) == (Hop::Service, Protocol::Udp);
+        let is_lookup = target.is_lookup();
         let from = |pod: Option<&Pod>| Question {
             pod_uid: pod.map(|pod| pod.uid.clone()),
             ..lost.clone()
@@ -156,10 +156,7 @@ impl<'a> Plan<'_, 'a> {
     fn peers(&self, target: &Target<'a>, count: usize) -> Vec<&'a Pod> {
         let (model, address) = (self.model, target.address.ip());
         let is_new = |pod: &&'a Pod| {
-            let has_asked = target
-                .attempts
-                .iter()
-                .any(|attempt| attempt.pod.is_some_and(|own| own.uid == pod.uid));
+            let has_asked = target.attempts.iter().any(|attempt| attempt.is_from(pod));
             !has_asked
                 && pod.has_family(address)
                 && self.may_ask(pod, target.hop, target.protocol)
@@ -197,13 +194,9 @@ impl<'a> Plan<'_, 'a> {
     }
 
     fn lookups_of(&self, pod: &Pod) -> Lookups {
-        let attempts = self
-            .model
-            .path
-            .on(Hop::Service)
-            .flat_map(|target| &target.attempts);
+        let attempts = self.model.path.attempts_on(Hop::Service);
         let own = attempts
-            .filter(|attempt| attempt.pod.is_some_and(|own| own.uid == pod.uid))
+            .filter(|attempt| attempt.is_from(pod))
             .flat_map(|attempt| &attempt.probes);
         own.map(|probe| {
             if succeeded(probe) {
@@ -241,7 +234,7 @@ impl<'a> Plan<'_, 'a> {
     fn in_place_of_intercepted(&self) -> Ranked {
         let (model, mut ranked) = (self.model, Ranked::new());
         let is_void = |probe: &&Probe| {
-            let is_clients = matches!(probe.question.hop, Hop::Service | Hop::Endpoint);
+            let is_clients = probe.question.hop.is_of_clients();
             is_clients
                 && model
                     .facts
@@ -251,7 +244,6 @@ impl<'a> Plan<'_, 'a> {
         for asked in model
             .facts
             .probes
-            .items()
             .iter()
             .filter(is_void)
             .map(|probe| &probe.question)
@@ -308,7 +300,7 @@ enum Lookups {
 }
 
 fn losing<'t, 'a>(target: &'t Target<'a>) -> impl Iterator<Item = &'t Attempt<'a>> {
-    let has_pods = target.is_asked_by_pods() || !matches!(target.hop, Hop::Service | Hop::Endpoint);
+    let has_pods = target.is_asked_by_pods() || !target.hop.is_of_clients();
     target
         .attempts
         .iter()

@@ -256,7 +256,6 @@ impl<'a> Plan<'_, 'a> {
             .model
             .facts
             .dns_pods
-            .items()
             .iter()
             .filter(|dns| !dns.servers.is_empty());
         let Some(dns) = dns_pods.min_by_key(|dns| {
@@ -349,7 +348,6 @@ fn host_resolver(facts: &Facts) -> Option<IpAddr> {
     let held = || {
         facts
             .sockets
-            .items()
             .iter()
             .filter(|socket| socket.port == 53 && socket.protocol == Protocol::Udp)
             .map(|socket| socket.address)

@@ -62,7 +62,6 @@ impl<'a> Plan<'_, 'a> {
                 .model
                 .facts
                 .probes
-                .items()
                 .iter()
                 .find(|probe| probe.question == by(first, &name.text));
             let is_error = match first_answer.and_then(|probe| Said::of(&probe.outcome)) {
@@ -103,13 +102,8 @@ impl<'a> Plan<'_, 'a> {
     fn lookup_senders(&self, target: SocketAddr) -> (Option<&'a Pod>, Option<&'a Pod>) {
         let path = &self.model.path;
         let has_lost = |pod: &Pod| {
-            let mut attempts = path
-                .on(Hop::Service)
-                .filter(|own| own.protocol == Protocol::Udp)
-                .flat_map(|own| &own.attempts);
-            attempts.any(|attempt| {
-                attempt.pod.is_some_and(|own| own.uid == pod.uid) && attempt.is_failing()
-            })
+            let mut attempts = path.lookups();
+            attempts.any(|attempt| attempt.is_from(pod) && attempt.is_failing())
         };
         let mut pods = self.representatives(Hop::Service, Protocol::Udp, target.ip());
         pods.extend(

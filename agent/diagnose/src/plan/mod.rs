@@ -69,12 +69,10 @@ impl Focus {
                 .iter()
                 .filter(|target| target.is_failing())
         };
-        let by_clients =
-            failing().filter(|target| matches!(target.hop, Hop::Service | Hop::Endpoint));
+        let by_clients = failing().filter(|target| target.hop.is_of_clients());
         let too_large = model
             .facts
             .probes
-            .items()
             .iter()
             .filter(|probe| probe.question.hop == Hop::LargePacket && probe.went_unanswered());
         let mut upstreams = model

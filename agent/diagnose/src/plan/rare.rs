@@ -87,10 +87,7 @@ impl<'a> Plan<'_, 'a> {
         };
         let domains = self
             .model
-            .facts
-            .resolver
-            .get()
-            .and_then(|resolver| resolver.file.get())
+            .resolver_file()
             .map_or(&[][..], |conf| &conf.search);
         domains
             .iter()
@@ -104,11 +101,7 @@ impl<'a> Plan<'_, 'a> {
             self.model,
             SocketAddr::new(*self.model.cluster_dns().first()?, 53),
         );
-        let mut attempts = model
-            .path
-            .on(Hop::Service)
-            .filter(|target| target.protocol == Protocol::Udp)
-            .flat_map(Target::counted);
+        let mut attempts = model.path.lookup_targets().flat_map(Target::counted);
         let pod = match self.follows_path() {
             true => attempts.find(|attempt| !attempt.is_failing())?.pod?,
             false => model

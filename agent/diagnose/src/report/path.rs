@@ -60,7 +60,7 @@ pub struct PacketTrace {
     /// Each link that saw the query or the reply, in order.
     pub steps: Vec<TraceStep>,
     pub lost: PacketKind,
-    pub place: TracePlace,
+    pub place: Place,
     /// The place, in words.
     pub summary: String,
     /// What stopped it there; null if nothing on this node tells.
@@ -96,12 +96,16 @@ pub enum Direction {
     Out,
 }
 
+/// Where a lost packet ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum TracePlace {
+pub enum Place {
+    // The query never left the pod.
     InSender,
     OnNode,
     LeftNode,
+    // It reached the pod or the node that was to answer, and no reply came out.
     AtServer,
+    // The reply reached the pod, and not its socket.
     BackInSender,
 }

@@ -14,11 +14,7 @@ pub fn listing(facts: &Facts, filters: &[(Backend, String)]) -> Rules {
     {
         dumps.push(dump(Backend::IptablesLegacy, "", filters));
     }
-    let lost = facts
-        .probes
-        .items()
-        .iter()
-        .filter(|probe| !succeeded(probe));
+    let lost = facts.probes.iter().filter(|probe| !succeeded(probe));
     Rules {
         dumps,
         listed_for: lost.map(|probe| probe.question.clone()).collect(),
@@ -49,7 +45,7 @@ fn dump(backend: Backend, nat: &str, filters: &[(Backend, String)]) -> Dump {
 
 /// kube-proxy rejects what is sent to a Service with no ready endpoint.
 fn rejection(facts: &Facts) -> Vec<(Backend, String)> {
-    let endpoints = facts.cluster.endpoints.items();
+    let endpoints = facts.cluster.endpoints.list().unwrap_or_default();
     if !facts.runs_kube_proxy() || endpoints.iter().any(|endpoint| endpoint.ready) {
         return Vec::new();
     }
@@ -79,7 +75,6 @@ fn nat_table(facts: &Facts) -> String {
         let ready: Vec<_> = facts
             .cluster
             .endpoints
-            .items()
             .iter()
             .filter(|endpoint| endpoint.ready)
             .collect();

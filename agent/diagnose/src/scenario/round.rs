@@ -155,7 +155,6 @@ fn receiver(facts: &Facts, wave: &[Probe], question: &Question) -> IpAddr {
     }
     let earlier = facts
         .probes
-        .items()
         .iter()
         .chain(wave)
         .filter(|probe| probe.question == *question)
@@ -163,7 +162,6 @@ fn receiver(facts: &Facts, wave: &[Probe], question: &Question) -> IpAddr {
     let ready = facts
         .cluster
         .endpoints
-        .items()
         .iter()
         .filter(|endpoint| endpoint.ready);
     ready

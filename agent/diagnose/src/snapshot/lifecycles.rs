@@ -6,7 +6,7 @@ use node53_facts::{
 
 /// Gives each DNS pod that has had an exit the lifecycle that would be read today.
 pub fn fill_in(facts: &mut Facts) {
-    let exited = facts.dns_pods.items().iter().filter(|dns| {
+    let exited = facts.dns_pods.iter().filter(|dns| {
         dns.servers
             .iter()
             .any(|server| server.exit.is_some() || server.previous.is_some())

@@ -146,9 +146,28 @@ impl<T> Fact<T> {
 }
 
 impl<T> Fact<Vec<T>> {
-    /// What was read, for callers that report the unreadable case elsewhere.
-    pub fn items(&self) -> &[T] {
-        self.get().map_or(&[], Vec::as_slice)
+    /// The items that were seen. That one is not among them says nothing: ask [`Self::lacks`].
+    pub fn iter(&self) -> std::slice::Iter<'_, T> {
+        self.list().unwrap_or_default().iter()
+    }
+
+    /// All items; `None` unless they are known.
+    pub fn list(&self) -> Option<&[T]> {
+        match self {
+            Self::Read(items) => Some(items),
+            Self::Absent => Some(&[]),
+            Self::Unreadable(_) | Self::NotCollected => None,
+        }
+    }
+
+    /// Whether it is known that no item fits.
+    pub fn lacks(&self, fits: impl Fn(&T) -> bool) -> bool {
+        self.list().is_some_and(|items| !items.iter().any(fits))
+    }
+
+    /// Whether some item was seen.
+    pub fn has_items(&self) -> bool {
+        self.iter().next().is_some()
     }
 }
 

@@ -129,7 +129,7 @@ impl Facts {
     }
 
     pub fn pod(&self, uid: &str) -> Option<&Pod> {
-        let dns_pods = self.dns_pods.items().iter().map(|dns| &dns.pod);
+        let dns_pods = self.dns_pods.iter().map(|dns| &dns.pod);
         self.last_known_pods()
             .iter()
             .chain(dns_pods)
@@ -142,7 +142,6 @@ impl Facts {
 
     pub fn unit_file(&self, unit: &Unit) -> Option<UnitFile> {
         self.lifecycles
-            .items()
             .iter()
             .find_map(|lifecycle| match &lifecycle.host {
                 RunAs::Unit(own) if own.user == unit.user && own.stem() == unit.stem() => {

@@ -43,6 +43,13 @@ pub enum Hop {
     Nameserver,
 }
 
+impl Hop {
+    /// Whether it leads from a client to cluster DNS.
+    pub fn is_of_clients(self) -> bool {
+        matches!(self, Self::Service | Self::Endpoint)
+    }
+}
+
 /// One query or connection to make.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -63,6 +63,6 @@ fn own_folder(view: &View) -> Option<String> {
         .enter_through
         .filter(|_| view.placement.own_pid_namespace && view.owner_uid == 0)?;
     let mut folders = ["/run/log/journal", "/var/log/journal"].into_iter();
-    let folder = folders.find(|folder| !view.root.list(folder).items().is_empty())?;
+    let folder = folders.find(|folder| view.root.list(folder).has_items())?;
     Some(format!("--directory=/proc/{pid}/root{folder}"))
 }

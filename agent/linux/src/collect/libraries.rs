@@ -74,7 +74,7 @@ fn library(view: &View, process: &Proc) -> Option<Library> {
         Linkage::Own(library) => library,
         Linkage::Musl(loader) => {
             let root = view.runtime_root().elsewhere(process.handle("root").ok()?);
-            elf::musl(root.bytes(&loader).items())
+            elf::musl(root.bytes(&loader).list().unwrap_or_default())
         }
     })
 }

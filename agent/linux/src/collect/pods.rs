@@ -162,11 +162,9 @@ fn pending(view: &View, kubelet: &Kubelet, running: &[Pod]) -> Vec<PendingPod> {
     let describe = |uid: String| {
         let has_run = view.root.exists(&format!("{folder}/{uid}/containers"));
         let has_volumes = || {
-            !view
-                .root
+            view.root
                 .list(&format!("{folder}/{uid}/volumes/kubernetes.io~projected"))
-                .items()
-                .is_empty()
+                .has_items()
         };
         let since = view
             .root
@@ -197,7 +195,7 @@ fn waiting(view: &View, kubelet: &Kubelet, pending: &[PendingPod]) -> Vec<Corefi
         for volume in view
             .root
             .glob(&format!("{folder}/{uid}/volumes/kubernetes.io~configmap/*"))
-            .items()
+            .iter()
         {
             let text = view
                 .root

@@ -227,9 +227,8 @@ fn port_holders(facts: &Facts) -> Option<Values> {
         .get()?
         .iter()
         .filter(|socket| socket.port == 53);
-    let holders = |holders: &Fact<Vec<node53_facts::Holder>>| {
-        list(holders.items().iter().map(|own| &own.name))
-    };
+    let holders =
+        |holders: &Fact<Vec<node53_facts::Holder>>| list(holders.iter().map(|own| &own.name));
     Some(
         sockets
             .map(|own| {

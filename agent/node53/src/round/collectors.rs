@@ -125,7 +125,7 @@ pub async fn read_node(
     let (ports, last) = (wanted_ports(facts), remembered.holders.clone());
     match facts.pods.error() {
         Some(_) => facts.earlier_pods = remembered.pods.clone(),
-        None => remembered.pods = facts.pods.items().to_vec(),
+        None => remembered.pods = facts.pods.iter().cloned().collect::<Vec<_>>(),
     }
     let sockets = on(workers, view, "the sockets on port 53", move |view| {
         collect::sockets::on_ports(&view.netns, &ports).map(|mut sockets| {
@@ -133,7 +133,10 @@ pub async fn read_node(
             (sockets, holders)
         })
     });
-    let (config, pods) = (facts.runtime_config.clone(), facts.pods.items().to_vec());
+    let (config, pods) = (
+        facts.runtime_config.clone(),
+        facts.pods.iter().cloned().collect::<Vec<_>>(),
+    );
     let folder = format!(
         "the CNI files of {}",
         config
@@ -200,7 +203,6 @@ pub fn on<T: Send + 'static, F: FnOnce(&View) -> T + Send + 'static>(
 fn wanted_ports(facts: &Facts) -> BTreeSet<u16> {
     let servers = facts
         .dns_pods
-        .items()
         .iter()
         .filter(|dns| dns.pod.host_network)
         .flat_map(|dns| &dns.servers);

@@ -23,7 +23,10 @@ impl Inspector {
         unstarted_uids: Vec<String>,
     ) {
         let (view, workers) = (&located.view, &self.workers);
-        let (socket, pods) = (located.runtime.socket.clone(), facts.pods.items().to_vec());
+        let (socket, pods) = (
+            located.runtime.socket.clone(),
+            facts.pods.iter().cloned().collect::<Vec<_>>(),
+        );
         let of_pods = async {
             let read = on(workers, view, "the system pods' containers", move |view| {
                 collect::lifecycle::of_pods(view, &socket, &pods)
@@ -49,7 +52,6 @@ impl Inspector {
         facts.sync_errors = sync_errors;
         if facts
             .sync_errors
-            .items()
             .iter()
             .any(|error| error.step == SyncStep::Sandbox)
         {
@@ -184,7 +186,6 @@ fn add_pending(facts: &mut Facts) {
     for pending in &facts.pending_pods {
         let named = facts
             .sync_errors
-            .items()
             .iter()
             .find(|error| error.uid == pending.uid)
             .and_then(|error| error.pod.clone());
@@ -204,7 +205,7 @@ fn add_pending(facts: &mut Facts) {
 
 /// Gives each pod of the namespace its status, and adds those of which the node shows nothing.
 fn merge(lifecycles: &mut Vec<Lifecycle>, namespace: &str, listed: Fact<Vec<Lifecycle>>) {
-    let mut others = listed.items().to_vec();
+    let mut others = listed.iter().cloned().collect::<Vec<_>>();
     for known in lifecycles.iter_mut() {
         let Some(pod) = known
             .pod()

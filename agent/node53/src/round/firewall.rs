@@ -26,7 +26,7 @@ impl Inspector {
         let Some(network) = facts.network.get().cloned() else {
             return Fact::NotCollected;
         };
-        let probes = facts.probes.items();
+        let probes = facts.probes.list().unwrap_or_default();
         let targets: Vec<IpAddr> = probes
             .iter()
             .map(|probe| probe.question.target.ip())

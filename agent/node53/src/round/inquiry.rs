@@ -43,7 +43,6 @@ impl Inspector {
         };
         let lost = facts
             .probes
-            .items()
             .iter()
             .filter(|probe| probe.confirms)
             .map(|probe| &probe.question);

@@ -29,10 +29,7 @@ impl Inspector {
     }
 
     pub(super) async fn forget_stopped_pods(&mut self, located: &Located, facts: &mut Facts) {
-        let pods = wave::pods_asking(
-            facts,
-            facts.probes.items().iter().map(|probe| &probe.question),
-        );
+        let pods = wave::pods_asking(facts, facts.probes.iter().map(|probe| &probe.question));
         let (socket, asked) = (located.runtime.socket.clone(), pods.len());
         let running = on(
             &self.workers,

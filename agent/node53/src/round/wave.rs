@@ -95,7 +95,7 @@ pub fn pods_at_both_ends<'a>(
     questions: impl Iterator<Item = &'a Question>,
 ) -> Vec<Pod> {
     let mut pods = pods_asking(facts, questions);
-    let servers = facts.dns_pods.items().iter().map(|dns| &dns.pod);
+    let servers = facts.dns_pods.iter().map(|dns| &dns.pod);
     let others: Vec<Pod> = servers
         .filter(|server| pods.iter().all(|pod| pod.uid != server.uid))
         .cloned()
@@ -228,10 +228,8 @@ fn look_up_on_node(view: &View, probes: &mut [Probe]) {
 fn look_up_in_pod(view: &View, netns: &Netns, mut probes: Vec<&mut Probe>) {
     let sender = collect::backends::collect(view, netns).map(|backends| {
         let has_firewall = !backends.is_empty();
-        let has_dns_proxy = has_firewall
-            && !collect::sockets::on_ports(netns, &[MESH_DNS_PORT].into())
-                .items()
-                .is_empty();
+        let has_dns_proxy =
+            has_firewall && collect::sockets::on_ports(netns, &[MESH_DNS_PORT].into()).has_items();
         Sender {
             has_firewall,
             has_dns_proxy,

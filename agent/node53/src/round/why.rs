@@ -368,7 +368,6 @@ impl Inspector {
         let probes: Vec<Probe> = case
             .facts
             .probes
-            .items()
             .iter()
             .filter(is_lost)
             .map(as_its_own)

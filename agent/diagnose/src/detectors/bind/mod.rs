@@ -4,16 +4,18 @@ mod fixes;
 mod wording;
 
 use node53_facts::{
-    Facts, Launch, Runtime, RuntimeConfig, RuntimeKind, Signal, Unreadable,
+    Facts, Launch, RuntimeKind, Signal, Unreadable,
     formats::{docker::empties_capabilities, oci::NET_BIND_SERVICE},
 };
 
 use crate::{
-    hypothesis::Hypothesis,
+    detectors::lifecycle,
+    hypothesis::{Effect, Hypothesis},
     model::{
         Model, Server,
         bind_rules::{Privilege, effective_after_exec},
     },
+    report::Reason,
 };
 
 entries! {
@@ -50,31 +52,15 @@ pub enum Prediction {
     ExecRefused,
 }
 
-enum Fault<'a> {
-    Denied {
-        server: Server<'a>,
-        port: u16,
-    },
-    /// The log reports a denial that the kernel's rules would no longer give.
-    DeniedUnexplained {
-        server: Server<'a>,
-        port: u16,
-    },
-    ExecDenied(Server<'a>),
-    SysctlUnsupported(&'a RuntimeConfig),
-    /// On a kernel without the sysctl, before any DNS pod runs.
-    DockerEmptiesCapabilities(&'a Runtime),
-}
-
 pub fn detect(model: &Model) -> Vec<Hypothesis> {
     let of_servers = model
         .servers()
-        .filter_map(|server| fault(server, &predict(model.facts, server)));
-    let faults = detect_old_kernel(model).into_iter().chain(of_servers);
-    faults.map(|fault| wording::word(model, fault)).collect()
+        .filter_map(|server| of_server(model, server));
+    of_old_kernel(model).into_iter().chain(of_servers).collect()
 }
 
-fn fault<'a>(server: Server<'a>, prediction: &Result<Prediction, Unreadable>) -> Option<Fault<'a>> {
+fn of_server(model: &Model, server: Server) -> Option<Hypothesis> {
+    let facts = model.facts;
     let logged_port = server
         .last_log_lines()
         .iter()
@@ -82,31 +68,48 @@ fn fault<'a>(server: Server<'a>, prediction: &Result<Prediction, Unreadable>) ->
             Signal::BindDenied { port } => Some(port),
             _ => None,
         });
-    match (prediction, logged_port) {
-        (&Ok(Prediction::Denied { port }), _) | (Err(_), Some(port)) => {
-            Some(Fault::Denied { server, port })
+    let is_exec_denied = server
+        .exited_with(|signal| signal == Signal::ExecDenied)
+        .is_some();
+    let found = match (predict(facts, server), logged_port) {
+        (Ok(Prediction::Denied { port }), _) | (Err(_), Some(port)) => {
+            wording::denied(facts, server, port)
         }
-        (Ok(_), Some(port)) => Some(Fault::DeniedUnexplained { server, port }),
-        (Ok(Prediction::ExecRefused), _) => Some(Fault::ExecDenied(server)),
-        _ => server
-            .exited_with(|signal| signal == Signal::ExecDenied)
-            .map(|_| Fault::ExecDenied(server)),
+        // The kernel's rules would no longer give that denial.
+        (Ok(_), Some(port)) => wording::denied_unexplained(facts, server, port),
+        (Ok(Prediction::ExecRefused), _) => wording::exec_denied(facts, server),
+        _ if is_exec_denied => wording::exec_denied(facts, server),
+        _ => return None,
+    };
+    if found.reason == Reason::BindWouldBeDenied {
+        return Some(found);
     }
+    // The audit log may show who refused it.
+    let programs = model
+        .lifecycle_of(server.pod())
+        .into_iter()
+        .flat_map(|own| &own.programs);
+    Some(
+        found
+            .breaks(Effect::of_dns_pod(model, server.pod()))
+            .with_evidence(programs.flat_map(lifecycle::exit::denials)),
+    )
 }
 
 /// What a kernel without the sysctl does to pods that have yet to come.
-fn detect_old_kernel<'a>(model: &Model<'a>) -> Option<Fault<'a>> {
+fn of_old_kernel(model: &Model) -> Option<Hypothesis> {
     let facts = model.facts;
     let config = facts
         .runtime_config
         .get()
         .filter(|_| facts.port_start.is_absent())?;
     if config.opens_low_ports == Some(true) {
-        return Some(Fault::SysctlUnsupported(config));
+        return Some(wording::sysctl_unsupported(facts, config));
     }
     let runtime = facts.runtime.get()?;
     let applies = config.kind == RuntimeKind::Docker && empties_capabilities(&runtime.version);
-    (applies && model.servers.is_empty()).then_some(Fault::DockerEmptiesCapabilities(runtime))
+    (applies && model.servers.is_empty())
+        .then(|| wording::docker_empties_capabilities(facts, runtime))
 }
 
 pub(super) fn may_bind(facts: &Facts, server: Server) -> Option<bool> {

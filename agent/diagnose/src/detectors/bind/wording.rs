@@ -1,67 +1,44 @@
 //! The words for each way that a DNS pod is refused its port.
 
 use node53_facts::{
-    Fact, Facts, FileCapability, Launch, PORT_START, Signal,
+    Fact, Facts, FileCapability, Launch, PORT_START, Runtime, RuntimeConfig, Signal,
     formats::oci::{NET_BIND_SERVICE, capability_names},
     text::list,
 };
 
 use super::{
-    Fault,
     fixes::{add_capabilities, denial_fixes, upgrade_fix},
     owns_network,
 };
 use crate::{
-    detectors::{holders, lifecycle, steps},
+    detectors::{holders, steps},
     hypothesis::{Effect, Hypothesis},
-    model::{Model, Server},
+    model::Server,
     report::{Affects, Evidence, Fix, Reason},
 };
 
-pub fn word(model: &Model, fault: Fault) -> Hypothesis {
-    let facts = model.facts;
-    match fault {
-        Fault::Denied { server, port } if server.is_listening() => denied(facts, server, port),
-        Fault::Denied { server, port } => stopping(model, server, denied(facts, server, port)),
-        Fault::DeniedUnexplained { server, port } => {
-            stopping(model, server, denied_unexplained(facts, server, port))
-        }
-        Fault::ExecDenied(server) => stopping(model, server, exec_denied(facts, server)),
-        Fault::SysctlUnsupported(config) => {
-            let message = "the runtime sets ip_unprivileged_port_start in every pod, and this \
+pub fn sysctl_unsupported(facts: &Facts, config: &RuntimeConfig) -> Hypothesis {
+    let message = "the runtime sets ip_unprivileged_port_start in every pod, and this \
                            kernel has no such sysctl";
-            let fix = "turn that setting of the runtime off (enable_unprivileged_ports, \
+    let fix = "turn that setting of the runtime off (enable_unprivileged_ports, \
                        default_sysctls), and restart it";
-            let finding = Hypothesis::new(Reason::SysctlUnsupported, "runtime", message)
-                .breaks([Effect::NewPods])
-                .on_node(&config.source, "low ports are opened for every pod");
-            with_old_kernel(facts, finding.fix(Fix::new(Affects::Node, fix)))
-        }
-        Fault::DockerEmptiesCapabilities(runtime) => {
-            let message = "a CoreDNS that runs as non-root, as it does from 1.11, could not bind \
-                           port 53 here";
-            let docker = Evidence::inferred(
-                format_args!("Docker {}", runtime.version),
-                "empties the capabilities of a non-root user",
-            );
-            with_old_kernel(
-                facts,
-                Hypothesis::new(Reason::BindWouldBeDenied, "runtime", message)
-                    .on_node_given([docker]),
-            )
-        }
-    }
+    let finding = Hypothesis::new(Reason::SysctlUnsupported, "runtime", message)
+        .breaks([Effect::NewPods])
+        .on_node(&config.source, "low ports are opened for every pod");
+    with_old_kernel(facts, finding.fix(Fix::new(Affects::Node, fix)))
 }
 
-/// The server is down for it. The audit log may show who refused it.
-fn stopping(model: &Model, server: Server, hypothesis: Hypothesis) -> Hypothesis {
-    let programs = model
-        .lifecycle_of(server.pod())
-        .into_iter()
-        .flat_map(|own| &own.programs);
-    hypothesis
-        .breaks(Effect::of_dns_pod(model, server.pod()))
-        .with_evidence(programs.flat_map(lifecycle::exit::denials))
+pub fn docker_empties_capabilities(facts: &Facts, runtime: &Runtime) -> Hypothesis {
+    let message = "a CoreDNS that runs as non-root, as it does from 1.11, could not bind \
+                           port 53 here";
+    let docker = Evidence::inferred(
+        format_args!("Docker {}", runtime.version),
+        "empties the capabilities of a non-root user",
+    );
+    with_old_kernel(
+        facts,
+        Hypothesis::new(Reason::BindWouldBeDenied, "runtime", message).on_node_given([docker]),
+    )
 }
 
 fn with_old_kernel(facts: &Facts, finding: Hypothesis) -> Hypothesis {
@@ -73,7 +50,7 @@ fn with_old_kernel(facts: &Facts, finding: Hypothesis) -> Hypothesis {
         .fix(upgrade_fix(facts))
 }
 
-fn denied(facts: &Facts, server: Server, port: u16) -> Hypothesis {
+pub fn denied(facts: &Facts, server: Server, port: u16) -> Hypothesis {
     let (name, launch) = (server.name(), server.container.launch.get());
     let claim = if server.is_listening() {
         let message = format!(
@@ -95,7 +72,7 @@ fn denied(facts: &Facts, server: Server, port: u16) -> Hypothesis {
         .fixes(denial_fixes(facts, server, port))
 }
 
-fn denied_unexplained(facts: &Facts, server: Server, port: u16) -> Hypothesis {
+pub fn denied_unexplained(facts: &Facts, server: Server, port: u16) -> Hypothesis {
     let message = format!(
         "{} was denied port {port}, although its privileges should now suffice",
         server.name()
@@ -149,7 +126,6 @@ fn port_evidence(facts: &Facts, server: Server, port: u16) -> Vec<Evidence> {
     }
     let on_port = facts
         .sockets
-        .items()
         .iter()
         .filter(|socket| socket.port == port && !server.owns(socket));
     let holders: Vec<String> = on_port.map(holders::label).collect();
@@ -215,7 +191,7 @@ fn why(facts: &Facts, server: Server, launch: &Launch) -> &'static str {
     }
 }
 
-fn exec_denied(facts: &Facts, server: Server) -> Hypothesis {
+pub fn exec_denied(facts: &Facts, server: Server) -> Hypothesis {
     let launch = server.container.launch.get();
     let dropped =
         launch.and_then(|launch| Some(launch.file_capability.get()?.permitted & !launch.bounding));

@@ -25,33 +25,42 @@ entries! {
         "Set `clusterDNS` to the Service's address, restart kubelet and recreate the pods.";
 }
 
-enum Fault<'a> {
-    /// With the Service's address, if that is known.
-    Unset { right: Option<IpAddr> },
-    Mismatch {
-        given: IpAddr,
-        right: IpAddr,
-        service: &'a DnsService,
-        answer: Option<&'a Outcome>,
-    },
-}
-
 pub fn detect(model: &Model) -> Option<Hypothesis> {
     let kubelet =
         super::configured_kubelet(model).filter(|_| super::cache::down(model).is_none())?;
-    match fault(model, kubelet) {
-        Some(fault) => Some(word(model, kubelet, fault)),
-        None => foreign_fallback(model, kubelet),
+    match kubelet.cluster_dns.value.first() {
+        Some(&given) => {
+            mismatch(model, kubelet, given).or_else(|| foreign_fallback(model, kubelet))
+        }
+        None => Some(unset(model.facts, kubelet)),
     }
 }
 
-fn fault<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Fault<'a>> {
+fn setting<'a>(kubelet: &'a Kubelet, old: &'a str) -> KubeletSetting<'a> {
+    KubeletSetting {
+        key: "clusterDNS",
+        flag: "cluster-dns",
+        origin: &kubelet.cluster_dns.origin,
+        old,
+    }
+}
+
+fn unset(facts: &Facts, kubelet: &Kubelet) -> Hypothesis {
+    let right = facts
+        .cluster
+        .dns_service
+        .get()
+        .and_then(|service| service.addresses.first().copied());
+    let setting = setting(kubelet, "");
+    let message = "kubelet has no clusterDNS, so pods get the node's nameservers and cannot resolve cluster names";
+    Hypothesis::new(Reason::ClusterDnsUnset, "kubelet", message)
+        .breaks(unless_unapplied(kubelet))
+        .on_node(setting.place(facts), "empty")
+        .fix(unset_fix(facts, &setting, right))
+}
+
+fn mismatch(model: &Model, kubelet: &Kubelet, given: IpAddr) -> Option<Hypothesis> {
     let (facts, service) = (model.facts, model.facts.cluster.dns_service.get());
-    let Some(&given) = kubelet.cluster_dns.value.first() else {
-        return Some(Fault::Unset {
-            right: service.and_then(|service| service.addresses.first().copied()),
-        });
-    };
     let service = service.filter(|service| !service.addresses.contains(&given))?;
     let right = *service
         .addresses
@@ -59,24 +68,40 @@ fn fault<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Fault<'a>> {
         .find(|own| own.is_ipv4() == given.is_ipv4())
         .or(service.addresses.first())?;
     let answer = model.path.answer_from(given);
-    let is_held_here = model.is_local(given)
-        && facts
-            .sockets
-            .items()
-            .iter()
-            .any(|socket| socket.address == given);
+    let is_held_here =
+        model.is_local(given) && facts.sockets.iter().any(|socket| socket.address == given);
     // A cloud's own server may be meant, unless it says that it knows no cluster name.
     let may_be_meant = model.is_outside_nameserver(given) && !answer.is_some_and(Outcome::arrived);
     let may_be_cache = is_held_here && (answer.is_none() || facts.dns_pods.error().is_some());
     if resolves(answer) || model.cache_at(given).is_some() || may_be_cache || may_be_meant {
         return None;
     }
-    Some(Fault::Mismatch {
-        given,
-        right,
-        service,
-        answer,
-    })
+    let old = given.to_string();
+    let setting = setting(kubelet, &old);
+    let message =
+        format!("kubelet gives pods the nameserver {given}, but the DNS Service is at {right}");
+    let mut found = Hypothesis::new(Reason::ClusterDnsMismatch, "kubelet", message)
+        .breaks(answer.map(|_| Effect::Lookups))
+        .on_node(setting.place(facts), list(&kubelet.cluster_dns.value));
+    if was_replaced(model, service) && kubelet.changed_since_start.is_none() {
+        let summary = format!(
+            "make the Service {} anew, with the clusterIP {given}",
+            service.name
+        );
+        found = found
+            .in_cluster()
+            .observed("the Service", "is newer than kubelet and its pods")
+            .fix(Fix::new(Affects::Cluster, summary));
+    }
+    let name = format!("the Service {}/{}", service.namespace, service.name);
+    let found = found
+        .observed(name, list(&service.addresses))
+        .observed_if(format_args!("a query to {given}"), answer);
+    Some(
+        found
+            .fixes(start_cache(facts, given))
+            .fix(set_to(facts, &setting, right)),
+    )
 }
 
 /// Whether the Service was made anew under a running node. At a cluster's birth, it comes before
@@ -85,70 +110,6 @@ fn was_replaced(model: &Model, service: &DnsService) -> bool {
     let created_at = service.spec.get().and_then(|spec| spec.created_at);
     let is_older = |pod: &Pod| created_at.is_some_and(|at| pod.created_at < at);
     changed_after_kubelet(model, created_at) && model.networked_pods().any(is_older)
-}
-
-fn word(model: &Model, kubelet: &Kubelet, fault: Fault) -> Hypothesis {
-    let facts = model.facts;
-    let old = kubelet
-        .cluster_dns
-        .value
-        .first()
-        .map(IpAddr::to_string)
-        .unwrap_or_default();
-    let setting = KubeletSetting {
-        key: "clusterDNS",
-        flag: "cluster-dns",
-        origin: &kubelet.cluster_dns.origin,
-        old: &old,
-    };
-    match fault {
-        Fault::Unset { right } => {
-            let message = "kubelet has no clusterDNS, so pods get the node's nameservers and \
-                           cannot resolve cluster names";
-            Hypothesis::new(Reason::ClusterDnsUnset, "kubelet", message)
-                .breaks(unless_unapplied(kubelet))
-                .on_node(setting.place(facts), "empty")
-                .fix(unset_fix(facts, &setting, right))
-        }
-        Fault::Mismatch {
-            given,
-            right,
-            service,
-            answer,
-        } => {
-            let message = format!(
-                "kubelet gives pods the nameserver {given}, but the DNS Service is at {right}"
-            );
-            let claim = Hypothesis::new(Reason::ClusterDnsMismatch, "kubelet", message)
-                .breaks(answer.map(|_| Effect::Lookups));
-            let (place, value) = (setting.place(facts), list(&kubelet.cluster_dns.value));
-            let finding = if was_replaced(model, service) && kubelet.changed_since_start.is_none() {
-                let fix = Fix::new(
-                    Affects::Cluster,
-                    format!(
-                        "make the Service {} anew, with the clusterIP {given}",
-                        service.name
-                    ),
-                );
-                claim
-                    .in_cluster()
-                    .observed(place, value)
-                    .observed("the Service", "is newer than kubelet and its pods")
-                    .fix(fix)
-            } else {
-                claim.on_node(place, value)
-            };
-            let finding = finding
-                .observed(
-                    format_args!("the Service {}/{}", service.namespace, service.name),
-                    list(&service.addresses),
-                )
-                .observed_if(format_args!("a query to {given}"), answer);
-            finding
-                .fixes(start_cache(facts, given))
-                .fix(set_to(facts, &setting, right))
-        }
-    }
 }
 
 fn set_to(facts: &Facts, setting: &KubeletSetting, address: IpAddr) -> Fix {
@@ -197,17 +158,9 @@ fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Hypothesis> {
     if is_clusters || !has_failed || !resolves(model.path.answer_from(first)) {
         return None;
     }
-    let setting = KubeletSetting {
-        key: "clusterDNS",
-        flag: "cluster-dns",
-        origin: &kubelet.cluster_dns.origin,
-        old: "",
-    };
-    let (place, message) = (
-        setting.place(model.facts),
-        format!(
-            "kubelet gives pods a second nameserver, {second}, that does not resolve cluster names"
-        ),
+    let place = setting(kubelet, "").place(model.facts);
+    let message = format!(
+        "kubelet gives pods a second nameserver, {second}, that does not resolve cluster names"
     );
     let fix = Fix::new(
         Affects::Node,

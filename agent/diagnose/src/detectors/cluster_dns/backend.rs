@@ -16,16 +16,10 @@ entries! {
         "Read the backend container's log.";
 }
 
-struct BackendDown<'a> {
-    port: u16,
-    /// The container that should listen there.
-    backend: Option<Server<'a>>,
-}
-
 pub fn detect(model: &Model) -> Vec<Hypothesis> {
     model
         .servers()
-        .filter_map(|server| Some(word(model, server, &backend_down(model, server)?)))
+        .filter_map(|server| backend_down(model, server))
         .collect()
 }
 
@@ -36,7 +30,7 @@ fn read_log(facts: &Facts, server: Server) -> String {
     )
 }
 
-fn backend_down<'a>(model: &Model<'a>, server: Server<'a>) -> Option<BackendDown<'a>> {
+fn backend_down(model: &Model, server: Server) -> Option<Hypothesis> {
     let sockets = if server.pod().host_network {
         &model.facts.sockets
     } else {
@@ -59,10 +53,11 @@ fn backend_down<'a>(model: &Model<'a>, server: Server<'a>) -> Option<BackendDown
     });
     let is_starting =
         backend.is_some_and(|backend| backend.just_started() && backend.last_exit().is_none());
-    (server.is_listening() && !is_starting).then_some(BackendDown { port, backend })
+    (server.is_listening() && !is_starting).then(|| word(model, server, port, backend))
 }
 
-fn word(model: &Model, server: Server, &BackendDown { port, backend }: &BackendDown) -> Hypothesis {
+/// `backend` is the container that should listen on the port.
+fn word(model: &Model, server: Server, port: u16, backend: Option<Server>) -> Hypothesis {
     let facts = model.facts;
     let message = format!(
         "{} forwards to port {port} in its own pod, where nothing listens",

@@ -66,7 +66,7 @@ pub(super) fn down<'a>(model: &Model<'a>) -> Option<Down<'a>> {
 }
 
 fn word(model: &Model, down: &Down) -> Hypothesis {
-    let (address, mut pods) = (down.address, model.facts.pods.items().iter());
+    let (address, mut pods) = (down.address, model.facts.pods.iter());
     let pod = down
         .cache
         .map(|cache| cache.pod())

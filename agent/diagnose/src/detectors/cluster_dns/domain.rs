@@ -17,19 +17,9 @@ entries! {
         "Set `clusterDomain` to the Corefile's zone, restart kubelet and recreate the pods.";
 }
 
-struct Mismatch<'a> {
-    /// Empty where no Corefile is in sight.
-    zones: Vec<&'a str>,
-    answer: Option<&'a Outcome>,
-}
-
 pub fn detect(model: &Model) -> Option<Hypothesis> {
-    let kubelet = super::configured_kubelet(model).filter(|kubelet| !kubelet.is_assumed())?;
-    let mismatch = mismatch(model, kubelet).filter(|_| super::zone::detect(model).is_none())?;
-    Some(word(model, kubelet, &mismatch))
-}
-
-fn mismatch<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Mismatch<'a>> {
+    let kubelet = super::configured_kubelet(model)
+        .filter(|kubelet| !kubelet.is_assumed() && super::zone::detect(model).is_none())?;
     let (facts, address) = (model.facts, *kubelet.cluster_dns.value.first()?);
     let local = model
         .servers()
@@ -46,10 +36,7 @@ fn mismatch<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Mismatch<'a>> {
         );
     }
     if kubelet.cluster_domain.value.is_empty() {
-        return Some(Mismatch {
-            zones,
-            answer: None,
-        });
+        return Some(word(model, kubelet, &zones, None));
     }
     let answer = model.path.answer_from(address);
     let is_served = zones.contains(&zone_name(&kubelet.cluster_domain.value).as_str())
@@ -61,7 +48,7 @@ fn mismatch<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<Mismatch<'a>> {
         .is_some_and(|service| service.addresses.contains(&address));
     let is_disowned =
         is_the_service && matches!(answer, Some(Outcome::Answered { code: 3 | 5, .. }));
-    (!is_served && (!zones.is_empty() || is_disowned)).then_some(Mismatch { zones, answer })
+    (!is_served && (!zones.is_empty() || is_disowned)).then(|| word(model, kubelet, &zones, answer))
 }
 
 fn is_plain(zone: &str) -> bool {
@@ -69,7 +56,8 @@ fn is_plain(zone: &str) -> bool {
         .all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-')
 }
 
-fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Mismatch) -> Hypothesis {
+/// `zones` is empty where no Corefile is in sight.
+fn word(model: &Model, kubelet: &Kubelet, zones: &[&str], answer: Option<&Outcome>) -> Hypothesis {
     let (facts, configured) = (model.facts, &kubelet.cluster_domain);
     let domain = zone_name(&configured.value);
     let message = match zones.first() {
@@ -129,6 +117,6 @@ fn word(model: &Model, kubelet: &Kubelet, Mismatch { zones, answer }: &Mismatch)
             "the Corefile's zones",
             (!zones.is_empty()).then(|| list(zones)),
         )
-        .observed_if(format_args!("kubernetes.default.svc.{domain}"), *answer)
+        .observed_if(format_args!("kubernetes.default.svc.{domain}"), answer)
         .fix(set_domain)
 }

@@ -164,7 +164,7 @@ fn word(model: &Model, fault: NoEndpoints) -> Hypothesis {
                 && runs
                 && pod.dns_role == Some(DnsRole::Cluster))
     };
-    let here: Vec<&Pod> = facts.pods.items().iter().filter(is_unready_here).collect();
+    let here: Vec<&Pod> = facts.pods.iter().filter(is_unready_here).collect();
     let message = format!("the Service {name} has no ready DNS pod");
     let claim = Hypothesis::new(
         Reason::DnsNoEndpoints,
@@ -182,7 +182,6 @@ fn word(model: &Model, fault: NoEndpoints) -> Hypothesis {
         .with_evidence(evidence);
     let has_pod_here = facts
         .dns_pods
-        .items()
         .iter()
         .any(|dns| dns.pod.dns_role == Some(DnsRole::Cluster))
         || !facts.waiting_dns_pods.is_empty()

@@ -32,21 +32,10 @@ entries! {
 const PODS_SHOWN: usize = 3;
 
 pub fn detect(model: &Model) -> Option<Hypothesis> {
-    Some(word(model, &stuck(model)?).depends_on([Effect::NewPods]))
-}
-
-struct Stuck<'a> {
-    errors: Vec<&'a SyncError>,
-    /// No tenant can have brought this about.
-    is_nodes: bool,
-}
-
-fn stuck<'a>(model: &Model<'a>) -> Option<Stuck<'a>> {
     let facts = model.facts;
     let is_overruled = |error: &SyncError| {
         let mut started = facts
             .pods
-            .items()
             .iter()
             .filter(|pod| !(pod.host_network && is_about_network(&error.line.text)));
         started.any(|pod| pod.created_at > error.line.first_at)
@@ -64,12 +53,13 @@ fn stuck<'a>(model: &Model<'a>) -> Option<Stuck<'a>> {
         let is_pending = pending.any(|pending| !(pending.has_run && is_network_teardown(text)));
         error.step == SyncStep::Sandbox && is_pending && is_telling && !is_overruled(error)
     };
-    let mut errors: Vec<&SyncError> = facts.sync_errors.items().iter().filter(counts).collect();
+    let mut errors: Vec<&SyncError> = facts.sync_errors.iter().filter(counts).collect();
     errors.sort_by_key(|error| (!stops_every_sandbox(&error.line.text), &error.pod));
     let namespaces: BTreeSet<&str> = errors
         .iter()
         .filter_map(|error| Some(error.pod.as_ref()?.0.as_str()))
         .collect();
+    // No tenant can have brought this about.
     let is_nodes = stops_every_sandbox(&errors.first()?.line.text)
         || (namespaces.len() > 1
             && namespaces
@@ -81,10 +71,11 @@ fn stuck<'a>(model: &Model<'a>) -> Option<Stuck<'a>> {
             .lifecycles()
             .any(|own| own.pod().is_some_and(|pod| pod.uid == error.uid))
     };
-    (is_nodes || !errors.iter().all(has_own)).then_some(Stuck { errors, is_nodes })
+    (is_nodes || !errors.iter().all(has_own))
+        .then(|| word(model, &errors, is_nodes).depends_on([Effect::NewPods]))
 }
 
-fn word(model: &Model, Stuck { errors, is_nodes }: &Stuck) -> Hypothesis {
+fn word(model: &Model, errors: &[&SyncError], is_nodes: bool) -> Hypothesis {
     let (facts, error) = (model.facts, errors[0].line.text.as_str());
     let seen = errors.iter().take(PODS_SHOWN).map(|error| {
         let pod = error
@@ -96,7 +87,7 @@ fn word(model: &Model, Stuck { errors, is_nodes }: &Stuck) -> Hypothesis {
         Evidence::observed(pod, &error.line.text)
     });
     let cause = innermost_causes(error);
-    let finding = if *is_nodes {
+    let finding = if is_nodes {
         Hypothesis::new(
             Reason::PodSandboxFailed,
             "runtime",

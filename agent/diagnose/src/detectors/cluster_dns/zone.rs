@@ -1,8 +1,7 @@
 //! The Corefile does not bring the cluster's names to a `kubernetes` plugin.
 
 use node53_facts::{
-    DnsRole, Hop, Kubelet, Outcome, Override, ServerBlock, ServerKind,
-    formats::corefile::zone_name, text::list,
+    Hop, Outcome, Override, ServerBlock, ServerKind, formats::corefile::zone_name, text::list,
 };
 
 use crate::{
@@ -19,30 +18,14 @@ entries! {
         "Put the plugin back in the block for `.`, or correct the line in the finding.";
 }
 
+/// CoreDNS hands a query to the block with the longest zone that holds its name.
 pub fn detect(model: &Model) -> Option<Hypothesis> {
     let kubelet = super::configured_kubelet(model).filter(|kubelet| !kubelet.is_assumed())?;
-    Some(word(&not_served(model, kubelet)?).breaks(Effect::on_hop(model, Hop::Endpoint)))
-}
-
-struct NotServed<'a> {
-    server: Server<'a>,
-    domain: String,
-    /// The block that gets the cluster's names, if one does.
-    block: Option<&'a ServerBlock>,
-    /// What comes before that block's plugin.
-    overrides: Vec<&'a Override>,
-    answer: &'a Outcome,
-}
-
-/// CoreDNS hands a query to the block with the longest zone that holds its name.
-fn not_served<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>> {
     let answer = model
         .path
         .answer_from(*kubelet.cluster_dns.value.first()?)?;
-    let is_coredns = |server: &Server| {
-        server.pod().dns_role == Some(DnsRole::Cluster)
-            && server.container.kind == ServerKind::CoreDns
-    };
+    let is_coredns =
+        |server: &Server| server.is_cluster_dns() && server.container.kind == ServerKind::CoreDns;
     let server = model
         .servers()
         .find(|server| is_coredns(server) && server.is_listening())?;
@@ -85,31 +68,22 @@ fn not_served<'a>(model: &Model<'a>, kubelet: &Kubelet) -> Option<NotServed<'a>>
     } else {
         is_error
     };
-    (is_fault && !serves_another).then_some(NotServed {
-        server,
-        domain,
-        block,
-        overrides,
-        answer,
+    (is_fault && !serves_another).then(|| {
+        word(server, &domain, block, &overrides, answer)
+            .breaks(Effect::on_hop(model, Hop::Endpoint))
     })
 }
 
+/// `block` gets the cluster's names, and `overrides` come before its plugin.
 fn word(
-    NotServed {
-        server,
-        domain,
-        block,
-        overrides,
-        answer,
-    }: &NotServed,
+    server: Server,
+    domain: &str,
+    block: Option<&ServerBlock>,
+    overrides: &[&Override],
+    answer: &Outcome,
 ) -> Hypothesis {
     let zones = |block: &ServerBlock| list(block.zones.iter().map(|(zone, _)| zone));
-    let blocks = server
-        .container
-        .corefile
-        .get()
-        .into_iter()
-        .flat_map(|corefile| &corefile.servers);
+
     let name = format!("kubernetes.default.svc.{domain}");
     let (message, fix) = match block {
         Some(_) if !overrides.is_empty() => (
@@ -127,7 +101,7 @@ fn word(
         None => (
             format!(
                 "no block of the Corefile is for {domain}; it has only {}",
-                list(blocks.map(zones))
+                list(server.blocks().map(zones))
             ),
             "open the block that has the kubernetes plugin with `.:53`".to_owned(),
         ),

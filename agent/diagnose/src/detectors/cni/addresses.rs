@@ -34,12 +34,6 @@ entries! {
         "Remove the default config if it still sorts first, and recreate the pods.";
 }
 
-struct BridgeMismatch<'a> {
-    link: &'a Link,
-    has: Vec<IpNet>,
-    wanted: Vec<IpNet>,
-}
-
 /// Pods whose addresses are not from the cluster's network, and the first one's.
 struct Strays<'a> {
     pods: Vec<&'a Pod>,
@@ -58,36 +52,22 @@ pub fn detect(model: &Model) -> Result<Vec<Hypothesis>, Unreadable> {
             word_strays(model, setup, &strays, Some(shadowed.real))
         })));
     }
+    model.facts.network.readable()?;
     let strays = detect_strays(model, |address| is_stray(model, setup, address));
     let found = [
-        detect_bridge_mismatch(model, setup)?
-            .map(|fault| word_bridge_mismatch(model, setup, &fault)),
-        detect_rival_bridge(model, setup)
-            .map(|(wanted, rival)| word_rival_bridge(model, setup, wanted, rival)),
+        bridge_mismatch(model, setup),
+        rival_bridge(model, setup),
         strays.map(|strays| word_strays(model, setup, &strays, shadowed_by(setup.cni, setup.file))),
     ];
     Ok(found.into_iter().flatten().collect())
 }
 
 /// The bridge plugin adds an IPv6 gateway beside others, and refuses a second IPv4 one.
-fn detect_bridge_mismatch<'a>(
-    model: &Model<'a>,
-    setup: &Setup,
-) -> Result<Option<BridgeMismatch<'a>>, Unreadable> {
-    let Some(bridge) = setup
+fn bridge_mismatch(model: &Model, setup: &Setup) -> Option<Hypothesis> {
+    let bridge = setup
         .bridge()
-        .filter(|bridge| bridge.is_gateway && !bridge.force_address)
-    else {
-        return Ok(None);
-    };
-    let Some(link) = model
-        .facts
-        .network
-        .known()?
-        .and_then(|network| network.link(&bridge.name))
-    else {
-        return Ok(None);
-    };
+        .filter(|bridge| bridge.is_gateway && !bridge.force_address)?;
+    let link = model.facts.network.get()?.link(&bridge.name)?;
     let has: Vec<IpNet> = link
         .addresses
         .iter()
@@ -104,16 +84,8 @@ fn detect_bridge_mismatch<'a>(
         .collect();
     // The plugin stops at the first address that it sees.
     if wanted.is_empty() || has.first().is_none_or(|address| wanted.contains(address)) {
-        return Ok(None);
+        return None;
     }
-    Ok(Some(BridgeMismatch { link, has, wanted }))
-}
-
-fn word_bridge_mismatch(
-    model: &Model,
-    setup: &Setup,
-    BridgeMismatch { link, has, wanted }: &BridgeMismatch,
-) -> Hypothesis {
     let (has, wanted, source) = (list(has), list(wanted), setup.subnet_source());
     let message = format!(
         "{} has the address {has}, but {source} says {wanted}: no new pod can get a network",
@@ -128,19 +100,22 @@ fn word_bridge_mismatch(
     .risk(format_args!(
         "Every pod on the bridge is cut off until it is recreated. {BARE_PODS}"
     ));
-    Hypothesis::new(
+    let found = Hypothesis::new(
         Reason::CniSubnetMismatch,
-        format_args!("link/{}", link.name),
+        format!("link/{}", link.name),
         message,
     )
-    .breaks([Effect::NewPods, Effect::PodNetwork])
-    .on_node(&link.name, has)
-    .observed(source, wanted)
-    .fix(fix)
+    .breaks([Effect::NewPods, Effect::PodNetwork]);
+    Some(
+        found
+            .on_node(&link.name, has)
+            .observed(source, wanted)
+            .fix(fix),
+    )
 }
 
-/// The config's bridge, and an earlier CNI's that holds the route to the same subnet.
-fn detect_rival_bridge<'a>(model: &Model<'a>, setup: &Setup<'a>) -> Option<(&'a str, &'a Link)> {
+/// An earlier CNI's bridge holds the route to the config's subnet.
+fn rival_bridge(model: &Model, setup: &Setup) -> Option<Hypothesis> {
     let (bridge, network) = (
         setup.bridge().filter(|bridge| bridge.is_gateway)?,
         model.facts.network.get()?,
@@ -164,7 +139,7 @@ fn detect_rival_bridge<'a>(model: &Model<'a>, setup: &Setup<'a>) -> Option<(&'a 
             .any(|port| port.master == Some(link.index))
     };
     let is_overruled = model.path.resolves() == Some(true) && !has_ports(rival);
-    (!is_foreign && !is_overruled).then_some((&bridge.name, rival))
+    (!is_foreign && !is_overruled).then(|| word_rival_bridge(model, setup, &bridge.name, rival))
 }
 
 fn word_rival_bridge(model: &Model, setup: &Setup, wanted: &str, rival: &Link) -> Hypothesis {
@@ -220,7 +195,6 @@ fn is_on_foreign_bridge(model: &Model, setup: &Setup, address: IpAddr) -> bool {
     let agent_runs = setup
         .cni
         .agents
-        .items()
         .iter()
         .any(|name| provider.agents.contains(&name.as_str()));
     let routes_each_pod = setup.bridge().is_none() && provider.name != "multus" && agent_runs;

@@ -94,15 +94,8 @@ fn is_running_out(usage: &Usage) -> bool {
     left == 0 || (left <= usage.total / 10 && usage.leaked.len() as u64 > (usage.total / 10).max(4))
 }
 
-fn word(
-    model: &Model,
-    folder: &str,
-    Usage {
-        leased,
-        total,
-        mut leaked,
-    }: Usage,
-) -> Hypothesis {
+fn word(model: &Model, folder: &str, usage: Usage) -> Hypothesis {
+    let (leased, total, mut leaked) = (usage.leased, usage.total, usage.leaked);
     let (facts, left) = (model.facts, total.saturating_sub(leased));
     let state = if left == 0 {
         "no new pod can get an address".to_owned()
@@ -203,7 +196,7 @@ pub fn restore(model: &Model, setup: &Setup) -> Option<Step> {
         .leases
         .get(folder)
         .into_iter()
-        .flat_map(|leases| leases.items())
+        .flat_map(|leases| leases.iter())
     {
         lost.remove(&lease.address);
     }

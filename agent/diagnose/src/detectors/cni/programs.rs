@@ -30,13 +30,6 @@ entries! {
         "pod event": "failed to find plugin ... in path";
 }
 
-struct AgentFault<'a> {
-    provider: &'static Provider,
-    runs: bool,
-    /// The file that the agent writes for its plugin, and whether it has.
-    state: Option<(&'a str, bool)>,
-}
-
 /// The plugins that the runtime cannot run.
 type BrokenPlugins<'a> = Vec<(&'a str, &'a Binary)>;
 
@@ -44,7 +37,7 @@ pub fn detect(model: &Model) -> Result<Vec<Hypothesis>, Unreadable> {
     let Some(setup) = super::setup(model) else {
         return Ok(Vec::new());
     };
-    let agent = detect_agent(setup)?.map(|fault| word_agent(model, setup, &fault));
+    let agent = missing_agent(model, setup)?;
     let broken = detect_plugins(setup)?;
     let plugins = (!broken.is_empty()).then(|| word_plugins(model, setup, &broken));
     let found = agent.into_iter().chain(plugins);
@@ -53,7 +46,7 @@ pub fn detect(model: &Model) -> Result<Vec<Hypothesis>, Unreadable> {
         .collect())
 }
 
-fn detect_agent<'a>(setup: &Setup<'a>) -> Result<Option<AgentFault<'a>>, Unreadable> {
+fn missing_agent(model: &Model, setup: &Setup) -> Result<Option<Hypothesis>, Unreadable> {
     let Some(provider) = provider_of(setup.network).filter(|provider| !provider.agents.is_empty())
     else {
         return Ok(None);
@@ -90,21 +83,16 @@ fn detect_agent<'a>(setup: &Setup<'a>) -> Result<Option<AgentFault<'a>>, Unreada
         _ => None,
     };
     let is_sound = runs && state.is_none_or(|(_, exists)| exists);
-    Ok((!is_sound).then_some(AgentFault {
-        provider,
-        runs,
-        state,
-    }))
+    Ok((!is_sound).then(|| word_agent(model, setup, provider, runs, state)))
 }
 
+/// `state` is the file that the agent writes for its plugin, and whether it has.
 fn word_agent(
     model: &Model,
     setup: &Setup,
-    &AgentFault {
-        provider,
-        runs,
-        state,
-    }: &AgentFault,
+    provider: &Provider,
+    runs: bool,
+    state: Option<(&str, bool)>,
 ) -> Hypothesis {
     let (name, path) = (provider.name, &setup.file.path);
     let shadowed = shadowed_by(setup.cni, setup.file);

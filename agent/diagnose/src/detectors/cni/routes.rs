@@ -52,7 +52,6 @@ fn missing_route(model: &Model, setup: &Setup) -> Option<Hypothesis> {
         let probes = model
             .facts
             .probes
-            .items()
             .iter()
             .filter(|probe| HOPS.contains(&probe.question.hop));
         probes.filter(|probe| {

@@ -74,7 +74,7 @@ pub fn find<'a>(model: &Model, setup: &Setup<'a>) -> Option<Shadowed<'a>> {
 }
 
 fn sign_of_use(model: &Model, setup: &Setup, network: &CniNetwork) -> Option<Evidence> {
-    let agents = setup.cni.agents.items();
+    let agents = &setup.cni.agents;
     if let Some(agent) = provider_of(network).and_then(|provider| {
         agents
             .iter()

@@ -11,17 +11,9 @@ use crate::{
 };
 
 /// The process's number and its cgroup's path are the host's, so the commands enter no namespace.
-pub fn word(
-    model: &Model,
-    lifecycle: &Lifecycle,
-    program: &Program,
-    Halted {
-        process,
-        pid,
-        state,
-    }: &Halted,
-) -> Account {
-    let (what, seen, fix) = match state {
+pub fn word(model: &Model, lifecycle: &Lifecycle, program: &Program, halted: &Halted) -> Account {
+    let (process, pid) = (&halted.process, halted.pid);
+    let (what, seen, fix) = match &halted.state {
         Halt::Stopped => {
             // Its number may go to another process. The kernel keeps 15 bytes of a name.
             let is_the_same = format!(

@@ -176,19 +176,17 @@ fn dependencies(lifecycle: &Lifecycle, stall: &Stall) -> Vec<Effect> {
 
 /// `None` where it is no finding by itself.
 fn reason_of(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Option<Reason> {
-    let agent_runs = || {
-        model
-            .facts
-            .cni
-            .get()
-            .is_some_and(|cni| !cni.agents.items().is_empty())
-    };
+    let has_no_agent = model
+        .facts
+        .cni
+        .get()
+        .is_some_and(|cni| cni.agents.lacks(|_| true));
     Some(match (lifecycle.kind, stall) {
         (ComponentKind::Kubelet | ComponentKind::Runtime, _) => return None,
         (ComponentKind::CniAgent, Stall::Halted(..)) => Reason::CniAgentFailing,
         // An agent can be unready over one peer, and be refused what it can do without.
         (ComponentKind::CniAgent, Stall::Unready(_) | Stall::Refused(..)) => return None,
-        (ComponentKind::CniAgent, _) => Some(Reason::CniAgentFailing).filter(|_| !agent_runs())?,
+        (ComponentKind::CniAgent, _) => has_no_agent.then_some(Reason::CniAgentFailing)?,
         (_, Stall::Refused(..)) => Reason::ApiAccessDenied,
         (ComponentKind::KubeProxy, Stall::Unready(_)) => return None,
         (ComponentKind::KubeProxy, _) => Reason::KubeProxyFailing,

@@ -160,10 +160,7 @@ fn denied(model: &Model, check: &Check, outcome: &Outcome) -> Account {
     account
         .evidence
         .extend(waits.map(|line| Evidence::observed("log", &line.text)));
-    let blocks = server
-        .and_then(|server| server.container.corefile.get())
-        .into_iter()
-        .flat_map(|corefile| &corefile.servers);
+    let blocks = server.into_iter().flat_map(Server::blocks);
     let names_api = blocks.into_iter().any(|block| block.names_api);
     let look = Fix::new(
         Affects::Cluster,

@@ -76,13 +76,11 @@ pub fn volumes(model: &Model, lifecycle: &Lifecycle, volumes: &[Unmounted]) -> A
             title(lifecycle)
         ),
     );
-    for Unmounted {
-        name,
-        source,
-        error,
-    } in volumes
-    {
-        let source = source.map_or(String::new(), |source| format!(", from {source}"));
+    for volume in volumes {
+        let (name, error) = (volume.name, volume.error);
+        let source = volume
+            .source
+            .map_or(String::new(), |source| format!(", from {source}"));
         account = account.observed(
             format_args!("the volume {name}{source}"),
             error.unwrap_or("kubelet has not set it up"),

@@ -35,7 +35,7 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
 /// The probes of the group's own nameserver; `None` if one was answered.
 pub fn failed_probes<'a>(model: &Model<'a>, group: &Outdated) -> Option<Vec<&'a Probe>> {
     let mut probes = Vec::new();
-    for probe in model.facts.probes.items() {
+    for probe in model.facts.probes.iter() {
         let asked = &probe.question;
         match probe.outcome {
             _ if (asked.hop, asked.target, &asked.name)

@@ -32,12 +32,7 @@ fn path<'a>(model: &Model<'a>) -> &'a str {
 pub fn stops_musl(lookups: &Lookups, root: &Name, known: &[Hypothesis]) -> Vec<Hypothesis> {
     let model = lookups.model;
     let counts_errors = root.works() && known.iter().all(|finding| finding.is_harmless);
-    let made_up = model
-        .facts
-        .probes
-        .items()
-        .iter()
-        .filter(|probe| probe.question.hop == Hop::Wildcard);
+    let made_up = model.probes(Hop::Wildcard);
     let stops = made_up.filter(|probe| {
         !probe.was_intercepted() && !lookups.is_in_cluster(&zone_name(&probe.question.name))
     });

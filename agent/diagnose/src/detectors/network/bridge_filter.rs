@@ -53,12 +53,7 @@ fn would_break(model: &Model, value: Option<u64>) -> bool {
         .path
         .tested_by()
         .is_some_and(|standing| standing < Standing::DnsPod);
-    let has_dns_pod = model
-        .facts
-        .dns_pods
-        .items()
-        .iter()
-        .any(|dns| !dns.pod.host_network);
+    let has_dns_pod = model.facts.dns_pods.iter().any(|dns| !dns.pod.host_network);
     // On a rootless node, the missing module is the rootless check's to report.
     let is_prerequisite = value.is_none() && model.facts.prerequisites.get().is_some();
     model.needs_bridge_filter() && has_dns_pod && !worked && !is_prerequisite

@@ -1,6 +1,6 @@
 //! The losses that the causes on this node are matched against.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, ops::Deref};
 
 use node53_facts::{Hop, Probe, Protocol, Unreadable, text::list};
 
@@ -84,6 +84,15 @@ impl Hypothesis {
     }
 }
 
+/// A failure is one flow, seen with its target.
+impl<'m> Deref for Failure<'m> {
+    type Target = Attempt<'m>;
+
+    fn deref(&self) -> &Attempt<'m> {
+        self.attempt
+    }
+}
+
 impl<'m> Failure<'m> {
     /// `None` if the sender lost nothing.
     pub fn of(model: &Model<'m>, target: &'m Target<'m>, attempt: &'m Attempt<'m>) -> Option<Self> {
@@ -146,9 +155,7 @@ pub fn victims(failures: &[Failure]) -> String {
     if by_pods.is_empty() {
         return "the DNS pod".to_owned();
     }
-    let lookups = matching(&by_pods, |failure| {
-        matches!(failure.hop(), Hop::Service | Hop::Endpoint)
-    });
+    let lookups = matching(&by_pods, |failure| failure.hop().is_of_clients());
     list(by_pods.iter().map(|failure| match failure.hop() {
         Hop::Service | Hop::Cache | Hop::Endpoint if is_tcp_alone(&lookups) => {
             "cluster DNS over TCP"
@@ -169,9 +176,7 @@ pub fn senders(failures: &[Failure]) -> &'static str {
     {
         None => "kubelet's probes",
         Some(Hop::Nameserver) => "the pod's queries",
-        Some(_) if failures.iter().all(|failure| failure.attempt.pod.is_none()) => {
-            "the node's own queries"
-        }
+        Some(_) if failures.iter().all(|failure| failure.pod.is_none()) => "the node's own queries",
         Some(_) => "pods",
     }
 }

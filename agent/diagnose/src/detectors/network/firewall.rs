@@ -35,11 +35,13 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Vec<Hypothesis> {
 
 /// One for all of them: a firewall that lacks a rule for pods is one fault, wherever it bites.
 pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Hypothesis> {
-    let explained = matching(failures, |failure| !blocking(failure).is_empty());
+    let explained = matching(failures, |failure| failure.is_blocked());
     let mut hits: Vec<(Domain, &Hit)> = explained
         .iter()
         .flat_map(|failure| {
-            blocking(failure)
+            failure
+                .attempt
+                .blocking()
                 .iter()
                 .map(|hit| (domain(model, failure, hit), hit))
         })
@@ -63,11 +65,7 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Hypothe
         .in_domain(domain)
         .observed(first.place(), first.quoted());
     let mut finding = with_rules(finding, &hits);
-    let watched = explained.iter().find(|failure| {
-        failure
-            .traced()
-            .is_some_and(|traced| traced.place().is_some())
-    });
+    let watched = explained.iter().find(|failure| failure.place().is_some());
     finding = finding.with_evidence(
         watched
             .into_iter()
@@ -149,10 +147,6 @@ fn with_rules(mut finding: Hypothesis, hits: &[&Hit]) -> Hypothesis {
     finding
 }
 
-fn blocking<'m>(failure: &Failure<'m>) -> &'m [Hit<'m>] {
-    failure.walked().map_or(&[], |walked| &walked.blocking)
-}
-
 /// A policy follows its pod to any node, so draining this one would not help.
 fn domain<'m>(model: &Model<'m>, failure: &Failure, hit: &Hit<'m>) -> Domain {
     let picks_out = |side| {
@@ -181,7 +175,7 @@ fn domain<'m>(model: &Model<'m>, failure: &Failure, hit: &Hit<'m>) -> Domain {
 
 fn possible_rules<'m>(failure: &Failure<'m>) -> impl Iterator<Item = &'m Hit<'m>> {
     // If the node gets no answer either, only a rule that its own packets meet could be the cause.
-    let died_here = failure.traced().and_then(|traced| traced.place()) == Some(Place::OnNode);
+    let died_here = failure.place() == Some(Place::OnNode);
     let is_silent = !died_here
         && failure.answers_the_node() == Some(false)
         && failure.target.best_answered().is_none();

@@ -52,7 +52,6 @@ pub fn inbound(model: &Model) -> Option<Hypothesis> {
     let peers = model
         .facts
         .peers
-        .items()
         .iter()
         .filter(|peer| !crossed.contains(&Some(peer.link)));
     let key = peers

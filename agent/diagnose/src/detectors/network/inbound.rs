@@ -42,7 +42,6 @@ fn with_unknown_source(model: &Model, hypothesis: Hypothesis) -> Hypothesis {
     match model
         .facts
         .probes
-        .items()
         .iter()
         .find(|probe| probe.question.is_lookup())
     {

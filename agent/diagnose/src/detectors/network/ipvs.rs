@@ -7,15 +7,8 @@ use node53_facts::{Hop, known::data_planes::IPVS_LINKS, text::list};
 use super::failure::Failure;
 use crate::model::Model;
 
-pub enum Fault<'m> {
-    NoService,
-    NoServer,
-    OnlyGoneServers(&'m [SocketAddr]),
-    /// A pod's packet meets IPVS only on its way to an address of the node's own.
-    AddressNotLocal,
-}
-
-pub fn detect<'m>(model: &Model<'m>, failure: &Failure) -> Option<Fault<'m>> {
+/// What is wrong, in words.
+pub fn fault(model: &Model, failure: &Failure) -> Option<String> {
     let (rules, target, walked) = (
         model.firewall.as_ref()?.rules,
         failure.target,
@@ -51,32 +44,26 @@ pub fn detect<'m>(model: &Model<'m>, failure: &Failure) -> Option<Fault<'m>> {
     if walked.is_translated() && !walked.receivers().into_iter().all(is_ipvs) {
         return None;
     }
+    let (service, address) = (
+        format!("{} {}", target.protocol, target.address),
+        failure.address(),
+    );
     match servers {
-        None => is_local.then_some(Fault::NoService),
-        Some(_) if !is_local => Some(Fault::AddressNotLocal),
-        Some([]) => Some(Fault::NoServer),
+        None => is_local.then(|| format!("IPVS has no service for {service}")),
+        // A pod's packet meets IPVS only on its way to an address of the node's own.
+        Some(_) if !is_local => Some(format!(
+            "{address} is on no interface, so pods' packets bypass IPVS"
+        )),
+        Some([]) => Some(format!(
+            "the IPVS service {service} has no server that takes connections"
+        )),
         Some(servers) => {
             let all_gone = target.hop == Hop::Service
                 && servers.iter().all(|server| model.is_gone(server.ip()));
-            all_gone.then_some(Fault::OnlyGoneServers(servers))
+            let gone = list(servers.iter().map(SocketAddr::ip));
+            all_gone.then(|| {
+                format!("the IPVS service {service} leads to {gone}, where no DNS pod is any more")
+            })
         }
-    }
-}
-
-pub fn word(fault: &Fault, failure: &Failure) -> String {
-    let service = format!("{} {}", failure.target.protocol, failure.target.address);
-    match fault {
-        Fault::NoService => format!("IPVS has no service for {service}"),
-        Fault::NoServer => {
-            format!("the IPVS service {service} has no server that takes connections")
-        }
-        Fault::OnlyGoneServers(servers) => format!(
-            "the IPVS service {service} leads to {}, where no DNS pod is any more",
-            list(servers.iter().map(SocketAddr::ip))
-        ),
-        Fault::AddressNotLocal => format!(
-            "{} is on no interface, so pods' packets bypass IPVS",
-            failure.address()
-        ),
     }
 }

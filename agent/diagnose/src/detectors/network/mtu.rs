@@ -18,28 +18,12 @@ entries! {
 const VXLAN_OVERHEAD: u32 = 50;
 
 pub fn detect(model: &Model) -> Option<Hypothesis> {
-    Some(word(model, &loss(model)?))
-}
-
-struct Loss<'a> {
-    probe: &'a Probe,
-    size: u32,
-    /// Over TCP, the far end's kernel takes a segment of any size. Over UDP, the server may have
-    /// ignored the query.
-    is_proved: bool,
-}
-
-fn loss<'a>(model: &Model<'a>) -> Option<Loss<'a>> {
-    let large: Vec<&Probe> = model
-        .facts
-        .probes
-        .items()
-        .iter()
-        .filter(|probe| probe.question.hop == Hop::LargePacket)
-        .collect();
+    let large: Vec<&Probe> = model.probes(Hop::LargePacket).collect();
     let [.., _, probe] = large[..] else {
         return None;
     };
+    // Over TCP, the far end's kernel takes a segment of any size. Over UDP, the server may have
+    // ignored the query.
     let is_proved = probe.question.protocol == Protocol::Tcp;
     let pod = model
         .endpoint_at(probe.question.target.ip())?
@@ -51,30 +35,12 @@ fn loss<'a>(model: &Model<'a>) -> Option<Loss<'a>> {
         .iter()
         .map(|probe| probe.bytes.filter(|_| probe.went_unanswered()))
         .min()??;
-    would_answer.then_some(Loss {
-        probe,
-        size,
-        is_proved,
-    })
+    would_answer.then(|| word(model, probe, size, is_proved))
 }
 
-fn word(
-    model: &Model,
-    &Loss {
-        probe,
-        size,
-        is_proved,
-    }: &Loss,
-) -> Hypothesis {
+fn word(model: &Model, probe: &Probe, size: u32, is_proved: bool) -> Hypothesis {
     let target = probe.question.target.ip();
-    let (way, uplink) = (
-        model.link_to(target),
-        model
-            .facts
-            .network
-            .get()
-            .and_then(|network| network.uplink(target.is_ipv6())),
-    );
+    let (way, uplink) = (model.link_to(target), model.uplink(target.is_ipv6()));
     let overhead = if way.is_some_and(|link| link.tunnel_port.is_some()) {
         VXLAN_OVERHEAD
     } else {

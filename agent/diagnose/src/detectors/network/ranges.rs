@@ -47,7 +47,7 @@ fn goes_outside(failure: &Failure) -> bool {
 
 /// A pod range that holds the address, although the address is no pod's and not this node's.
 fn overlapping_range(model: &Model, address: IpAddr) -> Option<IpNet> {
-    let uplink = model.facts.network.get()?.uplink(address.is_ipv6());
+    let uplink = model.uplink(address.is_ipv6());
     // Through the uplink, the overlap does harm only by keeping the packet from being masqueraded.
     let by_uplink = model.link_to(address).map(|link| link.index) == uplink.map(|link| link.index);
     let is_shared_by_design = by_uplink && model.data_plane.pod_routes == PodRoutes::Network;

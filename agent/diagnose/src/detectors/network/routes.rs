@@ -69,23 +69,18 @@ fn unrouted(model: &Model, failure: &Failure) -> Option<IpAddr> {
         return None;
     }
     let is_ever_answered = || {
-        model
-            .path
-            .targets
-            .iter()
-            .flat_map(|target| &target.attempts)
-            .any(|attempt| {
-                attempt.source() == Some(failure.source)
-                    && !attempt.is_failing()
-                    && !model.is_local(failure.source)
-            })
+        model.path.attempts().any(|attempt| {
+            attempt.source() == Some(failure.source)
+                && !attempt.is_failing()
+                && !model.is_local(failure.source)
+        })
     };
     if model.lacks_route_to(failure.source) && (bridge(model).is_some() || !is_ever_answered()) {
         return Some(failure.source);
     }
     let pods = failure.destinations();
-    let is_unrouted = matches!(failure.hop(), Hop::Service | Hop::Endpoint)
-        && pods.iter().all(|&pod| model.lacks_route_to(pod));
+    let is_unrouted =
+        failure.hop().is_of_clients() && pods.iter().all(|&pod| model.lacks_route_to(pod));
     let is_to_pods = failure.hop() == Hop::Endpoint || failure.target.is_virtual;
     let address = *pods.first().filter(|_| is_unrouted && is_to_pods)?;
     let is_networks_job =
@@ -174,7 +169,7 @@ fn word_own(model: &Model, address: IpAddr, explained: &[Failure]) -> Hypothesis
     }
     let Some((bridge, subnet)) = bridge(model).zip(subnet) else {
         // A pod can take its own link down, and its route goes with it.
-        let pods = explained.iter().filter_map(|failure| failure.attempt.pod);
+        let pods = explained.iter().filter_map(|failure| failure.pod);
         return claim
             .with_evidence([route(model, address)])
             .on_node_if(!is_one_tenant(pods))

@@ -28,26 +28,49 @@ entries! {
         "Get kube-proxy running on this node.";
 }
 
-struct Missing<'m> {
-    explained: Vec<Failure<'m>>,
-    /// One whose rules exist, and lead nowhere.
-    outdated: Option<Failure<'m>>,
-    /// What is wrong in IPVS, in words.
-    in_ipvs: Option<String>,
-    has_other_rules: bool,
-    proxy: Option<&'m Component>,
-}
-
 pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
-    let failures = matching(&failure::stopped(model), |failure| {
-        !claimed::is_claimed(model, failure)
+    let (rules, proxy) = (
+        model.firewall.as_ref()?.rules,
+        model.facts.proxy_process.known().ok()?,
+    );
+    let explained = matching(&failure::stopped(model), |failure| {
+        lacks_rule(model, rules, failure) && !claimed::is_claimed(model, failure)
     });
-    let missing = missing(model, &failures)?;
-    let mut found = word(model.facts, &missing);
-    if missing.outdated.is_some() {
+    let stale = explained
+        .iter()
+        .find_map(|failure| stale_state(model, failure));
+    let a_service_answers = model
+        .path
+        .targets
+        .iter()
+        .any(|target| target.is_virtual && target.best_answered().is_some());
+    let is_replaced =
+        proxy.is_none() && stale.is_none() && (a_service_answers || !model.shows_nat());
+    if explained.is_empty() || is_replaced || !rules.unread.is_empty() || rules.lacks_proxy_table()
+    {
+        return None;
+    }
+    let mut found = word(model, &explained, stale, proxy);
+    if explained.iter().any(|failure| is_outdated(model, failure)) {
         found = found.rests_on(&model.facts.cluster.endpoints);
     }
     Some(with_error_of(model, ComponentKind::KubeProxy, found).depends_on(Effect::POD_HOSTS))
+}
+
+/// What is wrong in IPVS, or with rules that exist and lead nowhere.
+fn stale_state(model: &Model, failure: &Failure) -> Option<String> {
+    let (address, gone) = (failure.address(), list(failure.destinations()));
+    let outdated = format!("the rules for {address} lead to {gone}, where no DNS pod is any more");
+    ipvs::fault(model, failure).or(is_outdated(model, failure).then_some(outdated))
+}
+
+/// Whether kube-proxy has written anything for any Service.
+fn has_other_rules(model: &Model) -> bool {
+    model.firewall.as_ref().is_some_and(|firewall| {
+        let mut chains = ["KUBE-SVC-", "service-"].into_iter();
+        chains.any(|chain| firewall.ruleset.has_rules_in(None, chain))
+            || !firewall.rules.virtual_servers.is_empty()
+    })
 }
 
 /// Rules that nobody has updated lead only to pods that are gone.
@@ -58,44 +81,6 @@ fn is_outdated(model: &Model, failure: &Failure) -> bool {
     let is_taken_first = model.facts.runs_kube_proxy()
         && super::drops::rewritten::foreign_rule(model, failure).is_some();
     failure.hop() == Hop::Service && !model.endpoints.is_empty() && all_gone && !is_taken_first
-}
-
-fn missing<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Missing<'m>> {
-    let (firewall, proxy) = (
-        model.firewall.as_ref()?,
-        model.facts.proxy_process.known().ok()?,
-    );
-    let (rules, ruleset) = (firewall.rules, &firewall.ruleset);
-    let has_other_rules = ruleset.has_rules_in(None, "KUBE-SVC-")
-        || ruleset.has_rules_in(None, "service-")
-        || !rules.virtual_servers.is_empty();
-    let explained = matching(failures, |failure| {
-        lacks_rule(model, rules, has_other_rules, failure)
-    });
-    let outdated = explained
-        .iter()
-        .copied()
-        .find(|failure| is_outdated(model, failure));
-    let in_ipvs = explained
-        .iter()
-        .find_map(|failure| Some(ipvs::word(&ipvs::detect(model, failure)?, failure)));
-    let a_service_answers = model
-        .path
-        .targets
-        .iter()
-        .any(|target| target.is_virtual && target.best_answered().is_some());
-    let is_replaced = proxy.is_none()
-        && outdated.is_none()
-        && in_ipvs.is_none()
-        && (a_service_answers || !model.shows_nat());
-    let is_complete = rules.unread.is_empty() && !rules.lacks_proxy_table();
-    (!explained.is_empty() && !is_replaced && is_complete).then_some(Missing {
-        explained,
-        outdated,
-        in_ipvs,
-        has_other_rules,
-        proxy,
-    })
 }
 
 /// Only the node's own queries are translated, and no rule exempts a pod's: PREROUTING does not
@@ -120,7 +105,7 @@ fn misses_jump(failure: &Failure) -> bool {
         && by_pods.all(|probe| is_untranslated(probe) && !probe.outcome.arrived())
 }
 
-fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Failure) -> bool {
+fn lacks_rule(model: &Model, rules: &Rules, failure: &Failure) -> bool {
     let (cluster, target) = (&model.facts.cluster, failure.target);
     if target.hop == Hop::Service && model.service_fault().is_some() {
         return false;
@@ -131,7 +116,7 @@ fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Fai
     else {
         return false;
     };
-    if ipvs::detect(model, failure).is_some() {
+    if ipvs::fault(model, failure).is_some() {
         return true;
     }
     // kube-proxy's own refusal, or an IPVS service with no server, means that there is no endpoint.
@@ -143,11 +128,9 @@ fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Fai
             .dns_service
             .get()
             .is_none_or(|service| service.addresses.contains(&failure.address()));
-    let none_is_ready = cluster
-        .endpoints
-        .get()
-        .is_some_and(|all| all.iter().all(|one| !one.ready));
-    let has_nothing_behind = target.hop == Hop::Service && has_other_rules && none_is_ready;
+    let none_is_ready =
+        cluster.endpoints.get().is_some() && cluster.endpoints.lacks(|one| one.ready);
+    let has_nothing_behind = target.hop == Hop::Service && has_other_rules(model) && none_is_ready;
     let is_translated = walked.is_translated()
         || ((target.best_answered().is_some() || target.lost_receivers().next().is_some())
             && !misses_jump(failure));
@@ -158,15 +141,12 @@ fn lacks_rule(model: &Model, rules: &Rules, has_other_rules: bool, failure: &Fai
 }
 
 fn word(
-    facts: &Facts,
-    &Missing {
-        ref explained,
-        outdated,
-        ref in_ipvs,
-        has_other_rules,
-        proxy,
-    }: &Missing,
+    model: &Model,
+    explained: &[Failure],
+    stale: Option<String>,
+    proxy: Option<&Component>,
 ) -> Hypothesis {
+    let (facts, has_other_rules) = (model.facts, has_other_rules(model));
     let over = if is_tcp_alone(explained) {
         " over TCP"
     } else {
@@ -179,21 +159,15 @@ fn word(
         None if is_built_in => "which the built-in kube-proxy should do",
         None => "and kube-proxy does not run",
     };
-    let message = match (in_ipvs, outdated) {
-        (Some(fault), _) => format!("{fault}, {state}"),
-        (None, Some(failure)) => format!(
-            "the rules for {addresses} lead to {}, where no DNS pod is any more, {state}",
-            list(failure.destinations())
-        ),
-        (None, None) => {
-            format!("no rule on this node translates the service address {addresses}, {state}")
-        }
+    let message = match &stale {
+        Some(fault) => format!("{fault}, {state}"),
+        None => format!("no rule on this node translates the service address {addresses}, {state}"),
     };
     // With rules for other Services and no word from the API server, the address itself may be
     // wrong.
     let is_unconfirmed = facts.cluster.dns_service.get().is_none()
         && explained.iter().all(|failure| failure.hop() != Hop::Api);
-    let may_be_wrong = has_other_rules && outdated.is_none() && in_ipvs.is_none() && is_unconfirmed;
+    let may_be_wrong = has_other_rules && stale.is_none() && is_unconfirmed;
     let claim =
         Hypothesis::new(Reason::ServiceRulesMissing, "kube-proxy", message).stops(explained);
     let (source, seen) = (
@@ -231,7 +205,6 @@ fn word(
 fn restart_proxy(facts: &Facts, proxy: Option<&Component>, is_built_in: bool) -> Fix {
     let pod = facts
         .pods
-        .items()
         .iter()
         .find(|pod| pod.namespace == "kube-system" && pod.name.starts_with("kube-proxy"));
     match (pod, proxy.and_then(|process| process.unit.as_ref())) {

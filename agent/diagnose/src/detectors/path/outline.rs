@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use node53_facts::{DnsRole, Hop, Outcome, Probe, text::escaped};
+use node53_facts::{Hop, Outcome, Probe, text::escaped};
 
 use crate::{
     model::{
@@ -14,13 +14,7 @@ use crate::{
 
 pub fn describe(model: &Model) -> Option<Path> {
     let facts = model.facts;
-    let sent = || {
-        facts
-            .probes
-            .items()
-            .iter()
-            .filter(|probe| !probe.carried_over)
-    };
+    let sent = || facts.probes.iter().filter(|probe| !probe.carried_over);
     sent().find(|probe| HOPS.contains(&probe.question.hop))?;
     let describe = |probe: &Probe| ProbeFacts {
         hop: probe.question.hop,
@@ -57,9 +51,7 @@ fn unreached_nodes(model: &Model) -> Vec<String> {
 fn outline(model: &Model, hop: Hop) -> Option<PathHop> {
     let path = &model.path;
     let is_broken = |hop| path.broken.contains(&hop);
-    let is_down = |server: &Server| {
-        server.pod().dns_role == Some(DnsRole::Cluster) && server.last_exit().is_some()
-    };
+    let is_down = |server: &Server| server.is_cluster_dns() && server.last_exit().is_some();
     let down_here = model
         .servers()
         .find(is_down)

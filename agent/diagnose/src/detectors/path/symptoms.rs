@@ -128,12 +128,9 @@ fn word(model: &Model, hop: Hop, failed: &[&Target]) -> Option<Hypothesis> {
     let first = *failed.first()?;
     let loss = first.failed_attempts().find_map(Attempt::loss)?;
     let (subject, message) = message(model, failed, loss);
-    let watched = first.failed_attempts().find(|attempt| {
-        attempt
-            .traced
-            .as_ref()
-            .is_some_and(|own| own.place().is_some())
-    });
+    let watched = first
+        .failed_attempts()
+        .find(|attempt| attempt.place().is_some());
     // A Service's query ends now here and now there.
     let end = watched
         .filter(|_| !first.is_virtual)
@@ -257,10 +254,7 @@ fn ending(model: &Model, attempt: &Attempt) -> Option<String> {
 
 fn open_tunnel(attempt: &Attempt) -> Option<Fix> {
     let ending = attempt
-        .traced
-        .as_ref()?
-        .ending
-        .as_ref()
+        .ending()
         .filter(|ending| ending.place == Place::LeftNode)?;
     let outer = ending.last()?.packet.tunnel?;
     let kind = if let Carrier::Udp(_) = outer.carrier {
@@ -389,10 +383,7 @@ fn evidence(target: &Target, attempt: &Attempt) -> Option<Evidence> {
     } else {
         String::new()
     };
-    let died_here = attempt
-        .traced
-        .as_ref()
-        .is_some_and(|traced| traced.place() == Some(Place::OnNode));
+    let died_here = attempt.place() == Some(Place::OnNode);
     let trace = if attempt.left_unanswered() && !died_here {
         "; it passed this node, and no reply came"
     } else {

@@ -4,12 +4,8 @@ use node53_facts::{Role, Sighting, text::escaped};
 
 use crate::{
     detectors::trace_words,
-    model::{
-        Model,
-        path::Attempt,
-        trace::{Ending, Place},
-    },
-    report::{Direction, PacketKind, PacketTrace, TracePlace, TraceStep},
+    model::{Model, path::Attempt, trace::Place},
+    report::{Direction, PacketKind, PacketTrace, TraceStep},
 };
 
 const TRACE_LIMIT: usize = 12;
@@ -28,8 +24,8 @@ pub fn describe(model: &Model) -> Vec<PacketTrace> {
     traces.sort_by_key(|trace| {
         (
             trace.cause.is_none(),
-            trace.place != TracePlace::OnNode,
-            trace.place == TracePlace::AtServer,
+            trace.place != Place::OnNode,
+            trace.place == Place::AtServer,
         )
     });
     traces.extend(
@@ -60,32 +56,15 @@ fn trace(model: &Model, attempt: &Attempt) -> Option<PacketTrace> {
         } else {
             PacketKind::Query
         },
-        place: place(ending),
+        place: ending.place,
         summary: escaped(trace_words::place(model, traced)?),
         cause: trace_words::cause(model, attempt).map(escaped),
         drop_reason: ending.reason().map(escaped),
     })
 }
 
-fn place(ending: &Ending) -> TracePlace {
-    match ending.place {
-        Place::InSender => TracePlace::InSender,
-        Place::OnNode => TracePlace::OnNode,
-        Place::LeftNode => TracePlace::LeftNode,
-        Place::AtServer => TracePlace::AtServer,
-        Place::BackInSender => TracePlace::BackInSender,
-    }
-}
-
-fn step(
-    model: &Model,
-    Sighting {
-        pod_uid,
-        link,
-        outgoing,
-        packet,
-    }: &Sighting,
-) -> TraceStep {
+fn step(model: &Model, seen: &Sighting) -> TraceStep {
+    let (pod_uid, packet) = (&seen.pod_uid, &seen.packet);
     TraceStep {
         packet: if packet.role == Role::Reply {
             PacketKind::Reply
@@ -96,8 +75,8 @@ fn step(
             .as_ref()
             .and_then(|uid| model.facts.pod(uid))
             .map(|pod| escaped(pod.full_name())),
-        link: escaped(trace_words::link_name(model, pod_uid.as_ref(), *link)),
-        direction: if *outgoing {
+        link: escaped(trace_words::link_name(model, pod_uid.as_ref(), seen.link)),
+        direction: if seen.outgoing {
             Direction::Out
         } else {
             Direction::In

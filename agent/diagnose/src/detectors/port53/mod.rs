@@ -162,7 +162,6 @@ fn collision<'a>(facts: &'a Facts, server: Server<'a>, kind: Port) -> Option<Col
     let mut blocking = Vec::new();
     for socket in facts
         .sockets
-        .items()
         .iter()
         .filter(|socket| kind == Port::Dns || socket.protocol == Protocol::Tcp)
     {

@@ -17,12 +17,7 @@ entries! {
 }
 
 pub fn detect(model: &Model) -> Option<Hypothesis> {
-    let mut probes = model
-        .facts
-        .probes
-        .items()
-        .iter()
-        .filter(|probe| probe.question.hop == Hop::HostResolver);
+    let mut probes = model.probes(Hop::HostResolver);
     let (probe, receiver) = probes.find_map(|probe| Some((probe, probe.redirected_to?)))?;
     let resolver = probe.question.target.ip();
     let pod = model

@@ -67,7 +67,6 @@ pub fn word(model: &Model, collision: &Collision) -> Hypothesis {
 fn held(facts: &Facts, socket: &Socket) -> Evidence {
     let holders = socket
         .holders
-        .items()
         .iter()
         .map(|holder| format!("{} ({})", holder.name, holders::location(facts, holder)));
     Evidence::observed(

@@ -3,15 +3,14 @@
 use std::net::IpAddr;
 
 use node53_facts::{
-    DnsRole, Facts, Forward, Hop, Kubelet, Nameserver, Outcome, ResolvConf, Resolver, Signal,
-    Unreadable, Upstream,
+    Forward, Hop, Kubelet, Nameserver, ResolvConf, Resolver, Signal, Unreadable, Upstream,
 };
 
-use crate::model::{Model, Server, Setup, forwards_to_resolv_conf};
-
-/// Kubernetes allows 32 domains in 2,048 characters, and adds three of its own.
-const SEARCH_DOMAINS: usize = 29;
-const SEARCH_CHARACTERS: usize = 1_950;
+use super::wording;
+use crate::{
+    hypothesis::Hypothesis,
+    model::{Model, Server, Setup, forwards_to_resolv_conf},
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Defect {
@@ -22,53 +21,6 @@ pub enum Defect {
     },
     Empty,
     WrongFamily,
-}
-
-pub enum Fault<'a> {
-    FileMissing,
-    FileRefused {
-        line: usize,
-    },
-    /// In the file that kubelet hands out, with the servers that it breaks now.
-    Defective {
-        conf: &'a ResolvConf,
-        defect: Defect,
-        suffering: Vec<Server<'a>>,
-    },
-    /// The pod's upstream is cluster DNS itself.
-    ClusterFirstPolicy(Server<'a>),
-    /// With what is wrong with the old copy, if anything.
-    StaleCopy {
-        server: Server<'a>,
-        copy: &'a ResolvConf,
-        source: &'a ResolvConf,
-        defect: Option<Defect>,
-    },
-    CorefileLoop {
-        server: Server<'a>,
-        line: usize,
-        address: IpAddr,
-    },
-    /// The log reports a loop that no file explains.
-    UpstreamLoop(Server<'a>),
-    TooManySearchDomains {
-        conf: &'a ResolvConf,
-        characters: usize,
-    },
-    TooManyNameservers(&'a ResolvConf),
-    Wildcard {
-        domain: &'a str,
-    },
-}
-
-impl Fault<'_> {
-    pub fn stops_a_server(&self) -> bool {
-        match self {
-            Self::Defective { suffering, .. } => !suffering.is_empty(),
-            Self::StaleCopy { defect, .. } => defect.is_some(),
-            _ => matches!(self, Self::ClusterFirstPolicy(_)),
-        }
-    }
 }
 
 /// The resolver file on its way from kubelet into the DNS pods.
@@ -106,29 +58,21 @@ impl<'a> Inherited<'a> {
         }))
     }
 
-    pub fn file_faults(&self, conf: &'a ResolvConf) -> Vec<Fault<'a>> {
-        let mut faults = Vec::from_iter(conf.refused_line.map(|line| Fault::FileRefused { line }));
+    /// What is wrong with the file that kubelet hands out, or else with the pods' copies.
+    pub fn file_faults(&self, conf: &ResolvConf) -> Vec<Hypothesis> {
+        let servers = self.model.servers();
         match self.defect(conf, None) {
-            Some(_) if self.no_server_uses_it() => {}
+            Some(_) if self.no_server_uses_it() => Vec::new(),
             Some(defect) => {
-                let suffering = self
-                    .model
-                    .servers()
+                let suffering: Vec<Server> = servers
                     .filter(|&server| self.suffers(server).is_some())
                     .collect();
-                faults.push(Fault::Defective {
-                    conf,
-                    defect,
-                    suffering,
-                });
+                vec![wording::defective(self, conf, defect, &suffering)]
             }
-            None => faults.extend(
-                self.model
-                    .servers()
-                    .filter_map(|server| self.differing_copy(server, conf)),
-            ),
+            None => servers
+                .filter_map(|server| self.differing_copy(server, conf))
+                .collect(),
         }
-        faults
     }
 
     /// Whether a query to `address` comes back to the server, or to an ordinary DNS pod if none is
@@ -156,7 +100,6 @@ impl<'a> Inherited<'a> {
             .model
             .facts
             .pods
-            .items()
             .iter()
             .filter(|pod| !pod.host_network)
             .flat_map(|pod| pod.addresses.iter().copied());
@@ -266,7 +209,7 @@ impl<'a> Inherited<'a> {
             .cluster
             .corefile
             .get()
-            .filter(|_| self.model.facts.dns_pods.items().is_empty());
+            .filter(|_| self.model.facts.dns_pods.lacks(|_| true));
         let running = self.model.servers().map(|server| {
             if self.has_own_nameservers(server) {
                 Some(false)
@@ -300,7 +243,7 @@ impl<'a> Inherited<'a> {
         (died_of_it || !matches!(defect, Defect::Loop { every: false, .. })).then_some(defect)
     }
 
-    fn differing_copy(&self, server: Server<'a>, source: &'a ResolvConf) -> Option<Fault<'a>> {
+    fn differing_copy(&self, server: Server, source: &ResolvConf) -> Option<Hypothesis> {
         let copy = server.dns.resolv_conf.get()?;
         if copy.inherited() == source.inherited() || self.has_own_nameservers(server) {
             return None;
@@ -310,14 +253,10 @@ impl<'a> Inherited<'a> {
             && !copy.inherited().is_empty()
             && copy.inherited() == self.kubelet.cluster_dns.value
         {
-            return Some(Fault::ClusterFirstPolicy(server));
+            return Some(wording::cluster_first(self, server));
         }
-        (defect.is_some() || server.uses_resolv_conf() == Some(true)).then_some(Fault::StaleCopy {
-            server,
-            copy,
-            source,
-            defect,
-        })
+        (defect.is_some() || server.uses_resolv_conf() == Some(true))
+            .then(|| wording::stale(self, server, copy, source, defect))
     }
 
     /// The addresses of a `forward` that lead back to the server.
@@ -332,55 +271,22 @@ impl<'a> Inherited<'a> {
     }
 
     /// A loop that the resolver files do not explain.
-    pub fn other_loop(&self, server: Server<'a>) -> Option<Fault<'a>> {
+    pub fn other_loop(&self, server: Server) -> Option<Hypothesis> {
         let is_logged = server
             .exited_with(|signal| signal == Signal::Loop)
             .is_some();
         for forward in server
             .container
             .forwards()
-            .filter(|_| server.pod().dns_role == Some(DnsRole::Cluster))
+            .filter(|_| server.is_cluster_dns())
         {
             let looping = self.looping(server, forward);
             let is_certain =
                 is_logged || (forward.zone == "." && looping.len() == forward.to.len());
             if is_certain && let Some(&address) = looping.first() {
-                return Some(Fault::CorefileLoop {
-                    server,
-                    line: forward.line,
-                    address,
-                });
+                return Some(wording::corefile_loop(server, forward.line, address));
             }
         }
-        is_logged.then_some(Fault::UpstreamLoop(server))
+        is_logged.then(|| wording::upstream_loop(server))
     }
-}
-
-pub fn past_limits(conf: &ResolvConf) -> Option<Fault<'_>> {
-    let characters: usize = conf.search.iter().map(|domain| domain.len() + 1).sum();
-    if conf.search.len() > SEARCH_DOMAINS || characters > SEARCH_CHARACTERS {
-        return Some(Fault::TooManySearchDomains { conf, characters });
-    }
-    (conf.nameservers.len() > ResolvConf::MAX_NAMESERVERS)
-        .then_some(Fault::TooManyNameservers(conf))
-}
-
-pub fn wildcards(facts: &Facts) -> impl Iterator<Item = Fault<'_>> {
-    let asked = facts
-        .probes
-        .items()
-        .iter()
-        .filter(|probe| probe.question.hop == Hop::Wildcard);
-    let answered = asked.filter(|probe| {
-        matches!(
-            probe.outcome,
-            Outcome::Answered {
-                code: 0,
-                records: 1..
-            }
-        )
-    });
-    answered.map(|probe| Fault::Wildcard {
-        domain: &probe.question.name,
-    })
 }

@@ -4,10 +4,13 @@ mod detect;
 pub mod ignored;
 mod wording;
 
-use node53_facts::Unreadable;
+use node53_facts::{Hop, Outcome, ResolvConf, Unreadable};
 
-use self::detect::Fault;
-use crate::{hypothesis::Hypothesis, model::Model};
+use crate::{
+    hypothesis::{Effect, Hypothesis},
+    model::Model,
+    report::Reason,
+};
 
 entries! {
     ResolverFileMissing =>
@@ -63,26 +66,68 @@ entries! {
 
 pub use self::detect::Inherited;
 
+/// Kubernetes allows 32 domains in 2,048 characters, and adds three of its own.
+const SEARCH_DOMAINS: usize = 29;
+const SEARCH_CHARACTERS: usize = 1_950;
+
 pub fn detect(model: &Model) -> Result<Vec<Hypothesis>, Unreadable> {
     let inherited = Inherited::of(model)?;
+    let path = &inherited.resolver.path;
     let Some(conf) = &inherited.file()? else {
-        return Ok(vec![wording::word(&inherited, Fault::FileMissing)]);
+        let flaw = format!("kubelet's resolver file {path} does not exist");
+        return Ok(vec![wording::unusable(
+            &inherited,
+            Reason::ResolverFileMissing,
+            flaw,
+        )]);
     };
-    let mut faults = inherited.file_faults(conf);
-    if !faults.iter().any(Fault::stops_a_server) {
-        faults.extend(
-            model
-                .servers()
-                .filter_map(|server| inherited.other_loop(server)),
-        );
+    let mut found = inherited.file_faults(conf);
+    for server in model.servers() {
+        if !found
+            .iter()
+            .any(|own| own.explains(&Effect::DnsPod(server.pod().uid.clone())))
+        {
+            found.extend(
+                inherited
+                    .other_loop(server)
+                    .map(|own| own.breaks(wording::effects(&inherited, server))),
+            );
+        }
     }
-    faults.extend(
-        detect::past_limits(conf)
-            .into_iter()
-            .chain(detect::wildcards(model.facts)),
-    );
-    Ok(faults
-        .into_iter()
-        .map(|fault| wording::word(&inherited, fault))
-        .collect())
+    if let Some(line) = conf.refused_line {
+        let flaw =
+            format!("kubelet refuses {path}, whose line {line} says nameserver without an address");
+        found.push(wording::unusable(
+            &inherited,
+            Reason::ResolverFileInvalid,
+            flaw,
+        ));
+    }
+    found.extend(past_limits(path, conf));
+    let answered = model.probes(Hop::Wildcard).filter(|probe| {
+        matches!(
+            probe.outcome,
+            Outcome::Answered {
+                code: 0,
+                records: 1..
+            }
+        )
+    });
+    found.extend(answered.map(|probe| wording::wildcard(path, &probe.question.name)));
+    Ok(found)
+}
+
+fn past_limits(path: &str, conf: &ResolvConf) -> Option<Hypothesis> {
+    let characters: usize = conf.search.iter().map(|domain| domain.len() + 1).sum();
+    let (domains, servers) = (conf.search.len(), conf.nameservers.len());
+    if domains > SEARCH_DOMAINS || characters > SEARCH_CHARACTERS {
+        let message = format!(
+            "{path} has {domains} search domains in {characters} characters, and pods lose the \
+             last of them"
+        );
+        return Some(wording::past_limits(path, conf, message).breaks([Effect::SearchList]));
+    }
+    let message = format!("{path} has {servers} nameservers, and pods get the first three");
+    (servers > ResolvConf::MAX_NAMESERVERS)
+        .then(|| wording::past_limits(path, conf, message).harmless())
 }

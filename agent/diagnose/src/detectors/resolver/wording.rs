@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use node53_facts::{Fact, Hop, ResolvConf, Signal, text::list};
 
-use super::detect::{Defect, Fault, Inherited};
+use super::detect::{Defect, Inherited};
 use crate::{
     detectors::{kubelet_setting::KubeletSetting, remarks::IGNORED_NAMESERVER, steps},
     hypothesis::{Effect, Hypothesis},
@@ -12,61 +12,8 @@ use crate::{
     report::{Affects, Fix, Reason},
 };
 
-pub fn word(node: &Inherited, fault: Fault) -> Hypothesis {
-    let path = &node.resolver.path;
-    match fault {
-        Fault::FileMissing => unusable(
-            node,
-            Reason::ResolverFileMissing,
-            format!("kubelet's resolver file {path} does not exist"),
-        ),
-        Fault::FileRefused { line } => {
-            let flaw = format!(
-                "kubelet refuses {path}, whose line {line} says nameserver without an address"
-            );
-            unusable(node, Reason::ResolverFileInvalid, flaw)
-        }
-        Fault::Defective {
-            conf,
-            defect,
-            suffering,
-        } => defective(node, conf, defect, &suffering),
-        Fault::ClusterFirstPolicy(server) => {
-            cluster_first(node, server).breaks(effects(node, server))
-        }
-        Fault::StaleCopy {
-            server,
-            copy,
-            source,
-            defect,
-        } => stale(node, server, copy, source, defect),
-        Fault::CorefileLoop {
-            server,
-            line,
-            address,
-        } => corefile_loop(server, line, address).breaks(effects(node, server)),
-        Fault::UpstreamLoop(server) => upstream_loop(server).breaks(effects(node, server)),
-        Fault::TooManySearchDomains { conf, characters } => {
-            let count = conf.search.len();
-            let message = format!(
-                "{path} has {count} search domains in {characters} characters, and pods lose the \
-                 last of them"
-            );
-            past_limits(path, conf, message).breaks([Effect::SearchList])
-        }
-        Fault::TooManyNameservers(conf) => {
-            let message = format!(
-                "{path} has {} nameservers, and pods get the first three",
-                conf.nameservers.len()
-            );
-            past_limits(path, conf, message).harmless()
-        }
-        Fault::Wildcard { domain } => wildcard(path, domain),
-    }
-}
-
 /// Without a usable upstream, a server dies, or runs and resolves no outside name.
-fn effects(node: &Inherited, server: Server) -> Vec<Effect> {
+pub fn effects(node: &Inherited, server: Server) -> Vec<Effect> {
     let mut effects = Effect::of_dns_pod(node.model, server.pod());
     effects.push(Effect::Upstreams);
     let is_in_crash_loop = server.just_started() && server.container.previous.is_some();
@@ -97,7 +44,7 @@ fn setting<'a>(node: &Inherited<'a>) -> KubeletSetting<'a> {
     }
 }
 
-fn unusable(node: &Inherited, reason: Reason, flaw: String) -> Hypothesis {
+pub fn unusable(node: &Inherited, reason: Reason, flaw: String) -> Hypothesis {
     let facts = node.model.facts;
     // kubelet may not have read its setting yet; a pod that is stuck shows that it has.
     let in_force = node.kubelet.changed_since_start.is_none() || !facts.waiting_dns_pods.is_empty();
@@ -112,7 +59,7 @@ fn unusable(node: &Inherited, reason: Reason, flaw: String) -> Hypothesis {
     .fix(repoint(node, &[]))
 }
 
-fn defective(
+pub fn defective(
     node: &Inherited,
     conf: &ResolvConf,
     defect: Defect,
@@ -204,7 +151,7 @@ fn repoint(node: &Inherited, suffering: &[Server]) -> Fix {
     setting(node).fix(node.model.facts, &summary, path, &recreate, None)
 }
 
-fn cluster_first(node: &Inherited, server: Server) -> Hypothesis {
+pub fn cluster_first(node: &Inherited, server: Server) -> Hypothesis {
     let message = format!(
         "{}'s pod has dnsPolicy: ClusterFirst, so its upstream is cluster DNS itself",
         server.name()
@@ -214,12 +161,14 @@ fn cluster_first(node: &Inherited, server: Server) -> Hypothesis {
         server.pod(),
         serde_json::json!({"dnsPolicy": "Default"}),
     );
-    let finding = Hypothesis::new(Reason::ResolverLoop, server.subject(), message).in_cluster();
+    let finding = Hypothesis::new(Reason::ResolverLoop, server.subject(), message)
+        .breaks(effects(node, server))
+        .in_cluster();
     with_copy(finding, server)
         .fix(Fix::new(Affects::Cluster, "set dnsPolicy: Default").run_all(patch))
 }
 
-fn stale(
+pub fn stale(
     node: &Inherited,
     server: Server,
     copy: &ResolvConf,
@@ -281,7 +230,7 @@ fn logged_loop(server: Server<'_>) -> Option<&String> {
         .map(|line| &line.text)
 }
 
-fn corefile_loop(server: Server, line: usize, address: IpAddr) -> Hypothesis {
+pub fn corefile_loop(server: Server, line: usize, address: IpAddr) -> Hypothesis {
     let message = format!(
         "the Corefile forwards to {address}, which leads back to {}",
         server.name()
@@ -302,7 +251,7 @@ fn corefile_loop(server: Server, line: usize, address: IpAddr) -> Hypothesis {
         )
 }
 
-fn upstream_loop(server: Server) -> Hypothesis {
+pub fn upstream_loop(server: Server) -> Hypothesis {
     let message = format!(
         "an upstream of {} sends its queries back to it",
         server.name()
@@ -356,7 +305,7 @@ fn with_copy(finding: Hypothesis, server: Server) -> Hypothesis {
         )
 }
 
-fn past_limits(path: &str, conf: &ResolvConf, message: String) -> Hypothesis {
+pub fn past_limits(path: &str, conf: &ResolvConf, message: String) -> Hypothesis {
     Hypothesis::new(Reason::ResolverLimitsExceeded, path, message)
         .on_node("the nameservers that pods get", list(conf.inherited()))
         .fix(Fix::new(
@@ -365,7 +314,7 @@ fn past_limits(path: &str, conf: &ResolvConf, message: String) -> Hypothesis {
         ))
 }
 
-fn wildcard(path: &str, domain: &str) -> Hypothesis {
+pub fn wildcard(path: &str, domain: &str) -> Hypothesis {
     let message = format!(
         "the search domain {domain} answers for every name, so a pod that asks for an outside \
          name can get its address"

@@ -82,17 +82,6 @@ pub fn state(facts: &Facts) -> Result<Rootless, Unreadable> {
     }
 }
 
-enum Fault<'a> {
-    MapsRoot(Vec<&'a Component>),
-    /// The Node's `runningInUserNamespace` is `field`, and kubelet's process says the opposite.
-    StatusMismatch {
-        kubelet: &'a Component,
-        field: bool,
-    },
-    /// kubelet and the runtime, in that order.
-    Mixed([&'a Component; 2]),
-}
-
 /// kubelet's and the runtime's, as far as they run.
 pub fn processes(facts: &Facts) -> Vec<&Component> {
     [&facts.kubelet_process, &facts.runtime_process]
@@ -103,28 +92,20 @@ pub fn processes(facts: &Facts) -> Vec<&Component> {
 
 pub fn detect(model: &Model) -> Vec<Hypothesis> {
     let (facts, pair) = (model.facts, processes(model.facts));
-    let mixed = (state(facts) == Ok(Rootless::Mixed)).then(|| Fault::Mixed([pair[0], pair[1]]));
-    let faults = [
-        detect_root_mapping(&pair),
-        detect_status_mismatch(facts),
-        mixed,
-    ];
-    faults
-        .into_iter()
-        .flatten()
-        .map(|fault| wording::word(facts, fault))
-        .collect()
-}
-
-fn detect_root_mapping<'a>(processes: &[&'a Component]) -> Option<Fault<'a>> {
-    let mut mapping = processes.to_vec();
+    let mixed = (state(facts) == Ok(Rootless::Mixed)).then(|| wording::mixed([pair[0], pair[1]]));
+    let mut mapping = pair;
     mapping.retain(|process| {
         process.user_namespace == Some(true) && standing(process) == Standing::Root
     });
-    (!mapping.is_empty()).then_some(Fault::MapsRoot(mapping))
+    let maps_root = (!mapping.is_empty()).then(|| wording::maps_root(&mapping));
+    [maps_root, status_mismatch(facts), mixed]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
-fn detect_status_mismatch(facts: &Facts) -> Option<Fault<'_>> {
+/// The Node's `runningInUserNamespace` says the opposite of kubelet's process.
+fn status_mismatch(facts: &Facts) -> Option<Hypothesis> {
     let (kubelet, field) = (
         facts.kubelet_process.get()?,
         facts.cluster.node.get()?.running_in_user_namespace?,
@@ -132,5 +113,5 @@ fn detect_status_mismatch(facts: &Facts) -> Option<Fault<'_>> {
     // kubelet may judge by the map alone, and so miss a namespace that has the identity map.
     let could_miss_it = !field && kubelet.uid_map == [IdRange::IDENTITY];
     (kubelet.user_namespace? != field && !could_miss_it)
-        .then_some(Fault::StatusMismatch { kubelet, field })
+        .then(|| wording::status_mismatch(facts, kubelet, field))
 }

@@ -2,20 +2,12 @@
 
 use node53_facts::{Component, Facts, text::list};
 
-use super::{Fault, Standing, standing};
+use super::{Standing, standing};
 use crate::{
     detectors::steps,
     hypothesis::Hypothesis,
     report::{Affects, Evidence, Fix, Reason},
 };
-
-pub fn word(facts: &Facts, fault: Fault) -> Hypothesis {
-    match fault {
-        Fault::MapsRoot(processes) => maps_root(&processes),
-        Fault::StatusMismatch { kubelet, field } => status_mismatch(facts, kubelet, field),
-        Fault::Mixed(pair) => mixed(pair),
-    }
-}
 
 pub fn evidence(process: &Component) -> Evidence {
     let map = list(
@@ -35,7 +27,7 @@ pub fn evidence(process: &Component) -> Evidence {
     )
 }
 
-fn maps_root(processes: &[&Component]) -> Hypothesis {
+pub fn maps_root(processes: &[&Component]) -> Hypothesis {
     let names = list(processes.iter().map(|process| &process.name));
     let message =
         format!("the user namespace of {names} maps the host's root, so the node is not rootless");
@@ -47,7 +39,7 @@ fn maps_root(processes: &[&Component]) -> Hypothesis {
         ))
 }
 
-fn mixed(pair @ [kubelet, runtime]: [&Component; 2]) -> Hypothesis {
+pub fn mixed(pair @ [kubelet, runtime]: [&Component; 2]) -> Hypothesis {
     let (without, with) = if standing(kubelet) == Standing::Rootless {
         (kubelet, runtime)
     } else {
@@ -68,7 +60,7 @@ fn mixed(pair @ [kubelet, runtime]: [&Component; 2]) -> Hypothesis {
         ))
 }
 
-fn status_mismatch(facts: &Facts, kubelet: &Component, field: bool) -> Hypothesis {
+pub fn status_mismatch(facts: &Facts, kubelet: &Component, field: bool) -> Hypothesis {
     let really = if field { "does not run" } else { "runs" };
     let message =
         format!("the Node says runningInUserNamespace: {field}, but kubelet {really} in one");

@@ -53,10 +53,8 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
         .breaks(by_chance.map(Effect::of))
         .breaks(takes_most(loss).then_some(Effect::MostQueries));
     // A rule that drops by chance is a fault of its own, unless a probe has met a rule too.
-    let is_rules_own = loss.suspects.culprit.is_some()
-        && failure::all(model)
-            .iter()
-            .all(|own| own.walked().is_none_or(|walked| walked.blocking.is_empty()));
+    let is_rules_own =
+        loss.suspects.culprit.is_some() && failure::all(model).iter().all(|own| !own.is_blocked());
     Some(if is_rules_own {
         found
     } else {

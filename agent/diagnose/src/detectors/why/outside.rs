@@ -78,7 +78,7 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Hypothesis> {
     let full = case.service().and_then(|service| {
         Some(
             case.service_name()
-                .exact(case.services.items())?
+                .exact(case.services.list().unwrap_or_default())?
                 .0
                 .full_name(service, case.cluster_domain()),
         )

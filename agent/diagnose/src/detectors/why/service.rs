@@ -93,7 +93,7 @@ fn not_found(inquiry: &Inquiry, reading: &Reading, near: &[&Service]) -> Hypothe
         "the namespace"
     };
     let missing = format!("{whose} {namespace} has no Service {name}");
-    let services = inquiry.case.services.items();
+    let services = inquiry.case.services.list().unwrap_or_default();
     let neighbours: Vec<&String> = services
         .iter()
         .filter(|own| own.namespace == *namespace)

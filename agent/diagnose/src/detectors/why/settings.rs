@@ -182,7 +182,10 @@ pub fn dead_nameserver(inquiry: &Inquiry, server: IpAddr) -> Option<Hypothesis> 
 
 pub fn explain(inquiry: &Inquiry) -> Option<Hypothesis> {
     let (case, lookup) = (inquiry.case, inquiry.case.lookup());
-    let (name, services) = (case.service_name(), case.services.items());
+    let (name, services) = (
+        case.service_name(),
+        case.services.list().unwrap_or_default(),
+    );
     let is_short = name
         .readings
         .first()

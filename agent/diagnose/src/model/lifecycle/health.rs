@@ -9,7 +9,7 @@ use node53_facts::{
 
 use super::status_of;
 use crate::model::{
-    Model, Node,
+    Model, Node, Server,
     path::{Attempt, Target},
 };
 
@@ -95,10 +95,7 @@ impl<'a> Node<'a> {
         let server = self.server_in(lifecycle, &program.name).filter(|server| {
             lifecycle.kind == ComponentKind::ClusterDns && is_in_doubt(server.pod())
         });
-        let blocks = server
-            .and_then(|server| server.container.corefile.get())
-            .into_iter()
-            .flat_map(|corefile| &corefile.servers);
+        let blocks = server.into_iter().flat_map(Server::blocks);
         let ready = blocks
             .flat_map(|block| &block.http)
             .find(|http| http.plugin == "ready" && http.address.is_none());
@@ -131,18 +128,8 @@ impl<'a> Node<'a> {
             pod.addresses.contains(host)
                 || (pod.host_network && (host.is_loopback() || self.is_local(*host)))
         };
-        let of_node = || {
-            Some(
-                self.facts
-                    .network
-                    .get()?
-                    .uplink(false)?
-                    .addresses
-                    .first()?
-                    .addr(),
-            )
-            .filter(|_| pod.host_network)
-        };
+        let of_node =
+            || Some(self.uplink(false)?.addresses.first()?.addr()).filter(|_| pod.host_network);
         let address = match host {
             Some(host) => Some(*host).filter(is_its),
             None => pod.addresses.first().copied().or_else(of_node),

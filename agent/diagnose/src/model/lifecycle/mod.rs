@@ -44,7 +44,6 @@ impl<'a> Node<'a> {
             || self.lacks_endpoints()
             || facts
                 .pods
-                .items()
                 .iter()
                 .any(|pod| self.lacks_its_program(pod) || self.is_listed_unready(pod))
             || self
@@ -81,18 +80,13 @@ impl<'a> Node<'a> {
 
     fn lacks_endpoints(&self) -> bool {
         let cluster = &self.facts.cluster;
-        let is_known = cluster.dns_service.get().is_some() && cluster.endpoints.known().is_ok();
-        is_known
+        cluster.dns_service.get().is_some()
             && self.uses_dns_service()
-            && cluster
-                .endpoints
-                .items()
-                .iter()
-                .all(|endpoint| !endpoint.ready)
+            && cluster.endpoints.lacks(|endpoint| endpoint.ready)
     }
 
     pub fn is_listed_unready(&self, pod: &Pod) -> bool {
-        let mut endpoints = self.facts.cluster.endpoints.items().iter();
+        let mut endpoints = self.facts.cluster.endpoints.iter();
         pod.dns_role == Some(DnsRole::Cluster)
             && endpoints.any(|endpoint| !endpoint.ready && endpoint.pod.as_ref() == Some(&pod.name))
     }
@@ -121,7 +115,6 @@ impl<'a> Node<'a> {
         let empty = self
             .facts
             .pods
-            .items()
             .iter()
             .filter(|pod| self.lacks_its_program(pod))
             .map(|pod| &pod.uid);
@@ -167,7 +160,6 @@ impl<'a> Node<'a> {
         for (lifecycle, pod) in self
             .facts
             .lifecycles
-            .items()
             .iter()
             .filter_map(|own| Some((own, own.pod()?)))
         {
@@ -200,7 +192,7 @@ impl<'a> Node<'a> {
 
     /// Without the pods that are being deleted, whose containers end in any way.
     pub fn lifecycles(&self) -> impl Iterator<Item = &'a Lifecycle> + use<'a> {
-        self.facts.lifecycles.items().iter().filter(|lifecycle| {
+        self.facts.lifecycles.iter().filter(|lifecycle| {
             let is_static = lifecycle
                 .pod()
                 .is_some_and(|pod| pod.workload == node53_facts::Workload::Static);
@@ -216,7 +208,6 @@ impl<'a> Node<'a> {
     pub fn lifecycle_of(&self, pod: &Pod) -> Option<&'a Lifecycle> {
         self.facts
             .lifecycles
-            .items()
             .iter()
             .find(|lifecycle| lifecycle.pod().is_some_and(|own| own.uid == pod.uid))
     }

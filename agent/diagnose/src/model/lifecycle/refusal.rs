@@ -38,7 +38,7 @@ impl<'a> Model<'a> {
         self.path.failing(Hop::Service).any(|target| {
             target.failed_attempts().any(|attempt| {
                 let mut destinations = target.destinations(attempt).into_iter();
-                !is_blocked(attempt) && destinations.all(|address| self.is_gone(address))
+                !attempt.is_blocked() && destinations.all(|address| self.is_gone(address))
             })
         })
     }
@@ -57,7 +57,7 @@ impl<'a> Model<'a> {
             || lifecycle
                 .pod()
                 .is_some_and(|pod| self.is_listed_unready(pod));
-        is_shown && attempts.all(|attempt| !resolved(attempt) && !is_blocked(attempt))
+        is_shown && attempts.all(|attempt| !resolved(attempt) && !attempt.is_blocked())
     }
 
     fn attempts_at(&self, lifecycle: &Lifecycle, hop: Hop) -> impl Iterator<Item = &Attempt<'a>> {
@@ -67,11 +67,6 @@ impl<'a> Model<'a> {
             .filter(move |target| addresses.contains(&target.address.ip()))
             .flat_map(|target| &target.attempts)
     }
-}
-
-fn is_blocked(attempt: &Attempt) -> bool {
-    let walked = attempt.walked.as_ref();
-    walked.is_some_and(|walked| !walked.blocking.is_empty())
 }
 
 fn resolved(attempt: &Attempt) -> bool {

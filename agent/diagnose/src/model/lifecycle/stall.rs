@@ -75,7 +75,6 @@ impl<'a> Model<'a> {
     fn errors_of(&self, pod: &'a Pod) -> impl Iterator<Item = &'a SyncError> + use<'a> {
         self.facts
             .sync_errors
-            .items()
             .iter()
             .filter(|error| error.uid == pod.uid)
     }
@@ -301,7 +300,6 @@ fn unmounted<'a>(lifecycle: &'a Lifecycle, errors: &[&'a SyncError]) -> Vec<Unmo
     volumes.retain(|volume| {
         !lifecycle
             .ready_volumes
-            .items()
             .iter()
             .any(|ready| ready == volume.name)
     });

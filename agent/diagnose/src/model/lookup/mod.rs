@@ -145,12 +145,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
 
     /// Those of the file that kubelet hands out, which a pod could ask as well.
     pub fn nameservers(&self) -> Vec<SocketAddr> {
-        let file = self
-            .model
-            .facts
-            .resolver
-            .get()
-            .and_then(|resolver| resolver.file.get());
+        let file = self.model.resolver_file();
         let mut servers = file.map(|file| file.inherited()).unwrap_or_default();
         servers.retain(|&server| {
             route::can_be_asked(server) && !self.model.cluster_dns().contains(&server)
@@ -163,12 +158,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
     }
 
     pub fn search_domains(&self) -> impl Iterator<Item = String> {
-        let file = self
-            .model
-            .facts
-            .resolver
-            .get()
-            .and_then(|resolver| resolver.file.get());
+        let file = self.model.resolver_file();
         let domains = file
             .into_iter()
             .flat_map(|file| &file.search)
@@ -286,14 +276,9 @@ impl<'m, 'a> Lookups<'m, 'a> {
 
     fn probes(&self, hop: Hop) -> impl Iterator<Item = &'a Probe> + use<'a> {
         let believes_timeouts = self.believes_timeouts;
-        let on_hop = self
-            .model
-            .facts
-            .probes
-            .items()
-            .iter()
-            .filter(move |probe| probe.question.hop == hop);
-        on_hop.filter(move |probe| believes_timeouts || probe.outcome != Outcome::Timeout)
+        self.model
+            .probes(hop)
+            .filter(move |probe| believes_timeouts || probe.outcome != Outcome::Timeout)
     }
 
     /// A variant counts only when it resolves.
@@ -339,7 +324,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
         };
         let is_path_sound = || {
             !self.is_path_lossy()
-                && self.model.facts.probes.items().iter().any(is_answered)
+                && self.model.facts.probes.iter().any(is_answered)
                 && !self.probes(Hop::Lookup).any(is_closed)
         };
         !probe.was_intercepted()

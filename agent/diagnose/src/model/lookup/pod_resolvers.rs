@@ -44,7 +44,6 @@ pub fn outdated<'a>(node: &Node<'a>) -> Vec<Outdated<'a>> {
     // kubelet's settings change only when it starts.
     for pod in facts
         .pods
-        .items()
         .iter()
         .filter(|pod| started.is_some_and(|at| pod.created_at < at))
     {
@@ -86,11 +85,7 @@ pub fn outdated<'a>(node: &Node<'a>) -> Vec<Outdated<'a>> {
 
 /// The pods whose `search` line musl ignores, and would without their own `dnsConfig` too.
 pub fn long_search_lines<'a>(node: &Node<'a>) -> Vec<&'a Pod> {
-    let file = node
-        .facts
-        .resolver
-        .get()
-        .and_then(|resolver| resolver.file.get());
+    let file = node.resolver_file();
     let inherited: usize = file
         .iter()
         .flat_map(|file| &file.search)
@@ -106,5 +101,5 @@ pub fn long_search_lines<'a>(node: &Node<'a>) -> Vec<&'a Pod> {
             own.search_bytes.min(kubelets + inherited) > Config::MUSL_LINE_BYTES
         })
     };
-    node.facts.pods.items().iter().filter(is_too_long).collect()
+    node.facts.pods.iter().filter(is_too_long).collect()
 }

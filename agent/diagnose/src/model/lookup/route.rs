@@ -2,9 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{
-    Corefile, DnsRole, Forward, Pod, Protocol, ServerBlock, Upstream, text::is_in_zone,
-};
+use node53_facts::{Corefile, Forward, Pod, Protocol, ServerBlock, Upstream, text::is_in_zone};
 
 use crate::model::{Node, Server};
 
@@ -52,9 +50,7 @@ impl<'a> Forwarding<'a> {
             .cluster_dns()
             .first()
             .and_then(|&address| node.cache_at(address));
-        let is_cluster_dns = |server: &Server| {
-            server.pod().dns_role == Some(DnsRole::Cluster) && server.is_listening()
-        };
+        let is_cluster_dns = |server: &Server| server.is_cluster_dns() && server.is_listening();
         // In a kube-dns pod, dnsmasq stands before the server that knows the cluster.
         let rank = |server: &Server| {
             (
@@ -75,13 +71,9 @@ impl<'a> Forwarding<'a> {
                 server.container.corefile.get()?,
                 server.dns.resolv_conf.get(),
             ),
-            None if node.uses_dns_service() => (
-                node.facts.cluster.corefile.get()?,
-                node.facts
-                    .resolver
-                    .get()
-                    .and_then(|resolver| resolver.file.get()),
-            ),
+            None if node.uses_dns_service() => {
+                (node.facts.cluster.corefile.get()?, node.resolver_file())
+            }
             None => return None,
         };
         let inherited = file.map(|file| file.inherited()).unwrap_or_default();

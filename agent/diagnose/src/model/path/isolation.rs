@@ -1,12 +1,12 @@
 //! Tells a pod that is cut off by its own doing from one that shows an outage. Nothing that a
 //! tenant can do may pass for a fault of the node, and no fault may pass for a tenant's policy.
 
-use node53_facts::{Effect, Hop, Outcome, Pod, Probe, Protocol};
+use node53_facts::{Effect, Hop, Outcome, Pod, Probe};
 use node53_netfilter::{Hit, Side};
 
 use super::target::{Attempt, Excuse, State, Target, spans_namespaces};
 use crate::model::{
-    Node, Standing, firewall::Firewall, is_one_tenant, is_policy_chain, sole_namespace,
+    Node, Server, Standing, firewall::Firewall, is_one_tenant, is_policy_chain, sole_namespace,
 };
 
 pub struct Judge<'m, 'a> {
@@ -52,22 +52,13 @@ impl<'a> Judge<'_, 'a> {
     }
 
     fn lacks_hairpin(&self, target: &Target, attempt: &Attempt) -> bool {
-        let links = self
-            .node
-            .facts
-            .network
-            .get()
-            .into_iter()
-            .flat_map(|network| &network.links);
+        let links = self.node.links();
         let ports: Vec<bool> = links.filter_map(|link| link.hairpin).collect();
         let is_own_query = target.hop == Hop::Service
             && target.is_virtual
             && attempt.standing() == Standing::DnsPod;
         is_own_query
-            && attempt
-                .traced
-                .as_ref()
-                .is_none_or(|traced| traced.obstacle.is_none())
+            && attempt.obstacle().is_none()
             && attempt
                 .losses()
                 .all(|probe| probe.outcome == Outcome::Timeout)
@@ -103,8 +94,7 @@ impl<'a> Judge<'_, 'a> {
                     .and_then(|(firewall, probe)| firewall.lets_a_stranger_through(probe))
                     == Some(true)
         };
-        let is_lookup = (target.hop, target.protocol) == (Hop::Service, Protocol::Udp);
-        let needs_own_walk = is_lookup
+        let needs_own_walk = target.is_lookup()
             || attempt
                 .pod
                 .is_some_and(|pod| !self.blocked_lookups.contains(&&pod.uid));
@@ -123,7 +113,7 @@ impl<'a> Judge<'_, 'a> {
             return false;
         };
         let sharing = target.attempts.iter().filter(|other| {
-            let mut hits = other.walked.iter().flat_map(|walked| &walked.blocking);
+            let mut hits = other.blocking().iter();
             hits.any(|hit| self.selector(other, hit) == Some(selector))
         });
         target
@@ -203,12 +193,9 @@ impl<'a> Judge<'_, 'a> {
 
     /// Whether its queries were dropped, and by nothing that is known to be the node's.
     fn is_unexplained(&self, attempt: &Attempt) -> bool {
-        let is_blocked = attempt
-            .walked
-            .as_ref()
-            .is_some_and(|walked| !walked.blocking.is_empty() || walked.is_refused_by_proxy());
-        attempt.losses().all(|probe| probe.outcome.was_stopped())
-            && !is_blocked
+        attempt.was_stopped()
+            && !attempt.is_blocked()
+            && !attempt.is_refused_by_proxy()
             && !attempt.blames_node()
             && attempt
                 .silent_neighbor()
@@ -217,12 +204,10 @@ impl<'a> Judge<'_, 'a> {
 
     /// A policy's DNS proxy denies a name with REFUSED or NXDOMAIN, and so can a Corefile's `acl`.
     fn is_refused_on_the_way(&self, attempt: &Attempt) -> bool {
-        let corefiles = self
+        let mut overrides = self
             .node
             .servers()
-            .filter_map(|server| server.container.corefile.get());
-        let mut overrides = corefiles
-            .flat_map(|corefile| &corefile.servers)
+            .flat_map(Server::blocks)
             .flat_map(|block| &block.overrides);
         attempt.standing() == Standing::Tenant
             && !attempt.went_astray

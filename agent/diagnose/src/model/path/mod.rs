@@ -28,6 +28,7 @@ pub const HOPS: [Hop; 5] = [
 /// Rules read for all lost probes together. Later ones are judged without a walk.
 const STEP_BUDGET: usize = 1_500_000;
 
+#[derive(Default)]
 pub struct Path<'a> {
     pub targets: Vec<Target<'a>>,
     /// The hops with an address that fails for a reason of its own.
@@ -40,12 +41,7 @@ pub struct Path<'a> {
 
 impl<'a> Path<'a> {
     pub(super) fn new(node: &Node<'a>, firewall: Option<&Firewall<'a>>) -> Self {
-        let mut path = Self {
-            targets: Vec::new(),
-            broken: Vec::new(),
-            intercepted: Vec::new(),
-            is_by_service_alone: false,
-        };
+        let mut path = Self::default();
         path.group(node);
         path.trace_losses(node);
         if let Some(firewall) = firewall {
@@ -69,14 +65,14 @@ impl<'a> Path<'a> {
     }
 
     fn group(&mut self, node: &Node<'a>) {
-        let probes = node.facts.probes.items().iter().filter(|probe| {
+        let probes = node.facts.probes.iter().filter(|probe| {
             HOPS.contains(&probe.question.hop)
                 || matches!(probe.question.hop, Hop::Health | Hop::Nameserver)
         });
-        let is_client = |probe: &Probe| matches!(probe.question.hop, Hop::Service | Hop::Endpoint);
+
         for probe in probes
             .clone()
-            .filter(|probe| is_client(probe) && probe.was_intercepted())
+            .filter(|probe| probe.question.hop.is_of_clients() && probe.was_intercepted())
         {
             self.intercepted.extend(
                 node.facts
@@ -86,28 +82,30 @@ impl<'a> Path<'a> {
         }
         for probe in probes.filter(|probe| is_on_path(node, probe)) {
             let (asked, pod) = (&probe.question, node.facts.sender_of(probe));
-            if is_client(probe) && pod.is_some_and(|pod| self.is_intercepted(pod)) {
+            if probe.question.hop.is_of_clients() && pod.is_some_and(|pod| self.is_intercepted(pod))
+            {
                 continue;
             }
-            let key = (asked.hop, asked.target, asked.protocol);
+            let is_its = |known: &Target| {
+                (known.hop, known.address, known.protocol)
+                    == (asked.hop, asked.target, asked.protocol)
+            };
             let at = self
                 .targets
                 .iter()
-                .position(|known| (known.hop, known.address, known.protocol) == key)
-                .unwrap_or_else(|| {
-                    let (hop, address, protocol) = key;
-                    let is_virtual = is_virtual(node, probe);
-                    self.targets.push(Target {
-                        hop,
-                        address,
-                        protocol,
-                        is_virtual,
-                        attempts: Vec::new(),
-                        state: State::Untested,
-                        may_be_policy: false,
-                    });
-                    self.targets.len() - 1
+                .position(is_its)
+                .unwrap_or(self.targets.len());
+            if at == self.targets.len() {
+                self.targets.push(Target {
+                    hop: asked.hop,
+                    address: asked.target,
+                    protocol: asked.protocol,
+                    is_virtual: is_virtual(node, probe),
+                    attempts: Vec::new(),
+                    state: State::Untested,
+                    may_be_policy: false,
                 });
+            }
             let attempts = &mut self.targets[at].attempts;
             match attempts
                 .iter_mut()
@@ -117,10 +115,7 @@ impl<'a> Path<'a> {
                 None => attempts.push(Attempt {
                     pod,
                     probes: vec![probe],
-                    walked: None,
-                    traced: None,
-                    excuse: None,
-                    went_astray: false,
+                    ..Attempt::default()
                 }),
             }
         }
@@ -195,8 +190,11 @@ impl<'a> Path<'a> {
     }
 
     fn attribute(&mut self, node: &Node<'a>, firewall: Option<&Firewall<'a>>) {
-        let is_clients = |target: &Target| matches!(target.hop, Hop::Service | Hop::Endpoint);
-        for target in self.targets.iter_mut().filter(|target| !is_clients(target)) {
+        for target in self
+            .targets
+            .iter_mut()
+            .filter(|target| !target.hop.is_of_clients())
+        {
             target.state = target.count();
         }
         let mut outward = self
@@ -206,12 +204,7 @@ impl<'a> Path<'a> {
         let is_resolving = self
             .lookups()
             .any(|attempt| attempt.standing() < Standing::DnsPod && attempt.loss().is_none());
-        let blocked = self.lookups().filter(|attempt| {
-            attempt
-                .walked
-                .as_ref()
-                .is_some_and(|walked| !walked.blocking.is_empty())
-        });
+        let blocked = self.lookups().filter(|attempt| attempt.is_blocked());
         let judge = Judge {
             blocked_lookups: blocked
                 .filter_map(|attempt| Some(&attempt.pod?.uid))
@@ -222,9 +215,13 @@ impl<'a> Path<'a> {
                 || (self.answers(Hop::Api)
                     && outward.all(|target| target.state == State::Answered)),
         };
-        for target in self.targets.iter_mut().filter(|target| is_clients(target)) {
+        for target in self
+            .targets
+            .iter_mut()
+            .filter(|target| target.hop.is_of_clients())
+        {
             judge.excuse_by_evidence(target);
-            if (target.hop, target.protocol) == (Hop::Service, Protocol::Udp) {
+            if target.is_lookup() {
                 judge.excuse_partial_loss(target);
             }
         }
@@ -312,16 +309,14 @@ impl<'a> Path<'a> {
         for target in self
             .targets
             .iter_mut()
-            .filter(|target| matches!(target.hop, Hop::Service | Hop::Endpoint))
+            .filter(|target| target.hop.is_of_clients())
         {
             for attempt in target
                 .attempts
                 .iter_mut()
                 .filter(|attempt| attempt.is_failing() && attempt.excuse.is_none())
             {
-                let own = isolated
-                    .iter()
-                    .find(|(pod, _)| attempt.pod.is_some_and(|own| own.uid == pod.uid));
+                let own = isolated.iter().find(|(pod, _)| attempt.is_from(pod));
                 attempt.excuse = own.map(|(_, excuse)| excuse.clone());
             }
             target.state = target.count();
@@ -332,11 +327,29 @@ impl<'a> Path<'a> {
         self.failing(hop).next().is_some() && !(hop == Hop::Service && self.loses_by_lottery())
     }
 
-    /// Every sender's queries to cluster DNS over UDP.
-    fn lookups(&self) -> impl Iterator<Item = &Attempt<'a>> {
-        self.on(Hop::Service)
-            .filter(|target| target.protocol == Protocol::Udp)
-            .flat_map(|target| &target.attempts)
+    /// The addresses of cluster DNS, asked over UDP.
+    pub fn lookup_targets(&self) -> impl Iterator<Item = &Target<'a>> {
+        self.targets.iter().filter(|target| target.is_lookup())
+    }
+
+    /// Every sender's queries to them.
+    pub fn lookups(&self) -> impl Iterator<Item = &Attempt<'a>> {
+        self.lookup_targets().flat_map(|target| &target.attempts)
+    }
+
+    /// Every sender's probes of a hop.
+    pub fn attempts_on(&self, hop: Hop) -> impl Iterator<Item = &Attempt<'a>> {
+        self.on(hop).flat_map(|target| &target.attempts)
+    }
+
+    /// Those of every hop.
+    pub fn attempts(&self) -> impl Iterator<Item = &Attempt<'a>> {
+        self.targets.iter().flat_map(|target| &target.attempts)
+    }
+
+    /// Those that count, and fail.
+    pub fn failed_attempts(&self) -> impl Iterator<Item = &Attempt<'a>> {
+        self.targets.iter().flat_map(Target::failed_attempts)
     }
 
     /// Whether somebody's answer shows that the namespaces which are cut off have only themselves to
@@ -420,10 +433,7 @@ impl<'a> Path<'a> {
 
     /// The most telling pod that got a cluster name resolved.
     pub fn tested_by(&self) -> Option<Standing> {
-        let lookups = self
-            .on(Hop::Service)
-            .filter(|target| target.protocol == Protocol::Udp)
-            .flat_map(Target::counted);
+        let lookups = self.lookup_targets().flat_map(Target::counted);
         lookups
             .filter(|attempt| !attempt.is_failing())
             .map(Attempt::standing)

@@ -3,10 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use node53_facts::{Hop, Outcome, Pod, Probe, Protocol};
+use node53_netfilter::Hit;
 
 use crate::model::{
     Standing, Walked, sole_namespace,
-    trace::{Obstacle, Traced, receiver},
+    trace::{Ending, Obstacle, Place, Traced, receiver},
     traffic::Count,
 };
 
@@ -42,6 +43,7 @@ pub enum Excuse {
 }
 
 /// One sender's probes of one target.
+#[derive(Default)]
 pub struct Attempt<'a> {
     /// `None` for the node itself.
     pub pod: Option<&'a Pod>,
@@ -117,9 +119,49 @@ impl<'a> Attempt<'a> {
             .any(|probe| probe.tracked.get().is_some_and(|entry| !entry.replied))
     }
 
+    pub fn is_from(&self, pod: &Pod) -> bool {
+        self.pod.is_some_and(|own| own.uid == pod.uid)
+    }
+
+    /// How the watched loss ended.
+    pub fn ending(&self) -> Option<&Ending<'a>> {
+        self.traced.as_ref()?.ending.as_ref()
+    }
+
+    /// Where it was last seen.
+    pub fn place(&self) -> Option<Place> {
+        Some(self.ending()?.place)
+    }
+
+    /// What stopped it, other than a rule.
+    pub fn obstacle(&self) -> Option<&Obstacle<'a>> {
+        self.traced.as_ref()?.obstacle.as_ref()
+    }
+
+    /// The rules that are sure to stop it.
+    pub fn blocking(&self) -> &[Hit<'a>] {
+        self.walked.as_ref().map_or(&[], |walked| &walked.blocking)
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        !self.blocking().is_empty()
+    }
+
+    /// Whether kube-proxy has refused it, for want of an endpoint.
+    pub fn is_refused_by_proxy(&self) -> bool {
+        self.walked
+            .as_ref()
+            .is_some_and(Walked::is_refused_by_proxy)
+    }
+
+    /// Whether a filter, a route or a full table could have caused every loss.
+    pub fn was_stopped(&self) -> bool {
+        self.losses().all(|probe| probe.outcome.was_stopped())
+    }
+
     /// The neighbor that the pod has asked for in vain, so that its query never left.
     pub fn silent_neighbor(&self) -> Option<IpAddr> {
-        match self.traced.as_ref()?.obstacle.as_ref()? {
+        match self.obstacle()? {
             Obstacle::Unresolved {
                 link: None,
                 address,
@@ -174,9 +216,7 @@ impl<'a> Target<'a> {
             .filter(|attempt| attempt.excuse.is_none());
         let weakest = match believed.clone().map(Attempt::standing).min() {
             Some(Standing::Tenant | Standing::System) => Standing::System,
-            _ if matches!(self.hop, Hop::Service | Hop::Endpoint) && !self.is_asked_by_pods() => {
-                Standing::Node
-            }
+            _ if self.hop.is_of_clients() && !self.is_asked_by_pods() => Standing::Node,
             _ => Standing::DnsPod,
         };
         believed.filter(move |attempt| attempt.standing() <= weakest)
@@ -222,6 +262,16 @@ impl<'a> Target<'a> {
         self.attempts.iter().find(|attempt| attempt.pod.is_none())
     }
 
+    /// Every sender's lost probes.
+    pub fn losses(&self) -> impl Iterator<Item = &'a Probe> {
+        self.attempts.iter().flat_map(Attempt::losses)
+    }
+
+    /// Whether it is what a pod's resolver asks: cluster DNS, over UDP.
+    pub fn is_lookup(&self) -> bool {
+        (self.hop, self.protocol) == (Hop::Service, Protocol::Udp)
+    }
+
     /// One refusal speaks for all: the kernel sends few ICMP errors, and the other queries time
     /// out.
     pub(super) fn was_refused_before_nat(&self) -> bool {
@@ -229,14 +279,15 @@ impl<'a> Target<'a> {
             probe.outcome == Outcome::Refused
                 && probe.sender.get().is_none_or(|own| !own.has_firewall)
         };
-        let mut losses = self.attempts.iter().flat_map(Attempt::losses);
-        self.is_virtual && losses.any(|probe| is_refused(probe) && receiver(probe, true).is_none())
+        self.is_virtual
+            && self
+                .losses()
+                .any(|probe| is_refused(probe) && receiver(probe, true).is_none())
     }
 
     /// Where conntrack says that the lost queries were sent.
     pub fn lost_receivers(&self) -> impl Iterator<Item = IpAddr> {
-        let losses = self.attempts.iter().flat_map(Attempt::losses);
-        losses
+        self.losses()
             .filter_map(|probe| Some(probe.tracked.get()?.receiver))
             .filter(|&receiver| receiver != self.address.ip())
     }

@@ -7,24 +7,13 @@ use node53_facts::{
     known::{drops, drops::Origin},
 };
 
+use super::Place;
 use crate::model::Node;
 
 /// Links that hand a packet to another link, where it is seen again, or that lead nowhere.
 const INNER_KINDS: &[&str] = &[
     "bridge", "vxlan", "geneve", "ipip", "bond", "team", "vlan", "dummy", "ifb",
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
-    /// The query never left the pod.
-    InSender,
-    OnNode,
-    LeftNode,
-    /// It reached the pod or the node that was to answer, and no reply came out.
-    AtServer,
-    /// The reply reached the pod, and not its socket.
-    BackInSender,
-}
 
 pub struct Ending<'a> {
     pub trace: &'a Trace,
@@ -43,7 +32,7 @@ pub struct Ending<'a> {
 pub fn receiver(probe: &Probe, is_virtual: bool) -> Option<SocketAddr> {
     let target = probe.question.target;
     let mut seen = probe.trace.get().into_iter().flat_map(|trace| {
-        let dropped = trace.drops.items().iter().map(|dropped| &dropped.packet);
+        let dropped = trace.drops.iter().map(|dropped| &dropped.packet);
         trace
             .sightings
             .iter()
@@ -160,7 +149,6 @@ impl<'a> Ending<'a> {
         let last_of = |role| {
             self.trace
                 .drops
-                .items()
                 .iter()
                 .filter(is_no_copy)
                 .rfind(|own| own.packet.role == role)
@@ -172,9 +160,7 @@ impl<'a> Ending<'a> {
         };
         let is_reply = dropped.packet.role == Role::Reply;
         let is_further = is_reply != self.is_reply;
-        let last_link = self
-            .last()
-            .and_then(|last| node.facts.network.get()?.link_at(last.link));
+        let last_link = self.last().and_then(|last| node.link_at(last.link));
         self.place = match &dropped.pod_uid {
             Some(_) if dropped.reason == drops::OTHER_HOST => self.place,
             Some(uid)
@@ -233,11 +219,7 @@ impl<'a> Ending<'a> {
 /// A bridge floods a frame to every port when it does not know the right one.
 fn without_copies<'a>(node: &Node, trace: &'a Trace) -> Vec<&'a Sighting> {
     let is_copy = |sighting: &Sighting| {
-        let link = node
-            .facts
-            .network
-            .get()
-            .and_then(|network| network.link_at(sighting.link));
+        let link = node.link_at(sighting.link);
         let port = link.filter(|link| {
             sighting.outgoing
                 && sighting.pod_uid.is_none()
@@ -276,12 +258,7 @@ fn in_pod(node: &Node, last: &Sighting) -> Option<Place> {
 }
 
 fn on_node(node: &Node, last: &Sighting, server: Option<IpAddr>) -> Place {
-    let Some(link) = node
-        .facts
-        .network
-        .get()
-        .and_then(|network| network.link_at(last.link))
-    else {
+    let Some(link) = node.link_at(last.link) else {
         return Place::OnNode;
     };
     let is_plain_query = last.packet.role == Role::Query && last.packet.tunnel.is_none();
@@ -323,12 +300,7 @@ pub(super) fn leads_away(node: &Node, link: &Link) -> bool {
         IpAddr::V6(range) if range.is_unicast_link_local() => false,
         _ => !holds_a_pod(route),
     };
-    let routes = node
-        .facts
-        .network
-        .get()
-        .into_iter()
-        .flat_map(|network| &network.routes);
+    let routes = node.routes();
     let mut own = routes.filter(|route| {
         route
             .device

@@ -13,12 +13,13 @@ use std::net::IpAddr;
 use node53_facts::{Hop, Probe, RouteQuestion, known::drops};
 
 pub use self::{
-    ending::{Ending, Place, receiver},
+    ending::{Ending, receiver},
     obstacle::{Obstacle, RouteFault},
     way::{Gate, Step},
 };
 use self::{obstacle::Examiner, way::Way};
 use super::{Model, Node, Standing, Walked, path::Attempt};
+pub use crate::report::Place;
 
 /// The most that one round asks the kernel at a time.
 const QUESTION_LIMIT: usize = 64;
@@ -130,7 +131,7 @@ impl<'a> Traced<'a> {
         let last = ending
             .last()
             .filter(|last| last.pod_uid.is_none() && !last.outgoing);
-        let link = last.and_then(|last| node.facts.network.get()?.link_at(last.link));
+        let link = last.and_then(|last| node.link_at(last.link));
         let is_tenants = Standing::of(node.facts.sender_of(self.probe)) == Standing::Tenant;
         is_tenants
             && !ending.is_reply
@@ -208,11 +209,7 @@ fn only_endpoint(node: &Node, probe: &Probe) -> Option<std::net::SocketAddr> {
 }
 
 fn gates<'m>(model: &'m Model) -> impl Iterator<Item = &'m Gate> {
-    let attempts = model
-        .path
-        .targets
-        .iter()
-        .flat_map(|target| &target.attempts);
+    let attempts = model.path.attempts();
     attempts
         .filter_map(|attempt| attempt.traced.as_ref())
         .flat_map(|traced| &traced.steps)

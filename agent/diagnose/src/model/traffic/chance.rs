@@ -61,7 +61,7 @@ impl<'a> Model<'a> {
         let address = target.address.ip();
         let is_chance = |attempt: &Attempt| {
             !is_walled_off(attempt)
-                && attempt.losses().all(|probe| probe.outcome.was_stopped())
+                && attempt.was_stopped()
                 && (attempt.state() != State::Lost || loss.could_take(attempt.losses().count()))
         };
         loss.is_on_way_to(target)
@@ -90,7 +90,7 @@ impl<'a> Model<'a> {
         let Some(measured) = &self.measured else {
             return false;
         };
-        let probes = self.facts.probes.items().iter();
+        let probes = self.facts.probes.iter();
         let lost: Vec<&Probe> = probes
             .filter(|probe| {
                 !HOPS.contains(&probe.question.hop) && probe.outcome == Outcome::Timeout

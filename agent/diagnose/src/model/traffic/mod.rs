@@ -120,7 +120,12 @@ impl<'a> Measured<'a> {
     /// times.
     pub fn of(model: &Model<'a>) -> Option<Self> {
         let (facts, parties) = (model.facts.traffic.get()?, Parties::of(model));
-        let mut watched = Sample::new(facts.watched.items(), false, &parties, facts);
+        let mut watched = Sample::new(
+            facts.watched.list().unwrap_or_default(),
+            false,
+            &parties,
+            facts,
+        );
         let stale_sockets = stale::find(model, &parties, &watched, facts);
         let is_stale = |row: &Row| {
             stale_sockets.iter().any(|own| {

@@ -49,11 +49,10 @@ impl<'a> Parties<'a> {
         let links = links.filter(|link| {
             !node53_facts::known::data_planes::IPVS_LINKS.contains(&link.name.as_str())
         });
-        let dns_pods = || facts.dns_pods.items().iter().map(|dns| &dns.pod);
+        let dns_pods = || facts.dns_pods.iter().map(|dns| &dns.pod);
         let endpoints = facts
             .cluster
             .endpoints
-            .items()
             .iter()
             .chain(&node.endpoints)
             .map(|own| own.address.ip());
@@ -91,7 +90,6 @@ impl<'a> Parties<'a> {
             has_cache: node.cache_upstream().is_some(),
             upstreams_of_node: facts
                 .dns_pods
-                .items()
                 .iter()
                 .filter(|dns| dns.pod.host_network)
                 .flat_map(upstreams)

@@ -55,7 +55,6 @@ pub fn servers<'a>(
             Some(Gauged {
                 dns: facts
                     .dns_pods
-                    .items()
                     .iter()
                     .find(|dns| dns.pod.uid == usage.pod_uid)?,
                 usage,

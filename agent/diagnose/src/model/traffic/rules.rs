@@ -174,8 +174,7 @@ impl<'a> Firewall<'a> {
         };
         let outgoing =
             neighbour.map(|other| Packet::of_tunnel(from_here, SocketAddr::new(other, port)));
-        let mut incoming = Packet::of_tunnel(End::default(), SocketAddr::new(own.addr(), port));
-        incoming.input = Some(uplink.name.as_str());
+        let incoming = self.tunnel_packet_in(port)?;
         Some(
             outgoing
                 .into_iter()

@@ -52,7 +52,7 @@ fn may_have_stale_socket(facts: &Facts) -> bool {
     let last = facts
         .traffic
         .get()
-        .and_then(|traffic| traffic.watched.items().last());
+        .and_then(|traffic| traffic.watched.iter().next_back());
     last.is_some_and(|window| window.has_loss())
         && Node::new(facts).endpoints_changed_within(STALE_SOCKET_SECONDS)
 }
@@ -64,7 +64,7 @@ fn leads_to_gone_pod(node: &Node, flow: &DnsFlow) -> bool {
 /// The pod may only be newer than our copy of the endpoints.
 fn verify_gone_endpoints(cx: &mut Context) -> Option<Request> {
     let node = Node::new(cx.facts);
-    let mut flows = cx.facts.dns_flows.items().iter();
+    let mut flows = cx.facts.dns_flows.iter();
     flows
         .any(|flow| leads_to_gone_pod(&node, flow))
         .then_some(Request::RereadEndpoints)

@@ -67,7 +67,7 @@ pub enum Pace {
 impl Pace {
     /// Whether a pod's probe timed out in a hurried round, so that a full one must decide.
     pub fn has_cut_short(self, facts: &Facts) -> bool {
-        let mut probes = facts.probes.items().iter();
+        let mut probes = facts.probes.iter();
         self == Self::Hurried
             && probes.any(|probe| {
                 probe.question.pod_uid.is_some()
@@ -190,7 +190,7 @@ impl Context<'_> {
     }
 
     fn probes(&self) -> &[Probe] {
-        self.facts.probes.items()
+        self.facts.probes.list().unwrap_or_default()
     }
 
     fn has_confirmations(&self) -> bool {

@@ -33,7 +33,7 @@ fn loses_traffic(facts: &Facts) -> bool {
     let Some(traffic) = facts.traffic.get() else {
         return false;
     };
-    let mut windows = traffic.watched.items().iter().chain(&traffic.probed);
+    let mut windows = traffic.watched.iter().chain(&traffic.probed);
     windows.any(|window| window.has_loss())
         && Measured::of(&Model::new(facts)).is_some_and(|measured| measured.needs_rules())
 }
@@ -44,7 +44,7 @@ fn if_due(cx: &mut Context, loses_traffic: bool) -> Option<Request> {
     hops.extend(loses_traffic.then_some(Hop::Lookup));
     let now = cx.now;
     if let Some(kept) = cx.pacing.rules.kept(&hops, now) {
-        if hops.is_empty() && !cx.facts.peers.items().is_empty() {
+        if hops.is_empty() && cx.facts.peers.has_items() {
             return inbound(cx);
         }
         cx.facts.rules = kept;

@@ -123,7 +123,7 @@ fn measure(cx: &mut Context, is_due: bool, sent: usize) -> Option<Request> {
 
 /// An upstream answers us, and a DNS server has just logged that one timed out.
 fn is_upstream_late(facts: &Facts) -> bool {
-    let mut probes = facts.probes.items().iter();
+    let mut probes = facts.probes.iter();
     probes.any(|probe| probe.question.hop == Hop::Upstream && probe.outcome.arrived())
         && Node::new(facts)
             .servers()

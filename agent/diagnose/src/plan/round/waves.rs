@@ -21,7 +21,7 @@ const RECHECKS: usize = 2;
 
 /// How long to wait for a wave after the first. `is_starved` is asked only if it matters.
 pub fn later_wait(facts: &Facts, now: Timestamp, is_starved: fn() -> bool) -> Duration {
-    let was_slow = facts.probes.items().iter().any(|probe| {
+    let was_slow = facts.probes.iter().any(|probe| {
         probe.question.hop != Hop::Upstream
             && probe.outcome.arrived()
             && probe.microseconds > 100_000

@@ -20,7 +20,6 @@ fn assert_ok_is_earned(name: &str, facts: &Facts, report: &Report) {
     let lookups = || {
         facts
             .probes
-            .items()
             .iter()
             .filter(|probe| probe.question.is_lookup() && !probe.was_intercepted())
     };

@@ -259,11 +259,7 @@ fn choose_resolver(view: &View, installation: &Installation) -> String {
             .root
             .text(path)
             .map(|text| resolv_conf::parse(&text).nameservers);
-        !servers.items().is_empty()
-            && servers
-                .items()
-                .iter()
-                .all(|server| is_global(server.address))
+        servers.has_items() && servers.iter().all(|server| is_global(server.address))
     };
     let generated = installation.expand("{data}/agent/etc/resolv.conf");
     let files = [

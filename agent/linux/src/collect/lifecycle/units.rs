@@ -76,7 +76,7 @@ pub fn of_rootless_kubelet(host: &View) -> Option<Lifecycle> {
     };
     let unit = users
         .into_iter()
-        .find(|unit| !journal::of_unit(host, unit, 1).items().is_empty());
+        .find(|unit| journal::of_unit(host, unit, 1).has_items());
     let unit = unit.or_else(|| unit_exists(&host.root, &system.name).then_some(system))?;
     Some(read(host, ComponentKind::Kubelet, unit, None))
 }

@@ -36,20 +36,18 @@ impl Gauges {
             let is_its = |socket: &&Socket| {
                 socket
                     .holders
-                    .items()
                     .iter()
                     .any(|own| own.pod_uid.as_ref() == Some(uid))
             };
             facts
                 .sockets
-                .items()
                 .iter()
                 .filter(|socket| socket.protocol == Protocol::Udp)
                 .filter(is_its)
                 .cloned()
                 .collect()
         };
-        let pods = facts.dns_pods.items().iter().map(|dns| &dns.pod);
+        let pods = facts.dns_pods.iter().map(|dns| &dns.pod);
         let mut uplinks: Vec<Link> = Vec::new();
         if let Some(network) = facts.network.get() {
             let default = [false, true].map(|ipv6| network.uplink(ipv6).map(|link| link.index));

@@ -37,7 +37,6 @@ pub fn holder_of(address: SocketAddr) -> Holder {
     let sockets = sockets::on_ports(&Netns::own(), &[address.port()].into());
     let is_trusted = |socket: &Socket| [0, nix::unistd::geteuid().as_raw()].contains(&socket.uid);
     match sockets
-        .items()
         .iter()
         .filter(covers)
         .min_by_key(|socket| is_trusted(socket))

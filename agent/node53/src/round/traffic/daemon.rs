@@ -64,8 +64,8 @@ impl Inspector {
             .history
             .traffic
             .watched
-            .items()
-            .last()
+            .iter()
+            .next_back()
             .map(AsRef::as_ref);
         let usual = (interval / 10).clamp(Duration::from_millis(10), LONGEST_WINDOW);
         let to_fill = last.map_or(0.0, |window| {

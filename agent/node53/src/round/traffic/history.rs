@@ -103,7 +103,6 @@ impl History {
         let current: Vec<IpAddr> = facts
             .cluster
             .endpoints
-            .items()
             .iter()
             .chain(&node.endpoints)
             .map(|own| own.address.ip())

@@ -81,7 +81,7 @@ impl Inspector {
         let samples = self
             .send_samples((located, facts), questions, (Duration::ZERO, wait))
             .await;
-        let probes = [facts.probes.items(), &samples].concat();
+        let probes = [facts.probes.list().unwrap_or_default(), &samples].concat();
         self.add_probes(facts, &probes, facts.collected_at, Duration::ZERO);
         samples
     }

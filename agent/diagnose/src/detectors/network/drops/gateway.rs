@@ -18,7 +18,7 @@ use crate::{
 };
 
 fn unanswered(model: &Model, attempt: &Attempt) -> Option<IpAddr> {
-    match *attempt.traced.as_ref()?.obstacle.as_ref()? {
+    match *attempt.obstacle()? {
         Obstacle::Unresolved {
             link: None,
             address,
@@ -81,8 +81,7 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     let hits_system_pod = attempts.any(|own| {
         own.pod.is_some() && own.standing() != Standing::Tenant && unanswered(model, own).is_some()
     });
-    if !hits_system_pod && is_one_tenant(explained.iter().filter_map(|failure| failure.attempt.pod))
-    {
+    if !hits_system_pod && is_one_tenant(explained.iter().filter_map(|failure| failure.pod)) {
         return None;
     }
     let claim = claim(format!(

@@ -78,9 +78,7 @@ fn step(model: &Model, obstacle: &Obstacle) -> Option<Step> {
         }
         Obstacle::PortLocked(link) => kernel::switch(&port(link, "locked"), "off", "on"),
         Obstacle::Detached(link, bridge) => {
-            let old = link
-                .master
-                .and_then(|index| model.facts.network.get()?.link_at(index));
+            let old = link.master.and_then(|index| model.link_at(index));
             let master = |bridge: &Link| format!("master {}", quote(&bridge.name));
             let set = format!("ip link set dev {}", quote(&link.name));
             kernel::switch(

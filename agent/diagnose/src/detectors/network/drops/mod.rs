@@ -50,10 +50,6 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Vec<Hypothesis> {
     obstacles(model, &failure::stopped_or_unhealthy(model))
 }
 
-fn obstacle<'m>(failure: &Failure<'m>) -> Option<&'m Obstacle<'m>> {
-    failure.traced()?.obstacle.as_ref()
-}
-
 fn reason_of(obstacle: &Obstacle) -> Option<Reason> {
     use Obstacle::*;
     Some(match obstacle {
@@ -76,14 +72,15 @@ pub fn has_other_obstacle(model: &Model, failure: &Failure) -> bool {
 
 /// A CNI's own filter is no obstacle while it may only be enforcing a policy.
 fn named_reason(failure: &Failure) -> Option<Reason> {
-    obstacle(failure)
+    failure
+        .obstacle()
         .and_then(reason_of)
-        .filter(|_| failure.attempt.blames_node() || !failure.target.may_be_policy)
+        .filter(|_| failure.blames_node() || !failure.target.may_be_policy)
 }
 
 /// A wide route that discards is what every node is left with for a deleted Node's pods.
 fn may_be_deleted_node(model: &Model, failure: &Failure) -> bool {
-    let Some(Obstacle::Route(fault)) = obstacle(failure) else {
+    let Some(Obstacle::Route(fault)) = failure.obstacle() else {
         return false;
     };
     let to = fault.question.destination;
@@ -95,7 +92,7 @@ fn may_be_deleted_node(model: &Model, failure: &Failure) -> bool {
 }
 
 fn may_be_missing_route(model: &Model, failure: &Failure) -> bool {
-    match obstacle(failure) {
+    match failure.obstacle() {
         Some(Obstacle::Route(fault)) => {
             !fault.is_by_policy()
                 && fault.route.is_none_or(|route| {
@@ -115,14 +112,17 @@ pub fn obstacles<'m>(model: &Model, failures: &[Failure<'m>]) -> Vec<Hypothesis>
     reasons.dedup();
     let cause = |wanted: Reason| {
         let mut explained = matching(failures, |failure| named_reason(failure) == Some(wanted));
-        explained.sort_by_key(|failure| !failure.attempt.blames_node());
+        explained.sort_by_key(|failure| !failure.blames_node());
         word(model, wanted, &explained)
     };
     reasons.into_iter().filter_map(cause).collect()
 }
 
 fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Hypothesis> {
-    let all: Vec<&Obstacle> = explained.iter().filter_map(obstacle).collect();
+    let all: Vec<&Obstacle> = explained
+        .iter()
+        .filter_map(|failure| failure.obstacle())
+        .collect();
     let (first, failure) = (*all.first()?, explained.first()?);
     let (subject, evidence, fixes) = match first {
         Obstacle::Route(_) => routing::word(model, &all)?,
@@ -149,7 +149,7 @@ fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Hypothes
         .stops(explained)
         .ranked(Rank::Fallback)
         .with_evidence(seen)
-        .on_node_if(failure.attempt.blames_node() && !may_be_deleted_node(model, failure))
+        .on_node_if(failure.blames_node() && !may_be_deleted_node(model, failure))
         .fixes(fixes);
     Some(match reason {
         Reason::NeighborEntryWrong => {

@@ -72,7 +72,7 @@ fn flaw(model: &Model, failure: &Failure) -> Option<Flaw> {
     // Such a data plane redirects DNS on purpose.
     if model.data_plane.hides_nat {
         None
-    } else if failure.attempt.went_astray {
+    } else if failure.went_astray {
         flaw_of_answered(model, failure)
     } else {
         flaw_of_lost(model, failure)
@@ -185,12 +185,7 @@ fn delete(hit: &Hit) -> Option<Step> {
 }
 
 fn remove_address(model: &Model, address: IpAddr) -> Fix {
-    let links = model
-        .facts
-        .network
-        .get()
-        .into_iter()
-        .flat_map(|network| &network.links);
+    let links = model.links();
     let held = links.flat_map(|link| {
         link.addresses
             .iter()
@@ -254,7 +249,7 @@ fn fix(model: &Model, explained: &[Failure], flaw: &Flaw) -> Fix {
 
 pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     let explained = matching(&failure::all(model), |failure| {
-        (failure.probe.outcome.was_stopped() || failure.attempt.went_astray)
+        (failure.probe.outcome.was_stopped() || failure.went_astray)
             && flaw(model, failure).is_some()
     });
     let first = explained.first()?;

@@ -71,9 +71,6 @@ pub fn word(model: &Model, obstacles: &[&Obstacle]) -> Option<Wording> {
 
 pub fn host_only_bridge<'a>(model: &Model<'a>, route: &Route) -> Option<&'a Link> {
     model
-        .facts
-        .network
-        .get()?
         .link_at(route.device?)
         .filter(|link| model.is_host_only_bridge(link))
 }

@@ -16,7 +16,7 @@ use crate::{
     },
     hypothesis::{Effect, Hypothesis, Rank},
     model::{
-        Model, Walked,
+        Model,
         trace::{Gate, Place},
     },
     report::{Affects, Fix, Reason},
@@ -33,7 +33,7 @@ entries! {
 fn is_unnamed(model: &Model, failure: &Failure) -> bool {
     let has_receiver =
         !failure.target.is_virtual || failure.hop() == Hop::Api || !model.endpoints.is_empty();
-    let is_refused_by_proxy = failure.walked().is_some_and(Walked::is_refused_by_proxy);
+    let is_refused_by_proxy = failure.is_refused_by_proxy();
     let died_here = failure.traced().is_some_and(|traced| {
         traced.obstacle.is_none()
             && traced.place() == Some(Place::OnNode)
@@ -52,15 +52,13 @@ fn leads_to_no_pod(model: &Model, failure: &Failure) -> bool {
         is_in_range && !model.is_pod_here(*address) && !model.is_local(*address)
     };
     let destinations = failure.destinations();
-    matches!(failure.hop(), Hop::Service | Hop::Endpoint)
-        && !destinations.is_empty()
-        && destinations.iter().all(is_vacant)
+    failure.hop().is_of_clients() && !destinations.is_empty() && destinations.iter().all(is_vacant)
 }
 
 /// A policy's drop looks the same, and so does kube-proxy's refusal while the rules are unread.
 fn is_in_doubt(failure: &Failure) -> bool {
     let may_be_proxy = failure.target.is_virtual && failure.walked().is_none();
-    !failure.attempt.blames_node() && (failure.target.may_be_policy || may_be_proxy)
+    !failure.blames_node() && (failure.target.may_be_policy || may_be_proxy)
 }
 
 /// The place is known, and at most the kernel's word for the cause.
@@ -69,15 +67,14 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     // One stray drop, such as a clash of NAT ports, does not explain queries that are seen to get
     // out.
     let gets_out = |address| {
-        failures.iter().any(|other| {
-            other.target.address == address
-                && other.traced().and_then(|own| own.place()) == Some(Place::LeftNode)
-        })
+        failures
+            .iter()
+            .any(|other| other.target.address == address && other.place() == Some(Place::LeftNode))
     };
     let mut explained = matching(failures, |failure| {
         is_unnamed(model, failure) && !gets_out(failure.target.address)
     });
-    explained.sort_by_key(|failure| (!failure.attempt.blames_node(), is_in_doubt(failure)));
+    explained.sort_by_key(|failure| (!failure.blames_node(), is_in_doubt(failure)));
     let failure = explained.first().filter(|failure| !is_in_doubt(failure))?;
     let traced = failure.traced()?;
     let cause = trace_words::cause(model, failure.attempt)
@@ -134,7 +131,7 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     Some(
         found
             .with_evidence(evidence)
-            .on_node_if(failure.attempt.blames_node())
+            .on_node_if(failure.blames_node())
             .fix(fix),
     )
 }
