@@ -1,7 +1,7 @@
 //! Service addresses that no rule translates.
 
 use node53_facts::{
-    Component, ComponentKind, Facts, Hop, Probe, Rules,
+    Component, ComponentKind, Facts, Hop, Outcome, Probe, Rules,
     text::{list, quote},
 };
 
@@ -121,8 +121,11 @@ fn lacks_rule(model: &Model, rules: &Rules, failure: &Failure) -> bool {
     }
     // kube-proxy's own refusal, or an IPVS service with no server, means that there is no endpoint.
     let mut in_ipvs = rules.virtual_servers_for(target.protocol).iter();
-    let is_known_to_proxy =
-        walked.proxy_refusal.is_some() || in_ipvs.any(|(address, _)| *address == target.address);
+    // The listing may be older than a rule that has stopped the node's own query.
+    let has_met_a_rule = failure.pod.is_none() && failure.probe.outcome == Outcome::Forbidden;
+    let is_known_to_proxy = walked.proxy_refusal.is_some()
+        || has_met_a_rule
+        || in_ipvs.any(|(address, _)| *address == target.address);
     let could_exist = target.hop == Hop::Api
         || cluster
             .dns_service

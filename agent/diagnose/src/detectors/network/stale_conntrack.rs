@@ -42,12 +42,14 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
         )
     });
     let fix = Fix::new(Affects::Node, "delete those entries").run_all(delete);
-    Some(
-        Hypothesis::new(Reason::ConntrackStale, "conntrack", message)
-            .rests_on(&model.facts.cluster.endpoints)
-            .breaks([Effect::StaleEntries])
-            .depends_on([Effect::Hop(Hop::Service), Effect::Endpoints])
-            .on_node_given(evidence)
-            .fix(fix),
-    )
+    let found = Hypothesis::new(Reason::ConntrackStale, "conntrack", message)
+        .breaks([Effect::StaleEntries])
+        .depends_on([Effect::Hop(Hop::Service), Effect::Endpoints])
+        .on_node_given(evidence)
+        .fix(fix);
+    // kube-proxy keeps such flows while there is no endpoint, and an answer shows that there is one.
+    Some(match model.path.resolves() {
+        Some(true) => found,
+        _ => found.rests_on(&model.facts.cluster.endpoints),
+    })
 }
