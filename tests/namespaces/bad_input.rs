@@ -153,7 +153,7 @@ fn a_stopped_kubelets_settings_come_from_its_unit() {
     );
     let report = host
         .check(LOCAL)
-        .assert("warning ResolverFileMissing node")
+        .assert("failing ResolverFileMissing node")
         .mentions(&["--resolv-conf in /etc/default/kubelet"]);
     host.apply_part_of_first_fix(&report, |command| !command.contains("systemctl"));
     host.check(LOCAL).assert("ok");

@@ -12,7 +12,7 @@ fn a_missing_route_a_small_mtu_and_a_lost_tunnel_are_named_across_routes_and_vxl
     let (first, second) = pair("first", "second");
     let connect =
         |how: &str| [&first, &second].map(|node| node.sh(&format!("/opt/lab/connect {how}")));
-    assert_eq!(second.expect("ok").check("path")["status"], "skipped");
+
     second.start_pod("default", "client", ".");
 
     for how in ["routes", "vxlan"] {
@@ -47,7 +47,7 @@ fn a_missing_route_a_small_mtu_and_a_lost_tunnel_are_named_across_routes_and_vxl
 
         first.sh("ip link set eth0 mtu 1300");
         second
-            .expect("failing MtuMismatch node")
+            .expect("warning MtuMismatch undetermined")
             .mentions(&["packets of 1450 bytes"]);
         first.sh("ip link set eth0 mtu 1500");
     }

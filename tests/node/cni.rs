@@ -120,7 +120,7 @@ fn a_pod_keeps_its_address_from_an_earlier_cni() {
     node.sh("rm /etc/cni/net.d/05-earlier.conflist");
     install_flannel(&node);
     start_flanneld(&node, "10.244.0.1/24");
-    node.expect("failing PodOutsideClusterNetwork node")
+    node.expect("warning PodOutsideClusterNetwork node")
         .mentions(&["10.32.1.", "kubectl -n kube-system delete pod coredns-"]);
 }
 

@@ -34,12 +34,12 @@ fn a_healthy_node_is_ok_with_the_holders_that_ss_shows() {
 }
 
 #[test]
-fn a_node_with_no_pod_is_ok() {
+fn a_node_with_no_pod_finds_an_empty_service_from_its_own_network() {
     let node = Node::shared();
     node.stop_dns();
-    node.wait("! pgrep -x pause");
+    node.wait("not pgrep -x pause; iptables-save | grep 'kube-dns:dns has no endpoints'");
     assert_eq!(
-        node.expect_with("--offline", "ok")["node"]["dnsPods"],
+        node.expect_with("--offline", "failing DnsNoEndpoints cluster")["node"]["dnsPods"],
         serde_json::json!([])
     );
 }

@@ -99,7 +99,8 @@ fn a_dead_forwarder_and_upstreams_that_disagree() {
         let report = node.check("");
         assert_eq!(report.verdict(), "warning ForwardedZoneFails undetermined");
         assert_eq!(report.roots().len(), 2, "{report}");
-        report.mentions(&["zone lab.test", "upstream 192.0.2.53 of"]);
+        assert_eq!(report["findings"][1]["subject"], "zone/lab.test");
+        report.mentions(&["zone dead.test", "upstream 192.0.2.53 of"]);
     }
     node.record("", "warning ForwardedZoneFails undetermined");
     node.declare_faults(&["ForwardedZoneFails"]);

@@ -73,7 +73,7 @@ fn a_packet_lost_between_two_nodes_is_followed_to_where_it_ends() {
     first.on_router("nft delete table bridge wire");
 
     first.sh(&format!("iptables -I INPUT {TUNNEL}"));
-    let report = first.expect("failing FirewallBlocks node").mentions(&[
+    let report = first.expect("warning FirewallBlocks node").mentions(&[
         "other nodes' pods",
         "chain INPUT",
         "8472",

@@ -150,7 +150,16 @@ fn a_pod_that_may_not_send_hides_no_outage_from_the_daemon() {
     );
     node.wait("has_no_endpoints");
     node.sh("await 20 'the verdict' sh -c \"curl -s localhost:10530/healthz | grep '^failing DnsNoEndpoints'\"");
-    node.expect("failing DnsNoEndpoints cluster");
+    // With nobody answered, nothing shows that the pod's rule harms it alone.
+    let report = node.check("");
+    assert_eq!(
+        (report.verdict(), report.roots()),
+        (
+            "failing DnsNoEndpoints cluster".to_owned(),
+            vec!["DnsNoEndpoints", "PodDnsBlocked"]
+        ),
+        "{report}"
+    );
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn dnsmasq_on_the_wildcard_stops_the_node_cache_and_need_not_be_turned_off() {
     start_node_cache(&node, "169.254.25.10");
     node.wait("grep -r 'address already in use' /var/log/pods/kube-system_node-local-dns*");
     let report = node
-        .expect("failing PortInUse node")
+        .expect("warning PortInUse node")
         .mentions(&["169.254.25.10:53", "except-interface=nodelocaldns"]);
     // The last command deletes the pod, which here has no DaemonSet to make another.
     node.apply_part_of_first_fix(&report, |command| {

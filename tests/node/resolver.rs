@@ -32,7 +32,7 @@ fn a_file_that_does_not_exist_or_that_kubelet_refuses_starts_no_pod() {
     let node = Node::shared();
     hand_out(&node, "");
     node.sh(&format!("rm {FILE}"));
-    node.expect_with(ALONE, "warning ResolverFileMissing node");
+    node.expect_with(ALONE, "failing ResolverFileMissing node");
     node.sh("start_dns");
     node.wait("k get events | grep 'pod-resolv.conf: no such file'");
     node.expect("failing ResolverFileMissing node")
