@@ -80,6 +80,22 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="Node53DNSDegraded"}', value: 18}
+  - name: a replica that is cut off is degraded, and one that crashes or a reboot is a risk
+    interval: 1m
+    input_series:
+      - series: 'node53_finding{instance="a", root="true", severity="warning", check="network", reason="FirewallBlocks"}'
+        values: 1+0x20
+      - series: 'node53_finding{instance="a", root="true", severity="warning", check="network", reason="BreaksAtReboot"}'
+        values: 1+0x20
+      - series: 'node53_finding{instance="b", root="true", severity="warning", check="bind", reason="BindDenied"}'
+        values: 1+0x20
+    promql_expr_test:
+      - expr: sum by (alertname, reason) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="Node53DNSDegraded", reason="FirewallBlocks"}', value: 1}
+          - {labels: '{alertname="Node53DNSAtRisk", reason="BreaksAtReboot"}', value: 1}
+          - {labels: '{alertname="Node53DNSAtRisk", reason="BindDenied"}', value: 1}
   - name: five nodes each lose a few probes
     interval: 1m
     input_series:

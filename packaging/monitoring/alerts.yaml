@@ -35,14 +35,18 @@ groups:
           summary: "{{ $labels.reason }} on {{ $labels.instance }}. `node53 status` there gives the fix."
 
       - alert: Node53DNSAtRisk
-        expr: count by (cluster, reason) (node53_finding{root="true", severity="warning", check!="traffic"})
+        expr: >-
+          count by (cluster, reason) (node53_finding{root="true", severity="warning", check!~"path|network|traffic"}
+            or node53_finding{root="true", severity="warning", reason="BreaksAtReboot"})
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.reason }} on {{ $value }} nodes. See `node53 explain {{ $labels.reason }}`."
-      # A fault of the traffic hurts now, so it does not wait as long.
+      # Some queries fail now, as with one replica cut off, so it does not wait as long.
       - alert: Node53DNSDegraded
-        expr: count by (cluster, reason) (node53_finding{root="true", severity="warning", check="traffic"})
+        expr: >-
+          count by (cluster, reason)
+            (node53_finding{root="true", severity="warning", check=~"path|network|traffic", reason!="BreaksAtReboot"})
         for: 3m
         labels: {severity: warning}
         annotations:
