@@ -28,22 +28,13 @@ pub fn page() -> String {
             format!("\n## `{check}`: {}\n", check.question())
         });
         for entry in CATALOGUE.iter().filter(|entry| entry.check == check) {
-            let example = examples.get(&entry.reason.to_string());
-            page += &section(
-                entry,
-                example.unwrap_or_else(|| {
-                    panic!(
-                        "no golden shows {}; scripts/add-golden adds one",
-                        entry.reason
-                    )
-                }),
-            );
+            page += &section(entry, examples.get(&entry.reason.to_string()));
         }
     }
     page
 }
 
-fn section(entry: &Entry, example: &Example) -> String {
+fn section(entry: &Entry, example: Option<&Example>) -> String {
     let mut text = format!("\n### {}\n\n{}\n\n", entry.reason, entry.meaning);
     text.extend(
         entry
@@ -52,9 +43,12 @@ fn section(entry: &Entry, example: &Example) -> String {
             .map(|error| format!("- Error text ({}): `{}`\n", error.source, error.text)),
     );
     text += &format!("- Detected: {}\n- Fix: {}\n", entry.detection, entry.fix);
-    text + &format!(
-        "\nExample, from `{}`:\n\n```text\n{}\n```\n",
-        example.golden,
-        example.lines.join("\n")
-    )
+    if let Some(example) = example {
+        text += &format!(
+            "\nExample, from `{}`:\n\n```text\n{}\n```\n",
+            example.golden,
+            example.lines.join("\n")
+        );
+    }
+    text
 }

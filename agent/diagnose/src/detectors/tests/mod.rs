@@ -7,6 +7,7 @@ mod firewall;
 mod fixes;
 mod path;
 mod refusal;
+mod reload;
 mod resolver;
 mod rootless;
 mod secrets;
