@@ -168,7 +168,7 @@ fn place(model: &Model, measured: &Measured, loss: &Loss) -> String {
         links(model, &ending.last),
         links(model, &(&ending.next - &ending.last)),
     );
-    let between = match ending.next.is_subset(&ending.last) {
+    let between = match !ending.is_next_known || ending.next.is_subset(&ending.last) {
         true => format!("on this node, after {last}"),
         false => format!("between {last} and {next}"),
     };

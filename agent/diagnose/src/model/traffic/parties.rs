@@ -16,6 +16,7 @@ pub struct Parties<'a> {
     /// Pods' nameservers, and the DNS pods behind them.
     cluster_dns: BTreeSet<IpAddr>,
     nameservers: Vec<IpAddr>,
+    endpoints: Vec<IpAddr>,
     has_cache: bool,
     /// Where the DNS pods in the node's network forward to.
     upstreams_of_node: BTreeSet<IpAddr>,
@@ -87,6 +88,7 @@ impl<'a> Parties<'a> {
                 .chain(endpoints)
                 .collect(),
             nameservers: node.cluster_dns().to_vec(),
+            endpoints: node.endpoints.iter().map(|own| own.address.ip()).collect(),
             has_cache: node.cache_upstream().is_some(),
             upstreams_of_node: facts
                 .dns_pods
@@ -112,6 +114,17 @@ impl<'a> Parties<'a> {
 
     pub fn cluster_dns(&self) -> &BTreeSet<IpAddr> {
         &self.cluster_dns
+    }
+
+    /// The DNS pods that NAT may send a query for this address to.
+    pub fn behind(&self, asked: IpAddr) -> impl Iterator<Item = IpAddr> {
+        let is_service = self.cluster_dns.contains(&asked)
+            && !self.endpoints.contains(&asked)
+            && !self.is_node(asked);
+        self.endpoints
+            .iter()
+            .copied()
+            .filter(move |own| is_service && own.is_ipv6() == asked.is_ipv6())
     }
 
     pub fn hop(&self, stream: &Stream) -> TrafficHop {

@@ -29,6 +29,9 @@ pub struct Ending<'a> {
     pub last: BTreeSet<u32>,
     /// Those that answered queries go on to.
     pub next: BTreeSet<u32>,
+    /// Whether the lost ones were bound for those links too, and not for a DNS pod that nothing
+    /// was seen to reach.
+    pub is_next_known: bool,
     /// The stream that lost most there.
     pub example: Option<(Row<'a>, Option<End>)>,
 }
@@ -146,6 +149,16 @@ impl<'m, 'a> Locator<'m, 'a> {
                 .filter_map(|row| Some(row.tally.exit?.link))
                 .collect(),
         };
+        let reached: BTreeSet<_> = rows
+            .iter()
+            .filter_map(|row| Some(row.stream.server?.ip()))
+            .collect();
+        let is_next_known = is_reply
+            || ways
+                .iter()
+                .filter_map(|&(asked, server)| asked.filter(|_| server.is_none()))
+                .flat_map(|asked| self.parties.behind(asked.ip()))
+                .all(|endpoint| reached.contains(&endpoint));
         let unwatched = || {
             spell
                 .rows
@@ -159,6 +172,7 @@ impl<'m, 'a> Locator<'m, 'a> {
             lost: (lost, ends().map(|(.., count)| count).sum()),
             last: there().map(|(_, end, _)| end.at.link).collect(),
             next,
+            is_next_known,
             example: there()
                 .max_by_key(|&(.., count)| count)
                 .map(|(row, end, _)| (*row, Some(end)))

@@ -2,7 +2,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use jiff::SignedDuration;
 use node53_facts::{
-    Fact, Names,
+    Crossing, End, Fact, Names,
     Names::{Cluster, NeverAnswered, Outside},
     Stream, Tally, Traffic, Window,
 };
@@ -204,4 +204,42 @@ fn a_name_that_never_resolves_is_excused_unless_the_dns_pod_is_seen_not_to_forwa
     assert!(report.summary.starts_with("50%"), "{}", report.summary);
     counted(Lost, &beside((FORWARDER, NeverAnswered, 10, 10)), &[], "ok");
     counted(Lost, &beside((BANK, Cluster, 0, 1)), &[], "ok");
+}
+
+#[test]
+fn queries_that_may_be_for_an_unreached_replica_are_not_placed_before_anothers_link() {
+    let crossing = |link, outgoing| Crossing { link, outgoing };
+    let (answered, mut answers) = stream(Lost, (SHOP, Cluster, 0, 10));
+    answers.exit = Some(crossing(21, true));
+    let (mut lost, mut losses) = stream(Lost, (SHOP, Cluster, 5, 5));
+    lost.server = None;
+    losses.add_end(
+        End {
+            is_reply: false,
+            at: crossing(20, false),
+        },
+        5,
+    );
+    for (node, place) in [
+        (Scenario::healthy(), "lost between"),
+        (
+            Scenario::healthy().replica_on(1),
+            "lost on this node, after",
+        ),
+    ] {
+        let mut facts = node.pods(&["shop/web"]).probed();
+        let window = |second| Window {
+            started_at: facts.collected_at + SignedDuration::from_secs(second),
+            duration: SignedDuration::from_secs(1),
+            one_in: 1,
+            missed_packets: 0,
+            streams: vec![(answered, answers.clone()), (lost, losses.clone())],
+        };
+        facts.traffic = Fact::Read(Traffic {
+            watched: Fact::Read((0..10).map(window).map(Arc::new).collect()),
+            ..Traffic::default()
+        });
+        let summary = expect(&facts, "warning QueriesLost undetermined").summary;
+        assert!(summary.contains(place), "{summary}");
+    }
 }
