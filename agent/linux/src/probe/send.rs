@@ -226,6 +226,8 @@ pub(super) fn outcome_of(error: io::Error, target: SocketAddr) -> Outcome {
         | Errno::EADDRNOTAVAIL
         | Errno::EAFNOSUPPORT => Outcome::Unreachable,
         Errno::EMSGSIZE => Outcome::TooLarge,
+        // A queue has dropped it, so no reply will come. Only a socket that asks for errors is told.
+        Errno::ENOBUFS => Outcome::Timeout,
         _ if error.kind() == io::ErrorKind::UnexpectedEof => {
             Outcome::BadReply("the connection closed before the reply was complete".to_owned())
         }
@@ -468,5 +470,11 @@ mod tests {
         assert_eq!(outcome_from_server_with(Some(RecordType::A)), found);
         assert_eq!(outcome_from_server_with(Some(RecordType::AAAA)), found);
         assert_eq!(outcome_from_server_with(None), Outcome::NoAddress);
+    }
+
+    #[test]
+    fn a_query_that_the_senders_queue_drops_is_lost_and_not_unsent() {
+        let target = SocketAddr::from((Ipv4Addr::LOCALHOST, 53));
+        assert_eq!(outcome_of(Errno::ENOBUFS.into(), target), Outcome::Timeout);
     }
 }
