@@ -349,14 +349,14 @@ fn every_aaaa_query_goes_unanswered() {
     );
 }
 
-/// Asks the Service once from each of 51,000 ports, and fails if a query is lost.
-const FROM_EVERY_PORT: &str = r"import socket
+/// Asks a server once from each of 51,000 ports, and fails if a query is lost.
+const FROM_EVERY_PORT: &str = r"import socket, sys
 query = b'\0\1\1\0\0\1\0\0\0\0\0\0\x0akubernetes\7default\3svc\7cluster\5local\0\0\1\0\1'
 for port in range(10000, 61000):
   with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as own:
     own.settimeout(5)
     own.bind(('', port))
-    own.sendto(query, ('10.96.0.10', 53))
+    own.sendto(query, (sys.argv[1], 53))
     own.recv(999)";
 
 #[test]
@@ -364,12 +364,17 @@ fn probes_do_not_collide_with_a_pods_conntrack_entries_on_every_ephemeral_port()
     let node = settled_with_client();
     node.write("/ports.py", FROM_EVERY_PORT);
     node.change(
-        "conntrack -D -p udp &>/dev/null || true; sysctl -w net.netfilter.nf_conntrack_udp_timeout=300",
+        "sysctl -w net.netfilter.nf_conntrack_udp_timeout=300",
         "sysctl -w net.netfilter.nf_conntrack_udp_timeout=30; conntrack -D -p udp &>/dev/null",
     );
-    node.sh("nsenter -n -t $(pause_of default/client) timeout 100 python3 /ports.py");
-    node.expect_times(12, "", "ok");
-    node.expect_times(1, OBSERVE, "ok");
+    for server in ["$(dns_pod .status.podIP)", "10.96.0.10"] {
+        node.sh(&format!(
+            "conntrack -D -p udp &>/dev/null || true
+            in_pod default/client timeout 100 python3 /ports.py {server}"
+        ));
+        node.expect_times(12, "", "ok");
+        node.expect_times(1, OBSERVE, "ok");
+    }
 
     let rule = "FORWARD -p udp --dport 53 -m statistic --mode nth --every 3 --packet 0 -j DROP";
     node.change(

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
@@ -59,11 +60,13 @@ pub async fn send_spread(
         located.runtime.socket.clone(),
         Owners::of(facts),
     );
+    let service = Service::of(facts);
     let wave = move || {
         run(
             &view,
             &networks(&view, &socket, &pods, &owners)?,
             &pods,
+            &service,
             questions,
             watching,
             spread,
@@ -133,6 +136,7 @@ fn run(
     view: &View,
     networks: &Networks,
     pods: &[Pod],
+    service: &Service,
     questions: Vec<(Question, Duration)>,
     watching: Option<Watching>,
     spread: Duration,
@@ -155,12 +159,7 @@ fn run(
     };
     let mut orders: Vec<Order> = questions.into_iter().zip(0..).filter_map(place).collect();
     let watched = watching.map(|watching| watch(view, networks, pods, &watching, &mut orders));
-    let are_tracked = |unsent: &mut [Probe]| {
-        let entries =
-            collect::conntrack::entries(view, &view.netns, &unsent.iter_mut().collect::<Vec<_>>());
-        entries.iter().map(|entry| entry.get().is_some()).collect()
-    };
-    let mut probes = probe::send(&orders, are_tracked)
+    let mut probes = probe::send(&orders, |unsent| are_tracked(view, service, unsent))
         .map_err(|error| Unreadable::new("the probes' answers", error))?;
     if let Some(watched) = watched {
         watched.finish(&mut probes);
@@ -180,6 +179,66 @@ fn run(
         );
     }
     Ok(probes)
+}
+
+/// The DNS Service, and where NAT may send its queries.
+struct Service {
+    addresses: Vec<IpAddr>,
+    endpoints: Vec<SocketAddr>,
+}
+
+impl Service {
+    fn of(facts: &Facts) -> Self {
+        let cluster = &facts.cluster;
+        let ready = cluster.endpoints.iter().filter(|own| own.ready);
+        Self {
+            addresses: cluster
+                .dns_service
+                .get()
+                .map(|own| own.addresses.clone())
+                .unwrap_or_default(),
+            endpoints: ready.map(|own| own.address).collect(),
+        }
+    }
+
+    /// A packet as it is, and for a reply from the Service, as each endpoint would send it.
+    fn forms_of(&self, packet: &Probe) -> Vec<Probe> {
+        let is_behind = |endpoint: &&SocketAddr| {
+            packet.source.is_some_and(|source| {
+                self.addresses.contains(&source.ip()) && source.is_ipv6() == endpoint.is_ipv6()
+            })
+        };
+        let before_nat = self
+            .endpoints
+            .iter()
+            .filter(is_behind)
+            .map(|&endpoint| Probe {
+                source: Some(endpoint),
+                ..packet.clone()
+            });
+        before_nat.chain([packet.clone()]).collect()
+    }
+}
+
+/// For each packet, whether conntrack would take it for part of a flow that it has.
+fn are_tracked(view: &View, service: &Service, unsent: &[Probe]) -> Vec<bool> {
+    let mut forms: Vec<Vec<Probe>> = unsent
+        .iter()
+        .map(|packet| service.forms_of(packet))
+        .collect();
+    let all: Vec<&mut Probe> = forms.iter_mut().flatten().collect();
+    let mut entries = collect::conntrack::entries(view, &view.netns, &all).into_iter();
+    forms
+        .iter()
+        .map(|own| {
+            entries
+                .by_ref()
+                .take(own.len())
+                .filter(|entry| entry.get().is_some())
+                .count()
+                > 0
+        })
+        .collect()
 }
 
 /// Gives the first orders a token each, if their sender is watched.
