@@ -40,4 +40,5 @@ mod snapshots;
 mod survival;
 mod traffic;
 mod unpublish;
+mod verdicts;
 mod why;
