@@ -227,7 +227,19 @@ impl<'a> Plan<'_, 'a> {
         });
         // Whether the node itself gets through tells a dead server from a broken way out.
         let by_node = Question::new(Hop::Upstream, None, lost.target, lost.protocol, BELOW_ROOT);
-        again.enumerate().chain([(0, by_node)]).collect()
+        // And whether another replica does, one replica's fault from an outage.
+        let by_peer = self
+            .model
+            .sources
+            .dns_pods
+            .iter()
+            .find(|pod| Some(&pod.uid) != lost.pod_uid.as_ref() && pod.has_family(lost.target.ip()))
+            .map(|pod| Question {
+                pod_uid: Some(pod.uid.clone()),
+                ..lost.clone()
+            });
+        let controls = [by_node].into_iter().chain(by_peer).map(|own| (0, own));
+        again.enumerate().chain(controls).collect()
     }
 
     /// What a mesh answered inside a pod has yet to be asked of the cluster.

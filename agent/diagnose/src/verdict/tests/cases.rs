@@ -153,6 +153,27 @@ fn a_service_that_always_picks_the_dead_endpoint_is_failing() {
 }
 
 #[test]
+fn a_replica_without_its_upstream_beside_one_that_has_it_is_a_warning() {
+    let node = || {
+        Scenario::healthy().pods(&["shop/web"]).with(|facts| {
+            let mut second = read(&mut facts.dns_pods)[0].clone();
+            (second.pod.uid, second.pod.name) = ("second".into(), "coredns-second".into());
+            second.pod.addresses = vec!["10.244.0.99".parse().unwrap()];
+            read(&mut facts.pods).push(second.pod.clone());
+            read(&mut facts.dns_pods).push(second);
+        })
+    };
+    let goes_upstream =
+        |query: &Query| query.question.hop == Hop::Upstream && query.sender.is_some();
+    node()
+        .lose(goes_upstream)
+        .expect("failing UpstreamUnreachable undetermined");
+    node()
+        .lose(move |query| goes_upstream(query) && !query.is_from("kube-system/coredns-second"))
+        .expect("warning UpstreamUnreachable undetermined");
+}
+
+#[test]
 fn with_no_pod_the_nodes_own_network_asks() {
     let report = served_from_another_node(&[]).expect("ok");
     assert!(
