@@ -80,7 +80,7 @@ fn note_unwatched(model: &Model, failures: &[Failure], notes: &mut Notes) {
     let traces = || {
         failures
             .iter()
-            .flat_map(|failure| failure.attempt.losses())
+            .flat_map(|failure| failure.flow.losses())
             .map(|probe| &probe.trace)
     };
     match (traces().find_map(Fact::get), traces().find_map(Fact::error)) {

@@ -7,7 +7,7 @@ use crate::{
     hypothesis::{Domain, Hypothesis},
     model::{
         Model,
-        path::{Excuse, HOPS, State, succeeded},
+        path::{Exclusion, HOPS, State, succeeded},
     },
 };
 
@@ -54,7 +54,7 @@ pub fn cover(
         .iter()
         .filter(|probe| probe.question.is_lookup())
         .peekable();
-    let is_accounted_for = path.resolves().is_some() || path.excused().next().is_some();
+    let is_accounted_for = path.resolves().is_some() || path.excluded().next().is_some();
     if !is_accounted_for && lookups.peek().is_some() && lookups.all(|probe| !succeeded(probe)) {
         return Err(Unreadable::new(
             "an answer from cluster DNS",
@@ -86,9 +86,9 @@ pub fn cover(
 /// The probes that do not count, unless their namespace has a finding of its own.
 fn note_excluded(model: &Model, hypotheses: &[Hypothesis], notes: &mut Notes) {
     let mut stopped: Vec<(&str, String)> = Vec::new();
-    for (target, attempt, excuse) in model.path.excused() {
-        match attempt.pod {
-            _ if *excuse == Excuse::NoHairpin => notes.unverified(
+    for (target, flow, exclusion) in model.path.excluded() {
+        match flow.pod {
+            _ if *exclusion == Exclusion::NoHairpin => notes.unverified(
                 "the Service: only a DNS pod could ask, and the bridge has no hairpin mode",
             ),
             Some(pod) => stopped.push((
@@ -97,7 +97,7 @@ fn note_excluded(model: &Model, hypotheses: &[Hypothesis], notes: &mut Notes) {
                     "{} {} from {}",
                     target.protocol,
                     target.address,
-                    attempt.sender()
+                    flow.sender()
                 ),
             )),
             None => {}

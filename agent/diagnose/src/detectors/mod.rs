@@ -91,10 +91,10 @@ pub fn word_fixes(model: &Model, hypothesis: &mut Hypothesis) {
 /// The firewall's and the routing rules that stop a probe, each as its own tool prints it.
 pub fn rules_in_the_way(facts: &Facts) -> Vec<String> {
     let (model, mut rules) = (Model::new(facts), Vec::new());
-    for attempt in model.path.failed_attempts() {
-        let blocking = attempt.blocking().iter();
+    for flow in model.path.failed_flows() {
+        let blocking = flow.blocking().iter();
         rules.extend(blocking.map(|hit| format!("{} ({})", hit.quoted(), hit.place())));
-        if let Some(Obstacle::Route(fault)) = attempt.obstacle() {
+        if let Some(Obstacle::Route(fault)) = flow.obstacle() {
             rules.extend(
                 fault
                     .rule

@@ -10,7 +10,7 @@ use node53_facts::{
 use crate::{
     model::{
         Model,
-        path::Attempt,
+        path::Flow,
         trace::{Ending, Obstacle, Place, RouteFault, Traced},
     },
     report::Evidence,
@@ -134,9 +134,9 @@ fn departure(model: &Model, traced: &Traced, ending: &Ending, last: &Sighting) -
 }
 
 /// What stopped it there, if anything tells.
-pub fn cause(model: &Model, attempt: &Attempt) -> Option<String> {
-    let traced = attempt.traced.as_ref()?;
-    let walked = attempt.walked.as_ref();
+pub fn cause(model: &Model, flow: &Flow) -> Option<String> {
+    let traced = flow.traced.as_ref()?;
+    let walked = flow.walked.as_ref();
     let rule = walked.and_then(|walked| walked.blocking.first().or(walked.proxy_refusal.as_ref()));
     if let Some(hit) = rule {
         return Some(format!("{}: {}", hit.place(), hit.quoted()));
@@ -160,8 +160,8 @@ pub fn cause(model: &Model, attempt: &Attempt) -> Option<String> {
 }
 
 /// The place, the kernel's own word, and the counters.
-pub fn evidence(model: &Model, attempt: &Attempt) -> Vec<Evidence> {
-    let Some((traced, ending)) = attempt
+pub fn evidence(model: &Model, flow: &Flow) -> Vec<Evidence> {
+    let Some((traced, ending)) = flow
         .traced
         .as_ref()
         .and_then(|traced| Some((traced, traced.ending.as_ref()?)))
@@ -173,7 +173,7 @@ pub fn evidence(model: &Model, attempt: &Attempt) -> Vec<Evidence> {
         "{} {} from {}, watched",
         asked.protocol,
         asked.target,
-        attempt.sender()
+        flow.sender()
     );
     let mut evidence =
         Vec::from_iter(place(model, traced).map(|place| Evidence::observed(probe, place)));

@@ -112,14 +112,13 @@ impl<'a> Model<'a> {
     }
 
     fn absent_proxy(&self, spec: &'a ServiceSpec) -> Option<&'a str> {
-        let mut attempts = self.path.attempts_on(Hop::Service);
+        let mut flows = self.path.flows_on(Hop::Service);
         let is_translated = self
             .path
             .on(Hop::Service)
             .any(|target| target.lost_receivers().next().is_some())
-            || attempts.any(|attempt| {
-                attempt
-                    .walked
+            || flows.any(|flow| {
+                flow.walked
                     .as_ref()
                     .is_some_and(|walked| walked.is_translated())
             });

@@ -294,10 +294,10 @@ impl<'a> Model<'a> {
     fn masquerades_lookups(&self) -> bool {
         let by_pods = self
             .path
-            .attempts_on(Hop::Service)
+            .flows_on(Hop::Service)
             .filter(|own| own.pod.is_some());
         let entries = by_pods
-            .flat_map(|attempt| &attempt.probes)
+            .flat_map(|flow| &flow.probes)
             .filter_map(|probe| probe.source.zip(probe.tracked.get()));
         let mut to_others = entries
             .filter(|(source, entry)| entry.receiver != source.ip())

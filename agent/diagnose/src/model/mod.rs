@@ -36,7 +36,7 @@ pub use self::{
     node::Node,
     ownership::Owner,
     servers::{Server, forwards_to_resolv_conf},
-    sources::{Sources, Standing, is_one_tenant, sole_namespace},
+    sources::{SenderClass, Sources, is_one_tenant, sole_namespace},
 };
 use self::{firewall::Firewall, path::Path};
 
@@ -155,13 +155,13 @@ impl<'a> Model<'a> {
 
     /// A probe that ended on this node, and the rules that might have stopped it.
     pub fn undecided_rules(&self) -> Option<(Question, Vec<RulePlace>)> {
-        let mut attempts = self.path.failed_attempts();
-        attempts.find_map(|attempt| {
-            let traced = attempt
+        let mut flows = self.path.failed_flows();
+        flows.find_map(|flow| {
+            let traced = flow
                 .traced
                 .as_ref()
                 .filter(|traced| traced.place() == Some(trace::Place::OnNode))?;
-            let walked = attempt
+            let walked = flow
                 .walked
                 .as_ref()
                 .filter(|walked| walked.blocking.is_empty())?;

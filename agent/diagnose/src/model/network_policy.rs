@@ -18,7 +18,7 @@ pub enum End<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Flow<'a> {
+pub struct Connection<'a> {
     pub from: &'a PodSpec,
     /// After a Service's address is translated.
     pub to: End<'a>,
@@ -32,7 +32,7 @@ pub enum Direction {
     Ingress,
 }
 
-/// These policies isolate one end, and none of them has a rule for the flow.
+/// These policies isolate one end, and none of them has a rule for the connection.
 pub struct Denial<'a> {
     pub direction: Direction,
     pub policies: Vec<&'a NetworkPolicy>,
@@ -48,7 +48,7 @@ impl Direction {
     }
 }
 
-impl<'a> Flow<'a> {
+impl<'a> Connection<'a> {
     /// The sender's end first.
     pub fn denials(&self, all: &'a Policies) -> Vec<Denial<'a>> {
         let receiver = if let End::Pod(pod) = self.to {
@@ -205,13 +205,14 @@ mod tests {
             pod("shop", "web", "10.244.0.9"),
             pod("dns", "coredns", "10.244.1.2"),
         );
-        let flow = Flow {
+        let connection = Connection {
             from: &from,
             to: End::Pod(&to),
             protocol: Protocol::Udp,
             port: 53,
         };
-        flow.denials(&all)
+        connection
+            .denials(&all)
             .iter()
             .map(|denial| denial.direction)
             .collect()

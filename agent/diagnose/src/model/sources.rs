@@ -7,7 +7,7 @@ use node53_facts::{
 
 /// Most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum SenderClass {
     /// A workload's pod: the measure of whether cluster DNS works.
     Tenant,
     /// A policy may admit this namespace alone.
@@ -18,7 +18,7 @@ pub enum Standing {
     Node,
 }
 
-impl Standing {
+impl SenderClass {
     pub fn of(pod: Option<&Pod>) -> Self {
         match pod {
             None => Self::Node,
@@ -41,7 +41,7 @@ pub fn sole_namespace<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Option<&'a
 pub fn is_one_tenant<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> bool {
     let pods = Vec::from_iter(pods);
     pods.iter()
-        .all(|pod| Standing::of(Some(pod)) == Standing::Tenant)
+        .all(|pod| SenderClass::of(Some(pod)) == SenderClass::Tenant)
         && sole_namespace(pods).is_some()
 }
 
@@ -61,7 +61,7 @@ impl<'a> Sources<'a> {
             .collect();
         pods.sort_by_key(|pod| {
             (
-                Standing::of(Some(pod)),
+                SenderClass::of(Some(pod)),
                 &pod.namespace,
                 pod.created_at,
                 &pod.name,

@@ -100,19 +100,18 @@ impl Isolated {
     pub fn learn(&mut self, model: &Model, now: Instant) {
         let facts = model.facts;
         let mut found: Vec<(&Probe, bool)> = Vec::new();
-        for (target, attempt, _) in model.path.excused() {
+        for (target, flow, _) in model.path.excluded() {
             let is_fresh = |probe: &&Probe| !probe.carried_over;
             let has_control = target
-                .attempts
+                .flows
                 .iter()
                 .any(|other| !other.is_failing() && other.probes.iter().all(is_fresh));
             // A pod whose lookups are stopped is left out of everything.
             let follows = found.iter().any(|(known, _)| {
-                known.question.pod_uid == attempt.probes[0].question.pod_uid && is_lookup(known)
+                known.question.pod_uid == flow.probes[0].question.pod_uid && is_lookup(known)
             });
             found.extend(
-                attempt
-                    .loss()
+                flow.loss()
                     .filter(|_| has_control && !follows)
                     .map(|probe| (probe, false)),
             );

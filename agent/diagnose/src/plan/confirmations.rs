@@ -6,9 +6,9 @@ use node53_facts::{Hop, Pod, Probe, Question};
 
 use super::Plan;
 use crate::model::{
-    Standing,
+    SenderClass,
     lookup::BELOW_ROOT,
-    path::{Attempt, CONTROL_QUERIES, State, Target, succeeded},
+    path::{CONTROL_QUERIES, Flow, State, Target, succeeded},
 };
 
 /// Lower goes first, and what does not fit the budget is cut from the end.
@@ -61,14 +61,14 @@ impl<'a> Plan<'_, 'a> {
             ..lost.clone()
         };
         let mut ranked = vec![(0, from(None))];
-        for (index, attempt) in losing(target).enumerate() {
+        for (index, flow) in losing(target).enumerate() {
             let repeats = if is_lookup && index == 0 {
                 self.lookup_repeats(target)
             } else {
                 self.breadth.pick(2, 1)
             };
             ranked.extend(
-                (0..repeats).map(|repeat| (index.min(1) + repeat.min(2) * 2, from(attempt.pod))),
+                (0..repeats).map(|repeat| (index.min(1) + repeat.min(2) * 2, from(flow.pod))),
             );
         }
         for (index, pod) in self
@@ -88,10 +88,9 @@ impl<'a> Plan<'_, 'a> {
             );
         }
         // Enough to show whether the loss is one tenant's.
-        let control = target
-            .attempts
-            .iter()
-            .find(|own| is_lookup && own.standing() < Standing::DnsPod && own.loss().is_none());
+        let control = target.flows.iter().find(|own| {
+            is_lookup && own.sender_class() < SenderClass::DnsPod && own.loss().is_none()
+        });
         ranked.extend(
             control
                 .into_iter()
@@ -110,7 +109,7 @@ impl<'a> Plan<'_, 'a> {
                 .endpoint_at(*receiver)
                 .is_some_and(|own| own.node.is_none())
         };
-        let probes = target.attempts.iter().flat_map(|attempt| &attempt.probes);
+        let probes = target.flows.iter().flat_map(|flow| &flow.probes);
         let unnamed = probes
             .filter_map(|probe| Some(probe.tracked.get()?.receiver))
             .filter(is_unnamed);
@@ -141,7 +140,7 @@ impl<'a> Plan<'_, 'a> {
             .path
             .on(Hop::Endpoint)
             .any(|own| own.best_answered().is_some());
-        let is_all_lost = target.attempts.iter().all(|own| own.state() == State::Lost);
+        let is_all_lost = target.flows.iter().all(|own| own.state() == State::Lost);
         self.breadth.pick(
             8,
             if has_live_endpoint && is_all_lost {
@@ -156,21 +155,21 @@ impl<'a> Plan<'_, 'a> {
     fn peers(&self, target: &Target<'a>, count: usize) -> Vec<&'a Pod> {
         let (model, address) = (self.model, target.address.ip());
         let is_new = |pod: &&'a Pod| {
-            let has_asked = target.attempts.iter().any(|attempt| attempt.is_from(pod));
+            let has_asked = target.flows.iter().any(|flow| flow.is_from(pod));
             !has_asked
                 && pod.has_family(address)
                 && self.may_ask(pod, target.hop, target.protocol)
                 && !model.path.is_intercepted(pod)
         };
         let has_lost = |namespace: &String| {
-            losing(target).any(|attempt| attempt.pod.is_some_and(|pod| pod.namespace == *namespace))
+            losing(target).any(|flow| flow.pod.is_some_and(|pod| pod.namespace == *namespace))
         };
         let mut others = self.representatives(target.hop, target.protocol, address);
         others.retain(|pod| is_new(pod) && !has_lost(&pod.namespace));
         others.sort_by_key(|pod| self.lookups_of(pod));
         let system = others
             .iter()
-            .position(|pod| Standing::of(Some(pod)) == Standing::System)
+            .position(|pod| SenderClass::of(Some(pod)) == SenderClass::System)
             .map(|at| others.remove(at));
         let first = (!others.is_empty()).then(|| others.remove(0));
         let siblings = model
@@ -194,10 +193,10 @@ impl<'a> Plan<'_, 'a> {
     }
 
     fn lookups_of(&self, pod: &Pod) -> Lookups {
-        let attempts = self.model.path.attempts_on(Hop::Service);
-        let own = attempts
-            .filter(|attempt| attempt.is_from(pod))
-            .flat_map(|attempt| &attempt.probes);
+        let flows = self.model.path.flows_on(Hop::Service);
+        let own = flows
+            .filter(|flow| flow.is_from(pod))
+            .flat_map(|flow| &flow.probes);
         own.map(|probe| {
             if succeeded(probe) {
                 Lookups::Answered
@@ -311,10 +310,10 @@ enum Lookups {
     Lost,
 }
 
-fn losing<'t, 'a>(target: &'t Target<'a>) -> impl Iterator<Item = &'t Attempt<'a>> {
+fn losing<'t, 'a>(target: &'t Target<'a>) -> impl Iterator<Item = &'t Flow<'a>> {
     let has_pods = target.is_asked_by_pods() || !target.hop.is_of_clients();
     target
-        .attempts
+        .flows
         .iter()
-        .filter(move |attempt| attempt.pod.is_some() == has_pods && attempt.loss().is_some())
+        .filter(move |flow| flow.pod.is_some() == has_pods && flow.loss().is_some())
 }

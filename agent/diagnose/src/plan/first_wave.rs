@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use node53_facts::{DnsPod, DnsRole, Facts, Forward, Hop, Pod, Protocol, Question, Upstream};
 
 use super::Plan;
-use crate::{model::Standing, report::CheckId};
+use crate::{model::SenderClass, report::CheckId};
 
 /// In a single check. Eight queries miss a loss of one half in one check of 256.
 const LOOKUPS: usize = 8;
@@ -146,8 +146,9 @@ impl<'a> Plan<'_, 'a> {
     /// system pod.
     fn senders(&self, hop: Hop, protocol: Protocol, address: IpAddr) -> Vec<&'a Pod> {
         let pods = self.representatives(hop, protocol, address);
-        let (tenants, system) =
-            pods.split_at(pods.partition_point(|pod| Standing::of(Some(pod)) == Standing::Tenant));
+        let (tenants, system) = pods.split_at(
+            pods.partition_point(|pod| SenderClass::of(Some(pod)) == SenderClass::Tenant),
+        );
         let mut pods = self.in_turn(tenants, tenants.len());
         pods.extend(system);
         if let Some(at) = pods

@@ -10,7 +10,7 @@ use crate::{
     model::{
         Model, Sources,
         case::Case,
-        lookup::{BELOW_ROOT, Forwarding, Lookups, Name, Purpose, Said, outdated},
+        lookup::{BELOW_ROOT, Forwarding, Lookups, Name, Purpose, ResponseClass, outdated},
     },
     report::CheckId,
 };
@@ -48,7 +48,7 @@ impl<'a> Plan<'_, 'a> {
             let has_error = |asked: &&Question| {
                 name.by_upstreams
                     .iter()
-                    .any(|heard| heard.server() == asked.target && !heard.is_answer())
+                    .any(|response| response.server() == asked.target && !response.is_answer())
             };
             follow_ups.extend(upstreams.iter().filter(has_error).cloned());
             if is_bad && name.purpose == Purpose::Host {
@@ -64,9 +64,9 @@ impl<'a> Plan<'_, 'a> {
                 .probes
                 .iter()
                 .find(|probe| probe.question == by(first, &name.text));
-            let is_error = match first_answer.and_then(|probe| Said::of(&probe.outcome)) {
-                Some(Said::Silence) => !lookups.is_path_lossy(),
-                said => said == Some(Said::Failure),
+            let is_error = match first_answer.and_then(|probe| ResponseClass::of(&probe.outcome)) {
+                Some(ResponseClass::Silence) => !lookups.is_path_lossy(),
+                class => class == Some(ResponseClass::Failure),
             };
             if is_bad || is_error {
                 follow_ups.extend(of_nameservers(&lookups, &name));
@@ -102,8 +102,8 @@ impl<'a> Plan<'_, 'a> {
     fn lookup_senders(&self, target: SocketAddr) -> (Option<&'a Pod>, Option<&'a Pod>) {
         let path = &self.model.path;
         let has_lost = |pod: &Pod| {
-            let mut attempts = path.lookups();
-            attempts.any(|attempt| attempt.is_from(pod) && attempt.is_failing())
+            let mut flows = path.lookups();
+            flows.any(|flow| flow.is_from(pod) && flow.is_failing())
         };
         let mut pods = self.representatives(Hop::Service, Protocol::Udp, target.ip());
         pods.extend(

@@ -81,14 +81,14 @@ impl Focus {
             .flat_map(|target| target.counted());
         Self {
             pod_uid: by_clients
-                .flat_map(|target| target.failed_attempts())
-                .find_map(|attempt| Some(attempt.pod?.uid.clone())),
+                .flat_map(|target| target.failed_flows())
+                .find_map(|flow| Some(flow.pod?.uid.clone())),
             addresses: failing()
                 .map(|target| target.address)
                 .chain(too_large.map(|probe| probe.question.target))
                 .collect(),
             upstream_name: upstreams
-                .find_map(|attempt| attempt.name_that_works())
+                .find_map(|flow| flow.name_that_works())
                 .map(str::to_owned)
                 .or(self.upstream_name),
             nameservers: self.nameservers,

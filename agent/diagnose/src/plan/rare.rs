@@ -7,7 +7,7 @@ use node53_facts::{Hop, Pod, Probe, Protocol, Question};
 use super::Plan;
 use crate::{
     model::{
-        Standing,
+        SenderClass,
         path::{Target, succeeded},
     },
     report::CheckId,
@@ -45,7 +45,7 @@ impl<'a> Plan<'_, 'a> {
         let small = targets.find_map(|target| {
             target
                 .counted()
-                .map(|attempt| attempt.probes[0])
+                .map(|flow| flow.probes[0])
                 .find(|probe| is_plain(probe))
         })?;
         self.selection.includes(CheckId::Network).then(|| Question {
@@ -71,7 +71,7 @@ impl<'a> Plan<'_, 'a> {
         let other = others
             .into_iter()
             .find(|pod| own.is_none_or(|own| own.namespace != pod.namespace));
-        let is_tenants = Standing::of(own) == Standing::Tenant;
+        let is_tenants = SenderClass::of(own) == SenderClass::Tenant;
         let pod = if is_tenants { other } else { own };
         Question {
             pod_uid: pod.map(|pod| pod.uid.clone()),
@@ -101,9 +101,9 @@ impl<'a> Plan<'_, 'a> {
             self.model,
             SocketAddr::new(*self.model.cluster_dns().first()?, 53),
         );
-        let mut attempts = model.path.lookup_targets().flat_map(Target::counted);
+        let mut flows = model.path.lookup_targets().flat_map(Target::counted);
         let pod = match self.follows_path() {
-            true => attempts.find(|attempt| !attempt.is_failing())?.pod?,
+            true => flows.find(|flow| !flow.is_failing())?.pod?,
             false => model
                 .sources
                 .namespaces

@@ -4,7 +4,7 @@ use node53_facts::{Hop, Outcome, Probe, Protocol, Question};
 
 use super::Plan;
 use crate::model::{
-    path::{Attempt, State, Target},
+    path::{Flow, State, Target},
     traffic::SLOW,
 };
 
@@ -18,15 +18,12 @@ fn is_slow(probe: &Probe) -> bool {
 fn probes<'t, 'a>(target: &'t Target<'a>) -> impl Iterator<Item = &'a Probe> + 't {
     target
         .counted()
-        .flat_map(|attempt| attempt.probes.iter().copied())
+        .flat_map(|flow| flow.probes.iter().copied())
 }
 
 /// What the sender got an answer to. A forwarder answers for `localhost` even when it is cut off.
-fn answered<'a>(attempt: &Attempt<'a>) -> Option<&'a Question> {
-    let answered = attempt
-        .probes
-        .iter()
-        .filter(|probe| probe.outcome.arrived());
+fn answered<'a>(flow: &Flow<'a>) -> Option<&'a Question> {
+    let answered = flow.probes.iter().filter(|probe| probe.outcome.arrived());
     answered
         .map(|probe| &probe.question)
         .find(|question| question.name != "localhost")
@@ -64,11 +61,9 @@ impl<'a> Plan<'_, 'a> {
                     .is_some_and(|entry| is_dead(entry.receiver))
         };
         self.sampled_targets().any(|target| {
-            let mut answering = target
-                .counted()
-                .filter(|attempt| answered(attempt).is_some());
+            let mut answering = target.counted().filter(|flow| answered(flow).is_some());
             let slow_needed = if target.hop == Hop::Service { 2 } else { 1 };
-            answering.any(|attempt| attempt.probes.iter().any(|probe| is_stray(probe)))
+            answering.any(|flow| flow.probes.iter().any(|probe| is_stray(probe)))
                 || probes(target).filter(|probe| is_slow(probe)).count() >= slow_needed
         })
     }

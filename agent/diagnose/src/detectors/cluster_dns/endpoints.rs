@@ -105,9 +105,9 @@ fn proxys_word(model: &Model, hop: Hop) -> Option<Evidence> {
         .get()
         .filter(|_| model.facts.runs_kube_proxy() && target.best_answered().is_none())?;
     let refusal = target
-        .attempts
+        .flows
         .iter()
-        .find_map(|attempt| attempt.walked.as_ref()?.proxy_refusal.as_ref());
+        .find_map(|flow| flow.walked.as_ref()?.proxy_refusal.as_ref());
     let is_empty_in_ipvs = rules
         .virtual_servers_for(target.protocol)
         .iter()

@@ -17,16 +17,16 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
 
 fn silent_gateway(model: &Model, setup: &Setup) -> Option<Hypothesis> {
     let (gateways, path) = (model.outside_gateways(), &setup.file.path);
-    let attempts = || {
+    let flows = || {
         model
             .path
             .targets
             .iter()
-            .flat_map(|target| target.failed_attempts().map(move |own| (target, own)))
+            .flat_map(|target| target.failed_flows().map(move |own| (target, own)))
     };
-    let gateway = attempts()
-        .find_map(|(_, own)| own.silent_neighbor().filter(|own| gateways.contains(own)))?;
-    let cut_off = || attempts().filter(|(_, own)| own.silent_neighbor() == Some(gateway));
+    let gateway =
+        flows().find_map(|(_, own)| own.silent_neighbor().filter(|own| gateways.contains(own)))?;
+    let cut_off = || flows().filter(|(_, own)| own.silent_neighbor() == Some(gateway));
     let message = format!("{path} gives pods the gateway {gateway}, which does not answer");
     // A tenant can drop its own pods' ARP.
     let is_one_tenants = is_one_tenant(cut_off().filter_map(|(_, own)| own.pod));

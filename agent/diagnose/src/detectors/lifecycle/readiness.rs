@@ -43,9 +43,9 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
         }
         Unready::Denied(check, outcome) => denied(model, check, outcome),
         Unready::Lost(check, target) => {
-            let attempt = target.by_node();
-            let outcome = attempt
-                .and_then(|attempt| attempt.loss())
+            let flow = target.by_node();
+            let outcome = flow
+                .and_then(|flow| flow.loss())
                 .map_or(String::new(), |probe| probe.outcome.to_string());
             let mut account = of_check(
                 model,
@@ -57,9 +57,8 @@ pub fn word(model: &Model, lifecycle: &Lifecycle, unready: &Unready) -> Account 
                 ),
             );
             account.evidence.extend(
-                attempt
-                    .into_iter()
-                    .flat_map(|attempt| trace_words::evidence(model, attempt)),
+                flow.into_iter()
+                    .flat_map(|flow| trace_words::evidence(model, flow)),
             );
             account.fixes([restart(model, lifecycle)])
         }

@@ -93,7 +93,7 @@ fn of_name(lookups: &Lookups, name: &Name, known: &[Hypothesis]) -> Vec<Hypothes
     let has_failed = is_lottery
         || name
             .by_cluster
-            .is_some_and(|heard| !name.works() && heard.is_repeated());
+            .is_some_and(|response| !name.works() && response.is_repeated());
     if name.purpose != Purpose::Host || !has_failed {
         return Vec::from_iter(cause);
     }

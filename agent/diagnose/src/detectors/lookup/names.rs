@@ -14,7 +14,8 @@ use crate::{
     },
     hypothesis::{Effect, Hypothesis},
     model::lookup::{
-        Fault, Forwarding, Heard, Lookups, Name, Purpose, Said, overrides::overrides_behind,
+        Fault, Forwarding, Lookups, Name, Purpose, Response, ResponseClass,
+        overrides::overrides_behind,
     },
     report::{Affects, Evidence, Fix, Reason},
 };
@@ -62,7 +63,7 @@ fn overrides<'a>(name: &Name<'a>) -> Vec<&'a Override> {
     let is_known_upstream = name
         .by_upstreams
         .iter()
-        .any(|heard| name.is_known_to(heard));
+        .any(|response| name.is_known_to(response));
     let block = name
         .route
         .as_ref()
@@ -70,7 +71,7 @@ fn overrides<'a>(name: &Name<'a>) -> Vec<&'a Override> {
         .filter(|_| is_known_upstream);
     block
         .zip(name.by_cluster)
-        .map(|(block, heard)| overrides_behind(block, &name.text, &heard.probe.outcome))
+        .map(|(block, response)| overrides_behind(block, &name.text, &response.probe.outcome))
         .unwrap_or_default()
 }
 
@@ -108,8 +109,8 @@ fn address(server: SocketAddr) -> String {
     }
 }
 
-fn said(heard: &Heard) -> String {
-    match heard.probe.outcome {
+fn said(response: &Response) -> String {
+    match response.probe.outcome {
         Outcome::Answered {
             code: NOERROR,
             records: 0,
@@ -125,15 +126,15 @@ pub fn evidence(name: &Name) -> Vec<Evidence> {
     } else {
         &name.text
     };
-    let heard_of = |whose: &str, sender: &str, heard: &Heard| {
+    let response_of = |whose: &str, sender: &str, response: &Response| {
         Evidence::observed(
-            format_args!("{asked}, of {whose} {}{sender}", address(heard.server())),
-            said(heard),
+            format_args!("{asked}, of {whose} {}{sender}", address(response.server())),
+            said(response),
         )
     };
     let mut evidence = Vec::from_iter(
         name.by_cluster
-            .map(|heard| heard_of("cluster DNS at", "", &heard)),
+            .map(|response| response_of("cluster DNS at", "", &response)),
     );
     evidence.extend(name.route.as_ref().map(|route| match route.forward {
         Some(forward) => {
@@ -173,12 +174,12 @@ pub fn evidence(name: &Name) -> Vec<Evidence> {
     evidence.extend(
         name.by_upstreams
             .iter()
-            .map(|heard| heard_of("the upstream", sender, heard)),
+            .map(|response| response_of("the upstream", sender, response)),
     );
     evidence.extend(
         name.by_nameservers
             .iter()
-            .map(|heard| heard_of("the node's nameserver", "", heard)),
+            .map(|response| response_of("the node's nameserver", "", response)),
     );
     evidence
 }
@@ -205,7 +206,12 @@ fn own_block(name: &Name, server: SocketAddr) -> String {
     )
 }
 
-fn disagreement(lookups: &Lookups, name: &Name, knowing: &Heard, denying: &Heard) -> Hypothesis {
+fn disagreement(
+    lookups: &Lookups,
+    name: &Name,
+    knowing: &Response,
+    denying: &Response,
+) -> Hypothesis {
     let (good, bad) = (address(knowing.server()), address(denying.server()));
     let message = format!(
         "pods resolve {} only at times: cluster DNS draws among its upstreams, and {good} knows \
@@ -232,7 +238,7 @@ fn disagreement(lookups: &Lookups, name: &Name, knowing: &Heard, denying: &Heard
         ))
 }
 
-fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Hypothesis {
+fn failure(lookups: &Lookups, name: &Name, upstreams: &[Response]) -> Hypothesis {
     let zone = name.route.as_ref().map_or(".", |route| route.zone);
     let (reason, subject, what) = match zone {
         "." => (Reason::OutsideNamesFail, "upstream".to_owned(), title(name)),
@@ -242,10 +248,10 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Hypothesis {
             format!("the zone {zone}"),
         ),
     };
-    let servers = list(upstreams.iter().map(|heard| address(heard.server())));
-    let does = |heard: &Heard| match heard.said {
-        Said::Silence => format!("gives no answer for {what}: {}", said(heard)),
-        _ => format!("answers {} for {what}", said(heard)),
+    let servers = list(upstreams.iter().map(|response| address(response.server())));
+    let does = |response: &Response| match response.class {
+        ResponseClass::Silence => format!("gives no answer for {what}: {}", said(response)),
+        _ => format!("answers {} for {what}", said(response)),
     };
     let (message, fix) = match (upstreams.first(), name.by_cluster) {
         (Some(first), _) => (
@@ -268,10 +274,10 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Hypothesis {
                 ),
             },
         ),
-        (None, heard) => (
+        (None, response) => (
             format!(
                 "cluster DNS {}",
-                heard.map_or(format!("fails for {what}"), |heard| does(&heard))
+                response.map_or(format!("fails for {what}"), |response| does(&response))
             ),
             match name.has_server_here {
                 true => in_corefile(
@@ -290,7 +296,7 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Hypothesis {
     // file.
     let is_answer = upstreams
         .first()
-        .is_some_and(|heard| heard.said != Said::Silence);
+        .is_some_and(|response| response.class != ResponseClass::Silence);
     let is_clusters = !name.has_server_here
         || (is_answer
             && name
@@ -301,7 +307,7 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Heard]) -> Hypothesis {
     claim.in_cluster_if(is_clusters).fix(fix)
 }
 
-fn no_forward(lookups: &Lookups, name: &Name, own: &Heard) -> Hypothesis {
+fn no_forward(lookups: &Lookups, name: &Name, own: &Response) -> Hypothesis {
     let forwards = name
         .route
         .as_ref()
@@ -335,7 +341,7 @@ fn no_forward(lookups: &Lookups, name: &Name, own: &Heard) -> Hypothesis {
         .fix(in_corefile(lookups, fix))
 }
 
-fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Hypothesis {
+fn on_node_only(lookups: &Lookups, name: &Name, own: &Response) -> Hypothesis {
     let server = address(own.server());
     let answer = name.by_cluster.as_ref().map(said).unwrap_or_default();
     let message = format!(
@@ -345,9 +351,9 @@ fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Hypothesis {
     let same_server = name
         .by_upstreams
         .iter()
-        .find(|heard| heard.server() == own.server());
+        .find(|response| response.server() == own.server());
     let fix = match same_server {
-        Some(heard) if !name.is_known_to(heard) => Fix::new(
+        Some(response) if !name.is_known_to(response) => Fix::new(
             Affects::Cluster,
             format_args!("let {server} answer the DNS pods' addresses as it does the node's"),
         ),
@@ -375,13 +381,13 @@ fn on_node_only(lookups: &Lookups, name: &Name, own: &Heard) -> Hypothesis {
 
 fn not_found(name: &Name) -> Hypothesis {
     let message = match name.by_cluster {
-        Some(heard) if heard.said == Said::NoRecord => {
+        Some(response) if response.class == ResponseClass::NoRecord => {
             format!("{} exists, and has no address", name.text)
         }
-        Some(heard) if !heard.is_answer() => {
+        Some(response) if !response.is_answer() => {
             format!(
                 "cluster DNS answers {} for {}, as in an air gap",
-                said(&heard),
+                said(&response),
                 name.text
             )
         }
@@ -416,7 +422,7 @@ pub fn air_gap(name: &Name) -> Hypothesis {
 
 pub fn probe_name_fails(name: &Name, is_lottery: bool) -> Hypothesis {
     let message = match name.by_cluster.filter(|_| !is_lottery) {
-        Some(heard) => format!("pods cannot resolve {}: {}", name.text, said(&heard)),
+        Some(response) => format!("pods cannot resolve {}: {}", name.text, said(&response)),
         None => format!("pods resolve {} only at times", name.text),
     };
     let claim = Hypothesis::new(

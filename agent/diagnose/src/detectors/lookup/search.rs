@@ -88,7 +88,7 @@ pub fn stops_musl(lookups: &Lookups, root: &Name, known: &[Hypothesis]) -> Vec<H
 fn is_repeated(lookups: &Lookups, domain: &str) -> bool {
     lookups
         .by_cluster(&zone_name(domain), &[])
-        .is_some_and(|heard| !heard.is_answer())
+        .is_some_and(|response| !response.is_answer())
 }
 
 /// The pods' search line is too long.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     detectors::{network::failure, steps::kernel},
     hypothesis::Hypothesis,
-    model::{Model, Standing},
+    model::{Model, SenderClass},
     report::{Affects, Evidence, Fix, Reason},
 };
 
@@ -52,7 +52,7 @@ fn would_break(model: &Model, value: Option<u64>) -> bool {
     let worked = model
         .path
         .tested_by()
-        .is_some_and(|standing| standing < Standing::DnsPod);
+        .is_some_and(|sender_class| sender_class < SenderClass::DnsPod);
     let has_dns_pod = model.facts.dns_pods.iter().any(|dns| !dns.pod.host_network);
     // On a rootless node, the missing module is the rootless check's to report.
     let is_prerequisite = value.is_none() && model.facts.prerequisites.get().is_some();

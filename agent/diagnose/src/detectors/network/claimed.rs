@@ -93,6 +93,6 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
         .stops(&explained)
         .in_cluster()
         .observed(hit.place(), hit.quoted())
-        .with_evidence(trace_words::evidence(model, first.attempt));
+        .with_evidence(trace_words::evidence(model, first.flow));
     Some(finding.fix(fix))
 }

@@ -8,7 +8,7 @@ use crate::{
     hypothesis::{Effect, Hypothesis},
     model::{
         Model, Walked,
-        path::{Attempt, Target},
+        path::{Flow, Target},
         trace::Traced,
     },
 };
@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Failure<'m> {
     pub target: &'m Target<'m>,
-    pub attempt: &'m Attempt<'m>,
+    pub flow: &'m Flow<'m>,
     pub probe: &'m Probe,
     /// The pod's address.
     pub source: IpAddr,
@@ -40,8 +40,8 @@ pub fn all<'m>(model: &'m Model<'m>) -> Vec<Failure<'m>> {
     {
         failures.extend(
             target
-                .failed_attempts()
-                .filter_map(|attempt| Failure::of(model, target, attempt)),
+                .failed_flows()
+                .filter_map(|flow| Failure::of(model, target, flow)),
         );
     }
     let loss = model
@@ -86,21 +86,21 @@ impl Hypothesis {
 
 /// A failure is one flow, seen with its target.
 impl<'m> Deref for Failure<'m> {
-    type Target = Attempt<'m>;
+    type Target = Flow<'m>;
 
-    fn deref(&self) -> &Attempt<'m> {
-        self.attempt
+    fn deref(&self) -> &Flow<'m> {
+        self.flow
     }
 }
 
 impl<'m> Failure<'m> {
     /// `None` if the sender lost nothing.
-    pub fn of(model: &Model<'m>, target: &'m Target<'m>, attempt: &'m Attempt<'m>) -> Option<Self> {
+    pub fn of(model: &Model<'m>, target: &'m Target<'m>, flow: &'m Flow<'m>) -> Option<Self> {
         Some(Self {
             target,
-            attempt,
-            probe: attempt.loss()?,
-            source: attempt.source()?,
+            flow,
+            probe: flow.loss()?,
+            source: flow.source()?,
             is_by_chance: model.is_lost_by_chance(target),
             unread: model.facts.cni.error().or(model.facts.sysctls.error()),
             is_in_outage: model.path.resolves() == Some(false),
@@ -116,22 +116,22 @@ impl<'m> Failure<'m> {
     }
 
     pub fn walked(&self) -> Option<&'m Walked<'m>> {
-        self.attempt.walked.as_ref()
+        self.flow.walked.as_ref()
     }
 
     pub fn traced(&self) -> Option<&'m Traced<'m>> {
-        self.attempt.traced.as_ref()
+        self.flow.traced.as_ref()
     }
 
     pub fn destinations(&self) -> Vec<IpAddr> {
-        self.target.destinations(self.attempt)
+        self.target.destinations(self.flow)
     }
 
     /// `None` when the node did not ask.
     pub fn answers_the_node(&self) -> Option<bool> {
         self.target
             .by_node()
-            .map(|attempt| attempt.probes.iter().any(|probe| probe.outcome.arrived()))
+            .map(|flow| flow.probes.iter().any(|probe| probe.outcome.arrived()))
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     detectors::{network::failure, trace_words},
     hypothesis::{Domain, Hypothesis, Rank},
-    model::{Model, ShutOut, Standing, is_policy_chain, trace::Place},
+    model::{Model, SenderClass, ShutOut, is_policy_chain, trace::Place},
     report::{Affects, Fix, Reason},
 };
 
@@ -40,7 +40,7 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Hypothe
         .iter()
         .flat_map(|failure| {
             failure
-                .attempt
+                .flow
                 .blocking()
                 .iter()
                 .map(|hit| (domain(model, failure, hit), hit))
@@ -69,7 +69,7 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Hypothe
     finding = finding.with_evidence(
         watched
             .into_iter()
-            .flat_map(|failure| trace_words::evidence(model, failure.attempt)),
+            .flat_map(|failure| trace_words::evidence(model, failure.flow)),
     );
     let mut accepted = explained
         .iter()
@@ -164,7 +164,7 @@ fn domain<'m>(model: &Model<'m>, failure: &Failure, hit: &Hit<'m>) -> Domain {
     let admits_some = failure
         .target
         .best_answered()
-        .is_some_and(|best| best <= Standing::System);
+        .is_some_and(|best| best <= SenderClass::System);
     match is_policy_chain(hit) {
         true if picks_out(Side::Server) || picks_out(Side::Client) => Domain::Cluster,
         true => Domain::Unknown,
@@ -210,7 +210,7 @@ pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Hypothe
     let mut finding = Hypothesis::new(Reason::FirewallBlocks, "firewall/undecided", message)
         .stops(&explained)
         .ranked(Rank::LastResort);
-    finding = finding.with_evidence(trace_words::evidence(model, explained.first()?.attempt));
+    finding = finding.with_evidence(trace_words::evidence(model, explained.first()?.flow));
     for (place, rule) in rules.iter().take(RULES_SHOWN) {
         finding = finding.inferred(format_args!("candidate: {place}"), rule);
     }

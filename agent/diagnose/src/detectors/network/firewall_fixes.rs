@@ -105,15 +105,15 @@ fn sole_protocol(hit: &Hit) -> Option<Protocol> {
 
 /// One kind of traffic to let through.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Flow {
+struct Passage {
     is_reply: bool,
     /// `None` for a tunnel's packets, which pass between the nodes, and for kubelet's probes.
     clients: Option<IpNet>,
     port: Option<(Protocol, u16)>,
 }
 
-/// With the servers of each flow. A tunnel has none, as a DNS pod may move to any node.
-type Openings = BTreeMap<Flow, BTreeSet<IpNet>>;
+/// With the servers of each passage. A tunnel has none, as a DNS pod may move to any node.
+type Openings = BTreeMap<Passage, BTreeSet<IpNet>>;
 
 fn servers(model: &Model, hit: &Hit) -> Vec<IpNet> {
     let server = hit.packet.end(Side::Server);
@@ -149,7 +149,7 @@ fn servers(model: &Model, hit: &Hit) -> Vec<IpNet> {
         .collect()
 }
 
-fn flows(model: &Model, hit: &Hit) -> Vec<Flow> {
+fn passages(model: &Model, hit: &Hit) -> Vec<Passage> {
     let packet = &hit.packet;
     let (client, server) = (packet.end(Side::Client), packet.end(Side::Server));
     let is_kubelets = server.port != Some(53)
@@ -175,7 +175,7 @@ fn flows(model: &Model, hit: &Hit) -> Vec<Flow> {
     };
     ways.into_iter()
         .flat_map(|is_reply| {
-            ports.iter().map(move |&port| Flow {
+            ports.iter().map(move |&port| Passage {
                 is_reply,
                 clients,
                 port,
@@ -206,10 +206,10 @@ fn blocks<'h, 'a>(model: &Model, hits: &[&'h Hit<'a>]) -> Vec<Block<'h, 'a>> {
                 openings: Openings::new(),
             });
         }
-        for flow in flows(model, hit) {
+        for passage in passages(model, hit) {
             blocks[index]
                 .openings
-                .entry(flow)
+                .entry(passage)
                 .or_default()
                 .extend(servers(model, hit));
         }
@@ -263,13 +263,12 @@ pub fn fixes(model: &Model, hits: &[&Hit]) -> Vec<Fix> {
 /// A rule that drops a share shows on one hop first, and drops that share on each hop that meets
 /// it.
 pub fn fixes_on_every_hop<'a>(model: &Model<'a>, lossy: &Hit<'a>) -> Vec<Fix> {
-    let attempts = model
+    let flows = model
         .path
         .targets
         .iter()
         .flat_map(|target| target.counted());
-    let walks =
-        attempts.filter_map(|attempt| model.firewall.as_ref()?.walk_probe(attempt.probes.first()?));
+    let walks = flows.filter_map(|flow| model.firewall.as_ref()?.walk_probe(flow.probes.first()?));
     let met: Vec<Hit> = walks
         .flat_map(|walk| walk.verdict.into_hits())
         .filter(|hit| hit.rule_place() == lossy.rule_place())
@@ -288,7 +287,7 @@ fn narrow_fix(model: &Model, blocks: &[Block]) -> Option<Fix> {
     } else if blocks
         .iter()
         .flat_map(|block| block.openings.keys())
-        .any(|flow| flow.clients.is_none())
+        .any(|passage| passage.clients.is_none())
     {
         (
             "let through the port that cluster DNS needs",
@@ -309,9 +308,20 @@ fn fix_for_all_traffic(model: &Model, mut blocks: Vec<Block>) -> Option<Fix> {
         return None;
     }
     for block in blocks.iter_mut().filter(|block| stops_all(block)) {
-        let flows = block.openings.keys().filter(|flow| flow.clients.is_some());
-        block.openings = flows
-            .map(|&flow| (Flow { port: None, ..flow }, BTreeSet::new()))
+        let passages = block
+            .openings
+            .keys()
+            .filter(|passage| passage.clients.is_some());
+        block.openings = passages
+            .map(|&passage| {
+                (
+                    Passage {
+                        port: None,
+                        ..passage
+                    },
+                    BTreeSet::new(),
+                )
+            })
             .collect();
     }
     let summary = "let all of the pods' traffic through, since the same rule stops the rest of it";
@@ -333,10 +343,11 @@ fn opening(model: &Model, blocks: &[Block], summary: &str, reach: &str) -> Optio
                 is_lasting = false;
             }
             Owner::Firewalld => now.extend(
-                each_server(block).flat_map(|(flow, server)| firewalld(flow, server, trusts_pods)),
+                each_server(block)
+                    .flat_map(|(passage, server)| firewalld(passage, server, trusts_pods)),
             ),
             Owner::Ufw => now.extend(
-                each_server(block).filter_map(|(flow, server)| ufw(block.hit, flow, server)),
+                each_server(block).filter_map(|(passage, server)| ufw(block.hit, passage, server)),
             ),
             Owner::Plain(_) | Owner::NetworkPolicy => {
                 let (steps, edit) = plain(model, block);
@@ -361,21 +372,21 @@ fn opening(model: &Model, blocks: &[Block], summary: &str, reach: &str) -> Optio
         .filter(|fix| !fix.commands.is_empty())
 }
 
-fn each_server<'b>(block: &'b Block) -> impl Iterator<Item = (Flow, Option<IpNet>)> + 'b {
-    block.openings.iter().flat_map(|(&flow, servers)| {
+fn each_server<'b>(block: &'b Block) -> impl Iterator<Item = (Passage, Option<IpNet>)> + 'b {
+    block.openings.iter().flat_map(|(&passage, servers)| {
         let any = servers.is_empty().then_some(None);
         servers
             .iter()
             .copied()
             .map(Some)
             .chain(any)
-            .map(move |server| (flow, server))
+            .map(move |server| (passage, server))
     })
 }
 
 /// Each change is made twice, and not reloaded.
-fn firewalld(flow: Flow, server: Option<IpNet>, trusts_pods: bool) -> Vec<Step> {
-    let (zone, change) = match (flow.clients, flow.port) {
+fn firewalld(passage: Passage, server: Option<IpNet>, trusts_pods: bool) -> Vec<Step> {
+    let (zone, change) = match (passage.clients, passage.port) {
         (Some(pods), Some((protocol, port))) if !trusts_pods => {
             let family = if pods.addr().is_ipv6() {
                 "ipv6"
@@ -405,7 +416,7 @@ fn firewalld(flow: Flow, server: Option<IpNet>, trusts_pods: bool) -> Vec<Step> 
 }
 
 /// ufw accepts replies by itself.
-fn ufw(hit: &Hit, flow: Flow, server: Option<IpNet>) -> Option<Step> {
+fn ufw(hit: &Hit, passage: Passage, server: Option<IpNet>) -> Option<Step> {
     let route = if hit.hook == Hook::Forward {
         " route"
     } else {
@@ -417,13 +428,13 @@ fn ufw(hit: &Hit, flow: Flow, server: Option<IpNet>) -> Option<Step> {
         ""
     };
     let out = if hit.hook == Hook::Output { " out" } else { "" };
-    let [from, to] = [flow.clients, server]
+    let [from, to] = [passage.clients, server]
         .map(|range| range.map_or("any".to_owned(), |range| range.to_string()));
-    let port = flow.port.map_or(String::new(), |(protocol, port)| {
+    let port = passage.port.map_or(String::new(), |(protocol, port)| {
         format!(" to {to} port {port} proto {protocol}")
     });
     let rule = format!("allow{out} from {from}{port}");
-    (!flow.is_reply).then(|| {
+    (!passage.is_reply).then(|| {
         Step::change(
             format!("ufw{route}{prepend} {rule}"),
             format!("ufw{route} delete {rule}"),
@@ -441,7 +452,7 @@ fn plain(model: &Model, Block { hit, openings, .. }: &Block) -> (Vec<Step>, Opti
     };
     let matches: Vec<String> = openings
         .iter()
-        .map(|(&flow, servers)| spell(hit, flow, servers))
+        .map(|(&passage, servers)| spell(hit, passage, servers))
         .collect();
     let tag = netfilter::tag(hit, &matches);
     let accept = if is_nft {
@@ -480,7 +491,7 @@ fn plain(model: &Model, Block { hit, openings, .. }: &Block) -> (Vec<Step>, Opti
 }
 
 /// The sources and the destinations, each with commas between them.
-fn ends(flow: Flow, servers: &BTreeSet<IpNet>) -> [Option<String>; 2] {
+fn ends(passage: Passage, servers: &BTreeSet<IpNet>) -> [Option<String>; 2] {
     let servers = Some(
         servers
             .iter()
@@ -489,32 +500,37 @@ fn ends(flow: Flow, servers: &BTreeSet<IpNet>) -> [Option<String>; 2] {
             .join(","),
     )
     .filter(|all| !all.is_empty());
-    let clients = flow.clients.map(|clients| clients.to_string());
-    if flow.is_reply {
+    let clients = passage.clients.map(|clients| clients.to_string());
+    if passage.is_reply {
         [servers, clients]
     } else {
         [clients, servers]
     }
 }
 
-fn iptables_matches(hit: &Hit, flow: Flow, servers: &BTreeSet<IpNet>) -> String {
-    let [sources, destinations] = ends(flow, servers);
-    let port_side = if flow.is_reply { "--sport" } else { "--dport" };
+fn iptables_matches(hit: &Hit, passage: Passage, servers: &BTreeSet<IpNet>) -> String {
+    let [sources, destinations] = ends(passage, servers);
+    let port_side = if passage.is_reply {
+        "--sport"
+    } else {
+        "--dport"
+    };
     let parts = [
         sources.map(|sources| format!("-s {sources}")),
         destinations.map(|destinations| format!("-d {destinations}")),
-        flow.port
+        passage
+            .port
             .map(|(protocol, port)| format!("-p {protocol} {port_side} {port}")),
-        (flow.is_reply && hit.table != "raw")
+        (passage.is_reply && hit.table != "raw")
             .then(|| "-m conntrack --ctstate RELATED,ESTABLISHED".to_owned()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
-fn nft_matches(hit: &Hit, flow: Flow, servers: &BTreeSet<IpNet>) -> String {
+fn nft_matches(hit: &Hit, passage: Passage, servers: &BTreeSet<IpNet>) -> String {
     let (family, [sources, destinations]) = (
         if hit.packet.ipv6 { "ip6" } else { "ip" },
-        ends(flow, servers),
+        ends(passage, servers),
     );
     let set = |ranges: String| {
         if ranges.contains(',') {
@@ -523,13 +539,15 @@ fn nft_matches(hit: &Hit, flow: Flow, servers: &BTreeSet<IpNet>) -> String {
             ranges
         }
     };
-    let port_side = if flow.is_reply { "sport" } else { "dport" };
+    let port_side = if passage.is_reply { "sport" } else { "dport" };
     let parts = [
         sources.map(|sources| format!("{family} saddr {}", set(sources))),
         destinations.map(|destinations| format!("{family} daddr {}", set(destinations))),
-        flow.port
+        passage
+            .port
             .map(|(protocol, port)| format!("{protocol} {port_side} {port}")),
-        (flow.is_reply && !hit.is_link_layer()).then(|| "ct state established,related".to_owned()),
+        (passage.is_reply && !hit.is_link_layer())
+            .then(|| "ct state established,related".to_owned()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

@@ -127,14 +127,16 @@ fn crossed_links(model: &Model, ipv6: bool) -> Vec<Option<u32>> {
         .iter()
         .filter(|target| target.address.is_ipv6() == ipv6)
     {
-        for attempt in target.attempts.iter().filter(|attempt| {
-            attempt.pod.is_some_and(|pod| !pod.host_network) && !attempt.is_failing()
-        }) {
-            let receiver = attempt
+        for flow in target
+            .flows
+            .iter()
+            .filter(|flow| flow.pod.is_some_and(|pod| !pod.host_network) && !flow.is_failing())
+        {
+            let receiver = flow
                 .probes
                 .iter()
                 .find_map(|probe| Some(probe.tracked.get()?.receiver));
-            let ends = attempt
+            let ends = flow
                 .source()
                 .zip(receiver.or((!target.is_virtual).then(|| target.address.ip())));
             let ends = ends.filter(|&(from, to)| needs_forwarding(model, Hop::Endpoint, from, to));

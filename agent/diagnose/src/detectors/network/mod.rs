@@ -30,7 +30,7 @@ pub(super) fn cause_for_one_pod<'m>(
     model: &'m Model<'m>,
     target: &'m Target<'m>,
 ) -> Option<Hypothesis> {
-    let failures = [Failure::of(model, target, target.attempts.first()?)?];
+    let failures = [Failure::of(model, target, target.flows.first()?)?];
     firewall::blocks(model, &failures)
         .or_else(|| drops::obstacles(model, &failures).into_iter().next())
         .or_else(|| firewall::candidates(model, &failures))

@@ -69,9 +69,9 @@ fn unrouted(model: &Model, failure: &Failure) -> Option<IpAddr> {
         return None;
     }
     let is_ever_answered = || {
-        model.path.attempts().any(|attempt| {
-            attempt.source() == Some(failure.source)
-                && !attempt.is_failing()
+        model.path.flows().any(|flow| {
+            flow.source() == Some(failure.source)
+                && !flow.is_failing()
                 && !model.is_local(failure.source)
         })
     };

@@ -88,9 +88,9 @@ fn is_outdated(model: &Model, failure: &Failure) -> bool {
 fn misses_jump(failure: &Failure) -> bool {
     let mut by_pods = failure
         .target
-        .attempts
+        .flows
         .iter()
-        .filter(|attempt| attempt.pod.is_some())
+        .filter(|flow| flow.pod.is_some())
         .flat_map(|own| &own.probes);
     let is_untranslated = |probe: &Probe| {
         probe

@@ -66,8 +66,8 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
             && !model.is_local(target.address.ip())
     });
     let finding = claim.in_cluster_if(is_connected)
-    .with_evidence(trace_words::evidence(model, first.attempt))
-    .observed_if("on the way", trace_words::cause(model, first.attempt))
+    .with_evidence(trace_words::evidence(model, first.flow))
+    .observed_if("on the way", trace_words::cause(model, first.flow))
     .observed("the API server", &error.cause)
     .inferred(
         "why it stays",

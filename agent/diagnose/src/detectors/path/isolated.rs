@@ -6,7 +6,7 @@ use node53_facts::text::quote;
 
 use crate::{
     hypothesis::{Domain, Hypothesis},
-    model::{Model, path::Excuse},
+    model::{Model, path::Exclusion},
     report::{Affects, Evidence, Fix, Reason},
 };
 
@@ -19,8 +19,8 @@ entries! {
 
 pub fn detect(model: &Model) -> Vec<Hypothesis> {
     let mut blocked: BTreeMap<&str, Vec<Evidence>> = BTreeMap::new();
-    for (target, attempt, excuse) in model.path.excused() {
-        if let Some((pod, probe)) = attempt.pod.zip(attempt.loss())
+    for (target, flow, exclusion) in model.path.excluded() {
+        if let Some((pod, probe)) = flow.pod.zip(flow.loss())
             && probe.question.is_lookup()
             && pod.dns_role.is_none()
         {
@@ -28,12 +28,12 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
                 "{} {} from {}",
                 target.protocol,
                 target.address,
-                attempt.sender()
+                flow.sender()
             );
             blocked
                 .entry(&pod.namespace)
                 .or_default()
-                .extend([Evidence::observed(what, &probe.outcome), explain(excuse)]);
+                .extend([Evidence::observed(what, &probe.outcome), explain(exclusion)]);
         }
     }
     for left in model
@@ -66,10 +66,10 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
         .collect()
 }
 
-fn explain(excuse: &Excuse) -> Evidence {
-    match excuse {
-        Excuse::OwnPolicy(place, rule) => Evidence::observed(place, rule),
-        Excuse::InsidePod => Evidence::inferred(
+fn explain(exclusion: &Exclusion) -> Evidence {
+    match exclusion {
+        Exclusion::OwnPolicy(place, rule) => Evidence::observed(place, rule),
+        Exclusion::InsidePod => Evidence::inferred(
             "likely cause",
             "the pod's own rules, queue, routes or addresses",
         ),

@@ -6,18 +6,20 @@ pub mod symptoms;
 mod traces;
 
 pub use self::outline::describe;
-use crate::model::{Model, Standing};
+use crate::model::{Model, SenderClass};
 
 /// The end of a healthy node's summary. It has no counts or names, since each change is a write to
 /// the Node.
 pub fn tested(model: &Model) -> &'static str {
     match model.path.tested_by() {
-        Some(Standing::Tenant) => ": a pod's query was answered",
-        Some(Standing::System) => ": a system pod's query was answered, and no other pod could ask",
-        Some(Standing::DnsPod) => {
+        Some(SenderClass::Tenant) => ": a pod's query was answered",
+        Some(SenderClass::System) => {
+            ": a system pod's query was answered, and no other pod could ask"
+        }
+        Some(SenderClass::DnsPod) => {
             ": a DNS pod's own query was answered, and no other pod could ask"
         }
-        Some(Standing::Node) => ": the node's own query was answered, and no pod could ask",
+        Some(SenderClass::Node) => ": the node's own query was answered, and no pod could ask",
         None if model.path.resolves().is_some() => ", apart from what is ignored",
         None if model.facts.probes.is_collected() => ", but no pod could ask",
         None => ", but no probe was sent",

@@ -11,8 +11,8 @@ use crate::{
     detectors::{steps, steps::Placed, trace_words},
     hypothesis::{Effect, Hypothesis},
     model::{
-        Model, Standing,
-        path::{Attempt, State, Target},
+        Model, SenderClass,
+        path::{Flow, State, Target},
         trace::{Obstacle, Place},
     },
     report::{Affects, Evidence, Fix, Reason},
@@ -75,11 +75,11 @@ pub fn of(model: &Model, causes: &[Hypothesis]) -> Vec<Hypothesis> {
         {
             failed = apart;
         }
-        let flows: Vec<Effect> = failed.iter().copied().map(Effect::of).collect();
+        let effects: Vec<Effect> = failed.iter().copied().map(Effect::of).collect();
         symptoms.extend(word(model, hop, &failed).map(|symptom| {
             symptom
-                .breaks(flows.clone())
-                .depends_on(flows)
+                .breaks(effects.clone())
+                .depends_on(effects)
                 .depends_on(dependencies(hop))
         }));
     }
@@ -88,12 +88,10 @@ pub fn of(model: &Model, causes: &[Hypothesis]) -> Vec<Hypothesis> {
 
 /// Whether its probes are seen to get across this node. Others may share a cause that has a name.
 fn fails_elsewhere(model: &Model, target: &Target) -> bool {
-    target
-        .failed_attempts()
-        .any(|attempt| match &attempt.traced {
-            Some(traced) if traced.ending.is_some() => traced.ended_elsewhere(model),
-            _ => attempt.left_unanswered(),
-        })
+    target.failed_flows().any(|flow| match &flow.traced {
+        Some(traced) if traced.ending.is_some() => traced.ended_elsewhere(model),
+        _ => flow.left_unanswered(),
+    })
 }
 
 /// What a hop needs, nearest first.
@@ -126,15 +124,13 @@ fn reason_of(hop: Hop) -> Reason {
 
 fn word(model: &Model, hop: Hop, failed: &[&Target]) -> Option<Hypothesis> {
     let first = *failed.first()?;
-    let loss = first.failed_attempts().find_map(Attempt::loss)?;
+    let loss = first.failed_flows().find_map(Flow::loss)?;
     let (subject, message) = message(model, failed, loss);
-    let watched = first
-        .failed_attempts()
-        .find(|attempt| attempt.place().is_some());
+    let watched = first.failed_flows().find(|flow| flow.place().is_some());
     // A Service's query ends now here and now there.
     let end = watched
         .filter(|_| !first.is_virtual)
-        .and_then(|attempt| ending(model, attempt));
+        .and_then(|flow| ending(model, flow));
     let message = message + &end.map_or(String::new(), |end| format!("; {end}"));
     let claim = Hypothesis::new(reason_of(hop), subject, message);
     let finding = if is_helper_silent(model, first) {
@@ -145,25 +141,25 @@ fn word(model: &Model, hop: Hop, failed: &[&Target]) -> Option<Hypothesis> {
     } else {
         claim.in_cluster_if(is_clusters(model, first, loss))
     };
-    let attempts = failed
+    let flows = failed
         .iter()
-        .flat_map(|target| target.attempts.iter().map(move |attempt| (target, attempt)));
-    let counted = attempts
-        .filter(|(_, attempt)| attempt.excuse.is_none())
+        .flat_map(|target| target.flows.iter().map(move |flow| (target, flow)));
+    let counted = flows
+        .filter(|(_, flow)| flow.exclusion.is_none())
         .take(EVIDENCE_LIMIT);
     let finding =
-        finding.with_evidence(counted.filter_map(|(target, attempt)| evidence(target, attempt)));
+        finding.with_evidence(counted.filter_map(|(target, flow)| evidence(target, flow)));
     let finding = finding
         .with_evidence(
             watched
                 .into_iter()
-                .flat_map(|attempt| trace_words::evidence(model, attempt)),
+                .flat_map(|flow| trace_words::evidence(model, flow)),
         )
         .observed_if(
             "what stopped it",
             first
-                .failed_attempts()
-                .find_map(|attempt| trace_words::cause(model, attempt)),
+                .failed_flows()
+                .find_map(|flow| trace_words::cause(model, flow)),
         );
     let logged = |wanted| {
         model
@@ -242,8 +238,8 @@ fn with_route(model: &Model, address: IpAddr, finding: Hypothesis) -> Hypothesis
 }
 
 /// Where it ended, unless that is a finding of its own.
-fn ending(model: &Model, attempt: &Attempt) -> Option<String> {
-    let traced = attempt.traced.as_ref()?;
+fn ending(model: &Model, flow: &Flow) -> Option<String> {
+    let traced = flow.traced.as_ref()?;
     match &traced.obstacle {
         Some(obstacle @ Obstacle::Unresolved { .. }) => {
             Some(trace_words::of_obstacle(model, obstacle))
@@ -252,8 +248,8 @@ fn ending(model: &Model, attempt: &Attempt) -> Option<String> {
     }
 }
 
-fn open_tunnel(attempt: &Attempt) -> Option<Fix> {
-    let ending = attempt
+fn open_tunnel(flow: &Flow) -> Option<Fix> {
+    let ending = flow
         .ending()
         .filter(|ending| ending.place == Place::LeftNode)?;
     let outer = ending.last()?.packet.tunnel?;
@@ -282,8 +278,8 @@ fn message(model: &Model, failed: &[&Target], loss: &Probe) -> (&'static str, St
     let is_by_client = first.state == State::Lossy
         && outcome.arrived()
         && first
-            .failed_attempts()
-            .all(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 2);
+            .failed_flows()
+            .all(|flow| flow.state() == State::Lost && flow.probes.len() > 2);
     let pods = match admits_system_pods_alone(first) {
         _ if !first.is_asked_by_pods() => "with no pod to ask from, the node's own queries",
         true => "pods outside kube-system",
@@ -344,14 +340,14 @@ fn endpoint_name(model: &Model, target: &Target) -> String {
 }
 
 fn admits_system_pods_alone(target: &Target) -> bool {
-    target.state == State::Lost && target.best_answered() == Some(Standing::System)
+    target.state == State::Lost && target.best_answered() == Some(SenderClass::System)
 }
 
 /// A rootless node's network helper has no answer for the node itself either.
 fn is_helper_silent(model: &Model, target: &Target) -> bool {
     let fails_the_node = target
         .by_node()
-        .and_then(Attempt::loss)
+        .and_then(Flow::loss)
         .is_some_and(|probe| !probe.outcome.arrived());
     target.hop == Hop::Upstream && fails_the_node && model.is_rootless_helper(target.address.ip())
 }
@@ -361,11 +357,11 @@ fn is_clusters(model: &Model, target: &Target, loss: &Probe) -> bool {
     let refuses_the_node = || {
         target
             .by_node()
-            .and_then(Attempt::loss)
+            .and_then(Flow::loss)
             .is_some_and(|probe| probe.outcome == Outcome::Refused)
     };
     match loss.outcome {
-        _ if target.failed_attempts().any(|attempt| attempt.went_astray) => false,
+        _ if target.failed_flows().any(|flow| flow.went_astray) => false,
         // A cache on this node may be failing for a reason on this node.
         Outcome::Answered { .. } | Outcome::NoAddress => {
             model.cache_link(target.address.ip()).is_none()
@@ -375,16 +371,16 @@ fn is_clusters(model: &Model, target: &Target, loss: &Probe) -> bool {
     }
 }
 
-fn evidence(target: &Target, attempt: &Attempt) -> Option<Evidence> {
-    let outcome = &attempt.loss().or(attempt.probes.first().copied())?.outcome;
-    let (lost, sent) = (attempt.losses().count(), attempt.probes.len());
+fn evidence(target: &Target, flow: &Flow) -> Option<Evidence> {
+    let outcome = &flow.loss().or(flow.probes.first().copied())?.outcome;
+    let (lost, sent) = (flow.losses().count(), flow.probes.len());
     let share = if lost > 0 && lost < sent {
         format!(" for {lost} of {sent}")
     } else {
         String::new()
     };
-    let died_here = attempt.place() == Some(Place::OnNode);
-    let trace = if attempt.left_unanswered() && !died_here {
+    let died_here = flow.place() == Some(Place::OnNode);
+    let trace = if flow.left_unanswered() && !died_here {
         "; it passed this node, and no reply came"
     } else {
         ""
@@ -394,14 +390,14 @@ fn evidence(target: &Target, attempt: &Attempt) -> Option<Evidence> {
             "{} {} from {}",
             target.protocol,
             target.address,
-            attempt.sender()
+            flow.sender()
         ),
         format_args!("{outcome}{share}{trace}"),
     ))
 }
 
-fn is_unrouted_in_sender(attempt: &Attempt) -> bool {
-    attempt.losses().all(Probe::had_no_route) || attempt.silent_neighbor().is_some()
+fn is_unrouted_in_sender(flow: &Flow) -> bool {
+    flow.losses().all(Probe::had_no_route) || flow.silent_neighbor().is_some()
 }
 
 fn next_step(model: &Model, target: &Target) -> Fix {
@@ -419,28 +415,26 @@ fn next_step(model: &Model, target: &Target) -> Fix {
                  ingress; node53 cannot read what enforces it here",
             );
         }
-        _ if !target.is_asked_by_pods()
-            && target.failed_attempts().all(Attempt::left_unanswered) =>
-        {
+        _ if !target.is_asked_by_pods() && target.failed_flows().all(Flow::left_unanswered) => {
             "start a pod here and check again; a NetworkPolicy on the DNS pods may admit pods and not nodes"
         }
         _ if admits_system_pods_alone(target) => {
             return policies("let the NetworkPolicy on the DNS pods admit every namespace");
         }
-        _ if target.failed_attempts().all(is_unrouted_in_sender) => {
+        _ if target.failed_flows().all(is_unrouted_in_sender) => {
             "the queries never leave the pods: compare their addresses and routes with the CNI's \
              config, and recreate them"
         }
         Hop::Service if model.cache_link(target.address.ip()).is_some() => {
             "read the log of this node's DNS cache, and check its way to the DNS pods"
         }
-        Hop::Service if target.failed_attempts().any(|attempt| attempt.went_astray) => {
+        Hop::Service if target.failed_flows().any(|flow| flow.went_astray) => {
             "the reply is no DNS pod's own: look at this node's NAT rules for that address"
         }
         Hop::Service
             if target
-                .failed_attempts()
-                .filter_map(Attempt::loss)
+                .failed_flows()
+                .filter_map(Flow::loss)
                 .any(|probe| probe.outcome.arrived()) =>
         {
             let fix = Fix::new(

@@ -4,7 +4,7 @@ use node53_facts::{Role, Sighting, text::escaped};
 
 use crate::{
     detectors::trace_words,
-    model::{Model, path::Attempt, trace::Place},
+    model::{Model, path::Flow, trace::Place},
     report::{Direction, PacketKind, PacketTrace, TraceStep},
 };
 
@@ -18,8 +18,8 @@ pub fn describe(model: &Model) -> Vec<PacketTrace> {
         .iter()
         .flat_map(|&hop| model.path.failing(hop));
     let mut traces: Vec<PacketTrace> = targets
-        .flat_map(|target| target.failed_attempts())
-        .filter_map(|attempt| trace(model, attempt))
+        .flat_map(|target| target.failed_flows())
+        .filter_map(|flow| trace(model, flow))
         .collect();
     traces.sort_by_key(|trace| {
         (
@@ -31,19 +31,19 @@ pub fn describe(model: &Model) -> Vec<PacketTrace> {
     traces.extend(
         model
             .path
-            .excused()
-            .filter_map(|(_, attempt, _)| trace(model, attempt)),
+            .excluded()
+            .filter_map(|(_, flow, _)| trace(model, flow)),
     );
     traces.truncate(TRACE_LIMIT);
     traces
 }
 
-fn trace(model: &Model, attempt: &Attempt) -> Option<PacketTrace> {
-    let traced = attempt.traced.as_ref()?;
+fn trace(model: &Model, flow: &Flow) -> Option<PacketTrace> {
+    let traced = flow.traced.as_ref()?;
     let (ending, asked) = (traced.ending.as_ref()?, &traced.probe.question);
     Some(PacketTrace {
         hop: asked.hop,
-        pod: attempt.pod.map(|pod| escaped(pod.full_name())),
+        pod: flow.pod.map(|pod| escaped(pod.full_name())),
         target: asked.target,
         protocol: asked.protocol,
         steps: ending
@@ -58,7 +58,7 @@ fn trace(model: &Model, attempt: &Attempt) -> Option<PacketTrace> {
         },
         place: ending.place,
         summary: escaped(trace_words::place(model, traced)?),
-        cause: trace_words::cause(model, attempt).map(escaped),
+        cause: trace_words::cause(model, flow).map(escaped),
         drop_reason: ending.reason().map(escaped),
     })
 }

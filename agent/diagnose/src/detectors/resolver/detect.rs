@@ -167,9 +167,9 @@ impl<'a> Inherited<'a> {
             .filter(|target| target.address.ip() == address);
         let was_routed = asked.any(|target| {
             target
-                .attempts
+                .flows
                 .iter()
-                .any(|attempt| attempt.pod.is_some_and(|pod| !pod.host_network))
+                .any(|flow| flow.pod.is_some_and(|pod| !pod.host_network))
         });
         was_routed || (self.model.data_plane.adds_egress_link && address.is_ipv4())
     }

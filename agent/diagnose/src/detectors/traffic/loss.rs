@@ -39,7 +39,7 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
     let measured = model.measured.as_ref()?;
     let loss = measured.loss.as_ref()?;
     let found = word(model, measured, loss);
-    if loss.spell.tenant.is_some() && loss.suspects.culprit.is_none() && loss.witness.is_none() {
+    if loss.episode.tenant.is_some() && loss.suspects.culprit.is_none() && loss.witness.is_none() {
         return Some(found.in_domain(Domain::Tenant));
     }
     let failing = model
@@ -60,22 +60,22 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
     } else {
         found
             .depends_on([Effect::Loss])
-            .depends_on(super::outages(model, &loss.spell))
+            .depends_on(super::outages(model, &loss.episode))
     })
 }
 
 fn word(model: &Model, measured: &Measured, loss: &Loss) -> Hypothesis {
-    let (spell, culprit) = (&loss.spell, loss.suspects.culprit.as_ref());
+    let (episode, culprit) = (&loss.episode, loss.suspects.culprit.as_ref());
     let witness = loss
         .witness
         .and_then(|index| loss.rises.get(index))
         .filter(|_| culprit.is_none());
     let demand = demand(measured, loss);
-    let may_be_load = spell.goes_upstream() || loss.ending.place == Some(Place::AtServer);
+    let may_be_load = episode.goes_upstream() || loss.ending.place == Some(Place::AtServer);
     let flooder = demand
         .as_ref()
         .and_then(words::flooder)
-        .filter(|_| may_be_load && culprit.is_none() && spell.tenant.is_none());
+        .filter(|_| may_be_load && culprit.is_none() && episode.tenant.is_none());
     let cause = match (culprit, witness) {
         (Some(hit), _) => format!(
             ", at this rule of {}: {}",
@@ -87,8 +87,8 @@ fn word(model: &Model, measured: &Measured, loss: &Loss) -> Hypothesis {
     };
     let message = format!(
         "{} of {} are lost{}{cause}{}",
-        words::share(spell.count),
-        words::queries(model, measured, spell),
+        words::share(episode.count),
+        words::queries(model, measured, episode),
         place(model, measured, loss),
         flooder.map_or(String::new(), |own| format!(
             "; {}",
@@ -112,7 +112,7 @@ fn word(model: &Model, measured: &Measured, loss: &Loss) -> Hypothesis {
         .iter()
         .filter(|_| culprit.is_none());
     finding
-        .with_evidence(words::evidence(model, measured, spell, "unanswered"))
+        .with_evidence(words::evidence(model, measured, episode, "unanswered"))
         .with_evidence(sighting(model, loss))
         .with_evidence(rates(measured, loss))
         .with_evidence(
@@ -136,21 +136,24 @@ fn word(model: &Model, measured: &Measured, loss: &Loss) -> Hypothesis {
 
 /// Resolvers ask twice or more, so lookups fail only once most queries are lost.
 fn takes_most(loss: &Loss) -> bool {
-    let clients = ranked(&loss.spell.rows, |row| row.stream.client);
+    let clients = ranked(&loss.episode.rows, |row| row.stream.client);
     let failing = clients
         .iter()
         .filter(|(_, count)| count.is_majority())
         .count();
-    let is_own_lookups = loss.spell.hop == TrafficHop::Service && !loss.spell.goes_upstream();
-    is_own_lookups && loss.spell.server.is_none() && failing >= 2 && loss.spell.count.is_majority()
+    let is_own_lookups = loss.episode.hop == TrafficHop::Service && !loss.episode.goes_upstream();
+    is_own_lookups
+        && loss.episode.server.is_none()
+        && failing >= 2
+        && loss.episode.count.is_majority()
 }
 
 /// Who asks, where the loss lies beyond this node's rules and so could be a limit on the rate.
 fn demand(measured: &Measured, loss: &Loss) -> Option<Demand> {
-    let spell = &loss.spell;
+    let episode = &loss.episode;
     let is_beyond = !loss.ending.is_on_node() || loss.witness.is_some();
-    let has_part = |row: &Row| !spell.goes_upstream() || row.stream.names != Names::Cluster;
-    is_beyond.then(|| Demand::of(measured, spell.since(), has_part))
+    let has_part = |row: &Row| !episode.goes_upstream() || row.stream.names != Names::Cluster;
+    is_beyond.then(|| Demand::of(measured, episode.since(), has_part))
 }
 
 fn links(model: &Model, indexes: &BTreeSet<u32>) -> String {
@@ -207,22 +210,28 @@ fn sighting(model: &Model, loss: &Loss) -> Option<Evidence> {
 
 /// A limit on the rate shows as answers that stay level, whatever is sent.
 fn rates(measured: &Measured, loss: &Loss) -> Option<Evidence> {
-    let (spell, windows) = (&loss.spell, measured.watched.windows);
+    let (episode, windows) = (&loss.episode, measured.watched.windows);
     let sent = rate(
         windows,
-        spell.since(),
-        spell.rows.iter().map(|(row, _)| (row, row.tally.queries())),
+        episode.since(),
+        episode
+            .rows
+            .iter()
+            .map(|(row, _)| (row, row.tally.queries())),
     );
     let answered = rate(
         windows,
-        spell.since(),
-        spell.rows.iter().map(|(row, _)| (row, row.tally.replies())),
+        episode.since(),
+        episode
+            .rows
+            .iter()
+            .map(|(row, _)| (row, row.tally.replies())),
     );
     let text = format!(
         "{} are sent, and {answered:.0} answered",
         words::queries_a_second(sent)
     );
-    (!spell.is_of_probes && !loss.ending.is_on_node()).then(|| Evidence::observed("rate", text))
+    (!episode.is_of_probes && !loss.ending.is_on_node()).then(|| Evidence::observed("rate", text))
 }
 
 fn rule(model: &Model, hit: &Hit) -> String {
@@ -306,7 +315,7 @@ fn for_counter(model: &Model, rise: &Rise) -> Fix {
 
 fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
     let servers = list(
-        words::servers(&loss.spell)
+        words::servers(&loss.episode)
             .into_iter()
             .map(|own| words::server(model, measured, own)),
     );
@@ -320,14 +329,14 @@ fn for_place(model: &Model, measured: &Measured, loss: &Loss) -> Fix {
             "no rule that node53 read explains it: look at the tc and eBPF programs on those links"
                 .to_owned(),
         ),
-        _ if loss.spell.hop == TrafficHop::Upstream => (
+        _ if loss.episode.hop == TrafficHop::Upstream => (
             Affects::Cluster,
             format!(
                 "see whether {servers}, or the network on the way, limits the rate; a longer \
                  cache in the Corefile sends it less"
             ),
         ),
-        place if loss.spell.goes_upstream() && place != Some(Place::AtServer) => (
+        place if loss.episode.goes_upstream() && place != Some(Place::AtServer) => (
             Affects::Cluster,
             "run node53 check --observe 30s on a DNS pod's node, which sees the upstreams"
                 .to_owned(),

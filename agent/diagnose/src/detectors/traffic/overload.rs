@@ -41,14 +41,14 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
 fn effects(model: &Model, measured: &Measured, pod: &Pod) -> Vec<Effect> {
     let mut effects = vec![Effect::DnsPod(pod.uid.clone())];
     effects.extend(measured.is_lost_at(pod).then_some(Effect::Loss));
-    for (spell, effect) in [
+    for (episode, effect) in [
         (&measured.slowness, Effect::Slowness),
         (&measured.errors, Effect::Errors),
     ] {
         effects.extend(
-            spell
+            episode
                 .as_ref()
-                .filter(|spell| measured.is_at(spell, pod))
+                .filter(|episode| measured.is_at(episode, pod))
                 .map(|_| effect),
         );
     }

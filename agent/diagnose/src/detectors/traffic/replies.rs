@@ -10,7 +10,7 @@ use crate::{
     hypothesis::{Domain, Effect, Hypothesis},
     model::{
         Model,
-        traffic::{Measured, SLOW, Spell},
+        traffic::{Episode, Measured, SLOW},
     },
     report::{Affects, Fix, Reason, TrafficHop},
 };
@@ -34,76 +34,76 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
         return Vec::new();
     };
     let mut found = Vec::new();
-    if let Some(spell) = &measured.slowness {
+    if let Some(episode) = &measured.slowness {
         let late = model
             .path
             .targets
             .iter()
             .filter(|target| target.is_failing() && model.is_merely_late(target));
         found.push(
-            slow(model, measured, spell)
+            slow(model, measured, episode)
                 .breaks([Effect::Slowness])
                 .breaks(late.map(Effect::of))
                 .depends_on([Effect::Slowness])
-                .depends_on(super::outages(model, spell))
+                .depends_on(super::outages(model, episode))
                 .depends_on([Effect::Loss]),
         );
     }
-    if let Some(spell) = &measured.errors {
+    if let Some(episode) = &measured.errors {
         found.push(
-            errors(model, measured, spell)
+            errors(model, measured, episode)
                 .depends_on([Effect::Errors])
-                .depends_on(super::outages(model, spell))
+                .depends_on(super::outages(model, episode))
                 .depends_on([Effect::Hop(Hop::Api), Effect::Loss, Effect::Slowness]),
         );
     }
     found
 }
 
-fn slow(model: &Model, measured: &Measured, spell: &Spell) -> Hypothesis {
-    let answers = spell.tally().answers;
+fn slow(model: &Model, measured: &Measured, episode: &Episode) -> Hypothesis {
+    let answers = episode.tally().answers;
     let quantile = |share| latency(answers.quantile(share).unwrap_or_default());
     let message = format!(
         "{} of {} are slow: they take {}",
-        words::share(spell.count),
-        words::queries(model, measured, spell),
+        words::share(episode.count),
+        words::queries(model, measured, episode),
         // The median of the slow ones.
-        quantile(1.0 - spell.count.share() / 2.0),
+        quantile(1.0 - episode.count.share() / 2.0),
     );
     Hypothesis::new(Reason::QueriesSlow, "queries", message)
-        .in_domain(domain(spell))
+        .in_domain(domain(episode))
         .with_evidence(words::evidence(
             model,
             measured,
-            spell,
+            episode,
             &format!("slower than {}", latency(SLOW)),
         ))
         .observed(
             "time to a reply",
             format_args!("p50 {}, p99 {}", quantile(0.5), quantile(0.99)),
         )
-        .fix(look_at_servers(model, measured, spell))
+        .fix(look_at_servers(model, measured, episode))
 }
 
-fn errors(model: &Model, measured: &Measured, spell: &Spell) -> Hypothesis {
+fn errors(model: &Model, measured: &Measured, episode: &Episode) -> Hypothesis {
     let message = format!(
         "{} of {} get SERVFAIL or REFUSED",
-        words::share(spell.count),
-        words::queries(model, measured, spell)
+        words::share(episode.count),
+        words::queries(model, measured, episode)
     );
 
     Hypothesis::new(Reason::DnsServerErrors, "queries", message)
-        .in_domain(domain(spell))
-        .with_evidence(words::evidence(model, measured, spell, "errors"))
-        .fix(look_at_servers(model, measured, spell))
+        .in_domain(domain(episode))
+        .with_evidence(words::evidence(model, measured, episode, "errors"))
+        .fix(look_at_servers(model, measured, episode))
 }
 
-fn domain(spell: &Spell) -> Domain {
-    spell.tenant.map_or(Domain::Unknown, |_| Domain::Tenant)
+fn domain(episode: &Episode) -> Domain {
+    episode.tenant.map_or(Domain::Unknown, |_| Domain::Tenant)
 }
 
-fn look_at_servers(model: &Model, measured: &Measured, spell: &Spell) -> Fix {
-    let servers = words::servers(spell);
+fn look_at_servers(model: &Model, measured: &Measured, episode: &Episode) -> Fix {
+    let servers = words::servers(episode);
     let named = list(
         servers
             .iter()
@@ -112,7 +112,7 @@ fn look_at_servers(model: &Model, measured: &Measured, spell: &Spell) -> Fix {
     let pod = servers
         .iter()
         .find_map(|own| measured.parties.pod(own.ip()));
-    match (spell.hop, pod) {
+    match (episode.hop, pod) {
         (TrafficHop::Upstream, _) => Fix::new(
             Affects::Cluster,
             format_args!("check {named} and the way to it, or use another upstream"),

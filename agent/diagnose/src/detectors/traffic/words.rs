@@ -8,7 +8,7 @@ use node53_facts::text::{list, thousands};
 use crate::{
     model::{
         Model,
-        traffic::{Client, Count, Demand, Measured, Spell, UNKNOWN_NAMESPACE, ranked},
+        traffic::{Client, Count, Demand, Episode, Measured, UNKNOWN_NAMESPACE, ranked},
     },
     report::{Affects, Evidence, Fix, TrafficHop},
 };
@@ -81,13 +81,13 @@ pub fn server(model: &Model, measured: &Measured, server: SocketAddr) -> String 
 }
 
 /// Those that have a part in the trouble, worst first.
-pub fn servers(spell: &Spell) -> Vec<SocketAddr> {
-    let after_nat = ranked(&spell.rows, |row| row.stream.server);
+pub fn servers(episode: &Episode) -> Vec<SocketAddr> {
+    let after_nat = ranked(&episode.rows, |row| row.stream.server);
     let has_hits = after_nat.iter().any(|(_, count)| count.hits > 0);
     let all = if has_hits {
         after_nat
     } else {
-        ranked(&spell.rows, |row| row.stream.asked)
+        ranked(&episode.rows, |row| row.stream.asked)
     };
     all.into_iter()
         .filter(|(_, count)| count.hits > 0)
@@ -96,18 +96,18 @@ pub fn servers(spell: &Spell) -> Vec<SocketAddr> {
 }
 
 /// "this node's DNS queries", "the DNS pod's queries to the upstream 192.0.2.53".
-pub fn queries(model: &Model, measured: &Measured, spell: &Spell) -> String {
+pub fn queries(model: &Model, measured: &Measured, episode: &Episode) -> String {
     let named = || {
         list(
-            servers(spell)
+            servers(episode)
                 .into_iter()
                 .map(|own| server(model, measured, own)),
         )
     };
-    let worst = ranked(&spell.rows, |row| row.stream.client)
+    let worst = ranked(&episode.rows, |row| row.stream.client)
         .first()
         .map(|&(address, _)| address);
-    let whose = match (spell.hop, worst, spell.tenant) {
+    let whose = match (episode.hop, worst, episode.tenant) {
         (TrafficHop::Upstream, ..) => {
             return format!("the DNS pod's queries to the upstream {}", named());
         }
@@ -119,12 +119,12 @@ pub fn queries(model: &Model, measured: &Measured, spell: &Spell) -> String {
         (TrafficHop::Inbound, ..) => "other nodes' queries".to_owned(),
         _ => "this node's DNS queries".to_owned(),
     };
-    let names = if spell.goes_upstream() {
+    let names = if episode.goes_upstream() {
         " for outside names"
     } else {
         ""
     };
-    let to = if spell.server.is_some() {
+    let to = if episode.server.is_some() {
         format!(" to {}", named())
     } else {
         String::new()
@@ -133,25 +133,30 @@ pub fn queries(model: &Model, measured: &Measured, spell: &Spell) -> String {
 }
 
 /// The count behind a message, and since when, for whom and at which servers it holds.
-pub fn evidence(model: &Model, measured: &Measured, spell: &Spell, what: &str) -> Vec<Evidence> {
-    let kind = if spell.is_of_probes {
+pub fn evidence(
+    model: &Model,
+    measured: &Measured,
+    episode: &Episode,
+    what: &str,
+) -> Vec<Evidence> {
+    let kind = if episode.is_of_probes {
         "probes"
     } else {
         "watched queries"
     };
-    let since = if spell.is_from_start {
+    let since = if episode.is_from_start {
         " or earlier"
     } else {
         ""
     };
-    let clients = ranked(&spell.rows, |row| row.stream.client)
+    let clients = ranked(&episode.rows, |row| row.stream.client)
         .into_iter()
         .take(PARTIES_SHOWN);
     let clients: Vec<String> = clients
         .map(|(own, count)| format!("{} {}", client(measured, own), part(count)))
         .collect();
     // Queries that are lost before NAT shows have no server.
-    let mut servers = ranked(&spell.rows, |row| row.stream.server);
+    let mut servers = ranked(&episode.rows, |row| row.stream.server);
     servers.truncate(if servers.iter().any(|(_, count)| count.hits > 0) {
         PARTIES_SHOWN
     } else {
@@ -162,8 +167,8 @@ pub fn evidence(model: &Model, measured: &Measured, spell: &Spell, what: &str) -
         .map(|(own, count)| format!("{}: {}", server(model, measured, own), part(count)))
         .collect();
     let mut evidence = vec![
-        Evidence::observed(what, format_args!("{} {kind}", part(spell.count))),
-        Evidence::observed("since", format_args!("{}{since}", time(spell.since()))),
+        Evidence::observed(what, format_args!("{} {kind}", part(episode.count))),
+        Evidence::observed("since", format_args!("{}{since}", time(episode.since()))),
     ];
     for (source, parts) in [("by client", clients), ("by server", servers)] {
         if !parts.is_empty() {

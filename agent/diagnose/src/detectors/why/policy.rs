@@ -9,18 +9,18 @@ use super::Inquiry;
 use crate::{
     detectors::steps::cluster::Object,
     hypothesis::Hypothesis,
-    model::network_policy::{Denial, Direction, End, Flow},
+    model::network_policy::{Connection, Denial, Direction, End},
     report::{Affects, Fix, Reason},
 };
 
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Where a query to this server goes: to each DNS pod if it is their Service.
-fn flows<'a>(
+fn connections<'a>(
     inquiry: &Inquiry<'_, 'a>,
     server: IpAddr,
     protocol: Protocol,
-) -> Option<Vec<Flow<'a>>> {
+) -> Option<Vec<Connection<'a>>> {
     let case = inquiry.case;
     let (from, policies) = (case.spec.get()?, case.policies.get()?);
     let service = case
@@ -30,7 +30,7 @@ fn flows<'a>(
         .get()
         .filter(|own| own.addresses.contains(&server));
     let Some(service) = service.filter(|_| inquiry.model.cache_link(server).is_none()) else {
-        return Some(vec![Flow {
+        return Some(vec![Connection {
             from,
             to: End::Address(server),
             protocol,
@@ -44,21 +44,21 @@ fn flows<'a>(
         .iter()
         .find(|port| (port.port, port.protocol) == (53, protocol))?
         .target;
-    let flow = |pod: &'a PodSpec| {
+    let connection = |pod: &'a PodSpec| {
         let named = || {
             pod.named_ports
                 .iter()
                 .find(|(name, ..)| name == target)
                 .map(|(.., port)| *port)
         };
-        Some(Flow {
+        Some(Connection {
             from,
             to: End::Pod(pod),
             protocol,
             port: target.parse().ok().or_else(named)?,
         })
     };
-    Some(policies.dns_pods.iter().filter_map(flow).collect())
+    Some(policies.dns_pods.iter().filter_map(connection).collect())
 }
 
 /// One for each end that denies the query, whichever DNS pod it is sent to.
@@ -68,23 +68,26 @@ pub fn denials(
     protocol: Protocol,
     has_left_node: bool,
 ) -> Vec<Hypothesis> {
-    let (Some(flows), Some(policies)) = (
-        flows(inquiry, server, protocol),
+    let (Some(connections), Some(policies)) = (
+        connections(inquiry, server, protocol),
         inquiry.case.policies.get(),
     ) else {
         return Vec::new();
     };
-    let Some(flow) = flows
-        .first()
-        .filter(|_| flows.iter().all(|flow| !flow.denials(policies).is_empty()))
-    else {
+    let Some(connection) = connections.first().filter(|_| {
+        connections
+            .iter()
+            .all(|connection| !connection.denials(policies).is_empty())
+    }) else {
         return Vec::new();
     };
-    let denials = flow
+    let denials = connection
         .denials(policies)
         .into_iter()
         .filter(|denial| !has_left_node || denial.direction == Direction::Ingress);
-    denials.map(|denial| word(inquiry, flow, &denial)).collect()
+    denials
+        .map(|denial| word(inquiry, connection, &denial))
+        .collect()
 }
 
 /// For a lookup that works: a policy that denies it on paper, or that denies the TCP which a large
@@ -118,17 +121,17 @@ pub fn unenforced(inquiry: &Inquiry) -> Option<Hypothesis> {
     })
 }
 
-fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Hypothesis {
+fn word(inquiry: &Inquiry, connection: &Connection, denial: &Denial) -> Hypothesis {
     let (direction, mut policies) = (denial.direction, denial.policies.clone());
     // The one that has rules already is where the missing one belongs.
     policies.sort_by_key(|policy| direction.rules(policy).is_empty());
     let policy = policies[0];
     let port = format!(
         "{} port {}",
-        flow.protocol.to_string().to_uppercase(),
-        flow.port
+        connection.protocol.to_string().to_uppercase(),
+        connection.port
     );
-    let receiver = if let End::Address(address) = flow.to {
+    let receiver = if let End::Address(address) = connection.to {
         address.to_string()
     } else {
         "the DNS pods".to_owned()
@@ -144,7 +147,7 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Hypothesis {
         ),
     };
     let full_name = format!("{}/{}", policy.namespace, policy.name);
-    let rule = missing_rule(inquiry, flow, direction);
+    let rule = missing_rule(inquiry, connection, direction);
     let object = Object::new(
         &inquiry.case.facts,
         &policy.namespace,
@@ -152,13 +155,13 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Hypothesis {
         &policy.name,
     );
     let step = object.append(key, direction.rules(policy).len(), &rule);
-    let other = Flow {
-        protocol: if flow.protocol == Protocol::Udp {
+    let other = Connection {
+        protocol: if connection.protocol == Protocol::Udp {
             Protocol::Tcp
         } else {
             Protocol::Udp
         },
-        ..*flow
+        ..*connection
     };
     let is_half_open = inquiry.case.policies.get().is_some_and(|all| {
         other
@@ -182,7 +185,7 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Hypothesis {
         ),
     )
     .observed_if(
-        format_args!("port {}", flow.port),
+        format_args!("port {}", connection.port),
         is_half_open.then(|| {
             format!(
                 "open for {} alone",
@@ -199,8 +202,9 @@ fn word(inquiry: &Inquiry, flow: &Flow, denial: &Denial) -> Hypothesis {
     )
 }
 
-fn missing_rule(inquiry: &Inquiry, flow: &Flow, direction: Direction) -> Value {
-    let ports = ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": flow.port}));
+fn missing_rule(inquiry: &Inquiry, connection: &Connection, direction: Direction) -> Value {
+    let ports =
+        ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": connection.port}));
     let in_namespace = |pod: &PodSpec| json!({"matchLabels": {NAMESPACE_LABEL: pod.namespace}});
     let block = |address: &IpAddr| json!({"ipBlock": {"cidr": ipnet::IpNet::from(*address)}});
     let selector = inquiry
@@ -211,12 +215,12 @@ fn missing_rule(inquiry: &Inquiry, flow: &Flow, direction: Direction) -> Value {
         .get()
         .and_then(|service| service.spec.get())
         .map(|spec| &spec.selector);
-    match (direction, flow.to) {
-        (Direction::Ingress, _) if flow.from.host_network => {
-            json!({"from": Vec::from_iter(flow.from.addresses.iter().map(block)), "ports": ports})
+    match (direction, connection.to) {
+        (Direction::Ingress, _) if connection.from.host_network => {
+            json!({"from": Vec::from_iter(connection.from.addresses.iter().map(block)), "ports": ports})
         }
         (Direction::Ingress, _) => {
-            json!({"from": [{"namespaceSelector": in_namespace(flow.from)}], "ports": ports})
+            json!({"from": [{"namespaceSelector": in_namespace(connection.from)}], "ports": ports})
         }
         (_, End::Address(address)) => json!({"to": [block(&address)], "ports": ports}),
         (_, End::Pod(pod)) if pod.host_network => json!({"ports": ports}),

@@ -51,14 +51,14 @@ pub fn explain(inquiry: &Inquiry) -> Option<Vec<Hypothesis>> {
             .filter(|_| case.is_cluster_dns(server))
     };
     let has_left = target
-        .and_then(|own| own.attempts.first()?.traced.as_ref()?.place())
+        .and_then(|own| own.flows.first()?.traced.as_ref()?.place())
         .is_some_and(|place| place == Place::LeftNode);
     // A policy's egress rules act before a query leaves the node.
     let mut denials = policy::denials(inquiry, server, protocol, has_left);
     if let Some(denial) = denials.first_mut() {
         let seen = target
             .into_iter()
-            .flat_map(|own| &own.attempts)
+            .flat_map(|own| &own.flows)
             .filter_map(|own| trace_words::cause(model, own));
         denial
             .evidence
@@ -82,8 +82,8 @@ fn unreachable(
     outcome: &Outcome,
     target: Option<&Target>,
 ) -> Hypothesis {
-    let (model, attempt) = (inquiry.model, target.and_then(|own| own.attempts.first()));
-    let outcome = attempt
+    let (model, flow) = (inquiry.model, target.and_then(|own| own.flows.first()));
+    let outcome = flow
         .and_then(|own| own.loss())
         .map_or(outcome, |probe| &probe.outcome);
     let over = if protocol == Protocol::Tcp {
@@ -91,7 +91,7 @@ fn unreachable(
     } else {
         ""
     };
-    let place = attempt
+    let place = flow
         .and_then(|own| trace_words::place(model, own.traced.as_ref()?))
         .map_or(String::new(), |place| format!("; {place}"));
     let message =
@@ -110,13 +110,12 @@ fn unreachable(
     Hypothesis::new(Reason::NameserverUnreachable, inquiry.subject(), message)
         .observed(format_args!("{protocol} {server}:53 from the pod"), outcome)
         .with_evidence(
-            attempt
-                .into_iter()
+            flow.into_iter()
                 .flat_map(|own| trace_words::evidence(model, own)),
         )
         .observed_if(
             "what stopped it",
-            attempt.and_then(|own| trace_words::cause(model, own)),
+            flow.and_then(|own| trace_words::cause(model, own)),
         )
         .fix(Fix::new(Affects::Pod, next))
 }

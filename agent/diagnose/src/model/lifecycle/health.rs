@@ -10,7 +10,7 @@ use node53_facts::{
 use super::status_of;
 use crate::model::{
     Model, Node, Server,
-    path::{Attempt, Target},
+    path::{Flow, Target},
 };
 
 /// A server opens its ports and fills its caches within this many seconds.
@@ -189,7 +189,7 @@ impl<'a> Model<'a> {
             .find(|target| target.address == question.target);
         let probes = target
             .and_then(Target::by_node)
-            .map_or(&[][..], |attempt| &attempt.probes);
+            .map_or(&[][..], |flow| &flow.probes);
         let answer = probes
             .iter()
             .find(|probe| probe.question == *question && probe.outcome.arrived())
@@ -208,7 +208,7 @@ impl<'a> Model<'a> {
                 (has_had_time || is_listening).then_some(Unready::Closed(check))
             }
             (None, Some(target)) => (has_had_time
-                && target.by_node().is_some_and(Attempt::is_failing))
+                && target.by_node().is_some_and(Flow::is_failing))
             .then_some(Unready::Lost(check, target)),
             (None, None) => None,
         }

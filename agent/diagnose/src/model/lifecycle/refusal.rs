@@ -3,7 +3,7 @@
 use node53_facts::{ComponentKind, Hop, Lifecycle, NOERROR, Outcome, Program};
 
 use super::Stall;
-use crate::model::{Model, path::Attempt};
+use crate::model::{Model, path::Flow};
 
 /// An API server that restarts refuses everyone for a few seconds.
 const REFUSAL_LASTS: i64 = 10;
@@ -36,40 +36,40 @@ impl<'a> Model<'a> {
 
     fn service_leads_nowhere(&self) -> bool {
         self.path.failing(Hop::Service).any(|target| {
-            target.failed_attempts().any(|attempt| {
-                let mut destinations = target.destinations(attempt).into_iter();
-                !attempt.is_blocked() && destinations.all(|address| self.is_gone(address))
+            target.failed_flows().any(|flow| {
+                let mut destinations = target.destinations(flow).into_iter();
+                !flow.is_blocked() && destinations.all(|address| self.is_gone(address))
             })
         })
     }
 
     /// CoreDNS answers from what it may list, and stays out of the Service until it has the rest.
     fn says_it_is_unready(&self, lifecycle: &Lifecycle) -> bool {
-        self.attempts_at(lifecycle, Hop::Health)
-            .flat_map(|attempt| &attempt.probes)
+        self.flows_at(lifecycle, Hop::Health)
+            .flat_map(|flow| &flow.probes)
             .any(|probe| matches!(probe.outcome, Outcome::Http { status: 500.., .. }))
     }
 
     fn resolves_for_nobody(&self, lifecycle: &Lifecycle) -> bool {
-        let mut attempts = self.attempts_at(lifecycle, Hop::Endpoint).peekable();
+        let mut flows = self.flows_at(lifecycle, Hop::Endpoint).peekable();
         // Only a pod that is ready is asked, so one that is not has said as much.
-        let is_shown = attempts.peek().is_some()
+        let is_shown = flows.peek().is_some()
             || lifecycle
                 .pod()
                 .is_some_and(|pod| self.is_listed_unready(pod));
-        is_shown && attempts.all(|attempt| !resolved(attempt) && !attempt.is_blocked())
+        is_shown && flows.all(|flow| !resolved(flow) && !flow.is_blocked())
     }
 
-    fn attempts_at(&self, lifecycle: &Lifecycle, hop: Hop) -> impl Iterator<Item = &Attempt<'a>> {
+    fn flows_at(&self, lifecycle: &Lifecycle, hop: Hop) -> impl Iterator<Item = &Flow<'a>> {
         let addresses = lifecycle.pod().map_or(&[][..], |pod| &pod.addresses);
         self.path
             .on(hop)
             .filter(move |target| addresses.contains(&target.address.ip()))
-            .flat_map(|target| &target.attempts)
+            .flat_map(|target| &target.flows)
     }
 }
 
-fn resolved(attempt: &Attempt) -> bool {
-    let mut outcomes = attempt.probes.iter().map(|probe| &probe.outcome);
+fn resolved(flow: &Flow) -> bool {
+    let mut outcomes = flow.probes.iter().map(|probe| &probe.outcome);
     outcomes.any(|outcome| matches!(outcome, Outcome::Answered { code: NOERROR, .. }))
 }

@@ -1,20 +1,20 @@
 //! What the answers for one name show.
 
-use super::{Heard, Name, Purpose, Said};
+use super::{Name, Purpose, Response, ResponseClass};
 
 pub enum Fault<'a> {
     /// The DNS server draws among upstreams of which only some have the name.
     UpstreamsDisagree {
-        knowing: Heard<'a>,
-        denying: Heard<'a>,
+        knowing: Response<'a>,
+        denying: Response<'a>,
     },
     /// With the upstreams that give an error when asked directly, if any is seen to.
     Fails {
-        upstreams: Vec<Heard<'a>>,
+        upstreams: Vec<Response<'a>>,
     },
     /// With what the node's own nameserver says.
-    NoForward(Heard<'a>),
-    OnNodeOnly(Heard<'a>),
+    NoForward(Response<'a>),
+    OnNodeOnly(Response<'a>),
     /// Nobody has it, and nothing is broken.
     Unknown,
 }
@@ -30,16 +30,19 @@ impl<'a> Name<'a> {
                 return Some(Fault::Fails { upstreams });
             }
         }
-        let heard = self.by_cluster.filter(|_| !self.works())?;
+        let response = self.by_cluster.filter(|_| !self.works())?;
         let has_no_forward = self
             .route
             .as_ref()
             .is_some_and(|route| route.forward.is_none() && route.zone == ".");
-        let is_error =
-            heard.said > Said::Refused || (heard.said == Said::Refused && self.is_in_stub_zone());
+        let is_error = response.class > ResponseClass::Refused
+            || (response.class == ResponseClass::Refused && self.is_in_stub_zone());
         let fault = match self.by_node() {
-            Some(own) if has_no_forward && !heard.is_answer() => Fault::NoForward(own),
-            _ if has_no_forward && heard.said != Said::Silence && !self.is_known_to_node() => {
+            Some(own) if has_no_forward && !response.is_answer() => Fault::NoForward(own),
+            _ if has_no_forward
+                && response.class != ResponseClass::Silence
+                && !self.is_known_to_node() =>
+            {
                 return Some(Fault::Unknown);
             }
             _ if is_error => Fault::Fails {
@@ -48,24 +51,25 @@ impl<'a> Name<'a> {
             Some(own) if self.is_known_to(&own) => Fault::OnNodeOnly(own),
             _ => return Some(Fault::Unknown),
         };
-        heard.is_repeated().then_some(fault)
+        response.is_repeated().then_some(fault)
     }
 
     /// A working upstream denies the host, or all refuse the DNS pod what the node gets.
     fn has_other_cause(&self) -> bool {
         let is_denied =
-            self.purpose == Purpose::Host && self.by_upstreams.iter().any(Heard::is_answer);
+            self.purpose == Purpose::Host && self.by_upstreams.iter().any(Response::is_answer);
         let is_refused = self.is_known_to_node()
             && self
                 .by_upstreams
                 .iter()
-                .all(|heard| heard.said == Said::Refused);
+                .all(|response| response.class == ResponseClass::Refused);
         !self.works()
-            && (is_refused || (is_denied && self.by_cluster.is_some_and(|heard| heard.is_answer())))
+            && (is_refused
+                || (is_denied && self.by_cluster.is_some_and(|response| response.is_answer())))
     }
 
     /// With `policy sequential`, the upstreams behind the first that replies are never asked.
-    fn upstreams_in_use(&self) -> &[Heard<'a>] {
+    fn upstreams_in_use(&self) -> &[Response<'a>] {
         let is_sequential = self
             .route
             .as_ref()
@@ -74,7 +78,7 @@ impl<'a> Name<'a> {
         match self
             .by_upstreams
             .iter()
-            .position(|heard| heard.said != Said::Silence)
+            .position(|response| response.class != ResponseClass::Silence)
         {
             Some(first) if is_sequential => &self.by_upstreams[..=first],
             _ => &self.by_upstreams,
@@ -83,32 +87,34 @@ impl<'a> Name<'a> {
 
     fn disagreement(&self) -> Option<Fault<'a>> {
         let upstreams = self.upstreams_in_use();
-        let knowing = *upstreams.iter().find(|heard| self.is_known_to(heard))?;
+        let knowing = *upstreams
+            .iter()
+            .find(|response| self.is_known_to(response))?;
         // Some servers refuse the root zone alone, so as not to amplify floods.
         let worst = if self.purpose == Purpose::Root {
-            Said::NoSuchName
+            ResponseClass::NoSuchName
         } else {
-            Said::Refused
+            ResponseClass::Refused
         };
         let denying = *upstreams
             .iter()
-            .find(|heard| !self.is_known_to(heard) && heard.said <= worst)?;
+            .find(|response| !self.is_known_to(response) && response.class <= worst)?;
         Some(Fault::UpstreamsDisagree { knowing, denying })
     }
 
     /// The check `path` judges the silence of the root zone's upstreams.
-    fn failing_upstreams(&self) -> Vec<Heard<'a>> {
-        let fails = |heard: &&Heard| match heard.said {
-            Said::Failure => true,
-            Said::Refused => self.is_in_stub_zone(),
-            Said::Silence => {
+    fn failing_upstreams(&self) -> Vec<Response<'a>> {
+        let fails = |response: &&Response| match response.class {
+            ResponseClass::Failure => true,
+            ResponseClass::Refused => self.is_in_stub_zone(),
+            ResponseClass::Silence => {
                 self.is_in_stub_zone() || (self.purpose == Purpose::Host && !self.works())
             }
             _ => false,
         };
         self.upstreams_in_use()
             .iter()
-            .filter(|heard| heard.is_repeated())
+            .filter(|response| response.is_repeated())
             .filter(fails)
             .copied()
             .collect()

@@ -39,7 +39,7 @@ pub enum Purpose {
 
 /// Best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Said {
+pub enum ResponseClass {
     Records,
     NoRecord,
     NoSuchName,
@@ -48,7 +48,7 @@ pub enum Said {
     Silence,
 }
 
-impl Said {
+impl ResponseClass {
     /// `None` for a query that was not sent.
     pub fn of(outcome: &Outcome) -> Option<Self> {
         Some(match outcome {
@@ -68,20 +68,20 @@ impl Said {
 
 /// The best that came of asking one server.
 #[derive(Clone, Copy)]
-pub struct Heard<'a> {
-    pub said: Said,
+pub struct Response<'a> {
+    pub class: ResponseClass,
     pub probe: &'a Probe,
     pub times_asked: usize,
 }
 
-impl<'a> Heard<'a> {
+impl<'a> Response<'a> {
     fn of(probes: impl Iterator<Item = &'a Probe>) -> Option<Self> {
-        let all: Vec<(Said, &Probe)> = probes
-            .filter_map(|probe| Some((Said::of(&probe.outcome)?, probe)))
+        let all: Vec<(ResponseClass, &Probe)> = probes
+            .filter_map(|probe| Some((ResponseClass::of(&probe.outcome)?, probe)))
             .collect();
-        let &(said, probe) = all.iter().min_by_key(|(said, _)| *said)?;
+        let &(class, probe) = all.iter().min_by_key(|(class, _)| *class)?;
         Some(Self {
-            said,
+            class,
             probe,
             times_asked: all.len(),
         })
@@ -89,7 +89,7 @@ impl<'a> Heard<'a> {
 
     /// Whether it is a verdict on the name, and not an error.
     pub fn is_answer(&self) -> bool {
-        self.said <= Said::NoSuchName
+        self.class <= ResponseClass::NoSuchName
     }
 
     pub fn is_repeated(&self) -> bool {
@@ -113,9 +113,9 @@ pub struct Name<'a> {
     pub route: Option<Route<'a>>,
     /// Whether the upstreams were asked from where the DNS server asks them.
     pub has_server_here: bool,
-    pub by_cluster: Option<Heard<'a>>,
-    pub by_upstreams: Vec<Heard<'a>>,
-    pub by_nameservers: Vec<Heard<'a>>,
+    pub by_cluster: Option<Response<'a>>,
+    pub by_upstreams: Vec<Response<'a>>,
+    pub by_nameservers: Vec<Response<'a>>,
 }
 
 pub struct Lookups<'m, 'a> {
@@ -248,9 +248,9 @@ impl<'m, 'a> Lookups<'m, 'a> {
             .filter(|_| !is_in_cluster)
             .map(|forwarding| forwarding.route(text));
         let pod = self.forwarding.as_ref().and_then(Forwarding::pod);
-        let directly = |servers: &[SocketAddr], sender: Option<&String>| -> Vec<Heard<'a>> {
+        let directly = |servers: &[SocketAddr], sender: Option<&String>| -> Vec<Response<'a>> {
             let of_server = |server: &SocketAddr| {
-                Heard::of(self.probes(Hop::Forwarder).filter(|probe| {
+                Response::of(self.probes(Hop::Forwarder).filter(|probe| {
                     let asked = &probe.question;
                     (asked.name.as_str(), asked.target, asked.pod_uid.as_ref())
                         == (text, *server, sender)
@@ -282,7 +282,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
     }
 
     /// A variant counts only when it resolves.
-    pub fn by_cluster(&self, name: &str, variants: &[String]) -> Option<Heard<'a>> {
+    pub fn by_cluster(&self, name: &str, variants: &[String]) -> Option<Response<'a>> {
         let is_about_it = |probe: &&Probe| match probe.outcome {
             Outcome::Answered {
                 code: NOERROR,
@@ -295,7 +295,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
                 .cluster_dns()
                 .contains(&probe.question.target.ip())
         });
-        Heard::of(
+        Response::of(
             to_cluster_dns
                 .filter(is_about_it)
                 .filter(|probe| self.is_believed(probe)),
@@ -355,36 +355,41 @@ impl<'m, 'a> Lookups<'m, 'a> {
         for_root.any(|probe| probe.question.name == "." && probe.outcome == Outcome::Timeout)
             && self
                 .by_cluster(BELOW_ROOT, &[])
-                .is_some_and(|heard| heard.said <= Said::Refused)
+                .is_some_and(|response| response.class <= ResponseClass::Refused)
     }
 }
 
 impl<'a> Name<'a> {
     /// Whether the server that said this has the name.
-    pub fn is_known_to(&self, heard: &Heard) -> bool {
-        heard.said
+    pub fn is_known_to(&self, response: &Response) -> bool {
+        response.class
             <= if self.purpose == Purpose::Host {
-                Said::Records
+                ResponseClass::Records
             } else {
-                Said::NoRecord
+                ResponseClass::NoRecord
             }
     }
 
     /// Whether pods get from cluster DNS what they should. A stub zone's server need not have the
     /// zone's own name.
     pub fn works(&self) -> bool {
-        self.by_cluster.is_some_and(|heard| {
-            self.is_known_to(&heard) || (self.purpose == Purpose::StubZone && heard.is_answer())
+        self.by_cluster.is_some_and(|response| {
+            self.is_known_to(&response)
+                || (self.purpose == Purpose::StubZone && response.is_answer())
         })
     }
 
     /// What the node's own resolver would take: the first answer, in the order of its file.
-    pub fn by_node(&self) -> Option<Heard<'a>> {
-        self.by_nameservers.iter().copied().find(Heard::is_answer)
+    pub fn by_node(&self) -> Option<Response<'a>> {
+        self.by_nameservers
+            .iter()
+            .copied()
+            .find(Response::is_answer)
     }
 
     pub fn is_known_to_node(&self) -> bool {
-        self.by_node().is_some_and(|heard| self.is_known_to(&heard))
+        self.by_node()
+            .is_some_and(|response| self.is_known_to(&response))
     }
 
     pub fn is_in_stub_zone(&self) -> bool {

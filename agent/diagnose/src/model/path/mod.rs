@@ -10,10 +10,10 @@ use node53_facts::{Hop, LeftOut, Outcome, Pod, Probe, Protocol};
 use self::isolation::Judge;
 pub use self::{
     isolation::CONTROL_QUERIES,
-    target::{Attempt, Excuse, State, Target, succeeded},
+    target::{Exclusion, Flow, State, Target, succeeded},
 };
 use super::{
-    Node, Standing,
+    Node, SenderClass,
     firewall::Firewall,
     trace::{Traced, receiver},
 };
@@ -47,13 +47,9 @@ impl<'a> Path<'a> {
         if let Some(firewall) = firewall {
             path.walk_losses(firewall);
         }
-        for attempt in path
-            .targets
-            .iter_mut()
-            .flat_map(|target| &mut target.attempts)
-        {
-            if let Some(traced) = &mut attempt.traced {
-                traced.assign_blame(node, attempt.walked.as_ref());
+        for flow in path.targets.iter_mut().flat_map(|target| &mut target.flows) {
+            if let Some(traced) = &mut flow.traced {
+                traced.assign_blame(node, flow.walked.as_ref());
             }
         }
         path.attribute(node, firewall);
@@ -101,21 +97,21 @@ impl<'a> Path<'a> {
                     address: asked.target,
                     protocol: asked.protocol,
                     is_virtual: is_virtual(node, probe),
-                    attempts: Vec::new(),
+                    flows: Vec::new(),
                     state: State::Untested,
                     may_be_policy: false,
                 });
             }
-            let attempts = &mut self.targets[at].attempts;
-            match attempts
+            let flows = &mut self.targets[at].flows;
+            match flows
                 .iter_mut()
                 .find(|known| known.probes[0].question.pod_uid == asked.pod_uid)
             {
-                Some(attempt) => attempt.probes.push(probe),
-                None => attempts.push(Attempt {
+                Some(flow) => flow.probes.push(probe),
+                None => flows.push(Flow {
                     pod,
                     probes: vec![probe],
-                    ..Attempt::default()
+                    ..Flow::default()
                 }),
             }
         }
@@ -133,13 +129,9 @@ impl<'a> Path<'a> {
 
     fn trace_losses(&mut self, node: &Node<'a>) {
         for target in &mut self.targets {
-            for attempt in target
-                .attempts
-                .iter_mut()
-                .filter(|attempt| attempt.is_failing())
-            {
-                attempt.traced = Traced::of(node, attempt, target.is_virtual);
-                attempt.went_astray = attempt.loss().is_some_and(|probe| went_astray(node, probe));
+            for flow in target.flows.iter_mut().filter(|flow| flow.is_failing()) {
+                flow.traced = Traced::of(node, flow, target.is_virtual);
+                flow.went_astray = flow.loss().is_some_and(|probe| went_astray(node, probe));
             }
         }
     }
@@ -151,21 +143,22 @@ impl<'a> Path<'a> {
         for rank in 0..self
             .targets
             .iter()
-            .map(|target| target.attempts.len())
+            .map(|target| target.flows.len())
             .max()
             .unwrap_or_default()
         {
             for target in &mut self.targets {
                 let was_refused_before_nat = target.was_refused_before_nat();
                 let is_asked_by_pods = target.is_asked_by_pods();
-                let Some(attempt) = target.attempts.get_mut(rank) else {
+                let Some(flow) = target.flows.get_mut(rank) else {
                     continue;
                 };
-                let is_measure = attempt.pod.is_some() || !is_asked_by_pods;
-                let matters = attempt.is_failing() && is_measure && steps < STEP_BUDGET;
-                let Some(probe) = attempt.loss().filter(|probe| {
-                    matters && (probe.outcome.was_stopped() || attempt.went_astray)
-                }) else {
+                let is_measure = flow.pod.is_some() || !is_asked_by_pods;
+                let matters = flow.is_failing() && is_measure && steps < STEP_BUDGET;
+                let Some(probe) = flow
+                    .loss()
+                    .filter(|probe| matters && (probe.outcome.was_stopped() || flow.went_astray))
+                else {
                     continue;
                 };
                 let Some(mut walked) = firewall.follow(probe, target.is_virtual) else {
@@ -175,16 +168,16 @@ impl<'a> Path<'a> {
                 if was_refused_before_nat && receiver(probe, true).is_none() {
                     walked.allow_for_earlier_refusal();
                 }
-                let is_total = attempt.state() == State::Lost;
-                match &attempt.traced {
-                    _ if attempt.went_astray => {
+                let is_total = flow.state() == State::Lost;
+                match &flow.traced {
+                    _ if flow.went_astray => {
                         (walked.blocking, walked.candidates) = (Vec::new(), Vec::new())
                     }
                     Some(traced) => firewall.refine(&mut walked, traced, is_total),
                     // An answer overrules a rule that would stop every query.
                     None => walked.blocking.retain(|_| is_total),
                 }
-                attempt.walked = Some(walked);
+                flow.walked = Some(walked);
             }
         }
     }
@@ -203,12 +196,10 @@ impl<'a> Path<'a> {
             .filter(|target| matches!(target.hop, Hop::Api | Hop::Upstream));
         let is_resolving = self
             .lookups()
-            .any(|attempt| attempt.standing() < Standing::DnsPod && attempt.loss().is_none());
-        let blocked = self.lookups().filter(|attempt| attempt.is_blocked());
+            .any(|flow| flow.sender_class() < SenderClass::DnsPod && flow.loss().is_none());
+        let blocked = self.lookups().filter(|flow| flow.is_blocked());
         let judge = Judge {
-            blocked_lookups: blocked
-                .filter_map(|attempt| Some(&attempt.pod?.uid))
-                .collect(),
+            blocked_lookups: blocked.filter_map(|flow| Some(&flow.pod?.uid)).collect(),
             node,
             firewall,
             pods_get_out: is_resolving
@@ -220,9 +211,9 @@ impl<'a> Path<'a> {
             .iter_mut()
             .filter(|target| target.hop.is_of_clients())
         {
-            judge.excuse_by_evidence(target);
+            judge.exclude_by_evidence(target);
             if target.is_lookup() {
-                judge.excuse_partial_loss(target);
+                judge.exclude_partial_loss(target);
             }
         }
         // Endpoints first: a Service is a lottery among them.
@@ -243,12 +234,12 @@ impl<'a> Path<'a> {
                     Vec::new()
                 };
                 if !(is_lottery && self.targets[index].is_virtual) {
-                    judge.excuse_by_comparison(&mut self.targets[index], &reaching);
+                    judge.exclude_by_comparison(&mut self.targets[index], &reaching);
                 }
                 self.targets[index].state = self.targets[index].count();
             }
         }
-        self.extend_excuses();
+        self.extend_exclusions();
         for protocol in [Protocol::Udp, Protocol::Tcp] {
             if self.admits_by_service_alone(protocol) {
                 let direct = self
@@ -271,7 +262,7 @@ impl<'a> Path<'a> {
         let lookups = || {
             self.on(Hop::Service)
                 .flat_map(Target::counted)
-                .flat_map(|attempt| &attempt.probes)
+                .flat_map(|flow| &flow.probes)
         };
         let answers_by_service = |target: &Target| {
             lookups().any(|probe| {
@@ -289,35 +280,35 @@ impl<'a> Path<'a> {
     }
 
     fn pods_that_reach_an_endpoint(&self, protocol: Protocol) -> Vec<&'a String> {
-        let attempts = self
+        let flows = self
             .on(Hop::Endpoint)
             .filter(|target| target.protocol == protocol)
-            .flat_map(|target| &target.attempts);
-        attempts
-            .filter(|attempt| attempt.state() != State::Lost)
-            .filter_map(|attempt| Some(&attempt.pod?.uid))
+            .flat_map(|target| &target.flows);
+        flows
+            .filter(|flow| flow.state() != State::Lost)
+            .filter_map(|flow| Some(&flow.pod?.uid))
             .collect()
     }
 
     /// A pod that its own policy keeps from cluster DNS is no measure of any other address either.
-    fn extend_excuses(&mut self) {
-        let isolated: Vec<(&Pod, Excuse)> = self
+    fn extend_exclusions(&mut self) {
+        let isolated: Vec<(&Pod, Exclusion)> = self
             .lookups()
-            .filter_map(|attempt| attempt.pod.zip(attempt.excuse.clone()))
-            .filter(|(_, excuse)| *excuse != Excuse::NoHairpin)
+            .filter_map(|flow| flow.pod.zip(flow.exclusion.clone()))
+            .filter(|(_, exclusion)| *exclusion != Exclusion::NoHairpin)
             .collect();
         for target in self
             .targets
             .iter_mut()
             .filter(|target| target.hop.is_of_clients())
         {
-            for attempt in target
-                .attempts
+            for flow in target
+                .flows
                 .iter_mut()
-                .filter(|attempt| attempt.is_failing() && attempt.excuse.is_none())
+                .filter(|flow| flow.is_failing() && flow.exclusion.is_none())
             {
-                let own = isolated.iter().find(|(pod, _)| attempt.is_from(pod));
-                attempt.excuse = own.map(|(_, excuse)| excuse.clone());
+                let own = isolated.iter().find(|(pod, _)| flow.is_from(pod));
+                flow.exclusion = own.map(|(_, exclusion)| exclusion.clone());
             }
             target.state = target.count();
         }
@@ -333,33 +324,33 @@ impl<'a> Path<'a> {
     }
 
     /// Every sender's queries to them.
-    pub fn lookups(&self) -> impl Iterator<Item = &Attempt<'a>> {
-        self.lookup_targets().flat_map(|target| &target.attempts)
+    pub fn lookups(&self) -> impl Iterator<Item = &Flow<'a>> {
+        self.lookup_targets().flat_map(|target| &target.flows)
     }
 
     /// Every sender's probes of a hop.
-    pub fn attempts_on(&self, hop: Hop) -> impl Iterator<Item = &Attempt<'a>> {
-        self.on(hop).flat_map(|target| &target.attempts)
+    pub fn flows_on(&self, hop: Hop) -> impl Iterator<Item = &Flow<'a>> {
+        self.on(hop).flat_map(|target| &target.flows)
     }
 
     /// Those of every hop.
-    pub fn attempts(&self) -> impl Iterator<Item = &Attempt<'a>> {
-        self.targets.iter().flat_map(|target| &target.attempts)
+    pub fn flows(&self) -> impl Iterator<Item = &Flow<'a>> {
+        self.targets.iter().flat_map(|target| &target.flows)
     }
 
     /// Those that count, and fail.
-    pub fn failed_attempts(&self) -> impl Iterator<Item = &Attempt<'a>> {
-        self.targets.iter().flat_map(Target::failed_attempts)
+    pub fn failed_flows(&self) -> impl Iterator<Item = &Flow<'a>> {
+        self.targets.iter().flat_map(Target::failed_flows)
     }
 
     /// Whether somebody's answer shows that the namespaces which are cut off have only themselves to
     /// blame. For several, that takes an ordinary pod's.
     pub fn has_control(&self, left_out: &[LeftOut]) -> bool {
-        let excused = self
+        let excluded = self
             .lookups()
-            .filter(|attempt| attempt.excuse.is_some() && attempt.standing() < Standing::DnsPod);
-        let mut cut_off: BTreeSet<&String> = excused
-            .filter_map(|attempt| Some(&attempt.pod?.namespace))
+            .filter(|flow| flow.exclusion.is_some() && flow.sender_class() < SenderClass::DnsPod);
+        let mut cut_off: BTreeSet<&String> = excluded
+            .filter_map(|flow| Some(&flow.pod?.namespace))
             .collect();
         cut_off.extend(
             left_out
@@ -369,11 +360,11 @@ impl<'a> Path<'a> {
         );
         match self
             .lookups()
-            .filter(|attempt| attempt.state() != State::Lost)
-            .map(Attempt::standing)
+            .filter(|flow| flow.state() != State::Lost)
+            .map(Flow::sender_class)
             .min()
         {
-            Some(Standing::Tenant | Standing::System) => true,
+            Some(SenderClass::Tenant | SenderClass::System) => true,
             Some(_) => cut_off.len() <= 1,
             None => cut_off.is_empty(),
         }
@@ -412,7 +403,7 @@ impl<'a> Path<'a> {
     /// chance, and the endpoint is the finding.
     pub fn loses_by_lottery(&self) -> bool {
         let falls_by_chance = |target: &Target| {
-            let mut losses = target.failed_attempts().flat_map(Attempt::losses);
+            let mut losses = target.failed_flows().flat_map(Flow::losses);
             target.is_virtual
                 && !(target.protocol == Protocol::Udp && target.loses_most())
                 && losses.all(|probe| probe.outcome.was_stopped())
@@ -432,11 +423,11 @@ impl<'a> Path<'a> {
     }
 
     /// The most telling pod that got a cluster name resolved.
-    pub fn tested_by(&self) -> Option<Standing> {
+    pub fn tested_by(&self) -> Option<SenderClass> {
         let lookups = self.lookup_targets().flat_map(Target::counted);
         lookups
-            .filter(|attempt| !attempt.is_failing())
-            .map(Attempt::standing)
+            .filter(|flow| !flow.is_failing())
+            .map(Flow::sender_class)
             .min()
     }
 
@@ -448,44 +439,45 @@ impl<'a> Path<'a> {
         let probe = match target.state {
             State::Untested => None,
             State::Lost if !self.loses_by_lottery() => {
-                let is_strangers = |attempt: &Attempt| {
-                    attempt.went_astray && attempt.losses().all(|probe| probe.outcome.arrived())
+                let is_strangers = |flow: &Flow| {
+                    flow.went_astray && flow.losses().all(|probe| probe.outcome.arrived())
                 };
                 target
-                    .failed_attempts()
-                    .filter(|attempt| !is_strangers(attempt))
-                    .find_map(Attempt::loss)
+                    .failed_flows()
+                    .filter(|flow| !is_strangers(flow))
+                    .find_map(Flow::loss)
             }
             _ => target
                 .counted()
-                .flat_map(|attempt| attempt.probes.iter().copied())
+                .flat_map(|flow| flow.probes.iter().copied())
                 .find(|probe| succeeded(probe)),
         };
         probe.map(|probe| &probe.outcome)
     }
 
-    /// Each attempt that does not count, with its target.
-    pub fn excused(&self) -> impl Iterator<Item = (&Target<'a>, &Attempt<'a>, &Excuse)> {
-        let attempts = self
+    /// Each flow that does not count, with its target.
+    pub fn excluded(&self) -> impl Iterator<Item = (&Target<'a>, &Flow<'a>, &Exclusion)> {
+        let flows = self
             .targets
             .iter()
-            .flat_map(|target| target.attempts.iter().map(move |attempt| (target, attempt)));
-        attempts.filter_map(|(target, attempt)| Some((target, attempt, attempt.excuse.as_ref()?)))
+            .flat_map(|target| target.flows.iter().map(move |flow| (target, flow)));
+        flows.filter_map(|(target, flow)| Some((target, flow, flow.exclusion.as_ref()?)))
     }
 
     /// Whether the firewall's rules could explain a pod's loss on this hop.
     pub fn has_stopped_probes(&self, hop: Hop) -> bool {
         let by_pods = self
             .on(hop)
-            .flat_map(|target| &target.attempts)
-            .filter(|attempt| attempt.pod.is_some());
+            .flat_map(|target| &target.flows)
+            .filter(|flow| flow.pod.is_some());
         let mut open = by_pods
             .chain(self.on(hop).flat_map(Target::counted))
-            .filter(|attempt| attempt.is_failing());
-        open.any(|attempt| {
-            !matches!(attempt.excuse, Some(Excuse::InsidePod | Excuse::NoHairpin))
-                && (attempt.went_astray
-                    || attempt.losses().any(|probe| probe.outcome.was_stopped()))
+            .filter(|flow| flow.is_failing());
+        open.any(|flow| {
+            !matches!(
+                flow.exclusion,
+                Some(Exclusion::InsidePod | Exclusion::NoHairpin)
+            ) && (flow.went_astray || flow.losses().any(|probe| probe.outcome.was_stopped()))
         })
     }
 

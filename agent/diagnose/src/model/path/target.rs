@@ -6,7 +6,7 @@ use node53_facts::{Hop, Outcome, Pod, Probe, Protocol};
 use node53_netfilter::Hit;
 
 use crate::model::{
-    Standing, Walked, sole_namespace,
+    SenderClass, Walked, sole_namespace,
     trace::{Ending, Obstacle, Place, Traced, receiver},
     traffic::Count,
 };
@@ -31,7 +31,7 @@ pub enum State {
 
 /// Why one pod's loss says nothing about cluster DNS.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Excuse {
+pub enum Exclusion {
     /// The pod's own rules, queue, routes or addresses stop it.
     InsidePod,
     /// A rule on the node picks this pod out: its place, and its text.
@@ -44,20 +44,20 @@ pub enum Excuse {
 
 /// One sender's probes of one target.
 #[derive(Default)]
-pub struct Attempt<'a> {
+pub struct Flow<'a> {
     /// `None` for the node itself.
     pub pod: Option<&'a Pod>,
     pub probes: Vec<&'a Probe>,
     pub walked: Option<Walked<'a>>,
     pub traced: Option<Traced<'a>>,
-    pub excuse: Option<Excuse>,
+    pub exclusion: Option<Exclusion>,
     /// Its loss was answered, but by a server that is no DNS pod, or from the wrong address.
     pub went_astray: bool,
 }
 
-impl<'a> Attempt<'a> {
-    pub fn standing(&self) -> Standing {
-        Standing::of(self.pod)
+impl<'a> Flow<'a> {
+    pub fn sender_class(&self) -> SenderClass {
+        SenderClass::of(self.pod)
     }
 
     pub fn losses(&self) -> impl Iterator<Item = &'a Probe> {
@@ -199,7 +199,7 @@ pub struct Target<'a> {
     pub protocol: Protocol,
     /// A Service's address, which exists only in rules.
     pub is_virtual: bool,
-    pub attempts: Vec<Attempt<'a>>,
+    pub flows: Vec<Flow<'a>>,
     pub state: State,
     /// The losses look just as they would under the pods' own policies, which this data plane
     /// hides.
@@ -207,32 +207,29 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// The attempts that say something about cluster DNS. A DNS pod's do only where no ordinary pod's
+    /// The flows that say something about cluster DNS. A DNS pod's do only where no ordinary pod's
     /// does, and the node's only where no pod has asked.
-    pub fn counted(&self) -> impl Iterator<Item = &Attempt<'a>> {
-        let believed = self
-            .attempts
-            .iter()
-            .filter(|attempt| attempt.excuse.is_none());
-        let weakest = match believed.clone().map(Attempt::standing).min() {
-            Some(Standing::Tenant | Standing::System) => Standing::System,
-            _ if self.hop.is_of_clients() && !self.is_asked_by_pods() => Standing::Node,
-            _ => Standing::DnsPod,
+    pub fn counted(&self) -> impl Iterator<Item = &Flow<'a>> {
+        let believed = self.flows.iter().filter(|flow| flow.exclusion.is_none());
+        let weakest = match believed.clone().map(Flow::sender_class).min() {
+            Some(SenderClass::Tenant | SenderClass::System) => SenderClass::System,
+            _ if self.hop.is_of_clients() && !self.is_asked_by_pods() => SenderClass::Node,
+            _ => SenderClass::DnsPod,
         };
-        believed.filter(move |attempt| attempt.standing() <= weakest)
+        believed.filter(move |flow| flow.sender_class() <= weakest)
     }
 
     /// Whether more than half of the queries that count are lost, beyond chance.
     pub fn loses_most(&self) -> bool {
-        let counts = self.counted().map(|attempt| Count {
-            hits: attempt.losses().count() as u64,
-            of: attempt.probes.len() as u64,
+        let counts = self.counted().map(|flow| Count {
+            hits: flow.losses().count() as u64,
+            of: flow.probes.len() as u64,
         });
         counts.sum::<Count>().is_majority()
     }
 
-    pub fn failed_attempts(&self) -> impl Iterator<Item = &Attempt<'a>> {
-        self.counted().filter(|attempt| attempt.is_failing())
+    pub fn failed_flows(&self) -> impl Iterator<Item = &Flow<'a>> {
+        self.counted().filter(|flow| flow.is_failing())
     }
 
     pub fn is_failing(&self) -> bool {
@@ -246,25 +243,25 @@ impl<'a> Target<'a> {
 
     /// False where the node had to ask in their place.
     pub fn is_asked_by_pods(&self) -> bool {
-        self.attempts.iter().any(|attempt| attempt.pod.is_some())
+        self.flows.iter().any(|flow| flow.pod.is_some())
     }
 
     /// The most telling sender that gets every answer.
-    pub fn best_answered(&self) -> Option<Standing> {
-        self.attempts
+    pub fn best_answered(&self) -> Option<SenderClass> {
+        self.flows
             .iter()
-            .filter(|attempt| !attempt.is_failing())
-            .map(Attempt::standing)
+            .filter(|flow| !flow.is_failing())
+            .map(Flow::sender_class)
             .min()
     }
 
-    pub fn by_node(&self) -> Option<&Attempt<'a>> {
-        self.attempts.iter().find(|attempt| attempt.pod.is_none())
+    pub fn by_node(&self) -> Option<&Flow<'a>> {
+        self.flows.iter().find(|flow| flow.pod.is_none())
     }
 
     /// Every sender's lost probes.
     pub fn losses(&self) -> impl Iterator<Item = &'a Probe> {
-        self.attempts.iter().flat_map(Attempt::losses)
+        self.flows.iter().flat_map(Flow::losses)
     }
 
     /// Whether it is what a pod's resolver asks: cluster DNS, over UDP.
@@ -292,10 +289,10 @@ impl<'a> Target<'a> {
             .filter(|&receiver| receiver != self.address.ip())
     }
 
-    /// Where an attempt's packets are really headed. A Service's address that nothing translates
+    /// Where a flow's packets are really headed. A Service's address that nothing translates
     /// leads nowhere.
-    pub fn destinations(&self, attempt: &Attempt) -> Vec<IpAddr> {
-        match &attempt.walked {
+    pub fn destinations(&self, flow: &Flow) -> Vec<IpAddr> {
+        match &flow.walked {
             Some(walked) if walked.is_translated() => walked.receivers(),
             _ if self.is_virtual => Vec::new(),
             _ => vec![self.address.ip()],
@@ -304,17 +301,17 @@ impl<'a> Target<'a> {
 
     /// One answer cancels no loss, and one lost packet is no fault.
     pub(super) fn count(&self) -> State {
-        let Some(measure) = self.counted().map(Attempt::standing).min() else {
+        let Some(measure) = self.counted().map(Flow::sender_class).min() else {
             return State::Untested;
         };
-        if self.failed_attempts().next().is_none() {
+        if self.failed_flows().next().is_none() {
             return State::Answered;
         }
         let losses: Vec<&Probe> = self
-            .attempts
+            .flows
             .iter()
-            .filter(|attempt| attempt.excuse.is_none())
-            .flat_map(Attempt::losses)
+            .filter(|flow| flow.exclusion.is_none())
+            .flat_map(Flow::losses)
             .collect();
         if losses.len() < 2 && losses.iter().all(|probe| probe.outcome == Outcome::Timeout) {
             return if self.counted().count() > 1 {
@@ -325,15 +322,12 @@ impl<'a> Target<'a> {
         }
         let is_total = self
             .counted()
-            .filter(|attempt| attempt.standing() == measure)
-            .all(|attempt| attempt.state() == State::Lost);
+            .filter(|flow| flow.sender_class() == measure)
+            .all(|flow| flow.state() == State::Lost);
         let cut_off = self
             .counted()
-            .filter(|attempt| attempt.state() == State::Lost && attempt.probes.len() > 1);
-        let is_random = self
-            .attempts
-            .iter()
-            .any(|attempt| attempt.state() == State::Lossy);
+            .filter(|flow| flow.state() == State::Lost && flow.probes.len() > 1);
+        let is_random = self.flows.iter().any(|flow| flow.state() == State::Lossy);
         if is_total || (spans_namespaces(cut_off) && !is_random) {
             State::Lost
         } else {
@@ -342,9 +336,7 @@ impl<'a> Target<'a> {
     }
 }
 
-pub(super) fn spans_namespaces<'t, 'a: 't>(
-    attempts: impl Iterator<Item = &'t Attempt<'a>>,
-) -> bool {
-    let pods: Vec<&Pod> = attempts.filter_map(|attempt| attempt.pod).collect();
+pub(super) fn spans_namespaces<'t, 'a: 't>(flows: impl Iterator<Item = &'t Flow<'a>>) -> bool {
+    let pods: Vec<&Pod> = flows.filter_map(|flow| flow.pod).collect();
     !pods.is_empty() && sole_namespace(pods).is_none()
 }

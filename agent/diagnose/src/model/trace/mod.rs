@@ -18,7 +18,7 @@ pub use self::{
     way::{Gate, Step},
 };
 use self::{obstacle::Examiner, way::Way};
-use super::{Model, Node, Standing, Walked, path::Attempt};
+use super::{Model, Node, SenderClass, Walked, path::Flow};
 pub use crate::report::Place;
 
 /// The most that one round asks the kernel at a time.
@@ -38,10 +38,10 @@ pub struct Traced<'a> {
 }
 
 impl<'a> Traced<'a> {
-    /// Follows the attempt's most telling loss.
-    pub(super) fn of(node: &Node<'a>, attempt: &Attempt<'a>, is_virtual: bool) -> Option<Self> {
-        let shown = attempt.loss().filter(|probe| probe.outcome.was_stopped())?;
-        let watched = attempt
+    /// Follows the flow's most telling loss.
+    pub(super) fn of(node: &Node<'a>, flow: &Flow<'a>, is_virtual: bool) -> Option<Self> {
+        let shown = flow.loss().filter(|probe| probe.outcome.was_stopped())?;
+        let watched = flow
             .losses()
             .filter(|probe| probe.outcome.was_stopped() && probe.trace.get().is_some());
         let probe = watched
@@ -59,7 +59,7 @@ impl<'a> Traced<'a> {
             network,
             datapath,
             probe,
-            client: attempt.source()?,
+            client: flow.source()?,
             server,
             mark,
         };
@@ -132,7 +132,7 @@ impl<'a> Traced<'a> {
             .last()
             .filter(|last| last.pod_uid.is_none() && !last.outgoing);
         let link = last.and_then(|last| node.link_at(last.link));
-        let is_tenants = Standing::of(node.facts.sender_of(self.probe)) == Standing::Tenant;
+        let is_tenants = SenderClass::of(node.facts.sender_of(self.probe)) == SenderClass::Tenant;
         is_tenants
             && !ending.is_reply
             && ending.dropped.is_none()
@@ -209,9 +209,9 @@ fn only_endpoint(node: &Node, probe: &Probe) -> Option<std::net::SocketAddr> {
 }
 
 fn gates<'m>(model: &'m Model) -> impl Iterator<Item = &'m Gate> {
-    let attempts = model.path.attempts();
-    attempts
-        .filter_map(|attempt| attempt.traced.as_ref())
+    let flows = model.path.flows();
+    flows
+        .filter_map(|flow| flow.traced.as_ref())
         .flat_map(|traced| &traced.steps)
         .map(|step| &step.gate)
 }

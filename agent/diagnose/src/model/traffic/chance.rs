@@ -6,11 +6,11 @@ use std::{net::SocketAddr, time::Duration};
 use node53_facts::{Hop, Outcome, Probe};
 use node53_netfilter::Verdict;
 
-use super::{Loss, Spell};
+use super::{Episode, Loss};
 use crate::{
     model::{
         Model,
-        path::{Attempt, HOPS, State, Target},
+        path::{Flow, HOPS, State, Target},
     },
     report::TrafficHop,
 };
@@ -26,19 +26,19 @@ const TOO_LATE: Duration = Duration::from_millis(900);
 
 impl Loss<'_> {
     fn could_take(&self, probes: usize) -> bool {
-        let share = self.spell.count.share();
+        let share = self.episode.count.share();
         share < OUTAGE && (share * BURSTINESS).min(0.9).powi(probes as i32) >= PLAUSIBLE
     }
 
     fn is_on_way_to(&self, target: &Target) -> bool {
         let is_on_node = self.ending.is_on_node() || self.suspects.culprit.is_some();
         let is_same_side =
-            (target.hop == Hop::Upstream) == (self.spell.hop == TrafficHop::Upstream);
+            (target.hop == Hop::Upstream) == (self.episode.hop == TrafficHop::Upstream);
         target.hop != Hop::Api && (is_on_node || is_same_side)
     }
 }
 
-impl Spell<'_> {
+impl Episode<'_> {
     fn has_hits_at(&self, server: SocketAddr) -> bool {
         let mut rows = self.rows.iter().filter(|(_, count)| count.hits > 0);
         rows.any(|(row, _)| [row.stream.asked, row.stream.server].contains(&Some(server)))
@@ -46,8 +46,8 @@ impl Spell<'_> {
 }
 
 /// The daemon's share reaches back for minutes, and an outage may have begun since.
-fn is_walled_off(attempt: &Attempt) -> bool {
-    attempt.walked.as_ref().is_some_and(|walked| {
+fn is_walled_off(flow: &Flow) -> bool {
+    flow.walked.as_ref().is_some_and(|walked| {
         matches!(walked.walk.verdict, Verdict::Blocks(_)) && !walked.blocking.is_empty()
     })
 }
@@ -59,28 +59,28 @@ impl<'a> Model<'a> {
             return false;
         };
         let address = target.address.ip();
-        let is_chance = |attempt: &Attempt| {
-            !is_walled_off(attempt)
-                && attempt.was_stopped()
-                && (attempt.state() != State::Lost || loss.could_take(attempt.losses().count()))
+        let is_chance = |flow: &Flow| {
+            !is_walled_off(flow)
+                && flow.was_stopped()
+                && (flow.state() != State::Lost || loss.could_take(flow.losses().count()))
         };
         loss.is_on_way_to(target)
             && !measured.is_silent(address)
             && loss
-                .spell
+                .episode
                 .count
                 .bounds()
                 .1
                 .powf(measured.lost_in_a_row(address) as f64)
                 >= PLAUSIBLE
-            && target.failed_attempts().all(is_chance)
+            && target.failed_flows().all(is_chance)
     }
 
     /// Whether the server answers, but later than a probe waits.
     pub fn is_merely_late(&self, target: &Target) -> bool {
-        self.lateness().is_some_and(|spell| {
-            spell.goes_upstream() == (target.hop == Hop::Upstream)
-                && spell.has_hits_at(target.address)
+        self.lateness().is_some_and(|episode| {
+            episode.goes_upstream() == (target.hop == Hop::Upstream)
+                && episode.has_hits_at(target.address)
         })
     }
 
@@ -113,7 +113,7 @@ impl<'a> Model<'a> {
             .is_some_and(|loss| loss.could_take(worst_name.unwrap_or_default()))
             || self
                 .lateness()
-                .is_some_and(|spell| upstreams.iter().all(|&server| spell.has_hits_at(server)))
+                .is_some_and(|episode| upstreams.iter().all(|&server| episode.has_hits_at(server)))
             || (!measured.overloads.is_empty() && upstreams.is_empty())
     }
 
@@ -122,13 +122,13 @@ impl<'a> Model<'a> {
             .as_ref()?
             .loss
             .as_ref()
-            .filter(|loss| loss.spell.tenant.is_none())
+            .filter(|loss| loss.episode.tenant.is_none())
     }
 
-    fn lateness(&self) -> Option<&Spell<'a>> {
+    fn lateness(&self) -> Option<&Episode<'a>> {
         let slowness = self.measured.as_ref()?.slowness.as_ref();
-        slowness.filter(|spell| {
-            spell.tenant.is_none() && spell.tally().answers.quantile(0.9) >= Some(TOO_LATE)
+        slowness.filter(|episode| {
+            episode.tenant.is_none() && episode.tally().answers.quantile(0.9) >= Some(TOO_LATE)
         })
     }
 }

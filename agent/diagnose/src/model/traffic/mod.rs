@@ -24,7 +24,7 @@ pub use self::{
     parties::Parties,
     place::Ending,
     rules::Suspects,
-    sample::{Row, Sample, Spell, ranked, rate},
+    sample::{Episode, Row, Sample, ranked, rate},
     series::Count,
     stale::StaleSocket,
     tenant::UNKNOWN_NAMESPACE,
@@ -64,8 +64,8 @@ pub struct Measured<'a> {
     pub watched: Sample<'a>,
     pub probed: Sample<'a>,
     pub loss: Option<Loss<'a>>,
-    pub slowness: Option<Spell<'a>>,
-    pub errors: Option<Spell<'a>>,
+    pub slowness: Option<Episode<'a>>,
+    pub errors: Option<Episode<'a>>,
     pub overloads: Vec<Overload<'a>>,
     pub stale_sockets: Vec<StaleSocket<'a>>,
     /// The hops on which more samples might show a fault, or its end.
@@ -73,7 +73,7 @@ pub struct Measured<'a> {
 }
 
 pub struct Loss<'a> {
-    pub spell: Spell<'a>,
+    pub episode: Episode<'a>,
     pub ending: Ending<'a>,
     pub suspects: Suspects<'a>,
     /// Every counter that rose meanwhile.
@@ -205,19 +205,19 @@ impl<'a> Measured<'a> {
         );
         let probe_delays = by_depth(&slow, SLOW_SHARE_OUTSIDE, SLOW_SHARE_OUTSIDE);
 
-        let slowness = self.first_spell(&delays, &probe_delays);
+        let slowness = self.first_episode(&delays, &probe_delays);
         // A probe waits for a second, so it takes a later reply for a lost one.
         let median = slowness
             .as_ref()
-            .and_then(|spell| spell.tally().answers.quantile(0.5));
+            .and_then(|episode| episode.tally().answers.quantile(0.5));
         let is_merely_late =
-            |spell: &Spell| spell.is_of_probes && median > Some(Duration::from_millis(900));
+            |episode: &Episode| episode.is_of_probes && median > Some(Duration::from_millis(900));
         let loss = self
-            .first_spell(&losses, &losses)
-            .filter(|spell| !is_merely_late(spell));
-        let loss = loss.map(|spell| self.explain(model, locator.ending(&spell), spell));
+            .first_episode(&losses, &losses)
+            .filter(|episode| !is_merely_late(episode));
+        let loss = loss.map(|episode| self.explain(model, locator.ending(&episode), episode));
         // Any reply to a probe of an upstream counts as an answer.
-        let errors_found = self.first_spell(&errors, &errors[..3]);
+        let errors_found = self.first_episode(&errors, &errors[..3]);
         let hinted = |sample: &Sample, tests: &[&[Test]]| {
             tests
                 .concat()
@@ -238,28 +238,28 @@ impl<'a> Measured<'a> {
                 || self
                     .slowness
                     .as_ref()
-                    .is_some_and(|spell| self.is_at(spell, pod))
+                    .is_some_and(|episode| self.is_at(episode, pod))
         };
         self.overloads = pressure::servers(model.facts, &self.facts.readings)
             .filter_map(|server| server.overload(has_harm(&server.dns.pod)))
             .collect();
     }
 
-    /// Whether most of the spell's trouble is with queries that went to this DNS pod, or may have.
+    /// Whether most of the episode's trouble is with queries that went to this DNS pod, or may have.
     /// One tenant's trouble is not the server's.
-    pub fn is_at(&self, spell: &Spell, pod: &Pod) -> bool {
+    pub fn is_at(&self, episode: &Episode, pod: &Pod) -> bool {
         let is_its = |row: &Row| {
             row.stream
                 .server
                 .is_none_or(|server| self.parties.is_served_by(server.ip(), pod))
         };
-        let hits: u64 = spell
+        let hits: u64 = episode
             .rows
             .iter()
             .filter(|(row, _)| is_its(row))
             .map(|(_, count)| count.hits)
             .sum();
-        spell.hop != Upstream && spell.tenant.is_none() && hits * 2 >= spell.count.hits
+        episode.hop != Upstream && episode.tenant.is_none() && hits * 2 >= episode.count.hits
     }
 
     /// Whether a rule or a counter of this node explains the loss.
@@ -272,44 +272,44 @@ impl<'a> Measured<'a> {
     pub fn is_lost_at(&self, pod: &Pod) -> bool {
         self.loss.as_ref().is_some_and(|loss| {
             let is_there = matches!(loss.ending.place, Some(Place::AtServer) | None);
-            is_there && loss.suspects.culprit.is_none() && self.is_at(&loss.spell, pod)
+            is_there && loss.suspects.culprit.is_none() && self.is_at(&loss.episode, pod)
         })
     }
 
     /// The first that is not one tenant's. Failing that, a tenant's, if possible in its own queries.
-    fn first_spell(&self, of_watched: &[Test], of_probes: &[Test]) -> Option<Spell<'a>> {
-        let mut spells = Vec::new();
+    fn first_episode(&self, of_watched: &[Test], of_probes: &[Test]) -> Option<Episode<'a>> {
+        let mut episodes = Vec::new();
         for (index, test) in of_watched.iter().enumerate() {
             let of_probes = of_probes.get(index);
-            if let Some(spell) = self.watched.spell(test) {
-                spells.push(self.attribute(spell, test, of_probes));
+            if let Some(episode) = self.watched.episode(test) {
+                episodes.push(self.attribute(episode, test, of_probes));
             }
             if let Some(of_probes) = of_probes
-                && let Some(spell) = self.probed.spell(of_probes)
-                // The pods' own queries are many more than the probes, and can end their spell.
+                && let Some(episode) = self.probed.episode(of_probes)
+                // The pods' own queries are many more than the probes, and can end their episode.
                 && !self
                     .watched
-                    .count_after(test, spell.server, spell.last_hit_at)
-                    .contradicts(spell.count, test.floor)
+                    .count_after(test, episode.server, episode.last_hit_at)
+                    .contradicts(episode.count, test.floor)
             {
-                spells.push(self.attribute(spell, of_probes, None));
+                episodes.push(self.attribute(episode, of_probes, None));
             }
         }
-        spells
+        episodes
             .into_iter()
-            .min_by_key(|spell| spell.tenant.map(|_| spell.is_forwarded()))
+            .min_by_key(|episode| episode.tenant.map(|_| episode.is_forwarded()))
     }
 
-    fn explain(&self, model: &Model<'a>, ending: Ending<'a>, spell: Spell<'a>) -> Loss<'a> {
+    fn explain(&self, model: &Model<'a>, ending: Ending<'a>, episode: Episode<'a>) -> Loss<'a> {
         let server = ending.example.and_then(|(row, _)| row.destination());
         let is_served_by_node = server.is_some_and(|server| self.parties.is_node(server.ip()));
-        let rises = pressure::rises(&self.facts.readings, spell.since());
-        let lost_rate = match spell.is_of_probes {
+        let rises = pressure::rises(&self.facts.readings, episode.since());
+        let lost_rate = match episode.is_of_probes {
             true => 0.0,
             false => rate(
                 self.watched.windows,
-                spell.since(),
-                spell.rows.iter().map(|(row, count)| (row, count.hits)),
+                episode.since(),
+                episode.rows.iter().map(|(row, count)| (row, count.hits)),
             ),
         };
         let fits = |rise: &Rise| {
@@ -321,7 +321,7 @@ impl<'a> Measured<'a> {
                     ending.is_on_node() && ending.last.union(&ending.next).any(|own| own == link)
                 }
                 _ if rise.is_telling() => {
-                    !ending.is_on_node() && (spell.goes_upstream() || !model.uses_dns_service())
+                    !ending.is_on_node() && (episode.goes_upstream() || !model.uses_dns_service())
                 }
                 _ => ending.place == Some(Place::LeftNode),
             };
@@ -338,7 +338,7 @@ impl<'a> Measured<'a> {
         Loss {
             suspects: suspects.unwrap_or_default(),
             witness,
-            spell,
+            episode,
             ending,
             rises,
         }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use node53_facts::{End, Link, Network};
 
-use super::{Parties, Row, Sample, Spell};
+use super::{Episode, Parties, Row, Sample};
 use crate::model::trace::Place;
 
 /// Where a watched query can end, and whether as a reply. Of two that lose as many, the first is
@@ -17,7 +17,7 @@ const ENDS: [(Option<Place>, bool); 5] = [
     (None, false),
 ];
 
-/// The place of most of a spell's losses.
+/// The place of most of an episode's losses.
 pub struct Ending<'a> {
     /// `None` if the data plane hides the rest of the way, or nothing was watched.
     pub place: Option<Place>,
@@ -99,22 +99,22 @@ impl<'m, 'a> Locator<'m, 'a> {
             .sum()
     }
 
-    /// A spell of probes is placed by those of them that were also watched.
-    pub fn ending(&self, spell: &Spell<'a>) -> Ending<'a> {
-        let clients: BTreeSet<_> = spell
+    /// An episode of probes is placed by those of them that were also watched.
+    pub fn ending(&self, episode: &Episode<'a>) -> Ending<'a> {
+        let clients: BTreeSet<_> = episode
             .rows
             .iter()
             .map(|(row, _)| row.stream.client)
             .collect();
-        let is_of_spell = |row: &&Row| {
+        let is_of_episode = |row: &&Row| {
             let window = &self.watched.windows[row.window];
-            row.hop == spell.hop
-                && (spell.is_of_probes || clients.contains(&row.stream.client))
-                && row.is_for(spell.names)
-                && (spell.server.is_none() || row.stream.server == spell.server)
-                && spell.since().duration_since(window.started_at) < window.duration
+            row.hop == episode.hop
+                && (episode.is_of_probes || clients.contains(&row.stream.client))
+                && row.is_for(episode.names)
+                && (episode.server.is_none() || row.stream.server == episode.server)
+                && episode.since().duration_since(window.started_at) < window.duration
         };
-        let rows: Vec<&Row> = self.watched.believed.iter().filter(is_of_spell).collect();
+        let rows: Vec<&Row> = self.watched.believed.iter().filter(is_of_episode).collect();
         let ends = || {
             rows.iter().flat_map(|&row| {
                 row.tally
@@ -160,7 +160,7 @@ impl<'m, 'a> Locator<'m, 'a> {
                 .flat_map(|asked| self.parties.behind(asked.ip()))
                 .all(|endpoint| reached.contains(&endpoint));
         let unwatched = || {
-            spell
+            episode
                 .rows
                 .iter()
                 .max_by_key(|(_, count)| count.hits)

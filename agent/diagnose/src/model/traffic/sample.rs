@@ -1,4 +1,4 @@
-//! The counted queries that say something about cluster DNS, and the spells of trouble in them.
+//! The counted queries that say something about cluster DNS, and the episodes of trouble in them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -79,7 +79,7 @@ pub struct Test<'t> {
 
 /// A test that has held from one window up to now.
 #[derive(Clone)]
-pub struct Spell<'a> {
+pub struct Episode<'a> {
     pub hop: TrafficHop,
     pub names: Option<Names>,
     /// Set if it is about this one alone.
@@ -307,11 +307,12 @@ impl<'a> Sample<'a> {
     }
 
     /// Of the whole hop, unless one server has nearly all of it.
-    pub fn spell(&self, test: &Test) -> Option<Spell<'a>> {
+    pub fn episode(&self, test: &Test) -> Option<Episode<'a>> {
         let rows = self.counted(test, None);
-        let of_one = worst_servers(&rows)
-            .find_map(|server| self.spell_in(test, Some(server), self.counted(test, Some(server))));
-        match (self.spell_in(test, None, rows), of_one) {
+        let of_one = worst_servers(&rows).find_map(|server| {
+            self.episode_in(test, Some(server), self.counted(test, Some(server)))
+        });
+        match (self.episode_in(test, None, rows), of_one) {
             (Some(all), Some(one))
                 if one.count.hits * 10 < all.count.hits * 9
                     || one.count.of * 10 > all.count.of * 8 =>
@@ -322,16 +323,16 @@ impl<'a> Sample<'a> {
         }
     }
 
-    fn spell_in(
+    fn episode_in(
         &self,
         test: &Test,
         server: Option<SocketAddr>,
         mut rows: Vec<(Row<'a>, Count)>,
-    ) -> Option<Spell<'a>> {
+    ) -> Option<Episode<'a>> {
         let counts = self.by_window(&rows);
         let start = series::onset(&counts, test.floor)?;
         rows.retain(|(row, _)| row.window >= start);
-        Some(Spell {
+        Some(Episode {
             hop: test.hop,
             names: test.names,
             server,
@@ -387,7 +388,7 @@ pub fn rate<'r>(
     queries.sum::<f64>() / seconds.max(0.001)
 }
 
-impl Spell<'_> {
+impl Episode<'_> {
     pub fn since(&self) -> Timestamp {
         self.windows
             .first()

@@ -10,7 +10,7 @@ use crate::{
     detectors::list::DETECTORS,
     diagnose,
     diagnosis::diagnose_with,
-    model::{Standing, path::succeeded},
+    model::{SenderClass, path::succeeded},
     report::{Finding, Reason, Report, Scope, Selection, Status},
     scenario::*,
 };
@@ -88,7 +88,7 @@ fn with_cut_off_tenant(facts: &Facts) -> Option<Facts> {
                 probe.question.pod_uid.as_ref() == Some(&pod.uid) && probe.question.is_lookup()
             })
             .peekable();
-        Standing::of(Some(pod)) == Standing::Tenant
+        SenderClass::of(Some(pod)) == SenderClass::Tenant
             && own.peek().is_some()
             && own.all(|probe| succeeded(probe) && !probe.was_intercepted())
     };

@@ -13,19 +13,19 @@ use crate::{
         trace_words,
     },
     hypothesis::{Effect, Hypothesis, Rank},
-    model::{Model, Standing, is_one_tenant, path::Attempt, trace::Obstacle},
+    model::{Model, SenderClass, is_one_tenant, path::Flow, trace::Obstacle},
     report::{Affects, Fix, Reason},
 };
 
-fn unanswered(model: &Model, attempt: &Attempt) -> Option<IpAddr> {
-    match *attempt.obstacle()? {
+fn unanswered(model: &Model, flow: &Flow) -> Option<IpAddr> {
+    match *flow.obstacle()? {
         Obstacle::Unresolved {
             link: None,
             address,
         } => Some(address).filter(|&own| model.is_local(own)),
         // The pod has just sent the query, so it is there.
         Obstacle::Unresolved { address, .. } => {
-            Some(address).filter(|&own| Some(own) == attempt.source() && model.is_pod_here(own))
+            Some(address).filter(|&own| Some(own) == flow.source() && model.is_pod_here(own))
         }
         _ => None,
     }
@@ -33,7 +33,7 @@ fn unanswered(model: &Model, attempt: &Attempt) -> Option<IpAddr> {
 
 /// The sysctl that keeps the node from answering this pod.
 fn ignoring(model: &Model, failure: &Failure) -> Option<String> {
-    unanswered(model, failure.attempt).filter(|&own| own.is_ipv4() && model.is_local(own))?;
+    unanswered(model, failure.flow).filter(|&own| own.is_ipv4() && model.is_local(own))?;
     let link = &model.link_to(failure.source)?.name;
     let name = model
         .facts
@@ -50,12 +50,12 @@ fn ignoring(model: &Model, failure: &Failure) -> Option<String> {
 
 pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     let explained = matching(&failure::stopped(model), |failure| {
-        unanswered(model, failure.attempt).is_some()
+        unanswered(model, failure.flow).is_some()
     });
     let first = explained.first()?;
     let (address, evidence) = (
-        unanswered(model, first.attempt)?,
-        trace_words::evidence(model, first.attempt),
+        unanswered(model, first.flow)?,
+        trace_words::evidence(model, first.flow),
     );
     let claim = |flaw: String| {
         let message = format!("pods do not reach {}: {flaw}", victims(&explained));
@@ -75,11 +75,11 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
         .on_node(key, 8);
         return Some(finding.with_evidence(evidence).fix(fix));
     }
-    let mut attempts = explained
-        .iter()
-        .flat_map(|failure| &failure.target.attempts);
-    let hits_system_pod = attempts.any(|own| {
-        own.pod.is_some() && own.standing() != Standing::Tenant && unanswered(model, own).is_some()
+    let mut flows = explained.iter().flat_map(|failure| &failure.target.flows);
+    let hits_system_pod = flows.any(|own| {
+        own.pod.is_some()
+            && own.sender_class() != SenderClass::Tenant
+            && unanswered(model, own).is_some()
     });
     if !hits_system_pod && is_one_tenant(explained.iter().filter_map(|failure| failure.pod)) {
         return None;

@@ -141,7 +141,7 @@ fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Hypothes
         super::failure::senders(explained),
         super::failure::victims(explained)
     );
-    let mut seen = [evidence, trace_words::evidence(model, failure.attempt)].concat();
+    let mut seen = [evidence, trace_words::evidence(model, failure.flow)].concat();
     if seen.is_empty() {
         seen.push(Evidence::observed("the kernel", cause));
     }

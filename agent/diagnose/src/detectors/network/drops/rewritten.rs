@@ -261,7 +261,7 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     );
     let mut evidence =
         Vec::from_iter(rule(model, first).map(|hit| Evidence::observed(hit.place(), hit.quoted())));
-    evidence.extend(trace_words::evidence(model, first.attempt));
+    evidence.extend(trace_words::evidence(model, first.flow));
     let claim = Hypothesis::new(Reason::PacketDropped, "addresses", message).stops(&explained);
     // A server that the node puts in between may only be passing on an error of cluster DNS.
     let lacks_control = first.probe.outcome.arrived() && first.target.best_answered().is_none();

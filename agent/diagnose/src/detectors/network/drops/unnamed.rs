@@ -77,14 +77,14 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     explained.sort_by_key(|failure| (!failure.blames_node(), is_in_doubt(failure)));
     let failure = explained.first().filter(|failure| !is_in_doubt(failure))?;
     let traced = failure.traced()?;
-    let cause = trace_words::cause(model, failure.attempt)
-        .map_or(String::new(), |cause| format!("; {cause}"));
+    let cause =
+        trace_words::cause(model, failure.flow).map_or(String::new(), |cause| format!("; {cause}"));
     let message = format!(
         "pods do not reach {}: {}{cause}",
         failure::victims(&explained),
         trace_words::place(model, traced)?
     );
-    let mut evidence = trace_words::evidence(model, failure.attempt);
+    let mut evidence = trace_words::evidence(model, failure.flow);
     let links: Vec<u32> = traced
         .suspects
         .iter()
