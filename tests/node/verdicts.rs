@@ -42,12 +42,12 @@ fn each_replica_is_judged_by_itself_and_severity_by_what_pods_get() {
     };
     let port = port_of(&node, unplugged);
     let sound_ports = [filtered, alive].map(|address| port_of(&node, address));
-    let expect_roots = |wanted: &[&str]| {
+    let expect_roots = |status: &str, wanted: &[&str]| {
         for _ in 0..DRAWS {
             let report = node.check("");
             let mut roots = report.roots();
             roots.sort_unstable();
-            assert_eq!(roots, wanted, "{report}");
+            assert_eq!((report.status(), &roots[..]), (status, wanted), "{report}");
             assert_eq!(
                 report.finding("LinkDown")["subject"],
                 format!("link/{port}")
@@ -62,9 +62,9 @@ fn each_replica_is_judged_by_itself_and_severity_by_what_pods_get() {
     node.sh(&format!(
         "bridge link set dev {port} state 0; not pod_resolves default/client {unplugged}"
     ));
-    expect_roots(&["LinkDown"]);
+    expect_roots("warning", &["LinkDown"]);
     node.sh(&format!("for protocol in udp tcp; do iptables -I FORWARD -d {filtered} -p $protocol --dport 53 -j DROP; done"));
-    expect_roots(&["FirewallBlocks", "LinkDown"]);
+    expect_roots("failing", &["FirewallBlocks", "LinkDown"]);
 
     // As with a preference for near endpoints.
     node.sh(&format!(

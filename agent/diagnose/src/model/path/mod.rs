@@ -3,7 +3,10 @@
 mod isolation;
 mod target;
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use node53_facts::{Hop, LeftOut, Outcome, Pod, Probe, Protocol};
 
@@ -53,6 +56,10 @@ impl<'a> Path<'a> {
             }
         }
         path.attribute(node, firewall);
+        let is_mostly_dead = path.are_most_endpoints_dead(node);
+        for target in &mut path.targets {
+            target.draws_mostly_dead = is_mostly_dead && target.is_virtual && target.is_failing();
+        }
         path.broken = HOPS
             .into_iter()
             .filter(|&hop| path.is_broken(hop))
@@ -100,6 +107,7 @@ impl<'a> Path<'a> {
                     flows: Vec::new(),
                     state: State::Untested,
                     may_be_policy: false,
+                    draws_mostly_dead: false,
                 });
             }
             let flows = &mut self.targets[at].flows;
@@ -390,6 +398,29 @@ impl<'a> Path<'a> {
         };
         own().any(|target| target.state == State::Answered)
             && !own().any(|target| target.is_failing() && target.protocol == Protocol::Udp)
+    }
+
+    /// Of those that are listed, or that a query was seen to go to. One loss may be chance.
+    fn are_most_endpoints_dead(&self, node: &Node) -> bool {
+        let mut answers: BTreeMap<IpAddr, Vec<bool>> = BTreeMap::new();
+        let over_udp = self
+            .targets
+            .iter()
+            .filter(|own| own.protocol == Protocol::Udp);
+        for target in over_udp.filter(|own| own.hop == Hop::Endpoint || own.is_lookup()) {
+            for probe in target.counted().flat_map(|flow| &flow.probes) {
+                if let Some(endpoint) = receiver(probe, target.is_virtual) {
+                    answers
+                        .entry(endpoint.ip())
+                        .or_default()
+                        .push(succeeded(probe));
+                }
+            }
+        }
+        let dead = answers
+            .values()
+            .filter(|own| own.len() > 1 && !own.contains(&true));
+        2 * dead.count() > answers.len().max(node.endpoints.len())
     }
 
     fn has_dead_and_live_endpoints(&self) -> bool {

@@ -204,6 +204,8 @@ pub struct Target<'a> {
     /// The losses look just as they would under the pods' own policies, which this data plane
     /// hides.
     pub may_be_policy: bool,
+    /// A Service that loses queries, and most of whose endpoints are dead.
+    pub(super) draws_mostly_dead: bool,
 }
 
 impl<'a> Target<'a> {
@@ -219,13 +221,14 @@ impl<'a> Target<'a> {
         believed.filter(move |flow| flow.sender_class() <= weakest)
     }
 
-    /// Whether more than half of the queries that count are lost, beyond chance.
+    /// Whether more than half of the queries that count are lost. A few draws cannot tell a half
+    /// from two thirds, and a count of the endpoints can.
     pub fn loses_most(&self) -> bool {
         let counts = self.counted().map(|flow| Count {
             hits: flow.losses().count() as u64,
             of: flow.probes.len() as u64,
         });
-        counts.sum::<Count>().is_majority()
+        self.draws_mostly_dead || counts.sum::<Count>().is_majority()
     }
 
     pub fn failed_flows(&self) -> impl Iterator<Item = &Flow<'a>> {

@@ -174,6 +174,27 @@ fn a_replica_without_its_upstream_beside_one_that_has_it_is_a_warning() {
 }
 
 #[test]
+fn a_service_that_draws_among_mostly_dead_endpoints_is_failing() {
+    let node = || {
+        Scenario::healthy()
+            .replica_on(1)
+            .replica_on(2)
+            .pods(&["shop/web"])
+    };
+    node()
+        .lose(|query| query.receiver == replica(1))
+        .expect("warning DnsEndpointUnreachable undetermined");
+    let is_remote = |query: &Query| [replica(1), replica(2)].contains(&query.receiver);
+    node()
+        .lose(is_remote)
+        .expect("failing DnsEndpointUnreachable undetermined");
+    // A Service that prefers the near endpoint loses nothing.
+    node()
+        .lose(move |query| is_remote(query) && query.question.hop == Hop::Endpoint)
+        .expect("warning DnsEndpointUnreachable undetermined");
+}
+
+#[test]
 fn with_no_pod_the_nodes_own_network_asks() {
     let report = served_from_another_node(&[]).expect("ok");
     assert!(
