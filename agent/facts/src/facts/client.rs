@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Library, Pod, Protocol};
 
+/// A Kubernetes object's labels, or a selector's, as values by key.
 pub type Labels = BTreeMap<String, String>;
 
 /// The pod as the runtime has it.
@@ -38,6 +39,7 @@ pub struct PodSpec {
     pub named_ports: Vec<(String, Protocol, u16)>,
 }
 
+/// A Service that the name may refer to, as the API server has it.
 #[derive(Clone, Default, PartialEq)]
 pub struct Service {
     pub namespace: String,
@@ -62,6 +64,7 @@ pub struct Policies {
     pub dns_pods: Vec<PodSpec>,
 }
 
+/// A Kubernetes NetworkPolicy, as the API server has it.
 #[derive(Clone, Default)]
 pub struct NetworkPolicy {
     pub namespace: String,
@@ -69,6 +72,7 @@ pub struct NetworkPolicy {
     pub spec: PolicySpec,
 }
 
+/// A NetworkPolicy's `spec`: the pods that it selects, and the traffic that it allows them.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PolicySpec {
@@ -78,6 +82,7 @@ pub struct PolicySpec {
     pub egress: Vec<NetworkRule>,
 }
 
+/// One ingress or egress rule of a NetworkPolicy: the peers and ports that it allows.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct NetworkRule {
@@ -86,6 +91,7 @@ pub struct NetworkRule {
     pub ports: Vec<PolicyPort>,
 }
 
+/// One entry of a rule's `from` or `to`: pods chosen by label, or a range of addresses.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PolicyPeer {
@@ -94,6 +100,7 @@ pub struct PolicyPeer {
     pub ip_block: Option<IpBlock>,
 }
 
+/// A NetworkPolicy's `ipBlock`: a CIDR range, less its exceptions.
 #[derive(Clone, Deserialize)]
 pub struct IpBlock {
     pub cidr: IpNet,
@@ -101,6 +108,7 @@ pub struct IpBlock {
     pub except: Vec<IpNet>,
 }
 
+/// One entry of a rule's `ports`: a protocol, with a port or a range of ports.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PolicyPort {
@@ -110,6 +118,7 @@ pub struct PolicyPort {
     pub end_port: Option<u64>,
 }
 
+/// A Kubernetes selector, which matches an object if all its labels and expressions do.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LabelSelector {
@@ -117,6 +126,7 @@ pub struct LabelSelector {
     pub match_expressions: Vec<Requirement>,
 }
 
+/// One of a selector's `matchExpressions`, such as `tier In (web, api)`.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Requirement {

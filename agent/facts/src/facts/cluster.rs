@@ -25,6 +25,7 @@ pub struct Cluster {
     pub corefile_edited_at: Fact<Timestamp>,
 }
 
+/// The Service in front of the cluster's DNS pods, usually `kube-system/kube-dns`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DnsService {
     pub namespace: String,
@@ -34,6 +35,7 @@ pub struct DnsService {
     pub spec: Fact<ServiceSpec>,
 }
 
+/// The settings of the DNS Service that decide which pods and ports its queries go to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceSpec {
@@ -47,6 +49,7 @@ pub struct ServiceSpec {
     pub proxy_name: Option<String>,
 }
 
+/// One port of a Service, and the `targetPort` that it leads to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ServicePort {
     pub name: String,
@@ -56,6 +59,7 @@ pub struct ServicePort {
     pub target: String,
 }
 
+/// One backend of the DNS Service, with its pod, its node and whether it is ready.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub address: SocketAddr,
@@ -64,6 +68,7 @@ pub struct Endpoint {
     pub node: Option<String>,
 }
 
+/// The fields that node53 reads from this node's Node in the API server.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeObject {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Fact;
 
+/// The node's pod network setup on disk: configuration files, plugin programs and their state.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cni {
@@ -23,6 +24,7 @@ pub struct Cni {
     pub leases: BTreeMap<String, Fact<Vec<Lease>>>,
 }
 
+/// One file in the runtime's CNI configuration folder, and the result of parsing it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CniFile {
     pub path: String,
@@ -30,6 +32,7 @@ pub struct CniFile {
     pub network: Fact<Result<CniNetwork, String>>,
 }
 
+/// A CNI configuration that libcni accepts: a named chain of plugins.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CniNetwork {
     pub name: String,
@@ -46,6 +49,7 @@ impl CniNetwork {
     }
 }
 
+/// One entry in a CNI configuration's chain of plugins, with its IPAM settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CniPlugin {
@@ -67,6 +71,7 @@ pub struct CniPlugin {
     pub state_file: Option<String>,
 }
 
+/// The settings of the Linux bridge that a CNI plugin attaches pods to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Bridge {
@@ -75,6 +80,7 @@ pub struct Bridge {
     pub force_address: bool,
 }
 
+/// The part of a subnet from which host-local gives pods their addresses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AddressRange {
     pub subnet: IpNet,
@@ -83,6 +89,7 @@ pub struct AddressRange {
     pub gateway: IpAddr,
 }
 
+/// The result of looking for a CNI plugin's program in the runtime's plugin folders.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Binary {
@@ -94,12 +101,14 @@ pub enum Binary {
     Unreadable(super::Unreadable),
 }
 
+/// flannel's `subnet.env`: the cluster's pod networks, and this node's part of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FlannelSubnet {
     pub networks: Vec<IpNet>,
     pub subnets: Vec<IpNet>,
 }
 
+/// A pod address that host-local has reserved, as a file in its state folder.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lease {
     pub address: IpAddr,

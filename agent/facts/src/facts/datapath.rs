@@ -10,6 +10,7 @@ use super::{BootSetting, Protocol, Unreadable};
 /// The entry of a forwarding database for every address that has none.
 pub const ANY_MAC: &str = "00:00:00:00:00:00";
 
+/// The kernel state that decides a packet's way: links, routing rules, neighbors and sysctls.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Datapath {
@@ -69,6 +70,7 @@ impl Datapath {
     }
 }
 
+/// What can stop a packet at one link: its carrier, bridge port, XDP program, filters and queue.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LinkState {
@@ -83,6 +85,7 @@ pub struct LinkState {
     pub qdisc: Option<Qdisc>,
 }
 
+/// A link's STP state and flags as a member of a bridge.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BridgePort {
     /// As `bridge link` spells it.
@@ -91,6 +94,7 @@ pub struct BridgePort {
     pub locked: bool,
 }
 
+/// A traffic control filter, or a tcx program, on a link's ingress or egress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TcFilter {
     pub ingress: bool,
@@ -110,6 +114,7 @@ impl TcFilter {
     }
 }
 
+/// The queueing discipline that a link sends through, with its backlog.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Qdisc {
     pub kind: String,
@@ -117,6 +122,7 @@ pub struct Qdisc {
     pub waiting: u32,
 }
 
+/// The links and failed neighbor entries inside one pod's network namespace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PodNetwork {
     pub uid: String,
@@ -125,6 +131,7 @@ pub struct PodNetwork {
     pub unresolved: Vec<IpAddr>,
 }
 
+/// A network interface inside a pod, usually one end of a veth pair.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PodLink {
     pub index: u32,
@@ -156,6 +163,7 @@ pub struct PolicyRule {
     pub action: RuleAction,
 }
 
+/// What an `ip rule` does with a packet that it matches.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RuleAction {
@@ -181,6 +189,7 @@ pub struct RouteQuestion {
     pub destination_port: u16,
 }
 
+/// The kernel's answer to `ip route get`: local delivery, a next hop, or an error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Routed {
@@ -194,6 +203,7 @@ pub enum Routed {
     Refused(String),
 }
 
+/// One entry of the kernel's ARP or NDP table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Neighbor {
     pub link: u32,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cause, ErrorKind, Unreadable};
 
+/// The result of reading something: its value, its absence, an error, or no attempt.
 /// Read through an `Option`, so that a field which a snapshot lacks is `NotCollected`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", from = "Option<Stored<T>>")]

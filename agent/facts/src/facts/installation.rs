@@ -3,6 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Unit;
 
+/// The Kubernetes distribution or managed service that set the node up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Distribution {

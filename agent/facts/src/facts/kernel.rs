@@ -37,6 +37,7 @@ impl Sysctls {
     }
 }
 
+/// The value that a sysctl gets at boot, with the file and line that set it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BootSetting {
     pub value: u64,

@@ -56,12 +56,14 @@ impl Kubelet {
     }
 }
 
+/// The effective value of one of kubelet's settings, and where it comes from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setting<T> {
     pub value: T,
     pub origin: Origin,
 }
 
+/// Where a setting's value comes from, and so where to change it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Origin {

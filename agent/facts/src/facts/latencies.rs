@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 const STEPS: [u64; 10] = [100, 125, 160, 200, 250, 315, 400, 500, 630, 800];
 
-/// The buckets that have anything in them, in order. Each keeps its sum, so a steady delay reads as
-/// it is.
+/// A histogram of reply times, stored as its non-empty buckets in order.
+/// Each keeps its sum, so a steady delay reads as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latencies(Vec<Bucket>);
 

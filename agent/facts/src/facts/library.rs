@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+/// The stub resolver that a program looks names up with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Library {

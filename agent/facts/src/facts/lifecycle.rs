@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Exit, Fact, Pod, Socket, Unit};
 
+/// The role of a pod or systemd unit that cluster DNS depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ComponentKind {
@@ -27,7 +28,7 @@ impl ComponentKind {
     }
 }
 
-/// One pod or unit on this node.
+/// The state of one pod or unit on this node that cluster DNS depends on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lifecycle {
@@ -56,6 +57,7 @@ pub struct UnitFile {
     pub is_enabled: bool,
 }
 
+/// How long a systemd unit stays masked, and so unable to start.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Mask {
@@ -64,6 +66,7 @@ pub enum Mask {
     Runtime,
 }
 
+/// The pod or the systemd unit that a component runs as.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[allow(
@@ -102,6 +105,7 @@ impl Lifecycle {
     }
 }
 
+/// One container of a pod, or a unit's process, with its latest and previous runs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Program {
@@ -136,6 +140,7 @@ pub struct LogErrors {
     pub refusal: Option<Refusal>,
 }
 
+/// An error from a program's log, with when it was first and last written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Logged {
@@ -151,13 +156,14 @@ impl Logged {
     }
 }
 
-/// The program and the API server do not accept each other.
+/// A logged error which shows that a program and the API server do not accept each other.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
     pub kind: RefusalKind,
     pub line: Logged,
 }
 
+/// Why requests to the API server fail: authorization, authentication or a certificate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RefusalKind {
@@ -180,6 +186,7 @@ pub struct Halted {
     pub state: Halt,
 }
 
+/// The state that keeps a live process from running.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Halt {
@@ -191,6 +198,7 @@ pub enum Halt {
     Blocked(String),
 }
 
+/// A kernel mechanism that can deny a process an operation, whatever its user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SecurityModule {
@@ -199,6 +207,7 @@ pub enum SecurityModule {
     SeLinux,
 }
 
+/// A seccomp, AppArmor or SELinux profile that a program runs under.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Confinement {
     pub module: SecurityModule,
@@ -221,6 +230,7 @@ pub struct PodStatus {
     pub containers: Vec<ContainerStatus>,
 }
 
+/// One container's state, ports and kubelet probes, as the API server has them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerStatus {
@@ -235,6 +245,7 @@ pub struct ContainerStatus {
     pub health_checks: Vec<HealthCheck>,
 }
 
+/// Which of kubelet's three container probes a check is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum HealthKind {
@@ -253,6 +264,7 @@ pub struct HealthCheck {
     pub period: u32,
 }
 
+/// What kubelet does to run a probe of a container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum HealthAction {
@@ -290,6 +302,7 @@ pub struct SyncError {
     pub line: Logged,
 }
 
+/// The stage of starting a pod at which kubelet failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SyncStep {

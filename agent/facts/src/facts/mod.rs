@@ -38,6 +38,7 @@ pub use self::{
     runtime::*, sockets::*, trace::*, traffic::*, unreadable::*,
 };
 
+/// Everything that one round read or measured on the node: the input of a diagnosis.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Facts {
@@ -221,6 +222,7 @@ pub struct Placement {
     pub runtime_mounts: Option<Mounts>,
 }
 
+/// A mount namespace: the host's, or that of the process with this PID.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Mounts {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 pub const MAIN_TABLE: u32 = 254;
 
+/// The links and routes of the node's network namespace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Network {
     pub links: Vec<Link>,
@@ -70,6 +71,7 @@ impl Network {
     }
 }
 
+/// A network interface with its addresses, as `ip address` lists it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Link {
     pub index: u32,
@@ -103,6 +105,7 @@ impl Link {
     }
 }
 
+/// One entry of a kernel routing table, as `ip route` lists it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub destination: IpNet,

@@ -54,6 +54,7 @@ pub enum Workload {
     Other,
 }
 
+/// Whether a DNS pod is a replica of cluster DNS or the node's NodeLocal DNSCache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum DnsRole {
@@ -61,6 +62,7 @@ pub enum DnsRole {
     NodeCache,
 }
 
+/// A cluster DNS or NodeLocal DNSCache pod on this node, with its servers and sockets.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DnsPod {
@@ -76,6 +78,7 @@ pub struct DnsPod {
     pub servers: Vec<DnsServer>,
 }
 
+/// The DNS software that a container runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ServerKind {
@@ -86,6 +89,7 @@ pub enum ServerKind {
     KubeDns,
 }
 
+/// The latest attempt of a container that serves DNS: its settings, state and log.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DnsServer {
@@ -112,6 +116,7 @@ pub struct DnsServer {
     pub previous: Option<(Exit, Vec<LogLine>)>,
 }
 
+/// The address to which NodeLocal DNSCache forwards cluster names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CacheUpstream {
     pub address: SocketAddr,
@@ -120,6 +125,7 @@ pub struct CacheUpstream {
     pub service: Option<String>,
 }
 
+/// How and when one run of a container or a unit ended.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Exit {
     pub code: i32,
@@ -145,6 +151,7 @@ pub struct Launch {
     pub file_capability: Fact<FileCapability>,
 }
 
+/// The capabilities that `setcap` has put on an executable, as bit masks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileCapability {
     pub permitted: u64,
@@ -160,6 +167,7 @@ pub struct Listener {
     pub port: u16,
 }
 
+/// A line of a DNS server's log that matches a known message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogLine {
     pub at: Option<Timestamp>,
@@ -167,6 +175,7 @@ pub struct LogLine {
     pub text: String,
 }
 
+/// The kind of trouble that a known line in a DNS server's log reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Signal {

@@ -14,6 +14,7 @@ pub const NXDOMAIN: u16 = 3;
 pub const NOTIMP: u16 = 4;
 pub const REFUSED: u16 = 5;
 
+/// The part of the DNS path that a probe tests: who asks whom, and for what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Hop {
@@ -91,6 +92,7 @@ impl Question {
     }
 }
 
+/// One query or connection that node53 tried, and what came of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Probe {
@@ -170,6 +172,7 @@ impl Probe {
     }
 }
 
+/// A probe's conntrack entry: where NAT sent it, and whether a reply came.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tracked {
@@ -182,7 +185,7 @@ pub struct Tracked {
     pub masqueraded: bool,
 }
 
-/// What a pod's own network holds.
+/// Whether the pod that sent a probe has a firewall or a DNS proxy in its own network.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sender {
@@ -201,6 +204,7 @@ pub struct LeftOut {
     pub outcome: Option<Outcome>,
 }
 
+/// How a query or a connection ended: the reply, or the way in which it failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Outcome {

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Fact;
 
-/// kubelet, the container runtime or kube-proxy.
+/// The running process of kubelet, the container runtime or kube-proxy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Component {
@@ -17,6 +17,7 @@ pub struct Component {
     pub started_at: Option<Timestamp>,
 }
 
+/// One line of a user namespace's `uid_map`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IdRange {
     pub inside: u32,
@@ -32,6 +33,7 @@ impl IdRange {
     };
 }
 
+/// A systemd unit, of the system's service manager or of a user's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Unit {
@@ -62,6 +64,7 @@ pub struct Prerequisites {
     pub user_namespace_ban: Option<UserNamespaceBan>,
 }
 
+/// What the node itself runs in, when its init process is in a user namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Nesting {
@@ -69,6 +72,7 @@ pub enum Nesting {
     Container,
 }
 
+/// A host setting that keeps a non-root user from creating or using a user namespace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum UserNamespaceBan {
@@ -82,6 +86,7 @@ pub enum UserNamespaceBan {
     },
 }
 
+/// The cgroup controllers that the host hands to the owner of a rootless node.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Delegation {

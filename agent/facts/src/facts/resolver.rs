@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Fact;
 
+/// The resolv.conf that kubelet passes on to pods, and the node's other such files.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Resolver {
@@ -27,6 +28,7 @@ impl Resolver {
     }
 }
 
+/// A resolv.conf as kubelet parses it, with the lines that it ignores or refuses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ResolvConf {
@@ -38,6 +40,7 @@ pub struct ResolvConf {
     pub refused_line: Option<usize>,
 }
 
+/// One `nameserver` line of a resolv.conf.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Nameserver {
     pub line: usize,
@@ -69,6 +72,7 @@ pub struct PodResolver {
     pub search_bytes: usize,
 }
 
+/// CoreDNS's configuration, reduced to where it listens and what it does with a name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Corefile {
     pub servers: Vec<ServerBlock>,
@@ -88,6 +92,7 @@ impl Corefile {
     }
 }
 
+/// One server of a Corefile: its zones, and the plugins that handle them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServerBlock {
@@ -117,6 +122,7 @@ pub struct Override {
     pub effect: Effect,
 }
 
+/// What an overriding Corefile line does to the names that it applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Effect {
@@ -129,6 +135,7 @@ pub enum Effect {
     Hides,
 }
 
+/// A Corefile's `forward` directive: a zone, and the upstreams that its queries go to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Forward {
     pub line: usize,
@@ -143,6 +150,7 @@ pub struct Forward {
     pub except: Vec<String>,
 }
 
+/// One destination of a `forward`: a server's address, or a resolv.conf that lists servers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Upstream {
@@ -152,6 +160,7 @@ pub enum Upstream {
     Other,
 }
 
+/// The address on which a CoreDNS plugin serves health checks or metrics.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HttpListener {
     pub plugin: String,

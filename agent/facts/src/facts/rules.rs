@@ -44,6 +44,7 @@ pub struct Rules {
     pub totals: Vec<(RulePlace, u64)>,
 }
 
+/// The location of a firewall rule or a chain's policy: backend, table, chain and position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RulePlace {
     pub backend: Backend,
@@ -77,6 +78,7 @@ impl Rules {
     }
 }
 
+/// The text of one backend's firewall rules, as `iptables-save` or `nft` prints it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dump {
     pub backend: Backend,
@@ -96,6 +98,7 @@ impl Dump {
     }
 }
 
+/// The netfilter interface that a set of rules was loaded through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Backend {

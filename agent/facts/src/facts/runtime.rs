@@ -16,6 +16,7 @@ pub struct Runtime {
     pub snapshotter: Option<String>,
 }
 
+/// The container runtime that kubelet starts pods with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RuntimeKind {
@@ -25,6 +26,7 @@ pub enum RuntimeKind {
     Docker,
 }
 
+/// The container runtime's effective settings for CNI and for ports below 1024.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RuntimeConfig {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fact, Unit};
 
+/// The transport protocol of a socket or a query.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -47,6 +48,7 @@ pub struct Socket {
     pub holders: Fact<Vec<Holder>>,
 }
 
+/// A process that has a socket open, with the unit or pod that it belongs to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {

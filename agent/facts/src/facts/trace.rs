@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Fact;
 
+/// What was seen of a lost probe's packets: the links that they crossed, and the kernel's drops.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trace {
     /// In the order in which they happened.
@@ -19,6 +20,7 @@ pub struct Trace {
     pub counters: Vec<Counter>,
 }
 
+/// One of a probe's packets, captured as it entered or left a link.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sighting {
@@ -41,6 +43,7 @@ pub struct Headers {
     pub tunnel: Option<Outer>,
 }
 
+/// Whether a captured packet is a probe's query, its reply, or an error sent in response.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
@@ -50,7 +53,7 @@ pub enum Role {
     Refusal(IpAddr),
 }
 
-/// The tunnel's packet around it.
+/// The outer header of a packet that travels in a tunnel.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outer {
     pub carrier: Carrier,
@@ -58,6 +61,7 @@ pub struct Outer {
     pub destination: IpAddr,
 }
 
+/// The encapsulation that a tunnel uses.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Carrier {
@@ -77,6 +81,7 @@ impl fmt::Display for Carrier {
     }
 }
 
+/// One of a probe's packets that the kernel reported dropping, with its drop reason.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct KernelDrop {
@@ -88,6 +93,7 @@ pub struct KernelDrop {
     pub packet: Headers,
 }
 
+/// A kernel drop counter that rose during a trace, on the node or in a pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Counter {
@@ -95,6 +101,7 @@ pub struct Counter {
     pub kind: CounterKind,
 }
 
+/// Which drop counter rose: a protocol's, or that of a link's filters or queue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CounterKind {

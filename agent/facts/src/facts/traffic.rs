@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fact, Latencies};
 
+/// The recent counts of DNS queries on the node, and readings of resource and drop counters.
 /// Every list is oldest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +66,7 @@ pub struct Stream {
     pub tcp: bool,
 }
 
+/// The class of name that a stream's queries ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Names {
@@ -76,6 +78,7 @@ pub enum Names {
     NeverAnswered,
 }
 
+/// The counts for a set of queries: answers, errors and losses, and where they were seen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Tally {
@@ -100,6 +103,7 @@ pub struct Tally {
     pub lost_port: Option<u16>,
 }
 
+/// A link and a direction in which a packet was seen.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]
@@ -108,6 +112,7 @@ pub struct Crossing {
     pub outgoing: bool,
 }
 
+/// The last place where an unanswered query, or its reply, was seen.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct End {
@@ -169,7 +174,7 @@ pub struct Reading {
     pub drops: Vec<(DropCounter, u64)>,
 }
 
-/// Of one DNS server's process.
+/// The CPU, memory and UDP counters of one DNS server's process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServerUsage {
@@ -183,6 +188,7 @@ pub struct ServerUsage {
     pub datagrams: Fact<Datagrams>,
 }
 
+/// A cgroup's CPU limit, and in how many scheduler periods it was throttled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CpuUsage {
@@ -193,6 +199,7 @@ pub struct CpuUsage {
     pub throttled_periods: u64,
 }
 
+/// A cgroup's memory in use, against its limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemoryUsage {
     /// In bytes, without the file cache.
@@ -200,6 +207,7 @@ pub struct MemoryUsage {
     pub limit: u64,
 }
 
+/// The totals of UDP packets that a DNS server received and that its sockets dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Datagrams {
     /// By every socket of the server's network.
@@ -208,6 +216,7 @@ pub struct Datagrams {
     pub dropped: u64,
 }
 
+/// The name of a running total of packets that the node or its cloud has dropped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum DropCounter {

@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+/// A failure to read something: what was tried, and why it failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("cannot read {what}: {cause}")]
 pub struct Unreadable {
@@ -13,6 +14,7 @@ pub struct Unreadable {
     pub kind: ErrorKind,
 }
 
+/// The class of a read failure, for code to match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ErrorKind {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::{facts::SecurityModule, text::clip};
 
+/// One audit record of an operation that seccomp, AppArmor or SELinux refused.
 #[derive(Debug, PartialEq)]
 pub struct Denial {
     pub module: SecurityModule,

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::facts::{AddressRange, Bridge, CniNetwork, CniPlugin, FlannelSubnet};
 
+/// Whether a file name has an extension that the runtime loads CNI configurations from.
 pub fn is_config_name(name: &str) -> bool {
     [".conf", ".conflist", ".json"]
         .iter()

@@ -21,7 +21,7 @@ pub trait Surroundings {
     fn import(&self, pattern: &str) -> Option<Vec<String>>;
 }
 
-/// For a Corefile that is read apart from its container.
+/// Empty surroundings, for a Corefile that is read apart from its container.
 pub struct Nowhere;
 
 impl Surroundings for Nowhere {
@@ -34,6 +34,7 @@ impl Surroundings for Nowhere {
     }
 }
 
+/// Why a Corefile cannot be parsed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("line {line} closes a block that is not open")]

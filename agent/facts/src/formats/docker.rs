@@ -11,6 +11,7 @@ use crate::text::version;
 const DEFAULT_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP \
                                     NET_BIND_SERVICE NET_RAW SYS_CHROOT MKNOD AUDIT_WRITE SETFCAP";
 
+/// The parts of `docker inspect` output that say how a container is started.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Container {

@@ -6,6 +6,7 @@ use crate::facts::Library;
 const START_BYTES: usize = 4096;
 const NAMES_BYTES: usize = 8192;
 
+/// What an executable's ELF headers show of its resolver library.
 pub enum Linkage {
     Own(Library),
     /// The path of musl's loader, which is the library itself.

@@ -1,5 +1,6 @@
 //! Command lines of Go programs: `--a=b`, `--a b`, `-a b`, and `_` for `-`.
 
+/// The options of a Go program's command line, as names and values in order.
 #[derive(Clone, Default)]
 pub struct Flags(Vec<(String, String)>);
 

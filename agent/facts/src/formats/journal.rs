@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::pod_log::Message;
 use crate::facts::Exit;
 
+/// One record of the systemd journal about a unit.
 #[derive(Debug)]
 pub struct Entry {
     pub message: Message,
@@ -46,6 +47,7 @@ pub fn entries(output: &str) -> Vec<Entry> {
     output.lines().rev().filter_map(entry).collect()
 }
 
+/// One start of a systemd unit: its messages, and how it ended.
 #[derive(Debug, Default)]
 pub struct UnitRun {
     pub started_at: Option<Timestamp>,

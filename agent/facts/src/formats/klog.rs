@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+/// One klog record, split into its severity, message and key-value fields.
 #[derive(Debug, Default, PartialEq)]
 pub struct Line {
     pub is_error: bool,

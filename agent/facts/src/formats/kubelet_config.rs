@@ -10,6 +10,7 @@ use crate::{
     text::{absolute, parent},
 };
 
+/// The config files and flags that kubelet's settings are merged from.
 pub struct Sources<'a> {
     /// The config file, then each drop-in, with their paths.
     pub files: &'a [(String, Value)],
@@ -149,6 +150,7 @@ fn join_as_text(folder: &str, path: &str) -> String {
     }
 }
 
+/// A kubelet config file as JSON, once its DNS settings are known to have the right types.
 pub fn parse(text: &str) -> Result<Value, Error> {
     let config: Value = super::yaml(text)?;
     if !config.is_object() {

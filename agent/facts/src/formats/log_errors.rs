@@ -41,6 +41,7 @@ const ERROR_WORDS: &[&str] = &[
     "bad ",
 ];
 
+/// The options for reducing one log: the present time, and whether it holds queried names.
 #[derive(Clone, Copy)]
 pub struct Reading {
     /// `None` for a program that has ended: its last error is current for as long as it stays down.
@@ -49,6 +50,7 @@ pub struct Reading {
     pub has_names: bool,
 }
 
+/// The errors that a log ends with or still repeats, with secrets taken out.
 pub fn reduce(messages: &[Message], reading: Reading, redactor: &Redactor) -> LogErrors {
     let (mut errors, mut last_line) = (LogErrors::default(), None);
     for Message { at, text } in messages {

@@ -146,6 +146,7 @@ pub fn passwd_entries(text: &str) -> impl Iterator<Item = (&str, u32)> {
     })
 }
 
+/// The home folder of the user with this UID, from the text of `/etc/passwd`.
 pub fn home_of(passwd: &str, uid: u32) -> Option<&str> {
     passwd
         .lines()

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::facts::FileCapability;
 
+/// The `info` JSON of a runtime's verbose CRI status for a container or a sandbox.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Info {
@@ -21,6 +22,7 @@ pub struct Info {
     pub layers: Option<Vec<String>>,
 }
 
+/// The CRI configuration that kubelet sent to the runtime, of which the Linux part is kept.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Request {
@@ -49,6 +51,7 @@ impl Info {
     }
 }
 
+/// A container's OCI runtime spec (`config.json`), reduced to the fields that node53 reads.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Spec {
@@ -58,6 +61,7 @@ pub struct Spec {
     pub linux: Linux,
 }
 
+/// An OCI spec's `process`: the command, its environment and its privileges.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Process {
@@ -71,18 +75,21 @@ pub struct Process {
     pub selinux_label: String,
 }
 
+/// An OCI spec's `process.user`: who the command runs as, inside the container.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct User {
     pub uid: u32,
 }
 
+/// An OCI spec's `root`: where the container's root filesystem is.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct RootFolder {
     pub path: String,
 }
 
+/// One of an OCI spec's `mounts`: a path in the container, and what is mounted there.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Mount {
@@ -90,6 +97,7 @@ pub struct Mount {
     pub source: String,
 }
 
+/// An OCI spec's `linux`: namespaces, sysctls, cgroup limits and the seccomp filter.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Linux {
@@ -99,6 +107,7 @@ pub struct Linux {
     seccomp: Option<serde::de::IgnoredAny>,
 }
 
+/// One of an OCI spec's Linux namespaces, with a path if it joins an existing one.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Namespace {
@@ -163,6 +172,7 @@ pub fn capability(name: &str) -> u64 {
         .map_or(0, |bit| 1 << bit)
 }
 
+/// The names of the capabilities whose bits are set in `mask`.
 pub fn capability_names(mask: u64) -> Vec<String> {
     let set = CAPABILITIES
         .split(' ')

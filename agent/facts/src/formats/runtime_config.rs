@@ -9,6 +9,7 @@ use crate::{
     text::line_at,
 };
 
+/// The settings that a runtime has when no config file changes them.
 pub fn defaults(kind: RuntimeKind) -> RuntimeConfig {
     RuntimeConfig {
         kind,
@@ -44,6 +45,7 @@ fn at<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
         .try_fold(table.get(path[0])?, |value, key| value.get(key))
 }
 
+/// The strings in a TOML array; empty for any other value.
 pub fn strings(value: Option<&Value>) -> Vec<String> {
     value
         .and_then(Value::as_array)

@@ -7,6 +7,7 @@ use crate::facts::{
     CacheUpstream, Corefile, Forward, Listener, Protocol, ServerBlock, ServerKind, Upstream,
 };
 
+/// The port for zones that name none: that of the server's port flag, or else 53.
 pub fn default_port(flags: &Flags) -> u16 {
     ["dns.port", "dns-port", "port", "p"]
         .iter()
@@ -14,6 +15,7 @@ pub fn default_port(flags: &Flags) -> u16 {
         .unwrap_or(53)
 }
 
+/// The addresses and ports that a server is set up to serve DNS on; empty if unknown.
 pub fn listeners(kind: ServerKind, flags: &Flags, corefile: Option<&Corefile>) -> Vec<Listener> {
     let port = default_port(flags);
     let at = |addresses: Vec<&str>, port| -> Vec<Listener> {
@@ -160,6 +162,7 @@ pub fn cache_upstream(
     })
 }
 
+/// Where a DNS server connects to the API server; `None` if it does not, or that is unknown.
 pub fn api_address(
     kind: ServerKind,
     flags: &Flags,

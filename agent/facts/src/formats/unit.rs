@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+/// A systemd service's `ExecStart`, and the environment that it is expanded with.
 #[derive(Default)]
 pub struct Service {
     command: String,

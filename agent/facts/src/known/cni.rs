@@ -2,6 +2,7 @@
 
 use crate::facts::CniNetwork;
 
+/// A CNI product, and the plugins, processes and links that it is recognised by.
 pub struct Provider {
     pub name: &'static str,
     /// The `type` of its first plugin.
@@ -53,6 +54,7 @@ pub const PROVIDERS: &[Provider] = &[
     provider("multus", &["multus-shim"], &["multus-daemon"], &[]),
 ];
 
+/// The known CNI product that a configuration's first plugin belongs to.
 pub fn provider_of(network: &CniNetwork) -> Option<&'static Provider> {
     let first = network.plugins.first()?;
     PROVIDERS

@@ -107,6 +107,7 @@ pub fn provider_of_pod(name: &str) -> Option<&'static str> {
         .map(|(_, provider)| *provider)
 }
 
+/// The role of a pod that cluster DNS depends on; `None` for any other pod.
 pub fn kind_of(pod: &Pod) -> Option<ComponentKind> {
     match pod.dns_role.or_else(|| {
         dns::role_of(&pod.namespace, &pod.name, &Default::default())

@@ -13,6 +13,7 @@ pub enum PodRoutes {
     Network,
 }
 
+/// How a CNI handles routes, NAT, policy and forwarding, where that changes a diagnosis.
 #[derive(Clone, Copy, Debug)]
 pub struct DataPlane {
     pub pod_routes: PodRoutes,
@@ -35,6 +36,7 @@ pub struct DataPlane {
     pub adds_egress_link: bool,
 }
 
+/// The packet mark that a data plane's tc programs set, and how its rules test for it.
 #[derive(Clone, Copy, Debug)]
 pub struct TcMark {
     pub value: u32,

@@ -5,6 +5,7 @@ use crate::facts::{Distribution, Installation};
 /// The names of processes that are kubelet, or have it built in.
 pub const KUBELET_NAMES: &[&str] = &["kubelet", "k3s-server", "k3s-agent", "k3s", "kubelite"];
 
+/// Where one Kubernetes distribution keeps its files, and what its units are called.
 pub struct Layout {
     pub distribution: Distribution,
     pub title: &'static str,
@@ -27,6 +28,7 @@ pub struct Layout {
     pub cni_source: Option<&'static str>,
 }
 
+/// The socket, config file and unit of the container runtime that a distribution bundles.
 pub struct OwnRuntime {
     pub socket: &'static str,
     pub config: &'static str,

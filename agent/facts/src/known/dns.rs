@@ -40,6 +40,7 @@ pub fn pod_selector(namespace: &str) -> &'static str {
     }
 }
 
+/// Whether a pod is cluster DNS or NodeLocal DNSCache, by its `k8s-app` label or else its name.
 pub fn role_of(namespace: &str, name: &str, labels: &BTreeMap<String, String>) -> Option<DnsRole> {
     if !SYSTEM_NAMESPACES.contains(&namespace) || name.contains("autoscaler") {
         return None;
@@ -69,6 +70,7 @@ pub fn server_kind(name: &str) -> Option<ServerKind> {
     }
 }
 
+/// The name that messages give this DNS software.
 pub fn server_name(kind: ServerKind) -> &'static str {
     match kind {
         ServerKind::CoreDns => "CoreDNS",

@@ -168,6 +168,7 @@ pub fn meaning(reason: &str) -> Option<&'static str> {
         .map(|&(.., meaning)| meaning)
 }
 
+/// Where the fault behind a kernel drop reason lies; `Stack` for a reason that is not listed.
 pub fn origin(reason: &str) -> Origin {
     REASONS
         .iter()
@@ -175,6 +176,7 @@ pub fn origin(reason: &str) -> Origin {
         .map_or(Origin::Stack, |&(_, origin, _)| origin)
 }
 
+/// The kernel drop reason that corresponds to an `nstat` counter.
 pub fn reason_of_counter(name: &str) -> Option<&'static str> {
     COUNTERS
         .iter()

@@ -26,6 +26,7 @@ pub enum NetworkPart {
     Masquerade,
 }
 
+/// The links, routing tables, rules, chains and programs that mark one CNI's presence.
 pub struct Footprint {
     /// The CNI's own name, and those of the bundles that have it.
     pub names: &'static [&'static str],
@@ -153,6 +154,7 @@ const ENCRYPTING_KINDS: &[&str] = &[
 /// node.
 const VPN_TUN_PREFIXES: &[&str] = &["tun", "wg", "tailscale", "nebula", "zt", "flannel-wg"];
 
+/// Whether a link is an encrypting tunnel, by its kind or, for a tun device, by its name.
 pub fn encrypts(link: &Link) -> bool {
     match link.kind.as_deref() {
         Some("tun") => VPN_TUN_PREFIXES

@@ -40,6 +40,7 @@ pub const HOST_CHECKS: &[HostCheck] = &[
     },
 ];
 
+/// The host requirement that this error of kubelet's says is not met.
 pub fn failed_host_check(error: &str) -> Option<&'static HostCheck> {
     HOST_CHECKS
         .iter()

@@ -14,6 +14,7 @@ pub const UNIT_FOLDERS: &[&str] = &[
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 pub const DOCKERSHIM_SOCKET: &str = "/var/run/dockershim.sock";
 
+/// A container runtime's process name, and its default socket and state folder.
 pub struct RuntimeLayout {
     pub kind: RuntimeKind,
     pub process: &'static str,

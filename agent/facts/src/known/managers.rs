@@ -30,6 +30,7 @@ pub enum Sign {
     DnsNamespace(&'static str),
 }
 
+/// What comes of editing by hand something that a manager owns.
 #[derive(Clone, Copy, PartialEq)]
 pub enum DirectChange {
     /// It holds until somebody restarts, upgrades or replaces something.
@@ -40,6 +41,7 @@ pub enum DirectChange {
     Replaced(&'static str),
 }
 
+/// Software that rewrites certain files or objects, and how to make a change to them last.
 pub struct Manager {
     /// Any one is enough.
     pub signs: &'static [Sign],

@@ -36,6 +36,7 @@ const NAMES: [&str; 31] = [
     "SIGSYS",
 ];
 
+/// The name of the signal that an exit code above 128 stands for: `SIGKILL` for 137.
 pub fn of_exit_code(code: i32) -> Option<&'static str> {
     (KILLED + 1..)
         .zip(NAMES)

@@ -1,5 +1,6 @@
 //! The versions of other software that first accept what a fix sets.
 
+/// A program whose version decides whether a fix can be used.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Software {
     Kubelet,
@@ -15,6 +16,7 @@ impl Software {
     }
 }
 
+/// Something that a fix relies on, and the first release of kubelet or containerd that has it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Feature {
     pub software: Software,

@@ -4,12 +4,14 @@
 /// away.
 const TELLING_LENGTH: usize = 4;
 
+/// Where a program got a piece of its input from.
 pub enum Source {
     File(String),
     Arguments,
     Environment,
 }
 
+/// The text of a program's files, arguments and environment, which may hold secrets.
 /// It is only compared with, and never kept or shown.
 #[derive(Default)]
 pub struct Inputs {

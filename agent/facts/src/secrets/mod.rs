@@ -25,7 +25,7 @@ pub const MARK: &str = "[redacted]";
 const LINE_BYTES: usize = 240;
 const ERROR_BYTES: usize = 480;
 
-/// For the messages of one run of one program.
+/// A filter that takes secrets out of the messages of one run of one program.
 pub struct Redactor<'a> {
     inputs: LazyCell<Inputs, Box<dyn FnOnce() -> Inputs + 'a>>,
 }

@@ -8,6 +8,7 @@ use crate::known::words::{is_harmless, keywords};
 /// it.
 const SEPARATORS: &str = "\"'`/\\:;,.=()[]{}<>|*&?";
 
+/// How far a term in a message is known not to be a secret.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Familiarity {
     Harmless,

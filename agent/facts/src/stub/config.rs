@@ -5,6 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use super::Library;
 use crate::facts::{Protocol, ResolvConf};
 
+/// The nameservers, search list and options of a resolv.conf, as one library reads them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// The loopback address where the file names none.

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Config, Library, Pending};
 use crate::facts::{NOERROR, Outcome, Protocol};
 
+/// The type of address record that a query asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum RecordKind {
@@ -20,6 +21,7 @@ impl fmt::Display for RecordKind {
     }
 }
 
+/// One DNS question that a resolver library sends to one nameserver.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
     /// Without the final dot.
@@ -30,6 +32,7 @@ pub struct Query {
     pub edns: bool,
 }
 
+/// What came of one query, with the details that a resolver library acts on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     pub outcome: Outcome,

@@ -42,6 +42,7 @@ struct Resolver<'s, 'a> {
     was_silent: bool,
 }
 
+/// What glibc makes of `name`, or the queries whose replies it still needs.
 pub fn look_up(session: &mut Session, name: &str) -> Result<Resolution, Pending> {
     let config = session.config;
     let (one_at_a_time, reopens) = (config.one_at_a_time, config.reopens);

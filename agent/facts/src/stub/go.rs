@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Pending, Query, Reply, Resolution, Session, can_be_sent, dots, found, under};
 use crate::facts::{NOERROR, NXDOMAIN, Protocol};
 
+/// What Go's resolver makes of `name`, or the queries whose replies it still needs.
 pub fn look_up(session: &mut Session, name: &str) -> Result<Resolution, Pending> {
     let (config, bare) = (session.config, name.trim_end_matches('.'));
     let domains = config

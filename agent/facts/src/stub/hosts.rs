@@ -8,6 +8,7 @@ use super::Library;
 const ALIASES: &str = "# Entries added by HostAliases.";
 const ADDRESS_LIMIT: usize = 48;
 
+/// The addresses that a hosts file gives one name, and where it does so.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostsEntry {
     /// The first that has the name.
@@ -16,6 +17,7 @@ pub struct HostsEntry {
     pub is_host_alias: bool,
 }
 
+/// What a hosts file has for `name`, by this library's rules for case and a final dot.
 pub fn find(library: Library, text: &str, name: &str) -> Option<HostsEntry> {
     let is_it = |word: &str| match library {
         Library::Glibc => word.eq_ignore_ascii_case(name),

@@ -18,6 +18,7 @@ pub use self::{
 };
 use crate::facts::Library;
 
+/// The result that a resolver library gives its program: addresses, or an error.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Resolution {
     /// With the name that had them, after the search list.
@@ -186,6 +187,7 @@ fn found<'r>(name: &str, replies: impl IntoIterator<Item = &'r Reply>) -> Option
     })
 }
 
+/// Why a text is not a host name that can be looked up.
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidName {
     #[error("that is no DNS name: it is an address, and needs no lookup")]

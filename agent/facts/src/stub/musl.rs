@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Library, Pending, Query, Reply, Resolution, Session, can_be_sent, dots, found, under};
 use crate::facts::{NOERROR, NXDOMAIN, Protocol};
 
+/// What musl makes of `name`, or the queries whose replies it still needs.
 pub fn look_up(session: &mut Session, name: &str) -> Result<Resolution, Pending> {
     let config = session.config;
     let bare = name.trim_end_matches('.');

@@ -42,6 +42,7 @@ pub fn count(number: usize, noun: &str) -> String {
     )
 }
 
+/// A number with commas between its groups of three digits, as in `12,345`.
 pub fn thousands(number: usize) -> String {
     match number {
         ..1000 => number.to_string(),
