@@ -4,6 +4,7 @@ use ipnet::IpNet;
 
 use super::{Packet, words};
 
+/// The `-s` or `-d` match that an iptables rule starts with, used to skip the rule quickly.
 #[derive(Clone, Copy)]
 pub enum Guard {
     Source(IpNet),

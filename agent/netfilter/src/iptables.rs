@@ -28,6 +28,7 @@ const HARMLESS: &[&str] = &[
 
 const RPFILTER_FLAGS: &[&str] = &["--loose", "--validmark", "--accept-local", "--invert"];
 
+/// Applies one `iptables-save` rule's matches and target to the packet in `reading`.
 pub fn read<'a>(
     rule: &'a str,
     reading: &mut Reading<'a>,

@@ -11,6 +11,7 @@ use crate::words::split;
 /// No module of that name exists, so the walk cannot decide the rule.
 const UNLISTED: &str = " -m unlisted";
 
+/// Whether an `iptables-save` older than 1.8.8 wrote this dump, and so may have omitted matches.
 pub fn may_lack_matches(saved: &str) -> bool {
     let own = saved
         .lines()

@@ -2,6 +2,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use node53_facts::Protocol;
 
+/// A packet's source or destination: an address and a port.
 /// `None` stands for what is not known, and makes a match on it undecidable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct End {
@@ -18,6 +19,7 @@ impl From<SocketAddr> for End {
     }
 }
 
+/// Whether conntrack follows a packet, is told not to, or has yet to see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tracking {
     /// Before conntrack's hook.

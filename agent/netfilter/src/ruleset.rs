@@ -6,6 +6,7 @@ use node53_facts::{Backend, Dump, Rules};
 
 use super::{guard::Guard, words};
 
+/// A point on a packet's way through the kernel at which netfilter runs base chains.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
     Prerouting,
@@ -98,6 +99,7 @@ pub(super) struct Table<'a> {
     pub sets: HashMap<&'a str, &'a str>,
 }
 
+/// The node's firewall dumps, indexed by table, chain and set so that a packet can be walked.
 pub struct Ruleset<'a> {
     pub(super) tables: Vec<Table<'a>>,
     /// By name: the set's type and its members.

@@ -77,6 +77,7 @@ impl<'a> Hit<'a> {
     }
 }
 
+/// Whether the rules let a connection through, stop it, or cannot be decided.
 #[derive(Clone, Debug)]
 pub enum Verdict<'a> {
     Accepts,
@@ -95,6 +96,7 @@ impl<'a> Verdict<'a> {
     }
 }
 
+/// The result of following a request and its reply through the rules: verdict, NAT and causes.
 pub struct Walk<'a> {
     pub verdict: Verdict<'a>,
     /// The request after NAT, for each way that it can go.

@@ -23,6 +23,7 @@ pub fn split(mut text: &str) -> impl Iterator<Item = &str> + Clone {
     })
 }
 
+/// The value of a decimal word, or of a hexadecimal one that starts with `0x`.
 pub fn number(text: &str) -> Option<u32> {
     text.strip_prefix("0x").map_or_else(
         || text.parse().ok(),
@@ -56,6 +57,7 @@ pub fn in_addresses(address: Option<IpAddr>, addresses: &str) -> Option<bool> {
     Some((low.parse::<IpAddr>().ok()?..=high.parse().ok()?).contains(&address?))
 }
 
+/// Whether a link's name matches a pattern that may end in `wildcard`; `None` if it is unknown.
 pub fn is_link(link: Option<&str>, pattern: &str, wildcard: char) -> Option<bool> {
     let pattern = pattern.trim_matches('"');
     Some(

@@ -28,6 +28,7 @@ struct Rule<'r, 'a> {
     node: &'r Node<'a>,
 }
 
+/// Applies one nftables rule's statements, from left to right, to the packet in `reading`.
 pub fn read<'a>(text: &'a str, reading: &mut Reading<'a>, table: &Table<'a>, node: &Node<'a>) {
     let words: Vec<&str> = words::split(
         text.rsplit_once(" # handle ")

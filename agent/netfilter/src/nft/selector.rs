@@ -11,6 +11,7 @@ use crate::{
     words::{in_addresses, in_range, is_link, number},
 };
 
+/// The value that the left side of an nftables match has for a packet.
 #[derive(Clone, Copy)]
 pub enum Selected<'a> {
     Address(Option<IpAddr>),
