@@ -8,6 +8,7 @@ use crate::report::{Finding, Report, Scope};
 #[derive(Default)]
 pub struct Announced(BTreeSet<String>);
 
+/// A change that calls for a Kubernetes Event: a cause has appeared, or its reason has cleared.
 #[derive(Debug)]
 pub enum News<'a> {
     Appeared(&'a Finding),

@@ -11,6 +11,7 @@ use crate::report::{CheckId, Finding, Report, Selection, Severity, Status};
 /// Rounds start a little late or early; one that is due at 20 s counts as 20 s.
 const SLACK: Duration = Duration::from_millis(50);
 
+/// How long a finding must last before it counts, and be gone before it clears.
 #[derive(Clone, Copy)]
 pub struct Timers {
     pub fail_after: Duration,
@@ -19,6 +20,7 @@ pub struct Timers {
     pub node_is_starting: bool,
 }
 
+/// A finding's step between rounds: it waits to count, starts to count, or has cleared.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
     Pending,
@@ -46,6 +48,7 @@ enum Health {
     InDoubtSince(Duration),
 }
 
+/// The daemon's memory of findings across rounds, which keeps brief faults out of the status.
 #[derive(Default)]
 pub struct Debouncer {
     tracked: Vec<Tracked>,

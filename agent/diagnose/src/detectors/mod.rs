@@ -51,7 +51,7 @@ use crate::{
     report::CheckId,
 };
 
-/// One line of [`list`].
+/// A function that finds hypotheses, and the check that it belongs to: one line of [`list`].
 #[derive(Clone, Copy)]
 pub struct Detector {
     pub check: CheckId,

@@ -48,6 +48,7 @@ pub struct Endpoint {
     pub reuse_port: Option<bool>,
 }
 
+/// What decides whether a process may bind a low port: the sysctl, and its capability.
 #[derive(Clone, Copy, Debug)]
 pub struct Privilege {
     pub port_start: u16,
@@ -62,6 +63,7 @@ impl Privilege {
     }
 }
 
+/// The predicted result of a `bind` call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bind {
     Succeeds,

@@ -15,6 +15,7 @@ pub const SLOW: Duration = Duration::from_secs(1);
 const SEARCH_LIMIT: usize = 64;
 const OUTSIDE_NAMES: usize = 4;
 
+/// Why `why` gives up on a lookup: too many search domains or queries, or too much time.
 #[derive(Debug, thiserror::Error)]
 pub enum PastLimit {
     #[error(
@@ -132,6 +133,7 @@ pub fn wildcard_control(lookup: &Lookup, name: &str) -> Option<Query> {
     })
 }
 
+/// All that `why` has gathered about one pod's lookup of one name.
 #[derive(Default)]
 pub struct Case {
     pub name: String,

@@ -10,6 +10,7 @@ use node53_facts::{
     known::cni::{ADD_NO_ROUTES, RUNTIME_DEFAULT_SUBNETS},
 };
 
+/// The valid CNI configuration that the runtime picks, with its file and the runtime's settings.
 pub struct Setup<'a> {
     pub cni: &'a Cni,
     pub config: &'a RuntimeConfig,

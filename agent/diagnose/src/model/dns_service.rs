@@ -7,6 +7,7 @@ use node53_facts::{
 
 use super::{Model, Server, lifecycle::status_of, path::Target};
 
+/// Why the DNS Service, as it is written, does not lead queries to the DNS pods.
 pub enum ServiceFault<'a> {
     /// There is none, while a DNS pod runs here.
     Missing(Server<'a>),

@@ -8,6 +8,7 @@ use node53_facts::{
 };
 use node53_netfilter::{End, Hit, Hook, Packet, Ruleset, Side, Verdict, Walk};
 
+/// The node's netfilter rules, with the links and routes needed to walk a probe through them.
 pub struct Firewall<'a> {
     facts: &'a Facts,
     pub(super) network: &'a Network,

@@ -19,6 +19,7 @@ const RECENT_WINDOWS: usize = 2;
 const CLIENTS_ROUTED: usize = 64;
 const CLIENT_PORT: u16 = 49_152;
 
+/// The firewall rules that keep other nodes' queries from a DNS pod here.
 pub struct ShutOut<'a> {
     pub hits: Vec<Hit<'a>>,
     /// False if some other node's queries get in, or some of its pods' may.

@@ -11,12 +11,14 @@ use node53_facts::{
 };
 use serde_json::Value;
 
+/// One side of a connection as a NetworkPolicy sees it: a pod, or a bare address.
 #[derive(Clone, Copy)]
 pub enum End<'a> {
     Pod(&'a PodSpec),
     Address(IpAddr),
 }
 
+/// A pod's traffic to one destination and port, to be checked against NetworkPolicies.
 #[derive(Clone, Copy)]
 pub struct Connection<'a> {
     pub from: &'a PodSpec,
@@ -26,13 +28,14 @@ pub struct Connection<'a> {
     pub port: u16,
 }
 
+/// Which of a NetworkPolicy's rules apply: those for a pod's outgoing or incoming traffic.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Direction {
     Egress,
     Ingress,
 }
 
-/// These policies isolate one end, and none of them has a rule for the connection.
+/// The NetworkPolicies that isolate one end of a connection, and have no rule that allows it.
 pub struct Denial<'a> {
     pub direction: Direction,
     pub policies: Vec<&'a NetworkPolicy>,

@@ -13,6 +13,7 @@ use node53_facts::{
 
 use super::{Server, Setup, Sources, cni, data_plane, endpoints, kubelet, servers};
 
+/// This node's setup as the facts show it, before any probe is judged.
 pub struct Node<'a> {
     pub facts: &'a Facts,
     /// kubelet's settings, with the assumed ones replaced by what shows of them elsewhere.

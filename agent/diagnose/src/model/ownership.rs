@@ -15,6 +15,7 @@ use super::{Node, data_plane};
 const SOME_CNI: &str = "the CNI";
 const BANDWIDTH_PLUGIN: &str = "the bandwidth plugin";
 
+/// The CNI or the encryption that a route, a rule, a link or a program belongs to.
 pub enum Owner<'a> {
     Cni(&'static str),
     /// With the link that encrypts, or "IPsec".

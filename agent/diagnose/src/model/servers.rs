@@ -10,6 +10,7 @@ const SETTLING: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
 /// client-go retries, and logs again, well within this time.
 const LINE_LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_secs(120);
 
+/// A container that serves DNS, together with its pod and the node's facts.
 #[derive(Clone, Copy)]
 pub struct Server<'a> {
     facts: &'a Facts,

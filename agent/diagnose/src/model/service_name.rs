@@ -2,7 +2,7 @@
 
 use node53_facts::client::Service;
 
-/// One way to read a name.
+/// One way to split a DNS name into a Service, its namespace and perhaps a pod's host name.
 #[derive(Debug, PartialEq)]
 pub struct Reading {
     /// One pod of a headless Service.
@@ -13,6 +13,7 @@ pub struct Reading {
     pub is_short: bool,
 }
 
+/// A DNS name, as the Services that it could refer to.
 pub struct ServiceName {
     /// Likeliest first.
     pub readings: Vec<Reading>,

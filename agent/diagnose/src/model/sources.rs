@@ -5,7 +5,7 @@ use node53_facts::{
     known::dns::{PLAIN_HANDLERS, SYSTEM_NAMESPACES},
 };
 
-/// Most telling first.
+/// The kind of pod, or the node, that sent a probe, ordered with the strongest evidence first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SenderClass {
     /// A workload's pod: the measure of whether cluster DNS works.
@@ -45,6 +45,7 @@ pub fn is_one_tenant<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> bool {
         && sole_namespace(pods).is_some()
 }
 
+/// The pods whose network namespaces probes may be sent from.
 pub struct Sources<'a> {
     /// The ordinary pods of each namespace, oldest first: a new pod's rules may not be in place
     /// yet. Tenants' namespaces come first.

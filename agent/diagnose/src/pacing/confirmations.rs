@@ -11,6 +11,7 @@ const PER_MINUTE: usize = 60;
 const PER_ROUND: usize = 20;
 const LIFETIME: Duration = Duration::from_secs(60);
 
+/// The rate limit on probes that measure a loss, and the recent ones that can be reused.
 pub struct Confirmations {
     allowance: Allowance,
     recent: Vec<(Instant, Probe)>,

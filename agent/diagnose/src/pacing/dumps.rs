@@ -15,6 +15,7 @@ const INBOUND_LIFETIME: Duration = Duration::from_secs(60);
 const FLOWS_AFTER_FAILURE: Duration = Duration::from_secs(60);
 const FLOWS_OTHERWISE: Duration = Duration::from_secs(3600);
 
+/// The last listing of the firewall's rules, and the rate limit on listing them again.
 pub struct RuleDumps {
     allowance: Allowance,
     /// With the hops that had losses then.
@@ -56,8 +57,8 @@ impl RuleDumps {
     }
 }
 
-/// What other nodes' queries meet on their way to a DNS pod here. No probe fails for it, so it is
-/// read once a minute.
+/// The last listing of the other nodes, and of the rules that their queries meet here.
+/// No probe fails for those, so they are read once a minute.
 #[derive(Default)]
 pub struct InboundDumps {
     peers: Option<(Instant, Fact<Vec<Peer>>)>,
@@ -88,6 +89,7 @@ impl InboundDumps {
     }
 }
 
+/// The last listing of conntrack's DNS flows, kept until the next is due.
 /// A stale entry hurts only the client that keeps its port, so no probe fails: it is also looked
 /// for hourly.
 #[derive(Default)]

@@ -9,6 +9,7 @@ const WHILE_WELL: Duration = Duration::from_secs(300);
 /// A tenant's pod can stay pending for ever.
 const WHILE_PENDING: Duration = Duration::from_secs(30);
 
+/// The schedule for examining the pods and units that cluster DNS depends on.
 #[derive(Default)]
 pub struct Examinations {
     last: Option<Instant>,

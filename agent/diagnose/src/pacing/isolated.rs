@@ -11,6 +11,7 @@ const RECHECK_SPACING: Duration = Duration::from_secs(60);
 const LIFETIME: Duration = Duration::from_secs(1800);
 const LIMIT: usize = 256;
 
+/// The pods whose probes are left out because their losses say nothing, and when to recheck.
 #[derive(Default)]
 pub struct Isolated {
     known: Vec<(Instant, LeftOut)>,

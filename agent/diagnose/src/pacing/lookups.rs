@@ -7,6 +7,7 @@ const ROUNDS_KEPT: usize = 6;
 /// So that a repair shows soon.
 const ROUNDS_KEPT_OF_ERROR: usize = 2;
 
+/// Recent probes for outside names, kept so that their answers serve several rounds.
 #[derive(Default)]
 pub struct LookupProbes {
     /// The last round's, with the turn in which each was sent.

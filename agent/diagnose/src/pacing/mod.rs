@@ -22,6 +22,7 @@ pub use self::{
 };
 use crate::plan::Focus;
 
+/// The rate limits and cached results that the daemon carries from one round to the next.
 #[derive(Default)]
 pub struct Pacing {
     pub turn: usize,

@@ -6,6 +6,7 @@ use node53_facts::{Hop, NOERROR, Outcome, Probe, Question};
 
 const SPACING: Duration = Duration::from_secs(3600);
 
+/// The large-packet and wildcard probes that showed no fault within the last hour.
 #[derive(Default)]
 pub struct RareProbes {
     asked: Vec<(Instant, Hop, String)>,

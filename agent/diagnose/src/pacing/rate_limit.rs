@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// At most `limit` in any period.
+/// A sliding-window rate limit: at most `limit` in any period.
 pub struct Allowance {
     limit: usize,
     period: Duration,
@@ -43,7 +43,7 @@ impl Allowance {
     }
 }
 
-/// `SIZE` at once, and then one in each spacing.
+/// A token-bucket rate limit: `SIZE` at once, and then one in each spacing.
 #[derive(Default)]
 pub struct Burst<const SIZE: u32> {
     /// When the whole burst is available again.

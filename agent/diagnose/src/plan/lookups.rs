@@ -15,6 +15,7 @@ use crate::{
     report::CheckId,
 };
 
+/// The queries for outside names that a round wants to send.
 #[derive(Default)]
 pub struct LookupQuestions {
     pub routine: Vec<Question>,

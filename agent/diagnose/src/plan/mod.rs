@@ -96,6 +96,7 @@ impl Focus {
     }
 }
 
+/// The context for choosing a round's probes: the model, the checks to run and the limits.
 pub struct Plan<'m, 'a> {
     pub model: &'m Model<'a>,
     pub selection: &'m Selection,

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{AGENT_VERSION, Finding, Reason, SCHEMA_VERSION, Scope, Status};
 
+/// What `why -o json` gives: whether a pod resolves a name, and if not, why.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
@@ -34,6 +35,7 @@ pub struct Answer {
     pub command: Option<String>,
 }
 
+/// A pod's resolver libraries, its resolv.conf settings and its `dnsPolicy`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodResolverFacts {
@@ -46,6 +48,7 @@ pub struct PodResolverFacts {
     pub dns_policy: Option<String>,
 }
 
+/// One resolver library's lookup of the name: its result, its duration and its queries.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LookupFacts {
@@ -58,6 +61,7 @@ pub struct LookupFacts {
     pub queries: Vec<QueryFacts>,
 }
 
+/// One DNS query of a lookup, with its answer and how long that took.
 #[derive(Serialize)]
 pub struct QueryFacts {
     pub name: String,

@@ -41,6 +41,7 @@ pub enum Scope {
     Undetermined,
 }
 
+/// One fact that supports a finding, and where it comes from.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Evidence {
     pub source: String,
@@ -48,6 +49,7 @@ pub struct Evidence {
     pub basis: Basis,
 }
 
+/// Whether a piece of evidence was seen directly, or worked out from other facts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 const NOTHING_TO_UNDO: &str = "nothing to undo, as it ";
 
+/// A suggested repair: the commands for you to run, their risk, and how to undo them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Fix {
     pub summary: String,
@@ -28,6 +29,7 @@ pub struct Fix {
     needs: Vec<Need>,
 }
 
+/// How far the change that a fix makes reaches: a pod, this node or the whole cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Affects {

@@ -55,7 +55,8 @@ pub struct Report {
     pub tested: &'static str,
 }
 
-/// In rising priority: the node's status is the highest that any check has.
+/// The result of a check, or of the node as a whole.
+/// The node's is the highest of any check, in the order skipped, ok, warning, unknown, failing.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -83,6 +84,7 @@ impl Status {
     }
 }
 
+/// The result of one check, with any evidence that it could not read.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub id: CheckId,
@@ -95,6 +97,7 @@ pub struct Check {
     pub apart_from_findings: (Status, String),
 }
 
+/// The state of the node53 daemon itself: whether it can publish and store its results.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Agent {
@@ -104,6 +107,7 @@ pub struct Agent {
     pub records_error: Option<WriteError>,
 }
 
+/// Why the daemon cannot write to its `state-dir`, and since when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WriteError {
     /// The first write that failed; null where that is not known.

@@ -6,6 +6,7 @@ use node53_facts::{Distribution, Protocol};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// What node53 found on the node, whatever its status; null where it could not be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeFacts {
@@ -33,6 +34,7 @@ pub struct NodeFacts {
     pub firewall_backends: Option<Vec<String>>,
 }
 
+/// Whether kubelet and the container runtime run without root on the host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Rootless {
@@ -56,6 +58,7 @@ impl Rootless {
     ];
 }
 
+/// A socket on port 53 in the node's network, and the processes that have it open.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Port53Socket {
     pub protocol: Protocol,
@@ -66,6 +69,7 @@ pub struct Port53Socket {
     pub holders: Option<Vec<HolderFacts>>,
 }
 
+/// A process that has a port 53 socket open, with its systemd unit or its pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HolderFacts {
     pub pid: i32,
@@ -77,6 +81,7 @@ pub struct HolderFacts {
     pub kind: HolderKind,
 }
 
+/// The software that a process on port 53 was recognised as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HolderKind {
@@ -91,6 +96,7 @@ pub enum HolderKind {
     Other,
 }
 
+/// The process of a node component such as kubelet, and the user that it runs as.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ComponentFacts {
@@ -102,6 +108,7 @@ pub struct ComponentFacts {
     pub uid_map: Vec<[u32; 3]>,
 }
 
+/// The CNI configuration that the runtime picks, with its links and its use of pod addresses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CniFacts {
@@ -119,6 +126,7 @@ pub struct CniFacts {
     pub addresses_total: Option<u64>,
 }
 
+/// A network interface that the CNI made for the node, such as its bridge or its tunnel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LinkFacts {
     pub name: String,
@@ -129,12 +137,14 @@ pub struct LinkFacts {
     pub routes: usize,
 }
 
+/// The resolv.conf that kubelet passes on to DNS pods, and the nameservers in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResolverFacts {
     pub path: String,
     pub nameservers: Option<Vec<IpAddr>>,
 }
 
+/// A cluster DNS or NodeLocal DNSCache pod on this node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DnsPodFacts {
@@ -147,6 +157,7 @@ pub struct DnsPodFacts {
     pub containers: Vec<DnsContainerFacts>,
 }
 
+/// A container that serves DNS, with the privileges that decide whether it may bind its port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DnsContainerFacts {

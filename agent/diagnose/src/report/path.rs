@@ -6,6 +6,7 @@ use node53_facts::{Hop, Protocol};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The way from a pod to DNS, hop by hop, and the probes that tested it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Path {
@@ -20,6 +21,7 @@ pub struct Path {
     pub unreached_nodes: Vec<String>,
 }
 
+/// One part of the way from a pod to DNS, and whether it works.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PathHop {
     pub hop: Hop,
@@ -27,6 +29,7 @@ pub struct PathHop {
     pub state: HopState,
 }
 
+/// Whether a hop works, is broken, or was not tested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum HopState {
@@ -35,6 +38,7 @@ pub enum HopState {
     Unprobed,
 }
 
+/// One test query or connection that node53 tried, and its result.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ProbeFacts {
     pub hop: Hop,
@@ -69,6 +73,7 @@ pub struct PacketTrace {
     pub drop_reason: Option<String>,
 }
 
+/// One point at which a traced query or reply was seen entering or leaving a link.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TraceStep {
     pub packet: PacketKind,
@@ -82,6 +87,7 @@ pub struct TraceStep {
     pub tunnel: Option<String>,
 }
 
+/// Whether a packet is the probe's query or the reply to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PacketKind {
@@ -89,6 +95,7 @@ pub enum PacketKind {
     Reply,
 }
 
+/// Whether a packet was received or sent on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {

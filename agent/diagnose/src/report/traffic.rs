@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use node53_facts::Tally;
 use serde::Serialize;
 
+/// The part of the DNS path that counted queries travel on, by their client and server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TrafficHop {
@@ -23,7 +24,7 @@ pub enum TrafficHop {
     Other,
 }
 
-/// Since the daemon started, but for the gauges.
+/// The figures behind the traffic metrics: totals since the daemon started, and current gauges.
 #[derive(Clone, Default)]
 pub struct TrafficTotals {
     pub watched: BTreeMap<TrafficHop, Tally>,
@@ -51,6 +52,7 @@ pub struct Top {
     pub names: Vec<TopName>,
 }
 
+/// One pod's row in `top`: the queries that it sent.
 #[derive(Serialize)]
 pub struct TopPod {
     /// `NAMESPACE/NAME`
@@ -59,6 +61,7 @@ pub struct TopPod {
     pub figures: Figures,
 }
 
+/// A row in `top` for a client that is not known as one of this node's pods.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TopClient {
@@ -70,6 +73,7 @@ pub struct TopClient {
     pub figures: Figures,
 }
 
+/// One DNS server's row in `top`: the queries that were sent to it.
 #[derive(Serialize)]
 pub struct TopServer {
     /// After NAT, for the queries that got so far. Null for all those past the limit.
@@ -81,12 +85,14 @@ pub struct TopServer {
     pub figures: Figures,
 }
 
+/// A name that was queried while `top` watched, and how often.
 #[derive(Serialize)]
 pub struct TopName {
     pub name: String,
     pub queries: u64,
 }
 
+/// The query count, rate, failures and latency of one row in `top`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {

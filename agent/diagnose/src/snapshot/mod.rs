@@ -13,6 +13,7 @@ use crate::report::{AGENT_VERSION, Selection};
 const VERSION: u64 = 2;
 const SIZE_LIMIT: u64 = 128 << 20;
 
+/// A node's facts as saved to a file, from which the report can be made again.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
@@ -30,6 +31,7 @@ struct Header {
     snapshot_version: Option<u64>,
 }
 
+/// Why a snapshot file cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -65,6 +67,7 @@ impl From<serde_json::Error> for Error {
     }
 }
 
+/// Why a file's bytes cannot be decoded as text.
 #[derive(Debug, thiserror::Error)]
 pub enum NotText {
     #[error("it is compressed; unpack it first")]

@@ -46,6 +46,7 @@ entries! {
 /// Fixed, on a kernel without the sysctl.
 const KERNEL_DEFAULT: u16 = 1024;
 
+/// Whether the kernel will let a DNS server start and bind its ports, given its privileges.
 pub enum Prediction {
     Allowed(&'static str),
     Denied { port: u16 },

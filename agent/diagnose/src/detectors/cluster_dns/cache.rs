@@ -22,6 +22,7 @@ entries! {
         "Recreate the cache's pod, or remove the interface and the NOTRACK rules that it left behind.";
 }
 
+/// The evidence that nothing serves NodeLocal DNSCache's address, where pods' queries still go.
 pub struct Down<'a> {
     address: IpAddr,
     link: Option<&'a Link>,

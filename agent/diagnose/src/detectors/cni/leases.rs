@@ -28,6 +28,7 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
     Some(word(model, setup.main_plugin()?.lease_dir.as_ref()?, usage))
 }
 
+/// How many addresses of a host-local range set are leased, and which leases have leaked.
 pub struct Usage<'a> {
     pub leased: u64,
     pub total: u64,

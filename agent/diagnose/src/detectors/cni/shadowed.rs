@@ -21,6 +21,7 @@ entries! {
         "Move the unwanted file out of the directory. Running pods and the bridge are not affected.";
 }
 
+/// The CNI configuration that the node is meant to use, hidden by a file that sorts first.
 pub struct Shadowed<'a> {
     pub real: &'a CniFile,
     /// What shows that the node uses it.

@@ -19,6 +19,7 @@ use crate::{
     report::{Affects, Fix, Need, Step},
 };
 
+/// What manages a firewall rule, and so in whose terms a fix is written.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
     Firewalld,

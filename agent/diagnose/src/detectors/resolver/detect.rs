@@ -12,6 +12,7 @@ use crate::{
     model::{Model, Server, Setup, forwards_to_resolv_conf},
 };
 
+/// What makes a resolv.conf unfit as the list of a DNS pod's upstreams.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Defect {
     /// `every` is false when another nameserver would work.

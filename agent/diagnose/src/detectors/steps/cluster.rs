@@ -9,6 +9,7 @@ use crate::{
     report::{Need, Step},
 };
 
+/// A Kubernetes object that a fix changes, as kubectl commands refer to it.
 pub struct Object {
     /// With the namespace.
     kubectl: String,

@@ -17,6 +17,7 @@ use crate::model::{
 const READY_WITHIN: i64 = 30;
 const READY_WITHIN_IN_OUTAGE: i64 = 6;
 
+/// One of kubelet's probes of a container, and the request with which node53 repeats it.
 pub struct Check<'a> {
     pub lifecycle: &'a Lifecycle,
     pub program: &'a Program,
@@ -27,6 +28,7 @@ pub struct Check<'a> {
     pub is_assumed: bool,
 }
 
+/// Why a pod whose containers run is not ready.
 pub enum Unready<'m> {
     /// Nothing in the pod listens where the check goes.
     Closed(Check<'m>),

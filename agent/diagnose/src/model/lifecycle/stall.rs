@@ -17,6 +17,7 @@ const STARTS_WITHIN_IN_OUTAGE: i64 = 15;
 /// A pod that is being deleted keeps its exited containers for at most this many seconds.
 const DELETED_WITHIN: i64 = 15;
 
+/// The first stage on the way to ready that a pod or a unit has not passed, and why.
 pub enum Stall<'m> {
     /// kubelet would not admit it, or evicted it.
     Rejected(&'m str),
@@ -35,6 +36,7 @@ pub enum Stall<'m> {
     Unready(Unready<'m>),
 }
 
+/// A volume that a pod is waiting for, with kubelet's error if there is one.
 pub struct Unmounted<'m> {
     pub name: &'m str,
     pub source: Option<&'m str>,

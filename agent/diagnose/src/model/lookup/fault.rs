@@ -2,6 +2,7 @@
 
 use super::{Name, Purpose, Response, ResponseClass};
 
+/// What is wrong with the lookup of a name, from the replies of cluster DNS and other servers.
 pub enum Fault<'a> {
     /// The DNS server draws among upstreams of which only some have the name.
     UpstreamsDisagree {

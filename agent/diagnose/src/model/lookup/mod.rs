@@ -27,6 +27,7 @@ pub const BELOW_ROOT: &str = "arpa";
 const SEARCH_DOMAINS: usize = 6;
 const STUB_ZONES: usize = 12;
 
+/// Why a name is looked up, which decides what counts as a good answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     /// It stands for every public name.
@@ -37,7 +38,7 @@ pub enum Purpose {
     Host,
 }
 
-/// Best first.
+/// The kind of reply that a query got, or its lack, ordered best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ResponseClass {
     Records,
@@ -118,6 +119,7 @@ pub struct Name<'a> {
     pub by_nameservers: Vec<Response<'a>>,
 }
 
+/// The view of the model that picks the names to look up, and groups the replies by name.
 pub struct Lookups<'m, 'a> {
     pub model: &'m Model<'a>,
     pub forwarding: Option<Forwarding<'a>>,

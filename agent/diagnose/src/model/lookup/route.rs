@@ -18,6 +18,7 @@ pub struct Forwarding<'a> {
     cluster_dns: Vec<IpAddr>,
 }
 
+/// The server block, `forward` directive and upstreams that a Corefile picks for a name.
 pub struct Route<'a> {
     /// That of the `forward`, or of its block if that is narrower.
     pub zone: &'a str,

@@ -9,6 +9,7 @@ use crate::model::{
     Node, SenderClass, Server, firewall::Firewall, is_one_tenant, is_policy_chain, sole_namespace,
 };
 
+/// The context for deciding whether a pod's losses are its own doing, and so do not count.
 pub struct Judge<'m, 'a> {
     pub node: &'m Node<'a>,
     pub firewall: Option<&'m Firewall<'a>>,

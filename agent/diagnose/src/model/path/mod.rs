@@ -31,6 +31,7 @@ pub const HOPS: [Hop; 5] = [
 /// Rules read for all lost probes together. Later ones are judged without a walk.
 const STEP_BUDGET: usize = 1_500_000;
 
+/// A round's probes grouped by target, and the hops that they show to be broken.
 #[derive(Default)]
 pub struct Path<'a> {
     pub targets: Vec<Target<'a>>,

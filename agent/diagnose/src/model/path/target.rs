@@ -19,6 +19,7 @@ pub fn succeeded(probe: &Probe) -> bool {
     }
 }
 
+/// Whether an address answers all, some or none of the probes that count, or is untested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// No probe that counts went there, or one was lost and not repeated.

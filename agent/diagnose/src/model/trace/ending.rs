@@ -15,6 +15,7 @@ const INNER_KINDS: &[&str] = &[
     "bridge", "vxlan", "geneve", "ipip", "bond", "team", "vlan", "dummy", "ifb",
 ];
 
+/// Where a traced probe or its reply was last seen, and any drop or refusal of it.
 pub struct Ending<'a> {
     pub trace: &'a Trace,
     pub place: Place,

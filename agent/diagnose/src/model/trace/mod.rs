@@ -24,6 +24,7 @@ pub use crate::report::Place;
 /// The most that one round asks the kernel at a time.
 const QUESTION_LIMIT: usize = 64;
 
+/// A lost probe, with where it ended and what may have stopped it there.
 pub struct Traced<'a> {
     pub probe: &'a Probe,
     /// `None` if the probe was not watched.

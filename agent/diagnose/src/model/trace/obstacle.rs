@@ -18,6 +18,7 @@ use super::{
 };
 use crate::model::Node;
 
+/// What stops a packet at one step of its way, other than a firewall rule.
 pub enum Obstacle<'a> {
     LinkDown(&'a Link),
     NoCarrier(&'a Link),

@@ -3,6 +3,7 @@
 
 use node53_facts::{Network, PolicyRule, Route, RouteQuestion, RuleAction};
 
+/// The `ip rule`, and the route in its table, that decide where a packet goes.
 #[derive(Clone, Copy)]
 pub struct Decision<'a> {
     pub rule: &'a PolicyRule,

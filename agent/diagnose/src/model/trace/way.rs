@@ -16,6 +16,7 @@ const STRETCH_LIMIT: usize = 8;
 /// Stands for any client's port, so that probes share their route lookups.
 const CLIENT_PORT: u16 = 49_152;
 
+/// A stage of the kernel's handling of a packet at which it can be dropped.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gate {
     Ingress(u32),
@@ -47,6 +48,7 @@ pub enum Gate {
     },
 }
 
+/// One gate on a packet's way, with the packet's headers at that point.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub gate: Gate,

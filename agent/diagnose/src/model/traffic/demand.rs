@@ -17,12 +17,14 @@ const CLIENTS_KEPT: usize = 3;
 /// Four of them may have sent only probes.
 const CLIENTS_TRIED: usize = CLIENTS_KEPT + 4;
 
+/// The rate of DNS queries, in total and by client.
 pub struct Demand {
     pub per_second: f64,
     /// Busiest first.
     pub clients: Vec<Client>,
 }
 
+/// One source address of queries, with its rate and how much the search list inflates it.
 pub struct Client {
     pub address: IpAddr,
     pub per_second: f64,

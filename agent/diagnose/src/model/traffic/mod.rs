@@ -58,6 +58,7 @@ const ERRORS_OUTSIDE: f64 = 0.05;
 const CLUSTER: Option<Names> = Some(Names::Cluster);
 const OUTSIDE: Option<Names> = Some(Names::Outside);
 
+/// What the counted queries show: loss, slowness, errors, overloads and stale sockets.
 pub struct Measured<'a> {
     pub facts: &'a Traffic,
     pub parties: Parties<'a>,
@@ -72,6 +73,7 @@ pub struct Measured<'a> {
     pub doubted: Vec<TrafficHop>,
 }
 
+/// An episode of unanswered queries, with where they ended and what may have dropped them.
 pub struct Loss<'a> {
     pub episode: Episode<'a>,
     pub ending: Ending<'a>,

@@ -10,6 +10,7 @@ use node53_facts::{DnsPod, Pod, Stream, Upstream};
 
 use crate::{model::Node, report::TrafficHop};
 
+/// An index of who is behind each address, which assigns a stream of queries to its hop.
 pub struct Parties<'a> {
     pods: BTreeMap<IpAddr, &'a Pod>,
     local: BTreeSet<IpAddr>,

@@ -42,6 +42,7 @@ impl Ending<'_> {
     }
 }
 
+/// The context for working out where lost queries ended, from the links that last saw them.
 pub struct Locator<'m, 'a> {
     parties: &'m Parties<'a>,
     network: Option<&'a Network>,

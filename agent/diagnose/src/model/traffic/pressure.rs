@@ -26,6 +26,7 @@ pub struct Gauged<'a> {
     readings: &'a [Arc<Reading>],
 }
 
+/// A DNS server that keeps being throttled by its CPU limit, or dropping datagrams.
 pub struct Overload<'a> {
     pub server: Gauged<'a>,
     pub since: Timestamp,
@@ -35,6 +36,7 @@ pub struct Overload<'a> {
     pub dropped: Option<Count>,
 }
 
+/// The increase of one drop counter over a series of readings.
 pub struct Rise<'a> {
     pub counter: &'a DropCounter,
     pub by: u64,

@@ -25,6 +25,7 @@ const BY_CHANCE: [&str; 8] = [
 ];
 const CANDIDATES_KEPT: usize = 8;
 
+/// The firewall rules that may drop some of the queries, and the one to blame if it is clear.
 #[derive(Default)]
 pub struct Suspects<'a> {
     pub culprit: Option<Hit<'a>>,

@@ -46,6 +46,7 @@ impl Row<'_> {
     }
 }
 
+/// The counted queries of recent windows, watched or probed, and those that count as evidence.
 #[derive(Default)]
 pub struct Sample<'a> {
     pub windows: &'a [Arc<Window>],
@@ -67,7 +68,7 @@ pub struct Silence {
     pub lost: u64,
 }
 
-/// What is looked for.
+/// A kind of trouble to look for in a sample: the hop, what counts as a hit, and the least share.
 #[derive(Clone, Copy)]
 pub struct Test<'t> {
     pub hop: TrafficHop,

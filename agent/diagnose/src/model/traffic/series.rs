@@ -13,6 +13,7 @@ const SURPRISE: f64 = 6.9;
 /// How far back a hint is worth following up.
 const HINT_WINDOWS: usize = 30;
 
+/// A proportion as two numbers, such as the lost queries out of all that were sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Count {
     pub hits: u64,

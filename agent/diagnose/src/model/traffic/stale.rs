@@ -15,6 +15,7 @@ const WINDOWS_KEPT: usize = 6;
 /// kube-proxy has moved every flow by then.
 const PROXY_SECONDS: u32 = 10;
 
+/// A pod's socket whose queries still go to the address of a DNS pod that is gone.
 pub struct StaleSocket<'a> {
     pub pod: &'a Pod,
     pub gone: IpAddr,

@@ -9,6 +9,7 @@ use super::{CATALOGUE, Reason};
 /// Stands for a part of a message that varies, such as an address.
 const GAP: &str = "...";
 
+/// A message that other software prints when a reason applies.
 #[derive(Serialize)]
 pub struct ErrorText {
     /// Who prints it, or where it is seen.

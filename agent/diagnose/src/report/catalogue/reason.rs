@@ -71,6 +71,7 @@ impl Reason {
     }
 }
 
+/// The error for a name that is no reason's, with the closest one that is.
 #[derive(Debug, thiserror::Error)]
 #[error("there is no such reason; the nearest is {nearest}")]
 pub struct UnknownReason {
