@@ -123,9 +123,9 @@ fn ignoring_a_loss_silences_its_probes_and_no_outage(snapshot: &Snapshot, report
     let mut selection = snapshot.selection.clone();
     selection.ignore.push(Reason::QueriesLost);
     let ignoring = diagnose(&snapshot.facts, &selection);
-    match report.reason {
-        Some(Reason::QueriesLost) if report.status == Status::Warning => {
-            assert_eq!(ignoring.status, Status::Ok, "{}", ignoring.summary);
+    match report.reason() {
+        Some(Reason::QueriesLost) if report.status() == Status::Warning => {
+            assert_eq!(ignoring.status(), Status::Ok, "{}", ignoring.summary);
             assert!(
                 !ignoring.summary.contains("no pod could ask"),
                 "{}",
@@ -133,7 +133,7 @@ fn ignoring_a_loss_silences_its_probes_and_no_outage(snapshot: &Snapshot, report
             );
         }
         Some(Reason::QueriesLost) => {}
-        _ => assert_eq!(ignoring.status, report.status, "{}", ignoring.summary),
+        _ => assert_eq!(ignoring.status(), report.status(), "{}", ignoring.summary),
     }
 }
 
@@ -143,10 +143,10 @@ fn a_silent_runtime_neither_passes_for_health_nor_adds_blame(
 ) {
     silence_runtime(&mut snapshot.facts);
     let blind = diagnose(&snapshot.facts, &snapshot.selection);
-    let adds_blame = blind.scope == Some(Scope::Node) && report.scope != Some(Scope::Node);
-    let still_fails = blind.status == Status::Failing && report.status == Status::Failing;
+    let adds_blame = blind.scope() == Some(Scope::Node) && report.scope() != Some(Scope::Node);
+    let still_fails = blind.status() == Status::Failing && report.status() == Status::Failing;
     assert!(
-        blind.status == Status::Unknown || (still_fails && !adds_blame),
+        blind.status() == Status::Unknown || (still_fails && !adds_blame),
         "{}: {}",
         verdict_of(&blind),
         blind.summary

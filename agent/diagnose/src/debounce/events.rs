@@ -30,7 +30,7 @@ impl Announced {
             .filter(|finding| finding.counts() && finding.scope() == Scope::Node);
         let causes: Vec<&Finding> = own.filter(|finding| report.is_root(finding)).collect();
         let mut news = Vec::new();
-        if has_seen_health && report.status.is_healthy() {
+        if has_seen_health && report.status().is_healthy() {
             let is_gone = |reason: &String| {
                 causes
                     .iter()

@@ -70,7 +70,7 @@ impl Debouncer {
         timers: Timers,
     ) -> Vec<(Change, Finding)> {
         self.health = match self.health {
-            _ if report.status.is_healthy() => Health::Shown,
+            _ if report.status().is_healthy() => Health::Shown,
             Health::Shown => Health::InDoubtSince(now),
             other => other,
         };

@@ -27,7 +27,7 @@ fn statuses(rounds: &str, fault: fn(&mut Facts), timers: Timers) -> String {
         }
         let mut report = report_of(&facts);
         debouncer.apply(&mut report, Duration::from_secs(index * 10), timers);
-        match report.status {
+        match report.status() {
             Status::Ok if report.findings.iter().any(|finding| finding.pending) => 'p',
             status => status.to_string().chars().next().unwrap(),
         }
@@ -38,7 +38,7 @@ fn statuses(rounds: &str, fault: fn(&mut Facts), timers: Timers) -> String {
 fn no_cni(facts: &mut Facts) {
     facts.cni = Fact::Read(Default::default());
     read(&mut facts.runtime).network_not_ready = Some("no config".into());
-    assert_eq!(report_of(facts).reason, Some(Reason::CniConfigMissing));
+    assert_eq!(report_of(facts).reason(), Some(Reason::CniConfigMissing));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn the_summary_of_an_ok_names_a_failure_that_is_pending() {
     let fault = report.summary.clone();
     debouncer.apply(&mut report, Duration::from_secs(10), TIMERS);
     assert_eq!(
-        (report.status, report.summary),
+        (report.status(), report.summary),
         (
             Status::Ok,
             format!("no fault is confirmed yet; pending: {fault}")
@@ -169,13 +169,13 @@ proptest! {
             now += Duration::from_secs(seconds);
             let mut report = round_that_sees(seen);
             let is_healthy = matches!(seen, Seen::Health | Seen::Warning);
-            prop_assert_eq!(report.status.is_healthy(), is_healthy);
+            prop_assert_eq!(report.status().is_healthy(), is_healthy);
             has_been_healthy |= is_healthy;
             unwell_since = if is_healthy { None } else { unwell_since.or(Some(now)) };
 
             debouncer.apply(&mut report, now, timers);
             let may_be_a_blip = has_been_healthy && unwell_since.is_none_or(|since| now - since < fail_after);
-            prop_assert!(may_be_a_blip || !report.status.is_healthy(), "{:?} at {now:?}", report.status);
+            prop_assert!(may_be_a_blip || !report.status().is_healthy(), "{:?} at {now:?}", report.status());
             for news in announced.update(&report, debouncer.has_seen_health()) {
                 prop_assert!(is_healthy || matches!(news, News::Appeared(_)), "{news:?} at {now:?}");
             }

@@ -18,42 +18,10 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     answer::*, catalogue::*, finding::*, fix::*, node::*, path::*, selection::Selection, traffic::*,
 };
+pub use crate::verdict::Report;
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const AGENT_VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// What `check -o json`, `status -o json` and `GET /v1/report` give.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub schema_version: u32,
-    pub agent_version: String,
-    pub node_name: String,
-    pub checked_at: Timestamp,
-    /// When the node's init process started, to the second.
-    #[serde(default)]
-    pub booted_at: Option<Timestamp>,
-    pub status: Status,
-    /// The root cause's reason; null for `ok`, and `InspectionIncomplete` for `unknown`.
-    pub reason: Option<Reason>,
-    pub scope: Option<Scope>,
-    pub summary: String,
-    /// How to let the agent see more, when a lack of privilege left something unknown.
-    pub hint: Option<String>,
-    pub checks: Vec<Check>,
-    /// Causes first, worst first.
-    pub findings: Vec<Finding>,
-    pub node: NodeFacts,
-    /// The way from a pod to DNS; null when no probe was sent.
-    #[serde(default)]
-    pub path: Option<Path>,
-    /// Only the daemon's report has it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<Agent>,
-    /// What the summary of a healthy node goes on to say.
-    #[serde(skip)]
-    pub tested: &'static str,
-}
 
 /// The result of a check, or of the node as a whole.
 /// The node's is the highest of any check, in the order skipped, ok, warning, unknown, failing.

@@ -23,7 +23,7 @@ use self::round::Fault;
 pub use self::{healthy::*, round::Query};
 use crate::{
     diagnose,
-    report::{Report, Selection},
+    report::{Reason, Report, Scope, Selection, Status},
 };
 
 pub struct Scenario {
@@ -196,6 +196,20 @@ pub fn report_of(facts: &Facts) -> Report {
     diagnose(&facts, &Selection::default())
 }
 
+/// The report as if a file had given it another headline, for tests of what reads reports.
+pub fn with_headline(
+    report: Report,
+    status: Status,
+    reason: Option<Reason>,
+    scope: Option<Scope>,
+) -> Report {
+    let mut json = serde_json::json!(report);
+    json["status"] = serde_json::json!(status);
+    json["reason"] = serde_json::json!(reason);
+    json["scope"] = serde_json::json!(scope);
+    serde_json::from_value(json).unwrap()
+}
+
 pub fn read<T>(fact: &mut Fact<T>) -> &mut T {
     let Fact::Read(value) = fact else {
         panic!("the fact was not read")
@@ -206,12 +220,12 @@ pub fn read<T>(fact: &mut Fact<T>) -> &mut T {
 /// The status, and the reason and the scope if there are any.
 pub fn verdict_of(report: &Report) -> String {
     let reason = report
-        .reason
+        .reason()
         .map_or(String::new(), |reason| format!(" {reason}"));
     let scope = report
-        .scope
+        .scope()
         .map_or(String::new(), |scope| format!(" {scope}"));
-    format!("{}{reason}{scope}", report.status)
+    format!("{}{reason}{scope}", report.status())
 }
 
 #[track_caller]

@@ -9,8 +9,8 @@ mod status;
 mod tests;
 
 use self::causes::Causes;
-pub use self::finding::Finding;
 pub(crate) use self::rivals::sift;
+pub use self::{finding::Finding, status::Report};
 use crate::{
     hypothesis::{Domain, Effect, Hypothesis},
     model::Model,

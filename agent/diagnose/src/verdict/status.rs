@@ -2,14 +2,66 @@
 
 use std::cmp::Reverse;
 
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::Finding;
 use crate::report::{
-    AGENT_VERSION, NodeFacts, Reason, Report, SCHEMA_VERSION, Scope, Severity, Status,
+    AGENT_VERSION, Agent, Check, NodeFacts, Path, Reason, SCHEMA_VERSION, Scope, Severity, Status,
 };
 
+/// What `check -o json`, `status -o json` and `GET /v1/report` give.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub schema_version: u32,
+    pub agent_version: String,
+    pub node_name: String,
+    pub checked_at: Timestamp,
+    /// When the node's init process started, to the second.
+    #[serde(default)]
+    pub booted_at: Option<Timestamp>,
+    status: Status,
+    /// The root cause's reason; null for `ok`, and `InspectionIncomplete` for `unknown`.
+    reason: Option<Reason>,
+    scope: Option<Scope>,
+    pub summary: String,
+    /// How to let the agent see more, when a lack of privilege left something unknown.
+    pub hint: Option<String>,
+    pub checks: Vec<Check>,
+    /// Causes first, worst first.
+    pub findings: Vec<Finding>,
+    pub node: NodeFacts,
+    /// The way from a pod to DNS; null when no probe was sent.
+    #[serde(default)]
+    pub path: Option<Path>,
+    /// Only the daemon's report has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Agent>,
+    /// What the summary of a healthy node goes on to say.
+    #[serde(skip)]
+    pub tested: &'static str,
+}
+
 impl Report {
+    /// The worst status of any check.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// The reason of the worst root cause.
+    pub fn reason(&self) -> Option<Reason> {
+        self.reason
+    }
+
+    /// Whose fault that root cause is.
+    pub fn scope(&self) -> Option<Scope> {
+        self.scope
+    }
+
     /// A report with no verdict, for `summary`'s reason.
-    pub fn incomplete(node_name: &str, checked_at: jiff::Timestamp, summary: &str) -> Self {
+    pub fn incomplete(node_name: &str, checked_at: Timestamp, summary: &str) -> Self {
         Self {
             schema_version: SCHEMA_VERSION,
             agent_version: AGENT_VERSION.to_owned(),

@@ -30,7 +30,7 @@ pub async fn run(options: Check) -> u8 {
         let facts = Inspector::new(settings.clone()).facts().await;
         let report = report_on(&Workers::default(), facts, settings.selection.clone()).await;
         let left = give_up_at.saturating_duration_since(Instant::now());
-        if left.is_zero() || exit_code(report.status, options.verdict.fail_on) == 0 {
+        if left.is_zero() || exit_code(report.status(), options.verdict.fail_on) == 0 {
             return print_report(&report, &options.verdict);
         }
         tokio::time::sleep(left.min(PAUSE)).await;

@@ -164,5 +164,5 @@ fn print_report(report: &Report, options: &VerdictOutput) -> u8 {
             &(node53_facts::text::clip(&look().spelled(&terminal::one_line(report)), 79) + "\n"),
         ),
     };
-    written.max(exit_code(report.status, options.fail_on))
+    written.max(exit_code(report.status(), options.fail_on))
 }

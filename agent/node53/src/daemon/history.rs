@@ -48,18 +48,11 @@ impl History {
         if self.entries.len() == ENTRIES {
             self.entries.pop_front();
         }
-        let Report {
-            checked_at: at,
-            status,
-            reason,
-            scope,
-            ..
-        } = *report;
         self.entries.push_back(Entry {
-            at,
-            status,
-            reason,
-            scope,
+            at: report.checked_at,
+            status: report.status(),
+            reason: report.reason(),
+            scope: report.scope(),
             summary: clip(&report.summary, 300),
             changes,
         });
@@ -75,9 +68,9 @@ impl History {
 fn followed(report: &Report) -> [(&'static str, Option<String>); 9] {
     let node = &report.node;
     [
-        ("status", Some(report.status.to_string())),
-        ("reason", report.reason.map(|reason| reason.to_string())),
-        ("scope", report.scope.map(|scope| scope.to_string())),
+        ("status", Some(report.status().to_string())),
+        ("reason", report.reason().map(|reason| reason.to_string())),
+        ("scope", report.scope().map(|scope| scope.to_string())),
         (
             "findings",
             Some(list(

@@ -307,7 +307,7 @@ impl Daemon {
             }
         }
         let before = self.served.borrow().report.clone();
-        let is_unknown = |report: &Report| report.status == Status::Unknown;
+        let is_unknown = |report: &Report| report.status() == Status::Unknown;
         if self.progress.rounds == 0 || is_unknown(&before) != is_unknown(&report) {
             tracing::info!("{}", terminal::one_line(&report));
         }
@@ -336,7 +336,7 @@ impl Daemon {
         let report = self.serve(report);
         let snapshot = Snapshot::new(facts, self.options.round.selection.clone());
         // A verdict that stands needs no settling, whatever else is still pending.
-        let is_unsettled = settling && matches!(report.status, Status::Ok | Status::Unknown);
+        let is_unsettled = settling && matches!(report.status(), Status::Ok | Status::Unknown);
         self.keeper.keep(Observation {
             report: report.clone(),
             snapshot,
@@ -412,10 +412,9 @@ fn with_pending(report: &Report, found: Vec<Finding>) -> Report {
         (finding.pending, finding.since) = (true, Some(Timestamp::now()));
         finding
     });
-    Report {
-        findings: report.findings.iter().cloned().chain(pending).collect(),
-        ..report.clone()
-    }
+    let mut extended = report.clone();
+    extended.findings.extend(pending);
+    extended
 }
 
 fn log_change(change: Change, finding: &Finding) {

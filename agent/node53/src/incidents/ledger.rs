@@ -57,14 +57,14 @@ fn is_same_cause(one: &Cause, other: &Cause) -> bool {
 
 fn cause_of(report: &Report) -> Option<Cause> {
     let root = report.findings.iter().find(|own| {
-        own.counts() && Some(own.reason) == report.reason && own.message == report.summary
+        own.counts() && Some(own.reason) == report.reason() && own.message == report.summary
     });
     Some(Cause {
         at: root
             .and_then(|root| root.since)
             .unwrap_or(report.checked_at),
-        status: report.status,
-        reason: report.reason?.to_string(),
+        status: report.status(),
+        reason: report.reason()?.to_string(),
         subject: root.map_or(String::new(), |root| clip(&root.subject, 300)),
         summary: clip(&report.summary, 500),
         evidence: 1,
@@ -85,7 +85,7 @@ impl Ledger {
         if let Some(incident) = open.map(|index| &mut self.incidents[index]) {
             // Losing sight of a fault for a while does not end it.
             let is_out_of_sight =
-                report.status == Status::Unknown && incident.status != Status::Unknown;
+                report.status() == Status::Unknown && incident.status != Status::Unknown;
             self.out_of_sight_since =
                 is_out_of_sight.then(|| self.out_of_sight_since.unwrap_or(now));
             if self
@@ -174,7 +174,7 @@ impl Ledger {
                 .unwrap_or_default(),
             status: cause.status,
             reason: cause.reason.clone(),
-            scope: report.scope,
+            scope: report.scope(),
             summary: cause.summary.clone(),
             started_at: cause.at,
             ended_at: None,
@@ -303,7 +303,7 @@ fn add_cause(
         return None;
     }
     if is_worse {
-        (incident.status, incident.scope) = (cause.status, report.scope);
+        (incident.status, incident.scope) = (cause.status, report.scope());
         (incident.reason, incident.summary) = (cause.reason.clone(), cause.summary.clone());
     }
     cause.evidence = incident.causes.len() as u32 + 1;
@@ -320,7 +320,10 @@ fn add_cause(
 
 #[cfg(test)]
 mod tests {
-    use node53_diagnose::report::Reason;
+    use node53_diagnose::{
+        report::{Reason, Scope},
+        scenario::with_headline,
+    };
 
     use super::*;
 
@@ -329,18 +332,19 @@ mod tests {
     fn play(ledger: &mut Ledger, first_minute: i64, rounds: &str) -> usize {
         let mut pieces_of_evidence = 0;
         for (minute, letter) in (first_minute..).zip(rounds.chars()) {
-            let mut report = Report::incomplete(
+            let report = Report::incomplete(
                 "n",
                 Timestamp::from_second(minute * 60).unwrap(),
                 &format!("{minute} lost"),
             );
-            (report.status, report.reason) = match letter {
+            let (status, reason) = match letter {
                 '.' => (Status::Ok, None),
-                '?' => (Status::Unknown, report.reason),
+                '?' => (Status::Unknown, report.reason()),
                 'F' => (Status::Failing, Some(Reason::FirewallBlocks)),
                 'K' => (Status::Failing, Some(Reason::KubeletDown)),
                 _ => (Status::Warning, Some(Reason::BreaksAtReboot)),
             };
+            let report = with_headline(report, status, reason, Some(Scope::Undetermined));
             pieces_of_evidence += ledger
                 .enter(&report, |_| Vec::new())
                 .evidence

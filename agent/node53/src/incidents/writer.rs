@@ -212,7 +212,7 @@ impl Writer {
         let Some((stored, at)) = &self.on_disk.gist else {
             return true;
         };
-        let refresh = if report.status.is_healthy() {
+        let refresh = if report.status().is_healthy() {
             RESTING_REFRESH
         } else {
             FAILING_REFRESH
@@ -540,12 +540,12 @@ fn gist(report: &Report) -> String {
         .filter(|own| own.counts())
         .map(|own| own.id.as_str())
         .collect();
-    let words = if report.reason.is_some() {
+    let words = if report.reason().is_some() {
         report.summary.replace(|c: char| c.is_ascii_digit(), "")
     } else {
         String::new()
     };
-    format!("{} {counted:?} {words}", report.status)
+    format!("{} {counted:?} {words}", report.status())
 }
 
 fn changes_before(

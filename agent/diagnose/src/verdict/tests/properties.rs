@@ -30,7 +30,7 @@ fn assert_ok_is_earned(name: &str, facts: &Facts, report: &Report) {
     let has_control =
         lookups().any(|probe| succeeded(probe) && (tried.len() == 1 || ordinary(probe).is_some()));
     assert!(
-        tried.is_empty() || has_control || report.status != Status::Ok,
+        tried.is_empty() || has_control || report.status() != Status::Ok,
         "{name}: {}",
         report.summary
     );
@@ -146,7 +146,7 @@ fn a_tenant_that_is_cut_off_changes_the_status_of_no_golden() {
         };
         let [before, after] =
             [&snapshot.facts, &facts].map(|facts| diagnose(facts, &snapshot.selection));
-        assert_eq!(before.status, after.status, "{name}: {}", after.summary);
+        assert_eq!(before.status(), after.status(), "{name}: {}", after.summary);
         compared += 1;
     }
     assert!(compared > 50, "{compared}");
@@ -176,7 +176,7 @@ proptest! {
         }
         let node = || fault.into_iter().fold(layout.build().pods(pods), |node, fault| fault.apply(node));
         let [before, after] = [node(), mischief.apply(node())].map(|node| report_of(&node.probed()));
-        prop_assert_eq!(before.status, after.status, "{}", after.summary);
+        prop_assert_eq!(before.status(), after.status(), "{}", after.summary);
     }
 
     #[test]

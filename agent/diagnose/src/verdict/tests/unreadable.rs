@@ -76,7 +76,7 @@ fn violations(facts: &Facts, selection: &Selection) -> Vec<String> {
             continue;
         }
         let blind = diagnose(&facts, selection);
-        let is_milder = seeing.status == Status::Failing && blind.status.is_healthy();
+        let is_milder = seeing.status() == Status::Failing && blind.status().is_healthy();
         if is_milder || blame(&blind) > blame(&seeing) {
             found.push(format!(
                 "without {name}, {} becomes {}",

@@ -151,7 +151,7 @@ impl<'a> NodeLogs<'a> {
     pub fn contradiction(&self, report: &Report) -> Option<String> {
         let member = self.member()?;
         let differs = (member.status, &member.reason)
-            != (report.status, &report.reason.map(|own| own.to_string()));
+            != (report.status(), &report.reason().map(|own| own.to_string()));
         // The Node was read first, so its verdict can also be the older one.
         let is_later = |at: Option<Timestamp>| at.is_some_and(|at| at > report.checked_at);
         match member.agent {

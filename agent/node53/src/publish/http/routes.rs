@@ -88,7 +88,7 @@ async fn health(State(latest): State<Latest>, RawQuery(query): RawQuery) -> impl
             .into();
     }
     (
-        code(served.report.status),
+        code(served.report.status()),
         typed("text/plain; charset=utf-8", body),
     )
 }

@@ -84,7 +84,7 @@ pub fn render(report: &Report, progress: &Progress) -> String {
     metrics.family(
         "status",
         "The node's status",
-        states(vec![], "status", node_states, report.status),
+        states(vec![], "status", node_states, report.status()),
     );
     let checks = report.checks.iter().flat_map(|check| {
         states(

@@ -63,10 +63,10 @@ impl Marks {
         );
         let summary = clip(&report.summary, 512);
         let annotations = BTreeMap::from([
-            ("status", Some(report.status.to_string())),
-            ("reason", report.reason.map(|reason| reason.to_string())),
-            ("scope", report.scope.map(|scope| scope.to_string())),
-            ("summary", report.reason.map(|_| summary.clone())),
+            ("status", Some(report.status().to_string())),
+            ("reason", report.reason().map(|reason| reason.to_string())),
+            ("scope", report.scope().map(|scope| scope.to_string())),
+            ("summary", report.reason().map(|_| summary.clone())),
             ("port53", or_unknown(holders)),
             (
                 "unprivileged-port-start",
@@ -93,7 +93,7 @@ impl Marks {
             ),
             ("version", Some(AGENT_VERSION.to_owned())),
         ]);
-        let condition = match (report.status, report.scope) {
+        let condition = match (report.status(), report.scope()) {
             (Status::Failing, Some(Scope::Node)) => "True",
             (Status::Unknown, _) | (_, Some(Scope::Undetermined)) => "Unknown",
             _ => "False",
@@ -114,8 +114,8 @@ impl Marks {
             details,
             condition,
             label: label_key.map(str::to_owned).zip(value),
-            reason: report.reason,
-            scope: report.scope,
+            reason: report.reason(),
+            scope: report.scope(),
             summary,
         }
     }
@@ -215,7 +215,7 @@ pub fn event(node_name: &str, warning: bool, reason: &str, message: &str, now: T
 
 #[cfg(test)]
 mod tests {
-    use node53_diagnose::scenario::{healthy, report_of};
+    use node53_diagnose::scenario::{healthy, report_of, with_headline};
 
     use super::*;
     use crate::publish::node::removal::Removal;
@@ -241,7 +241,6 @@ mod tests {
 
     #[test]
     fn only_a_failure_of_this_node_makes_the_condition_true() {
-        let mut report = report_of(&healthy());
         for (status, scope, condition) in [
             (Status::Failing, Scope::Node, "True"),
             (Status::Failing, Scope::Cluster, "False"),
@@ -249,17 +248,24 @@ mod tests {
             (Status::Unknown, Scope::Undetermined, "Unknown"),
             (Status::Warning, Scope::Node, "False"),
         ] {
-            (report.status, report.scope) = (status, Some(scope));
+            let report = with_headline(
+                report_of(&healthy()),
+                status,
+                Some(Reason::BindDenied),
+                Some(scope),
+            );
             assert_eq!(marks(&report, &Node::default(), None).condition, condition);
         }
     }
 
     #[test]
     fn new_wording_causes_no_write_and_a_new_fact_does() {
-        let mut report = Report {
-            reason: Some(Reason::BindDenied),
-            ..report_of(&healthy())
-        };
+        let mut report = with_headline(
+            report_of(&healthy()),
+            Status::Failing,
+            Some(Reason::BindDenied),
+            None,
+        );
         let node = written(&marks(&report, &Node::default(), None));
         report.summary = "in other words".into();
         assert!(marks(&report, &node, None).are_on(&node));
@@ -277,11 +283,12 @@ mod tests {
             (Reason::FirewallBlocks, true),
             (Reason::ConntrackFull, false),
         ] {
-            let mut report = Report {
-                reason: Some(reason),
-                scope: Some(Scope::Node),
-                ..report_of(&healthy())
-            };
+            let mut report = with_headline(
+                report_of(&healthy()),
+                Status::Failing,
+                Some(reason),
+                Some(Scope::Node),
+            );
             let node = written(&marks(&report, &Node::default(), None));
             assert!(!marks(&report, &node, None).names_another_culprit_than(&node));
             report.summary = "another".into();

@@ -180,7 +180,7 @@ impl Publisher {
         let heartbeat_due = self.heartbeat_at.is_some_and(|at| at <= now);
         let holds_back = round.settling
             && can_wait(
-                round.report.status,
+                round.report.status(),
                 node.annotation("status"),
                 round.is_new_daemon,
             );

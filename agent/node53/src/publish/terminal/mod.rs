@@ -16,14 +16,14 @@ use crate::publish::terminal::page::{Look, Page, Style, mark};
 /// Status, reason and summary.
 pub fn one_line(report: &Report) -> String {
     let reason = report
-        .reason
+        .reason()
         .map_or(String::new(), |reason| format!(" {reason}"));
-    escaped(format!("{}{reason}: {}", report.status, report.summary))
+    escaped(format!("{}{reason}: {}", report.status(), report.summary))
 }
 
 pub fn render(report: &Report, look: Look) -> String {
     let mut page = Page::new(look);
-    let verdict = match (report.status, report.scope) {
+    let verdict = match (report.status(), report.scope()) {
         (Status::Failing, Some(Scope::Cluster)) => {
             "cluster DNS is failing, and not through this node"
         }
@@ -35,7 +35,7 @@ pub fn render(report: &Report, look: Look) -> String {
     page.line(&[
         (Style::Bold, &report.node_name),
         (Style::Plain, ": "),
-        (mark(report.status).0, verdict),
+        (mark(report.status()).0, verdict),
         (Style::Plain, ": "),
         (Style::Bold, &report.summary),
     ]);
