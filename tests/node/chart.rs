@@ -66,7 +66,7 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
         ),
     );
     node.sh("systemctl start kube-proxy; start_dns");
-    node.wait("iptables-save | grep KUBE-SVC");
+    node.wait("node53 status -o json --address 127.0.0.1:10540 >/report || true; jq -e 'all(.findings[]; .reason != \"ServiceRulesMissing\")' /report");
     assert_same_as_the_unit(&node, "failing CniConfigMissing node");
     node.sh("cp /10-bridge.conflist /etc/cni/net.d");
     node.wait("is_healthy");
