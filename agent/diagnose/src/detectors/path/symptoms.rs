@@ -400,6 +400,14 @@ fn is_unrouted_in_sender(flow: &Flow) -> bool {
     flow.losses().all(Probe::had_no_route) || flow.silent_neighbor().is_some()
 }
 
+/// Then the Service has an endpoint, even where none can be read.
+fn was_translated(target: &Target) -> bool {
+    let mut destinations = target
+        .failed_flows()
+        .flat_map(|flow| target.destinations(flow));
+    destinations.any(|own| own != target.address.ip())
+}
+
 fn next_step(model: &Model, target: &Target) -> Fix {
     let policies =
         |summary: &str| Fix::new(Affects::Cluster, summary).read("kubectl get networkpolicies -A");
@@ -458,7 +466,9 @@ fn next_step(model: &Model, target: &Target) -> Fix {
             "the DNS pod is on this node: look at its process and its log, and at this node's \
              rules for the Service"
         }
-        Hop::Service if model.endpoints.is_empty() => "get a DNS pod ready",
+        Hop::Service if model.endpoints.is_empty() && !was_translated(target) => {
+            "get a DNS pod ready"
+        }
         Hop::Service => {
             "compare with another node: if it fails there too, the cause is not this node"
         }

@@ -243,9 +243,14 @@ pub fn next_hops(model: &Model) -> Vec<IpAddr> {
         _ => None,
     };
     let unrouted = model
-        .endpoints
+        .path
+        .targets
         .iter()
-        .map(|own| own.address.ip())
+        .flat_map(|target| {
+            target
+                .failed_flows()
+                .flat_map(|flow| target.destinations(flow))
+        })
         .filter(|&own| model.lacks_route_to(own));
     gates(model)
         .filter_map(address)

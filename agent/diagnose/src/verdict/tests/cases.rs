@@ -5,6 +5,7 @@ use node53_facts::*;
 use super::{generated::*, root_reasons};
 use crate::{
     diagnose,
+    model::{Model, trace::next_hops},
     report::{CheckId, Reason, Selection, Severity},
     scenario::*,
 };
@@ -84,6 +85,12 @@ fn a_route_that_went_with_a_deleted_node_is_not_this_nodes_loss() {
         ..Datapath::default()
     });
     expect(&facts, "failing PodRouteMissing node");
+    // A round keeps that entry also when only the queries show where the DNS pod is.
+    facts.cluster.endpoints = Fact::unreadable("the API server", "--offline is set");
+    assert!(next_hops(&Model::new(&facts)).contains(&[10, 244, 1, 0].into()));
+    let report = expect(&facts, "failing PodRouteMissing node");
+    let mut fixes = report.findings.iter().flat_map(|finding| &finding.fixes);
+    assert!(fixes.all(|fix| fix.summary != "get a DNS pod ready"));
 }
 
 #[test]
