@@ -240,11 +240,7 @@ fn dnsmasq_fix(
 ) -> Option<Fix> {
     let file = holder.config_file.as_ref()?;
     let fix = if !wanted.is_empty() && socket.address.is_unspecified() {
-        let links = facts
-            .network
-            .get()
-            .into_iter()
-            .flat_map(|network| &network.links);
+        let links = facts.network.each(|network| &network.links);
         let link = links.into_iter().find(|link| {
             link.addresses
                 .iter()

@@ -95,11 +95,7 @@ fn shows(facts: &Facts, sign: &Sign) -> bool {
         .iter()
         .any(|version| version.contains(word)),
         Sign::KubeletFile(path) => {
-            let mut files = facts
-                .kubelet
-                .get()
-                .into_iter()
-                .flat_map(|kubelet| &kubelet.sources);
+            let mut files = facts.kubelet.each(|kubelet| &kubelet.sources);
             files.any(|file| file == path || (path.ends_with('/') && file.starts_with(path)))
         }
         Sign::DnsNamespace(namespace) => {
@@ -108,9 +104,7 @@ fn shows(facts: &Facts, sign: &Sign) -> bool {
                 .iter()
                 .any(|dns| dns.pod.namespace == namespace)
                 || facts
-                    .cluster
-                    .dns_service
-                    .get()
+                    .dns_service()
                     .is_some_and(|service| service.namespace == namespace)
         }
     }

@@ -43,12 +43,7 @@ pub fn pod_name(model: &Model, uid: &str) -> String {
 
 /// With the pod that it leads to, if it does.
 fn titled(model: &Model, link: &Link) -> String {
-    let mut pods = model
-        .facts
-        .datapath
-        .get()
-        .into_iter()
-        .flat_map(|datapath| &datapath.pods);
+    let mut pods = model.facts.datapath.each(|datapath| &datapath.pods);
     match pods.find(|pod| pod.links.iter().any(|own| own.peer == Some(link.index))) {
         Some(pod) => format!("{}, the link of {},", link.name, pod_name(model, &pod.uid)),
         None => link.name.clone(),

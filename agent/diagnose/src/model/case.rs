@@ -236,9 +236,7 @@ impl Case {
             .get()
             .is_some_and(|kubelet| kubelet.cluster_dns.value.contains(&server))
             || facts
-                .cluster
-                .dns_service
-                .get()
+                .dns_service()
                 .is_some_and(|service| service.addresses.contains(&server))
     }
 

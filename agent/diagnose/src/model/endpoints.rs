@@ -28,9 +28,7 @@ pub fn expected(facts: &Facts, servers: &[Server]) -> Vec<Endpoint> {
     {
         let name = Some(server.pod().name.clone());
         let on_53 = server
-            .container
-            .listeners
-            .iter()
+            .listeners()
             .any(|listener| listener.port == 53 && listener.address.is_none());
         if !on_53 || !(stands_in || endpoints.iter().any(|endpoint| endpoint.pod == name)) {
             continue;

@@ -47,11 +47,7 @@ fn settle_by_cluster(facts: &Facts, kubelet: &mut Kubelet) {
         .next();
     settle(
         &mut kubelet.cluster_dns,
-        facts
-            .cluster
-            .dns_service
-            .get()
-            .map(|service| service.addresses.clone()),
+        facts.dns_service().map(|service| service.addresses.clone()),
     );
     settle(&mut kubelet.cluster_domain, domain.map(str::to_owned));
 }

@@ -52,19 +52,11 @@ impl<'a> Node<'a> {
     }
 
     pub fn links(&self) -> impl Iterator<Item = &'a Link> + Clone + use<'a> {
-        self.facts
-            .network
-            .get()
-            .into_iter()
-            .flat_map(|network| &network.links)
+        self.facts.network.each(|network| &network.links)
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &'a Route> + Clone + use<'a> {
-        self.facts
-            .network
-            .get()
-            .into_iter()
-            .flat_map(|network| &network.routes)
+        self.facts.network.each(|network| &network.routes)
     }
 
     pub fn link_at(&self, index: u32) -> Option<&'a Link> {
@@ -138,7 +130,7 @@ impl<'a> Node<'a> {
         let is_cached = configured
             .iter()
             .any(|&address| self.cache_link(address).is_some());
-        match self.facts.cluster.dns_service.get() {
+        match self.facts.dns_service() {
             Some(service) if !self.settings_are_in_force() && !is_cached => &service.addresses,
             _ => configured,
         }
@@ -180,13 +172,7 @@ impl<'a> Node<'a> {
         let mut caches = self
             .servers()
             .filter(|server| server.pod().dns_role == Some(DnsRole::NodeCache));
-        caches.find(|cache| {
-            cache
-                .container
-                .listeners
-                .iter()
-                .any(|own| own.address == Some(address))
-        })
+        caches.find(|cache| cache.listeners().any(|own| own.address == Some(address)))
     }
 
     /// The cache that pods ask, and where it sends cluster names.

@@ -88,12 +88,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn is_pods_link(&self, index: u32) -> bool {
-        let pods = self
-            .facts
-            .datapath
-            .get()
-            .into_iter()
-            .flat_map(|datapath| &datapath.pods);
+        let pods = self.facts.datapath.each(|datapath| &datapath.pods);
         pods.flat_map(|pod| &pod.links)
             .any(|link| link.peer == Some(index))
     }

@@ -1,8 +1,8 @@
 //! A DNS server in its pod.
 
 use node53_facts::{
-    DnsPod, DnsRole, DnsServer, Exit, Facts, LogLine, Pod, Protocol, ServerBlock, Signal, Socket,
-    Upstream, known::dns::server_name,
+    DnsPod, DnsRole, DnsServer, Exit, Facts, Listener, LogLine, Pod, Protocol, ServerBlock, Signal,
+    Socket, Upstream, known::dns::server_name,
 };
 
 /// A server that dies within this time of its start has not yet outlived its last failure.
@@ -49,6 +49,11 @@ impl<'a> Server<'a> {
             .any(|holder| holder.pod_uid.as_ref() == Some(&self.pod().uid))
     }
 
+    /// The addresses and ports that it wants.
+    pub fn listeners(&self) -> std::slice::Iter<'a, Listener> {
+        self.container.listeners.iter()
+    }
+
     /// Whether it runs, and is not seen to lack a port that it wants.
     pub fn is_listening(&self) -> bool {
         let is_on_host = self.pod().host_network;
@@ -73,11 +78,7 @@ impl<'a> Server<'a> {
 
     /// The blocks of its Corefile, as far as that is known.
     pub fn blocks(self) -> impl Iterator<Item = &'a ServerBlock> {
-        self.container
-            .corefile
-            .get()
-            .into_iter()
-            .flat_map(|corefile| &corefile.servers)
+        self.container.corefile.each(|corefile| &corefile.servers)
     }
 
     /// Whether it is a pod of the DNS Service, and no cache.

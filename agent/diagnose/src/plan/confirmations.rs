@@ -111,7 +111,7 @@ impl<'a> Plan<'_, 'a> {
         };
         let probes = target.flows.iter().flat_map(|flow| &flow.probes);
         let unnamed = probes
-            .filter_map(|probe| Some(probe.tracked.get()?.receiver))
+            .filter_map(|probe| probe.receiver())
             .filter(is_unnamed);
         let mut drawn: Vec<SocketAddr> = Vec::new();
         for receiver in target.lost_receivers().chain(unnamed).filter(|_| is_lookup) {

@@ -62,13 +62,7 @@ impl Focus {
     }
 
     pub fn after(self, model: &Model) -> Self {
-        let failing = || {
-            model
-                .path
-                .targets
-                .iter()
-                .filter(|target| target.is_failing())
-        };
+        let failing = || model.path.failing_targets();
         let by_clients = failing().filter(|target| target.hop.is_of_clients());
         let too_large = model
             .facts

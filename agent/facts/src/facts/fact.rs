@@ -65,6 +65,13 @@ impl<T> Fact<T> {
         }
     }
 
+    /// The items of one of its lists, as far as they were seen.
+    pub fn each<'a, U: 'a>(&'a self, list: fn(&T) -> &Vec<U>) -> std::slice::Iter<'a, U> {
+        self.get()
+            .map(|value| list(value).iter())
+            .unwrap_or_default()
+    }
+
     pub fn get(&self) -> Option<&T> {
         match self {
             Self::Read(value) => Some(value),

@@ -152,6 +152,11 @@ impl Facts {
             })
     }
 
+    /// The cluster's DNS Service, if it could be read.
+    pub fn dns_service(&self) -> Option<&DnsService> {
+        self.cluster.dns_service.get()
+    }
+
     /// `None` for the node itself.
     pub fn sender_of(&self, probe: &Probe) -> Option<&Pod> {
         self.pod(probe.question.pod_uid.as_ref()?)

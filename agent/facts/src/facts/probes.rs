@@ -118,6 +118,11 @@ pub struct Probe {
 }
 
 impl Probe {
+    /// Where conntrack sent it, after any translation.
+    pub fn receiver(&self) -> Option<IpAddr> {
+        Some(self.tracked.get()?.receiver)
+    }
+
     pub fn had_no_route(&self) -> bool {
         self.outcome == Outcome::Unreachable && self.source.is_none()
     }

@@ -47,9 +47,7 @@ fn setting<'a>(kubelet: &'a Kubelet, old: &'a str) -> KubeletSetting<'a> {
 
 fn unset(facts: &Facts, kubelet: &Kubelet) -> Hypothesis {
     let right = facts
-        .cluster
-        .dns_service
-        .get()
+        .dns_service()
         .and_then(|service| service.addresses.first().copied());
     let setting = setting(kubelet, "");
     let message = "kubelet has no clusterDNS, so pods get the node's nameservers and cannot resolve cluster names";
@@ -60,7 +58,7 @@ fn unset(facts: &Facts, kubelet: &Kubelet) -> Hypothesis {
 }
 
 fn mismatch(model: &Model, kubelet: &Kubelet, given: IpAddr) -> Option<Hypothesis> {
-    let (facts, service) = (model.facts, model.facts.cluster.dns_service.get());
+    let (facts, service) = (model.facts, model.facts.dns_service());
     let service = service.filter(|service| !service.addresses.contains(&given))?;
     let right = *service
         .addresses
@@ -139,10 +137,7 @@ fn unset_fix(facts: &Facts, setting: &KubeletSetting, right: Option<IpAddr>) -> 
 /// A second nameserver that was meant as a fallback, and is no cluster DNS. musl asks all of them
 /// at once.
 fn foreign_fallback(model: &Model, kubelet: &Kubelet) -> Option<Hypothesis> {
-    let (service, servers) = (
-        model.facts.cluster.dns_service.get()?,
-        &kubelet.cluster_dns.value,
-    );
+    let (service, servers) = (model.facts.dns_service()?, &kubelet.cluster_dns.value);
     let (&first, &second) = servers.first().zip(servers.get(1))?;
     let answer = model
         .path

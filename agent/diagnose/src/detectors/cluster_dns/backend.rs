@@ -44,13 +44,7 @@ fn backend_down(model: &Model, server: Server) -> Option<Hypothesis> {
     let mut in_pod = model
         .servers()
         .filter(|other| other.pod().uid == server.pod().uid);
-    let backend = in_pod.find(|other| {
-        other
-            .container
-            .listeners
-            .iter()
-            .any(|listener| listener.port == port)
-    });
+    let backend = in_pod.find(|other| other.listeners().any(|listener| listener.port == port));
     let is_starting =
         backend.is_some_and(|backend| backend.just_started() && backend.last_exit().is_none());
     (server.is_listening() && !is_starting).then(|| word(model, server, port, backend))

@@ -40,14 +40,9 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
 pub(super) fn down<'a>(model: &Model<'a>) -> Option<Down<'a>> {
     let address = *model.cluster_dns().first()?;
     let is_link_local = matches!(address, IpAddr::V4(address) if address.is_link_local());
-    let is_service = model
-        .facts
-        .cluster
-        .dns_service
-        .get()
-        .map_or(!is_link_local, |service| {
-            service.addresses.contains(&address)
-        });
+    let is_service = model.facts.dns_service().map_or(!is_link_local, |service| {
+        service.addresses.contains(&address)
+    });
     // Any other link that holds the address is the node's own, and then it is kubelet's setting
     // that is wrong.
     let link = model

@@ -73,11 +73,7 @@ fn is_runtime_down(model: &Model) -> bool {
 }
 
 fn kubelet_down(facts: &Facts) -> Hypothesis {
-    let remarks = facts
-        .kubelet
-        .get()
-        .into_iter()
-        .flat_map(|kubelet| &kubelet.remarks);
+    let remarks = facts.kubelet.each(|kubelet| &kubelet.remarks);
     let refusals = remarks
         .filter(|remark| remark.is_fatal)
         .map(|remark| Evidence::observed(remark.place(), &remark.text));

@@ -42,9 +42,7 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
     let is_served = zones.contains(&zone_name(&kubelet.cluster_domain.value).as_str())
         || (resolves(answer) && kubelet.changed_since_start.is_none());
     let is_the_service = facts
-        .cluster
-        .dns_service
-        .get()
+        .dns_service()
         .is_some_and(|service| service.addresses.contains(&address));
     let is_disowned =
         is_the_service && matches!(answer, Some(Outcome::Answered { code: 3 | 5, .. }));

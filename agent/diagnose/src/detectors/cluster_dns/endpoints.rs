@@ -141,9 +141,7 @@ fn word(model: &Model, fault: NoEndpoints) -> Hypothesis {
         NoEndpoints::ByProxy(evidence) => ("kube-system", "kube-dns", vec![evidence], &[][..]),
     };
     let selector = facts
-        .cluster
-        .dns_service
-        .get()
+        .dns_service()
         .and_then(|service| service.spec.get())
         .map(|spec| &spec.selector);
     let selector =

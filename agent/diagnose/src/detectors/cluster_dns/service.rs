@@ -45,7 +45,7 @@ fn word(model: &Model, fault: &ServiceFault) -> Hypothesis {
         name: "kube-dns".to_owned(),
         ..DnsService::default()
     };
-    let service = model.facts.cluster.dns_service.get().unwrap_or(&usual);
+    let service = model.facts.dns_service().unwrap_or(&usual);
     let name = &service.name;
     let object = &Object::new(model.facts, &service.namespace, "service", name)
         .managed_as(Asset::DnsService);
@@ -78,13 +78,7 @@ fn word(model: &Model, fault: &ServiceFault) -> Hypothesis {
         ServiceFault::Selector(pod) => selector(object, service, pod),
         ServiceFault::TargetPort(port, server) => target_port(object, service, port, *server),
         ServiceFault::Bind(server) => {
-            let addresses = list(
-                server
-                    .container
-                    .listeners
-                    .iter()
-                    .filter_map(|listener| listener.address),
-            );
+            let addresses = list(server.listeners().filter_map(|listener| listener.address));
             let fix = Fix::new(Affects::Cluster, "take the bind line out of the Corefile")
                 .run(steps::cluster::edit_corefile(server.pod()));
             (
@@ -299,12 +293,7 @@ fn target_port(
     port: &ServicePort,
     server: Server,
 ) -> Wording {
-    let listening: Vec<u16> = server
-        .container
-        .listeners
-        .iter()
-        .map(|listener| listener.port)
-        .collect();
+    let listening: Vec<u16> = server.listeners().map(|listener| listener.port).collect();
     let right = listening
         .iter()
         .find(|&&own| own == 53)

@@ -11,12 +11,7 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
     let Some(config) = model.facts.runtime_config.get() else {
         return Vec::new();
     };
-    let names = model
-        .facts
-        .cni
-        .get()
-        .into_iter()
-        .flat_map(|cni| &cni.other_files);
+    let names = model.facts.cni.each(|cni| &cni.other_files);
     // Cilium sets its rivals aside on purpose.
     let backups = names.filter(|name| {
         (name.contains(".conf") || name.contains(".json")) && !name.ends_with(".cilium_bak")

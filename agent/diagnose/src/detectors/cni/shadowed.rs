@@ -95,14 +95,7 @@ fn sign_of_use(model: &Model, setup: &Setup, network: &CniNetwork) -> Option<Evi
         .map(|range| range.subnet)
         .collect();
     if network.plugins.first()?.subnet_file.is_some() {
-        subnets.extend(
-            setup
-                .cni
-                .flannel
-                .get()
-                .into_iter()
-                .flat_map(|flannel| &flannel.subnets),
-        );
+        subnets.extend(setup.cni.flannel.each(|flannel| &flannel.subnets));
     }
     subnets.retain(|subnet| !is_runtime_default(subnet.addr()));
     let pod = model.networked_pods().find(|pod| {

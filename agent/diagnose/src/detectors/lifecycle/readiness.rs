@@ -305,12 +305,7 @@ pub fn hopeless_liveness(
             else {
                 return None;
             };
-            if server
-                .container
-                .listeners
-                .iter()
-                .any(|own| own.port == *port)
-            {
+            if server.listeners().any(|own| own.port == *port) {
                 return None;
             }
             let lead = format!("kubelet kills it, as its {} probe", kind(check));

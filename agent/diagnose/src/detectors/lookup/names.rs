@@ -256,11 +256,7 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Response]) -> Hypothesis
     let (message, fix) = match (upstreams.first(), name.by_cluster) {
         (Some(first), _) => (
             format!("the upstream {servers} of cluster DNS {}", does(first)),
-            match name
-                .route
-                .as_ref()
-                .is_some_and(|route| route.names_upstreams())
-            {
+            match name.has_named_upstreams() {
                 true => in_corefile(
                     lookups,
                     format_args!("repair {servers}, or take it out of the Corefile's forward"),
@@ -297,12 +293,7 @@ fn failure(lookups: &Lookups, name: &Name, upstreams: &[Response]) -> Hypothesis
     let is_answer = upstreams
         .first()
         .is_some_and(|response| response.class != ResponseClass::Silence);
-    let is_clusters = !name.has_server_here
-        || (is_answer
-            && name
-                .route
-                .as_ref()
-                .is_some_and(|route| route.names_upstreams()));
+    let is_clusters = !name.has_server_here || (is_answer && name.has_named_upstreams());
     let claim = Hypothesis::new(reason, subject, message);
     claim.in_cluster_if(is_clusters).fix(fix)
 }
@@ -371,11 +362,7 @@ fn on_node_only(lookups: &Lookups, name: &Name, own: &Response) -> Hypothesis {
         format_args!("domain/{}", name.text),
         message,
     );
-    let is_clusters = name
-        .route
-        .as_ref()
-        .is_some_and(|route| route.names_upstreams())
-        && same_server.is_none();
+    let is_clusters = name.has_named_upstreams() && same_server.is_none();
     claim.in_cluster_if(is_clusters).fix(fix)
 }
 

@@ -31,7 +31,7 @@ fn claimant<'m>(model: &Model<'m>, failure: &Failure<'m>) -> Option<(Claimant<'m
         .as_ref()
         .or(walked.walk.translated_by.as_ref())?;
     let Some((namespace, name)) = service_of(hit) else {
-        let receiver = failure.probe.tracked.get()?.receiver;
+        let receiver = failure.probe.receiver()?;
         let pod = model
             .networked_pods()
             .find(|pod| pod.addresses.contains(&receiver) && pod.dns_role.is_none());
@@ -41,7 +41,7 @@ fn claimant<'m>(model: &Model<'m>, failure: &Failure<'m>) -> Option<(Claimant<'m
         ));
     };
     let is_another = match failure.hop() {
-        Hop::Service => model.facts.cluster.dns_service.get().is_some_and(|own| {
+        Hop::Service => model.facts.dns_service().is_some_and(|own| {
             own.addresses.contains(&failure.address())
                 && (own.namespace.as_str(), own.name.as_str()) != (namespace, name)
         }),

@@ -132,10 +132,7 @@ fn crossed_links(model: &Model, ipv6: bool) -> Vec<Option<u32>> {
             .iter()
             .filter(|flow| flow.pod.is_some_and(|pod| !pod.host_network) && !flow.is_failing())
         {
-            let receiver = flow
-                .probes
-                .iter()
-                .find_map(|probe| Some(probe.tracked.get()?.receiver));
+            let receiver = flow.probes.iter().find_map(|probe| probe.receiver());
             let ends = flow
                 .source()
                 .zip(receiver.or((!target.is_virtual).then(|| target.address.ip())));

@@ -278,11 +278,7 @@ fn add_route(model: &Model, address: IpAddr, peer: &str) -> Fix {
 
 fn route_in_node(model: &Model, peer: &str, range: IpNet, gateway: &str) -> Fix {
     let facts = model.facts;
-    let mut routes = facts
-        .network
-        .get()
-        .into_iter()
-        .flat_map(|network| &network.routes);
+    let mut routes = facts.network.each(|network| &network.routes);
     let undo = match routes.find(|route| route.is_main() && route.destination == range) {
         Some(route) => format!(
             "ip route replace {}",

@@ -92,12 +92,7 @@ fn misses_jump(failure: &Failure) -> bool {
         .iter()
         .filter(|flow| flow.pod.is_some())
         .flat_map(|own| &own.probes);
-    let is_untranslated = |probe: &Probe| {
-        probe
-            .tracked
-            .get()
-            .is_some_and(|entry| entry.receiver == failure.address())
-    };
+    let is_untranslated = |probe: &Probe| probe.receiver() == Some(failure.address());
     failure.answers_the_node() == Some(true)
         && failure
             .walked()
@@ -168,8 +163,8 @@ fn word(
     };
     // With rules for other Services and no word from the API server, the address itself may be
     // wrong.
-    let is_unconfirmed = facts.cluster.dns_service.get().is_none()
-        && explained.iter().all(|failure| failure.hop() != Hop::Api);
+    let is_unconfirmed =
+        facts.dns_service().is_none() && explained.iter().all(|failure| failure.hop() != Hop::Api);
     let may_be_wrong = has_other_rules && stale.is_none() && is_unconfirmed;
     let claim =
         Hypothesis::new(Reason::ServiceRulesMissing, "kube-proxy", message).stops(explained);

@@ -496,12 +496,7 @@ fn with_offload(model: &Model, finding: Hypothesis) -> Hypothesis {
     let Some(tunnel) = links.find(|link| link.tunnel_port.is_some()) else {
         return finding;
     };
-    let mut offloads = model
-        .facts
-        .rules
-        .get()
-        .into_iter()
-        .flat_map(|rules| &rules.checksum_offload);
+    let mut offloads = model.facts.rules.each(|rules| &rules.checksum_offload);
     let offload = offloads
         .find(|(link, _)| *link == tunnel.name)
         .and_then(|(_, on)| on.get());

@@ -83,9 +83,7 @@ impl<'a> Inherited<'a> {
         let is_local = address.is_loopback() || address.is_unspecified();
         match server.filter(|server| server.pod().host_network) {
             Some(server) => server
-                .container
-                .listeners
-                .iter()
+                .listeners()
                 .any(|own| own.port == 53 && own.address.map_or(is_local, |own| own == address)),
             None => {
                 is_local
@@ -110,14 +108,7 @@ impl<'a> Inherited<'a> {
             .as_ref()
             .map(Setup::subnets)
             .unwrap_or_default();
-        let assigned = self
-            .model
-            .facts
-            .cluster
-            .node
-            .get()
-            .into_iter()
-            .flat_map(|node| &node.pod_ranges);
+        let assigned = self.model.facts.cluster.node.each(|node| &node.pod_ranges);
         pods.chain(
             configured
                 .iter()

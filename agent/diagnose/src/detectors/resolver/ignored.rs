@@ -13,11 +13,7 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
     else {
         return Vec::new();
     };
-    let lines = resolver
-        .file
-        .get()
-        .into_iter()
-        .flat_map(|conf| &conf.ignored_lines);
+    let lines = resolver.file.each(|conf| &conf.ignored_lines);
     let lines = lines.map(|&line| Remark::new(&resolver.path, Some(line), IGNORED_NAMESERVER));
     remarks::word(kubelet.remarks.iter().cloned().chain(lines))
 }

@@ -42,11 +42,7 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
     if loss.episode.tenant.is_some() && loss.suspects.culprit.is_none() && loss.witness.is_none() {
         return Some(found.in_domain(Domain::Tenant));
     }
-    let failing = model
-        .path
-        .targets
-        .iter()
-        .filter(|target| target.is_failing());
+    let failing = model.path.failing_targets();
     let by_chance = failing.filter(|target| model.is_lost_by_chance(target));
     let found = found
         .breaks([Effect::Loss])

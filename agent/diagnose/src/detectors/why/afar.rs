@@ -21,7 +21,7 @@ use crate::{
 /// The lookup that a pod with kubelet's usual resolv.conf would make, if cluster DNS knew none of
 /// the names.
 pub fn supposed_case(facts: Facts, spec: &PodSpec, name: &str) -> Result<Case, PastLimit> {
-    let service = facts.cluster.dns_service.get();
+    let service = facts.dns_service();
     let server = service
         .and_then(|own| own.addresses.first().copied())
         .unwrap_or(IpAddr::from([0; 4]));
@@ -88,9 +88,7 @@ fn causes(inquiry: &Inquiry) -> Vec<Hypothesis> {
     }
     let servers = case
         .facts
-        .cluster
-        .dns_service
-        .get()
+        .dns_service()
         .and_then(|own| own.addresses.first());
     let mut findings = servers
         .map(|&server| policy::denials(inquiry, server, Protocol::Udp, false))

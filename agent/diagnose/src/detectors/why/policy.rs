@@ -25,9 +25,7 @@ fn connections<'a>(
     let (from, policies) = (case.spec.get()?, case.policies.get()?);
     let service = case
         .facts
-        .cluster
-        .dns_service
-        .get()
+        .dns_service()
         .filter(|own| own.addresses.contains(&server));
     let Some(service) = service.filter(|_| inquiry.model.cache_link(server).is_none()) else {
         return Some(vec![Connection {
@@ -98,9 +96,7 @@ pub fn unenforced(inquiry: &Inquiry) -> Option<Hypothesis> {
     inquiry
         .case
         .facts
-        .cluster
-        .dns_service
-        .get()
+        .dns_service()
         .filter(|service| service.addresses.contains(&query.server))?;
     let first = |protocol| {
         denials(inquiry, query.server, protocol, false)
@@ -210,9 +206,7 @@ fn missing_rule(inquiry: &Inquiry, connection: &Connection, direction: Direction
     let selector = inquiry
         .case
         .facts
-        .cluster
-        .dns_service
-        .get()
+        .dns_service()
         .and_then(|service| service.spec.get())
         .map(|spec| &spec.selector);
     match (direction, connection.to) {

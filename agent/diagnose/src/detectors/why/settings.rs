@@ -109,11 +109,7 @@ fn word(inquiry: &Inquiry, server: IpAddr, flaw: &str) -> Hypothesis {
                 .run_all(steps::cluster::recreate(&case.facts, [&case.client.pod])),
         ),
         Origin::DnsConfig => {
-            let given = case
-                .spec
-                .get()
-                .into_iter()
-                .flat_map(|spec| &spec.nameservers);
+            let given = case.spec.each(|spec| &spec.nameservers);
             let kept: Vec<IpAddr> = given.copied().filter(|own| *own != server).collect();
             let mut summary = format!("take {server} out of dnsConfig.nameservers");
             let mut spec = json!({"dnsConfig": {"nameservers": kept}});

@@ -179,9 +179,7 @@ impl<'a> Node<'a> {
         if self.lacks_endpoints() || !self.facts.waiting_dns_pods.is_empty() {
             namespaces.extend(
                 self.facts
-                    .cluster
-                    .dns_service
-                    .get()
+                    .dns_service()
                     .map(|service| service.namespace.clone()),
             );
         }

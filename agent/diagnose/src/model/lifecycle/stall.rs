@@ -119,11 +119,7 @@ impl<'a> Model<'a> {
 
     /// The pod's status is the later word, but kubelet's log needs no API server.
     fn waiting(&self, lifecycle: &'a Lifecycle) -> Option<Stall<'a>> {
-        let containers = lifecycle
-            .status
-            .get()
-            .into_iter()
-            .flat_map(|status| &status.containers);
+        let containers = lifecycle.status.each(|status| &status.containers);
         let by_status = containers.filter_map(|own| {
             own.waiting
                 .as_ref()

@@ -394,6 +394,11 @@ impl<'a> Name<'a> {
             .is_some_and(|response| self.is_known_to(&response))
     }
 
+    /// Whether the Corefile lists its upstreams, so that they are the same on every node.
+    pub fn has_named_upstreams(&self) -> bool {
+        self.route.as_ref().is_some_and(Route::names_upstreams)
+    }
+
     pub fn is_in_stub_zone(&self) -> bool {
         self.route.as_ref().is_some_and(|route| route.zone != ".")
     }

@@ -35,9 +35,7 @@ pub fn outdated<'a>(node: &Node<'a>) -> Vec<Outdated<'a>> {
         .and_then(|kubelet| kubelet.started_at)
         .filter(|_| node.settings_are_in_force());
     let service = facts
-        .cluster
-        .dns_service
-        .get()
+        .dns_service()
         .map_or(&[][..], |service| &service.addresses);
     let policy = |pod: &Pod| facts.dns_policies.get(&pod.uid).and_then(Fact::get);
     let mut groups: Vec<Outdated> = Vec::new();

@@ -55,7 +55,7 @@ impl<'a> Forwarding<'a> {
         // In a kube-dns pod, dnsmasq stands before the server that knows the cluster.
         let rank = |server: &Server| {
             (
-                server.container.listeners.iter().all(|own| own.port != 53),
+                server.listeners().all(|own| own.port != 53),
                 server.pod().created_at,
             )
         };

@@ -275,11 +275,7 @@ impl<'a> Path<'a> {
         };
         let answers_by_service = |target: &Target| {
             lookups().any(|probe| {
-                probe.tracked.error().is_some()
-                    || probe
-                        .tracked
-                        .get()
-                        .is_some_and(|entry| entry.receiver == target.address.ip())
+                probe.tracked.error().is_some() || probe.receiver() == Some(target.address.ip())
             })
         };
         on(Hop::Service).any(|target| target.is_virtual && target.state == State::Answered)
@@ -381,6 +377,11 @@ impl<'a> Path<'a> {
 
     pub fn on(&self, hop: Hop) -> impl Iterator<Item = &Target<'a>> {
         self.targets.iter().filter(move |target| target.hop == hop)
+    }
+
+    /// Those of every hop.
+    pub fn failing_targets(&self) -> impl Iterator<Item = &Target<'a>> {
+        self.targets.iter().filter(|target| target.is_failing())
     }
 
     /// UDP first.
@@ -522,9 +523,7 @@ impl<'a> Path<'a> {
 
 fn went_astray(node: &Node, probe: &Probe) -> bool {
     let receiver = probe
-        .tracked
-        .get()
-        .map(|entry| entry.receiver)
+        .receiver()
         .filter(|&own| own != probe.question.target.ip());
     match probe.outcome {
         Outcome::WrongSource(_) => true,

@@ -289,7 +289,7 @@ impl<'a> Target<'a> {
     /// Where conntrack says that the lost queries were sent.
     pub fn lost_receivers(&self) -> impl Iterator<Item = IpAddr> {
         self.losses()
-            .filter_map(|probe| Some(probe.tracked.get()?.receiver))
+            .filter_map(|probe| probe.receiver())
             .filter(|&receiver| receiver != self.address.ip())
     }
 

@@ -42,11 +42,7 @@ fn upstreams(dns: &DnsPod) -> impl Iterator<Item = IpAddr> {
 impl<'a> Parties<'a> {
     pub fn of(node: &Node<'a>) -> Self {
         let facts = node.facts;
-        let links = facts
-            .network
-            .get()
-            .into_iter()
-            .flat_map(|network| &network.links);
+        let links = facts.network.each(|network| &network.links);
         // IPVS gives the node every Service's address.
         let links = links.filter(|link| {
             !node53_facts::known::data_planes::IPVS_LINKS.contains(&link.name.as_str())
@@ -58,12 +54,7 @@ impl<'a> Parties<'a> {
             .iter()
             .chain(&node.endpoints)
             .map(|own| own.address.ip());
-        let service = facts
-            .cluster
-            .dns_service
-            .get()
-            .into_iter()
-            .flat_map(|service| &service.addresses);
+        let service = facts.cluster.dns_service.each(|service| &service.addresses);
         let networked = dns_pods()
             .filter(|pod| !pod.host_network)
             .flat_map(|pod| &pod.addresses);

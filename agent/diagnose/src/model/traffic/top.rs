@@ -63,7 +63,7 @@ pub fn summarise<'w>(
                 .find(|node| node.endpoint_at(address).is_some())?;
             Some(format!(
                 "{}/{}",
-                node.facts.cluster.dns_service.get()?.namespace,
+                node.facts.dns_service()?.namespace,
                 node.endpoint_at(address)?.pod.as_ref()?
             ))
         };

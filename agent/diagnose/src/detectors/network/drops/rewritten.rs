@@ -39,12 +39,7 @@ pub fn foreign_rule<'m>(model: &Model, failure: &Failure<'m>) -> Option<&'m Hit<
 
 /// kube-proxy has moved to another backend, where its rules lead to the DNS pods of today.
 fn is_left_over(model: &Model, hit: &Hit) -> bool {
-    let dumps = model
-        .facts
-        .rules
-        .get()
-        .into_iter()
-        .flat_map(|rules| &rules.dumps);
+    let dumps = model.facts.rules.each(|rules| &rules.dumps);
     let mut rules = dumps
         .filter(|dump| dump.backend != hit.dump.backend)
         .flat_map(|dump| dump.text.lines());
