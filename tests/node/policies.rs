@@ -141,7 +141,7 @@ fn a_pod_that_may_not_send_hides_no_outage_from_the_daemon() {
     node.sh("in_pod a/client iptables -A OUTPUT -j DROP");
     node.expect("ok")
         .mentions(&["PodDnsBlocked", "stopped inside the sender"]);
-    node.declare_faults(&["DnsNoEndpoints"]);
+    node.declare_faults(&["DnsNoEndpoints", "PodDnsBlocked"]);
     node.start_daemon(QUICK);
     node.wait_for_output(VERDICT, "ok False");
     node.change(
