@@ -18,7 +18,10 @@ pub use self::{
     way::{Gate, Step},
 };
 use self::{obstacle::Examiner, way::Way};
-use super::{Model, Node, SenderClass, Walked, path::Flow};
+use super::{
+    Model, Node, SenderClass, Walked,
+    path::{Flow, Target},
+};
 pub use crate::report::Place;
 
 /// The most that one round asks the kernel at a time.
@@ -242,15 +245,17 @@ pub fn next_hops(model: &Model) -> Vec<IpAddr> {
         Gate::Neighbor { address, .. } | Gate::TunnelPeer { address, .. } => Some(address),
         _ => None,
     };
+    // The rules are not listed yet, so conntrack has to say where a Service's queries went.
     let unrouted = model
-        .path
-        .targets
+        .endpoints
         .iter()
-        .flat_map(|target| {
-            target
-                .failed_flows()
-                .flat_map(|flow| target.destinations(flow))
-        })
+        .map(|own| own.address.ip())
+        .chain(
+            model
+                .path
+                .failing_targets()
+                .flat_map(Target::lost_receivers),
+        )
         .filter(|&own| model.lacks_route_to(own));
     gates(model)
         .filter_map(address)

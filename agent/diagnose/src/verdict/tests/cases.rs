@@ -87,7 +87,11 @@ fn a_route_that_went_with_a_deleted_node_is_not_this_nodes_loss() {
     expect(&facts, "failing PodRouteMissing node");
     // A round keeps that entry also when only the queries show where the DNS pod is.
     facts.cluster.endpoints = Fact::unreadable("the API server", "--offline is set");
-    assert!(next_hops(&Model::new(&facts)).contains(&[10, 244, 1, 0].into()));
+    let before_listing = Facts {
+        rules: Fact::NotCollected,
+        ..facts.clone()
+    };
+    assert!(next_hops(&Model::new(&before_listing)).contains(&[10, 244, 1, 0].into()));
     let report = expect(&facts, "failing PodRouteMissing node");
     let mut fixes = report.findings.iter().flat_map(|finding| &finding.fixes);
     assert!(fixes.all(|fix| fix.summary != "get a DNS pod ready"));
