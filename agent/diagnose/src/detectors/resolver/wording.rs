@@ -17,7 +17,9 @@ pub fn effects(node: &Inherited, server: Server) -> Vec<Effect> {
     let mut effects = Effect::of_dns_pod(node.model, server.pod());
     effects.push(Effect::Upstreams);
     let is_in_crash_loop = server.just_started() && server.container.previous.is_some();
-    effects.extend((server.is_listening() && !is_in_crash_loop).then_some(Effect::OutsideNames));
+    // Between two crashes it serves for seconds, which matters only if no replica does.
+    let is_spare = is_in_crash_loop && node.model.has_other_replica(server.pod());
+    effects.extend((server.is_listening() && !is_spare).then_some(Effect::OutsideNames));
     effects
 }
 

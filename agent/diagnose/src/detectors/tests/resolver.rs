@@ -76,3 +76,26 @@ fn a_loop_is_the_clusters_if_the_corefile_makes_it_and_the_nodes_if_its_file_doe
         .with(has_looped);
     expect(&by_file.unprobed(), "failing ResolverLoop node");
 }
+
+#[test]
+fn a_looping_server_that_is_up_between_two_crashes_still_fails_unless_a_replica_serves() {
+    let node = || {
+        let to_itself = COREFILE.replace("/etc/resolv.conf", "127.0.0.1");
+        Scenario::healthy()
+            .pods(&["shop/web"])
+            .corefile(&to_itself)
+            .with(|facts| {
+                let (now, server) = (facts.collected_at, dns_server(facts));
+                server.started_at = Some(now);
+                server.previous = Some((
+                    Exit {
+                        code: 1,
+                        ..Exit::default()
+                    },
+                    Vec::new(),
+                ));
+            })
+    };
+    node().expect("failing ResolverLoop cluster");
+    node().replica_on(1).expect("warning ResolverLoop cluster");
+}
