@@ -206,7 +206,7 @@ pub struct Target<'a> {
     /// hides.
     pub may_be_policy: bool,
     /// A Service that loses queries, and most of whose endpoints are dead.
-    pub(super) draws_mostly_dead: bool,
+    pub draws_mostly_dead: bool,
 }
 
 impl<'a> Target<'a> {
