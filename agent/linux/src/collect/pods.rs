@@ -97,7 +97,7 @@ pub(super) async fn describe(
 ) -> Result<Option<Pod>, Unreadable> {
     if let Some(pod) = known
         .iter()
-        .find(|pod| pod.sandbox == sandbox.id && (pod.host_network || !pod.addresses.is_empty()))
+        .find(|pod| pod.sandbox == sandbox.id)
     {
         return Ok(Some(pod.clone()));
     }

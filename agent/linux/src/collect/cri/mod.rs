@@ -180,7 +180,8 @@ impl Cri {
         Ok(sandboxes)
     }
 
-    /// `None` once the sandbox has stopped.
+        /// `None` once the sandbox has stopped, and while it lacks its address. Docker's is ready before
+    /// the CNI has set it up, and after the CNI has torn it down.
     pub async fn sandbox(
         &self,
         id: &str,
@@ -195,7 +196,10 @@ impl Cri {
                 },
             )
             .await?;
-        Ok(response.filter(|response| response.status.state == SANDBOX_READY))
+                Ok(response.filter(|SandboxResponse { status, .. }| {
+            status.state == SANDBOX_READY
+                && (self.is_on_host_network(status) || !status.network.ip.is_empty())
+        }))
     }
 
     pub async fn containers(&self, sandbox: &str) -> Result<Vec<Container>, Unreadable> {
