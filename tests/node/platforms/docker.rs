@@ -40,7 +40,7 @@ fn docker_20_10_behind_the_dockershim() {
     node.wait("is_healthy");
 
     // Docker does this when it is the one to turn forwarding on.
-        // The daemon lists the rules three times a minute, and between those knows only the kernel's word.
+    // The daemon lists the rules three times a minute, and between those knows only the kernel's word.
     node.declare_faults(&["FirewallBlocks", "PacketDropped"]);
     node.sh("iptables -P FORWARD DROP");
     node.apply_first_fix(

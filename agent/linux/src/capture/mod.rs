@@ -241,22 +241,25 @@ fn client_of(packet: &Headers) -> SocketAddr {
     }
 }
 
-/// Another agent's probe can have the same token by chance. It arrives with a port of its own,
-/// while NAT gives ours a new one only on its way out of the node.
+/// Another agent's probe can have the same token by chance. It arrives with a port of its own. NAT
+/// gives a query a new one only on its way out of the node, right after it was seen with the old.
 fn strangers<'a>(probe: &Probe, sightings: impl Iterator<Item = &'a Sighting>) -> Vec<SocketAddr> {
     let mut queries: Vec<&Sighting> = sightings
         .filter(|seen| seen.packet.role == Role::Query)
         .collect();
     queries.sort_by_key(|seen| stage(seen));
-    let mut first_seen: BTreeMap<SocketAddr, &Sighting> = BTreeMap::new();
-    for seen in queries {
-        first_seen.entry(seen.packet.source).or_insert(seen);
-    }
     let own_port = probe.source.map(|source| source.port());
-    first_seen.retain(|client, seen| {
-        Some(client.port()) != own_port && seen.outgoing == seen.pod_uid.is_some()
-    });
-    first_seen.into_keys().collect()
+    let mut is_stranger: BTreeMap<SocketAddr, bool> = BTreeMap::new();
+    let mut follows_stranger = false;
+    for seen in queries {
+        let source = seen.packet.source;
+        let is_arriving = seen.outgoing == seen.pod_uid.is_some();
+        follows_stranger = *is_stranger
+            .entry(source)
+            .or_insert(Some(source.port()) != own_port && (is_arriving || follows_stranger));
+    }
+    is_stranger.retain(|_, is_stranger| *is_stranger);
+    is_stranger.into_keys().collect()
 }
 
 /// Each socket has its own packets in order. A packet leaves a pod, crosses the node and enters a
@@ -277,7 +280,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn our_masqueraded_query_is_ours_and_one_that_arrives_from_elsewhere_is_not() {
+    fn a_masqueraded_query_belongs_to_whoever_sent_it() {
         let at = |text: &str| text.parse::<SocketAddr>().unwrap();
         let (target, name) = (at("10.96.0.10:53"), String::new());
         let question = Question {
@@ -296,7 +299,7 @@ mod tests {
             ("10.244.0.5:40000", false),
             ("10.200.0.2:1234", true),
             ("10.244.1.9:50000", false),
-            ("10.244.1.9:50000", true),
+            ("10.200.0.2:5678", true),
         ];
         let sightings = seen.map(|(source, outgoing)| {
             let packet = Headers {
@@ -315,7 +318,7 @@ mod tests {
         });
         assert_eq!(
             strangers(&probe, sightings.iter()),
-            [at("10.244.1.9:50000")]
+            [at("10.200.0.2:5678"), at("10.244.1.9:50000")]
         );
     }
 }

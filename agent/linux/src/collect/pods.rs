@@ -95,10 +95,7 @@ pub(super) async fn describe(
     sandbox: messages::Sandbox,
     known: &[Pod],
 ) -> Result<Option<Pod>, Unreadable> {
-    if let Some(pod) = known
-        .iter()
-        .find(|pod| pod.sandbox == sandbox.id)
-    {
+    if let Some(pod) = known.iter().find(|pod| pod.sandbox == sandbox.id) {
         return Ok(Some(pod.clone()));
     }
     let Some(response) = cri.sandbox(&sandbox.id, false).await? else {

@@ -180,7 +180,7 @@ impl Cri {
         Ok(sandboxes)
     }
 
-        /// `None` once the sandbox has stopped, and while it lacks its address. Docker's is ready before
+    /// `None` once the sandbox has stopped, and while it lacks its address. Docker's is ready before
     /// the CNI has set it up, and after the CNI has torn it down.
     pub async fn sandbox(
         &self,
@@ -196,7 +196,7 @@ impl Cri {
                 },
             )
             .await?;
-                Ok(response.filter(|SandboxResponse { status, .. }| {
+        Ok(response.filter(|SandboxResponse { status, .. }| {
             status.state == SANDBOX_READY
                 && (self.is_on_host_network(status) || !status.network.ip.is_empty())
         }))
