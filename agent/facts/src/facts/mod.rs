@@ -7,6 +7,7 @@
 pub mod client;
 mod cluster;
 mod cni;
+mod corefile;
 mod data_plane;
 mod datapath;
 mod fact;
@@ -34,8 +35,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cluster::*, cni::*, data_plane::*, datapath::*, fact::*, installation::*, kernel::*,
-    kubelet::*, latencies::*, library::*, lifecycle::*, network::*, pods::*, probes::*,
+    cluster::*, cni::*, corefile::*, data_plane::*, datapath::*, fact::*, installation::*,
+    kernel::*, kubelet::*, latencies::*, library::*, lifecycle::*, network::*, pods::*, probes::*,
     processes::*, resolver::*, rules::*, runtime::*, sockets::*, trace::*, traffic::*,
     unreadable::*,
 };
