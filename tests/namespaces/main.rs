@@ -10,6 +10,7 @@ mod holders;
 mod http;
 mod incidents;
 mod old_kernels;
+mod real_coredns;
 mod real_readers;
 mod real_resolvers;
 mod snapshots;

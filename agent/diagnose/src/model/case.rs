@@ -3,9 +3,9 @@
 use std::{net::IpAddr, time::Duration};
 
 use node53_facts::{
-    Fact, Facts, Library, NOERROR, NXDOMAIN, Outcome, Protocol,
+    Fact, Facts, Library, NOERROR, NXDOMAIN, Outcome, Protocol, RecordKind,
     client::{Client, Members, PodSpec, Policies, Service},
-    stub::{Lookup, Pending, Query, RecordKind, Stub, Transcript},
+    stub::{Lookup, Pending, Query, Stub, Transcript},
     text::is_in_zone,
 };
 

@@ -26,7 +26,7 @@ fn question(hop: Hop, pod: Option<&str>, name: impl ToString) -> Question {
         target,
         protocol: Protocol::Udp,
         name: name.to_string(),
-        wants_ipv6: false,
+        kind: Default::default(),
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{DnsPod, DnsRole, Facts, Forward, Hop, Pod, Protocol, Question, Upstream};
+use node53_facts::{DnsPod, DnsRole, Facts, Hop, Pod, Protocol, Question, RecordKind};
 
 use super::Plan;
-use crate::{model::SenderClass, report::CheckId};
+use crate::{
+    model::{SenderClass, lookup::Forwarding},
+    report::CheckId,
+};
 
 /// In a single check. Eight queries miss a loss of one half in one check of 256.
 const LOOKUPS: usize = 8;
@@ -270,71 +273,38 @@ impl<'a> Plan<'_, 'a> {
         let api = dns.servers.iter().find_map(|server| server.api);
         let api =
             api.map(|target| Question::new(Hop::Api, Some(&dns.pod), target, Protocol::Tcp, "api"));
-        let force_tcp = outside_forwards(dns).any(|forward| forward.force_tcp);
-        let protocol = if force_tcp {
-            Protocol::Tcp
-        } else {
-            Protocol::Udp
+        api.into_iter().chain(self.of_upstreams(dns)).collect()
+    }
+
+    /// To the servers that a DNS pod asks about outside names.
+    fn of_upstreams(&self, dns: &DnsPod) -> Vec<Question> {
+        let servers = self
+            .model
+            .servers()
+            .filter(|server| server.pod().uid == dns.pod.uid);
+        let forwardings = servers.filter_map(|server| Forwarding::of_server(self.model, server));
+        let mut routes = forwardings.map(|forwarding| forwarding.route(".", RecordKind::A));
+        let Some(mut route) = routes.find(|route| !route.upstreams.is_empty()) else {
+            return Vec::new();
         };
+        let of_cache = self
+            .model
+            .cache_upstream()
+            .map(|(_, upstream)| upstream.address);
+        route.upstreams.retain(|&server| Some(server) != of_cache);
         let name = self.focus.upstream_name.as_deref().unwrap_or(".");
-        let upstreams = self.watched(&self.upstreams(dns), self.breadth.pick(8, 3));
-        api.into_iter()
-            .chain(
-                upstreams.into_iter().map(|target| {
-                    Question::new(Hop::Upstream, Some(&dns.pod), target, protocol, name)
-                }),
+        let targets = self.watched(&route.upstreams, self.breadth.pick(8, 3));
+        let ask = |target| {
+            Question::new(
+                Hop::Upstream,
+                Some(&dns.pod),
+                target,
+                route.protocol(),
+                name,
             )
-            .collect()
-    }
-
-    /// The servers that a DNS pod asks about outside names. Those that lead back to it are the
-    /// resolver check's.
-    fn upstreams(&self, dns: &DnsPod) -> Vec<SocketAddr> {
-        let forwards = outside_forwards(dns);
-        let inherited = dns
-            .resolv_conf
-            .get()
-            .map(|conf| conf.inherited())
-            .unwrap_or_default();
-        let mut found: Vec<SocketAddr> = Vec::new();
-        for upstream in forwards.flat_map(|forward| &forward.to) {
-            match upstream {
-                Upstream::Address(address, port) => found.push(SocketAddr::new(*address, *port)),
-                Upstream::File(path) if path == "/etc/resolv.conf" => found.extend(
-                    inherited
-                        .iter()
-                        .map(|&address| SocketAddr::new(address, 53)),
-                ),
-                _ => {}
-            }
-        }
-        let is_elsewhere = |ip: IpAddr| {
-            !ip.is_loopback() && !ip.is_unspecified() && !self.model.cluster_dns().contains(&ip)
         };
-        let needs_no_zone =
-            |ip: IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-        found.retain(|server| is_elsewhere(server.ip()) && needs_no_zone(server.ip()));
-        found.retain(|server| {
-            self.model
-                .cache_upstream()
-                .is_none_or(|(_, upstream)| upstream.address != *server)
-        });
-        found.dedup();
-        found
+        targets.into_iter().map(ask).collect()
     }
-}
-
-/// Those of the root zone. A block for another zone also writes `forward .`, and means its own.
-fn outside_forwards(dns: &DnsPod) -> impl Iterator<Item = &Forward> {
-    let blocks = dns
-        .servers
-        .iter()
-        .filter_map(|server| server.corefile.get())
-        .flat_map(|corefile| &corefile.servers);
-    let for_root = blocks.filter(|block| block.zones.iter().any(|(zone, _)| zone == "."));
-    for_root
-        .flat_map(|block| &block.forwards)
-        .filter(|forward| forward.zone == ".")
 }
 
 /// A local resolver that NAT could rob of its queries: the one that the host names, else any on

@@ -3,7 +3,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{Hop, Pod, Protocol, Question};
+use node53_facts::{Hop, Pod, Protocol, Question, RecordKind};
 
 use super::Plan;
 use crate::{
@@ -53,10 +53,7 @@ impl<'a> Plan<'_, 'a> {
             };
             follow_ups.extend(upstreams.iter().filter(has_error).cloned());
             if is_bad && name.purpose == Purpose::Host {
-                follow_ups.push(Question {
-                    wants_ipv6: true,
-                    ..by(first, &name.text)
-                });
+                follow_ups.push(by(first, &name.text).of_kind(RecordKind::Aaaa));
                 follow_ups.extend(name.variants.iter().map(|variant| by(first, variant)));
             }
             let first_answer = self
@@ -77,7 +74,7 @@ impl<'a> Plan<'_, 'a> {
             let has_no_forward = name
                 .route
                 .as_ref()
-                .is_some_and(|route| route.forward.is_none());
+                .is_some_and(|route| route.chain.forward.is_none());
             if is_error || (is_bad && (is_needed || has_no_forward)) {
                 follow_ups.extend([by(first, &name.text), by(second, &name.text)]);
                 follow_ups.extend(upstreams.into_iter().filter(|_| !is_compared));

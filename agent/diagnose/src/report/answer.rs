@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use node53_facts::{Library, Protocol, stub::RecordKind, text::escaped};
+use node53_facts::{Library, Protocol, RecordKind, text::escaped};
 use serde::Serialize;
 
 use super::{AGENT_VERSION, Finding, Reason, SCHEMA_VERSION, Scope, Status};

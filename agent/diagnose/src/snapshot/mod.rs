@@ -2,6 +2,7 @@
 
 pub(crate) mod lifecycles;
 mod version1;
+mod version2;
 
 use std::io::Read;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::report::{AGENT_VERSION, Selection};
 
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 const SIZE_LIMIT: u64 = 128 << 20;
 
 /// A node's facts as saved to a file, from which the report can be made again.
@@ -99,9 +100,11 @@ impl Snapshot {
         if !json.trim_start().starts_with('{') {
             return Err(Error::NotJson);
         }
+        let from_version2 = |old| serde_json::from_value(version2::migrate(old));
         let mut snapshot: Self = match serde_json::from_str::<Header>(json)?.snapshot_version {
             Some(VERSION) => serde_json::from_str(json)?,
-            Some(1) => serde_json::from_value(version1::migrate(serde_json::from_str(json)?))?,
+            Some(2) => from_version2(serde_json::from_str(json)?)?,
+            Some(1) => from_version2(version1::migrate(serde_json::from_str(json)?))?,
             Some(newer) if newer > VERSION => return Err(Error::Newer(newer)),
             _ => return Err(Error::NoVersion),
         };

@@ -44,31 +44,58 @@ pub struct ServerBlock {
 /// A line that can keep a name from the `kubernetes` plugin or from `forward`, whatever its place
 /// in the block.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Override {
     pub line: usize,
+    /// The imported file that has the line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     pub directive: String,
     /// Empty for every zone of the block.
     pub zones: Vec<String>,
+    /// The zones that it leaves alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub except: Vec<String>,
+    /// Empty for every record type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub types: Vec<String>,
+    /// Regular expressions for the name with its final dot. Empty for every name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<String>,
     pub effect: Effect,
+    /// False if it also turns on something that is not read: the client, a file or an expression.
+    pub is_sure: bool,
 }
 
-/// What an overriding Corefile line does to the names that it applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// What an overriding Corefile line does to the queries that it applies to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Effect {
-    /// It answers for its whole zone, with SERVFAIL for what it lacks.
+    /// It has no answer and no `fallthrough`, so the query fails.
     TakesAll,
-    /// It answers or renames the names that match.
+    /// With this response code.
+    Answers(u16),
+    /// `to` has `{N}` for the pattern's groups. `goes_on` lets later rewrites see the new name.
+    Renames {
+        to: String,
+        goes_on: bool,
+    },
+    /// It answers from data of its own.
     TakesSome,
     Denies,
     /// An option of the `kubernetes` plugin that leaves Services out.
     Hides,
+    /// A plugin or an option that CoreDNS 1.8 to 1.14 does not have.
+    Unknown,
 }
 
 /// A Corefile's `forward` directive: a zone, and the upstreams that its queries go to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Forward {
     pub line: usize,
+    /// The imported file that has the line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     pub zone: String,
     pub to: Vec<Upstream>,
     pub force_tcp: bool,

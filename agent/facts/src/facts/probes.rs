@@ -13,6 +13,60 @@ pub const SERVFAIL: u16 = 2;
 pub const NXDOMAIN: u16 = 3;
 pub const NOTIMP: u16 = 4;
 pub const REFUSED: u16 = 5;
+/// The names of the response codes, by their numbers.
+pub const RESPONSE_CODES: [&str; 6] = [
+    "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED",
+];
+
+/// The type of record that a query asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum RecordKind {
+    #[default]
+    A,
+    Aaaa,
+    Cname,
+    Dnskey,
+    Ns,
+    Ptr,
+    Srv,
+    Txt,
+}
+
+impl RecordKind {
+    pub const ALL: [Self; 8] = [
+        Self::A,
+        Self::Aaaa,
+        Self::Cname,
+        Self::Dnskey,
+        Self::Ns,
+        Self::Ptr,
+        Self::Srv,
+        Self::Txt,
+    ];
+
+    /// The type of the record that holds this address.
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() {
+            Self::A
+        } else {
+            Self::Aaaa
+        }
+    }
+
+    /// The root zone has no address, so its name servers are asked for in place of one.
+    pub fn for_name(self, name: &str) -> Self {
+        if (self, name) == (Self::A, ".") {
+            Self::Ns
+        } else {
+            self
+        }
+    }
+
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
 
 /// The part of the DNS path that a probe tests: who asks whom, and for what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -63,9 +117,12 @@ pub struct Question {
     /// The name to ask for; for a wildcard, the search domain; for a health check, the HTTP path if
     /// it has one.
     pub name: String,
-    /// It asks for AAAA, and not for A.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub wants_ipv6: bool,
+    #[serde(
+        default,
+        rename = "type",
+        skip_serializing_if = "RecordKind::is_default"
+    )]
+    pub kind: RecordKind,
 }
 
 impl Question {
@@ -87,8 +144,12 @@ impl Question {
             target,
             protocol,
             name: name.to_owned(),
-            wants_ipv6: false,
+            kind: RecordKind::A,
         }
+    }
+
+    pub fn of_kind(self, kind: RecordKind) -> Self {
+        Self { kind, ..self }
     }
 }
 
@@ -260,16 +321,10 @@ impl Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Answered { code, .. } => {
-                match [
-                    "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED",
-                ]
-                .get(usize::from(*code))
-                {
-                    Some(name) => f.write_str(name),
-                    None => write!(f, "response code {code}"),
-                }
-            }
+            Self::Answered { code, .. } => match RESPONSE_CODES.get(usize::from(*code)) {
+                Some(name) => f.write_str(name),
+                None => write!(f, "response code {code}"),
+            },
             Self::NoAddress => f.write_str("NOERROR, but no address"),
             Self::Connected => f.write_str("connected"),
             Self::Http { status, body } if body.is_empty() => write!(f, "HTTP {status}"),
@@ -286,4 +341,4 @@ impl fmt::Display for Outcome {
     }
 }
 
-crate::display_as_serialized!(Hop);
+crate::display_as_serialized!(Hop, RecordKind);

@@ -2,6 +2,7 @@
 
 pub mod cni;
 pub mod components;
+pub mod coredns;
 pub mod data_planes;
 pub mod distributions;
 pub mod dns;

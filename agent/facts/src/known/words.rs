@@ -2,17 +2,11 @@
 
 use std::{collections::HashSet, sync::LazyLock};
 
-/// CoreDNS's directives, from 1.0 on.
-pub const COREDNS_PLUGINS: &str = "acl any auto autopath azure bind bufsize cache cancel chaos clouddns debug dns64 dnssec \
-     dnstap erratic errors etcd federation file forward geoip grpc header health hosts import \
-     k8s_external kubernetes loadbalance local log loop metadata minimal multisocket nsid pprof \
-     prometheus proxy quic ready reload rewrite root route53 secondary sign template timeouts tls \
-     trace transfer tsig view whoami";
+use super::coredns::{OPTIONS, PLUGINS};
 
-const COREDNS_OPTIONS: &str = "consolidate denial disable endpoint endpoint_pod_names except expire failover fallthrough \
-     force_tcp health_check ignore insecure keepttl kubeconfig labels lameduck max_concurrent \
-     max_fails namespace_labels namespaces noendpoints pods policy prefer_udp prefetch random \
-     round_robin sequential serve_stale success tls_servername ttl upstream verified";
+/// Options of CoreDNS's other plugins, and values.
+const COREDNS_WORDS: &str = "consolidate denial disable insecure keepttl lameduck prefetch random \
+                             round_robin sequential serve_stale success verified";
 
 const FLAGS: &str = "cluster-cidr cluster-dns cluster-domain conf config \
                      container-runtime-endpoint hostname-override localip node-ip proxy-mode \
@@ -25,8 +19,9 @@ pub const OBJECT_KINDS: &str = "configmap configmaps container group image node 
 
 /// What people type into a config or a command line, and so may misspell.
 pub fn keywords() -> impl Iterator<Item = &'static str> {
-    [COREDNS_PLUGINS, COREDNS_OPTIONS, FLAGS]
+    [PLUGINS, COREDNS_WORDS, FLAGS]
         .into_iter()
+        .chain(OPTIONS.iter().map(|&(_, options)| options))
         .flat_map(str::split_whitespace)
 }
 

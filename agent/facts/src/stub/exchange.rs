@@ -2,24 +2,8 @@
 
 use std::{collections::HashMap, fmt, net::IpAddr, time::Duration};
 
-use serde::Serialize;
-
 use super::{Config, Library, Pending};
-use crate::facts::{NOERROR, Outcome, Protocol};
-
-/// The type of address record that a query asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum RecordKind {
-    A,
-    Aaaa,
-}
-
-impl fmt::Display for RecordKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::A { "A" } else { "AAAA" })
-    }
-}
+use crate::facts::{NOERROR, Outcome, Protocol, RecordKind};
 
 /// One DNS question that a resolver library sends to one nameserver.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

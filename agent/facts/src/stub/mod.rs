@@ -13,7 +13,7 @@ use std::{net::IpAddr, time::Duration};
 use self::exchange::Session;
 pub use self::{
     config::Config,
-    exchange::{Query, RecordKind, Reply, Transcript},
+    exchange::{Query, Reply, Transcript},
     hosts::HostsEntry,
 };
 use crate::facts::Library;

@@ -1,7 +1,7 @@
 //! `tests/namespaces/real_resolvers` compares the libraries with the real ones.
 
 use super::*;
-use crate::facts::{NOERROR, NXDOMAIN, Outcome, SERVFAIL};
+use crate::facts::{NOERROR, NXDOMAIN, Outcome, RecordKind, SERVFAIL};
 
 const POD: &str = "search shop.svc.cluster.local svc.cluster.local corp.test\nnameserver 10.0.0.1\nnameserver 10.0.0.2\noptions ndots:5\n";
 
@@ -61,7 +61,7 @@ fn a_dead_first_server_costs_a_timeout_for_each_name_but_with_musl() {
 fn one_lost_packet_costs_one_timeout() {
     let server = |query: &Query| match query.kind {
         RecordKind::A => vec![address()],
-        RecordKind::Aaaa => vec![Reply::of(Outcome::Timeout), answer(NOERROR)],
+        _ => vec![Reply::of(Outcome::Timeout), answer(NOERROR)],
     };
     let lookup = run(Library::Glibc, "db", server);
     assert_eq!((lookup.resolves(), lookup.duration.as_secs()), (true, 5));

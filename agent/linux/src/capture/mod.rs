@@ -282,15 +282,8 @@ mod tests {
     #[test]
     fn a_masqueraded_query_belongs_to_whoever_sent_it() {
         let at = |text: &str| text.parse::<SocketAddr>().unwrap();
-        let (target, name) = (at("10.96.0.10:53"), String::new());
-        let question = Question {
-            hop: Hop::Service,
-            pod_uid: None,
-            target,
-            protocol: Protocol::Udp,
-            name,
-            wants_ipv6: false,
-        };
+        let target = at("10.96.0.10:53");
+        let question = Question::new(Hop::Service, None, target, Protocol::Udp, "");
         let probe = Probe {
             source: Some(at("10.244.0.5:40000")),
             ..Probe::new(question, Outcome::Timeout)

@@ -346,7 +346,7 @@ impl corefile::Surroundings for CorefileFolder<'_> {
         self.files.spec.variable(name).map(str::to_owned)
     }
 
-    fn import(&self, pattern: &str) -> Option<Vec<String>> {
+    fn import(&self, pattern: &str) -> Option<Vec<(String, String)>> {
         let pattern = absolute(self.folder, pattern);
         let (source, below) = self.files.spec.mount_of(&pattern)?;
         let volume = self.files.root.beneath(source).ok()?;
@@ -354,7 +354,7 @@ impl corefile::Surroundings for CorefileFolder<'_> {
         paths
             .iter()
             .filter(|path| !file_name(path).starts_with(".."))
-            .map(|path| volume.text(path).ok())
+            .map(|path| Some((file_name(path).to_owned(), volume.text(path).ok()?)))
             .collect()
     }
 }

@@ -11,11 +11,11 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use hickory_proto::{
     op::{self, Edns, Message, MessageType},
-    rr::{Name, RData, RecordType},
+    rr::{Name, RData},
 };
 use node53_facts::{
     NOERROR, Outcome, Protocol,
-    stub::{Pending, Query, RecordKind, Reply, Transcript},
+    stub::{Pending, Query, Reply, Transcript},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::send::outcome_of;
+use super::{message::record_type, send::outcome_of};
 
 /// After this long without a reply, every query that could follow is sent at once.
 pub const HESITATION: Duration = Duration::from_millis(300);
@@ -128,14 +128,7 @@ fn message_of(query: &Query) -> io::Result<Vec<u8>> {
         Name::from_labels(query.name.split('.').map(str::as_bytes)).map_err(io::Error::other)?;
     let mut message = Message::query();
     message.metadata.recursion_desired = true;
-    message.add_query(op::Query::query(
-        name,
-        if query.kind == RecordKind::A {
-            RecordType::A
-        } else {
-            RecordType::AAAA
-        },
-    ));
+    message.add_query(op::Query::query(name, record_type(query.kind)));
     if query.edns {
         let mut edns = Edns::new();
         edns.set_max_payload(1232);

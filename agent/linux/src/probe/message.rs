@@ -4,7 +4,7 @@ use hickory_proto::{
     op::{Edns, Message, MessageType, Query},
     rr::{Name, RecordType, rdata::opt::EdnsOption},
 };
-use node53_facts::{Cause, Hop, Outcome, Question};
+use node53_facts::{Cause, Hop, Outcome, Question, RecordKind};
 
 /// A reply to a query for one address is a small fraction of this.
 pub const REPLY_LIMIT: usize = 4096;
@@ -23,22 +23,31 @@ pub struct InvalidName(String);
 
 impl Cause for InvalidName {}
 
+pub fn record_type(kind: RecordKind) -> RecordType {
+    match kind {
+        RecordKind::A => RecordType::A,
+        RecordKind::Aaaa => RecordType::AAAA,
+        RecordKind::Cname => RecordType::CNAME,
+        RecordKind::Dnskey => RecordType::DNSKEY,
+        RecordKind::Ns => RecordType::NS,
+        RecordKind::Ptr => RecordType::PTR,
+        RecordKind::Srv => RecordType::SRV,
+        RecordKind::Txt => RecordType::TXT,
+    }
+}
+
 impl Asked {
     pub fn new(question: &Question) -> Result<Self, InvalidName> {
-        let (name, kind) = match question.hop {
-            _ if question.name == "." => (".".to_owned(), RecordType::NS),
-            Hop::Health => (".".to_owned(), RecordType::A),
-            Hop::Wildcard => (
-                format!("node53-{:08x}.{}.", fastrand::u32(..), question.name),
-                RecordType::A,
-            ),
-            // The API's Service mostly has the family of the DNS Service.
-            Hop::Service if question.target.is_ipv6() => {
-                (format!("{}.", question.name), RecordType::AAAA)
-            }
-            _ if question.wants_ipv6 => (format!("{}.", question.name), RecordType::AAAA),
-            _ => (format!("{}.", question.name), RecordType::A),
+        let name = match question.hop {
+            Hop::Health => ".".to_owned(),
+            Hop::Wildcard => format!("node53-{:08x}.{}.", fastrand::u32(..), question.name),
+            _ => format!("{}.", question.name.trim_end_matches('.')),
         };
+        let kind = record_type(match question.hop {
+            // The API's Service mostly has the family of the DNS Service.
+            Hop::Service => RecordKind::of(question.target.ip()),
+            _ => question.kind.for_name(&question.name),
+        });
         let mut message = Message::query();
         message.metadata.recursion_desired = true;
         message.add_query(Query::query(
@@ -146,14 +155,13 @@ mod tests {
 
     fn asked() -> Asked {
         let target = "127.0.0.1:53".parse().unwrap();
-        Asked::new(&Question {
-            wants_ipv6: false,
-            hop: Hop::Service,
-            pod_uid: None,
+        Asked::new(&Question::new(
+            Hop::Service,
+            None,
             target,
-            protocol: Protocol::Udp,
-            name: "a.test".into(),
-        })
+            Protocol::Udp,
+            "a.test",
+        ))
         .unwrap()
     }
 

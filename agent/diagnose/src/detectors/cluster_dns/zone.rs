@@ -1,13 +1,14 @@
 //! The Corefile does not bring the cluster's names to a `kubernetes` plugin.
 
 use node53_facts::{
-    Hop, Outcome, Override, ServerBlock, ServerKind, formats::corefile::zone_name, text::list,
+    Hop, Outcome, Override, RecordKind, ServerBlock, ServerKind, formats::corefile::zone_name,
+    text::list,
 };
 
 use crate::{
     detectors::{corefile_words, steps},
     hypothesis::{Effect, Hypothesis},
-    model::{Model, Server, lookup::overrides::overrides_behind},
+    model::{Model, Server},
     report::{Affects, Fix, Reason},
 };
 
@@ -18,12 +19,10 @@ entries! {
         "Put the plugin back in the block for `.`, or correct the line in the finding.";
 }
 
-/// CoreDNS hands a query to the block with the longest zone that holds its name.
 pub fn detect(model: &Model) -> Option<Hypothesis> {
     let kubelet = super::configured_kubelet(model).filter(|kubelet| !kubelet.is_assumed())?;
-    let answer = model
-        .path
-        .answer_from(*kubelet.cluster_dns.value.first()?)?;
+    let nameserver = *kubelet.cluster_dns.value.first()?;
+    let answer = model.path.answer_from(nameserver)?;
     let is_coredns =
         |server: &Server| server.is_cluster_dns() && server.container.kind == ServerKind::CoreDns;
     let server = model
@@ -38,31 +37,19 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
         zone_name(&kubelet.cluster_domain.value),
         model.cluster_name(),
     );
-    let holds = |zone: &str| {
-        zone == "."
-            || name
-                .strip_suffix(zone)
-                .is_some_and(|rest| rest.ends_with('.'))
-    };
-    let zones = corefile
-        .servers
-        .iter()
-        .flat_map(|block| block.zones.iter().map(move |(zone, _)| (zone, block)));
-    let block = zones
-        .filter(|(zone, _)| holds(zone))
-        .max_by_key(|(zone, _)| zone.len())
-        .map(|(_, block)| block);
+    let chain = corefile.chain(&name, RecordKind::of(nameserver));
+    let block = chain.block.map(|(_, block)| block);
     // A plugin for another domain is a disagreement with kubelet, and either may be wrong.
     let serves_another = corefile.cluster_domains().any(|zone| zone != domain);
     let serving = block.filter(|block| !block.cluster_zones.is_empty());
     let overrides = serving
-        .map(|block| overrides_behind(block, &name, answer))
+        .map(|_| chain.lines_behind(answer))
         .unwrap_or_default();
     let is_error = matches!(
         answer,
         Outcome::Answered { code: 1.., .. } | Outcome::NoAddress
     );
-    let is_spoilt = is_error || matches!(answer, Outcome::BadReply(_));
+    let is_spoilt = is_error || matches!(answer, Outcome::BadReply(_) | Outcome::Timeout);
     let is_fault = if serving.is_some() {
         is_spoilt && !overrides.is_empty()
     } else {

@@ -13,10 +13,7 @@ use crate::{
         steps::cluster::{edit_corefile, edit_usual_corefile},
     },
     hypothesis::{Effect, Hypothesis},
-    model::lookup::{
-        Fault, Forwarding, Lookups, Name, Purpose, Response, ResponseClass,
-        overrides::overrides_behind,
-    },
+    model::lookup::{Fault, Forwarding, Lookups, Name, Purpose, Response, ResponseClass},
     report::{Affects, Evidence, Fix, Reason},
 };
 
@@ -64,14 +61,10 @@ fn overrides<'a>(name: &Name<'a>) -> Vec<&'a Override> {
         .by_upstreams
         .iter()
         .any(|response| name.is_known_to(response));
-    let block = name
-        .route
-        .as_ref()
-        .and_then(|route| route.block)
-        .filter(|_| is_known_upstream);
-    block
+    let route = name.route.as_ref().filter(|_| is_known_upstream);
+    route
         .zip(name.by_cluster)
-        .map(|(block, response)| overrides_behind(block, &name.text, &response.probe.outcome))
+        .map(|(route, response)| route.chain.lines_behind(&response.probe.outcome))
         .unwrap_or_default()
 }
 
@@ -136,12 +129,12 @@ pub fn evidence(name: &Name) -> Vec<Evidence> {
         name.by_cluster
             .map(|response| response_of("cluster DNS at", "", &response)),
     );
-    evidence.extend(name.route.as_ref().map(|route| match route.forward {
+    evidence.extend(name.route.as_ref().map(|route| match route.chain.forward {
         Some(forward) => {
             let place = if forward.line == 0 {
                 "dnsmasq's flags".to_owned()
             } else {
-                format!("Corefile:{}", forward.line)
+                corefile_words::place(&forward.file, forward.line)
             };
             let servers = list(route.upstreams.iter().copied().map(address));
             let servers = match (
@@ -302,9 +295,9 @@ fn no_forward(lookups: &Lookups, name: &Name, own: &Response) -> Hypothesis {
     let forwards = name
         .route
         .as_ref()
-        .and_then(|route| route.block)
+        .and_then(|route| route.chain.block)
         .into_iter()
-        .flat_map(|block| &block.forwards);
+        .flat_map(|(_, block)| &block.forwards);
     let mut excepted =
         forwards.flat_map(|forward| forward.except.iter().map(move |zone| (forward.line, zone)));
     let (flaw, fix) = match excepted.find(|(_, zone)| is_in_zone(&name.text, zone)) {

@@ -9,7 +9,7 @@ use super::{Inquiry, chain, describe::shown};
 use crate::{
     detectors::{corefile_words, lookup::names},
     hypothesis::Hypothesis,
-    model::lookup::{Fault, Lookups, Name, Purpose, overrides::overrides_behind},
+    model::lookup::{Fault, Lookups, Name, Purpose},
     report::{Affects, Fix, Reason},
 };
 
@@ -136,16 +136,12 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Hypothesis> {
 /// A line of the Corefile that can have given this reply.
 fn overridden(inquiry: &Inquiry, (query, reply): &(Query, Reply)) -> Option<Hypothesis> {
     let lookups = Lookups::new(inquiry.model);
-    let block = lookups
+    let forwarding = lookups
         .forwarding
-        .as_ref()?
-        .route(&query.name)
-        .block
+        .as_ref()
         .filter(|_| inquiry.case.is_cluster_dns(query.server))?;
-    let (overrides, name) = (
-        overrides_behind(block, &query.name, &reply.outcome),
-        shown(&query.name),
-    );
+    let chain = forwarding.route(&query.name, query.kind).chain;
+    let (overrides, name) = (chain.lines_behind(&reply.outcome), shown(&query.name));
     let message = corefile_words::blame(&overrides, &name);
     let finding = Hypothesis::new(Reason::ClusterZoneNotServed, "corefile", message)
         .in_cluster()

@@ -136,19 +136,15 @@ impl<'a> Node<'a> {
             Some(host) => Some(*host).filter(is_its),
             None => pod.addresses.first().copied().or_else(of_node),
         };
-        let name = if scheme == "http" {
-            path.clone()
-        } else {
-            String::new()
-        };
-        Some(Question {
-            wants_ipv6: false,
-            hop: Hop::Health,
-            pod_uid: None,
-            target: SocketAddr::new(address?, *port),
-            protocol: Protocol::Tcp,
-            name,
-        })
+        let path = if scheme == "http" { path } else { "" };
+        let target = SocketAddr::new(address?, *port);
+        Some(Question::new(
+            Hop::Health,
+            None,
+            target,
+            Protocol::Tcp,
+            path,
+        ))
     }
 }
 

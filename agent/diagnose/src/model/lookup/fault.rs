@@ -35,7 +35,7 @@ impl<'a> Name<'a> {
         let has_no_forward = self
             .route
             .as_ref()
-            .is_some_and(|route| route.forward.is_none() && route.zone == ".");
+            .is_some_and(|route| route.chain.forward.is_none() && route.zone == ".");
         let is_error = response.class > ResponseClass::Refused
             || (response.class == ResponseClass::Refused && self.is_in_stub_zone());
         let fault = match self.by_node() {
@@ -73,7 +73,7 @@ impl<'a> Name<'a> {
     /// `policy sequential`, the upstreams behind the first that replies are never asked.
     fn upstreams_in_use(&self) -> Vec<Response<'a>> {
         let mut in_use = self.by_upstreams.clone();
-        let Some(forward) = self.route.as_ref().and_then(|route| route.forward) else {
+        let Some(forward) = self.route.as_ref().and_then(|route| route.chain.forward) else {
             return in_use;
         };
         let is_final = |response: &Response| {

@@ -2,14 +2,14 @@
 //! the node say of each.
 
 mod fault;
-pub mod overrides;
+
 mod pod_resolvers;
 mod route;
 
 use std::net::SocketAddr;
 
 use node53_facts::{
-    Hop, NOERROR, NXDOMAIN, Outcome, Pod, Probe, REFUSED, formats::corefile::zone_name,
+    Hop, NOERROR, NXDOMAIN, Outcome, Pod, Probe, REFUSED, RecordKind, formats::corefile::zone_name,
     text::is_in_zone,
 };
 
@@ -123,6 +123,8 @@ pub struct Name<'a> {
 pub struct Lookups<'m, 'a> {
     pub model: &'m Model<'a>,
     pub forwarding: Option<Forwarding<'a>>,
+    /// The type that the names are asked for.
+    pub kind: RecordKind,
     believes_timeouts: bool,
 }
 
@@ -131,6 +133,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
         Self {
             model,
             forwarding: Forwarding::of(model),
+            kind: RecordKind::A,
             believes_timeouts: !model.explains_lookup_timeouts(),
         }
     }
@@ -242,13 +245,24 @@ impl<'m, 'a> Lookups<'m, 'a> {
         names
     }
 
+    /// Less the upstreams in a family that the DNS pod lacks, which are the resolver check's.
+    pub fn route(&self, forwarding: &Forwarding<'a>, name: &str, kind: RecordKind) -> Route<'a> {
+        let mut route = forwarding.route(name, kind);
+        route.upstreams.retain(|server| {
+            forwarding
+                .pod()
+                .is_none_or(|pod| pod.has_family(server.ip()))
+        });
+        route
+    }
+
     pub fn name(&self, text: &str, purpose: Purpose, variants: Vec<String>) -> Name<'a> {
         let is_in_cluster = self.is_in_cluster(text);
         let route = self
             .forwarding
             .as_ref()
             .filter(|_| !is_in_cluster)
-            .map(|forwarding| forwarding.route(text));
+            .map(|forwarding| self.route(forwarding, text, self.kind));
         let pod = self.forwarding.as_ref().and_then(Forwarding::pod);
         let directly = |servers: &[SocketAddr], sender: Option<&String>| -> Vec<Response<'a>> {
             let of_server = |server: &SocketAddr| {

@@ -2,13 +2,16 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{Corefile, Forward, Pod, Protocol, ServerBlock, Upstream, text::is_in_zone};
+use node53_facts::{
+    Corefile, Forward, Pod, Protocol, RecordKind, ResolvConf, Upstream, plugin_chain::Chain,
+    text::is_in_zone,
+};
 
 use crate::model::{Node, Server};
 
 const UPSTREAM_LIMIT: usize = 8;
 
-/// The Corefile of the first server that pods' queries come to.
+/// A Corefile, with what its upstreams come to.
 pub struct Forwarding<'a> {
     /// `None` when it runs on another node, and the Corefile is the ConfigMap's.
     pub server: Option<Server<'a>>,
@@ -22,16 +25,14 @@ pub struct Forwarding<'a> {
 pub struct Route<'a> {
     /// That of the `forward`, or of its block if that is narrower.
     pub zone: &'a str,
-    /// `None` when no `forward` takes the name.
-    pub forward: Option<&'a Forward>,
+    pub chain: Chain<'a>,
     /// Those that can be asked from here.
     pub upstreams: Vec<SocketAddr>,
-    pub block: Option<&'a ServerBlock>,
 }
 
 impl Route<'_> {
     pub fn protocol(&self) -> Protocol {
-        if self.forward.is_some_and(|forward| forward.force_tcp) {
+        if self.chain.forward.is_some_and(|forward| forward.force_tcp) {
             Protocol::Tcp
         } else {
             Protocol::Udp
@@ -40,17 +41,30 @@ impl Route<'_> {
 
     /// Whether its upstreams are written in the Corefile, and so the same on every node.
     pub fn names_upstreams(&self) -> bool {
-        self.forward
+        self.chain
+            .forward
             .is_some_and(|forward| !forward.to.iter().any(|to| matches!(to, Upstream::File(_))))
     }
 }
 
 impl<'a> Forwarding<'a> {
+    /// That of the first server that pods' queries come to.
     pub fn of(node: &Node<'a>) -> Option<Self> {
         let cache = node
             .cluster_dns()
             .first()
             .and_then(|&address| node.cache_at(address));
+        match cache.or(node.cache_upstream().map(|(cache, _)| cache)) {
+            Some(cache) => Self::of_server(node, cache),
+            None => Self::of_replicas(node),
+        }
+    }
+
+    /// That of the DNS Service's pods.
+    pub fn of_replicas(node: &Node<'a>) -> Option<Self> {
+        if !node.uses_dns_service() {
+            return None;
+        }
         let is_cluster_dns = |server: &Server| server.is_cluster_dns() && server.is_listening();
         // In a kube-dns pod, dnsmasq stands before the server that knows the cluster.
         let rank = |server: &Server| {
@@ -59,31 +73,39 @@ impl<'a> Forwarding<'a> {
                 server.pod().created_at,
             )
         };
-        let own = node
-            .servers()
-            .filter(is_cluster_dns)
-            .min_by_key(rank)
-            .filter(|_| node.uses_dns_service());
-        let server = cache
-            .or(node.cache_upstream().map(|(cache, _)| cache))
-            .or(own);
-        let (corefile, file) = match server {
-            Some(server) => (
-                server.container.corefile.get()?,
-                server.dns.resolv_conf.get(),
-            ),
-            None if node.uses_dns_service() => {
-                (node.facts.cluster.corefile.get()?, node.resolver_file())
-            }
-            None => return None,
-        };
-        let inherited = file.map(|file| file.inherited()).unwrap_or_default();
-        Some(Self {
+        match node.servers().filter(is_cluster_dns).min_by_key(rank) {
+            Some(server) => Self::of_server(node, server),
+            None => Some(Self::new(
+                node,
+                None,
+                node.facts.cluster.corefile.get()?,
+                node.resolver_file(),
+            )),
+        }
+    }
+
+    pub fn of_server(node: &Node, server: Server<'a>) -> Option<Self> {
+        let corefile = server.container.corefile.get()?;
+        Some(Self::new(
+            node,
+            Some(server),
+            corefile,
+            server.dns.resolv_conf.get(),
+        ))
+    }
+
+    fn new(
+        node: &Node,
+        server: Option<Server<'a>>,
+        corefile: &'a Corefile,
+        file: Option<&ResolvConf>,
+    ) -> Self {
+        Self {
             server,
             corefile,
-            inherited,
+            inherited: file.map(ResolvConf::inherited).unwrap_or_default(),
             cluster_dns: node.cluster_dns().to_vec(),
-        })
+        }
     }
 
     /// The pod from which its upstreams are asked; `None` for the node.
@@ -91,60 +113,45 @@ impl<'a> Forwarding<'a> {
         self.server.map(|server| server.pod())
     }
 
-    /// Each block that pods' queries can reach, once for each of its zones.
-    fn blocks(&self) -> impl Iterator<Item = (&'a str, &'a ServerBlock)> + use<'a> {
-        let blocks = &self.corefile.servers;
-        let main = blocks
-            .iter()
-            .find(|block| !block.cluster_zones.is_empty())
-            .and_then(|block| block.zones.first());
-        let port = main.map_or(53, |&(_, port)| port);
-        let zones = blocks
-            .iter()
-            .flat_map(|block| block.zones.iter().map(move |zone| (zone, block)));
-        zones
-            .filter(move |((_, own), _)| *own == port)
-            .map(|((zone, _), block)| (zone.as_str(), block))
-    }
-
-    pub fn route(&self, name: &str) -> Route<'a> {
-        let serving = self.blocks().filter(|(zone, _)| is_in_zone(name, zone));
-        let Some((zone, block)) = serving.max_by_key(|(zone, _)| zone.trim_matches('.').len())
-        else {
-            return Route {
-                zone: ".",
-                forward: None,
-                upstreams: Vec::new(),
-                block: None,
-            };
-        };
-        let takes_it = |forward: &&Forward| {
-            is_in_zone(name, &forward.zone)
-                && !forward.except.iter().any(|zone| is_in_zone(name, zone))
-        };
-        // CoreDNS takes the first that fits. dnsmasq, whose flags have no line, takes the
-        // narrowest.
-        let rank = |forward: &&Forward| {
-            std::cmp::Reverse(if forward.line == 0 {
-                forward.zone.len()
-            } else {
-                0
-            })
-        };
-        let forward = block.forwards.iter().filter(takes_it).min_by_key(rank);
+    pub fn route(&self, name: &str, kind: RecordKind) -> Route<'a> {
+        let chain = self.corefile.chain(name, kind.for_name(name));
+        let zone = chain.block.map_or(".", |(zone, _)| zone);
+        let mut upstreams = Vec::new();
+        for server in chain
+            .forward
+            .into_iter()
+            .flat_map(|forward| self.servers_of(forward))
+        {
+            let is_elsewhere =
+                can_be_asked(server.ip()) && !self.cluster_dns.contains(&server.ip());
+            if is_elsewhere && upstreams.len() < UPSTREAM_LIMIT && !upstreams.contains(&server) {
+                upstreams.push(server);
+            }
+        }
         Route {
-            zone: forward.map_or(zone, |forward| narrower(zone, &forward.zone)),
-            upstreams: forward
-                .map(|forward| self.upstreams(forward))
-                .unwrap_or_default(),
-            forward,
-            block: Some(block),
+            zone: chain
+                .forward
+                .map_or(zone, |forward| narrower(zone, &forward.zone)),
+            chain,
+            upstreams,
         }
     }
 
-    fn upstreams(&self, forward: &Forward) -> Vec<SocketAddr> {
+    /// Those of every `forward`.
+    pub fn all_upstreams(&self) -> Vec<SocketAddr> {
+        let forwards = self
+            .corefile
+            .servers
+            .iter()
+            .flat_map(|block| &block.forwards);
+        forwards
+            .flat_map(|forward| self.servers_of(forward))
+            .collect()
+    }
+
+    fn servers_of(&self, forward: &Forward) -> Vec<SocketAddr> {
         let addresses = forward.to.iter().flat_map(|upstream| match upstream {
-            Upstream::Address(address, port) => vec![SocketAddr::new(*address, *port)],
+            &Upstream::Address(address, port) => vec![SocketAddr::new(address, port)],
             Upstream::File(path) if path == "/etc/resolv.conf" => self
                 .inherited
                 .iter()
@@ -152,23 +159,13 @@ impl<'a> Forwarding<'a> {
                 .collect(),
             _ => Vec::new(),
         });
-        let mut found = Vec::new();
-        for server in addresses
-            .filter(|server| can_be_asked(server.ip()) && !self.cluster_dns.contains(&server.ip()))
-        {
-            if !found.contains(&server) && self.pod().is_none_or(|pod| pod.has_family(server.ip()))
-            {
-                found.push(server);
-            }
-        }
-        found.truncate(UPSTREAM_LIMIT);
-        found
+        addresses.collect()
     }
 
     /// The zones with a `forward` of their own, less the reverse zones that every cluster has.
     pub fn stub_zones(&self) -> Vec<&'a str> {
         let mut zones: Vec<&str> = Vec::new();
-        for (zone, block) in self.blocks() {
+        for (zone, block) in self.corefile.reachable_blocks() {
             for zone in block
                 .forwards
                 .iter()

@@ -6,9 +6,12 @@ use std::{
 };
 
 use ipnet::IpNet;
-use node53_facts::{DnsPod, Pod, Stream, Upstream};
+use node53_facts::{Pod, Stream};
 
-use crate::{model::Node, report::TrafficHop};
+use crate::{
+    model::{Node, lookup::Forwarding},
+    report::TrafficHop,
+};
 
 /// An index of who is behind each address, which assigns a stream of queries to its hop.
 pub struct Parties<'a> {
@@ -22,21 +25,6 @@ pub struct Parties<'a> {
     /// Where the DNS pods in the node's network forward to.
     upstreams_of_node: BTreeSet<IpAddr>,
     pod_subnets: Vec<IpNet>,
-}
-
-fn upstreams(dns: &DnsPod) -> impl Iterator<Item = IpAddr> {
-    let forwards = dns.servers.iter().flat_map(|server| server.forwards());
-    forwards
-        .flat_map(|forward| &forward.to)
-        .flat_map(|upstream| match upstream {
-            Upstream::Address(address, _) => vec![*address],
-            Upstream::File(_) => dns
-                .resolv_conf
-                .get()
-                .map(|conf| conf.inherited())
-                .unwrap_or_default(),
-            Upstream::Other => Vec::new(),
-        })
 }
 
 impl<'a> Parties<'a> {
@@ -82,11 +70,12 @@ impl<'a> Parties<'a> {
             nameservers: node.cluster_dns().to_vec(),
             endpoints: node.endpoints.iter().map(|own| own.address.ip()).collect(),
             has_cache: node.cache_upstream().is_some(),
-            upstreams_of_node: facts
-                .dns_pods
-                .iter()
-                .filter(|dns| dns.pod.host_network)
-                .flat_map(upstreams)
+            upstreams_of_node: node
+                .servers()
+                .filter(|server| server.pod().host_network)
+                .filter_map(|server| Forwarding::of_server(node, server))
+                .flat_map(|forwarding| forwarding.all_upstreams())
+                .map(|upstream| upstream.ip())
                 .collect(),
             pod_subnets: node.local_subnets(),
         }

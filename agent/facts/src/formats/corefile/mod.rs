@@ -1,13 +1,15 @@
 //! CoreDNS's Corefile: where it listens and where it forwards.
 
+mod overrides;
+
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
 };
 
 use crate::{
-    facts::{Corefile, Effect, Forward, HttpListener, Override, ServerBlock, Upstream},
-    known::words::COREDNS_PLUGINS,
+    facts::{Corefile, Forward, HttpListener, ServerBlock, Upstream},
+    known::coredns::position,
     secrets::{MARK, if_harmless},
 };
 
@@ -17,8 +19,8 @@ const MAX_LINES: usize = 50_000;
 /// What the Corefile draws from its container.
 pub trait Surroundings {
     fn variable(&self, name: &str) -> Option<String>;
-    /// The text of each file that matches; `None` when that cannot be told.
-    fn import(&self, pattern: &str) -> Option<Vec<String>>;
+    /// The name and the text of each file that matches; `None` when that cannot be told.
+    fn import(&self, pattern: &str) -> Option<Vec<(String, String)>>;
 }
 
 /// Empty surroundings, for a Corefile that is read apart from its container.
@@ -29,7 +31,7 @@ impl Surroundings for Nowhere {
         None
     }
 
-    fn import(&self, _: &str) -> Option<Vec<String>> {
+    fn import(&self, _: &str) -> Option<Vec<(String, String)>> {
         None
     }
 }
@@ -54,8 +56,28 @@ impl crate::Cause for Error {}
 #[derive(Clone, Default)]
 struct Line {
     number: usize,
+    /// `None` in the Corefile itself.
+    file: Option<String>,
     words: Vec<String>,
     block: Option<Vec<Line>>,
+}
+
+impl Line {
+    fn name(&self) -> &str {
+        self.words.first().map_or("", String::as_str)
+    }
+
+    fn arguments(&self) -> &[String] {
+        self.words.get(1..).unwrap_or_default()
+    }
+
+    fn options(&self) -> impl Iterator<Item = &Line> {
+        self.block.iter().flatten()
+    }
+
+    fn option(&self, name: &str) -> Option<&Line> {
+        self.options().find(|option| option.name() == name)
+    }
 }
 
 pub fn parse(
@@ -69,7 +91,7 @@ pub fn parse(
         incomplete: false,
         lines_left: MAX_LINES,
     };
-    let lines = reader.expand(nest(text, surroundings)?, 0)?;
+    let lines = reader.expand(nest(text, None, surroundings)?, 0)?;
     let mut servers = Vec::new();
     let mut zones = Vec::new();
     for (index, line) in lines.iter().enumerate() {
@@ -85,7 +107,10 @@ pub fn parse(
                 let directives = &lines[index + 1..];
                 // With no plugin below it, it is a stray line, and could be anything that somebody
                 // pasted.
-                let zones = if directives.first().is_some_and(is_plugin) {
+                let zones = if directives
+                    .first()
+                    .is_some_and(|line| position(line.name()).is_some())
+                {
                     zones
                 } else {
                     vec![MARK.to_owned()]
@@ -98,14 +123,6 @@ pub fn parse(
     Ok(Corefile {
         servers,
         incomplete: reader.incomplete,
-    })
-}
-
-fn is_plugin(line: &Line) -> bool {
-    line.words.first().is_some_and(|word| {
-        COREDNS_PLUGINS
-            .split_whitespace()
-            .any(|plugin| plugin == word)
     })
 }
 
@@ -159,7 +176,11 @@ fn substitute(word: &str, surroundings: &dyn Surroundings) -> String {
         })
 }
 
-fn nest(text: &str, surroundings: &dyn Surroundings) -> Result<Vec<Line>, Error> {
+fn nest(
+    text: &str,
+    file: Option<&str>,
+    surroundings: &dyn Surroundings,
+) -> Result<Vec<Line>, Error> {
     let mut outer: Vec<Vec<Line>> = Vec::new();
     let mut lines: Vec<Line> = Vec::new();
     for (number, word) in words(text) {
@@ -177,6 +198,7 @@ fn nest(text: &str, surroundings: &dyn Surroundings) -> Result<Vec<Line>, Error>
         {
             lines.push(Line {
                 number,
+                file: file.map(str::to_owned),
                 ..Line::default()
             });
         }
@@ -243,9 +265,9 @@ impl Reader<'_> {
         let texts = self.surroundings.import(target);
         self.incomplete |= texts.is_none();
         let mut lines = Vec::new();
-        for text in texts.unwrap_or_default() {
+        for (file, text) in texts.unwrap_or_default() {
             lines.extend(
-                nest(&text, self.surroundings).map_err(|cause| Error::InImport {
+                nest(&text, Some(&file), self.surroundings).map_err(|cause| Error::InImport {
                     target: target.to_owned(),
                     cause: cause.into(),
                 })?,
@@ -262,23 +284,14 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
         .collect();
     let mut server = ServerBlock {
         zones,
+        overrides: overrides::of_block(directives),
         ..ServerBlock::default()
     };
     for line in directives {
-        let Some((directive, arguments)) = line.words.split_first() else {
-            continue;
-        };
-        let names_api = |option: &Line| {
-            option
-                .words
-                .first()
-                .is_some_and(|word| word == "endpoint" || word == "kubeconfig")
-        };
-        server.names_api |= directive == "kubernetes" && line.block.iter().flatten().any(names_api);
-        server
-            .overrides
-            .extend(overrides(line, directive, arguments));
-        match (directive.as_str(), arguments) {
+        let (directive, arguments) = (line.name(), line.arguments());
+        let own_api = line.option("endpoint").or(line.option("kubeconfig"));
+        server.names_api |= directive == "kubernetes" && own_api.is_some();
+        match (directive, arguments) {
             ("bind", _) => server
                 .bind
                 .extend(arguments.iter().map(|word| if_harmless(word))),
@@ -306,65 +319,18 @@ fn server(keys: &[String], directives: &[Line], default_port: u16) -> ServerBloc
     server
 }
 
-/// CoreDNS runs these plugins before `kubernetes`.
-fn overrides(line: &Line, directive: &str, arguments: &[String]) -> Vec<Override> {
-    let options = || {
-        line.block
-            .iter()
-            .flatten()
-            .filter_map(|option| Some((option, option.words.first()?.as_str())))
-    };
-    let falls_through = options().any(|(_, name)| name == "fallthrough");
-    let of = |line: &Line, directive: &str, zones: &[String], effect| Override {
-        line: line.number,
-        directive: directive.to_owned(),
-        zones: zones.iter().map(|zone| zone_name(zone)).collect(),
-        effect,
-    };
-    let (zones, effect) = match (directive, arguments) {
-        ("hosts", _) if !falls_through => {
-            (arguments.get(1..).unwrap_or_default(), Effect::TakesAll)
-        }
-        ("template", [_, kind, zones @ ..]) if kind == "A" || kind == "ANY" => (
-            zones,
-            if falls_through {
-                Effect::TakesSome
-            } else {
-                Effect::TakesAll
-            },
-        ),
-        ("rewrite", _) => (&[][..], Effect::TakesSome),
-        ("acl", zones) => (zones, Effect::Denies),
-        ("kubernetes", zones) => {
-            let hiding = options().filter(|(_, name)| {
-                ["namespaces", "namespace_labels", "labels", "noendpoints"].contains(name)
-            });
-            return hiding
-                .map(|(option, name)| of(option, name, zones, Effect::Hides))
-                .collect();
-        }
-        _ => return Vec::new(),
-    };
-    vec![of(line, directive, zones, effect)]
-}
-
 fn forward(line: &Line, zone: &str, to: &[String]) -> Forward {
-    let options = || {
-        line.block
-            .iter()
-            .flatten()
-            .map(|option| option.words.as_slice())
-    };
     let arguments = |option: &'static str| {
-        let lines = options().filter(move |words| words.first().is_some_and(|word| word == option));
-        lines.flat_map(|words| &words[1..])
+        let lines = line.options().filter(move |own| own.name() == option);
+        lines.flat_map(Line::arguments)
     };
     Forward {
         line: line.number,
+        file: line.file.clone(),
         zone: zone_name(zone),
         to: to.iter().map(|target| upstream(target)).collect(),
-        force_tcp: options().any(|words| words == ["force_tcp"]),
-        sequential: options().any(|words| words == ["policy", "sequential"]),
+        force_tcp: line.option("force_tcp").is_some(),
+        sequential: arguments("policy").any(|policy| policy == "sequential"),
         failover: arguments("failover")
             .map(|code| code.to_uppercase())
             .collect(),
@@ -434,12 +400,13 @@ mod tests {
             (name == "POD_IP").then(|| "10.0.0.7".to_owned())
         }
 
-        fn import(&self, pattern: &str) -> Option<Vec<String>> {
+        fn import(&self, pattern: &str) -> Option<Vec<(String, String)>> {
             match pattern {
-                "custom/*.server" => {
-                    Some(vec!["corp:5353 {\n forward . 10.1.1.1:54\n}".to_owned()])
-                }
-                "self" => Some(vec!["import self".to_owned()]),
+                "custom/*.server" => Some(vec![(
+                    "corp.server".into(),
+                    "corp:5353 {\n forward . 10.1.1.1:54\n}".into(),
+                )]),
+                "self" => Some(vec![("self".into(), "import self".into())]),
                 _ => None,
             }
         }
@@ -475,29 +442,8 @@ mod tests {
             corp.forwards[0].to,
             [Upstream::Address([10, 1, 1, 1].into(), 54)]
         );
+        assert_eq!(corp.forwards[0].file.as_deref(), Some("corp.server"));
         assert!(!corefile.incomplete);
-    }
-
-    #[test]
-    fn only_lines_that_can_take_a_name_are_overrides() {
-        let text = ". {\n hosts {\n fallthrough\n }\n hosts /etc/h Corp.\n template ANY AAAA\n \
-                    template IN A a {\n fallthrough\n }\n acl\n kubernetes c {\n ttl 5\n \
-                    namespaces shop\n }\n}";
-        let corefile = parse(text, 53, &Container).unwrap();
-        let found = corefile.servers[0]
-            .overrides
-            .iter()
-            .map(|own| (own.line, own.zones.join(" "), own.effect));
-        let wanted = [
-            (5, "corp", Effect::TakesAll),
-            (7, "a", Effect::TakesSome),
-            (10, "", Effect::Denies),
-            (13, "c", Effect::Hides),
-        ];
-        assert_eq!(
-            found.collect::<Vec<_>>(),
-            wanted.map(|(line, zones, effect)| (line, zones.to_owned(), effect))
-        );
     }
 
     #[test]

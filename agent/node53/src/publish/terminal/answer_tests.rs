@@ -9,10 +9,10 @@ use node53_diagnose::{
     why::explain,
 };
 use node53_facts::{
-    Library,
+    Library, RecordKind,
     client::*,
     known::policy_kinds::NETWORK_POLICY,
-    stub::{Query, RecordKind, Reply, Transcript},
+    stub::{Query, Reply, Transcript},
     *,
 };
 use serde_json::json;

@@ -2,8 +2,8 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use node53_diagnose::model::{Node, Sources, traffic::Parties};
-use node53_facts::{Facts, Unreadable, Upstream, Window};
+use node53_diagnose::model::{Node, Sources, lookup::Forwarding, traffic::Parties};
+use node53_facts::{Facts, Unreadable, Window};
 use node53_linux::{
     capture::{
         queries,
@@ -29,15 +29,9 @@ pub fn setup(facts: &Facts) -> Setup {
         .map(|listener| listener.port);
     let upstreams = node
         .servers()
-        .flat_map(|server| server.container.forwards())
-        .flat_map(|forward| &forward.to);
-    let upstreams = upstreams.filter_map(|upstream| {
-        if let Upstream::Address(_, port) = upstream {
-            Some(*port)
-        } else {
-            None
-        }
-    });
+        .filter_map(|server| Forwarding::of_server(&node, server))
+        .flat_map(|forwarding| forwarding.all_upstreams())
+        .map(|upstream| upstream.port());
     let mut ports = vec![53];
     for port in node
         .endpoints
