@@ -15,8 +15,8 @@ use std::{
 use fastrand::Rng;
 use nix::sched::{CloneFlags, unshare};
 use node53_facts::{
-    Library, Outcome, Protocol,
-    stub::{Query, RecordKind, Reply, Resolution, Stub, Transcript},
+    Library, Outcome, Protocol, RecordKind,
+    stub::{Query, Reply, Resolution, Stub, Transcript},
 };
 use node53_linux::probe::lookup::read_reply;
 use node53_tests::{build_resolver, setting, tool};

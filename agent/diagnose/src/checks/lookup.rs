@@ -13,6 +13,23 @@ use crate::{
     report::Reason,
 };
 
+fn note_uncompared(lookups: &Lookups, notes: &mut Notes) {
+    notes.optional(
+        "whether the DNS pods know the newest Service",
+        &lookups.model.facts.cluster.newest_service,
+    );
+    for dispute in lookups
+        .disputes()
+        .iter()
+        .filter(|own| lookups.may_be_hidden(own))
+    {
+        notes.unverified(format!(
+            "why {} does not resolve: the DNS pods' view is stale, or their Corefile leaves it out",
+            dispute.record.name
+        ));
+    }
+}
+
 pub fn cover(
     model: &Model,
     hypotheses: &[Hypothesis],
@@ -54,6 +71,7 @@ pub fn cover(
     {
         notes.unverified(format!("{}, for which no answer is at hand", name.text));
     }
+    note_uncompared(&lookups, notes);
     let working = names.iter().filter(|name| name.works());
     let working: Vec<&str> = working
         .map(|name| {

@@ -80,6 +80,8 @@ list! {
     detectors {
         Path, path::isolated => PodDnsBlocked;
         Lookup, lookup => CorefileForwardMissing, OutsideNamesFail, ForwardedZoneFails, UpstreamsDisagree, NameResolvesOnNodeOnly, ProbeNameFails, AirGapped;
+                Lookup, lookup::records => WrongAddress, DnsRecordsStale, RecordTypeFails;
+        Lookup, lookup::large => LargeAnswersFail;
         Lookup, lookup::pods => PodResolverStale;
         Lookup, lookup::search => SearchListBreaksMusl;
         Network, network::stale_conntrack => ConntrackStale;

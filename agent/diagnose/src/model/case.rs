@@ -3,13 +3,16 @@
 use std::{net::IpAddr, time::Duration};
 
 use node53_facts::{
-    Fact, Facts, Library, NOERROR, NXDOMAIN, Outcome, Protocol, RecordKind,
+    Fact, Facts, Library, NOERROR, NXDOMAIN, Outcome, Protocol, RecordKind, ServiceRecord,
     client::{Client, Members, PodSpec, Policies, Service},
     stub::{Lookup, Pending, Query, Stub, Transcript},
     text::is_in_zone,
 };
 
-use super::service_name::ServiceName;
+use super::{
+    lookup::{Lookups, Record},
+    service_name::ServiceName,
+};
 
 pub const SLOW: Duration = Duration::from_secs(1);
 const SEARCH_LIMIT: usize = 64;
@@ -34,19 +37,22 @@ pub struct Stubs {
 }
 
 impl Stubs {
-    pub fn new(client: &Client, name: &str) -> Result<Self, PastLimit> {
+    /// Without a `kind`, they ask for addresses.
+    pub fn new(client: &Client, name: &str, kind: Option<RecordKind>) -> Result<Self, PastLimit> {
         let stub = |library| {
             let overrides = if library == Library::Glibc {
                 client.glibc_overrides.as_str()
             } else {
                 ""
             };
-            Stub::new(
+            let mut stub = Stub::new(
                 library,
                 &format!("{}{overrides}", client.resolv_conf),
                 &client.hosts,
                 name,
-            )
+            );
+            stub.kind = kind;
+            stub
         };
         let libraries = client.libraries();
         let others = Library::CURRENT
@@ -137,6 +143,8 @@ pub fn wildcard_control(lookup: &Lookup, name: &str) -> Option<Query> {
 #[derive(Default)]
 pub struct Case {
     pub name: String,
+    /// `None` for a lookup of addresses.
+    pub kind: Option<RecordKind>,
     pub client: Client,
     pub transcript: Transcript,
     /// By each of the pod's libraries and each of its turns, the worst first.
@@ -149,6 +157,8 @@ pub struct Case {
     pub inside: Option<Facts>,
     pub spec: Fact<PodSpec>,
     pub services: Fact<Vec<Service>>,
+    /// The one that the name is, if every replica should know it by now.
+    pub compared: Option<ServiceRecord>,
     /// Of the Service that the name is.
     pub members: Fact<Members>,
     pub policies: Fact<Policies>,
@@ -177,6 +187,7 @@ impl Case {
             .collect();
         Ok(Self {
             name: name.to_owned(),
+            kind: stubs.first().kind,
             client,
             transcript,
             lookups,
@@ -253,6 +264,71 @@ impl Case {
         self.service_name()
             .exact(self.services.list().unwrap_or_default())
             .map(|(_, service)| service)
+    }
+
+    pub fn service_full_name(&self) -> Option<String> {
+        let name = self.service_name();
+        let (reading, service) = name.exact(self.services.list()?)?;
+        let port = name
+            .port
+            .as_ref()
+            .map_or(String::new(), |port| format!("{port}."));
+        Some(port + &reading.full_name(service, self.cluster_domain()))
+    }
+
+    /// False if the name is a Service's, and the pod's search list never makes its full name of it.
+    pub fn was_service_asked_for(&self) -> bool {
+        let asked = self.lookup().names_asked();
+        self.service_full_name()
+            .is_none_or(|full| asked.iter().any(|name| name.eq_ignore_ascii_case(&full)))
+    }
+
+    /// Whether the lookup, though it works, may have been given what a Service does not have.
+    pub fn may_be_service(&self) -> bool {
+        let found = self.lookup().found_as();
+        found.is_none_or(|name| is_in_zone(name, self.cluster_domain()))
+            && !self.service_name().readings.is_empty()
+    }
+
+    /// Whether some query for the name that was found got an error.
+    pub fn has_partial_answer(&self) -> bool {
+        let mut replies = self
+            .lookup()
+            .replies_for(self.lookup().found_as().unwrap_or_default());
+        replies.any(|(_, reply)| !matches!(reply.code(), Some(NOERROR | NXDOMAIN)))
+    }
+
+    /// The Service's records, and each type that failed for a name that has another.
+    pub fn records<'a>(&'a self, lookups: &Lookups<'_, 'a>) -> Vec<Record<'a>> {
+        let mut records: Vec<Record> = self
+            .compared
+            .iter()
+            .flat_map(|service| lookups.records_of(service))
+            .collect();
+        let lookup = self.lookup();
+        for (query, reply) in lookup
+            .sent
+            .iter()
+            .filter(|(query, _)| self.is_cluster_dns(query.server))
+        {
+            let is_error = query.protocol == Protocol::Udp
+                && !matches!(reply.code(), Some(NOERROR | NXDOMAIN));
+            let exists = lookup
+                .replies_for(&query.name)
+                .any(|(_, other)| other.has_records())
+                || self.service_full_name().as_ref() == Some(&query.name);
+            let is_new = records
+                .iter()
+                .all(|known| (&known.name, known.kind) != (&query.name, query.kind));
+            if is_error && exists && is_new {
+                records.push(Record {
+                    name: query.name.clone(),
+                    kind: query.kind,
+                    service: None,
+                });
+            }
+        }
+        records
     }
 
     /// The names outside the cluster that the lookup turned on, those that got an error or a late

@@ -19,6 +19,8 @@ pub struct ServiceName {
     pub readings: Vec<Reading>,
     /// It cannot be a name outside the cluster.
     pub is_explicit: bool,
+    /// The start of an SRV record's name, such as `_http._tcp`.
+    pub port: Option<String>,
 }
 
 impl ServiceName {
@@ -28,6 +30,12 @@ impl ServiceName {
             .strip_suffix(&cluster_domain.to_lowercase())
             .and_then(|rest| rest.strip_suffix('.'));
         let mut labels: Vec<&str> = inner.unwrap_or(&name).split('.').collect();
+        let port_labels = labels
+            .iter()
+            .take_while(|label| label.starts_with('_'))
+            .count();
+        let port =
+            (port_labels > 0).then(|| labels.drain(..port_labels).collect::<Vec<_>>().join("."));
         let is_explicit = inner.is_some() || name.ends_with(".svc");
         if let Some(at) = labels
             .iter()
@@ -55,6 +63,7 @@ impl ServiceName {
         Self {
             readings,
             is_explicit,
+            port,
         }
     }
 

@@ -1,9 +1,13 @@
 //! The answers for outside names stand for several rounds, since a round has room for few of them.
 
-use node53_facts::{Hop, NOERROR, NXDOMAIN, Outcome, Probe, Question, REFUSED};
+use node53_facts::{Hop, NOERROR, NXDOMAIN, Outcome, Probe, Question, REFUSED, RecordKind};
 
 /// A minute, at the default interval.
 const ROUNDS_KEPT: usize = 6;
+/// For the records that are compared with the truth, which take what room the names leave.
+const ROUNDS_KEPT_OF_RECORD: usize = 18;
+/// For the types that few programs ask for.
+const ROUNDS_KEPT_OF_RARE: usize = 360;
 /// So that a repair shows soon.
 const ROUNDS_KEPT_OF_ERROR: usize = 2;
 
@@ -46,7 +50,15 @@ impl LookupProbes {
                 .position(|(_, probe)| probe.question == question);
             paired.push((question, earlier.map(|at| self.earlier.remove(at))));
         }
-        paired.sort_by_key(|(_, earlier)| earlier.as_ref().map(due_at));
+        paired.sort_by_key(|(question, earlier)| {
+            let due = earlier.as_ref().map(due_at);
+            let grace = if is_record(question) {
+                ROUNDS_KEPT_OF_RECORD
+            } else {
+                0
+            };
+            (due > Some(turn), due.map(|due| due + grace))
+        });
         let due = paired
             .iter()
             .filter(|(_, earlier)| earlier.as_ref().is_none_or(|own| due_at(own) <= turn))
@@ -71,9 +83,9 @@ impl LookupProbes {
     }
 
     pub fn record(&mut self, probes: &[Probe], turn: usize) {
-        let own = probes
-            .iter()
-            .filter(|probe| matches!(probe.question.hop, Hop::Lookup | Hop::Forwarder));
+        let own = probes.iter().filter(|probe| {
+            matches!(probe.question.hop, Hop::Lookup | Hop::Forwarder) || is_record(&probe.question)
+        });
         self.current.extend(own.map(|probe| (turn, probe.clone())));
     }
 }
@@ -87,9 +99,14 @@ fn due_at((turn, probe): &(usize, Probe)) -> usize {
             ..
         }
     );
-    (turn + 1).next_multiple_of(if is_answer {
-        ROUNDS_KEPT
-    } else {
-        ROUNDS_KEPT_OF_ERROR
+    (turn + 1).next_multiple_of(match probe.question.kind {
+        _ if !is_answer => ROUNDS_KEPT_OF_ERROR,
+        RecordKind::Srv | RecordKind::Ptr | RecordKind::Dnskey => ROUNDS_KEPT_OF_RARE,
+        _ if is_record(&probe.question) => ROUNDS_KEPT_OF_RECORD,
+        _ => ROUNDS_KEPT,
     })
+}
+
+fn is_record(question: &Question) -> bool {
+    question.hop == Hop::Record
 }

@@ -3,9 +3,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{Hop, Pod, Protocol, Question, RecordKind};
+use node53_facts::{Facts, Hop, Pod, Protocol, Question, RecordKind};
 
-use super::Plan;
+use super::{Plan, records::Survey};
 use crate::{
     model::{
         Model, Sources,
@@ -14,6 +14,9 @@ use crate::{
     },
     report::CheckId,
 };
+
+/// How many a command compares.
+const REPLICAS: usize = 16;
 
 /// The queries for outside names that a round wants to send.
 #[derive(Default)]
@@ -29,14 +32,13 @@ impl<'a> Plan<'_, 'a> {
         let path = &self.model.path;
         let is_cut_off = path.broken.contains(&Hop::Upstream)
             && !path.on(Hop::Upstream).any(|target| target.works());
-        let is_wanted =
-            self.selection.includes(CheckId::Lookup) && !is_cut_off && lookups.can_be_tested();
+        let is_wanted = self.selection.includes(CheckId::Lookup) && lookups.can_be_tested();
         let Some(target) = lookups.cluster_dns().filter(|_| is_wanted) else {
             return questions;
         };
         let (first, second) = self.lookup_senders(target);
         let by = |pod, name: &str| Question::new(Hop::Lookup, pod, target, Protocol::Udp, name);
-        for name in lookups.names() {
+        for name in lookups.names().into_iter().filter(|_| !is_cut_off) {
             let upstreams = of_upstreams(&lookups, &name);
             let is_compared =
                 name.has_server_here && (upstreams.len() > 1 || name.is_in_stub_zone());
@@ -92,7 +94,31 @@ impl<'a> Plan<'_, 'a> {
                 );
             }
         }
-        questions.routine.extend(self.of_outdated_pods());
+        questions
+            .routine
+            .extend(self.of_outdated_pods().into_iter().filter(|_| !is_cut_off));
+        let survey = Survey {
+            lookups: &lookups,
+            nameserver: target,
+            replicas: replicas(self.model, self.breadth.pick(REPLICAS, 4)),
+            senders: [first, second],
+        };
+        let mut records = lookups.records();
+        records.retain(|record| {
+            !is_cut_off || record.service.is_some() || lookups.is_in_cluster(&record.name)
+        });
+        survey.compare(&records, &mut questions);
+        questions
+            .routine
+            .extend((!is_cut_off).then(|| survey.large_answer()));
+        if let Some(probe) = lookups
+            .truncated()
+            .min_by_key(|probe| probe.question.name == ".")
+        {
+            questions
+                .follow_ups
+                .extend(survey.over_tcp(&probe.question.name, probe.question.kind));
+        }
         questions
     }
 
@@ -143,6 +169,23 @@ impl<'a> Plan<'_, 'a> {
     }
 }
 
+/// This node's own come first, so that among all nodes each replica is asked. Those that have just
+/// kept silent would only cost time.
+fn replicas(model: &Model, limit: usize) -> Vec<SocketAddr> {
+    let has_answer = |address: &SocketAddr| {
+        let mut targets = model
+            .path
+            .on(Hop::Endpoint)
+            .filter(|own| (own.address, own.protocol) == (*address, Protocol::Udp));
+        targets.all(|target| target.best_answered().is_some())
+    };
+    let all = model.endpoints.iter().filter(|_| model.uses_dns_service());
+    let mut replicas: Vec<SocketAddr> = all.map(|own| own.address).filter(has_answer).collect();
+    replicas.sort_by_key(|address| !model.is_pod_here(address.ip()));
+    replicas.truncate(limit);
+    replicas
+}
+
 /// All that there is to ask about a name that this pod does not get resolved, in one wave.
 fn about_name(lookups: &Lookups, pod: &Pod, target: SocketAddr, name: &Name) -> Vec<Question> {
     let by_pod = Question::new(Hop::Lookup, Some(pod), target, Protocol::Udp, &name.text);
@@ -156,6 +199,7 @@ fn about_name(lookups: &Lookups, pod: &Pod, target: SocketAddr, name: &Name) -> 
         .flat_map(|asked| [asked.clone(), asked]);
     repeated
         .chain(of_nameservers(lookups, name))
+        .map(|asked| asked.of_kind(lookups.kind))
         .chain([control])
         .collect()
 }
@@ -185,20 +229,62 @@ fn of_nameservers(lookups: &Lookups, name: &Name) -> Vec<Question> {
         .collect()
 }
 
-/// For `why`: asks each upstream of the Corefile for the outside names that cluster DNS was asked
-/// for.
+/// For `why`: what is still to be asked of cluster DNS, its replicas and its upstreams.
 pub fn about_case(case: &Case) -> Vec<Question> {
     let model = Model::new(&case.facts);
     let mut nameservers = case.lookup().config.nameservers.iter();
     let Some(&server) = nameservers.find(|&&server| is_reached_cluster_dns(&model, server)) else {
         return Vec::new();
     };
-    let (lookups, target) = (Lookups::new(&model), SocketAddr::new(server, 53));
-    case.outside_names()
-        .into_iter()
-        .map(|name| lookups.name(&name, Purpose::Host, Vec::new()))
-        .flat_map(|name| about_name(&lookups, &case.client.pod, target, &name))
-        .collect()
+    let (mut lookups, pod) = (Lookups::new(&model), &case.client.pod);
+    lookups.kind = case.kind.unwrap_or_default();
+    let mut others = model
+        .sources
+        .namespaces
+        .iter()
+        .flatten()
+        .chain(&model.sources.dns_pods);
+    let other = others.find(|other| other.namespace != pod.namespace && other.has_family(server));
+    let survey = Survey {
+        lookups: &lookups,
+        nameserver: SocketAddr::new(server, 53),
+        replicas: replicas(&model, REPLICAS),
+        senders: [Some(pod), other.copied()],
+    };
+    let mut questions = LookupQuestions::default();
+    survey.compare(&case.records(&lookups), &mut questions);
+    let mut wanted = [questions.routine, questions.follow_ups].concat();
+    if !case.is_clean() {
+        let names = case
+            .outside_names()
+            .into_iter()
+            .map(|name| lookups.name(&name, Purpose::Host, Vec::new()));
+        wanted.extend(names.flat_map(|name| about_name(&lookups, pod, survey.nameserver, &name)));
+        let truncated = case
+            .lookup()
+            .sent
+            .iter()
+            .find(|(_, reply)| reply.is_truncated);
+        wanted.extend(
+            truncated
+                .into_iter()
+                .flat_map(|(query, _)| survey.over_tcp(&query.name, query.kind)),
+        );
+    }
+    for probe in case.facts.probes.iter() {
+        let sent = wanted.iter().position(|own| *own == probe.question);
+        sent.map(|at| wanted.remove(at));
+    }
+    wanted
+}
+
+/// The names for which cluster DNS has given a probe an error, or nothing.
+pub fn failed_names(facts: &Facts) -> Vec<String> {
+    let failed = facts.probes.iter().filter(|probe| {
+        matches!(probe.question.hop, Hop::Lookup | Hop::Record)
+            && ResponseClass::of(&probe.outcome) > Some(ResponseClass::Refused)
+    });
+    failed.map(|probe| probe.question.name.clone()).collect()
 }
 
 fn is_reached_cluster_dns(model: &Model, server: IpAddr) -> bool {

@@ -7,6 +7,7 @@ mod confirmations;
 mod first_wave;
 pub mod lookups;
 mod rare;
+mod records;
 pub mod round;
 mod samples;
 

@@ -54,6 +54,8 @@ pub struct PodResolverFacts {
 pub struct LookupFacts {
     pub library: Option<Library>,
     pub addresses: Vec<IpAddr>,
+    /// With `--type`, those that are no addresses.
+    pub records: Vec<String>,
     /// The name that had them.
     pub resolved_as: Option<String>,
     /// What the pod would wait, its timeouts included.

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Library, Pod, Protocol};
+use super::{Library, Pod, Protocol, ServiceRecord};
 
 use crate::{Unreadable, known::policy_kinds::PolicyKind};
 
@@ -46,9 +47,24 @@ pub struct PodSpec {
 pub struct Service {
     pub namespace: String,
     pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub created_at: Option<Timestamp>,
+    /// The named ones, as an SRV query spells them: `_http._tcp`.
+    pub ports: Vec<String>,
     pub is_headless: bool,
     pub external_name: Option<String>,
     pub selector: Labels,
+}
+
+impl Service {
+    pub fn record(&self) -> ServiceRecord {
+        ServiceRecord {
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            addresses: self.addresses.clone(),
+            created_at: self.created_at,
+        }
+    }
 }
 
 /// A Service's endpoints, each by its host name, or else its pod's.

@@ -23,6 +23,31 @@ pub struct Cluster {
     pub corefile: Fact<Corefile>,
     /// Absent while the ConfigMap is as it was made.
     pub corefile_edited_at: Fact<Timestamp>,
+    /// `default/kubernetes`
+    pub api_service: Fact<ServiceRecord>,
+    /// Of those that every replica should know by now. The daemon does not look for it.
+    pub newest_service: Fact<ServiceRecord>,
+}
+
+/// A Service, as cluster DNS should have it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceRecord {
+    pub namespace: String,
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub created_at: Option<Timestamp>,
+}
+
+impl ServiceRecord {
+    /// Whether it has an address, and no cache should still deny that it exists. kubeadm's Corefile
+    /// keeps a denial for 30 s.
+    pub fn is_settled(&self, now: Timestamp) -> bool {
+        !self.addresses.is_empty()
+            && self
+                .created_at
+                .is_some_and(|at| now.duration_since(at).as_secs() >= 35)
+    }
 }
 
 /// The Service in front of the cluster's DNS pods, usually `kube-system/kube-dns`.
@@ -106,6 +131,8 @@ impl Cluster {
             endpoints_changed_at: error.fact(),
             corefile: error.fact(),
             corefile_edited_at: error.fact(),
+            api_service: error.fact(),
+            ..Self::default()
         }
     }
 }

@@ -95,6 +95,9 @@ pub struct Facts {
     pub cluster: Cluster,
     /// Not collected when probing is switched off.
     pub probes: Fact<Vec<Probe>>,
+    /// By name: the last error that a DNS pod here has logged for one that a probe failed to get.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub logged_errors: BTreeMap<String, String>,
     /// The setting of that name.
     #[serde(default)]
     pub probe_names: Vec<String>,
@@ -205,6 +208,7 @@ impl Facts {
             cluster: Cluster::default(),
             probes: error.fact(),
             probe_names: std::mem::take(&mut self.probe_names),
+            logged_errors: BTreeMap::new(),
             dns_policies: BTreeMap::new(),
             firewall_backends: error.fact(),
             datapath: Fact::NotCollected,

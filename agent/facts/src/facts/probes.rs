@@ -96,6 +96,8 @@ pub enum Hop {
     Forwarder,
     /// From the pod that `why` is about to one of its own nameservers.
     Nameserver,
+    /// From a pod to cluster DNS, a replica or an upstream, for a record whose answer is known.
+    Record,
 }
 
 impl Hop {
@@ -160,6 +162,11 @@ pub struct Probe {
     pub question: Question,
     pub source: Option<SocketAddr>,
     pub outcome: Outcome,
+    /// The first of those that the answer has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_truncated: bool,
     pub microseconds: u64,
     /// The size of the packet, where that is the point.
     pub bytes: Option<u32>,
@@ -193,6 +200,8 @@ impl Probe {
             question,
             source: None,
             outcome,
+            addresses: Vec::new(),
+            is_truncated: false,
             microseconds: 0,
             bytes: None,
             redirected_to: None,

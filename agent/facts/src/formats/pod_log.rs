@@ -1,6 +1,10 @@
 //! A container's log file, and the lines in a DNS server's that are known by their text.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
+
+use super::corefile::zone_name;
 
 use crate::{
     facts::{LogLine, Signal},
@@ -53,6 +57,20 @@ pub fn matching_lines(log: &str, redactor: &Redactor) -> Vec<LogLine> {
             ..line
         })
         .collect()
+}
+
+/// For each of these names, the last error that CoreDNS's `errors` plugin has logged since then.
+pub fn errors_about(log: &str, names: &[String], since: Timestamp) -> BTreeMap<String, String> {
+    let about = |message: Message| {
+        let text = message
+            .text
+            .strip_prefix("[ERROR] plugin/errors: ")
+            .filter(|_| message.at >= Some(since))?;
+        let [_code, asked, error] = text.splitn(3, ' ').collect::<Vec<_>>().try_into().ok()?;
+        let name = names.iter().find(|name| **name == zone_name(asked))?;
+        Some((name.clone(), Redactor::without_inputs().log_line(error)))
+    };
+    messages(log).into_iter().filter_map(about).collect()
 }
 
 /// A line in the CRI's format or in Docker's: its time, its text, and whether it ends a message.

@@ -21,6 +21,8 @@ pub struct Query {
 pub struct Reply {
     pub outcome: Outcome,
     pub addresses: Vec<IpAddr>,
+    /// Those of the type that was asked for, if that is no address, as a zone file has them.
+    pub records: Vec<String>,
     /// Where its last CNAME leads.
     pub alias: Option<String>,
     pub is_truncated: bool,
@@ -36,6 +38,7 @@ impl Reply {
         Self {
             outcome,
             addresses: Vec::new(),
+            records: Vec::new(),
             alias: None,
             is_truncated: false,
             is_referral: false,
@@ -81,6 +84,9 @@ impl fmt::Display for Reply {
         match self.code() {
             None if self.is_mismatched => f.write_str("a reply for another name, discarded"),
             _ if self.is_truncated => f.write_str("truncated"),
+            Some(NOERROR) if !self.records.is_empty() => {
+                f.write_str(&crate::text::list(&self.records))
+            }
             Some(NOERROR) if self.addresses.is_empty() => write!(f, "{alias}NOERROR, no record"),
             Some(NOERROR) => write!(f, "{alias}{}", crate::text::list(&self.addresses)),
             _ => write!(f, "{alias}{}", self.outcome),

@@ -7,8 +7,12 @@ mod glibc;
 mod go;
 mod hosts;
 mod musl;
+mod typed;
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
 use self::exchange::Session;
 pub use self::{
@@ -16,7 +20,7 @@ pub use self::{
     exchange::{Query, Reply, Transcript},
     hosts::HostsEntry,
 };
-use crate::facts::Library;
+use crate::facts::{Library, RecordKind};
 
 /// The result that a resolver library gives its program: addresses, or an error.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +29,11 @@ pub enum Resolution {
     Found {
         name: String,
         addresses: Vec<IpAddr>,
+    },
+    /// Of another type than an address.
+    Records {
+        name: String,
+        records: Vec<String>,
     },
     InHostsFile(HostsEntry),
     /// `EAI_NONAME` or `EAI_NODATA`
@@ -39,12 +48,19 @@ impl Resolution {
             Self::Found { addresses, .. } | Self::InHostsFile(HostsEntry { addresses, .. }) => {
                 addresses
             }
-            Self::NotFound | Self::TryAgain => &[],
+            Self::Records { .. } | Self::NotFound | Self::TryAgain => &[],
+        }
+    }
+
+    pub fn records(&self) -> &[String] {
+        match self {
+            Self::Records { records, .. } => records,
+            _ => &[],
         }
     }
 }
 
-/// One library's lookup of one name, for both address families.
+/// One library's lookup of one name, for both address families or for one record type.
 #[derive(Clone, Debug)]
 pub struct Lookup {
     pub library: Library,
@@ -57,12 +73,12 @@ pub struct Lookup {
 
 impl Lookup {
     pub fn resolves(&self) -> bool {
-        !self.resolution.addresses().is_empty()
+        !self.resolution.addresses().is_empty() || !self.resolution.records().is_empty()
     }
 
     pub fn found_as(&self) -> Option<&str> {
         match &self.resolution {
-            Resolution::Found { name, .. } => Some(name),
+            Resolution::Found { name, .. } | Resolution::Records { name, .. } => Some(name),
             _ => None,
         }
     }
@@ -93,6 +109,8 @@ pub type Pending = Vec<Query>;
 pub struct Stub {
     pub library: Library,
     pub config: Config,
+    /// `None` for `getaddrinfo`.
+    pub kind: Option<RecordKind>,
     name: String,
     hosts_entry: Option<HostsEntry>,
     /// The index of the nameserver that it asks first.
@@ -105,6 +123,7 @@ impl Stub {
         Self {
             library,
             config,
+            kind: None,
             name: name.to_owned(),
             hosts_entry: hosts::find(library, hosts, name),
             turn: 0,
@@ -129,6 +148,7 @@ impl Stub {
         config.nameservers.rotate_left(self.turn);
         let mut session = Session::new(self.library, &config, transcript);
         let resolution = match (&self.hosts_entry, self.library) {
+            _ if let Some(kind) = self.kind => typed::look_up(&mut session, &self.name, kind)?,
             (Some(entry), _) => Resolution::InHostsFile(entry.clone()),
             (None, Library::Glibc) => glibc::look_up(&mut session, &self.name)?,
             (None, Library::Musl | Library::OldMusl) => musl::look_up(&mut session, &self.name)?,
@@ -159,6 +179,9 @@ impl Stub {
                 queries.extend(session.queries(&name, server, self.config.protocol));
             }
         }
+        if let Some(kind) = self.kind {
+            queries.iter_mut().for_each(|query| query.kind = kind);
+        }
         queries
     }
 }
@@ -185,6 +208,25 @@ fn found<'r>(name: &str, replies: impl IntoIterator<Item = &'r Reply>) -> Option
         name: name.to_owned(),
         addresses,
     })
+}
+
+/// The name of an address's PTR record.
+pub fn reverse_name(address: IpAddr) -> String {
+    match address {
+        IpAddr::V4(own) => format!(
+            "{}.in-addr.arpa",
+            Ipv4Addr::from_bits(own.to_bits().swap_bytes())
+        ),
+        IpAddr::V6(own) => {
+            let nibbles = format!("{:032x}", own.to_bits());
+            nibbles
+                .chars()
+                .rev()
+                .flat_map(|nibble| [nibble, '.'])
+                .collect::<String>()
+                + "ip6.arpa"
+        }
+    }
 }
 
 /// Why a text is not a host name that can be looked up.

@@ -1,9 +1,12 @@
 //! One DNS pod, from what remains while its container crash-loops: the sandbox, the spec and the
 //! log.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use node53_facts::{
     Corefile, DnsPod, DnsServer, Exit, Fact, Launch, LogLine, PORT_START, Pod, ResolvConf,
     ServerKind, Unreadable,
@@ -274,6 +277,17 @@ fn log_of(
     view.runtime_root()
         .tail(&status.log_path, LOG_TAIL)
         .map(|log| pod_log::matching_lines(&log, &redactor))
+}
+
+/// What the servers with these logs have lately logged about the names.
+pub fn errors_about(view: &View, logs: &[String], names: &[String]) -> BTreeMap<String, String> {
+    let since = Timestamp::now() - SignedDuration::from_mins(2);
+    let tails = logs
+        .iter()
+        .filter_map(|path| view.runtime_root().tail(path, LOG_TAIL).ok());
+    tails
+        .flat_map(|log| pod_log::errors_about(&log, names, since))
+        .collect()
 }
 
 fn read_corefile(

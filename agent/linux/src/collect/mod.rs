@@ -9,7 +9,7 @@ pub mod conntrack;
 mod cri;
 pub mod data_planes;
 pub mod datapath;
-mod dns_pod;
+pub mod dns_pod;
 mod docker;
 mod file_capability;
 pub mod holders;

@@ -16,6 +16,7 @@ use hickory_proto::{
 use node53_facts::{
     NOERROR, Outcome, Protocol,
     stub::{Pending, Query, Reply, Transcript},
+    text::clip,
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -34,7 +35,8 @@ const SECOND_TRY: Duration = Duration::from_secs(1);
 /// For the replies of the servers that lost a race.
 const STRAGGLERS: Duration = Duration::from_millis(30);
 const QUERY_LIMIT: usize = 200;
-const ADDRESS_LIMIT: usize = 48;
+const RECORD_LIMIT: usize = 48;
+const RECORD_BYTES: usize = 300;
 
 /// Asks, from the calling thread's network, until `pending` wants nothing more or a limit is
 /// reached.
@@ -206,17 +208,26 @@ pub fn read_reply(bytes: &[u8]) -> Reply {
         code,
         records: message.answers.len(),
     });
+    let asked = message
+        .queries
+        .first()
+        .map(|query| query.query_type)
+        .filter(|kind| !kind.is_ip_addr());
     for record in &message.answers {
         match &record.data {
             RData::A(address) if code == NOERROR => reply.addresses.push(address.0.into()),
             RData::AAAA(address) if code == NOERROR => reply.addresses.push(address.0.into()),
+            _ if Some(record.record_type()) == asked => reply
+                .records
+                .push(clip(&record.data.to_string(), RECORD_BYTES)),
             RData::CNAME(target) => {
                 reply.alias = Some(target.0.to_ascii().trim_end_matches('.').to_owned())
             }
             _ => {}
         }
     }
-    reply.addresses.truncate(ADDRESS_LIMIT);
+    reply.addresses.truncate(RECORD_LIMIT);
+    reply.records.truncate(RECORD_LIMIT);
     let is_empty =
         message.answers.is_empty() && message.additionals.is_empty() && message.edns.is_none();
     reply.is_referral =

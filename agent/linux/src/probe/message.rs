@@ -1,20 +1,27 @@
 //! Builds a query, and judges what comes back.
 
+use std::net::IpAddr;
+
 use hickory_proto::{
     op::{Edns, Message, MessageType, Query},
     rr::{Name, RecordType, rdata::opt::EdnsOption},
 };
-use node53_facts::{Cause, Hop, Outcome, Question, RecordKind};
+use node53_facts::{Cause, Hop, Outcome, Protocol, Question, RecordKind};
 
 /// A reply to a query for one address is a small fraction of this.
 pub const REPLY_LIMIT: usize = 4096;
 const EDNS_PADDING: u16 = 12;
+const ADDRESSES_KEPT: usize = 4;
 
 pub struct Asked {
     message: Message,
+    pub reply_limit: usize,
     is_padded: bool,
     /// The name is not ours, and may have a CNAME or many addresses.
     is_foreign: bool,
+    /// Of the reply that was heard.
+    pub addresses: Vec<IpAddr>,
+    pub is_truncated: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,12 +62,23 @@ impl Asked {
             kind,
         ));
         let mut edns = Edns::new();
-        edns.set_max_payload(1232);
+        // The keys are asked for in order to get a truncated answer.
+        edns.set_max_payload(if kind == RecordType::DNSKEY {
+            512
+        } else {
+            1232
+        });
         message.set_edns(edns);
         Ok(Self {
             message,
+            reply_limit: match (question.hop, question.protocol) {
+                (Hop::Record, Protocol::Tcp) => u16::MAX.into(),
+                _ => REPLY_LIMIT,
+            },
             is_padded: false,
-            is_foreign: matches!(question.hop, Hop::Lookup | Hop::Forwarder),
+            is_foreign: matches!(question.hop, Hop::Lookup | Hop::Forwarder | Hop::Record),
+            addresses: Vec::new(),
+            is_truncated: false,
         })
     }
 
@@ -69,7 +87,7 @@ impl Asked {
         self
     }
 
-    pub fn for_other_family(mut self) -> Self {
+    pub fn switch_family(&mut self) {
         for query in &mut self.message.queries {
             query.query_type = if query.query_type == RecordType::A {
                 RecordType::AAAA
@@ -77,7 +95,6 @@ impl Asked {
                 RecordType::A
             };
         }
-        self
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -100,9 +117,25 @@ impl Asked {
         !matches!(self.judge(reply), Outcome::BadReply(_))
     }
 
-    pub fn judge(&self, reply: &[u8]) -> Outcome {
+    /// Judges the reply, and keeps what it tells.
+    pub fn hear(&mut self, reply: &[u8]) -> Outcome {
+        let outcome = self.judge(reply);
+        if outcome.arrived()
+            && let Ok(reply) = Message::from_vec(reply)
+        {
+            let addresses = reply
+                .answers
+                .iter()
+                .filter_map(|record| record.data.ip_addr());
+            self.addresses = addresses.take(ADDRESSES_KEPT).collect();
+            self.is_truncated = reply.metadata.truncation;
+        }
+        outcome
+    }
+
+    fn judge(&self, reply: &[u8]) -> Outcome {
         let bad = |flaw: &str| Outcome::BadReply(flaw.to_owned());
-        if reply.len() > REPLY_LIMIT {
+        if reply.len() > self.reply_limit {
             return bad("oversized, at more than 4096 bytes");
         }
         let Ok(reply) = Message::from_vec(reply) else {
@@ -148,7 +181,7 @@ impl Asked {
 
 #[cfg(test)]
 mod tests {
-    use node53_facts::Protocol;
+
     use proptest::prelude::*;
 
     use super::*;

@@ -268,13 +268,11 @@ async fn probe(
         }
         _ => Fact::Read(Trace::default()),
     };
-    let outcome = match (
-        socket,
-        Asked::new(question).map(|asked| asked.with_id(*token)),
-    ) {
+    let mut asked = Asked::new(question).map(|asked| asked.with_id(*token));
+    let outcome = match (socket, &mut asked) {
         (Err(error), _) => Outcome::NotSent(error),
         (Ok(Err(error)), _) => failed(error),
-        (_, Err(cause)) => not_sent(question.target, &cause),
+        (_, Err(cause)) => not_sent(question.target, cause),
         (Ok(Ok(opened)), Ok(asked)) => {
             source = Some(opened.source);
             let exchange = async {
@@ -293,8 +291,13 @@ async fn probe(
                 .map_or(Outcome::Timeout, |result| result.unwrap_or_else(failed))
         }
     };
+    let (addresses, is_truncated) = asked
+        .map(|own| (own.addresses, own.is_truncated))
+        .unwrap_or_default();
     Probe {
         source,
+        addresses,
+        is_truncated,
         bytes,
         trace,
         microseconds: started.elapsed().as_micros() as u64,
@@ -302,17 +305,22 @@ async fn probe(
     }
 }
 
-async fn over_udp(socket: UdpSocket, question: &Question, asked: Asked) -> io::Result<Outcome> {
+async fn over_udp(
+    socket: UdpSocket,
+    question: &Question,
+    asked: &mut Asked,
+) -> io::Result<Outcome> {
     const EMPTY: Outcome = Outcome::Answered {
         code: NOERROR,
         records: 0,
     };
     let socket = tokio::net::UdpSocket::from_std(socket)?;
-    let outcome = exchange_datagrams(&socket, question.target, &asked).await?;
+    let outcome = exchange_datagrams(&socket, question.target, asked).await?;
     if question.hop != Hop::Service || outcome != EMPTY {
         return Ok(outcome);
     }
-    let outcome = exchange_datagrams(&socket, question.target, &asked.for_other_family()).await?;
+    asked.switch_family();
+    let outcome = exchange_datagrams(&socket, question.target, asked).await?;
     Ok(if outcome == EMPTY {
         Outcome::NoAddress
     } else {
@@ -323,14 +331,14 @@ async fn over_udp(socket: UdpSocket, question: &Question, asked: Asked) -> io::R
 async fn exchange_datagrams(
     socket: &tokio::net::UdpSocket,
     target: SocketAddr,
-    asked: &Asked,
+    asked: &mut Asked,
 ) -> io::Result<Outcome> {
     socket.send_to(&asked.bytes(), target).await?;
     let mut reply = vec![0; REPLY_LIMIT + 1];
     loop {
         let (size, from) = socket.recv_from(&mut reply).await?;
         if (from.ip(), from.port()) == (target.ip(), target.port()) {
-            return Ok(asked.judge(&reply[..size]));
+            return Ok(asked.hear(&reply[..size]));
         } else if asked.is_answered_by(&reply[..size]) {
             return Ok(Outcome::WrongSource(from));
         }
@@ -342,7 +350,7 @@ async fn exchange_datagrams(
 async fn over_tcp(
     mut stream: TcpStream,
     question: &Question,
-    mut asked: Asked,
+    asked: &mut Asked,
 ) -> io::Result<Outcome> {
     match question.hop {
         Hop::Health if !question.name.is_empty() => {
@@ -360,11 +368,11 @@ async fn over_tcp(
     stream
         .write_all(&[&(query.len() as u16).to_be_bytes()[..], &query].concat())
         .await?;
-    let mut reply = vec![0; usize::from(stream.read_u16().await?).min(REPLY_LIMIT + 1)];
-    if reply.len() <= REPLY_LIMIT {
+    let mut reply = vec![0; usize::from(stream.read_u16().await?).min(asked.reply_limit + 1)];
+    if reply.len() <= asked.reply_limit {
         stream.read_exact(&mut reply).await?;
     }
-    Ok(asked.judge(&reply))
+    Ok(asked.hear(&reply))
 }
 
 #[cfg(test)]
@@ -408,9 +416,13 @@ mod tests {
         let Socket::Udp(socket) = open(&question, 0).unwrap().socket else {
             unreachable!()
         };
-        block_on(over_udp(socket, &question, Asked::new(&question).unwrap()))
-            .unwrap()
-            .unwrap()
+        block_on(over_udp(
+            socket,
+            &question,
+            &mut Asked::new(&question).unwrap(),
+        ))
+        .unwrap()
+        .unwrap()
     }
 
     /// The source ports of 20 probes, where conntrack knows the packets that `is_tracked` picks by

@@ -8,7 +8,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use node53_diagnose::report::{CheckId, Reason};
-use node53_facts::{Distribution, stub::host_name};
+use node53_facts::{Distribution, RecordKind, stub::host_name};
 
 use self::values::*;
 use crate::incidents::DEFAULT_FOLDER;
@@ -93,9 +93,12 @@ pub struct Why {
     /// The pod; one of another node is reached through the cluster
     #[arg(value_name = "NAMESPACE/POD", value_parser = pod_name)]
     pub pod: (String, String),
-    /// The name, as the pod's program asks for it
-    #[arg(value_parser = host_name)]
+    /// The name, as the pod's program asks for it; with --type PTR, also an address
+    #[arg(value_parser = name_or_address)]
     pub name: String,
+    /// Ask for records of this type, and not for addresses as getaddrinfo does
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = one_of(ASKED_TYPES))]
+    pub kind: Option<RecordKind>,
     /// The form of the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Format,

@@ -5,6 +5,10 @@ use std::{fmt::Display, net::SocketAddr, time::Duration};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::{Timestamp, tz::TimeZone};
 use node53_diagnose::report::{UnknownReason, reasons_with_error};
+use node53_facts::{
+    RecordKind,
+    stub::{InvalidName, host_name},
+};
 
 use super::{DEFAULT_ADDRESS, Topic};
 
@@ -55,6 +59,19 @@ pub fn one_of<T: Copy + Display + Send + Sync>(
             .find(|value| value.to_string().eq_ignore_ascii_case(&name));
         *chosen.expect("clap has refused every other name")
     })
+}
+
+pub const ASKED_TYPES: &[RecordKind] = {
+    use RecordKind::*;
+    &[A, Aaaa, Cname, Ptr, Srv, Txt]
+};
+
+/// An address passes, since only `--type` tells whether it is meant.
+pub fn name_or_address(text: &str) -> Result<String, InvalidName> {
+    match host_name(text) {
+        Err(InvalidName::Address) => Ok(text.trim().to_owned()),
+        other => other,
+    }
 }
 
 pub fn not_empty(text: &str) -> Result<String, Invalid> {

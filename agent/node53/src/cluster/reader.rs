@@ -8,10 +8,11 @@ use std::{
 
 use jiff::Timestamp;
 use node53_facts::{
-    Cluster, Corefile, DnsService, Endpoint, ErrorKind, Fact, Lifecycle, NodeObject, Unreadable,
+    Cluster, Corefile, DnsService, Endpoint, ErrorKind, Fact, Lifecycle, NodeObject, ServiceRecord,
+    Unreadable,
 };
 
-use super::{Api, ApiError, Node, client::within, dns_service, endpoints, pods};
+use super::{Api, ApiError, Node, client::within, dns_service, endpoints, pods, services};
 use crate::cluster::backoff::{Backoff, jittered};
 
 const MAX_AGE: Duration = Duration::from_secs(600);
@@ -25,6 +26,7 @@ pub struct Reader {
     /// With when they last changed.
     endpoints: Cached<(Vec<Endpoint>, Option<Timestamp>)>,
     corefile: Cached<(Corefile, Option<Timestamp>)>,
+    api_service: Cached<ServiceRecord>,
     may_not_list_slices: bool,
     /// By namespace, while a pod there looks unwell.
     pods: BTreeMap<String, Cached<Vec<Lifecycle>>>,
@@ -44,6 +46,7 @@ impl Default for Reader {
             service: Cached::default(),
             endpoints: Cached::default(),
             corefile: Cached::default(),
+            api_service: Cached::default(),
             may_not_list_slices: false,
             pods: BTreeMap::new(),
             pods_asked_for: String::new(),
@@ -150,6 +153,13 @@ impl Reader {
                 requests.send(api, dns_service::corefile(api)),
             )
             .await;
+        // Its address never changes.
+        if self.api_service.fact.get().is_none() {
+            let request = requests.send(api, services::of_api(api));
+            self.api_service
+                .get("the Service kubernetes", now, request)
+                .await;
+        }
         let endpoints_changed_at = endpoints
             .as_ref()
             .and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read));
@@ -162,6 +172,8 @@ impl Reader {
                 .as_ref()
                 .and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read)),
             corefile: corefile.map(|(corefile, _)| corefile),
+            api_service: self.api_service.fact.clone(),
+            ..Cluster::default()
         }
     }
 

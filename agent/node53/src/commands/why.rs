@@ -3,10 +3,14 @@ use node53_diagnose::{
     report::{Answer, CheckId, Selection},
     why,
 };
-use node53_facts::{Fact, client::PodSpec};
+use node53_facts::{
+    Fact, RecordKind,
+    client::PodSpec,
+    stub::{InvalidName, reverse_name},
+};
 use serde_json::{Value, json};
 
-use super::{UNKNOWN, complain, exit_code, logging, look, print, print_json};
+use super::{UNKNOWN, USAGE, complain, exit_code, logging, look, print, print_json};
 use crate::{
     cli::{FailOn, Format, Why},
     cluster::client_pod,
@@ -15,7 +19,19 @@ use crate::{
     round::{Inspector, Settings, Unasked, afar},
 };
 
-pub async fn run(options: Why) -> u8 {
+pub async fn run(mut options: Why) -> u8 {
+    match (options.name.parse(), options.kind) {
+        (Ok(address), Some(RecordKind::Ptr)) => options.name = reverse_name(address) + ".",
+        (Ok(_), _) => {
+            complain(format_args!(
+                "{}: {}; --type PTR asks for its name",
+                options.name,
+                InvalidName::Address
+            ));
+            return USAGE;
+        }
+        (Err(_), _) => {}
+    }
     logging::start(Format::Text, options.logging.log_level);
     let mut inspector = Inspector::new(Settings {
         // The name in hand takes the place of those checks' names and samples.
@@ -29,7 +45,10 @@ pub async fn run(options: Why) -> u8 {
         ..Settings::default()
     });
     let (namespace, pod) = &options.pod;
-    let unasked = match inspector.investigate(namespace, pod, &options.name).await {
+    let unasked = match inspector
+        .investigate(namespace, pod, &options.name, options.kind)
+        .await
+    {
         Ok(case) => return show(&why::explain(&case), &options),
         Err(unasked) => unasked,
     };
@@ -92,6 +111,7 @@ async fn from_afar(connection: &Connection, spec: PodSpec, options: &Why) -> u8 
         format!("{}/{}", spec.namespace, spec.name),
     );
     let mut arguments = vec!["why".to_owned(), pod.clone(), options.name.clone()];
+    arguments.extend(options.kind.map(|kind| format!("--type={kind}")));
     arguments.extend(options.no_capture.then(|| "--no-capture".to_owned()));
     arguments.extend((options.output == Format::Json).then(|| "--output=json".to_owned()));
     let runner = Runner::new(connection, &node, arguments);

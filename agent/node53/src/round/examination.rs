@@ -129,6 +129,23 @@ impl Inspector {
         }
     }
 
+    pub(super) async fn read_logged_errors(
+        &self,
+        located: &Located,
+        facts: &mut Facts,
+        names: Vec<String>,
+    ) {
+        let servers = facts.dns_pods.iter().flat_map(|dns| &dns.servers);
+        let logs: Vec<String> = servers.map(|server| server.log_path.clone()).collect();
+        let read = on(
+            &self.workers,
+            &located.view,
+            "the DNS pods' logs",
+            move |view| collect::dns_pod::errors_about(view, &logs, &names),
+        );
+        facts.logged_errors = read.await.unwrap_or_default();
+    }
+
     pub(super) async fn read_dns_policies(&self, facts: &mut Facts, pods: &[Pod]) {
         let Some(api) = self.api.get() else { return };
         let reads = pods.iter().map(async |pod| {

@@ -7,6 +7,7 @@ use node53_facts::{Facts, text::escaped};
 use node53_linux::collect::rules::Depth;
 
 use super::{Inspector, Located, wave, wave::Owners};
+use crate::cluster::services;
 
 impl Inspector {
     pub(super) async fn follow_plan(&mut self, located: &Located, facts: &mut Facts, pace: Pace) {
@@ -62,6 +63,14 @@ impl Inspector {
                 self.read_health_sockets(located, facts, pods, ports).await;
             }
             Request::ReadDnsPolicies(pods) => self.read_dns_policies(facts, &pods).await,
+            Request::ReadLoggedErrors(names) => {
+                self.read_logged_errors(located, facts, names).await
+            }
+            Request::FindNewestService => {
+                if let Some(api) = self.api.get() {
+                    facts.cluster.newest_service = services::newest(api, facts.collected_at).await;
+                }
+            }
             Request::RereadCluster => {
                 self.cluster.invalidate();
                 facts.cluster = self.read_cluster(Some(located)).await;

@@ -12,13 +12,15 @@ use node53_diagnose::{
     model::case::{Case, PastLimit, Stubs},
     plan::{
         Focus,
-        lookups::about_case,
+        lookups::{about_case, failed_names},
         round::{FULL_WAIT, Pace},
     },
 };
 use node53_facts::{
-    ErrorKind, Fact, Facts, Hop, Pod, Probe, Protocol, Question, Unreadable, client::Client,
-    known::dns::PLAIN_HANDLERS, text::nearest,
+    ErrorKind, Fact, Facts, Hop, Pod, Probe, Protocol, Question, RecordKind, Unreadable,
+    client::{Client, Service},
+    known::dns::PLAIN_HANDLERS,
+    text::nearest,
 };
 use node53_linux::{
     collect,
@@ -67,6 +69,7 @@ impl Inspector {
         namespace: &str,
         pod: &str,
         name: &str,
+        kind: Option<RecordKind>,
     ) -> Result<Case, Unasked> {
         if !nix::unistd::geteuid().is_root() {
             return Err(Unasked::NotRoot);
@@ -76,7 +79,7 @@ impl Inspector {
             LocateError::KubeletGone(_) => Unasked::NoKubelet,
         })?;
         let (client, netns) = self.find_client(&located, namespace, pod).await?;
-        let stubs = Arc::new(Stubs::new(&client, name)?);
+        let stubs = Arc::new(Stubs::new(&client, name, kind)?);
         let (workers, inner, network, asked) = (
             self.workers.clone(),
             stubs.clone(),
@@ -118,6 +121,12 @@ impl Inspector {
         let mut case = Case::new(name, client, &stubs, transcript.flatten()?)?;
         case.facts = match facts {
             Some(facts) => facts,
+            None if case.is_clean() && (case.may_be_service() || case.has_partial_answer()) => {
+                Facts {
+                    probes: Fact::Read(Vec::new()),
+                    ..self.begin().await.facts
+                }
+            }
             None if case.is_clean() => self.kubelets_facts(&located).await,
             None => {
                 let ways = case
@@ -141,8 +150,8 @@ impl Inspector {
             (api, None) => api.clone(),
         };
         self.read_objects(&api, &mut case).await;
+        self.ask_other_servers(&located, &mut case).await;
         if !case.is_clean() {
-            self.ask_upstreams(&located, &mut case).await;
             case.inside = self.read_inside(&located, netns, &case).await;
         }
         Ok(case)
@@ -305,10 +314,10 @@ impl Inspector {
             .map(|own| (own.namespace.as_str(), own.service.as_str()))
             .collect();
         let services = async {
-            if case.lookup().resolves() || wanted.is_empty() {
-                Fact::NotCollected
-            } else {
-                services::near(api, &wanted).await
+            match case.lookup().resolves() {
+                true if case.may_be_service() => services::exactly(api, &wanted).await,
+                false if !wanted.is_empty() => services::near(api, &wanted).await,
+                _ => Fact::NotCollected,
             }
         };
         let policies = async {
@@ -330,19 +339,31 @@ impl Inspector {
             services,
             policies
         );
+        case.compared = case
+            .service()
+            .map(Service::record)
+            .filter(|own| own.is_settled(case.facts.collected_at));
         if let Some(service) = case.service().filter(|service| service.is_headless) {
             case.members = services::members(api, service).await;
         }
     }
 
-    async fn ask_upstreams(&self, located: &Located, case: &mut Case) {
+    /// The second wave repeats what the first was told wrongly.
+    async fn ask_other_servers(&self, located: &Located, case: &mut Case) {
         if case.facts.probes.get().is_none() {
             return;
         }
-        let questions = waiting(about_case(case), FULL_WAIT);
-        let sent = wave::send(&self.workers, located, &case.facts, questions, None).await;
-        if let Fact::Read(probes) = &mut case.facts.probes {
-            probes.extend(sent.unwrap_or_default());
+        for _ in 0..2 {
+            let questions = waiting(about_case(case), FULL_WAIT);
+            let sent = wave::send(&self.workers, located, &case.facts, questions, None).await;
+            if let Fact::Read(probes) = &mut case.facts.probes {
+                probes.extend(sent.unwrap_or_default());
+            }
+        }
+        let names = failed_names(&case.facts);
+        if !names.is_empty() {
+            self.read_logged_errors(located, &mut case.facts, names)
+                .await;
         }
     }
 

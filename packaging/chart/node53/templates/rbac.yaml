@@ -45,6 +45,8 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns], verbs: [get]}
   {{- else }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Its address is compared with what cluster DNS answers.
+  - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

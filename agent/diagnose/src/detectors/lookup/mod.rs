@@ -1,7 +1,9 @@
 //! Do outside names resolve for pods, and do the pods' resolver files still fit?
 
+pub mod large;
 pub mod names;
 pub mod pods;
+pub mod records;
 pub mod search;
 
 use node53_facts::Hop;

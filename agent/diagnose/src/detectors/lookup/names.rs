@@ -37,7 +37,9 @@ pub fn word(lookups: &Lookups, name: &Name, fault: &Fault) -> Hypothesis {
         Fault::OnNodeOnly(own) => on_node_only(lookups, name, own),
         Fault::Unknown => not_found(name),
     };
-    let found = finding.with_evidence(evidence(name));
+    let found = finding
+        .with_evidence(evidence(name))
+        .with_evidence(logged(lookups, &name.text));
     let found = match fault {
         // Its upstreams answer, so it is the server that is unwell.
         Fault::Fails { upstreams } if upstreams.is_empty() => found
@@ -175,6 +177,12 @@ pub fn evidence(name: &Name) -> Vec<Evidence> {
             .map(|response| response_of("the node's nameserver", "", response)),
     );
     evidence
+}
+
+/// What a DNS pod here has logged about the name.
+pub fn logged(lookups: &Lookups, name: &str) -> Option<Evidence> {
+    let error = lookups.model.facts.logged_errors.get(name)?;
+    Some(Evidence::observed("the DNS pod's log", error))
 }
 
 pub fn in_corefile(lookups: &Lookups, summary: impl std::fmt::Display) -> Fix {

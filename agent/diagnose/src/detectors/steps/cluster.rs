@@ -232,16 +232,8 @@ pub fn recreate<'a>(facts: &Facts, pods: impl IntoIterator<Item = &'a Pod>) -> V
     managed.sort_by_key(|pod| (&pod.namespace, &pod.name));
     managed.dedup_by_key(|pod| &pod.uid);
     let delete = |pods: &[&Pod]| {
-        let names = pods
-            .iter()
-            .map(|pod| quote(&pod.name))
-            .collect::<Vec<_>>()
-            .join(" ");
-        let command = format!(
-            "{} -n {} delete pod {names} --ignore-not-found",
-            kubectl(facts),
-            quote(&pods[0].namespace)
-        );
+        let names: Vec<&String> = pods.iter().map(|pod| &pod.name).collect();
+        let command = delete_pods(facts, &pods[0].namespace, &names);
         match pods.iter().any(|pod| pod.workload == Workload::Other) {
             true => Step::irreversible(
                 command,
@@ -268,6 +260,21 @@ pub fn recreate<'a>(facts: &Facts, pods: impl IntoIterator<Item = &'a Pod>) -> V
         .map(delete)
         .chain(remove)
         .collect()
+}
+
+/// For pods of a controller, of which only the names are known.
+pub fn recreate_named(facts: &Facts, namespace: &str, names: &[&String]) -> Step {
+    Step::renew(delete_pods(facts, namespace, names))
+}
+
+fn delete_pods(facts: &Facts, namespace: &str, names: &[&String]) -> String {
+    let names: Vec<String> = names.iter().map(quote).collect();
+    format!(
+        "{} -n {} delete pod {} --ignore-not-found",
+        kubectl(facts),
+        quote(namespace),
+        names.join(" ")
+    )
 }
 
 /// `None` for a pod whose controller is not known.

@@ -45,7 +45,7 @@ pub fn supposed_case(facts: Facts, spec: &PodSpec, name: &str) -> Result<Case, P
         programs: vec![(String::new(), Some(Library::Glibc))],
         ..Client::default()
     };
-    let (stubs, mut transcript) = (Stubs::new(&client, name)?, Transcript::default());
+    let (stubs, mut transcript) = (Stubs::new(&client, name, None)?, Transcript::default());
     while let Some(query) = stubs
         .pending(&transcript, name)
         .into_iter()

@@ -50,6 +50,7 @@ pub fn lookup(lookup: &Lookup) -> LookupFacts {
     LookupFacts {
         library: Some(lookup.library),
         addresses: lookup.resolution.addresses().to_vec(),
+        records: lookup.resolution.records().iter().map(escaped).collect(),
         resolved_as: lookup.found_as().map(shown),
         seconds: lookup.duration.as_secs_f64(),
         queries: queries.collect(),

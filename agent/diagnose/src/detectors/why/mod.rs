@@ -12,13 +12,14 @@ mod remarks;
 mod service;
 mod settings;
 mod silence;
+mod truth;
 
 use node53_facts::text::{escaped, list};
 
 use crate::{
     diagnose,
     hypothesis::{Effect, Hypothesis},
-    model::{Model, case::Case},
+    model::{Model, case::Case, lookup::Lookups},
     report::{Answer, CheckId, Finding, Reason, Report, Selection, Status},
     verdict,
 };
@@ -31,7 +32,13 @@ struct Inquiry<'m, 'a> {
     report: Option<Report>,
 }
 
-impl Inquiry<'_, '_> {
+impl<'m, 'a> Inquiry<'m, 'a> {
+    fn lookups(&self) -> Lookups<'m, 'a> {
+        let mut lookups = Lookups::new(self.model);
+        lookups.kind = self.case.kind.unwrap_or_default();
+        lookups
+    }
+
     fn subject(&self) -> String {
         format!("pod/{}", self.case.client.pod.full_name())
     }
@@ -68,23 +75,30 @@ impl Inquiry<'_, '_> {
     }
 
     fn causes(&self) -> Vec<Hypothesis> {
+        let untruth = || {
+            truth::explain(self)
+                .filter(|own| !own.is_harmless)
+                .map(|own| vec![own])
+        };
         if self.case.is_clean() {
-            return Vec::new();
+            return untruth().unwrap_or_default();
         } else if let Some(finding) = library::discarded_reply(self) {
             return vec![finding];
         }
         let by_name = || {
-            let finding = policy::refusal(self)
-                .or_else(|| settings::explain(self))
-                .or_else(|| library::explain(self));
+            let finding = policy::refusal(self).or_else(|| settings::explain(self));
             finding
                 .map(|own| vec![own])
+                .or_else(|| untruth().filter(|_| self.case.was_service_asked_for()))
+                .or_else(|| Some(vec![library::explain(self)?]))
                 .or_else(|| service::explain(self))
                 .or_else(|| outside::explain(self))
         };
         match (silence::explain(self), self.case.lookup().resolves()) {
             (Some(findings), _) => findings,
-            (None, true) => outside::fault(self).unwrap_or_default(),
+            (None, true) => untruth()
+                .or_else(|| outside::fault(self))
+                .unwrap_or_default(),
             (None, false) => by_name().unwrap_or_else(|| outside::last_resort(self)),
         }
     }
@@ -107,14 +121,13 @@ pub fn explain(case: &Case) -> Answer {
     let inquiry = Inquiry {
         case,
         model: &Model::new(facts),
-        report: facts
-            .probes
-            .is_collected()
+        report: (facts.probes.is_collected() && !case.is_clean())
             .then(|| diagnose(facts, &selection)),
     };
     let mut remarks = Vec::new();
     if lookup.resolves() {
         remarks.extend(remarks::slow(&inquiry).map(|slow| slow.depends_on([Effect::PodLookup])));
+        remarks.extend(truth::explain(&inquiry).filter(|own| own.is_harmless));
         remarks.extend(remarks::all(&inquiry));
         remarks.extend(policy::unenforced(&inquiry).filter(|_| case.is_clean()));
     }
@@ -168,6 +181,9 @@ fn summary(case: &Case, first: Option<&Finding>, is_unsure: bool) -> String {
     format!(
         "{} resolves to {}{other_name}{remark}",
         case.name,
-        list(lookup.resolution.addresses())
+        match lookup.resolution.records() {
+            [] => list(lookup.resolution.addresses()),
+            records => list(records),
+        }
     )
 }

@@ -9,7 +9,7 @@ use super::{Inquiry, chain, describe::shown};
 use crate::{
     detectors::{corefile_words, lookup::names},
     hypothesis::Hypothesis,
-    model::lookup::{Fault, Lookups, Name, Purpose},
+    model::lookup::{Fault, Name, Purpose},
     report::{Affects, Fix, Reason},
 };
 
@@ -24,7 +24,7 @@ const CLUSTER_FAULTS: &[Reason] = &[
 ];
 
 pub fn names<'a>(inquiry: &Inquiry<'_, 'a>) -> Vec<Name<'a>> {
-    let lookups = Lookups::new(inquiry.model);
+    let lookups = inquiry.lookups();
     inquiry
         .case
         .outside_names()
@@ -34,7 +34,7 @@ pub fn names<'a>(inquiry: &Inquiry<'_, 'a>) -> Vec<Name<'a>> {
 }
 
 fn word(inquiry: &Inquiry, name: &Name, fault: &Fault) -> Hypothesis {
-    names::word(&Lookups::new(inquiry.model), name, fault)
+    names::word(&inquiry.lookups(), name, fault)
 }
 
 /// Something behind cluster DNS that is broken, and not merely a name that nobody has.
@@ -75,14 +75,7 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Hypothesis> {
     let error = sent.iter().find(|(query, reply)| {
         query.name.contains('.') && !matches!(reply.code(), Some(NOERROR | NXDOMAIN))
     });
-    let full = case.service().and_then(|service| {
-        Some(
-            case.service_name()
-                .exact(case.services.list().unwrap_or_default())?
-                .0
-                .full_name(service, case.cluster_domain()),
-        )
-    });
+    let full = case.service_full_name();
     let meant = sent.iter().find(|(query, _)| {
         query
             .name
@@ -109,6 +102,14 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Hypothesis> {
                 shown(&query.name)
             );
             match (service, error) {
+                (Some(_), None) if case.kind.is_some() => (
+                    said,
+                    "a Service has A, AAAA and SRV records, and its address a PTR record",
+                ),
+                (Some(own), None) if !own.addresses.is_empty() && case.compared.is_none() => (
+                    format!("the Service has only just been made, and {said}"),
+                    "ask again in a minute: cluster DNS keeps the answer that a name does not exist",
+                ),
                 (Some(_), _) => (
                     format!("the Service exists, and yet {said}"),
                     "look at the Corefile's kubernetes plugin, and at the DNS pods' logs",
@@ -135,7 +136,7 @@ pub fn last_resort(inquiry: &Inquiry) -> Vec<Hypothesis> {
 
 /// A line of the Corefile that can have given this reply.
 fn overridden(inquiry: &Inquiry, (query, reply): &(Query, Reply)) -> Option<Hypothesis> {
-    let lookups = Lookups::new(inquiry.model);
+    let lookups = inquiry.lookups();
     let forwarding = lookups
         .forwarding
         .as_ref()

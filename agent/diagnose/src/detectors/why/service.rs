@@ -26,7 +26,12 @@ fn claim(
 /// The shortest name by which the pod's search list finds it.
 fn working_name(inquiry: &Inquiry, reading: &Reading, service: &Service) -> String {
     let (domain, lookup) = (inquiry.case.cluster_domain(), inquiry.case.lookup());
-    let full = reading.full_name(service, domain);
+    let port = inquiry
+        .case
+        .service_name()
+        .port
+        .map_or(String::new(), |port| port + ".");
+    let full = port + &reading.full_name(service, domain);
     match full.strip_suffix(&format!(".svc.{domain}")) {
         Some(short)
             if lookup.config.cluster_domain() == Some(domain)
@@ -48,10 +53,15 @@ pub fn explain(inquiry: &Inquiry) -> Option<Vec<Hypothesis>> {
             .filter(|(query, _)| is_in_zone(&query.name, case.cluster_domain()))
     };
     if let Some((reading, service)) = name.exact(services) {
-        let full = reading.full_name(service, case.cluster_domain());
-        let was_asked = in_cluster().any(|(query, _)| query.name.eq_ignore_ascii_case(&full));
         return match &service.external_name {
-            _ if !was_asked => Some(vec![misspelt(inquiry, reading, service)]),
+            _ if !case.was_service_asked_for() => Some(vec![misspelt(inquiry, reading, service)]),
+            None if let Some(port) = name
+                .port
+                .as_ref()
+                .filter(|port| !service.ports.contains(port)) =>
+            {
+                Some(vec![no_such_port(service, port)])
+            }
             Some(target) => Some(dangling(inquiry, service, target)),
             None if service.is_headless => headless(
                 inquiry,
@@ -83,6 +93,14 @@ fn misspelt(inquiry: &Inquiry, reading: &Reading, service: &Service) -> Hypothes
     claim(Reason::ServiceNotFound, namespace, name, message)
         .observed("the cluster domain", inquiry.case.cluster_domain())
         .fix(Fix::new(Affects::Pod, format_args!("ask for {working}")))
+}
+
+fn no_such_port(service: &Service, port: &str) -> Hypothesis {
+    let (namespace, name) = (&service.namespace, &service.name);
+    let message = format!("the Service {namespace}/{name} has no port for {port}");
+    claim(Reason::ServiceNotFound, namespace, name, message)
+        .observed("its named ports", list(&service.ports))
+        .fix(Fix::new(Affects::Pod, "ask for one of its ports, or give the port that name: only a named port has an SRV record"))
 }
 
 fn not_found(inquiry: &Inquiry, reading: &Reading, near: &[&Service]) -> Hypothesis {

@@ -3,7 +3,9 @@
 
 mod fault;
 
+mod large;
 mod pod_resolvers;
+mod records;
 mod route;
 
 use std::net::SocketAddr;
@@ -16,6 +18,7 @@ use node53_facts::{
 pub use self::{
     fault::Fault,
     pod_resolvers::{Outdated, long_search_lines, outdated},
+    records::{Dispute, Flaw, Record},
     route::{Forwarding, Route},
 };
 use super::{Model, path::succeeded};

@@ -5,6 +5,7 @@ use node53_facts::{ErrorKind, Hop, Outcome, Pod, Probe};
 use super::{Context, Request};
 use crate::{
     model::{Model, Node, lookup::outdated},
+    plan::lookups::failed_names,
     report::CheckId,
 };
 
@@ -46,6 +47,19 @@ pub(super) fn dns_policies(cx: &mut Context) -> Option<Request> {
 fn keep_dns_policies(cx: &mut Context) -> Option<Request> {
     cx.pacing.dns_policies = cx.facts.dns_policies.clone();
     None
+}
+
+/// A list of all Services costs the API server too much for every node's daemon.
+pub(super) fn newest_service(cx: &mut Context) -> Option<Request> {
+    let is_wanted = cx.is_single()
+        && cx.selects(CheckId::Lookup)
+        && cx.facts.cluster.api_service.get().is_some();
+    is_wanted.then_some(Request::FindNewestService)
+}
+
+pub(super) fn logged_errors(cx: &mut Context) -> Option<Request> {
+    let names = failed_names(cx.facts);
+    (!names.is_empty() && cx.facts.dns_pods.has_items()).then_some(Request::ReadLoggedErrors(names))
 }
 
 /// The rare probes go out with this wave. `limit` is for all the probes of the round.

@@ -43,6 +43,10 @@ pub enum Request {
     RereadEndpoints,
     /// Ask the API server for each pod's `dnsPolicy`.
     ReadDnsPolicies(Vec<Pod>),
+    /// List the cluster's Services, for the newest one.
+    FindNewestService,
+    /// Read what this node's DNS pods have logged about these names.
+    ReadLoggedErrors(Vec<String>),
     /// Read the links, neighbours and filters on the way of the confirmations.
     ReadDatapath,
     /// Put this question to the data plane of this name, if it can be asked.

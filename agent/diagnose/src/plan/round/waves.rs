@@ -100,7 +100,9 @@ fn record_confirmations(cx: &mut Context, carried: Vec<Probe>, limit: usize) -> 
 
 fn after_confirmations(cx: &mut Context, limit: usize) -> Option<Request> {
     cx.then(lookups::dns_policies);
+    cx.then(lookups::newest_service);
     cx.then(move |cx| lookups::routine(cx, limit));
+    cx.then(lookups::logged_errors);
     // An isolated pod's losses are no reason to ask the API server, since others are answered.
     let may_be_stale = Model::new(cx.facts).path.has_silent_address();
     may_be_stale.then_some(Request::RereadCluster)

@@ -54,11 +54,6 @@ impl Reason {
         ) || self == Self::BreaksAtReboot
     }
 
-    /// Whether it is about one pod and one name, so that only `why` reports it.
-    pub fn is_only_of_why(self) -> bool {
-        (Reason::NetworkPolicyDenies..=Reason::HostsFileEntry).contains(&self)
-    }
-
     /// Whether the state of a pod or a unit can be its evidence, beyond what a failed probe has
     /// read anyway.
     pub fn depends_on_lifecycles(self) -> bool {

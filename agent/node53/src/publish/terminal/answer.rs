@@ -132,7 +132,9 @@ fn write_lookup(page: &mut Page, lookup: &LookupFacts) {
             ),
         )]);
     }
-    let result = if lookup.addresses.is_empty() {
+    let result = if !lookup.records.is_empty() {
+        list(&lookup.records)
+    } else if lookup.addresses.is_empty() {
         "no address".to_owned()
     } else {
         list(&lookup.addresses)

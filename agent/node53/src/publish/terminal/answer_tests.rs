@@ -65,7 +65,10 @@ fn case(
         programs: vec![("web".into(), library)],
         ..Client::default()
     };
-    let (stubs, mut transcript) = (Stubs::new(&client, name).unwrap(), Transcript::default());
+    let (stubs, mut transcript) = (
+        Stubs::new(&client, name, None).unwrap(),
+        Transcript::default(),
+    );
     while let Some(query) = stubs
         .pending(&transcript, name)
         .into_iter()
