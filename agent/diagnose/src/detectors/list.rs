@@ -72,6 +72,8 @@ list! {
         ClusterDns, cluster_dns::service => DnsServiceMisconfigured;
         ClusterDns, cluster_dns::zone => ClusterZoneNotServed;
         ClusterDns, cluster_dns::reload => CorefileReloadFailed;
+                ClusterDns, cluster_dns::killed => DnsPodOomKilled;
+        ClusterDns, cluster_dns::workload => DnsPodsMissing;
         ClusterDns, cluster_dns::endpoints => DnsNoEndpoints;
     }
     entries {

@@ -9,8 +9,8 @@ use super::{Model, Server, lifecycle::status_of, path::Target};
 
 /// Why the DNS Service, as it is written, does not lead queries to the DNS pods.
 pub enum ServiceFault<'a> {
-    /// There is none, while a DNS pod runs here.
-    Missing(Server<'a>),
+    /// There is none. A DNS pod may run here.
+    Missing(Option<Server<'a>>),
     Headless,
     LacksPort(Protocol),
     /// Its label tells kube-proxy to leave it to this other proxy.
@@ -28,6 +28,22 @@ pub enum ServiceFault<'a> {
 }
 
 impl<'a> Model<'a> {
+    /// Whether pods ask the DNS Service, and it is gone or has no ready pod.
+    pub fn lacks_dns_pods(&self) -> bool {
+        let cluster = &self.facts.cluster;
+        let is_empty = cluster.dns_service.is_absent() || cluster.endpoints.lacks(|own| own.ready);
+        is_empty && self.uses_dns_service() && self.path.resolves() != Some(true)
+    }
+
+    /// Whether kube-proxy has written anything for any Service.
+    pub fn has_service_rules(&self) -> bool {
+        self.firewall.as_ref().is_some_and(|firewall| {
+            let mut chains = ["KUBE-SVC-", "service-"].into_iter();
+            chains.any(|chain| firewall.ruleset.has_rules_in(None, chain))
+                || !firewall.rules.virtual_servers.is_empty()
+        })
+    }
+
     /// An answered query overrules all of this.
     pub fn service_fault(&self) -> Option<ServiceFault<'a>> {
         let server = self
@@ -43,9 +59,19 @@ impl<'a> Model<'a> {
                 .path
                 .answer_from(address)
                 .is_some_and(|answer| answer.was_stopped());
-            return server
-                .filter(|_| is_unknown_here && self.path.answers(Hop::Api))
-                .map(ServiceFault::Missing);
+            // A Service in another namespace may be out of sight, and then its rules show.
+            let is_translated = self
+                .path
+                .on(Hop::Service)
+                .any(|own| own.lost_receivers().next().is_some());
+            let do_services_work = self.path.answers(Hop::Api)
+                || self.has_service_rules()
+                || !self.facts.runs_kube_proxy();
+            let is_missing = is_unknown_here
+                && !is_translated
+                && do_services_work
+                && self.stopped_host_dns().is_none();
+            return is_missing.then_some(ServiceFault::Missing(server));
         };
         let spec = service.spec.get()?;
         if let Some(stray) = self.stray_endpoint() {

@@ -1,5 +1,6 @@
 use std::{
     collections::BTreeMap,
+    fmt,
     net::{IpAddr, SocketAddr},
 };
 
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Corefile, Fact, Protocol, Unreadable};
+use crate::known::dns::pod_selector;
 
 pub const PROXY_NAME_LABEL: &str = "service.kubernetes.io/service-proxy-name";
 
@@ -27,6 +29,46 @@ pub struct Cluster {
     pub api_service: Fact<ServiceRecord>,
     /// Of those that every replica should know by now. The daemon does not look for it.
     pub newest_service: Fact<ServiceRecord>,
+    /// Read only while the DNS Service leads to no pod.
+    pub workload_faults: Fact<Vec<WorkloadFault>>,
+    /// The host and the port at which all this was read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_server: Option<String>,
+}
+
+/// What keeps the DNS pods from getting to a node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WorkloadFault {
+    Missing { namespace: String },
+    ScaledToZero { deployment: String },
+    NotCreated { deployment: String, error: String },
+    Unscheduled { pods: Vec<String>, why: String },
+}
+
+impl fmt::Display for WorkloadFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing { namespace } => {
+                write!(
+                    f,
+                    "no Deployment, DaemonSet or pod in {namespace} has the label {}",
+                    pod_selector(namespace)
+                )
+            }
+            Self::ScaledToZero { deployment } => {
+                write!(f, "the Deployment {deployment} is scaled to 0 replicas")
+            }
+            Self::NotCreated { deployment, error } => write!(
+                f,
+                "the Deployment {deployment} cannot create its pods: {error}"
+            ),
+            Self::Unscheduled { pods, why } => match &pods[..] {
+                [only] => write!(f, "the DNS pod {only} is Pending on no node: {why}"),
+                _ => write!(f, "{} DNS pods are Pending on no node: {why}", pods.len()),
+            },
+        }
+    }
 }
 
 /// A Service, as cluster DNS should have it.

@@ -46,9 +46,19 @@ pub struct Lifecycle {
     pub ready_volumes: Fact<Vec<String>>,
     /// Those on the ports of its health checks.
     pub sockets: Fact<Vec<Socket>>,
+    /// Of a DNS pod that waits for the API server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_access: Option<ApiAccess>,
     /// Of a system unit that may be down.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unit_file: Option<UnitFile>,
+}
+
+/// What node53's own tests of a pod's way to the API server found. Each is absent if all is well.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApiAccess {
+    pub certificate: Fact<RefusalKind>,
+    pub rights: Fact<RefusalKind>,
 }
 
 /// Whether systemd may start a unit, and does at boot.
@@ -91,6 +101,7 @@ impl Lifecycle {
             status: Fact::NotCollected,
             ready_volumes: Fact::NotCollected,
             sockets: Fact::NotCollected,
+            api_access: None,
             unit_file: None,
         }
     }
@@ -177,7 +188,10 @@ pub enum RefusalKind {
     Unauthorized,
     CertificateNotYetValid,
     CertificateExpired,
+    /// A log does not always say which of the next two it is.
     CertificateUntrusted,
+    CertificateLacksAddress,
+    CertificateOfOtherCa,
 }
 
 /// A process that exists and does not run.
@@ -222,6 +236,8 @@ pub struct Confinement {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodStatus {
+    #[serde(default)]
+    pub service_account: String,
     pub is_terminating: bool,
     pub is_ready: bool,
     /// Why kubelet would not admit it, or evicted it.

@@ -1,5 +1,6 @@
 //! Packets sent from inside a pod's network.
 
+pub mod handshake;
 mod http;
 pub mod lookup;
 mod message;

@@ -170,6 +170,14 @@ impl Api {
         }
     }
 
+    /// The host and the port that its requests go to.
+    pub fn authority(&self) -> String {
+        let host = self.url.host().unwrap_or_default();
+        self.url
+            .port()
+            .map_or(host.to_owned(), |port| format!("{host}:{port}"))
+    }
+
     /// Tells a server that is slow from one that is gone or cut off.
     pub(super) async fn takes_connections(&self) -> bool {
         let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
@@ -298,10 +306,8 @@ impl Api {
         self.call(Method::PATCH, path, Some(patch)).await
     }
 
-    pub async fn create(&self, path: &str, object: &Value) -> Result<(), ApiError> {
-        self.call::<serde::de::IgnoredAny>(Method::POST, path, Some(object))
-            .await
-            .map(drop)
+    pub async fn create(&self, path: &str, object: &Value) -> Result<Value, ApiError> {
+        self.call(Method::POST, path, Some(object)).await
     }
 
     /// Hands each line of a watch to `on_line` until the server ends it.

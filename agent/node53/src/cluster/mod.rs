@@ -5,12 +5,14 @@ mod client;
 pub mod client_pod;
 mod credentials;
 pub mod dns_service;
-mod endpoints;
+pub mod endpoints;
 mod node;
 pub mod pods;
 pub mod policies;
 mod reader;
+mod rights;
 pub mod services;
+pub mod workload;
 
 pub use self::{
     client::{Api, ApiError},

@@ -51,6 +51,7 @@ pub struct Metadata {
 pub struct Spec {
     pub node_name: String,
     pub scheduler_name: String,
+    service_account_name: String,
     host_network: bool,
     init_containers: Vec<Container>,
     containers: Vec<Container>,
@@ -177,6 +178,7 @@ impl Object {
             .map(|init| self.container(init, init.restart_policy != "Always"));
         let is_rejected = status.phase == "Failed" && !status.reason.is_empty();
         PodStatus {
+            service_account: spec.service_account_name.clone(),
             is_terminating: self.metadata.deletion_timestamp.is_some()
                 || status.phase == "Succeeded"
                 || (status.phase == "Failed" && !is_rejected),

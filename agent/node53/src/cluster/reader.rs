@@ -8,11 +8,13 @@ use std::{
 
 use jiff::Timestamp;
 use node53_facts::{
-    Cluster, Corefile, DnsService, Endpoint, ErrorKind, Fact, Lifecycle, NodeObject, ServiceRecord,
-    Unreadable,
+    Cluster, Corefile, DnsService, Endpoint, ErrorKind, Fact, Lifecycle, NodeObject, RefusalKind,
+    ServiceRecord, Unreadable, WorkloadFault,
 };
 
-use super::{Api, ApiError, Node, client::within, dns_service, endpoints, pods, services};
+use super::{
+    Api, ApiError, Node, client::within, dns_service, endpoints, pods, rights, services, workload,
+};
 use crate::cluster::backoff::{Backoff, jittered};
 
 const MAX_AGE: Duration = Duration::from_secs(600);
@@ -27,6 +29,9 @@ pub struct Reader {
     endpoints: Cached<(Vec<Endpoint>, Option<Timestamp>)>,
     corefile: Cached<(Corefile, Option<Timestamp>)>,
     api_service: Cached<ServiceRecord>,
+    workload: Cached<Vec<WorkloadFault>>,
+    /// By ServiceAccount.
+    rights: BTreeMap<String, Cached<Option<RefusalKind>>>,
     may_not_list_slices: bool,
     /// By namespace, while a pod there looks unwell.
     pods: BTreeMap<String, Cached<Vec<Lifecycle>>>,
@@ -47,6 +52,8 @@ impl Default for Reader {
             endpoints: Cached::default(),
             corefile: Cached::default(),
             api_service: Cached::default(),
+            workload: Cached::default(),
+            rights: BTreeMap::new(),
             may_not_list_slices: false,
             pods: BTreeMap::new(),
             pods_asked_for: String::new(),
@@ -84,6 +91,8 @@ impl Reader {
             if self.corefile.fact.get().is_some() {
                 self.corefile.expire();
             }
+            self.workload.expire();
+            self.rights.values_mut().for_each(Cached::expire);
             self.pods.values_mut().for_each(Cached::expire);
         }
     }
@@ -173,8 +182,37 @@ impl Reader {
                 .and_then(|(_, at)| at.map_or(Fact::Absent, Fact::Read)),
             corefile: corefile.map(|(corefile, _)| corefile),
             api_service: self.api_service.fact.clone(),
+            api_server: Some(api.authority()),
             ..Cluster::default()
         }
+    }
+
+    pub async fn workload_faults(
+        &mut self,
+        api: &Api,
+        namespace: &str,
+        now: Instant,
+    ) -> Fact<Vec<WorkloadFault>> {
+        let request = self.requests.send(api, workload::faults(api, namespace));
+        self.workload
+            .get("the DNS pods' Deployment", now, request)
+            .await
+    }
+
+    /// Absent if the ServiceAccount has every right that CoreDNS needs.
+    pub async fn missing_rights(
+        &mut self,
+        api: &Api,
+        namespace: &str,
+        account: &str,
+        now: Instant,
+    ) -> Fact<RefusalKind> {
+        let request = self
+            .requests
+            .send(api, rights::missing(api, namespace, account));
+        let cached = self.rights.entry(account.to_owned()).or_default();
+        let missing = cached.get("the DNS pod's rights", now, request).await;
+        missing.and_then(|own| own.map_or(Fact::Absent, Fact::Read))
     }
 
     /// This node's pods in each namespace. They are read again when `state`, what the node shows of

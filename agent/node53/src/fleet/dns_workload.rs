@@ -1,19 +1,16 @@
-//! Why no DNS pod gets to any node. No node can see this: kubelet may read only its own pods.
+//! What the cluster's DNS lacks, as the API server shows it. That takes no agent.
 
 use std::fmt;
 
 use jiff::Timestamp;
 use node53_facts::{
-    known::dns::pod_selector,
-    text::{clip, count, escaped, quote},
+    WorkloadFault,
+    text::{escaped, quote},
 };
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{Connection, Roster, connection::encode};
-use crate::cluster::pods::{Condition, Object};
-
-const NAMESPACE: &str = "kube-system";
-const MESSAGE_BYTES: usize = 400;
+use super::{Connection, Roster};
+use crate::cluster::{ApiError, dns_service, endpoints, workload};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Obstacle {
@@ -21,140 +18,60 @@ pub struct Obstacle {
     pub command: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Deployment {
-    metadata: Named,
-    spec: DeploymentSpec,
-    status: DeploymentStatus,
+impl Obstacle {
+    fn new(message: impl fmt::Display, command: Option<String>) -> Self {
+        let mut message = escaped(message.to_string());
+        message[..1].make_ascii_uppercase();
+        Self { message, command }
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Named {
-    name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DeploymentSpec {
-    replicas: Option<u32>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DeploymentStatus {
-    conditions: Vec<Condition>,
-}
-
-/// Asks nothing unless some node misses the DNS pods.
+/// Asks nothing while some node has its names resolved and none misses the DNS pods: a cloud can
+/// serve cluster DNS with no pod at all.
 pub async fn obstacles(connection: &Connection, roster: &Roster) -> Vec<Obstacle> {
-    if !roster
-        .members(Timestamp::now())
+    let members = roster.members(Timestamp::now());
+    let is_missed = members
         .iter()
-        .any(|member| member.cause() == Some("DnsNoEndpoints"))
-    {
+        .any(|own| matches!(own.cause(), Some("DnsNoEndpoints" | "DnsPodsMissing")));
+    if !is_missed && members.iter().any(|own| own.status.is_healthy()) {
         return Vec::new();
     }
-    let query = format!("labelSelector={}", encode(pod_selector(NAMESPACE)));
-    let (mut deployments, mut pods) = (Vec::new(), Vec::new());
-    let read = async {
-        let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments?{query}");
-        connection
-            .list("deployments", &path, |deployment| {
-                deployments.push(deployment)
-            })
-            .await?;
-        let path = format!(
-            "/api/v1/namespaces/{NAMESPACE}/pods?{query}&fieldSelector=status.phase%3DPending"
-        );
-        connection.list("pods", &path, |pod| pods.push(pod)).await
-    };
-    match read.await {
-        Ok(_) => judge(&connection.kubectl, &deployments, &pods),
-        Err(error) => {
-            vec![Obstacle {
-                message: escaped(format!("The DNS Deployment was not read: {error}")),
-                command: None,
-            }]
-        }
-    }
+    read(connection).await.unwrap_or_else(|error| {
+        Vec::from_iter(is_missed.then(|| {
+            Obstacle::new(
+                format_args!("the DNS Deployment was not read: {error}"),
+                None,
+            )
+        }))
+    })
 }
 
-fn judge(kubectl: &str, deployments: &[Deployment], pending: &[Object]) -> Vec<Obstacle> {
-    let said = |condition: &Condition| clip(&condition.message, MESSAGE_BYTES);
-    let mut found = Vec::new();
-    for Deployment {
-        metadata: Named { name },
-        spec,
-        status,
-    } in deployments
-    {
-        let failure = status
-            .conditions
-            .iter()
-            .find(|own| own.kind == "ReplicaFailure" && own.status == "True");
-        if spec.replicas == Some(0) {
-            let command = format!(
-                "{kubectl} -n {NAMESPACE} scale deployment {} --replicas=2",
-                quote(name)
-            );
-            found.push((
-                format!("The Deployment {name} is scaled to 0 replicas"),
-                Some(command),
-            ));
-        } else if let Some(failure) = failure {
-            found.push((
-                format!(
-                    "The Deployment {name} cannot create its pods: {}",
-                    said(failure)
-                ),
-                None,
-            ));
+async fn read(connection: &Connection) -> Result<Vec<Obstacle>, ApiError> {
+    let (api, mut found) = (&connection.api, Vec::new());
+    let namespace = match dns_service::service(api, &[]).await {
+        Ok(service) => match endpoints::read(api, &service, &mut false).await {
+            Ok((endpoints, _)) if endpoints.iter().any(|own| own.ready) => return Ok(found),
+            _ => service.namespace,
+        },
+        Err(error) if error.is_not_found() => {
+            found.push(Obstacle::new("kube-system has no DNS Service", None));
+            "kube-system".to_owned()
         }
-    }
-    let unbound: Vec<&Object> = pending
-        .iter()
-        .filter(|pod| pod.spec.node_name.is_empty() && pod.metadata.deletion_timestamp.is_none())
-        .collect();
-    if let Some(pod) = unbound.first() {
-        let refusal = pod
-            .status
-            .conditions
-            .iter()
-            .find(|own| own.kind == "PodScheduled" && own.status == "False");
-        let why = refusal.map_or_else(
-            || {
-                format!(
-                    "the scheduler {} has not taken it up",
-                    pod.spec.scheduler_name
-                )
-            },
-            said,
-        );
-        let lead = if unbound.len() == 1 {
-            format!("The DNS pod {} is", pod.metadata.name)
-        } else {
-            format!("{} are", count(unbound.len(), "DNS pod"))
+        Err(error) => return Err(error),
+    };
+    for fault in workload::faults(api, &namespace).await? {
+        let command = match &fault {
+            WorkloadFault::ScaledToZero { deployment } => Some(format!(
+                "{} -n {} scale deployment {} --replicas=2",
+                connection.kubectl,
+                quote(&namespace),
+                quote(deployment)
+            )),
+            _ => None,
         };
-        found.push((format!("{lead} Pending on no node: {why}"), None));
+        found.push(Obstacle::new(fault, command));
     }
-    if deployments.is_empty() && pending.is_empty() {
-        found.push((
-            format!(
-                "No Deployment in {NAMESPACE} has the label {}",
-                pod_selector(NAMESPACE)
-            ),
-            None,
-        ));
-    }
-    found
-        .into_iter()
-        .map(|(message, command)| Obstacle {
-            message: escaped(message),
-            command,
-        })
-        .collect()
+    Ok(found)
 }
 
 impl fmt::Display for Obstacle {

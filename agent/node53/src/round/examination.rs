@@ -1,13 +1,13 @@
 //! Follows the pods and units that cluster DNS depends on: first on the node, and then at the API
 //! server.
 
-use std::{cmp::Reverse, collections::BTreeSet, time::Instant};
+use std::{cmp::Reverse, collections::BTreeSet, net::SocketAddr, time::Instant};
 
 use node53_facts::{
-    ComponentKind, Fact, Facts, Kubelet, Lifecycle, Pod, RunAs, SyncError, SyncStep,
+    ApiAccess, ComponentKind, Fact, Facts, Kubelet, Lifecycle, Pod, RunAs, SyncError, SyncStep,
     known::components::kind_of,
 };
-use node53_linux::{collect, collect::lifecycle::Installed};
+use node53_linux::{collect, collect::lifecycle::Installed, probe::handshake};
 
 use super::{Inspector, Located, collectors::on, wave};
 use crate::cluster::client_pod;
@@ -103,10 +103,7 @@ impl Inspector {
         for (namespace, pods) in listed {
             merge(lifecycles, &namespace, pods);
         }
-        let folder = located.kubelet.get().map_or_else(
-            || Kubelet::with_default_folders().root_dir,
-            |kubelet| kubelet.root_dir.clone(),
-        );
+        let folder = kubelet_folder(located);
         for lifecycle in lifecycles
             .iter_mut()
             .filter(|lifecycle| !lifecycle.ready_volumes.is_collected())
@@ -127,6 +124,54 @@ impl Inspector {
             );
             lifecycle.ready_volumes = read.await.unwrap_or_else(Fact::Unreadable);
         }
+    }
+
+    pub(super) async fn test_api_access(
+        &mut self,
+        located: &Located,
+        facts: &mut Facts,
+        pod: Pod,
+        server: SocketAddr,
+    ) {
+        let (socket, owners, folder) = (
+            located.runtime.socket.clone(),
+            wave::Owners::of(facts),
+            kubelet_folder(located),
+        );
+        let Fact::Read(lifecycles) = &mut facts.lifecycles else {
+            return;
+        };
+        let Some(lifecycle) = lifecycles
+            .iter_mut()
+            .find(|own| own.pod().is_some_and(|own| own.uid == pod.uid))
+        else {
+            return;
+        };
+        let rights = match self.api.get().zip(lifecycle.status.get()) {
+            Some((api, status)) => {
+                self.cluster
+                    .missing_rights(api, &pod.namespace, &status.service_account, Instant::now())
+                    .await
+            }
+            None => Fact::NotCollected,
+        };
+        let tested = on(
+            &self.workers,
+            &located.view,
+            "the API server's certificate",
+            move |view| {
+                let networks = wave::networks(view, &socket, std::slice::from_ref(&pod), &owners)?;
+                let netns = networks.into_values().next().transpose()?;
+                Ok(netns.map_or(Fact::NotCollected, |netns| {
+                    handshake::test(view, &netns, &folder, &pod, server)
+                }))
+            },
+        );
+        let certificate = tested.await.flatten().unwrap_or_else(Fact::Unreadable);
+        lifecycle.api_access = Some(ApiAccess {
+            certificate,
+            rights,
+        });
     }
 
     pub(super) async fn read_logged_errors(
@@ -194,6 +239,14 @@ impl Inspector {
             }
         }
     }
+}
+
+fn kubelet_folder(located: &Located) -> String {
+    let given = located
+        .kubelet
+        .get()
+        .map(|kubelet| kubelet.root_dir.clone());
+    given.unwrap_or_else(|| Kubelet::with_default_folders().root_dir)
 }
 
 /// kubelet's log names the pods that have no sandbox.

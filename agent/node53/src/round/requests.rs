@@ -62,6 +62,17 @@ impl Inspector {
             Request::ReadHealthSockets { pods, ports } => {
                 self.read_health_sockets(located, facts, pods, ports).await;
             }
+            Request::TestApiAccess(pod, server) => {
+                self.test_api_access(located, facts, pod, server).await
+            }
+            Request::ReadWorkload(namespace) => {
+                if let Some(api) = self.api.get() {
+                    facts.cluster.workload_faults = self
+                        .cluster
+                        .workload_faults(api, &namespace, Instant::now())
+                        .await;
+                }
+            }
             Request::ReadDnsPolicies(pods) => self.read_dns_policies(facts, &pods).await,
             Request::ReadLoggedErrors(names) => {
                 self.read_logged_errors(located, facts, names).await

@@ -16,7 +16,7 @@ use crate::{
 entries! {
     DnsNoEndpoints =>
         "No DNS pod in the cluster is ready.",
-        "The DNS Service has no ready endpoint, and does not answer probes. `fleet` adds the Deployment's status and any scheduling error.",
+        "The DNS Service has no ready endpoint, and does not answer probes.",
         "Run node53 on the DNS pods' nodes, or check the Deployment's replicas and why its pods are Pending.",
         "iptables-save": "kube-system/kube-dns:dns has no endpoints",
         "dig": "communications error to ...#53: connection refused";

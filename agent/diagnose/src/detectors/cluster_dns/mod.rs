@@ -6,9 +6,11 @@ pub mod cache;
 pub mod components;
 pub mod domain;
 pub mod endpoints;
+pub mod killed;
 pub mod reload;
 pub mod sandboxes;
 pub mod service;
+pub mod workload;
 pub mod zone;
 
 use node53_facts::{Kubelet, Outcome};

@@ -9,6 +9,7 @@ use node53_facts::{
 };
 use serde_json::{Value, json};
 
+use super::workload::install_again;
 use crate::{
     detectors::{steps, steps::cluster::Object},
     hypothesis::{Effect, Hypothesis},
@@ -50,7 +51,29 @@ fn word(model: &Model, fault: &ServiceFault) -> Hypothesis {
     let object = &Object::new(model.facts, &service.namespace, "service", name)
         .managed_as(Asset::DnsService);
     let (message, evidence, fixes) = match fault {
-        ServiceFault::Missing(server) => {
+        ServiceFault::Missing(None) => {
+            let lack = match model.facts.cluster.workload_faults.iter().next() {
+                Some(fault) => format!(", and {fault}"),
+                None => String::new(),
+            };
+            let create = create(
+                "if the DNS pods run, create only the Service",
+                object.create(&manifest(model, service)),
+            );
+            let seen = Evidence::observed(
+                "kubelet's clusterDNS",
+                format_args!("{}, which no Service has", list(model.cluster_dns())),
+            );
+            let fixes = [install_again()]
+                .into_iter()
+                .chain(lack.is_empty().then_some(create));
+            (
+                format!("the cluster has no DNS Service{lack}"),
+                vec![seen],
+                fixes.collect(),
+            )
+        }
+        ServiceFault::Missing(Some(server)) => {
             let seen = Evidence::observed("the DNS pod here", &server.pod().name);
             (
                 format!("the Service {name} does not exist"),

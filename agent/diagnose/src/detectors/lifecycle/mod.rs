@@ -48,7 +48,7 @@ entries! {
 
     ApiAccessDenied =>
         "The API server rejects requests from a DNS pod or kube-proxy, or they reject its certificate: `is forbidden`, `Unauthorized` or `x509`.",
-        "The error keeps repeating in the component's log.",
+        "The error keeps repeating in the component's log. For a CoreDNS that is not ready, node53 also shakes hands with the API server from the pod's network, using the pod's CA, and asks the API server for its ServiceAccount's rights.",
         "Add the missing RBAC permission, renew the credentials or the certificate, or correct the clock.",
         "CoreDNS, kube-proxy": "is forbidden: User ... cannot list resource",
         "CoreDNS, kube-proxy": "x509: certificate has expired or is not yet valid",
@@ -228,7 +228,9 @@ fn account(model: &Model, lifecycle: &Lifecycle, stall: &Stall) -> Account {
             reason,
             error,
         } => start::container(model, lifecycle, container, reason, error),
-        Stall::Refused(program, refusal) => refusal::word(model, lifecycle, program, refusal),
+        Stall::Refused(program, kind, line) => {
+            refusal::word(model, lifecycle, program, kind, *line)
+        }
         Stall::Exited(program, run) => exit::word(model, lifecycle, program, run),
         Stall::Halted(program, halted) => halt::word(model, lifecycle, program, halted),
         Stall::Unready(unready) => readiness::word(model, lifecycle, unready),

@@ -172,7 +172,26 @@ fn denied(model: &Model, check: &Check, outcome: &Outcome) -> Account {
         .map(|server| look.run(steps::cluster::edit_corefile(server.pod())));
     let lacks_api = waits.is_some()
         || matches!(outcome, Outcome::Http { body, .. } if body.contains("kubernetes"));
+    let access = check.lifecycle.api_access.as_ref();
+    let tests = access.into_iter().flat_map(|own| {
+        [
+            (&own.certificate, "the API server's certificate"),
+            (&own.rights, "its ServiceAccount's rights"),
+        ]
+    });
+    let passed = tests.filter(|(flaw, _)| flaw.is_absent());
+    account
+        .evidence
+        .extend(passed.map(|(_, what)| Evidence::observed(what, "in order")));
     let next = match check.lifecycle.pod() {
+        Some(_) if lacks_api && access.is_some_and(|own| own.rights.is_absent()) => {
+            let again = restart(model, check.lifecycle);
+            let summary = format!(
+                "its token is what is left: see that its ServiceAccount exists, and {}",
+                again.summary
+            );
+            again.reworded(summary)
+        }
         Some(pod) if lacks_api => way_to_api(model, pod),
         _ => restart(model, check.lifecycle),
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use node53_facts::{
-    ComponentKind, Lifecycle, Program, Refusal, RefusalKind,
+    ComponentKind, Lifecycle, Logged, Program, RefusalKind,
     known::components::WATCHED_RESOURCES,
     text::{list, quote},
 };
@@ -20,7 +20,8 @@ pub fn word(
     model: &Model,
     lifecycle: &Lifecycle,
     program: &Program,
-    Refusal { kind, line }: &Refusal,
+    kind: &RefusalKind,
+    line: Option<&Logged>,
 ) -> Account {
     let (who, again) = (
         name(model, lifecycle, &program.name),
@@ -78,6 +79,27 @@ pub fn word(
                 vec![renew, set_clock()],
             )
         }
+        RefusalKind::CertificateLacksAddress => {
+            let server = model
+                .server_in(lifecycle, &program.name)
+                .and_then(|own| own.container.api);
+            let address = server.map_or("its address".to_owned(), |own| own.ip().to_string());
+            let fix = format!(
+                "issue the API server's certificate anew with {address} among its subject alternative names, which kubeadm calls certSANs"
+            );
+            (
+                Domain::Cluster,
+                format!("the API server's certificate lacks {address}, so {who} refuses it"),
+                vec![Fix::new(Affects::Cluster, fix)],
+            )
+        }
+        RefusalKind::CertificateOfOtherCa => (
+            Domain::Cluster,
+            format!("the API server's certificate is not from the CA that {who} is given"),
+            vec![then(
+                "make kube-controller-manager's --root-ca-file hold the CA of that certificate",
+            )],
+        ),
         RefusalKind::CertificateUntrusted => {
             let fix = then(
                 "see that the certificate has the address that is used, and is from the cluster's \
@@ -90,9 +112,15 @@ pub fn word(
             )
         }
     };
-    Account::new(domain, message)
-        .observed("log", &line.text)
-        .fixes(fixes)
+    let account = Account::new(domain, message);
+    let account = match (line, kind) {
+        (Some(line), _) => account.observed("log", &line.text),
+        (None, RefusalKind::Forbidden { .. }) => {
+            account.observed("a SubjectAccessReview", "denies list or watch")
+        }
+        (None, _) => account.observed("a handshake from the pod, with its ca.crt", "fails"),
+    };
+    account.fixes(fixes)
 }
 
 fn set_clock() -> Fix {

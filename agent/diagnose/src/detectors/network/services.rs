@@ -66,15 +66,6 @@ fn stale_state(model: &Model, failure: &Failure) -> Option<String> {
     ipvs::fault(model, failure).or(is_outdated(model, failure).then_some(outdated))
 }
 
-/// Whether kube-proxy has written anything for any Service.
-fn has_other_rules(model: &Model) -> bool {
-    model.firewall.as_ref().is_some_and(|firewall| {
-        let mut chains = ["KUBE-SVC-", "service-"].into_iter();
-        chains.any(|chain| firewall.ruleset.has_rules_in(None, chain))
-            || !firewall.rules.virtual_servers.is_empty()
-    })
-}
-
 /// Rules that nobody has updated lead only to pods that are gone.
 fn is_outdated(model: &Model, failure: &Failure) -> bool {
     let destinations = failure.destinations();
@@ -137,7 +128,8 @@ fn lacks_rule(model: &Model, rules: &Rules, failure: &Failure) -> bool {
             .is_none_or(|service| service.addresses.contains(&failure.address()));
     let none_is_ready =
         cluster.endpoints.get().is_some() && cluster.endpoints.lacks(|one| one.ready);
-    let has_nothing_behind = target.hop == Hop::Service && has_other_rules(model) && none_is_ready;
+    let has_nothing_behind =
+        target.hop == Hop::Service && model.has_service_rules() && none_is_ready;
     let is_translated = walked.is_translated()
         || ((target.best_answered().is_some() || target.lost_receivers().next().is_some())
             && !misses_jump(failure));
@@ -153,7 +145,7 @@ fn word(
     stale: Option<String>,
     proxy: Option<&Component>,
 ) -> Hypothesis {
-    let (facts, has_other_rules) = (model.facts, has_other_rules(model));
+    let (facts, has_other_rules) = (model.facts, model.has_service_rules());
     let over = if is_tcp_alone(explained) {
         " over TCP"
     } else {

@@ -327,8 +327,11 @@ fn message(model: &Model, failed: &[&Target], loss: &Probe) -> (&'static str, St
         Hop::Api => (
             "api-service",
             format!(
-                "{at_times}the DNS pod cannot reach the API server at {}: {outcome}",
-                first.address
+                                "{at_times}the DNS pod cannot reach the API server at {}: {outcome}{}",
+                first.address,
+                dead_advertised_address(model, first).map_or(String::new(), |(dead, own)| {
+                    format!("; the Service kubernetes leads to {dead}, while the API server answers this node at {own}")
+                })
             ),
         ),
         _ => (
@@ -338,6 +341,25 @@ fn message(model: &Model, failed: &[&Target], loss: &Probe) -> (&'static str, St
             ),
         ),
     }
+}
+
+/// Where the Service sends the pod, if the node gets no answer there either, and the other address at
+/// which the node reaches the API server.
+fn dead_advertised_address<'a>(model: &Model<'a>, target: &Target) -> Option<(IpAddr, &'a str)> {
+    let cluster = &model.facts.cluster;
+    let own = cluster
+        .api_server
+        .as_deref()
+        .filter(|_| cluster.node.get().is_some() && !model.is_api_silent())?;
+    let dead = target
+        .lost_receivers()
+        .next()
+        .filter(|_| target.best_answered().is_none())?;
+    let host = own
+        .rsplit_once(':')
+        .map_or(own, |(host, _)| host)
+        .trim_matches(['[', ']']);
+    (host.parse() != Ok(dead) && !model.is_local(dead)).then_some((dead, own))
 }
 
 fn endpoint_name(model: &Model, target: &Target) -> String {
@@ -496,6 +518,11 @@ fn next_step(model: &Model, target: &Target) -> Fix {
         }
         Hop::Endpoint => {
             "run node53 check on that pod's node, and check what lies between the two nodes"
+        }
+        Hop::Api if dead_advertised_address(model, target).is_some() => {
+            let summary = "set the API server's --advertise-address to one that the nodes reach, or open the way to that one";
+            return Fix::new(Affects::Cluster, summary)
+                .read("kubectl -n default get endpointslices kubernetes");
         }
         Hop::Api => "check that the API server runs, and that this node reaches it",
         _ => "check that server and the way to it, or use another upstream",

@@ -38,7 +38,8 @@ fn low_memory(model: &Model, server: Gauged) -> Option<Hypothesis> {
     );
     let fix = raise_limit(
         model,
-        &server,
+        &server.dns.pod,
+        server.container().map(|own| &own.container),
         ("memory", "memory"),
         format!("{limit}Mi"),
         format!("{}Mi", limit * 2),

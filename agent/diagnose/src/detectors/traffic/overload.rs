@@ -108,7 +108,8 @@ fn overloaded(model: &Model, measured: &Measured, overload: &Overload) -> Hypoth
         let old = millicores(cpu);
         raise_limit(
             model,
-            server,
+            pod,
+            server.container().map(|own| &own.container),
             ("cpu", "CPU"),
             format!("{old}m"),
             format!("{}m", (old * 4).max(500)),
@@ -135,16 +136,18 @@ fn overloaded(model: &Model, measured: &Measured, overload: &Overload) -> Hypoth
         .fixes(add_pods(model, server))
 }
 
-pub(super) fn raise_limit(
+pub fn raise_limit(
     model: &Model,
-    server: &Gauged,
+    pod: &Pod,
+    container: Option<&String>,
     (resource, title): (&str, &str),
     old: String,
     new: String,
 ) -> Fix {
-    let patch = server.container().and_then(|own| {
-        let spec = json!({"containers": [{"name": own.container, "resources": {"limits": {resource: new}}}]});
-        patch_pod_spec(model.facts, &server.dns.pod, spec)
+    let patch = container.and_then(|name| {
+        let spec =
+            json!({"containers": [{"name": name, "resources": {"limits": {resource: new}}}]});
+        patch_pod_spec(model.facts, pod, spec)
     });
     Fix::new(
         Affects::Cluster,

@@ -1,9 +1,12 @@
-//! When a refusal by the API server, in a program's log, is why that program is stuck.
+//! When a refusal by the API server, in a program's log or in node53's own test, is why that program
+//! is stuck.
 
-use node53_facts::{ComponentKind, Hop, Lifecycle, NOERROR, Outcome, Program};
+use node53_facts::{
+    ComponentKind, Hop, Lifecycle, NOERROR, Outcome, Program, RefusalKind, ServerKind,
+};
 
-use super::Stall;
-use crate::model::{Model, path::Flow};
+use super::{Stall, Unready};
+use crate::model::{Model, Server, path::Flow};
 
 /// An API server that restarts refuses everyone for a few seconds.
 const REFUSAL_LASTS: i64 = 10;
@@ -14,13 +17,56 @@ impl<'a> Model<'a> {
         lifecycle: &'a Lifecycle,
         program: &'a Program,
     ) -> Option<Stall<'a>> {
+        let access = lifecycle
+            .api_access
+            .as_ref()
+            .filter(|_| self.server_in(lifecycle, &program.name).is_some());
+        let tested = access.and_then(|own| own.certificate.get().or(own.rights.get()));
+        if let Some(kind) = tested {
+            return Some(Stall::Refused(program, kind, None));
+        }
         let failed = self.failed_run(lifecycle, program);
         let log = failed.unwrap_or(&program.latest).log.get()?;
-        let refusal = log.refusal.as_ref()?;
+        // CoreDNS may have been restarted before it has logged the refusal again.
+        let earlier = program
+            .previous
+            .as_ref()
+            .filter(|_| self.says_it_is_unready(lifecycle));
+        let refusal = log
+            .refusal
+            .as_ref()
+            .or_else(|| earlier?.log.get()?.refusal.as_ref())?;
         let holds_it_up = program.latest.exit.is_none()
             && (refusal.line.lasted().as_secs() >= REFUSAL_LASTS
                 || (self.has_outage() && self.may_have_stopped_working(lifecycle)));
-        (failed.is_some() || holds_it_up).then_some(Stall::Refused(program, refusal))
+        (failed.is_some() || holds_it_up).then_some(Stall::Refused(
+            program,
+            &refusal.kind,
+            Some(&refusal.line),
+        ))
+    }
+
+    /// One that reaches the API server, says that it is not ready, and has logged no reason that names
+    /// the flaw.
+    pub fn server_waiting_for_api(&self) -> Option<Server<'a>> {
+        let is_waiting = |server: &Server<'a>| {
+            let stall = self
+                .lifecycle_of(server.pod())
+                .and_then(|own| self.stall(own));
+            matches!(
+                stall,
+                Some(
+                    Stall::Unready(Unready::Denied(..))
+                        | Stall::Refused(_, RefusalKind::CertificateUntrusted, _)
+                )
+            )
+        };
+        let mut servers = self.servers().filter(|server| {
+            server.is_cluster_dns() && server.container.kind == ServerKind::CoreDns
+        });
+        servers
+            .find(is_waiting)
+            .filter(|_| self.path.answers(Hop::Api))
     }
 
     fn may_have_stopped_working(&self, lifecycle: &Lifecycle) -> bool {

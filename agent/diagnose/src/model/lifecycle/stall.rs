@@ -2,7 +2,8 @@
 
 use jiff::SignedDuration;
 use node53_facts::{
-    ComponentKind, Halt, Halted, Hop, Lifecycle, Pod, Program, Refusal, Run, SyncError, SyncStep,
+    ComponentKind, Halt, Halted, Hop, Lifecycle, Logged, Pod, Program, RefusalKind, Run, SyncError,
+    SyncStep,
     known::kubelet_errors::{is_about_image, is_ordinary_wait},
 };
 
@@ -32,7 +33,8 @@ pub enum Stall<'m> {
         reason: &'m str,
         error: &'m str,
     },
-    Refused(&'m Program, &'m Refusal),
+    /// With the line of its log, unless node53's own test has shown it.
+    Refused(&'m Program, &'m RefusalKind, Option<&'m Logged>),
     Exited(&'m Program, &'m Run),
     Halted(&'m Program, &'m Halted),
     Unready(Unready<'m>),

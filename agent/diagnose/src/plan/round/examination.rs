@@ -40,6 +40,30 @@ pub(super) fn after_loss(cx: &mut Context) -> Option<Request> {
     None
 }
 
+/// Several versions of CoreDNS log no reason why they wait.
+pub(super) fn api_access(cx: &mut Context) -> Option<Request> {
+    cx.facts.lifecycles.get()?;
+    without_rules(cx.facts, |model| {
+        let server = model.server_waiting_for_api()?;
+        Some(Request::TestApiAccess(
+            server.pod().clone(),
+            server.container.api?,
+        ))
+    })
+}
+
+pub(super) fn workload(cx: &mut Context) -> Option<Request> {
+    let cluster = &cx.facts.cluster;
+    let may_lack_pods = cluster.dns_service.is_absent() || cluster.endpoints.lacks(|own| own.ready);
+    let is_needed =
+        is_wanted(cx) && may_lack_pods && without_rules(cx.facts, |model| model.lacks_dns_pods());
+    let namespace = cx
+        .facts
+        .dns_service()
+        .map_or("kube-system", |own| &own.namespace);
+    is_needed.then(|| Request::ReadWorkload(namespace.to_owned()))
+}
+
 fn is_wanted(cx: &Context) -> bool {
     cx.selects(CheckId::ClusterDns) && cx.facts.agent_is_root && !cx.facts.joined_at.is_absent()
 }

@@ -46,10 +46,13 @@ const WITH_PROBES: &[PlainStep] = &[
     conntrack::if_due,
     waves::remember,
     examination::after_loss,
+    examination::api_access,
+    examination::workload,
 ];
 
 const WITHOUT_PROBES: &[PlainStep] = &[
     examination::if_due,
+    examination::workload,
     traffic::read_pressure,
     traffic::count,
     rules::if_traffic_is_lost,
@@ -229,7 +232,7 @@ pub fn is_unsettled(facts: &mut Facts) -> bool {
 }
 
 /// For a question on which the rules have no bearing: walking them is the costly part of the model.
-fn without_rules(facts: &mut Facts, question: fn(&Model) -> bool) -> bool {
+fn without_rules<T>(facts: &mut Facts, question: fn(&Model) -> T) -> T {
     let rules = std::mem::take(&mut facts.rules);
     let answer = question(&Model::new(facts));
     facts.rules = rules;

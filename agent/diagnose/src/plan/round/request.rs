@@ -1,6 +1,10 @@
 //! What a round can ask for.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use node53_facts::{
     ComponentKind, DataPlaneQuestion, Peer, Pod, Probe, Question, RouteQuestion, RulePlace, Unit,
@@ -24,6 +28,10 @@ pub enum Request {
         namespaces: Vec<String>,
         state: String,
     },
+    /// Shake hands with the API server at this address from the pod, and ask for the pod's rights.
+    TestApiAccess(Pod, SocketAddr),
+    /// Ask the API server why no DNS pod of this namespace gets to a node.
+    ReadWorkload(String),
     /// List the sockets on these ports in these pods.
     ReadHealthSockets {
         pods: Vec<Pod>,

@@ -29,6 +29,7 @@ impl Reason {
                 | NodeLocalDnsDown
                 | ServiceRulesMissing
                 | DnsNoEndpoints
+                | DnsPodsMissing
                 | DnsPodCrashing
                 | DnsPodNotStarting
                 | DnsPodNotReady
