@@ -260,7 +260,7 @@ fn packets_that_go_round_in_a_circle_are_followed_and_their_rule_is_named() {
         for pair in 0 1; do
           ip link add out$pair up type veth peer name in$pair; ip link set in$pair up
           ip route add default dev out$pair table 7$pair
-          ip neigh add $DNS_IP lladdr $(ip -j link show in$pair | jq -r '.[0].address') dev out$pair nud noarp
+          ip neigh replace $DNS_IP lladdr $(ip -j link show in$pair | jq -r '.[0].address') dev out$pair nud noarp
           ip rule add pref 70 iif in$pair lookup 7$((1 - pair))
         done",
         "while ip rule delete pref 70; do :; done; ip link delete out0; ip link delete out1",
