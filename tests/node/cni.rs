@@ -35,6 +35,29 @@ fn start_flanneld(node: &Node, subnet: &str) {
     node.wait("pgrep -x flanneld");
 }
 
+#[test]
+fn a_flanneld_that_has_failed_is_the_cause_of_the_missing_masquerade() {
+    let node = Node::shared();
+    node.replace_dns(".");
+    node.expect_healthy();
+    install_flannel(&node);
+    node.write("/run/flannel/subnet.env", "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1500\nFLANNEL_IPMASQ=true\n");
+    node.change(
+        "unit flanneld \"sh -c 'echo Error: no route to etcd >&2; exit 1'\" Restart=no; systemctl daemon-reload; systemctl start flanneld
+        iptables-save -t nat | grep -v '^-A POSTROUTING.*CNI-' | iptables-restore; conntrack -F",
+        "rm /etc/systemd/system/flanneld.service; systemctl daemon-reload; systemctl reset-failed",
+    );
+    node.wait("systemctl is-failed flanneld");
+    let report = node
+        .expect("failing CniAgentMissing node")
+        .mentions(&["flanneld keeps exiting", "no route to etcd"]);
+    assert!(
+        report.finding("MasqueradeMissing")["causedBy"].is_string(),
+        "{report}"
+    );
+    node.sh(RESTORE);
+}
+
 /// Recreates the DNS pod on a bridge of its own, as another CNI would have.
 fn attach_dns_to(node: &Node, file: &str, network: &str, subnet: &str) {
     node.stop_dns();

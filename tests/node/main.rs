@@ -1,9 +1,12 @@
 //! End to end, on a real node: systemd, systemd-resolved, containerd, kubelet, the API server and
 //! CoreDNS.
 
+mod absent;
 mod across_nodes;
+mod answers;
 mod any_edit;
 mod any_mechanism;
+mod api_access;
 mod bind;
 mod chart;
 mod cluster_dns;
@@ -26,9 +29,11 @@ mod lookups;
 mod lost_packets;
 mod monitoring;
 mod network;
+mod node_resolver;
 mod package;
 mod path;
 mod platforms;
+mod plumbing;
 mod policies;
 mod port53;
 mod publishing;

@@ -87,6 +87,8 @@ pub enum Effect {
     Name(String),
     /// A name in `probe-names` does not resolve.
     RequiredName,
+    /// The node's own programs resolve no name.
+    NodeLookups,
     /// Conntrack sends a client's queries to a DNS pod that is gone.
     StaleEntries,
     /// Pods get a search list that some resolvers cannot use.

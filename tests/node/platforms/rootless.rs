@@ -34,6 +34,19 @@ fn under_slirp4netns_and_then_without_the_feature_gate() {
     let node = Node::own("slirp", &["--rootless"]).with_client();
     assert_a_dead_helper_address_is_found(&node);
 
+    // The helper's sandbox has only /etc and /run.
+    node.sh("units stop kubelet kube-proxy containerd rootlesskit; rm -f /run/rootlesskit/ready
+        sed -i 's/--net=slirp4netns/& --slirp4netns-sandbox=true/' $(grep -rl net=slirp4netns /etc/systemd)
+        units daemon-reload; units start rootlesskit; await 120 RootlessKit test -e /run/rootlesskit/ready
+        units start containerd kubelet kube-proxy; stop_pods; stop_dns; start_dns");
+    node.wait("is_healthy");
+    node.expect_with(TRUSTED, "ok");
+    node.sh("cp -P /etc/resolv.conf /opt/resolv.link; cp /etc/resolv.conf /opt/resolv.conf; ln -sf /opt/resolv.conf /etc/resolv.conf");
+    node.wait("! in_node dig +tries=1 +time=1 @10.0.2.3 upstream.test");
+    node.expect_with(TRUSTED, "failing UpstreamUnreachable node")
+        .mentions(&["whose sandbox cannot read the host's /etc/resolv.conf"]);
+    node.sh("mv /opt/resolv.link /etc/resolv.conf");
+
     // The lab's stand-in for the kernel's log is one that anyone may open.
     node.sh(&format!(
         "{SLOW_RESTARTS}; chmod 600 /dev/kmsg; units restart kubelet"

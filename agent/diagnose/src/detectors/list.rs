@@ -43,7 +43,10 @@ list! {
         Cni, cni::addresses => CniSubnetMismatch, PodOutsideClusterNetwork;
         Cni, cni::leases => CniAddressesExhausted;
         Cni, cni::duplicates => PodAddressDuplicate;
+                Cni, cni::unleased => PodLeaseMissing;
         Cni, cni::routes =>;
+        Resolver, resolver::node => NodeResolverFails;
+        Resolver, resolver::unreadable => PodResolverUnreadable;
         Resolver, resolver => ResolverFileMissing, ResolverFileInvalid, ResolverLoop, ResolverEmpty, ResolverWrongFamily, ResolverStale, ResolverLimitsExceeded, SearchDomainWildcard;
         ClusterDns, cluster_dns::cache => NodeLocalDnsDown;
         ClusterDns, cluster_dns::address => ClusterDnsUnset, ClusterDnsMismatch;
@@ -57,6 +60,7 @@ list! {
         Network, network::enforcer => NetworkPolicyDenies, DataPlaneDrops;
         Network, network::ranges => PodRangeOverlap, MasqueradeMissing;
         Network, network::routes => PodRouteMissing;
+                Network, network::unrouted =>;
         Network, network::conntrack => ConntrackFull;
         Network, network::mtu => MtuMismatch;
         Network, network::claimed => DnsAddressClaimed;
@@ -82,7 +86,8 @@ list! {
     detectors {
         Path, path::isolated => PodDnsBlocked;
         Lookup, lookup => CorefileForwardMissing, OutsideNamesFail, ForwardedZoneFails, UpstreamsDisagree, NameResolvesOnNodeOnly, ProbeNameFails, AirGapped;
-                Lookup, lookup::records => WrongAddress, DnsRecordsStale, RecordTypeFails;
+                        Lookup, lookup::autopath =>;
+        Lookup, lookup::records => WrongAddress, DnsRecordsStale, RecordTypeFails;
         Lookup, lookup::large => LargeAnswersFail;
         Lookup, lookup::pods => PodResolverStale;
         Lookup, lookup::search => SearchListBreaksMusl;

@@ -159,6 +159,8 @@ pub struct Case {
     pub services: Fact<Vec<Service>>,
     /// The one that the name is, if every replica should know it by now.
     pub compared: Option<ServiceRecord>,
+    /// No Service has the name, and a pod does.
+    pub is_pods_name: bool,
     /// Of the Service that the name is.
     pub members: Fact<Members>,
     pub policies: Fact<Policies>,
@@ -290,12 +292,10 @@ impl Case {
             && !self.service_name().readings.is_empty()
     }
 
-    /// Whether some query for the name that was found got an error.
-    pub fn has_partial_answer(&self) -> bool {
-        let mut replies = self
-            .lookup()
-            .replies_for(self.lookup().found_as().unwrap_or_default());
-        replies.any(|(_, reply)| !matches!(reply.code(), Some(NOERROR | NXDOMAIN)))
+    /// Whether some query got an error, which another library might not have stepped over.
+    pub fn has_error(&self) -> bool {
+        let mut sent = self.lookup().sent.iter();
+        sent.any(|(_, reply)| !matches!(reply.code(), Some(NOERROR | NXDOMAIN)))
     }
 
     /// The Service's records, and each type that failed for a name that has another.

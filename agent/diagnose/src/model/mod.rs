@@ -142,6 +142,7 @@ impl<'a> Model<'a> {
                 .has_stopped_probes(Hop::Nameserver)
                 .then_some(Hop::Nameserver),
         );
+        hops.extend((!self.node_lookup_failures().is_empty()).then_some(Hop::NodeResolver));
         hops.extend((!self.lost_health_checks().is_empty()).then_some(Hop::Health));
         hops
     }

@@ -57,7 +57,7 @@ impl LookupProbes {
             } else {
                 0
             };
-            (due > Some(turn), due.map(|due| due + grace))
+            (due > Some(turn), due.map(|due| due + grace), grace)
         });
         let due = paired
             .iter()
@@ -108,5 +108,5 @@ fn due_at((turn, probe): &(usize, Probe)) -> usize {
 }
 
 fn is_record(question: &Question) -> bool {
-    question.hop == Hop::Record
+    matches!(question.hop, Hop::Record | Hop::NodeResolver)
 }

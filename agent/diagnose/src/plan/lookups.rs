@@ -3,14 +3,17 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{Facts, Hop, Pod, Protocol, Question, RecordKind};
+use node53_facts::{Facts, Hop, Outcome, Pod, Protocol, Question, RecordKind};
 
 use super::{Plan, records::Survey};
 use crate::{
     model::{
         Model, Sources,
         case::Case,
-        lookup::{BELOW_ROOT, Forwarding, Lookups, Name, Purpose, ResponseClass, outdated},
+        lookup::{
+            BELOW_ROOT, Forwarding, Lookups, Name, Purpose, ResponseClass,
+            node_resolver::is_unresolved, outdated,
+        },
     },
     report::CheckId,
 };
@@ -28,7 +31,7 @@ pub struct LookupQuestions {
 
 impl<'a> Plan<'_, 'a> {
     pub fn outside_lookups(&self) -> LookupQuestions {
-        let (lookups, mut questions) = (Lookups::new(self.model), LookupQuestions::default());
+        let (lookups, mut questions) = (Lookups::new(self.model), self.of_node_resolver());
         let path = &self.model.path;
         let is_cut_off = path.broken.contains(&Hop::Upstream)
             && !path.on(Hop::Upstream).any(|target| target.works());
@@ -118,6 +121,51 @@ impl<'a> Plan<'_, 'a> {
             questions
                 .follow_ups
                 .extend(survey.over_tcp(&probe.question.name, probe.question.kind));
+        }
+        questions
+    }
+
+    /// A round that has already waited for a lost probe has a graver fault to tell of.
+    fn of_node_resolver(&self) -> LookupQuestions {
+        let (model, mut questions) = (self.model, LookupQuestions::default());
+        let has_waited = model
+            .path
+            .failed_flows()
+            .flat_map(|flow| flow.losses())
+            .any(|probe| probe.outcome == Outcome::Timeout);
+        let is_wanted = [CheckId::Resolver, CheckId::Lookup]
+            .into_iter()
+            .all(|check| self.selection.includes(check))
+            && model.is_member()
+            && model.facts.pods.get().is_some();
+        let Some(resolver) = model.node_resolver().filter(|_| is_wanted && !has_waited) else {
+            return questions;
+        };
+        let ask = |server: &IpAddr, name| {
+            Question::new(
+                Hop::NodeResolver,
+                None,
+                (*server, 53).into(),
+                Protocol::Udp,
+                name,
+            )
+        };
+        let firsts = resolver
+            .nameservers
+            .first()
+            .into_iter()
+            .chain(resolver.upstreams.first());
+        questions
+            .routine
+            .extend(firsts.map(|server| ask(server, ".")));
+        if model
+            .probes(Hop::NodeResolver)
+            .any(|probe| probe.question.name == "." && is_unresolved(probe))
+        {
+            let all = resolver.nameservers.iter().chain(&resolver.upstreams);
+            questions
+                .follow_ups
+                .extend(all.flat_map(|server| [ask(server, BELOW_ROOT), ask(server, BELOW_ROOT)]));
         }
         questions
     }
@@ -221,7 +269,7 @@ fn of_upstreams(lookups: &Lookups, name: &Name) -> Vec<Question> {
 /// The cluster's names, and those of a stub zone, are not shown to other servers.
 fn of_nameservers(lookups: &Lookups, name: &Name) -> Vec<Question> {
     let servers = lookups
-        .nameservers()
+        .nameservers(&name.text, name.purpose)
         .into_iter()
         .filter(|_| !name.is_in_cluster && !name.is_in_stub_zone());
     servers

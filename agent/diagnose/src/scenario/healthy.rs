@@ -132,6 +132,16 @@ fn network() -> Network {
     }
 }
 
+/// At 10.96.0.`last`.
+pub fn service(namespace: &str, name: &str, last: u8) -> ServiceRecord {
+    ServiceRecord {
+        namespace: namespace.into(),
+        name: name.into(),
+        addresses: vec![[10, 96, 0, last].into()],
+        created_at: None,
+    }
+}
+
 fn cluster() -> Cluster {
     Cluster {
         node: Fact::Read(NodeObject {
@@ -151,6 +161,7 @@ fn cluster() -> Cluster {
             node: Some("worker".into()),
             hints: Default::default(),
         }]),
+        api_service: Fact::Read(service("default", "kubernetes", 1)),
         ..Default::default()
     }
 }

@@ -17,7 +17,9 @@ mod round;
 
 use std::net::IpAddr;
 
-use node53_facts::{Backend, CniFile, DnsServer, Endpoint, Fact, Facts, Outcome, Pod};
+use node53_facts::{
+    Backend, CniFile, DnsServer, Endpoint, Fact, Facts, NOERROR, Outcome, Pod, Probe,
+};
 
 use self::round::Fault;
 pub use self::{healthy::*, round::Query};
@@ -128,6 +130,7 @@ impl Scenario {
             hits: Box::new(hits),
             outcome: Outcome::Timeout,
             is_tracked: false,
+            told: |_| {},
         })
     }
 
@@ -161,6 +164,20 @@ impl Scenario {
             hits: Box::new(hits),
             outcome,
             is_tracked: true,
+            told: |_| {},
+        })
+    }
+
+    /// These queries are answered, and `told` says how.
+    pub fn tell(self, told: fn(&mut Probe), hits: impl Fn(&Query) -> bool + 'static) -> Self {
+        self.fail(Fault {
+            hits: Box::new(hits),
+            outcome: Outcome::Answered {
+                code: NOERROR,
+                records: 1,
+            },
+            is_tracked: true,
+            told,
         })
     }
 

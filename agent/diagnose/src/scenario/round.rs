@@ -48,6 +48,8 @@ pub(super) struct Fault {
     pub hits: Box<dyn Fn(&Query) -> bool>,
     pub outcome: Outcome,
     pub is_tracked: bool,
+    /// Edits the rest of what the probe is told.
+    pub told: fn(&mut Probe),
 }
 
 impl Scenario {
@@ -124,7 +126,7 @@ impl Scenario {
         let address = sender
             .and_then(|pod| pod.addresses.first().copied())
             .unwrap_or(NODE);
-        Probe {
+        let mut probe = Probe {
             source: Some((address, 40_000).into()),
             bytes: (question.hop == Hop::LargePacket).then_some(1500),
             microseconds: if outcome == Outcome::Timeout {
@@ -144,7 +146,9 @@ impl Scenario {
                 })
             }),
             ..Probe::new(question, outcome)
-        }
+        };
+        fault.inspect(|fault| (fault.told)(&mut probe));
+        probe
     }
 }
 

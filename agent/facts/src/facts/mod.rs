@@ -91,6 +91,8 @@ pub struct Facts {
     pub network: Fact<Network>,
     pub cni: Fact<Cni>,
     pub resolver: Fact<Resolver>,
+    /// Read only after a name has failed.
+    pub domain_routes: Fact<Vec<DomainRoute>>,
     pub sysctls: Fact<Sysctls>,
     pub cluster: Cluster,
     /// Not collected when probing is switched off.
@@ -204,6 +206,7 @@ impl Facts {
             network: error.fact(),
             cni: error.fact(),
             resolver: error.fact(),
+            domain_routes: Fact::NotCollected,
             sysctls: error.fact(),
             cluster: Cluster::default(),
             probes: error.fact(),

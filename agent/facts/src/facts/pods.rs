@@ -6,7 +6,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Corefile, Fact, Forward, PodResolver, ResolvConf, Socket, Upstream};
+use super::{Corefile, Fact, FileMode, Forward, PodResolver, ResolvConf, Socket, Upstream};
 
 /// A pod whose sandbox is ready.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub struct Pod {
     pub dns_role: Option<DnsRole>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolver: Option<PodResolver>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolv_conf_mode: Option<FileMode>,
 }
 
 impl Pod {

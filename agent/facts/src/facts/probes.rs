@@ -98,6 +98,8 @@ pub enum Hop {
     Nameserver,
     /// From a pod to cluster DNS, a replica or an upstream, for a record whose answer is known.
     Record,
+    /// From the node to its own nameservers, for the root zone or a made-up name below a zone.
+    NodeResolver,
 }
 
 impl Hop {

@@ -1,4 +1,4 @@
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,17 +14,53 @@ pub struct Resolver {
     pub changed_at: Option<jiff::Timestamp>,
     /// The node's other resolver files, by path.
     pub alternatives: Vec<(String, ResolvConf)>,
+    /// The host's `/etc/resolv.conf`, as a rootless node's slirp4netns sees it.
+    pub of_helper: Fact<ResolvConf>,
 }
 
 impl Resolver {
     /// `/etc/resolv.conf`, whether or not it is the file that kubelet hands out.
     pub fn hosts_own(&self) -> Option<&ResolvConf> {
-        let other = self
-            .alternatives
-            .iter()
-            .find(|(path, _)| path == "/etc/resolv.conf")
-            .map(|(_, conf)| conf);
-        other.or(self.file.get().filter(|_| self.path == "/etc/resolv.conf"))
+        self.at("/etc/resolv.conf")
+    }
+
+    pub fn at(&self, path: &str) -> Option<&ResolvConf> {
+        let other = self.alternatives.iter().find(|(own, _)| own == path);
+        other
+            .map(|(_, conf)| conf)
+            .or(self.file.get().filter(|_| self.path == path))
+    }
+}
+
+/// A domain for which systemd-resolved asks one link's servers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DomainRoute {
+    pub domain: String,
+    pub servers: Vec<SocketAddr>,
+}
+
+/// The permissions of a pod's resolv.conf that not everybody may read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FileMode {
+    pub bits: u32,
+    pub uid: u32,
+    pub gid: u32,
+    /// It has not changed since before the pod had a container.
+    pub is_as_written: bool,
+    /// A container's user that it keeps out.
+    pub denied_uid: Option<u32>,
+}
+
+impl FileMode {
+    /// Without a capability that overrides it.
+    pub fn admits(&self, uid: u32, groups: &[u32]) -> bool {
+        let shift = match () {
+            () if uid == self.uid => 6,
+            () if groups.contains(&self.gid) => 3,
+            () => 0,
+        };
+        self.bits >> shift & 4 != 0
     }
 }
 

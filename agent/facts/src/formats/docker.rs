@@ -144,7 +144,10 @@ impl Container {
         let mut spec = oci::Spec::default();
         let mut options = self.host_config.security_opt.iter().flatten();
         spec.process = oci::Process {
-            user: oci::User { uid },
+            user: oci::User {
+                uid,
+                ..oci::User::default()
+            },
             no_new_privileges: options.any(|option| {
                 option.starts_with("no-new-privileges") && !option.ends_with("false")
             }),

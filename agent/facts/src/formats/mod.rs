@@ -16,6 +16,7 @@ pub mod oci;
 pub mod pod_log;
 pub mod rancher_config;
 pub mod resolv_conf;
+pub mod resolved_links;
 pub mod runtime_config;
 pub mod server_flags;
 pub mod sysctl_d;

@@ -77,9 +77,11 @@ pub struct Process {
 
 /// An OCI spec's `process.user`: who the command runs as, inside the container.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct User {
     pub uid: u32,
+    pub gid: u32,
+    pub additional_gids: Vec<u32>,
 }
 
 /// An OCI spec's `root`: where the container's root filesystem is.

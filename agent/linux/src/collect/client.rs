@@ -7,7 +7,9 @@ use node53_facts::{Fact, Pod, Unreadable, client::Client, formats::oci};
 use super::{
     cri::{self, Cri, messages::CONTAINER_EXITED},
     dns_pod::{Mounted, sandbox_resolver_text, spec_from_mounts},
-    libraries, pods,
+    libraries,
+    pod_resolvers::{closed_mode, with_users},
+    pods,
     sandbox::netns,
 };
 use crate::view::{Netns, View};
@@ -49,7 +51,12 @@ pub fn find(view: &View, socket: &str, namespace: &str, name: &str) -> Fact<Soug
 }
 
 /// The files are those of the first container that runs.
-async fn read(view: &View, cri: &Cri, pod: Pod, sandbox: &oci::Info) -> Result<Client, Unreadable> {
+async fn read(
+    view: &View,
+    cri: &Cri,
+    mut pod: Pod,
+    sandbox: &oci::Info,
+) -> Result<Client, Unreadable> {
     let mut listed = cri.containers(&pod.sandbox).await?;
     listed.sort_by_key(|container| {
         (
@@ -89,6 +96,15 @@ async fn read(view: &View, cri: &Cri, pod: Pod, sandbox: &oci::Info) -> Result<C
         Fact::Absent => sandbox_resolver_text(view, &pod, sandbox),
         own => own,
     };
+    if let Some((path, "")) = spec.mount_of("/etc/resolv.conf")
+        && let Some(mode) = closed_mode(view, path)
+    {
+        pod.resolv_conf_mode = Some(with_users(view, cri, &pod, path, mode).await?);
+    }
+    let is_denied = pod
+        .resolv_conf_mode
+        .as_ref()
+        .is_some_and(|mode| mode.denied_uid.is_some());
     let what = |file: &str| format!("{file} of pod {}", pod.full_name());
     let named = |file: &str, error: Unreadable| Unreadable {
         what: what(file),
@@ -116,7 +132,12 @@ async fn read(view: &View, cri: &Cri, pod: Pod, sandbox: &oci::Info) -> Result<C
             .unwrap_or_default(),
         glibc_overrides: overrides.into_iter().flatten().collect(),
         programs: libraries::of_containers(view, &running),
-        resolv_conf,
+        // Every library then does as if it were empty.
+        resolv_conf: if is_denied {
+            String::new()
+        } else {
+            resolv_conf
+        },
         pod,
     })
 }

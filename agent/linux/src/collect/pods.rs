@@ -46,10 +46,12 @@ pub fn collect(
         let pods: Vec<Option<Pod>> = described.buffered(REQUESTS_AT_ONCE).try_collect().await?;
         let mut pods: Vec<Pod> = pods.into_iter().flatten().collect();
         pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-        let is_new = |pod: &&mut Pod| {
-            pod.dns_role.is_none() && known.iter().all(|own| own.sandbox != pod.sandbox)
+        // A closed file is looked at again, since its pod's containers come later.
+        let is_due = |pod: &&mut Pod| {
+            let is_new = known.iter().all(|own| own.sandbox != pod.sandbox);
+            pod.dns_role.is_none() && (is_new || pod.resolv_conf_mode.is_some())
         };
-        pod_resolvers::read(view, cri, pods.iter_mut().filter(is_new).collect()).await?;
+        pod_resolvers::read(view, cri, pods.iter_mut().filter(is_due).collect()).await?;
         let mut dns_pods = Vec::new();
         for pod in pods.iter().filter(|pod| pod.dns_role.is_some()) {
             dns_pods.extend(dns_pod::collect(view, cri, pod, corefile).await?);
@@ -120,6 +122,7 @@ pub(super) async fn describe(
             &sandbox.labels,
         ),
         resolver: None,
+        resolv_conf_mode: None,
         host_network,
         addresses: addresses
             .filter_map(|address| address.parse().ok())

@@ -41,12 +41,16 @@ pub fn test(
 /// A ServiceAccount's volume is the one that also has the file `namespace`.
 fn pods_ca(view: &View, kubelet_folder: &str, pod: &Pod) -> Result<Vec<u8>, Unreadable> {
     let what = "the DNS pod's ca.crt";
-    let volumes = view.root.glob(&format!(
-        "{kubelet_folder}/pods/{}/volumes/kubernetes.io~*/*",
-        pod.uid
-    ));
-    let mut volumes = volumes
+    let of_kind = |kind| {
+        view.root.glob(&format!(
+            "{kubelet_folder}/pods/{}/volumes/kubernetes.io~{kind}/*",
+            pod.uid
+        ))
+    };
+    let paths = ["projected", "secret"].map(of_kind);
+    let mut volumes = paths
         .iter()
+        .flat_map(Fact::iter)
         .filter_map(|path| view.root.beneath(path).ok());
     let volume = volumes.find(|volume| volume.exists("namespace"));
     volume
@@ -65,7 +69,12 @@ fn shake_hands(ca: &[u8], server: SocketAddr) -> io::Result<()> {
             "the pod's ca.crt has no certificate that node53 can use",
         ));
     }
-    let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
+    #[allow(
+        deprecated,
+        reason = "the API client has ring too, and this connection carries no secret"
+    )]
+    let provider = ring::default_provider();
+    let config = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_root_certificates(roots)

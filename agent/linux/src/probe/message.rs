@@ -47,7 +47,9 @@ impl Asked {
     pub fn new(question: &Question) -> Result<Self, InvalidName> {
         let name = match question.hop {
             Hop::Health => ".".to_owned(),
-            Hop::Wildcard => format!("node53-{:08x}.{}.", fastrand::u32(..), question.name),
+            Hop::Wildcard | Hop::NodeResolver if question.name != "." => {
+                format!("node53-{:08x}.{}.", fastrand::u32(..), question.name)
+            }
             _ => format!("{}.", question.name.trim_end_matches('.')),
         };
         let kind = record_type(match question.hop {

@@ -17,6 +17,6 @@ pub mod workload;
 pub use self::{
     client::{Api, ApiError},
     credentials::Credentials,
-    node::{ANNOTATION_PREFIX, Node, Taint, time_if_valid},
+    node::{ANNOTATION_PREFIX, Node, Taint, Toleration, time_if_valid},
     reader::Reader,
 };

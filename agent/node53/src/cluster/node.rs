@@ -42,6 +42,27 @@ pub struct Taint {
     pub effect: String,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Toleration {
+    key: String,
+    operator: String,
+    value: String,
+    effect: String,
+}
+
+impl Taint {
+    /// Whether it keeps away a pod with these tolerations.
+    pub fn repels(&self, tolerations: &[Toleration]) -> bool {
+        let fits = |toleration: &Toleration| {
+            (toleration.effect.is_empty() || toleration.effect == self.effect)
+                && (toleration.key.is_empty() || toleration.key == self.key)
+                && (toleration.operator == "Exists" || toleration.value == self.value)
+        };
+        self.effect != "PreferNoSchedule" && !tolerations.iter().any(fits)
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {

@@ -17,7 +17,7 @@ use node53_facts::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Api, ApiError, Node, time_if_valid};
+use super::{Api, ApiError, Node, Toleration, time_if_valid};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -51,6 +51,7 @@ pub struct Metadata {
 pub struct Spec {
     pub node_name: String,
     pub scheduler_name: String,
+    pub tolerations: Vec<Toleration>,
     service_account_name: String,
     host_network: bool,
     init_containers: Vec<Container>,

@@ -1,16 +1,22 @@
 //! Why no DNS pod gets to any node. kubelet's credentials may not read this.
 
-use node53_facts::{WorkloadFault, known::dns::pod_selector, secrets::redact_values, text::clip};
+use node53_facts::{
+    Fact, WorkloadFault,
+    known::dns::pod_selector,
+    secrets::redact_values,
+    text::{self, clip},
+};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    Api, ApiError,
+    Api, ApiError, Node,
     pods::{Condition, Metadata, Object},
 };
 
 const MESSAGE_BYTES: usize = 400;
 /// A ReplicaSet makes pods for as long as kubelets reject them.
 const OBJECT_LIMIT: usize = 100;
+const NODES_READ: usize = 20;
 
 #[derive(Deserialize)]
 struct List<T> {
@@ -58,7 +64,7 @@ pub async fn faults(api: &Api, namespace: &str) -> Result<Vec<WorkloadFault>, Ap
         workloads = list(api, "/apis/apps/v1", namespace, "daemonsets").await?;
     }
     let mut faults: Vec<WorkloadFault> = workloads.iter().filter_map(of_workload).collect();
-    faults.extend(unscheduled(&pods));
+    faults.extend(unscheduled(api, &pods).await);
     faults.extend(
         (workloads.is_empty() && pods.is_empty()).then(|| WorkloadFault::Missing {
             namespace: namespace.to_owned(),
@@ -89,18 +95,36 @@ fn of_workload(
     }
 }
 
-fn unscheduled(pods: &[Object]) -> Option<WorkloadFault> {
-    let unbound = pods
+async fn unscheduled(api: &Api, pods: &[Object]) -> Option<WorkloadFault> {
+    let unbound: Vec<&Object> = pods
         .iter()
-        .filter(|pod| pod.spec.node_name.is_empty() && pod.metadata.deletion_timestamp.is_none());
-    let first = unbound.clone().next()?;
+        .filter(|pod| pod.spec.node_name.is_empty() && pod.metadata.deletion_timestamp.is_none())
+        .collect();
+    let first = *unbound.first()?;
+    let mut why = said(&first.status.conditions, "PodScheduled", "False").unwrap_or_else(|| {
+        format!(
+            "the scheduler {} has not taken it up",
+            first.spec.scheduler_name
+        )
+    });
+    // The scheduler no longer names them.
+    if why.contains("taint(s)")
+        && let Fact::Read(nodes) = api
+            .items::<Node>("the Nodes", &format!("/api/v1/nodes?limit={NODES_READ}"))
+            .await
+    {
+        let taints = nodes
+            .iter()
+            .flat_map(|node| &node.spec.taints)
+            .filter(|taint| taint.repels(&first.spec.tolerations));
+        let named = text::list(taints.map(|taint| format!("{}:{}", taint.key, taint.effect)));
+        why = format!("it does not tolerate the taint {named}; {why}");
+    }
     Some(WorkloadFault::Unscheduled {
-        pods: unbound.map(|pod| pod.metadata.name.clone()).collect(),
-        why: said(&first.status.conditions, "PodScheduled", "False").unwrap_or_else(|| {
-            format!(
-                "the scheduler {} has not taken it up",
-                first.spec.scheduler_name
-            )
-        }),
+        pods: unbound
+            .iter()
+            .map(|pod| pod.metadata.name.clone())
+            .collect(),
+        why,
     })
 }

@@ -9,7 +9,7 @@ use node53_facts::{
 };
 use serde::Serialize;
 
-use super::{Connection, Roster};
+use super::{Connection, Member, Roster};
 use crate::cluster::{ApiError, dns_service, endpoints, workload};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -29,11 +29,9 @@ impl Obstacle {
 /// Asks nothing while some node has its names resolved and none misses the DNS pods: a cloud can
 /// serve cluster DNS with no pod at all.
 pub async fn obstacles(connection: &Connection, roster: &Roster) -> Vec<Obstacle> {
-    let members = roster.members(Timestamp::now());
-    let is_missed = members
-        .iter()
-        .any(|own| matches!(own.cause(), Some("DnsNoEndpoints" | "DnsPodsMissing")));
-    if !is_missed && members.iter().any(|own| own.status.is_healthy()) {
+    let any = |fits: fn(&Member) -> bool| roster.members(Timestamp::now()).iter().any(fits);
+    let is_missed = any(|own| matches!(own.cause(), Some("DnsNoEndpoints" | "DnsPodsMissing")));
+    if !is_missed && any(|own| own.status.is_healthy()) {
         return Vec::new();
     }
     read(connection).await.unwrap_or_else(|error| {

@@ -191,6 +191,16 @@ impl Inspector {
         facts.logged_errors = read.await.unwrap_or_default();
     }
 
+    pub(super) async fn read_domain_routes(&self, located: &Located, facts: &mut Facts) {
+        let read = on(
+            &self.workers,
+            &located.view,
+            "systemd-resolved's links",
+            collect::resolver::domain_routes,
+        );
+        facts.domain_routes = read.await.into();
+    }
+
     pub(super) async fn read_dns_policies(&self, facts: &mut Facts, pods: &[Pod]) {
         let Some(api) = self.api.get() else { return };
         let reads = pods.iter().map(async |pod| {

@@ -77,6 +77,7 @@ impl Inspector {
             Request::ReadLoggedErrors(names) => {
                 self.read_logged_errors(located, facts, names).await
             }
+            Request::ReadDomainRoutes => self.read_domain_routes(located, facts).await,
             Request::FindNewestService => {
                 if let Some(api) = self.api.get() {
                     facts.cluster.newest_service = services::newest(api, facts.collected_at).await;

@@ -121,12 +121,10 @@ impl Inspector {
         let mut case = Case::new(name, client, &stubs, transcript.flatten()?)?;
         case.facts = match facts {
             Some(facts) => facts,
-            None if case.is_clean() && (case.may_be_service() || case.has_partial_answer()) => {
-                Facts {
-                    probes: Fact::Read(Vec::new()),
-                    ..self.begin().await.facts
-                }
-            }
+            None if case.is_clean() && (case.may_be_service() || case.has_error()) => Facts {
+                probes: Fact::Read(Vec::new()),
+                ..self.begin().await.facts
+            },
             None if case.is_clean() => self.kubelets_facts(&located).await,
             None => {
                 let ways = case
@@ -339,6 +337,12 @@ impl Inspector {
             services,
             policies
         );
+        if let Some(&(namespace, name)) = wanted
+            .first()
+            .filter(|_| !case.lookup().resolves() && case.service().is_none())
+        {
+            case.is_pods_name = client_pod::read(api, namespace, name).await.get().is_some();
+        }
         case.compared = case
             .service()
             .map(Service::record)
@@ -352,6 +356,9 @@ impl Inspector {
     async fn ask_other_servers(&self, located: &Located, case: &mut Case) {
         if case.facts.probes.get().is_none() {
             return;
+        }
+        if !case.is_clean() {
+            self.read_domain_routes(located, &mut case.facts).await;
         }
         for _ in 0..2 {
             let questions = waiting(about_case(case), FULL_WAIT);

@@ -20,7 +20,7 @@ entries! {
 }
 
 /// Oldest pod first. A runtime handler can have a network of its own.
-fn shared_addresses<'a>(model: &Model<'a>) -> Vec<(IpAddr, Vec<&'a Pod>)> {
+pub(super) fn shared_addresses<'a>(model: &Model<'a>) -> Vec<(IpAddr, Vec<&'a Pod>)> {
     let mut holders: BTreeMap<IpAddr, Vec<&Pod>> = BTreeMap::new();
     for pod in model
         .networked_pods()

@@ -9,6 +9,7 @@ pub mod not_loaded;
 pub mod programs;
 pub mod routes;
 pub mod shadowed;
+pub mod unleased;
 
 use crate::model::{Model, Setup};
 

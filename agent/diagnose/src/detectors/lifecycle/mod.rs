@@ -160,7 +160,9 @@ fn dependencies(lifecycle: &Lifecycle, stall: &Stall) -> Vec<Effect> {
     };
     match stall {
         Stall::Refused(..) | Stall::Halted(..) => Vec::new(),
-        Stall::Waiting { reason, .. } if is_about_image(reason) => Effect::POD_HOSTS.to_vec(),
+        Stall::Waiting { reason, .. } if is_about_image(reason) => {
+            [&[Effect::NodeLookups], &Effect::POD_HOSTS[..]].concat()
+        }
         Stall::Rejected(_) | Stall::Volumes(_) | Stall::Sandbox(_) | Stall::Waiting { .. } => {
             vec![Effect::NewPods]
         }
@@ -330,7 +332,7 @@ fn subject(lifecycle: &Lifecycle) -> String {
 }
 
 /// The pod or the unit as a whole.
-fn title(lifecycle: &Lifecycle) -> String {
+pub(super) fn title(lifecycle: &Lifecycle) -> String {
     match (lifecycle.kind, &lifecycle.host) {
         (_, RunAs::Unit(unit)) => unit.name.trim_end_matches(".service").to_owned(),
         (ComponentKind::ClusterDns, _) => "the DNS pod".to_owned(),

@@ -1,7 +1,7 @@
 //! A pod that runs, and fails kubelet's probes.
 
 use node53_facts::{
-    HealthAction, HealthCheck, HealthKind, HttpListener, Lifecycle, Outcome, Pod, ServerKind,
+    Fact, HealthAction, HealthCheck, HealthKind, HttpListener, Lifecycle, Outcome, Pod, ServerKind,
     Signal,
     text::{list, quote},
 };
@@ -179,12 +179,21 @@ fn denied(model: &Model, check: &Check, outcome: &Outcome) -> Account {
             (&own.rights, "its ServiceAccount's rights"),
         ]
     });
-    let passed = tests.filter(|(flaw, _)| flaw.is_absent());
     account
         .evidence
-        .extend(passed.map(|(_, what)| Evidence::observed(what, "in order")));
+        .extend(tests.filter_map(|(flaw, what)| match flaw {
+            Fact::Absent => Some(Evidence::observed(what, "in order")),
+            _ => Some(Evidence::observed(
+                what,
+                format_args!("not tested: {}", flaw.error()?),
+            )),
+        }));
     let next = match check.lifecycle.pod() {
-        Some(_) if lacks_api && access.is_some_and(|own| own.rights.is_absent()) => {
+        Some(_)
+            if lacks_api
+                && access
+                    .is_some_and(|own| own.rights.is_absent() && own.certificate.is_absent()) =>
+        {
             let again = restart(model, check.lifecycle);
             let summary = format!(
                 "its token is what is left: see that its ServiceAccount exists, and {}",

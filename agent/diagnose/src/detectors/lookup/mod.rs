@@ -1,5 +1,6 @@
 //! Do outside names resolve for pods, and do the pods' resolver files still fit?
 
+pub mod autopath;
 pub mod large;
 pub mod names;
 pub mod pods;

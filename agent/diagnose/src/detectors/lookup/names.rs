@@ -200,6 +200,10 @@ fn own_block(name: &Name, server: SocketAddr) -> String {
     let zone = parent
         .filter(|_| name.purpose == Purpose::Host)
         .unwrap_or(&name.text);
+    stub_zone(zone, server)
+}
+
+fn stub_zone(zone: &str, server: SocketAddr) -> String {
     format!(
         "add a block to the Corefile: {zone}:53 {{ forward . {} }}, with the forward on a line of \
          its own",
@@ -336,8 +340,14 @@ fn no_forward(lookups: &Lookups, name: &Name, own: &Response) -> Hypothesis {
 fn on_node_only(lookups: &Lookups, name: &Name, own: &Response) -> Hypothesis {
     let server = address(own.server());
     let answer = name.by_cluster.as_ref().map(said).unwrap_or_default();
+    let split = lookups
+        .domain_route(&name.text)
+        .filter(|route| route.servers.contains(&own.server()));
+    let role = split.map_or(String::new(), |route| {
+        format!(", its server for {}", route.domain)
+    });
     let message = format!(
-        "the node resolves {} by {server}, and pods get {answer}",
+        "the node resolves {} by {server}{role}, and pods get {answer}",
         title(name)
     );
     let same_server = name
@@ -353,6 +363,15 @@ fn on_node_only(lookups: &Lookups, name: &Name, own: &Response) -> Hypothesis {
             lookups,
             "see which plugin answers before the forward, or wait for the cache to expire",
         ),
+        None if own.server().ip().is_loopback() => in_corefile(
+            lookups,
+            format_args!(
+                "find where the node's stub at {server} has the name from, such as /etc/hosts or a VPN's server, and give it to cluster DNS too"
+            ),
+        ),
+        None if let Some(route) = split => {
+            in_corefile(lookups, stub_zone(&route.domain, own.server()))
+        }
         None if name.purpose == Purpose::Root => {
             in_corefile(lookups, format_args!("forward to {server} in the Corefile"))
         }

@@ -20,6 +20,7 @@ pub mod service_table;
 pub mod services;
 pub mod stale_conntrack;
 pub mod stale_endpoint;
+pub mod unrouted;
 
 use self::failure::Failure;
 use crate::{
@@ -33,7 +34,9 @@ pub(super) fn cause_for_one_pod<'m>(
     target: &'m Target<'m>,
 ) -> Option<Hypothesis> {
     let failures = [Failure::of(model, target, target.flows.first()?)?];
+    let pod = failures[0].pod;
     firewall::blocks(model, &failures)
+        .or_else(|| unrouted::among(model, pod.as_slice()))
         .or_else(|| drops::obstacles(model, &failures).into_iter().next())
         .or_else(|| enforcer::among(model, &failures).into_iter().next())
         .or_else(|| firewall::candidates(model, &failures))

@@ -135,7 +135,13 @@ fn word(model: &Model, hop: Hop, failed: &[&Target]) -> Option<Hypothesis> {
         .filter(|_| !first.is_virtual)
         .and_then(|flow| ending(model, flow));
     let message = message + &end.map_or(String::new(), |end| format!("; {end}"));
-    let claim = Hypothesis::new(reason_of(hop), subject, message);
+    let blindness = is_helper_blind(model, first)
+        .then_some("; that is slirp4netns, whose sandbox cannot read the host's /etc/resolv.conf");
+    let claim = Hypothesis::new(
+        reason_of(hop),
+        subject,
+        message + blindness.unwrap_or_default(),
+    );
     let finding = if is_helper_silent(model, first) {
         claim.on_node(
             first.address.ip(),
@@ -386,6 +392,15 @@ fn is_helper_silent(model: &Model, target: &Target) -> bool {
     target.hop == Hop::Upstream && fails_the_node && model.is_rootless_helper(target.address.ip())
 }
 
+fn is_helper_blind(model: &Model, target: &Target) -> bool {
+    is_helper_silent(model, target)
+        && model
+            .facts
+            .resolver
+            .get()
+            .is_some_and(|own| own.of_helper.is_absent())
+}
+
 /// Whether the way across this node is shown to work.
 fn is_clusters(model: &Model, target: &Target, loss: &Probe) -> bool {
     let refuses_the_node = || {
@@ -446,6 +461,10 @@ fn next_step(model: &Model, target: &Target) -> Fix {
     let policies =
         |summary: &str| Fix::new(Affects::Cluster, summary).read(enforcer::list_policies(model));
     let summary = match target.hop {
+        _ if is_helper_blind(model, target) => {
+            let summary = "on the host, make /etc/resolv.conf a file, or a link that stays within /etc and /run; the sandbox has no other folder";
+            return Fix::new(Affects::Node, summary).read("namei /etc/resolv.conf");
+        }
         _ if is_helper_silent(model, target) => {
             let summary = "on the host, get the first nameserver in /etc/resolv.conf to answer; \
                            if it does, restart the rootless node, and with it its helper";

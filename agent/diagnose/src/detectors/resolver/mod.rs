@@ -2,6 +2,8 @@
 
 mod detect;
 pub mod ignored;
+pub mod node;
+pub mod unreadable;
 mod wording;
 
 use node53_facts::{Hop, Outcome, ResolvConf, Unreadable};

@@ -89,6 +89,11 @@ pub fn defective(
     )
     .breaks([Effect::Upstreams])
     .breaks(suffering.iter().flat_map(|&server| effects(node, server)))
+    .depends_on(
+        node.model
+            .resolves_through_dead_cluster()
+            .then_some(Effect::NodeLookups),
+    )
     .on_node(
         setting(node).place(node.model.facts),
         if is_unset { "\"\"" } else { path },

@@ -1,13 +1,17 @@
 //! Each finding's broken state, and a healthy one that looks like it.
 
+mod absent;
 mod bind;
 mod cni;
 mod conntrack;
 mod data_planes;
 mod firewall;
 mod fixes;
+mod node_resolver;
 mod path;
 mod platforms;
+mod plumbing;
+mod records;
 mod refusal;
 mod reload;
 mod resolver;
@@ -34,6 +38,10 @@ fn crash(facts: &mut Facts, signal: Signal) -> &mut DnsServer {
         text: "its last line".into(),
     }]);
     server
+}
+
+fn code(code: u16) -> Outcome {
+    Outcome::Answered { code, records: 0 }
 }
 
 /// The reasons of the findings that no other explains, and that count.

@@ -106,5 +106,15 @@ pub fn unverified(case: &Case) -> Vec<String> {
                 .to_owned(),
         );
     }
+    let full = case
+        .lookup()
+        .found_as()
+        .filter(|full| *full != case.bare_name() && case.name.contains('.'));
+    all.extend(full.map(|full| {
+        format!(
+            "dig and BusyBox's nslookup, which use no search list for this name, and need {}",
+            shown(full)
+        )
+    }));
     all.into_iter().map(escaped).collect()
 }

@@ -16,6 +16,7 @@ mod truth;
 
 use node53_facts::text::{escaped, list};
 
+use super::resolver::unreadable;
 use crate::{
     diagnose,
     hypothesis::{Effect, Hypothesis},
@@ -82,7 +83,9 @@ impl<'m, 'a> Inquiry<'m, 'a> {
         };
         if self.case.is_clean() {
             return untruth().unwrap_or_default();
-        } else if let Some(finding) = library::discarded_reply(self) {
+        } else if let Some(finding) =
+            unreadable::word(&[&self.case.client.pod]).or_else(|| library::discarded_reply(self))
+        {
             return vec![finding];
         }
         let by_name = || {

@@ -18,11 +18,11 @@ use crate::{
 const USUAL_WASTE: usize = 6;
 
 pub fn all(inquiry: &Inquiry) -> Vec<Hypothesis> {
+    // The name under a wildcard is not one to ask for.
     [
         hosts_entry(inquiry),
-        wildcard(inquiry),
         race(inquiry),
-        waste(inquiry),
+        wildcard(inquiry).or_else(|| waste(inquiry)),
     ]
     .into_iter()
     .flatten()

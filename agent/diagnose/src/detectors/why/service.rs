@@ -118,6 +118,12 @@ fn not_found(inquiry: &Inquiry, reading: &Reading, near: &[&Service]) -> Hypothe
         .map(|own| &own.name)
         .collect();
     let (message, fix) = match near.first() {
+        _ if inquiry.case.is_pods_name => (
+            format!("{missing}; {name} is a pod, and a pod has no DNS name of its own"),
+            format!(
+                "ask for a Service that selects it; or give the pod hostname: {name} and a headless Service as its subdomain, and ask for {name}.SUBDOMAIN"
+            ),
+        ),
         Some(nearest) => (
             format!(
                 "{missing}; the nearest is {}",

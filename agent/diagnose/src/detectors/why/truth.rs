@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use node53_facts::{stub::Resolution, text::list};
+use node53_facts::{SERVFAIL, stub::Resolution, text::list};
 
 use super::Inquiry;
 use crate::{
-    detectors::lookup::{large, records},
+    detectors::lookup::{autopath, large, records},
     hypothesis::Hypothesis,
     report::{Affects, Fix, Reason},
 };
@@ -15,9 +15,13 @@ pub fn explain(inquiry: &Inquiry) -> Option<Hypothesis> {
     let lookups = inquiry.lookups();
     let compared = inquiry.case.records(&lookups);
     let mut disputes = compared.iter().filter_map(|record| lookups.dispute(record));
+    let mut sent = inquiry.case.lookup().sent.iter();
+    let has_failed_in_cluster = sent
+        .any(|(query, reply)| reply.code() == Some(SERVFAIL) && lookups.is_in_cluster(&query.name));
     large::detect(inquiry.model)
         .or_else(|| disputes.find_map(|dispute| records::word(&lookups, &dispute)))
         .or_else(|| own_address(inquiry))
+        .or_else(|| autopath::detect(inquiry.model).filter(|_| has_failed_in_cluster))
 }
 
 /// A wrong address that only this pod is given.

@@ -4,15 +4,16 @@
 mod fault;
 
 mod large;
+pub mod node_resolver;
 mod pod_resolvers;
 mod records;
 mod route;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use node53_facts::{
-    Hop, NOERROR, NXDOMAIN, Outcome, Pod, Probe, REFUSED, RecordKind, formats::corefile::zone_name,
-    text::is_in_zone,
+    DomainRoute, Hop, NOERROR, NXDOMAIN, Outcome, Pod, Probe, REFUSED, RecordKind,
+    formats::corefile::zone_name, text::is_in_zone,
 };
 
 pub use self::{
@@ -151,18 +152,40 @@ impl<'m, 'a> Lookups<'m, 'a> {
         self.model.path.resolves() == Some(true)
     }
 
-    /// Those of the file that kubelet hands out, which a pod could ask as well.
-    pub fn nameservers(&self) -> Vec<SocketAddr> {
-        let file = self.model.resolver_file();
-        let mut servers = file.map(|file| file.inherited()).unwrap_or_default();
-        servers.retain(|&server| {
-            route::can_be_asked(server) && !self.model.cluster_dns().contains(&server)
+    /// The node's, for this name. A host's name goes where the node's own programs would send it. For
+    /// a domain, those of kubelet's file are asked, as a pod could ask them.
+    pub fn nameservers(&self, name: &str, purpose: Purpose) -> Vec<SocketAddr> {
+        let on_53 = |server| SocketAddr::new(server, 53);
+        let inherited = self
+            .model
+            .resolver_file()
+            .map(|file| file.inherited())
+            .unwrap_or_default();
+        let route = self.domain_route(name).filter(|_| purpose == Purpose::Host);
+        let mut servers = route.map_or_else(
+            || inherited.into_iter().map(on_53).collect(),
+            |route| route.servers.clone(),
+        );
+        servers.retain(|server| {
+            route::can_be_asked(server.ip()) && !self.model.cluster_dns().contains(&server.ip())
         });
         servers.dedup();
-        servers
-            .into_iter()
-            .map(|server| SocketAddr::new(server, 53))
-            .collect()
+        let own = self
+            .model
+            .node_resolver()
+            .filter(|_| purpose == Purpose::Host);
+        let stub = own
+            .and_then(|own| own.nameservers.first().copied())
+            .filter(IpAddr::is_loopback);
+        servers.into_iter().chain(stub.map(on_53)).collect()
+    }
+
+    /// systemd-resolved takes the longest domain that holds the name.
+    pub fn domain_route(&self, name: &str) -> Option<&'a DomainRoute> {
+        let routes = self.model.facts.domain_routes.iter();
+        routes
+            .filter(|route| is_in_zone(name, &route.domain))
+            .max_by_key(|route| route.domain.len())
     }
 
     pub fn search_domains(&self) -> impl Iterator<Item = String> {
@@ -283,7 +306,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
                 route.as_ref().map_or(&[], |route| &route.upstreams),
                 pod.map(|pod| &pod.uid),
             ),
-            by_nameservers: directly(&self.nameservers(), None),
+            by_nameservers: directly(&self.nameservers(text, purpose), None),
             has_server_here: pod.is_some(),
             text: text.to_owned(),
             purpose,
@@ -398,12 +421,25 @@ impl<'a> Name<'a> {
         })
     }
 
-    /// What the node's own resolver would take: the first answer, in the order of its file.
+    /// What the node's own resolver takes: the first answer in the order of its file, unless its stub
+    /// says otherwise.
     pub fn by_node(&self) -> Option<Response<'a>> {
-        self.by_nameservers
+        let answers = self
+            .by_nameservers
             .iter()
             .copied()
-            .find(Response::is_answer)
+            .filter(Response::is_answer);
+        let (stub, direct): (Vec<_>, Vec<_>) =
+            answers.partition(|own| own.server().ip().is_loopback());
+        let agrees = |own: &Response| {
+            stub.iter()
+                .all(|stub| self.is_known_to(stub) == self.is_known_to(own))
+        };
+        direct
+            .first()
+            .copied()
+            .filter(agrees)
+            .or(stub.first().copied())
     }
 
     pub fn is_known_to_node(&self) -> bool {

@@ -1,10 +1,13 @@
 //! The last waves of a round: the names outside the cluster, and what their answers call for.
 
-use node53_facts::{ErrorKind, Hop, Outcome, Pod, Probe};
+use node53_facts::{ErrorKind, Hop, Outcome, Pod, Probe, formats::corefile::zone_name};
 
 use super::{Context, Request};
 use crate::{
-    model::{Model, Node, lookup::outdated},
+    model::{
+        Model, Node,
+        lookup::{ResponseClass, outdated},
+    },
     plan::lookups::failed_names,
     report::CheckId,
 };
@@ -57,6 +60,19 @@ pub(super) fn newest_service(cx: &mut Context) -> Option<Request> {
     is_wanted.then_some(Request::FindNewestService)
 }
 
+/// They matter once a name that the operator needs has failed.
+fn domain_routes(cx: &mut Context) -> Option<Request> {
+    let has_failed = |name: &String| {
+        let mut own = cx.probes().iter().filter(|probe| {
+            probe.question.hop == Hop::Lookup && probe.question.name == zone_name(name)
+        });
+        own.any(|probe| ResponseClass::of(&probe.outcome) != Some(ResponseClass::Records))
+    };
+    let is_wanted =
+        !cx.facts.domain_routes.is_collected() && cx.facts.probe_names.iter().any(has_failed);
+    is_wanted.then_some(Request::ReadDomainRoutes)
+}
+
 pub(super) fn logged_errors(cx: &mut Context) -> Option<Request> {
     let names = failed_names(cx.facts);
     (!names.is_empty() && cx.facts.dns_pods.has_items()).then_some(Request::ReadLoggedErrors(names))
@@ -102,7 +118,8 @@ fn record(cx: &mut Context, carried: Vec<Probe>, mut budget: Budget) -> Option<R
         budget.timed_out_waves += 1;
     }
     cx.add_probes(probes.into_iter().chain(carried));
-    follow_up(cx, budget)
+    cx.then(move |cx| follow_up(cx, budget));
+    domain_routes(cx)
 }
 
 fn follow_up(cx: &mut Context, mut budget: Budget) -> Option<Request> {

@@ -51,6 +51,8 @@ pub enum Request {
     RereadEndpoints,
     /// Ask the API server for each pod's `dnsPolicy`.
     ReadDnsPolicies(Vec<Pod>),
+    /// Read which servers systemd-resolved asks for which domains.
+    ReadDomainRoutes,
     /// List the cluster's Services, for the newest one.
     FindNewestService,
     /// Read what this node's DNS pods have logged about these names.

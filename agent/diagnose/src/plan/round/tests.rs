@@ -57,7 +57,7 @@ fn a_check_reads_the_datapath_and_the_rules_only_after_a_loss() {
     assert_eq!(
         order(&healthy(), options(Pace::Single)),
         "StartConntrackDump ReadLifecycles ReadStatuses FinishConntrackDump ReadPressure \
-         SendFirstWave SendLookups SendSamples ReadPressure UpdateTraffic"
+         SendFirstWave FindNewestService SendLookups SendSamples ReadPressure UpdateTraffic"
     );
     assert_eq!(
         order(&blocked(), options(Pace::Single)),

@@ -6,7 +6,7 @@ use regex::escape;
 
 use super::{Line, zone_name};
 use crate::{
-    facts::{Effect, NOERROR, Override, RESPONSE_CODES, RecordKind},
+    facts::{Effect, NOERROR, Override, RESPONSE_CODES, RecordKind, SERVFAIL},
     known::coredns::{has_option, position},
     secrets::if_harmless,
     stub::host_name,
@@ -39,6 +39,9 @@ pub(super) fn of_block(directives: &[Line]) -> Vec<Override> {
                 types: vec![RecordKind::Aaaa.to_string()],
                 ..rule(line, &[], Effect::Answers(NOERROR))
             }],
+            "autopath" if walks_in_vain(line, directives) => {
+                vec![rule(line, &[], Effect::Answers(SERVFAIL))]
+            }
             "auto" => vec![rule(line, arguments, Effect::TakesSome)],
             "view" | "route53" | "azure" | "clouddns" | "grpc" | "erratic" | "whoami" | "nomad" => {
                 vec![rule(line, &[], Effect::TakesSome)]
@@ -67,6 +70,18 @@ fn rule(line: &Line, zones: &[String], effect: Effect) -> Override {
         effect,
         is_sure: false,
     }
+}
+
+/// `autopath` tries a pod's search list inside its own block. `@kubernetes` knows a pod only with
+/// `pods verified`.
+fn walks_in_vain(autopath: &Line, directives: &[Line]) -> bool {
+    let mut modes = directives.iter().filter_map(|line| line.option("pods"));
+    let is_active = !autopath.arguments().contains(&"@kubernetes".to_owned())
+        || modes.any(|own| own.arguments() == ["verified"]);
+    is_active
+        && directives
+            .iter()
+            .all(|line| !["forward", "proxy", "grpc"].contains(&line.name()))
 }
 
 fn unknown(line: &Line, lead: &str) -> Override {

@@ -165,6 +165,8 @@ pub struct Container {
     pub id: String,
     #[prost(message, required, tag = 3)]
     pub metadata: ContainerMetadata,
+    #[prost(int64, tag = 7)]
+    pub created_at: i64,
 }
 
 #[derive(Message)]

@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::cluster::Toleration;
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
@@ -73,15 +75,6 @@ pub struct SecurityContext {
 #[derive(Deserialize)]
 pub struct Named {
     pub name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Toleration {
-    pub key: String,
-    pub operator: String,
-    pub value: String,
-    pub effect: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::objects::{PodSpec, Toleration};
+use super::objects::PodSpec;
 use crate::cluster::{Node, Taint};
 
 /// The controller adds a toleration for each of these by itself.
@@ -62,16 +62,11 @@ impl Term {
 }
 
 pub fn tolerates(pod: &PodSpec, taint: &Taint) -> bool {
-    let fits = |toleration: &Toleration| {
-        (toleration.effect.is_empty() || toleration.effect == taint.effect)
-            && (toleration.key.is_empty() || toleration.key == taint.key)
-            && (toleration.operator == "Exists" || toleration.value == taint.value)
-    };
     let is_passing = taint
         .key
         .strip_prefix("node.kubernetes.io/")
         .is_some_and(|state| PASSING_STATES.contains(&state));
-    taint.effect == "PreferNoSchedule" || is_passing || pod.tolerations.iter().any(fits)
+    is_passing || !taint.repels(&pod.tolerations)
 }
 
 pub fn belongs_on(pod: &PodSpec, node: &Node) -> bool {

@@ -1,0 +1,63 @@
+//! A running pod whose address host-local takes for free.
+
+use std::net::IpAddr;
+
+use node53_facts::{Pod, text::list};
+
+use super::duplicates::shared_addresses;
+use crate::{
+    detectors::steps::cluster::{BARE_PODS, recreate},
+    hypothesis::Hypothesis,
+    model::Model,
+    report::{Affects, Fix, Reason},
+};
+
+entries! {
+    PodLeaseMissing =>
+        "host-local has no lease for a running pod's address, so it can give that address to a new pod.",
+        "The address of each pod in host-local's range is looked up among the lease files.",
+        "Recreate those pods.";
+}
+
+/// Once an address has been given twice, that is the finding.
+pub fn detect(model: &Model) -> Option<Hypothesis> {
+    let setup = super::setup(model).filter(|_| shared_addresses(model).is_empty())?;
+    let (folder, _) = setup
+        .cni
+        .leases
+        .get_key_value(setup.main_plugin()?.lease_dir.as_ref()?)?;
+    let ranges = setup.range_sets().concat();
+    // A pod from before a change of the config has its lease in the other network's folder.
+    let is_free = |address: IpAddr| {
+        ranges
+            .iter()
+            .any(|range| (range.first..=range.last).contains(&address))
+            && setup
+                .cni
+                .leases
+                .values()
+                .all(|leases| leases.lacks(|lease| lease.address == address))
+    };
+    let unleased = |pod: &&Pod| pod.addresses.iter().any(|&own| is_free(own));
+    let pods: Vec<&Pod> = model.networked_pods().filter(unleased).collect();
+    let names = list(pods.iter().map(|pod| pod.full_name()));
+    let message = format!(
+        "host-local has no lease for the pod {names}, and can give a new pod the same address"
+    );
+    let addresses = pods.first().map(|_| {
+        list(
+            pods.iter()
+                .flat_map(|pod| &pod.addresses)
+                .filter(|&&own| is_free(own)),
+        )
+    })?;
+    let fix = Fix::new(
+        Affects::Pod,
+        "recreate those pods, which gives each a lease",
+    );
+    Some(
+        Hypothesis::new(Reason::PodLeaseMissing, folder, message)
+            .on_node(folder, format_args!("has no file for {addresses}"))
+            .fix(fix.run_all(recreate(model.facts, pods)).risk(BARE_PODS)),
+    )
+}
