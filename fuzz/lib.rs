@@ -2,7 +2,8 @@
 //! libFuzzer. None may panic or hang, whatever it is given.
 
 use node53_facts::{
-    Backend, Dump, IPV4_FORWARDING, Library, Network, Protocol, Rules, ServerKind, formats,
+    Backend, Dump, IPV4_FORWARDING, Library, Network, Protocol, RecordKind, Rules, ServerKind,
+    formats,
     formats::{corefile::Nowhere, flags::Flags, runtime_config::File, *},
     secrets::Redactor,
     stub::{Stub, Transcript},
@@ -103,15 +104,23 @@ pub const PARSERS: &[Parser] = &[
         sample: "nameserver 10.0.0.1\nsearch a.example b\nnameserver fe80::1%eth0\n",
     },
     Parser {
+        name: "a link's state in systemd-resolved",
+        parse: |text| shown(resolved_links::parse(text)),
+        sample: "SERVERS=10.0.0.1:53%2#a fd00::1\nDOMAINS=~a.example b\n",
+    },
+    Parser {
         name: "Corefile",
         parse: |text| {
             let file = corefile::parse(text, 53, &Nowhere);
             shown((
+                file.as_ref()
+                    .ok()
+                    .map(|file| file.chain("a.b", RecordKind::A).name),
                 server_flags::listeners(ServerKind::CoreDns, &Flags::default(), file.as_ref().ok()),
                 file,
             ))
         },
-        sample: "(a) {\n bind ::1 {$IP}\n}\n.:53, b {\n import a\n health :81\n forward . \"/r\" 10.0.0.1:54 {\n force_tcp\n }\n}\n",
+        sample: "(a) {\n bind ::1 {$IP}\n}\n.:53, b {\n import a\n rewrite name regex (a).b {1}.c\n health :81\n forward . \"/r\" 10.0.0.1:54 {\n force_tcp\n }\n}\n",
     },
     Parser {
         name: "CNI",

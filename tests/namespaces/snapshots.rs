@@ -8,6 +8,7 @@ const STORED: &[(&str, &str, &str)] = &[
         "ip_unprivileged_port_start",
     ),
     ("v2.json", "failing FirewallBlocks node", "-I FORWARD"),
+    ("v3.json", "failing FirewallBlocks node", "-I FORWARD"),
 ];
 
 fn with_stored() -> Sandbox {

@@ -105,6 +105,7 @@ impl<'a> Plan<'_, 'a> {
             nameserver: target,
             replicas: replicas(self.model, self.breadth.pick(REPLICAS, 4)),
             senders: [first, second],
+            has_waited: false,
         };
         let mut records = lookups.records();
         records.retain(|record| {
@@ -298,6 +299,7 @@ pub fn about_case(case: &Case) -> Vec<Question> {
         nameserver: SocketAddr::new(server, 53),
         replicas: replicas(&model, REPLICAS),
         senders: [Some(pod), other.copied()],
+        has_waited: case.transcript.has_timeout(),
     };
     let mut questions = LookupQuestions::default();
     survey.compare(&case.records(&lookups), &mut questions);

@@ -14,6 +14,8 @@ pub(super) struct Survey<'l, 'a> {
     pub replicas: Vec<SocketAddr>,
     /// The second confirms what the first is told. `None` is the node.
     pub senders: [Option<&'a Pod>; 2],
+    /// A lookup has already waited for the nameserver, so the repeats go out with the first queries.
+    pub has_waited: bool,
 }
 
 impl<'a> Survey<'_, 'a> {
@@ -58,6 +60,8 @@ impl<'a> Survey<'_, 'a> {
                 let flaw = probes
                     .find(|probe| probe.question == asked)
                     .and_then(|probe| record.flaw(probe));
+                let flaw =
+                    flaw.or((self.has_waited && server == self.nameserver).then_some(Flaw::Fails));
                 questions.routine.push(asked.clone());
                 let follow_ups = &mut questions.follow_ups;
                 if flaw.is_none_or(|flaw| flaw == Flaw::Fails && self.fails_whole(record)) {
@@ -104,9 +108,9 @@ impl<'a> Survey<'_, 'a> {
             name,
         )
         .of_kind(kind);
-        match self.lookups.error_over_tcp(name, self.nameserver) {
-            Some(_) => [self.of_upstreams(&asked), vec![asked.clone(), asked]].concat(),
-            None => vec![asked],
+        if self.has_waited || self.lookups.error_over_tcp(name, self.nameserver).is_some() {
+            return [self.of_upstreams(&asked), vec![asked.clone(), asked]].concat();
         }
+        vec![asked]
     }
 }

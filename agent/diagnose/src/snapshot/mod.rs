@@ -100,7 +100,8 @@ impl Snapshot {
         if !json.trim_start().starts_with('{') {
             return Err(Error::NotJson);
         }
-        let from_version2 = |old| serde_json::from_value(version2::migrate(old));
+        // Through text: a second reader of all the facts would add half a megabyte to the binary.
+        let from_version2 = |old| serde_json::from_str(&version2::migrate(old).to_string());
         let mut snapshot: Self = match serde_json::from_str::<Header>(json)?.snapshot_version {
             Some(VERSION) => serde_json::from_str(json)?,
             Some(2) => from_version2(serde_json::from_str(json)?)?,

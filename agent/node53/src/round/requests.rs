@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use node53_diagnose::plan::round::{FULL_WAIT, Options, Pace, Reply, Request, Round};
-use node53_facts::{Facts, text::escaped};
+use node53_facts::{Cluster, Facts, text::escaped};
 use node53_linux::collect::rules::Depth;
 
 use super::{Inspector, Located, wave, wave::Owners};
@@ -89,7 +89,11 @@ impl Inspector {
             }
             Request::RereadEndpoints => {
                 self.cluster.invalidate_endpoints();
-                facts.cluster = self.read_cluster(Some(located)).await;
+                let newest_service = std::mem::take(&mut facts.cluster.newest_service);
+                facts.cluster = Cluster {
+                    newest_service,
+                    ..self.read_cluster(Some(located)).await
+                };
             }
 
             Request::ReadDatapath => self.read_datapath(located, facts).await,

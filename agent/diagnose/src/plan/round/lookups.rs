@@ -2,7 +2,7 @@
 
 use node53_facts::{ErrorKind, Hop, Outcome, Pod, Probe, formats::corefile::zone_name};
 
-use super::{Context, Request};
+use super::{Context, Request, without_rules};
 use crate::{
     model::{
         Model, Node,
@@ -57,7 +57,8 @@ pub(super) fn newest_service(cx: &mut Context) -> Option<Request> {
     let is_wanted = cx.is_single()
         && cx.selects(CheckId::Lookup)
         && cx.facts.cluster.api_service.get().is_some();
-    is_wanted.then_some(Request::FindNewestService)
+    let resolves = |model: &Model| model.path.resolves() == Some(true);
+    (is_wanted && without_rules(cx.facts, resolves)).then_some(Request::FindNewestService)
 }
 
 /// They matter once a name that the operator needs has failed.

@@ -232,7 +232,7 @@ pub fn is_unsettled(facts: &mut Facts) -> bool {
 }
 
 /// For a question on which the rules have no bearing: walking them is the costly part of the model.
-fn without_rules<T>(facts: &mut Facts, question: fn(&Model) -> T) -> T {
+fn without_rules<T>(facts: &mut Facts, question: impl FnOnce(&Model) -> T) -> T {
     let rules = std::mem::take(&mut facts.rules);
     let answer = question(&Model::new(facts));
     facts.rules = rules;

@@ -111,13 +111,12 @@ fn with_cut_off_tenant(facts: &Facts) -> Option<Facts> {
         Outcome::Timeout,
     );
     let mut facts = facts.clone();
-    if let Fact::Read(cni) = &mut facts.cni
-        && let Some(Fact::Read(leases)) = cni.leases.values_mut().next()
-    {
-        leases.push(Lease {
+    if let Fact::Read(cni) = &mut facts.cni {
+        let lease = Lease {
             address: pod.addresses[0],
             sandbox: None,
-        });
+        };
+        cni.leases.insert(TENANT.into(), Fact::Read(vec![lease]));
     }
     read(&mut facts.pods).push(pod);
     read(&mut facts.probes).extend(vec![lost; 4]);
