@@ -123,8 +123,8 @@ fn a_host_network_pod_loses_its_health_port() {
         "import socket, time\ns = socket.socket()\ns.bind(('0.0.0.0', 8080))\ns.listen()\ntime.sleep(1000)",
     );
     node.change(
-        "systemctl stop systemd-resolved; systemd-run -q --collect -u web python3 /web.py",
-        "systemctl stop web; systemctl start systemd-resolved",
+        "stop_resolved; systemd-run -q --collect -u web python3 /web.py",
+        "systemctl stop web; start_resolved",
     );
     node.replace_dns(".hostNetwork = true");
     crashed(&node, "failing HealthPortInUse node").mentions(&["0.0.0.0:8080", "web.service"]);
@@ -272,7 +272,7 @@ fn old_errors_and_a_rolling_restart_are_no_fault() {
 const KUBE_DNS: &str = r#"
 import_image dnsmasq
 mkdir -p /etc/kubedns; cp /usr/local/bin/coredns /etc/kubedns/
-printf 'corp.example:10053 {\n hosts {\n 10.96.0.1 kubernetes.default.svc.corp.example\n }\n}\n' >/etc/kubedns/Corefile
+printf 'corp.example:10053 {\n template IN SRV {\n answer "{{ .Name }} 5 IN SRV 0 0 443 kubernetes.default.svc.corp.example."\n }\n hosts {\n 10.96.0.1 kubernetes.default.svc.corp.example\n 172.17.114.114 kube-dns.kube-system.svc.corp.example\n }\n}\n' >/etc/kubedns/Corefile
 k create -f - <<'YAML'
 apiVersion: apps/v1
 kind: DaemonSet

@@ -304,7 +304,7 @@ fn a_pod_gets_the_dns_pods_address_after_the_leases_are_deleted() {
         "cd /var/lib/cni/networks/lab; address=$(dns_pod .status.podIP)
         rm $address; printf 10.244.0.$((${address##*.} - 1)) >last_reserved_ip.0",
     );
-    node.expect_times(1, "", "ok");
+    node.expect_times(1, "", "warning PodLeaseMissing node");
     node.start_pod("default", "client", ".");
     node.wait("[[ $(kubectl get pod client -o jsonpath={.status.podIP}) == $(dns_pod .status.podIP) ]]; ! pod_resolves default/client");
     node.apply_first_fix(

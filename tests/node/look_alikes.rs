@@ -26,7 +26,9 @@ fn one_outside_server_is_both_cluster_dns_and_the_nodes_nameserver() {
     node.change(
         "ip netns add cloud; ip link add metadata type veth peer eth0 netns cloud; ip addr add 169.254.77.1/24 dev metadata; ip link set metadata up
         ip -n cloud addr add 169.254.77.254/24 dev eth0; ip -n cloud link set eth0 up
-        systemd-run -q --collect -u cloud ip netns exec cloud dnsmasq -k -C /dev/null --no-resolv --address=/cluster.local/10.96.0.1 --address=/#/",
+        kubectl get services -A --no-headers | awk '$4 ~ /^10/ {print \"host-record=\" $2 \".\" $1 \".svc.cluster.local,\" $4}' >/run/lab/cloud
+        api=kubernetes.default.svc.cluster.local; echo srv-host=_https._tcp.$api,$api,443 >>/run/lab/cloud
+        systemd-run -q --collect -u cloud ip netns exec cloud dnsmasq -k -C /run/lab/cloud --no-resolv --address=/#/",
         "systemctl stop cloud || true; ip link delete metadata; ip netns delete cloud",
     );
     node.write("/etc/pod-resolv.conf", "nameserver 169.254.77.254\n");

@@ -34,7 +34,6 @@ fn a_route_a_lease_and_a_resolv_conf() {
             .expect("warning PodLeaseMissing node")
             .mentions(&["default/web", &address]),
     );
-    node.wait("! pause_of default/web");
     node.expect_healthy();
 
     const AS_USER: &str = ".spec.securityContext.runAsUser = 1000";

@@ -8,8 +8,8 @@ const HOST_NETWORK: &str = ".hostNetwork = true";
 fn start_dnsmasq(node: &Node) {
     node.write("/etc/dnsmasq.conf", "port=53\nno-resolv\nserver=10.200.0.1");
     node.change(
-        "systemctl stop systemd-resolved; unit dnsmasq '/usr/sbin/dnsmasq -k'; systemctl daemon-reload; systemctl start dnsmasq",
-        "systemctl stop dnsmasq; systemctl start systemd-resolved",
+        "stop_resolved; unit dnsmasq '/usr/sbin/dnsmasq -k'; systemctl daemon-reload; systemctl start dnsmasq",
+        "systemctl stop dnsmasq; start_resolved",
     );
 }
 
@@ -93,8 +93,8 @@ fn a_socket_unit_is_named_with_and_without_its_service() {
         "[Socket]\nListenStream=127.0.0.7:53\n",
     );
     node.change(
-        "systemctl stop systemd-resolved; unit lazy '/bin/sleep 1000'; systemctl daemon-reload; systemctl start lazy.socket",
-        "systemctl stop lazy.socket lazy; systemctl start systemd-resolved",
+        "stop_resolved; unit lazy '/bin/sleep 1000'; systemctl daemon-reload; systemctl start lazy.socket",
+        "systemctl stop lazy.socket lazy; start_resolved",
     );
     let report = node.expect_healthy();
     assert_eq!(

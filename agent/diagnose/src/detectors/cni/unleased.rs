@@ -4,9 +4,8 @@ use std::net::IpAddr;
 
 use node53_facts::{Pod, text::list};
 
-use super::duplicates::shared_addresses;
+use super::{duplicates::shared_addresses, leases};
 use crate::{
-    detectors::steps::cluster::{BARE_PODS, recreate},
     hypothesis::Hypothesis,
     model::Model,
     report::{Affects, Fix, Reason},
@@ -16,16 +15,15 @@ entries! {
     PodLeaseMissing =>
         "host-local has no lease for a running pod's address, so it can give that address to a new pod.",
         "The address of each pod in host-local's range is looked up among the lease files.",
-        "Recreate those pods.";
+        "Write the leases again, or recreate those pods.";
 }
 
 /// Once an address has been given twice, that is the finding.
 pub fn detect(model: &Model) -> Option<Hypothesis> {
     let setup = super::setup(model).filter(|_| shared_addresses(model).is_empty())?;
-    let (folder, _) = setup
-        .cni
-        .leases
-        .get_key_value(setup.main_plugin()?.lease_dir.as_ref()?)?;
+    let folder = setup.main_plugin()?.lease_dir.as_ref()?;
+    // A network that has yet to make its folder has given no pod its address.
+    setup.cni.leases.get(folder)?.get()?;
     let ranges = setup.range_sets().concat();
     // A pod from before a change of the config has its lease in the other network's folder.
     let is_free = |address: IpAddr| {
@@ -51,13 +49,11 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
                 .filter(|&&own| is_free(own)),
         )
     })?;
-    let fix = Fix::new(
-        Affects::Pod,
-        "recreate those pods, which gives each a lease",
-    );
+    let fix = Fix::new(Affects::Node, "write the lost leases again")
+        .run_all(leases::restore(model, setup));
     Some(
         Hypothesis::new(Reason::PodLeaseMissing, folder, message)
             .on_node(folder, format_args!("has no file for {addresses}"))
-            .fix(fix.run_all(recreate(model.facts, pods)).risk(BARE_PODS)),
+            .fix(fix),
     )
 }

@@ -51,7 +51,7 @@ fn a_pod_needs_a_lease_in_some_networks_folder() {
             };
             let leases = Fact::Read(facts.pods.iter().take(count).map(lease).collect());
             let all = &mut read(&mut facts.cni).leases;
-            all.insert("/var/lib/cni/networks/pods".into(), Fact::Absent);
+            all.insert("/var/lib/cni/networks/pods".into(), Fact::Read(Vec::new()));
             all.insert(format!("/var/lib/cni/networks/{folder}"), leases);
         })
     };

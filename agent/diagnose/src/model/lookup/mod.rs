@@ -421,8 +421,7 @@ impl<'a> Name<'a> {
         })
     }
 
-    /// What the node's own resolver takes: the first answer in the order of its file, unless its stub
-    /// says otherwise.
+    /// The first answer in the order of the node's nameservers, unless only its stub has the name.
     pub fn by_node(&self) -> Option<Response<'a>> {
         let answers = self
             .by_nameservers
@@ -431,15 +430,8 @@ impl<'a> Name<'a> {
             .filter(Response::is_answer);
         let (stub, direct): (Vec<_>, Vec<_>) =
             answers.partition(|own| own.server().ip().is_loopback());
-        let agrees = |own: &Response| {
-            stub.iter()
-                .all(|stub| self.is_known_to(stub) == self.is_known_to(own))
-        };
-        direct
-            .first()
-            .copied()
-            .filter(agrees)
-            .or(stub.first().copied())
+        let firsts = direct.first().into_iter().chain(stub.first()).copied();
+        firsts.min_by_key(|own| !self.is_known_to(own))
     }
 
     pub fn is_known_to_node(&self) -> bool {
