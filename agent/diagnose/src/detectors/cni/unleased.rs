@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use node53_facts::{Pod, text::list};
+use node53_facts::{Pod, RuntimeKind, text::list};
 
 use super::{duplicates::shared_addresses, leases};
 use crate::{
@@ -14,13 +14,17 @@ use crate::{
 entries! {
     PodLeaseMissing =>
         "host-local has no lease for a running pod's address, so it can give that address to a new pod.",
-        "The address of each pod in host-local's range is looked up among the lease files.",
+        "Under containerd, the address of each pod in host-local's range is looked up among the lease files.",
         "Write the leases again, or recreate those pods.";
 }
 
 /// Once an address has been given twice, that is the finding.
 pub fn detect(model: &Model) -> Option<Hypothesis> {
     let setup = super::setup(model).filter(|_| shared_addresses(model).is_empty())?;
+    // Docker and CRI-O release a lease while the sandbox still runs.
+    if setup.config.kind != RuntimeKind::Containerd {
+        return None;
+    }
     let folder = setup.main_plugin()?.lease_dir.as_ref()?;
     // A network that has yet to make its folder has given no pod its address.
     setup.cni.leases.get(folder)?.get()?;
