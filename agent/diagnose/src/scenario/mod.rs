@@ -134,6 +134,16 @@ impl Scenario {
         })
     }
 
+    /// Netfilter rejects these queries, so conntrack never confirms them.
+    pub fn reject_on_node(self, hits: impl Fn(&Query) -> bool + 'static) -> Self {
+        self.fail(Fault {
+            hits: Box::new(hits),
+            outcome: Outcome::Refused,
+            is_tracked: false,
+            told: |_| {},
+        })
+    }
+
     /// These queries pass netfilter, and nothing comes back.
     pub fn lose(self, hits: impl Fn(&Query) -> bool + 'static) -> Self {
         self.answer(Outcome::Timeout, hits)

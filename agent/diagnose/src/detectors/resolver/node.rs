@@ -110,6 +110,12 @@ fn failure(model: &Model) -> Option<Hypothesis> {
             ),
         ),
     };
+    // What drops the pods' packets on this node may drop its own too.
+    let mut blocking = model.path.failed_flows().flat_map(|flow| flow.blocking());
+    let may_share_cause = match rule {
+        Some(own) => blocking.any(|hit| hit.place() == own.place()),
+        None => first.outcome != Outcome::Refused,
+    };
     let told = failures.iter().map(|probe| {
         Evidence::observed(
             format_args!("udp {} from the node", probe.question.target),
@@ -122,6 +128,7 @@ fn failure(model: &Model) -> Option<Hypothesis> {
             .with_evidence(told)
             .with_evidence(rule.map(|hit| Evidence::observed(hit.place(), hit.quoted())))
             .on_node_if(is_stub || rule.is_some())
+            .depends_on(may_share_cause.then_some(Effect::Forwarding))
             .depends_on(
                 [Effect::Hop(Hop::Upstream), Effect::Upstreams]
                     .into_iter()

@@ -44,6 +44,22 @@ fn a_closed_stub_or_dead_upstreams_stop_the_node_and_one_dead_upstream_does_not(
 }
 
 #[test]
+fn a_silent_stub_beside_a_rule_that_stops_the_pods_is_no_second_root() {
+    let report = with_resolved("nameserver 192.0.2.53")
+        .rule("-A FORWARD -p udp --dport 53 -j REJECT")
+        .reject_on_node(Query::is_forwarded_dns)
+        .lose(from_node_to(STUB))
+        .expect("failing FirewallBlocks node");
+    assert!(
+        report
+            .findings
+            .iter()
+            .any(|own| own.reason == Reason::NodeResolverFails)
+    );
+    assert_eq!(roots(&report), [Reason::FirewallBlocks]);
+}
+
+#[test]
 fn a_nameserver_that_drops_only_the_root_zone_is_no_fault() {
     Scenario::healthy()
         .lose(|query| query.question.hop == Hop::NodeResolver && query.question.name == ".")
