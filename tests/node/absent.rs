@@ -77,8 +77,14 @@ fn a_server_that_was_killed_for_memory_and_runs_again_is_a_warning() {
     let node = Node::shared().with_client();
     node.replace_dns(".");
     node.expect_healthy();
-    node.sh("cd $(cgroup_of $(pgrep -x coredns) memory); echo 0 >memory.swappiness || true
-        (echo $BASHPID >cgroup.procs; echo 1000 >/proc/$(pgrep -x coredns)/oom_score_adj; exec python3 -c 'import time; a = b\"x\" * (200 << 20); time.sleep(2)') || true");
+    let exhaust_memory = |victim| {
+        node.sh(&format!("cd $(cgroup_of $(pgrep -x coredns) memory); echo 0 >memory.swappiness || true
+            (echo $BASHPID >cgroup.procs; echo 1000 >/proc/{victim}/oom_score_adj; exec python3 -c 'import time; a = b\"x\" * (200 << 20); time.sleep(2)') || true"))
+    };
+    // containerd says Error if it hears of the exit before the OOM, so an OOM comes first.
+    exhaust_memory("self");
+    node.wait("id=$(dns_pod .status.containerStatuses[0].containerID); journalctl -u containerd | grep \"TaskOOM.*${id#*//}\"");
+    exhaust_memory("$(pgrep -x coredns)");
     node.wait("dns_pod .status.containerStatuses[0].lastState.terminated.reason | grep OOMKilled && is_healthy");
     node.apply_first_fix(
         &node
