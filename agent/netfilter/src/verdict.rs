@@ -63,6 +63,12 @@ impl<'a> Hit<'a> {
         self.family == "bridge" || matches!(self.hook, Hook::Ingress | Hook::Egress)
     }
 
+    /// Whether it matches on a source or a destination port.
+    pub fn names_a_port(&self) -> bool {
+        self.rule
+            .is_some_and(|(_, text)| text.contains("dport") || text.contains("sport"))
+    }
+
     /// Whether the sender is told, which a rule that drops does not do.
     pub fn rejects(&self) -> bool {
         self.quoted().to_lowercase().contains("reject")

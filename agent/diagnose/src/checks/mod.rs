@@ -3,6 +3,7 @@
 mod cluster_dns;
 mod cni;
 mod host;
+mod joining;
 mod lookup;
 mod network;
 mod path;
@@ -36,6 +37,12 @@ impl Notes {
             self.unverified(format!("{what} ({error})"));
         }
         fact.get()
+    }
+
+    fn unread<'e>(&mut self, errors: impl IntoIterator<Item = &'e Unreadable>) {
+        for error in errors {
+            self.unverified(format!("{} ({})", error.what, error.cause));
+        }
     }
 
     fn unverified(&mut self, what: impl AsRef<str>) {
@@ -103,7 +110,7 @@ fn cover(
         CheckId::Rootless => host::rootless(model, notes),
         CheckId::Resolver => host::resolver(model, hypotheses, notes),
         CheckId::Cni => cni::cover(model, notes),
-        _ if !model.is_member() => skipped("this host has joined no cluster"),
+        _ if !model.is_member() => joining::cover(id, model, notes),
         CheckId::ClusterDns => cluster_dns::cover(model, notes),
         CheckId::Path => path::cover(model, hypotheses, notes),
         CheckId::Network => network::cover(model, hypotheses, notes),

@@ -21,6 +21,7 @@ pub fn cover(
     let stopped = failure::stopped(model);
     note_unwatched(model, &stopped, notes);
     notes.optional("the settings for the next boot", &sysctls.at_boot);
+    note_next_boot(model, notes);
     notes.optional("stale conntrack entries", &facts.dns_flows);
     note_unread_data_plane(model, &stopped, notes);
     let unread = note_unread_rules(model, &stopped, notes);
@@ -56,6 +57,12 @@ pub fn cover(
     Ok(Coverage::Verified(summary.to_owned()))
 }
 
+pub fn note_next_boot(model: &Model, notes: &mut Notes) {
+    if let Some(next) = notes.optional("the units of the next boot", &model.facts.next_boot) {
+        notes.unread(next.unread.iter().chain(next.firewalld.error()));
+    }
+}
+
 /// Whether the probe was seen to get across, or had nowhere to go.
 fn lies_elsewhere(model: &Model, failure: &Failure) -> bool {
     let has_no_endpoint =
@@ -74,10 +81,7 @@ fn note_unwatched(model: &Model, failures: &[Failure], notes: &mut Notes) {
     ) else {
         return;
     };
-    datapath
-        .unread
-        .iter()
-        .for_each(|error| notes.unverified(format!("{} ({})", error.what, error.cause)));
+    notes.unread(&datapath.unread);
     let traces = || {
         failures
             .iter()
@@ -104,9 +108,7 @@ fn note_unread_data_plane(model: &Model, failures: &[Failure], notes: &mut Notes
     let counters = failures
         .iter()
         .find_map(|failure| failure.ending()?.trace.data_plane_drops.error());
-    for error in of_state.chain([counters]).flatten() {
-        notes.unverified(format!("{} ({})", error.what, error.cause));
-    }
+    notes.unread(of_state.chain([counters]).flatten());
 }
 
 /// Returns why the rules that these probes met are not all known, if they are not.

@@ -46,14 +46,17 @@ list! {
                 Cni, cni::unleased => PodLeaseMissing;
         Cni, cni::routes =>;
         Resolver, resolver::node => NodeResolverFails;
+        Resolver, joining::upstreams =>;
         Resolver, resolver::unreadable => PodResolverUnreadable;
         Resolver, resolver => ResolverFileMissing, ResolverFileInvalid, ResolverLoop, ResolverEmpty, ResolverWrongFamily, ResolverStale, ResolverLimitsExceeded, SearchDomainWildcard;
         ClusterDns, cluster_dns::cache => NodeLocalDnsDown;
         ClusterDns, cluster_dns::address => ClusterDnsUnset, ClusterDnsMismatch;
         ClusterDns, cluster_dns::domain => ClusterDomainMismatch;
         Network, network::forwarding => ForwardingDisabled;
+        Network, joining::forwarding =>;
         Network, network::bridge_filter => BridgeNetfilterDisabled;
         Network, network::firewall => FirewallBlocks;
+        Network, joining::firewall =>;
         Network, network::drops => LinkDown, RouteDrops, ReversePathFilterDrops, NeighborEntryWrong, TrafficControlDrops;
         Network, network::services => ServiceRulesMissing;
         Network, network::service_table =>;
@@ -76,7 +79,7 @@ list! {
         ClusterDns, cluster_dns::service => DnsServiceMisconfigured;
         ClusterDns, cluster_dns::zone => ClusterZoneNotServed;
         ClusterDns, cluster_dns::reload => CorefileReloadFailed;
-                ClusterDns, cluster_dns::killed => DnsPodOomKilled;
+        ClusterDns, cluster_dns::killed => DnsPodOomKilled;
         ClusterDns, cluster_dns::workload => DnsPodsMissing;
         ClusterDns, cluster_dns::endpoints => DnsNoEndpoints;
     }
@@ -86,7 +89,8 @@ list! {
     detectors {
         Path, path::isolated => PodDnsBlocked;
         Lookup, lookup => CorefileForwardMissing, OutsideNamesFail, ForwardedZoneFails, UpstreamsDisagree, NameResolvesOnNodeOnly, ProbeNameFails, AirGapped;
-                        Lookup, lookup::autopath =>;
+                        Lookup, joining::names =>;
+        Lookup, lookup::autopath =>;
         Lookup, lookup::records => WrongAddress, DnsRecordsStale, RecordTypeFails;
         Lookup, lookup::large => LargeAnswersFail;
         Lookup, lookup::pods => PodResolverStale;
@@ -98,6 +102,8 @@ list! {
         Traffic, traffic::stale => StaleDnsSocket;
         Traffic, traffic::memory => DnsPodMemoryLow;
         Network, network::boot => BreaksAtReboot;
+        Network, network::next_rules => BreaksAtReload;
+        ClusterDns, cluster_dns::disabled =>;
         Port53, port53::nat => PortCapturedByNat;
         Rootless, rootless => RootlessMixed, UserNamespaceMapsRoot, RootlessStatusMismatch;
         Rootless, rootless::prerequisites => RootlessPrerequisiteMissing;

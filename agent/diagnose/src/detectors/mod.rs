@@ -24,6 +24,7 @@ mod commands;
 mod corefile_words;
 pub mod holders;
 mod incomplete;
+pub mod joining;
 mod kubelet_setting;
 mod lifecycle;
 pub mod list;

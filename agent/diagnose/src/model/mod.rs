@@ -8,10 +8,13 @@ mod dns_service;
 mod endpoints;
 mod firewall;
 mod inbound;
+mod joining;
 mod kubelet;
 pub mod lifecycle;
 pub mod lookup;
+mod needed_flows;
 pub mod network_policy;
+mod next_boot;
 mod node;
 mod observed_rules;
 mod ownership;
@@ -33,6 +36,8 @@ pub use self::{
     firewall::{Walked, is_policy_chain, is_proxy_chain, service_of},
     inbound::{ShutOut, WayBack},
     lifecycle::Suspicion,
+    needed_flows::NeededFlow,
+    next_boot::is_forward_policy,
     node::Node,
     ownership::Owner,
     servers::{Server, forwards_to_resolv_conf},

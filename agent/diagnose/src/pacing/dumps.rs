@@ -5,13 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use node53_facts::{DataPlaneState, DnsFlow, Fact, Hop, Peer, Rules};
+use node53_facts::{DataPlaneState, DnsFlow, Fact, Hop, NextBoot, Peer, Rules};
 
 use crate::pacing::rate_limit::Allowance;
 
 /// With the next rounds, this keeps the rule that the Node names less than a minute old.
 const RULES_LIFETIME: Duration = Duration::from_secs(35);
 const INBOUND_LIFETIME: Duration = Duration::from_secs(60);
+const PLAIN_BOOT_LIFETIME: Duration = Duration::from_secs(300);
 const DATA_PLANE_LIFETIME: Duration = Duration::from_secs(20);
 const FLOWS_AFTER_FAILURE: Duration = Duration::from_secs(60);
 const FLOWS_OTHERWISE: Duration = Duration::from_secs(3600);
@@ -87,6 +88,33 @@ impl InboundDumps {
 
     pub fn record_rules(&mut self, rules: Fact<Arc<Rules>>, now: Instant) {
         self.rules = Some((now, rules));
+    }
+}
+
+/// The last reading of the next boot's files. Nothing in them is urgent.
+#[derive(Default)]
+pub struct NextBootReads {
+    last: Option<(Instant, Fact<NextBoot>)>,
+}
+
+impl NextBootReads {
+    /// `None` if they are to be read now. What could raise a finding is read more often, so that
+    /// its repair shows soon.
+    pub fn kept(&self, now: Instant) -> Option<Fact<NextBoot>> {
+        let (at, kept) = self.last.as_ref()?;
+        let is_plain = kept
+            .get()
+            .is_some_and(|next| next.disabled_units.is_empty() && !next.loads_rules());
+        let lifetime = if is_plain {
+            PLAIN_BOOT_LIFETIME
+        } else {
+            INBOUND_LIFETIME
+        };
+        (now.duration_since(*at) < lifetime).then(|| kept.clone())
+    }
+
+    pub fn record(&mut self, next: Fact<NextBoot>, now: Instant) {
+        self.last = Some((now, next));
     }
 }
 

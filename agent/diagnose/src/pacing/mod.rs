@@ -14,7 +14,7 @@ use node53_facts::Fact;
 
 pub use self::{
     confirmations::Confirmations,
-    dumps::{DataPlaneAnswers, FlowDumps, InboundDumps, RuleDumps},
+    dumps::{DataPlaneAnswers, FlowDumps, InboundDumps, NextBootReads, RuleDumps},
     examinations::Examinations,
     isolated::Isolated,
     lookups::LookupProbes,
@@ -34,6 +34,7 @@ pub struct Pacing {
     pub rare: RareProbes,
     pub rules: RuleDumps,
     pub inbound: InboundDumps,
+    pub next_boot: NextBootReads,
     pub flows: FlowDumps,
     pub data_plane: DataPlaneAnswers,
     /// By the pod's UID.

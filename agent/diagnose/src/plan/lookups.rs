@@ -1,7 +1,10 @@
 //! The queries for names outside the cluster. Each list has a question as often as it is to be
 //! asked.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use node53_facts::{Facts, Hop, Outcome, Pod, Protocol, Question, RecordKind};
 
@@ -32,6 +35,9 @@ pub struct LookupQuestions {
 impl<'a> Plan<'_, 'a> {
     pub fn outside_lookups(&self) -> LookupQuestions {
         let (lookups, mut questions) = (Lookups::new(self.model), self.of_node_resolver());
+        if self.selection.includes(CheckId::Lookup) {
+            self.add_required_names(&lookups, &mut questions);
+        }
         let path = &self.model.path;
         let is_cut_off = path.broken.contains(&Hop::Upstream)
             && !path.on(Hop::Upstream).any(|target| target.works());
@@ -137,8 +143,8 @@ impl<'a> Plan<'_, 'a> {
         let is_wanted = [CheckId::Resolver, CheckId::Lookup]
             .into_iter()
             .all(|check| self.selection.includes(check))
-            && model.is_member()
-            && model.facts.pods.get().is_some();
+            && (model.is_about_to_join()
+                || (model.is_member() && model.facts.pods.get().is_some()));
         let Some(resolver) = model.node_resolver().filter(|_| is_wanted && !has_waited) else {
             return questions;
         };
@@ -151,24 +157,57 @@ impl<'a> Plan<'_, 'a> {
                 name,
             )
         };
+        let future = if model.is_member() {
+            Vec::new()
+        } else {
+            model.future_upstreams()
+        };
         let firsts = resolver
             .nameservers
             .first()
             .into_iter()
             .chain(resolver.upstreams.first());
+        let firsts: BTreeSet<&IpAddr> = firsts.chain(&future).collect();
         questions
             .routine
-            .extend(firsts.map(|server| ask(server, ".")));
+            .extend(firsts.into_iter().map(|server| ask(server, ".")));
         if model
             .probes(Hop::NodeResolver)
             .any(|probe| probe.question.name == "." && is_unresolved(probe))
         {
             let all = resolver.nameservers.iter().chain(&resolver.upstreams);
-            questions
-                .follow_ups
-                .extend(all.flat_map(|server| [ask(server, BELOW_ROOT), ask(server, BELOW_ROOT)]));
+            let all: BTreeSet<&IpAddr> = all.chain(&future).collect();
+            questions.follow_ups.extend(
+                all.into_iter()
+                    .flat_map(|server| [ask(server, BELOW_ROOT), ask(server, BELOW_ROOT)]),
+            );
         }
         questions
+    }
+
+    /// On a host that has not joined, its future upstreams stand in for cluster DNS.
+    fn add_required_names(&self, lookups: &Lookups, questions: &mut LookupQuestions) {
+        let ask =
+            |server, name: &str| Question::new(Hop::Forwarder, None, server, Protocol::Udp, name);
+        for name in lookups.required_before_joining() {
+            let servers = self.model.future_upstreams().into_iter();
+            questions
+                .routine
+                .extend(servers.map(|server| ask((server, 53).into(), &name.text)));
+            for response in name
+                .responses
+                .iter()
+                .filter(|own| own.class != ResponseClass::Records)
+            {
+                let server = response.server();
+                questions
+                    .follow_ups
+                    .push(ask(server, &name.text).of_kind(RecordKind::Aaaa));
+                questions
+                    .follow_ups
+                    .extend(name.variants.iter().map(|variant| ask(server, variant)));
+            }
+        }
     }
 
     /// The same two in every round, so that their answers can be kept. `None` is the node.

@@ -214,6 +214,13 @@ impl Fix {
         self
     }
 
+    /// With only the steps whose commands are wanted.
+    pub fn keeping(mut self, is_wanted: fn(&str) -> bool) -> Self {
+        self.steps.retain(|step| is_wanted(&step.command));
+        self.render();
+        self
+    }
+
     /// In words, followed by sentences that say why and what to do.
     pub fn withheld(self, advice: &str) -> Self {
         let summary = format!(

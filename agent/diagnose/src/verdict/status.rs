@@ -41,7 +41,7 @@ pub struct Report {
     pub agent: Option<Agent>,
     /// What the summary of a healthy node goes on to say.
     #[serde(skip)]
-    pub tested: &'static str,
+    pub tested: String,
 }
 
 impl Report {
@@ -78,7 +78,7 @@ impl Report {
             node: NodeFacts::default(),
             path: None,
             agent: None,
-            tested: "",
+            tested: String::new(),
         }
     }
 
@@ -143,7 +143,10 @@ impl Report {
             _ if self.node.member == Some(false) => (
                 None,
                 None,
-                "nothing here would break cluster DNS once this host joins".to_owned(),
+                format!(
+                    "nothing here would break cluster DNS once this host joins{}",
+                    self.tested
+                ),
             ),
             _ => (
                 None,

@@ -18,6 +18,7 @@ mod latencies;
 mod library;
 mod lifecycle;
 mod network;
+mod next_boot;
 mod pods;
 mod probes;
 mod processes;
@@ -36,9 +37,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     cluster::*, cni::*, corefile::*, data_plane::*, datapath::*, fact::*, installation::*,
-    kernel::*, kubelet::*, latencies::*, library::*, lifecycle::*, network::*, pods::*, probes::*,
-    processes::*, resolver::*, rules::*, runtime::*, sockets::*, trace::*, traffic::*,
-    unreadable::*,
+    kernel::*, kubelet::*, latencies::*, library::*, lifecycle::*, network::*, next_boot::*,
+    pods::*, probes::*, processes::*, resolver::*, rules::*, runtime::*, sockets::*, trace::*,
+    traffic::*, unreadable::*,
 };
 
 /// Everything that one round read or measured on the node: the input of a diagnosis.
@@ -94,6 +95,8 @@ pub struct Facts {
     /// Read only after a name has failed.
     pub domain_routes: Fact<Vec<DomainRoute>>,
     pub sysctls: Fact<Sysctls>,
+    /// The daemon reads it rarely.
+    pub next_boot: Fact<NextBoot>,
     pub cluster: Cluster,
     /// Not collected when probing is switched off.
     pub probes: Fact<Vec<Probe>>,
@@ -208,6 +211,7 @@ impl Facts {
             resolver: error.fact(),
             domain_routes: Fact::NotCollected,
             sysctls: error.fact(),
+            next_boot: Fact::NotCollected,
             cluster: Cluster::default(),
             probes: error.fact(),
             probe_names: std::mem::take(&mut self.probe_names),

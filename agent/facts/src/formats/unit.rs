@@ -67,6 +67,24 @@ impl Service {
     }
 }
 
+/// The values of these keys, in a unit file or a drop-in.
+fn values<'t>(text: &'t str, keys: &'t [&str]) -> impl Iterator<Item = &'t str> {
+    let settings = text.lines().filter_map(|line| line.split_once('='));
+    settings
+        .filter(|(key, _)| keys.contains(&key.trim()))
+        .flat_map(|(_, value)| value.split_whitespace())
+}
+
+/// Whether `systemctl enable` would make anything start the unit.
+pub fn can_be_enabled(text: &str) -> bool {
+    values(text, &["WantedBy", "RequiredBy"]).next().is_some()
+}
+
+/// Whether starting this unit starts the other.
+pub fn pulls_in(text: &str, other: &str) -> bool {
+    values(text, &["Wants", "Requires", "BindsTo", "Upholds"]).any(|unit| unit == other)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -18,6 +18,8 @@ pub struct Layout {
     pub kubelet_config_dir: Option<&'static str>,
     /// A server's unit, then a worker's.
     pub units: &'static [&'static str],
+    /// A program of its own starts kubelet and the runtime, so their units need not be enabled.
+    pub starts_own_units: bool,
     /// `None` where any runtime may be installed.
     pub runtime: Option<OwnRuntime>,
     /// Used when the runtime has no config file to say otherwise.
@@ -47,6 +49,7 @@ const KUBEADM: Layout = Layout {
     kubelet_configs: &["/var/lib/kubelet/config.yaml"],
     kubelet_config_dir: None,
     units: &["kubelet"],
+    starts_own_units: false,
     runtime: None,
     cni_conf_dir: None,
     cni_bin_dirs: &[],
@@ -145,6 +148,7 @@ pub const LAYOUTS: &[Layout] = &[
     Layout {
         distribution: Distribution::Eks,
         title: "EKS",
+        starts_own_units: true,
         markers: &[
             "/etc/eks",
             "/etc/kubernetes/kubelet/config.json",
@@ -161,6 +165,7 @@ pub const LAYOUTS: &[Layout] = &[
     Layout {
         distribution: Distribution::Gke,
         title: "GKE",
+        starts_own_units: true,
         markers: &["/home/kubernetes/kubelet-config.yaml"],
         kubelet_configs: &["/home/kubernetes/kubelet-config.yaml"],
         cni_bin_dirs: &["/home/kubernetes/bin"],
@@ -188,6 +193,7 @@ pub const LAYOUTS: &[Layout] = &[
     Layout {
         distribution: Distribution::Aks,
         title: "AKS",
+        starts_own_units: true,
         markers: &[
             "/opt/azure",
             "/etc/kubernetes/azure.json",
@@ -204,6 +210,7 @@ pub const LAYOUTS: &[Layout] = &[
     Layout {
         distribution: Distribution::Minikube,
         title: "minikube",
+        starts_own_units: true,
         markers: &["/var/lib/minikube"],
         ..KUBEADM
     },

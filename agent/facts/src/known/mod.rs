@@ -1,5 +1,6 @@
 //! Data tables: what other software calls its files and processes.
 
+pub mod boot;
 pub mod cni;
 pub mod components;
 pub mod coredns;

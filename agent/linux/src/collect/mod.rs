@@ -22,6 +22,7 @@ pub mod load;
 mod modules;
 mod netlink;
 pub mod network;
+pub mod next_boot;
 mod overrides;
 mod pod_resolvers;
 pub mod pods;

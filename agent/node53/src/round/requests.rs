@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use node53_diagnose::plan::round::{FULL_WAIT, Options, Pace, Reply, Request, Round};
 use node53_facts::{Cluster, Facts, text::escaped};
-use node53_linux::collect::rules::Depth;
+use node53_linux::collect::{next_boot, rules::Depth};
 
-use super::{Inspector, Located, wave, wave::Owners};
+use super::{Inspector, Located, collectors::on, wave, wave::Owners};
 use crate::cluster::services;
 
 impl Inspector {
@@ -107,6 +107,13 @@ impl Inspector {
             }
             Request::FinishConntrackDump => facts.dns_flows = self.finish_conntrack_dump().await,
 
+            Request::ReadNextBoot(units) => {
+                let read = move |view: &_| next_boot::collect(view, units);
+                facts.next_boot = on(&self.workers, &located.view, "the next boot's files", read)
+                    .await
+                    .flatten()
+                    .into();
+            }
             Request::DumpRules => facts.rules = self.rules(located, facts, Depth::Whole).await,
             Request::DumpFilters => facts.rules = self.rules(located, facts, Depth::Filters).await,
             Request::CountRules(question, candidates) => {

@@ -53,6 +53,13 @@ pub fn detect(model: &Model) -> Vec<Hypothesis> {
 
 fn is_runtime_down(model: &Model) -> bool {
     let (facts, is_kubelet_down) = (model.facts, model.is_kubelet_down());
+    if !model.is_member() {
+        // An installer starts a runtime, or brings its own, but does not mend one that runs.
+        let is_installed = facts.runtime_process.get().is_some();
+        return facts.runtime.is_absent()
+            && is_installed
+            && facts.distribution().layout().runtime.is_none();
+    }
     // kubelet exits without a runtime. While both run, the silent socket may just be the wrong one.
     let both_run = facts.kubelet_process.get().is_some()
         && !is_kubelet_down
@@ -163,7 +170,17 @@ fn runtime_down(facts: &Facts) -> Hypothesis {
         .get()
         .and_then(|kubelet| kubelet.runtime_endpoint.as_deref())
         .unwrap_or("its socket");
-    let message = format!("no container runtime answers at {socket}, so no pod can start here");
+    let message = match facts
+        .runtime_process
+        .get()
+        .filter(|_| facts.joined_at.is_absent())
+    {
+        Some(process) => format!(
+            "{} serves no CRI, so kubelet could start no pod here",
+            process.name
+        ),
+        None => format!("no container runtime answers at {socket}, so no pod can start here"),
+    };
     let claim = Hypothesis::new(Reason::RuntimeDown, "runtime", message)
         .breaks([Effect::NewPods, Effect::Component(ComponentKind::Runtime)]);
     let Some(process) = facts.runtime_process.get() else {

@@ -4,6 +4,7 @@ pub mod address;
 pub mod backend;
 pub mod cache;
 pub mod components;
+pub mod disabled;
 pub mod domain;
 pub mod endpoints;
 pub mod killed;

@@ -16,9 +16,9 @@ use crate::{
 
 entries! {
     BreaksAtReboot =>
-        "DNS works now, but the next reboot will revert a sysctl or kernel module that pods need.",
-        "sysctl.d and modules-load.d are evaluated as at boot, and compared with the running kernel.",
-        "Correct the file in the finding.";
+        "DNS works now, but the next reboot takes it away: it reverts a sysctl or a kernel module, loads a firewall file that blocks DNS, or does not start kubelet, the runtime or kube-proxy.",
+        "sysctl.d, modules-load.d and the enabled units are evaluated as at boot, and compared with what runs. The traffic that DNS needs is evaluated against the file of an enabled `nftables`, `iptables` or `netfilter-persistent` unit.",
+        "Correct the file in the finding, or enable the unit.";
 }
 
 /// A setting that no file mentions is left alone: the bridge plugin and kube-proxy turn on what
@@ -125,7 +125,7 @@ pub fn line_that_turns_off(facts: &Facts, key: &str) -> Option<Evidence> {
 }
 
 /// Corrects the line that turns it off, unless that is a package's; then a later file overrides it.
-fn keep_on(facts: &Facts, key: &str) -> Option<Step> {
+pub fn keep_on(facts: &Facts, key: &str) -> Option<Step> {
     match setting(facts, key) {
         Some(setting) if setting.value != 0 => None,
         Some(setting) if setting.file.starts_with("/etc/") => {

@@ -89,7 +89,7 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Hypothe
     Some(finding.fixes(firewall_fixes::fixes(model, &hits)))
 }
 
-fn owner_of(model: &Model, hit: &Hit) -> String {
+pub fn owner_of(model: &Model, hit: &Hit) -> String {
     match firewall_fixes::owner(model, hit) {
         firewall_fixes::Owner::Plain(_) => hit.dump.title(),
         owner => owner.to_string(),
@@ -221,7 +221,7 @@ pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Hypothe
     Some(finding.fix(fix))
 }
 
-fn describe(packet: &Packet) -> String {
+pub fn describe(packet: &Packet) -> String {
     let end = |end: End| {
         end.address
             .map_or("another node".to_owned(), |address| address.to_string())

@@ -81,11 +81,6 @@ fn is_catch_all(hit: &Hit) -> bool {
         })
 }
 
-fn names_a_port(hit: &Hit) -> bool {
-    hit.rule
-        .is_some_and(|(_, text)| text.contains("dport") || text.contains("sport"))
-}
-
 /// The one protocol that a rule stops, if it names only one.
 fn sole_protocol(hit: &Hit) -> Option<Protocol> {
     let names = |protocol: &Protocol| {
@@ -169,7 +164,7 @@ fn passages(model: &Model, hit: &Hit) -> Vec<Passage> {
         (port, _) => vec![port.map(|port| (packet.protocol, port))],
     };
     // A rule that names no port may stop the replies too.
-    let ways = if hit.hook == Hook::Forward && !names_a_port(hit) {
+    let ways = if hit.hook == Hook::Forward && !hit.names_a_port() {
         vec![false, true]
     } else {
         vec![packet.is_reply]
@@ -231,7 +226,7 @@ fn blocks<'h, 'a>(model: &Model, hits: &[&'h Hit<'a>]) -> Vec<Block<'h, 'a>> {
 
 /// ARP meets such a rule too, so letting the pods' addresses through is not enough.
 fn has_to_go(block: &Block) -> bool {
-    block.hit.is_link_layer() && !names_a_port(block.hit)
+    block.hit.is_link_layer() && !block.hit.names_a_port()
 }
 
 /// firewalld's rules for forwarded traffic take a reload, which can drop kube-proxy's and the

@@ -14,6 +14,7 @@ pub mod ignored;
 pub mod inbound;
 mod ipvs;
 pub mod mtu;
+pub mod next_rules;
 pub mod ranges;
 pub mod routes;
 pub mod service_table;

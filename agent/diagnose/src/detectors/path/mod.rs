@@ -5,12 +5,23 @@ mod outline;
 pub mod symptoms;
 mod traces;
 
+use node53_facts::text::list;
+
 pub use self::outline::describe;
+use super::joining;
 use crate::model::{Model, SenderClass};
 
 /// The end of a healthy node's summary. It has no counts or names, since each change is a write to
 /// the Node.
-pub fn tested(model: &Model) -> &'static str {
+pub fn tested(model: &Model) -> String {
+    if model.is_member() {
+        tested_on_node(model).to_owned()
+    } else {
+        format!("; not tested yet: {}", list(joining::untested(model)))
+    }
+}
+
+fn tested_on_node(model: &Model) -> &'static str {
     match model.path.tested_by() {
         Some(SenderClass::Tenant) => ": a pod's query was answered",
         Some(SenderClass::System) => {

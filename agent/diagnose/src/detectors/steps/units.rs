@@ -35,8 +35,12 @@ pub fn enable(facts: &Facts, unit: &Unit) -> Vec<Step> {
         Mask::Persistent => switch(facts, unit, "unmask", "mask"),
         Mask::Runtime => switch(facts, unit, "unmask --runtime", "mask --runtime"),
     });
-    let enable = (!file.is_enabled).then(|| switch(facts, unit, "enable", "disable"));
+    let enable = (!file.is_enabled).then(|| enable_at_boot(facts, unit));
     unmask.into_iter().chain(enable).collect()
+}
+
+pub fn enable_at_boot(facts: &Facts, unit: &Unit) -> Step {
+    switch(facts, unit, "enable", "disable")
 }
 
 fn switch(facts: &Facts, unit: &Unit, verb: &str, opposite: &str) -> Step {

@@ -7,6 +7,7 @@ mod large;
 pub mod node_resolver;
 mod pod_resolvers;
 mod records;
+mod required;
 mod route;
 
 use std::net::{IpAddr, SocketAddr};
@@ -20,7 +21,8 @@ pub use self::{
     fault::Fault,
     pod_resolvers::{Outdated, long_search_lines, outdated},
     records::{Dispute, Flaw, Record},
-    route::{Forwarding, Route},
+    required::RequiredName,
+    route::{Forwarding, Route, can_be_asked},
 };
 use super::{Model, path::succeeded};
 use crate::model::is_one_tenant;

@@ -59,7 +59,7 @@ pub fn is_unresolved(probe: &Probe) -> bool {
 
 impl<'a> Model<'a> {
     /// A probe of the server, if it has twice failed a name that no cache can have.
-    fn failure_of(&self, server: IpAddr) -> Option<&'a Probe> {
+    pub fn failure_of(&self, server: IpAddr) -> Option<&'a Probe> {
         let mut own = self
             .probes(Hop::NodeResolver)
             .filter(|probe| probe.question.target.ip() == server && probe.question.name != ".");

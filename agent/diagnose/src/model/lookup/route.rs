@@ -188,7 +188,7 @@ fn narrower<'z>(one: &'z str, other: &'z str) -> &'z str {
 }
 
 /// Whether the address means the same in any network.
-pub(super) fn can_be_asked(address: IpAddr) -> bool {
+pub fn can_be_asked(address: IpAddr) -> bool {
     !address.is_loopback()
         && !address.is_unspecified()
         && !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())

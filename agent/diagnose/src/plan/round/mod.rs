@@ -8,6 +8,7 @@ mod data_plane;
 mod datapath;
 mod examination;
 mod lookups;
+mod next_boot;
 mod request;
 mod rules;
 mod traffic;
@@ -42,6 +43,7 @@ const WITH_PROBES: &[PlainStep] = &[
     data_plane::after_loss,
     traffic::count,
     datapath::peers,
+    next_boot::if_due,
     rules::if_selected,
     conntrack::if_due,
     waves::remember,
@@ -53,6 +55,7 @@ const WITH_PROBES: &[PlainStep] = &[
 const WITHOUT_PROBES: &[PlainStep] = &[
     examination::if_due,
     examination::workload,
+    next_boot::if_due,
     traffic::read_pressure,
     traffic::count,
     rules::if_traffic_is_lost,

@@ -65,6 +65,8 @@ pub enum Request {
     LookUpRoutes(Vec<RouteQuestion>),
     /// Find where the tunnel sends each of these gateways' packets.
     ReadPeers(Vec<(Peer, Option<IpAddr>)>),
+    /// Read what the next boot starts and loads, and whether these units are among it.
+    ReadNextBoot(Vec<Unit>),
     /// List the firewall's rules.
     DumpRules,
     /// List them less the Services' rules.

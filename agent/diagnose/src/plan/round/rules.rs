@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use node53_facts::{Fact, Facts, Hop};
+use node53_facts::{Fact, Facts, Hop, NextBoot};
 
 use super::{Context, Request};
 use crate::{
-    model::{Model, traffic::Measured},
+    model::{Model, Node, traffic::Measured},
     report::CheckId,
 };
 
@@ -44,8 +44,8 @@ fn if_due(cx: &mut Context, loses_traffic: bool) -> Option<Request> {
     hops.extend(loses_traffic.then_some(Hop::Lookup));
     let now = cx.now;
     if let Some(kept) = cx.pacing.rules.kept(&hops, now) {
-        if hops.is_empty() && cx.facts.peers.has_items() {
-            return inbound(cx);
+        if hops.is_empty() && has_unprobed_flows(cx.facts) {
+            return unprobed(cx);
         }
         cx.facts.rules = kept;
         return None;
@@ -80,22 +80,32 @@ fn total_suspects(cx: &mut Context) -> Option<Request> {
     Some(Request::ReadRuleTotals(suspects.collect()))
 }
 
-/// No probe from here can test other nodes' way in, so its rules are read though none failed.
-fn inbound(cx: &mut Context) -> Option<Request> {
+/// No probe from here can test other nodes' way in, pods that are yet to come, or the next boot.
+fn has_unprobed_flows(facts: &Facts) -> bool {
+    facts.peers.has_items() || looks_ahead(facts)
+}
+
+fn looks_ahead(facts: &Facts) -> bool {
+    facts.next_boot.get().is_some_and(NextBoot::loads_rules) || Node::new(facts).is_about_to_join()
+}
+
+fn unprobed(cx: &mut Context) -> Option<Request> {
     let now = cx.now;
     if let Some(kept) = cx.pacing.inbound.kept_rules(now) {
         cx.facts.rules = kept;
         return None;
     }
-    cx.then(move |cx| keep_inbound(cx, now));
+    cx.then(move |cx| keep_unprobed(cx, now));
     Some(Request::DumpFilters)
 }
 
-/// Rules that let the other nodes in are not worth their memory.
-fn keep_inbound(cx: &mut Context, listed_at: Instant) -> Option<Request> {
-    let kept = match Model::new(cx.facts).shut_out() {
-        Some(_) => cx.facts.rules.clone(),
-        None => Fact::NotCollected,
+/// Rules that only let the other nodes in are not worth their memory.
+fn keep_unprobed(cx: &mut Context, listed_at: Instant) -> Option<Request> {
+    let is_needed = looks_ahead(cx.facts) || Model::new(cx.facts).shut_out().is_some();
+    let kept = if is_needed {
+        cx.facts.rules.clone()
+    } else {
+        Fact::NotCollected
     };
     cx.pacing.inbound.record_rules(kept, listed_at);
     None

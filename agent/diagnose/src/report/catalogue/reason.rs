@@ -52,7 +52,17 @@ impl Reason {
         matches!(
             self.entry().check,
             None | Some(Port53 | Bind | Rootless | Cni | Resolver)
-        ) || self == Self::BreaksAtReboot
+        ) || matches!(
+            self,
+            Self::RuntimeDown
+                | Self::ForwardingDisabled
+                | Self::FirewallBlocks
+                | Self::UpstreamUnreachable
+                | Self::UpstreamsDisagree
+                | Self::ProbeNameFails
+                | Self::BreaksAtReboot
+                | Self::BreaksAtReload
+        )
     }
 
     /// Whether the state of a pod or a unit can be its evidence, beyond what a failed probe has

@@ -52,7 +52,7 @@ macro_rules! hiders {
 const HIDERS: &[Hider] = hiders! {
     installation, joined_at, kubelet_process, runtime_process, proxy_process, prerequisites, kubelet,
     proxy, runtime, runtime_config, pods, dns_pods, lifecycles, sync_errors, sockets, port_start,
-    network, cni, resolver, sysctls, probes, firewall_backends, datapath, data_plane, peers, rules, dns_flows,
+    network, cni, resolver, sysctls, next_boot, probes, firewall_backends, datapath, data_plane, peers, rules, dns_flows,
     traffic, cluster.node, cluster.dns_service, cluster.endpoints, cluster.endpoints_changed_at,
     cluster.corefile, cluster.corefile_edited_at;
     dns_pods.resolv_conf, dns_pods.sockets, dns_pods.port_start, lifecycles.status, sockets.holders,

@@ -14,7 +14,9 @@ use node53_facts::{
     text::{absolute, parent},
 };
 
-pub use self::unit::{UnitFiles, exists as unit_exists, file_state as unit_file_state};
+pub use self::unit::{
+    UnitFiles, enabled as enabled_units, exists as unit_exists, file_state as unit_file_state,
+};
 use self::{files::ConfigFiles, rancher::Launcher};
 use crate::{
     collect::Overrides,

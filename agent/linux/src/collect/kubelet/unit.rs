@@ -1,9 +1,9 @@
 //! The systemd unit that starts kubelet, or the program that has kubelet built in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use node53_facts::{
-    Mask, UnitFile,
+    Mask, UnitFile, Unreadable,
     formats::unit::Service,
     known::layout::UNIT_FOLDERS,
     text::{absolute, file_name},
@@ -25,18 +25,25 @@ pub fn exists(root: &Root, unit: &str) -> bool {
         .any(|folder| root.exists(&absolute(folder, unit)))
 }
 
-/// Whether any target or unit pulls it in. A link in /run does not outlast the boot.
+/// Those that a target or a unit pulls in. A link in /run does not outlast the boot.
+pub fn enabled(root: &Root) -> Result<BTreeSet<String>, Unreadable> {
+    let mut units = BTreeSet::new();
+    for folder in UNIT_FOLDERS.iter().filter(|folder| !is_volatile(folder)) {
+        for name in root.list(folder).into_known()?.unwrap_or_default() {
+            if name.ends_with(".wants") || name.ends_with(".requires") {
+                units.extend(
+                    root.list(&absolute(folder, &name))
+                        .into_known()?
+                        .unwrap_or_default(),
+                );
+            }
+        }
+    }
+    Ok(units)
+}
+
 pub fn is_enabled(root: &Root, unit: &str) -> bool {
-    UNIT_FOLDERS
-        .iter()
-        .filter(|folder| !is_volatile(folder))
-        .any(|folder| {
-            let entries = root.list(folder).ok().unwrap_or_default();
-            let mut lists = entries
-                .iter()
-                .filter(|name| name.ends_with(".wants") || name.ends_with(".requires"));
-            lists.any(|list| root.is_link(&format!("{folder}/{list}/{unit}")))
-        })
+    enabled(root).is_ok_and(|units| units.contains(unit))
 }
 
 fn is_volatile(folder: &str) -> bool {
