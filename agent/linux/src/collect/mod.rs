@@ -42,7 +42,7 @@ pub mod sysctls;
 
 use node53_facts::{Cause, Fact};
 
-pub use self::overrides::Overrides;
+pub use self::overrides::{MissingPath, Overrides};
 
 /// A file's text through a parser whose error is the cause.
 fn parsed<T, E: Cause>(

@@ -7,7 +7,7 @@ use std::{
 use node53_diagnose::snapshot::Snapshot;
 use node53_linux::view::Workers;
 
-use super::{USAGE, complain, exit_code, logging, print_report};
+use super::{bad_usage, exit_code, logging, print_report};
 use crate::{
     cli::{Check, Format},
     round::{Inspector, Settings, reporting::report_on},
@@ -27,7 +27,13 @@ pub async fn run(options: Check) -> u8 {
     let give_up_at = Instant::now() + options.wait.unwrap_or_default();
     loop {
         // Each try starts afresh: a host that is being provisioned changes under it.
-        let facts = Inspector::new(settings.clone()).facts().await;
+        let mut inspector = Inspector::new(settings.clone());
+        if Instant::now() >= give_up_at
+            && let Some(missing) = inspector.missing_path().await
+        {
+            return bad_usage(missing);
+        }
+        let facts = inspector.facts().await;
         let report = report_on(&Workers::default(), facts, settings.selection.clone()).await;
         let left = give_up_at.saturating_duration_since(Instant::now());
         if left.is_zero() || exit_code(report.status(), options.verdict.fail_on) == 0 {
@@ -50,10 +56,7 @@ async fn replay(path: &Path, options: &Check) -> u8 {
         ..
     } = match read {
         Ok(snapshot) => snapshot,
-        Err(cause) => {
-            complain(format_args!("{}: {cause}", path.display()));
-            return USAGE;
-        }
+        Err(cause) => return bad_usage(format_args!("{}: {cause}", path.display())),
     };
     // A check that did not run has no probes, so the flags can only narrow what the snapshot holds.
     let wanted = Settings::from(options.inspection.clone()).selection;

@@ -115,6 +115,11 @@ fn give_up(message: impl std::fmt::Display) -> u8 {
     UNKNOWN
 }
 
+fn bad_usage(message: impl std::fmt::Display) -> u8 {
+    complain(message);
+    USAGE
+}
+
 fn look() -> Look {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let is_terminal = std::io::stdout().is_terminal();

@@ -1,6 +1,6 @@
 use std::ffi::OsString;
 
-use super::{USAGE, complain, logging};
+use super::{bad_usage, logging};
 use crate::{
     cli::{Command, Run, config},
     daemon,
@@ -23,9 +23,6 @@ pub async fn run(options: Run, arguments: Vec<OsString>) -> u8 {
     };
     match daemon::run(options.into(), reload).await {
         Ok(()) => 0,
-        Err(error) => {
-            complain(error);
-            USAGE
-        }
+        Err(error) => bad_usage(error),
     }
 }

@@ -1,7 +1,7 @@
 use node53_diagnose::snapshot::Snapshot;
 use node53_facts::text::span;
 
-use super::{Failure, complain, give_up, logging, print_json};
+use super::{Failure, bad_usage, complain, give_up, logging, print_json};
 use crate::{
     cli,
     fleet::{Connection, remote::logs::NodeLogs},
@@ -19,10 +19,11 @@ pub async fn run(options: cli::Snapshot) -> u8 {
         ..options.inspection.into()
     };
     let selection = settings.selection.clone();
-    print_json(&Snapshot::new(
-        Inspector::new(settings).facts().await,
-        selection,
-    ))
+    let mut inspector = Inspector::new(settings);
+    if let Some(missing) = inspector.missing_path().await {
+        return bad_usage(missing);
+    }
+    print_json(&Snapshot::new(inspector.facts().await, selection))
 }
 
 async fn stored(options: &cli::Snapshot) -> Result<u8, Failure> {

@@ -6,7 +6,7 @@ use std::{
 
 use node53_facts::text::escaped;
 
-use super::{Failure, UNKNOWN, complain, give_up, logging, look, print, print_json};
+use super::{Failure, UNKNOWN, bad_usage, complain, give_up, logging, look, print, print_json};
 use crate::{
     cli::{Format, Top},
     fleet::{Connection, remote::Runner},
@@ -33,6 +33,9 @@ pub async fn run(options: Top) -> u8 {
         node: options.node.into(),
         ..Settings::default()
     });
+    if let Some(missing) = inspector.missing_path().await {
+        return bad_usage(missing);
+    }
     let mut code = 0;
     let show = |top| {
         let screen = terminal_size::terminal_size()

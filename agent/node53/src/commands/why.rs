@@ -10,7 +10,7 @@ use node53_facts::{
 };
 use serde_json::{Value, json};
 
-use super::{UNKNOWN, USAGE, complain, exit_code, logging, look, print, print_json};
+use super::{UNKNOWN, bad_usage, complain, exit_code, logging, look, print, print_json};
 use crate::{
     cli::{FailOn, Format, Why},
     cluster::client_pod,
@@ -23,12 +23,11 @@ pub async fn run(mut options: Why) -> u8 {
     match (options.name.parse(), options.kind) {
         (Ok(address), Some(RecordKind::Ptr)) => options.name = reverse_name(address) + ".",
         (Ok(_), _) => {
-            complain(format_args!(
+            return bad_usage(format_args!(
                 "{}: {}; --type PTR asks for its name",
                 options.name,
                 InvalidName::Address
             ));
-            return USAGE;
         }
         (Err(_), _) => {}
     }
@@ -44,6 +43,9 @@ pub async fn run(mut options: Why) -> u8 {
         node: options.node.clone().into(),
         ..Settings::default()
     });
+    if let Some(missing) = inspector.missing_path().await {
+        return bad_usage(missing);
+    }
     let (namespace, pod) = &options.pod;
     let unasked = match inspector
         .investigate(namespace, pod, &options.name, options.kind)

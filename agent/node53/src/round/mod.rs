@@ -28,7 +28,7 @@ use node53_facts::{Cluster, DnsFlow, Fact, Facts, Kubelet, Mounts, NodeObject, U
 use node53_linux::{
     capture::drops::KernelLayout,
     collect,
-    collect::{kubelet::Invocation, runtime_location::RuntimeLocation},
+    collect::{MissingPath, kubelet::Invocation, runtime_location::RuntimeLocation},
     view,
     view::{Choice, Followed, LocateError, READ_DEADLINE, View, Workers},
 };
@@ -87,6 +87,7 @@ struct Located {
     joined_at: Fact<Timestamp>,
     runtime: RuntimeLocation,
     runtime_mounts: Option<Mounts>,
+    missing_path: Option<MissingPath>,
 }
 
 impl Inspector {
@@ -207,6 +208,15 @@ impl Inspector {
         facts
     }
 
+    /// A path that the user gave, and that the node lacks. A round makes that `unknown`, and a
+    /// command takes it for bad usage.
+    pub async fn missing_path(&mut self) -> Option<MissingPath> {
+        if self.settings.node.overrides.paths().is_empty() {
+            return None;
+        }
+        self.locate().await.ok()?.missing_path
+    }
+
     /// Finds the node and its credentials, and reads nothing more.
     pub async fn connect(&mut self) -> String {
         let located = self.locate().await;
@@ -311,9 +321,19 @@ impl Inspector {
                         kubelet_flags: invocation.flags().clone(),
                         overrides,
                     };
+                    let runtime_mounts =
+                        inner.find_runtime_root(&runtime.socket, collect::components::is_runtime);
+                    let missing_path = runtime.overrides.missing(&inner);
+                    let kubelet = match &missing_path {
+                        Some(MissingPath { key, path }) => Fact::unreadable(
+                            path,
+                            format_args!("it does not exist, and the setting {key} names it"),
+                        ),
+                        None => kubelet,
+                    };
                     Ok(Located {
-                        runtime_mounts: inner
-                            .find_runtime_root(&runtime.socket, collect::components::is_runtime),
+                        runtime_mounts,
+                        missing_path,
                         node_name: invocation.node_name(&inner),
                         kubeconfig: invocation.kubeconfig(&inner),
                         joined_at: invocation.joined_at(&inner),
@@ -326,6 +346,7 @@ impl Inspector {
             node_name: self.node_name(),
             kubeconfig: None,
             runtime_mounts: None,
+            missing_path: None,
             kubelet: Fact::Unreadable(error.clone()),
             joined_at: Fact::Unreadable(error),
             runtime: RuntimeLocation {
