@@ -33,7 +33,7 @@ if [ "$1" -eq 0 ]; then
   systemctl disable node53.service >/dev/null 2>&1 || :
   # 64 is a config file that is not valid, which may be why the package is being removed.
   node53 unpublish || { [ $? = 64 ] && node53 unpublish --config /dev/null; } ||
-    echo "node53: the Node may still have node53's annotations and its condition NodeDNSProblem" >&2
+    echo "node53: the Node may still have node53's annotations and its conditions" >&2
 fi
 
 %postun

@@ -116,7 +116,7 @@ fn assert_confined(node: &Node) {
         (
             own,
             r#"{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}"#,
-            "only its own condition",
+            "only its own conditions",
         ),
     ] {
         let reply = node.sh(&format!("{AS_AGENT}; agent PATCH {path} '{patch}'"));
@@ -214,7 +214,7 @@ fn the_uninstall_hook_may_only_remove_and_one_that_cannot_run_leaves_no_release_
         ),
         (
             r#"{"status": {"conditions": [{"type": "Ready", "$patch": "delete"}]}}"#,
-            "only its own condition",
+            "only its own conditions",
         ),
         (
             r#"{"metadata": {"annotations": {"node53/cni": null}}}"#,

@@ -242,8 +242,9 @@ fn in_the_charts_pod(first: &Node) {
     );
 }
 
-/// The lab's worker starts no kubelet by itself, so it stays down for the API server.
+/// The worker's kubelet stays down, and so does the node for the API server.
 fn after_a_power_cut(first: &Node, second: &Node) {
+    second.sh("systemctl -q disable kubelet containerd kube-proxy");
     second.reboot();
     assert_says(
         first,

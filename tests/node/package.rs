@@ -4,7 +4,8 @@ use node53_tests::{Host, Node, Report};
 
 use crate::daemon::VERDICT;
 
-pub const LEFT_ON_NODE: &str = "kubectl get node $HOSTNAME -o yaml | grep -c -e node53/ -e NodeDNSProblem -e /rootless || true";
+pub const LEFT_ON_NODE: &str =
+    "kubectl get node $HOSTNAME -o yaml | grep -c -e node53/ -e NodeDNS -e /rootless || true";
 /// How often the Node has been without the condition since the watch began.
 pub const REMOVALS: &str = "systemctl is-active -q watch; grep -c '^marks: *$' /watched || true";
 const LEFT_ON_DISK: &str = "find /etc /usr /var/lib /var/log /run/systemd -name '*node53*' -not -path '*/containerd/*' -not -name 'invocation:*'";

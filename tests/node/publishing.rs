@@ -140,7 +140,7 @@ fn it_publishes_again_without_a_restart_and_leaves_others_marks_alone() {
     );
     node.wait_for_output(LAST_ERROR, "null");
 
-    let others = r#"kubectl get node $HOSTNAME -o json | jq -c '[.metadata.annotations.team, .metadata.labels.team, ([.status.conditions[].type] - ["NodeDNSProblem"] | sort)]'"#;
+    let others = r#"kubectl get node $HOSTNAME -o json | jq -c '[.metadata.annotations.team, .metadata.labels.team, ([.status.conditions[].type] - ["NodeDNSProblem", "NodeDNSReady"] | sort)]'"#;
     node.sh(r#"kubectl patch node $HOSTNAME --subresource status -p '{"metadata": {"annotations": {"team": "a"}, "labels": {"team": "b"}},
         "status": {"conditions": [{"type": "Theirs", "status": "True"}]}}'"#);
     let before = node.sh(others);

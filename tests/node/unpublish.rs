@@ -11,9 +11,9 @@ use crate::daemon::{QUICK, VERDICT};
 const THEIRS: &str = r#"kubectl get --raw /api/v1/nodes | jq -cS '.items[] | select(.metadata.name != "worker-4999")
     | del(.metadata | .managedFields, .resourceVersion, .labels["node.kubernetes.io/rootless"])
     | .metadata.annotations |= (. // {} | with_entries(select(.key | startswith("node53/") | not)))
-    | .status.conditions |= map(select(.type != "NodeDNSProblem"))' | sha256sum"#;
+    | .status.conditions |= map(select(.type | startswith("NodeDNS") | not))' | sha256sum"#;
 const MARKED: &str = r#"kubectl get --raw /api/v1/nodes | jq -r '.items[]
-    | select(tojson | test("node53/status|node53/summary|NodeDNSProblem\"|/rootless\":\"false")) | .metadata.name'"#;
+    | select(tojson | test("node53/status|node53/summary|NodeDNS(Problem|Ready)\"|/rootless\":\"false")) | .metadata.name'"#;
 const LOCK_ONE: &str = r#"kubectl create -f - <<YAML
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -30,6 +30,7 @@ pub(crate) fn diagnose_with(
     report.node = node_facts::describe(model);
     report.path = path::describe(model);
     report.tested = path::tested(model);
+    report.pods_resolve = model.path.resolves_for_pods();
     checks::describe(model, selection, &hypotheses, &unread, &mut report);
     for hypothesis in &mut hypotheses {
         detectors::word_fixes(model, hypothesis);

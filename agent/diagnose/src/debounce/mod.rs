@@ -1,6 +1,7 @@
 //! Keeps a moment's trouble out of the verdict. The last state and the time go in.
 
 pub mod events;
+pub mod readiness;
 
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 

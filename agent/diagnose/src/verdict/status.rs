@@ -42,6 +42,9 @@ pub struct Report {
     /// What the summary of a healthy node goes on to say.
     #[serde(skip)]
     pub tested: String,
+    /// Whether a query from a pod's network was answered in this round; `None` if no pod asked.
+    #[serde(skip)]
+    pub pods_resolve: Option<bool>,
 }
 
 impl Report {
@@ -79,6 +82,7 @@ impl Report {
             path: None,
             agent: None,
             tested: String::new(),
+            pods_resolve: None,
         }
     }
 

@@ -78,6 +78,8 @@ pub struct Condition {
     pub status: String,
     #[serde(deserialize_with = "time_if_valid")]
     pub last_transition_time: Option<Timestamp>,
+    #[serde(deserialize_with = "time_if_valid")]
+    pub last_heartbeat_time: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

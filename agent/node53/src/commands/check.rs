@@ -28,16 +28,12 @@ pub async fn run(options: Check) -> u8 {
     loop {
         // Each try starts afresh: a host that is being provisioned changes under it.
         let mut inspector = Inspector::new(settings.clone());
-        if Instant::now() >= give_up_at
-            && let Some(missing) = inspector.missing_path().await
-        {
-            return bad_usage(missing);
-        }
+        let missing = inspector.missing_path().await;
         let facts = inspector.facts().await;
         let report = report_on(&Workers::default(), facts, settings.selection.clone()).await;
         let left = give_up_at.saturating_duration_since(Instant::now());
         if left.is_zero() || exit_code(report.status(), options.verdict.fail_on) == 0 {
-            return print_report(&report, &options.verdict);
+            return missing.map_or_else(|| print_report(&report, &options.verdict), bad_usage);
         }
         tokio::time::sleep(left.min(PAUSE)).await;
     }

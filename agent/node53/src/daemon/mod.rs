@@ -14,7 +14,10 @@ use std::{
 use hyper::body::Bytes;
 use jiff::Timestamp;
 use node53_diagnose::{
-    debounce::{Change, Debouncer, Timers},
+    debounce::{
+        Change, Debouncer, Timers,
+        readiness::{Gate, Showing},
+    },
     plan::round::Pace,
     report::{Agent, CheckId, Finding, Publish, Report, Status},
     snapshot::Snapshot,
@@ -62,6 +65,7 @@ struct Daemon {
     runner: Runner,
     triggers: Triggers,
     debouncer: Debouncer,
+    gate: Gate,
     history: History,
     history_json: Bytes,
     keeper: Keeper,
@@ -152,6 +156,7 @@ impl Daemon {
             runner: Runner::new(round_deadline()),
             triggers: Triggers::default(),
             debouncer: Debouncer::default(),
+            gate: Gate::default(),
             history_json: history.json(),
             history,
             progress: Progress::default(),
@@ -296,6 +301,7 @@ impl Daemon {
             node_is_starting: age.is_some_and(|age| age < options.startup_grace),
         };
         let running_for = began.duration_since(self.started);
+        let showing = Showing::of(&report);
         let mut blips = Vec::new();
         for (change, finding) in self.debouncer.apply(&mut report, running_for, timers) {
             log_change(change, &finding);
@@ -306,6 +312,9 @@ impl Daemon {
                 blips.push(finding);
             }
         }
+        let readiness = self
+            .gate
+            .apply(showing, report.status(), running_for, timers);
         let before = self.served.borrow().report.clone();
         let is_unknown = |report: &Report| report.status() == Status::Unknown;
         if self.progress.rounds == 0 || is_unknown(&before) != is_unknown(&report) {
@@ -347,6 +356,7 @@ impl Daemon {
         self.to_publish
             .send_replace((!self.options.round.offline).then(|| Round {
                 report,
+                readiness,
                 api: self.inspector.api().clone(),
                 settling,
                 is_new_daemon,

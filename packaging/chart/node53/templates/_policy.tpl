@@ -30,7 +30,7 @@ spec:
     - {name: {{ $side }}Annotations, expression: "variables.{{ $side }}Metadata.?annotations.orValue({})"}
     - {name: {{ $side }}Labels, expression: "variables.{{ $side }}Metadata.?labels.orValue({})"}
     - name: {{ $side }}Conditions
-      expression: variables.{{ $side }}Status.?conditions.orValue([]).filter(c, c.type != 'NodeDNSProblem')
+      expression: variables.{{ $side }}Status.?conditions.orValue([]).filter(c, !(c.type in ['NodeDNSProblem', 'NodeDNSReady']))
     {{- end }}
   validations:
     - message: {{ .limit.message }}
@@ -47,7 +47,7 @@ spec:
             (key in variables.old{{ $part }} && variables.old{{ $part }}[key] == variables.new{{ $part }}[key])) &&
           variables.old{{ $part }}.all(key, {{ $isOwn }} || key in variables.new{{ $part }}))
     {{- end }}
-    - message: node53 may change only its own condition, NodeDNSProblem
+    - message: node53 may change only its own conditions, NodeDNSProblem and NodeDNSReady
       reason: Forbidden
       expression: variables.isEvent || variables.newConditions == variables.oldConditions
     - message: node53 may not change a Node's spec

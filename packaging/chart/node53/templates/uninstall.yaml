@@ -21,7 +21,7 @@ expression: >-
   !variables.isEvent
   && variables.newAnnotations.all(key, key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.newAnnotations[key])
   && variables.newLabels.all(key, key in variables.oldLabels && variables.oldLabels[key] == variables.newLabels[key])
-  && variables.newStatus.?conditions.orValue([]).all(c, c.type != 'NodeDNSProblem' || c in variables.oldStatus.?conditions.orValue([]))
+  && variables.newStatus.?conditions.orValue([]).all(c, !c.type.startsWith('NodeDNS') || c in variables.oldStatus.?conditions.orValue([]))
 {{- end }}
 
 {{- $name := printf "%s-unpublish" .Release.Name }}

@@ -482,6 +482,17 @@ impl<'a> Path<'a> {
         Some(asked.any(|target| target.works() && !target.loses_most()) || self.loses_by_lottery())
     }
 
+    /// As [`Self::resolves`], but the node's own query shows nothing, and a tenant's own loss counts
+    /// where no other pod is answered.
+    pub fn resolves_for_pods(&self) -> Option<bool> {
+        let mut by_pods = self
+            .lookups()
+            .filter(|flow| flow.pod.is_some() && flow.exclusion != Some(Exclusion::NoHairpin))
+            .peekable();
+        by_pods.peek()?;
+        Some(self.resolves() == Some(true) && by_pods.any(|flow| flow.state() != State::Lost))
+    }
+
     /// The most telling pod that got a cluster name resolved.
     pub fn tested_by(&self) -> Option<SenderClass> {
         let lookups = self.lookup_targets().flat_map(Target::counted);

@@ -3,14 +3,16 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use node53_diagnose::report::{AGENT_VERSION, CheckId, Reason, Report, Rootless, Scope, Status};
+use node53_diagnose::{
+    debounce::readiness::Readiness,
+    report::{AGENT_VERSION, CheckId, Reason, Report, Rootless, Scope},
+};
 use node53_facts::text::clip;
 use serde_json::{Value, json};
 
-use super::details::Details;
+use super::{condition::Condition, details::Details};
 use crate::cluster::{ANNOTATION_PREFIX as PREFIX, Node};
 
-pub const CONDITION: &str = "NodeDNSProblem";
 /// Written with every patch; a change of their values alone causes none.
 const CARRIED: [&str; 4] = ["summary", "details", "checked-at", "expires-at"];
 
@@ -18,7 +20,8 @@ pub struct Marks {
     /// Without the prefix. `None` removes the annotation.
     annotations: BTreeMap<&'static str, Option<String>>,
     pub details: Details,
-    condition: &'static str,
+    problem: Condition,
+    pub ready: Condition,
     /// The key with its value; `None` there removes the label.
     label: Option<(String, Option<&'static str>)>,
     reason: Option<Reason>,
@@ -37,6 +40,7 @@ pub fn details_on(node: &Node) -> Option<Details> {
 impl Marks {
     pub fn of(
         report: &Report,
+        readiness: Readiness,
         before: &Node,
         label_key: Option<&str>,
         now: Timestamp,
@@ -93,11 +97,7 @@ impl Marks {
             ),
             ("version", Some(AGENT_VERSION.to_owned())),
         ]);
-        let condition = match (report.status(), report.scope()) {
-            (Status::Failing, Some(Scope::Node)) => "True",
-            (Status::Unknown, _) | (_, Some(Scope::Undetermined)) => "Unknown",
-            _ => "False",
-        };
+
         // Pods select on the label, so doubt leaves it as it is.
         let settled_mixed = report
             .findings
@@ -112,7 +112,8 @@ impl Marks {
         Self {
             annotations,
             details,
-            condition,
+            problem: Condition::problem(report),
+            ready: Condition::ready(report, readiness, before),
             label: label_key.map(str::to_owned).zip(value),
             reason: report.reason(),
             scope: report.scope(),
@@ -141,16 +142,12 @@ impl Marks {
                 there.records_error.is_some() == self.details.records_error.is_some();
             same_settings && same_records && there.own_causes().eq(self.details.own_causes())
         });
-        let condition = node
-            .status
-            .conditions
-            .iter()
-            .any(|there| there.kind == CONDITION && there.status == self.condition);
+        let conditions = self.problem.is_on(node) && self.ready.is_on(node);
         let label = self
             .label
             .as_ref()
             .is_none_or(|(key, value)| node.metadata.labels.get(key).map(String::as_str) == *value);
-        annotations && details && condition && label
+        annotations && details && conditions && label
     }
 
     /// Whether the reason is the same, and the rule, file or process that the summary names is not.
@@ -174,20 +171,9 @@ impl Marks {
             .iter()
             .map(|(key, value)| (format!("{PREFIX}{key}"), value))
             .collect();
-        let unchanged = node
-            .status
-            .conditions
-            .iter()
-            .find(|there| there.kind == CONDITION && there.status == self.condition);
-        let condition = json!({
-            "type": CONDITION,
-            "status": self.condition,
-            "reason": self.reason.map_or("NoProblem".to_owned(), |reason| reason.to_string()),
-            "message": self.summary,
-            "lastHeartbeatTime": seconds(now),
-            "lastTransitionTime": seconds(unchanged.and_then(|there| there.last_transition_time).unwrap_or(now)),
-        });
-        let mut patch = json!({"metadata": {"annotations": annotations}, "status": {"conditions": [condition]}});
+        let conditions = [&self.problem, &self.ready].map(|own| own.json(node, now));
+        let mut patch =
+            json!({"metadata": {"annotations": annotations}, "status": {"conditions": conditions}});
         if let Some((key, value)) = &self.label {
             patch["metadata"]["labels"] = json!({key: value});
         }
@@ -215,7 +201,10 @@ pub fn event(node_name: &str, warning: bool, reason: &str, message: &str, now: T
 
 #[cfg(test)]
 mod tests {
-    use node53_diagnose::scenario::{healthy, report_of, with_headline};
+    use node53_diagnose::{
+        report::Status,
+        scenario::{healthy, report_of, with_headline},
+    };
 
     use super::*;
     use crate::publish::node::removal::Removal;
@@ -223,6 +212,7 @@ mod tests {
     fn marks(report: &Report, before: &Node, label_key: Option<&str>) -> Marks {
         Marks::of(
             report,
+            Readiness::Lost,
             before,
             label_key,
             report.checked_at,
@@ -254,8 +244,39 @@ mod tests {
                 Some(Reason::BindDenied),
                 Some(scope),
             );
-            assert_eq!(marks(&report, &Node::default(), None).condition, condition);
+            let node = written(&marks(&report, &Node::default(), None));
+            assert_eq!(node.condition("NodeDNSProblem").unwrap().status, condition);
         }
+    }
+
+    #[test]
+    fn an_open_gate_outlasts_the_daemon_and_not_a_boot() {
+        let mut report = report_of(&healthy());
+        let gate = |report: &Report, readiness, node: &Node| {
+            let marks = Marks::of(
+                report,
+                readiness,
+                node,
+                None,
+                report.checked_at,
+                Duration::ZERO,
+            );
+            (written(&marks), marks.ready.is_urgent(report, node))
+        };
+        let status = |node: &Node| node.condition("NodeDNSReady").unwrap().status.clone();
+        report.booted_at = Some(Timestamp::UNIX_EPOCH);
+        assert_eq!(
+            status(&gate(&report, Readiness::Unchanged, &Node::default()).0),
+            "False"
+        );
+        let (open, _) = gate(&report, Readiness::Proven, &Node::default());
+        assert_eq!(
+            status(&gate(&report, Readiness::Unchanged, &open).0),
+            "True"
+        );
+        report.booted_at = Timestamp::from_second(60).ok();
+        let (after_boot, is_urgent) = gate(&report, Readiness::Unchanged, &open);
+        assert_eq!((status(&after_boot), is_urgent), ("False".to_owned(), true));
     }
 
     #[test]

@@ -1,5 +1,6 @@
-//! The verdict on the Node object: annotations, a condition, Events and an optional label.
+//! The verdict on the Node object: annotations, conditions, Events and an optional label.
 
+mod condition;
 pub mod details;
 mod marks;
 mod publisher;

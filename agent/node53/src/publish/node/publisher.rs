@@ -8,11 +8,15 @@ use std::{
 
 use jiff::Timestamp;
 use node53_diagnose::{
-    debounce::events::{Announced, News},
+    debounce::{
+        events::{Announced, News},
+        readiness::Readiness,
+    },
     pacing::rate_limit::{Allowance, Burst},
     report::{Publish, Report, Status},
 };
 use node53_facts::{Fact, text::escaped};
+use serde_json::json;
 use tokio::sync::watch::{Receiver, Sender};
 
 use super::{
@@ -31,6 +35,7 @@ const WRITE_SPACING: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Round {
     pub report: Arc<Report>,
+    pub readiness: Readiness,
     pub api: Fact<Api>,
     /// The verdict may be about to change, so one that is on the Node already had better stay.
     pub settling: bool,
@@ -53,6 +58,8 @@ pub struct Publisher {
     retry_at: Option<Instant>,
     backoff: Backoff,
     writes: Burst<3>,
+    /// Those of `NodeDNSReady` alone, which pods wait for.
+    gate_writes: Allowance,
     events: Allowance,
     announced: Option<Announced>,
 }
@@ -67,6 +74,7 @@ impl Publisher {
             retry_at: None,
             backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
             writes: Burst::default(),
+            gate_writes: Allowance::per_minute(2),
             events: Allowance::per_hour(10),
             announced: None,
         }
@@ -172,6 +180,7 @@ impl Publisher {
         };
         let marks = Marks::of(
             &round.report,
+            round.readiness,
             &node,
             round.label_key.as_deref(),
             Timestamp::now(),
@@ -193,12 +202,14 @@ impl Publisher {
             if is_current {
                 self.announce(api, round, &node).await;
             }
+            self.hurry_gate(api, round, &marks, &node).await?;
             return Ok(self.heartbeat_at);
         }
         // A heartbeat that is shorter than the spacing asks for more writes, and gets them.
         let spacing = WRITE_SPACING.min(round.heartbeat);
         let allowed_at = self.writes.next_allowed(now, spacing);
         if allowed_at > now {
+            self.hurry_gate(api, round, &marks, &node).await?;
             return Ok(Some(allowed_at));
         }
         offer(
@@ -228,6 +239,25 @@ impl Publisher {
         });
         self.announce(api, round, &node).await;
         Ok(self.heartbeat_at)
+    }
+
+    /// While the other marks have to wait.
+    async fn hurry_gate(
+        &mut self,
+        api: &Api,
+        round: &Round,
+        marks: &Marks,
+        node: &Node,
+    ) -> Result<(), ApiError> {
+        if marks.ready.is_urgent(&round.report, node)
+            && self.gate_writes.take(1, Instant::now()) == 1
+        {
+            let patch =
+                json!({"status": {"conditions": [marks.ready.json(node, Timestamp::now())]}});
+            let path = format!("{}/status", node_path(&round.report.node_name)?);
+            offer(&self.node, api.patch(&path, &patch).await?);
+        }
+        Ok(())
     }
 
     /// Once the Node says the same as the round.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use node53_facts::text::is_in_zone;
 use serde_json::{Value, json};
 
-use super::marks::CONDITION;
+use super::condition::KINDS;
 use crate::cluster::{ANNOTATION_PREFIX, Node};
 
 pub struct Removal {
@@ -24,7 +24,7 @@ impl Removal {
             .filter(|key| key.starts_with(ANNOTATION_PREFIX))
             .cloned()
             .collect();
-        if annotations.is_empty() && node.condition(CONDITION).is_none() {
+        if annotations.is_empty() && KINDS.iter().all(|kind| node.condition(kind).is_none()) {
             return None;
         }
         Some(match claimed_label(node) {
@@ -50,7 +50,7 @@ impl Removal {
             .iter()
             .map(|key| (key, Value::Null))
             .collect();
-        let conditions = json!([{"type": CONDITION, "$patch": "delete"}]);
+        let conditions = KINDS.map(|kind| json!({"type": kind, "$patch": "delete"}));
         let mut patch =
             json!({"metadata": {"annotations": annotations}, "status": {"conditions": conditions}});
         if let Some(key) = &self.label {

@@ -1,0 +1,45 @@
+{{- /* `helm upgrade --reuse-values` brings no default for a new key. */}}
+{{- with .Values.canary | default dict }}
+{{- if .enabled }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ printf "%s-canary" $.Release.Name | quote }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "node53.labels" $ | nindent 4 }}
+spec:
+  selector:
+    matchLabels: &labels
+      app.kubernetes.io/name: node53-canary
+      app.kubernetes.io/instance: {{ $.Release.Name | quote }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  template:
+    metadata:
+      labels: *labels
+      # A service mesh would answer its queries inside it.
+      annotations: {sidecar.istio.io/inject: "false", linkerd.io/inject: disabled}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      tolerations:
+        - operator: Exists
+      nodeSelector: {{- toYaml $.Values.nodeSelector | nindent 8 }}
+      imagePullSecrets: {{- toYaml $.Values.imagePullSecrets | nindent 8 }}
+      priorityClassName: {{ $.Values.priorityClassName | quote }}
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: canary
+          image: {{ .image | default "registry.k8s.io/pause:3.10" | quote }}
+          resources:
+            requests: {cpu: 1m, memory: 4Mi}
+            limits: {memory: 32Mi}
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            runAsUser: 65535
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+{{- end }}
+{{- end }}
