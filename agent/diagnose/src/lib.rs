@@ -17,6 +17,6 @@ pub mod snapshot;
 mod verdict;
 
 pub use self::{
-    detectors::{rules_in_the_way, why},
+    detectors::{preview::preview, rules_in_the_way, why},
     diagnosis::diagnose,
 };

@@ -157,7 +157,7 @@ fn forward_for<'a>(block: &'a ServerBlock, name: &str) -> Option<&'a Forward> {
     block.forwards.iter().filter(takes_it).min_by_key(rank)
 }
 
-fn compiled(pattern: &str) -> Option<Regex> {
+pub(crate) fn compiled(pattern: &str) -> Option<Regex> {
     let mut builder = RegexBuilder::new(pattern);
     builder
         .unicode(false)

@@ -8,6 +8,7 @@ mod commands;
 mod daemon;
 mod fleet;
 mod incidents;
+mod preview;
 mod publish;
 mod round;
 

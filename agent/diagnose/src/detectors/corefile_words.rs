@@ -33,30 +33,34 @@ pub fn blame(overrides: &[&Override], name: &str) -> String {
     }
 }
 
+/// As a clause that follows the line's directive.
+pub fn effect(line: &Override) -> String {
+    match &line.effect {
+        Effect::TakesAll => "runs before kubernetes and forward, and has no fallthrough".to_owned(),
+        &Effect::Answers(code) => {
+            format!(
+                "answers {} for the names that it matches",
+                Outcome::Answered { code, records: 0 }
+            )
+        }
+        Effect::Renames { to, .. } => format!("turns the name into {to}"),
+        Effect::TakesSome => "can answer in place of kubernetes or forward".to_owned(),
+        Effect::Denies => "turns away the queries that it matches".to_owned(),
+        Effect::Hides => "limits what the kubernetes plugin serves".to_owned(),
+        Effect::Unknown => "is unknown: CoreDNS 1.8 to 1.14 does not have it".to_owned(),
+    }
+}
+
 pub fn evidence(overrides: &[&Override]) -> Vec<Evidence> {
-    let describe = |own: &&Override| {
-        let effect = match &own.effect {
-            Effect::TakesAll => {
-                "runs before kubernetes and forward, and has no fallthrough".to_owned()
-            }
-            &Effect::Answers(code) => {
-                format!(
-                    "answers {} for the names that it matches",
-                    Outcome::Answered { code, records: 0 }
-                )
-            }
-            Effect::Renames { to, .. } => format!("turns the name into {to}"),
-            Effect::TakesSome => "can answer in place of kubernetes or forward".to_owned(),
-            Effect::Denies => "turns away the queries that it matches".to_owned(),
-            Effect::Hides => "limits what the kubernetes plugin serves".to_owned(),
-            Effect::Unknown => "is unknown: CoreDNS 1.8 to 1.14 does not have it".to_owned(),
-        };
-        Evidence::observed(
-            place(&own.file, own.line),
-            format_args!("{} {effect}", own.directive),
-        )
-    };
-    overrides.iter().map(describe).collect()
+    let lines = overrides.iter();
+    lines
+        .map(|own| {
+            Evidence::observed(
+                place(&own.file, own.line),
+                format_args!("{} {}", own.directive, effect(own)),
+            )
+        })
+        .collect()
 }
 
 pub fn remedy(overrides: &[&Override]) -> String {

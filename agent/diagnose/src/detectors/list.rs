@@ -113,6 +113,7 @@ list! {
     }
     entries {
         Some(Lookup), why::reasons => PodDnsSettings, NameserverUnreachable, ServiceNotFound, HeadlessServiceEmpty, ExternalNameDangling, ResolverLibraryFails, NameNotFound, LookupSlow, LookupWastesQueries, HostsFileEntry;
+        Some(ClusterDns), preview => CorefileInvalid;
         None, remarks => ConfigIgnored;
         None, incomplete => InspectionIncomplete;
     }

@@ -6,6 +6,7 @@ mod finding;
 mod fix;
 mod node;
 mod path;
+mod preview;
 mod selection;
 mod traffic;
 
@@ -16,7 +17,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    answer::*, catalogue::*, finding::*, fix::*, node::*, path::*, selection::Selection, traffic::*,
+    answer::*, catalogue::*, finding::*, fix::*, node::*, path::*, preview::Preview,
+    selection::Selection, traffic::*,
 };
 pub use crate::verdict::Report;
 

@@ -72,6 +72,21 @@ pub(crate) fn of_lookup(hypotheses: Vec<Hypothesis>, has_failed: bool) -> Vec<Fi
     findings
 }
 
+/// The findings about a change, worst first. No probe can overrule what it would break.
+pub(crate) fn of_change(hypotheses: Vec<Hypothesis>) -> Vec<Finding> {
+    let judged = hypotheses.into_iter().map(|hypothesis| {
+        let severity = match hypothesis.breaks[..] {
+            _ if hypothesis.is_harmless => Severity::Info,
+            [] => Severity::Warning,
+            _ => Severity::Failing,
+        };
+        Finding::new(severity, scope(&hypothesis), hypothesis)
+    });
+    let mut findings = Vec::from_iter(judged);
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    findings
+}
+
 /// Scope `node` gets nodes drained, so it takes evidence, and every fact that it rests on.
 fn scope(hypothesis: &Hypothesis) -> Scope {
     match hypothesis.domain {

@@ -13,6 +13,9 @@ use crate::{Unreadable, known::policy_kinds::PolicyKind};
 /// A Kubernetes object's labels, or a selector's, as values by key.
 pub type Labels = BTreeMap<String, String>;
 
+/// The API server gives it to every namespace, with the namespace's name.
+pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+
 /// The pod as the runtime has it.
 #[derive(Clone, Default)]
 pub struct Client {
@@ -96,6 +99,20 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// From the whole object.
+    pub fn of(kind: &'static PolicyKind, namespace: Option<String>, object: &Value) -> Self {
+        let more = object["specs"].as_array().into_iter().flatten();
+        Self {
+            kind,
+            namespace,
+            name: object["metadata"]["name"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+            specs: [&object["spec"]].into_iter().chain(more).cloned().collect(),
+        }
+    }
+
     /// With its namespace, if it has one.
     pub fn full_name(&self) -> String {
         self.namespace.as_ref().map_or_else(

@@ -4,6 +4,7 @@
 //! snapshot, and any other new field needs `#[serde(default)]`. Any other change needs a new
 //! version and a migration in `node53_diagnose::snapshot`.
 
+pub mod change;
 pub mod client;
 mod cluster;
 mod cni;

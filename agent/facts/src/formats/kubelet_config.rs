@@ -131,6 +131,21 @@ impl Sources<'_> {
     }
 }
 
+/// Those of a kubelet that has this one file, and no flag.
+pub fn settings_of(path: &str, config: &Value) -> Kubelet {
+    let sources = Sources {
+        files: &[(path.to_owned(), config.clone())],
+        main_file: None,
+        flags: &Flags::default(),
+        working_folder: "/",
+        file_with_flag: &|_| None,
+    };
+    Kubelet {
+        configured: true,
+        ..sources.settings()
+    }
+}
+
 /// kubelet takes no other kind of URL, and one may have a login.
 fn socket_of(endpoint: &str) -> String {
     let socket = endpoint.trim_start_matches("unix://");

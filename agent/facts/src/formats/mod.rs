@@ -13,6 +13,7 @@ pub mod klog;
 pub mod kubelet_config;
 pub mod kubelet_log;
 pub mod log_errors;
+pub mod manifests;
 pub mod oci;
 pub mod pod_log;
 pub mod rancher_config;
@@ -57,37 +58,36 @@ impl crate::Cause for Error {}
 
 /// Reads YAML, and so JSON.
 pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
-    let mut options = serde_saphyr::Options::default();
-    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     let text = text.trim_start_matches('\u{feff}');
     // Kubernetes reads the first document and ignores the rest.
-    let end = end_of_first_document(text);
-    serde_saphyr::from_str_with_options(&text[..end.unwrap_or(text.len())], options).map_err(
-        |error| {
-            if let serde_saphyr::Error::Budget { breach, .. } = error.without_snippet() {
-                let is_depth = matches!(breach, serde_saphyr::budget::BudgetBreach::Depth { .. });
-                return if is_depth {
-                    Error::TooDeep
-                } else {
-                    Error::YamlTooLarge
-                };
-            }
-            match error.location() {
-                _ if error
-                    .without_snippet()
-                    .to_string()
-                    .contains("recursion limit") =>
-                {
-                    Error::TooDeep
-                }
-                Some(place) => Error::NotYamlAt {
-                    line: place.line(),
-                    column: place.column(),
-                },
-                None => Error::NotYaml,
-            }
+    let end = end_of_first_document(text).unwrap_or(text.len());
+    serde_saphyr::from_str_with_options(&text[..end], yaml_options()).map_err(yaml_error)
+}
+
+fn yaml_options() -> serde_saphyr::Options {
+    let mut options = serde_saphyr::Options::default();
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
+    options
+}
+
+fn yaml_error(error: serde_saphyr::Error) -> Error {
+    use serde_saphyr::{Error::Budget, budget::BudgetBreach::Depth};
+    match (error.without_snippet(), error.location()) {
+        (
+            Budget {
+                breach: Depth { .. },
+                ..
+            },
+            _,
+        ) => Error::TooDeep,
+        (Budget { .. }, _) => Error::YamlTooLarge,
+        (other, _) if other.to_string().contains("recursion limit") => Error::TooDeep,
+        (_, Some(place)) => Error::NotYamlAt {
+            line: place.line(),
+            column: place.column(),
         },
-    )
+        (_, None) => Error::NotYaml,
+    }
 }
 
 /// `None` when no second document follows.

@@ -47,6 +47,9 @@ pub const RUNTIMES: &[RuntimeLayout] = &[
 
 pub const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
 
+/// It names systemd-resolved's stub, on loopback.
+pub const RESOLVED_STUB_FILE: &str = "/run/systemd/resolve/stub-resolv.conf";
+
 /// Files that may list the real upstreams when `/etc/resolv.conf` names a local stub.
 pub const RESOLVER_FILES: &[&str] = &[
     RESOLVED_UPSTREAMS,

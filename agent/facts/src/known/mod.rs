@@ -4,6 +4,7 @@ pub mod boot;
 pub mod cni;
 pub mod components;
 pub mod coredns;
+pub mod corefile_syntax;
 pub mod data_planes;
 pub mod distributions;
 pub mod dns;

@@ -1,4 +1,4 @@
-//! The kinds of network policy that `why` evaluates.
+//! The kinds of network policy that `why` and `preview` evaluate.
 
 /// One kind of object, and where the API server has it.
 #[derive(Debug)]
@@ -78,6 +78,17 @@ pub const CLUSTER: PolicyKind = global(
     "clusternetworkpolicies.policy.networking.k8s.io",
     "v1alpha2",
 );
+
+/// By an object's `apiVersion` and `kind`. Calico's API server takes the objects of its CRDs under a
+/// group of its own.
+pub fn named(api_version: &str, kind: &str) -> Option<&'static PolicyKind> {
+    let group = api_version.split('/').next()?.trim_start_matches("crd.");
+    let mut all = [&NETWORK_POLICY].into_iter().chain(CUSTOM_KINDS);
+    all.find(|own| {
+        own.title.rsplit(' ').next() == Some(kind)
+            && own.plural_and_group().1.trim_start_matches("crd.") == group
+    })
+}
 
 /// Those that a cluster has only once they are installed.
 pub const CUSTOM_KINDS: &[PolicyKind] = &[

@@ -39,6 +39,11 @@ pub enum Command {
                       configuration."
     )]
     Why(Why),
+    /// Say whether Corefiles, network policies or kubelet configs would break DNS, and apply nothing
+    #[command(
+        after_help = "Exit codes: 0 ok or warning, 1 it would break DNS, 2 cannot tell, 64 bad usage or a broken file."
+    )]
+    Preview(Preview),
     /// Show a node's DNS traffic, by pod and by server
     #[command(
         after_help = "Exit codes: 0 it watched, 2 it cannot watch, 64 bad usage or configuration."
@@ -114,6 +119,32 @@ pub struct Why {
     pub logging: Logging,
     #[command(flatten)]
     pub node: Identity,
+}
+
+#[derive(Args)]
+pub struct Preview {
+    /// A Corefile, or Kubernetes objects as YAML or JSON; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// The namespace of objects that name none [default: the context's, else default]
+    #[arg(short, long, value_name = "NAME", value_parser = not_empty)]
+    pub namespace: Option<String>,
+    /// Judge the files alone, and leave the API server alone
+    #[arg(long, env = "NODE53_OFFLINE", value_parser = BoolishValueParser::new())]
+    pub offline: bool,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    /// The mildest status that exits with 1
+    #[arg(
+        long,
+        env = "NODE53_FAIL_ON",
+        value_name = "STATUS",
+        default_value = "failing"
+    )]
+    pub fail_on: FailOn,
+    #[command(flatten)]
+    pub cluster: Cluster,
 }
 
 #[derive(Args)]

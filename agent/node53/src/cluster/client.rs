@@ -179,7 +179,7 @@ impl Api {
     }
 
     /// Tells a server that is slow from one that is gone or cut off.
-    pub(super) async fn takes_connections(&self) -> bool {
+    pub async fn takes_connections(&self) -> bool {
         let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
         let port = self
             .url

@@ -22,7 +22,7 @@ pub(super) fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-pub(super) fn describe(pod: &Value) -> PodSpec {
+pub fn describe(pod: &Value) -> PodSpec {
     let (metadata, spec, status) = (&pod["metadata"], &pod["spec"], &pod["status"]);
     let named_port = |port: &Value| {
         let protocol = if port["protocol"] == "UDP" {

@@ -1,5 +1,7 @@
 //! The network policies on the way from a pod to DNS. kubelet's credentials may not read them.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 use node53_facts::{
     DnsService, Fact, Unreadable,
@@ -15,33 +17,34 @@ use super::{
     Api,
     client_pod::{self, text},
 };
+use crate::fleet::encode;
 
-/// `groups` are the API groups that [`groups`] has found.
+/// Those of these namespaces and of the DNS pods', or of all. `groups` are the API groups that
+/// [`groups`] has found.
 pub async fn read(
     api: &Api,
-    namespace: &str,
+    namespaces: Option<&[&str]>,
     service: Option<&DnsService>,
     groups: &[String],
 ) -> Result<Policies, Unreadable> {
-    let mut namespaces = vec![namespace];
-    namespaces.extend(
-        service
-            .map(|service| service.namespace.as_str())
-            .filter(|own| *own != namespace),
-    );
+    let with_dns = namespaces.map(|named| {
+        let all: BTreeSet<&str> = named
+            .iter()
+            .copied()
+            .chain(service.map(|own| own.namespace.as_str()))
+            .collect();
+        Vec::from_iter(all)
+    });
+    let namespaces = with_dns.as_deref();
     let installed = CUSTOM_KINDS.iter().filter(|kind| {
         groups
             .iter()
             .any(|group| group == kind.plural_and_group().1)
     });
-    let object = async |name: &&str| {
-        api.fact::<Value>("the namespace", &format!("/api/v1/namespaces/{name}"))
-            .await
-    };
     let (standard, custom, objects, dns_pods) = tokio::join!(
-        of_kind(api, &NETWORK_POLICY, &namespaces),
-        join_all(installed.map(|kind| of_kind(api, kind, &namespaces))),
-        join_all(namespaces.iter().map(object)),
+        of_kind(api, &NETWORK_POLICY, namespaces),
+        join_all(installed.map(|kind| of_kind(api, kind, namespaces))),
+        namespace_objects(api, namespaces),
         dns_pods(api, service)
     );
     let mut all = Policies {
@@ -54,10 +57,12 @@ pub async fn read(
             Err(error) => all.unread.push(error),
         }
     }
-    for (name, object) in namespaces.into_iter().zip(objects) {
-        let labels = serde_json::from_value(object.required(name)?["metadata"]["labels"].clone());
-        all.namespace_labels
-            .insert(name.to_owned(), labels.unwrap_or_default());
+    for object in objects? {
+        let labels = serde_json::from_value(object["metadata"]["labels"].clone());
+        all.namespace_labels.insert(
+            text(&object["metadata"]["name"]),
+            labels.unwrap_or_default(),
+        );
     }
     all.dns_pods = dns_pods
         .into_known()?
@@ -69,21 +74,48 @@ pub async fn read(
     Ok(all)
 }
 
+/// What stands before a resource in the path of each list.
+pub fn path_prefixes(namespaces: Option<&[&str]>) -> Vec<String> {
+    match namespaces {
+        Some(named) => named
+            .iter()
+            .map(|name| format!("/namespaces/{}", encode(name)))
+            .collect(),
+        None => vec![String::new()],
+    }
+}
+
+/// One that does not exist yet has no object.
+async fn namespace_objects(
+    api: &Api,
+    namespaces: Option<&[&str]>,
+) -> Result<Vec<Value>, Unreadable> {
+    if namespaces.is_none() {
+        return api
+            .items("the namespaces", "/api/v1/namespaces")
+            .await
+            .required("the namespaces");
+    }
+    let mut objects = Vec::new();
+    for path in path_prefixes(namespaces) {
+        objects.extend(
+            api.fact("the namespace", &format!("/api/v1{path}"))
+                .await
+                .into_known()?,
+        );
+    }
+    Ok(objects)
+}
+
 /// A kind that this release of its group lacks has no objects.
 async fn of_kind(
     api: &Api,
     kind: &'static PolicyKind,
-    namespaces: &[&str],
+    namespaces: Option<&[&str]>,
 ) -> Result<Vec<Policy>, Unreadable> {
     let (plural, group) = kind.plural_and_group();
-    let places: Vec<Option<&str>> = if kind.is_namespaced {
-        namespaces.iter().copied().map(Some).collect()
-    } else {
-        vec![None]
-    };
     let mut policies = Vec::new();
-    for namespace in places {
-        let within = namespace.map_or(String::new(), |name| format!("/namespaces/{name}"));
+    for within in path_prefixes(namespaces.filter(|_| kind.is_namespaced)) {
         let listed = api
             .items::<Value>(
                 kind.resource,
@@ -91,23 +123,18 @@ async fn of_kind(
             )
             .await;
         policies.extend(listed.into_known()?.iter().flatten().map(|object| {
-            Policy {
+            Policy::of(
                 kind,
-                namespace: namespace.map(str::to_owned),
-                name: text(&object["metadata"]["name"]),
-                specs: [&object["spec"]]
-                    .into_iter()
-                    .chain(object["specs"].as_array().into_iter().flatten())
-                    .cloned()
-                    .collect(),
-            }
+                object["metadata"]["namespace"].as_str().map(str::to_owned),
+                object,
+            )
         }));
     }
     Ok(policies)
 }
 
 /// A few stand for all: they have one template.
-async fn dns_pods(api: &Api, service: Option<&DnsService>) -> Fact<Vec<Value>> {
+pub async fn dns_pods(api: &Api, service: Option<&DnsService>) -> Fact<Vec<Value>> {
     let Some((service, spec)) = service.and_then(|own| Some((own, own.spec.get()?))) else {
         return Fact::Absent;
     };

@@ -7,6 +7,7 @@ mod history;
 mod local_daemon;
 mod logging;
 mod plugin;
+mod preview;
 mod rootless;
 mod run;
 mod snapshot;
@@ -65,6 +66,7 @@ pub fn main() -> ExitCode {
         match command {
             Command::Check(options) => check::run(options).await,
             Command::Why(options) => why::run(options).await,
+            Command::Preview(options) => preview::run(options).await,
             Command::Top(options) => top::run(options).await,
             Command::Run(options) => run::run(options, arguments).await,
             Command::Status(options) => status::run(options).await,

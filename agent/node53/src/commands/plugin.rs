@@ -18,7 +18,7 @@ pub fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
         // kubectl's own options may stand before the subcommand, as in
         // `kubectl node53 --context x rootless`.
         let takes_value = |word: &OsString| {
-            ["--context", "--kubeconfig", "-l", "--selector", "-o"]
+            ["--context", "--kubeconfig", "-l", "--selector", "-o", "-n"]
                 .iter()
                 .any(|flag| word == flag)
         };
@@ -30,6 +30,7 @@ pub fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
                 "history",
                 "snapshot",
                 "why",
+                "preview",
                 "top",
                 "unpublish",
             ]

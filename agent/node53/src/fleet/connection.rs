@@ -18,6 +18,8 @@ const RETRIES: u32 = 5;
 pub struct Connection {
     pub api: Api,
     pub context: String,
+    /// The context's.
+    pub namespace: String,
     /// `kubectl`, with the options that lead to this cluster.
     pub kubectl: String,
     /// Those options alone, which node53 takes too.
@@ -58,6 +60,7 @@ impl Connection {
             context,
             is_from_pod,
         } = options.find()?;
+        let namespace = config.default_namespace.clone();
         let credentials = Credentials {
             config,
             identity: format!("the credentials of {context}"),
@@ -78,6 +81,7 @@ impl Connection {
         let mut connection = Self {
             api: Api::new(credentials)?,
             context,
+            namespace,
             kubectl: "kubectl".to_owned(),
             options: given.into_iter().flatten().flatten().collect(),
             is_from_pod,

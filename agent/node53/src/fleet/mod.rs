@@ -18,9 +18,9 @@ pub mod screen;
 mod tests;
 
 pub use self::{
-    connection::{Connection, RequestError},
+    connection::{Connection, RequestError, encode},
     dns_workload::{Obstacle, obstacles},
-    kubeconfig::ClusterAccess,
+    kubeconfig::{AccessError, ClusterAccess},
     member::Member,
     overview::Overview,
     roster::Roster,

@@ -32,7 +32,7 @@ pub async fn read_objects(api: &Api, spec: PodSpec, case: &mut Case) {
     case.policy_groups = policies::groups(api).await;
     case.policies = policies::read(
         api,
-        &spec.namespace,
+        Some(&[&spec.namespace]),
         case.facts.dns_service(),
         &case.policy_groups,
     )

@@ -321,9 +321,14 @@ impl Inspector {
         let policies = async {
             let groups = policies::groups(api).await;
             let policies = match self.settings.node.kubeconfig {
-                Some(_) => policies::read(api, &pod.namespace, case.facts.dns_service(), &groups)
-                    .await
-                    .into(),
+                Some(_) => policies::read(
+                    api,
+                    Some(&[&pod.namespace]),
+                    case.facts.dns_service(),
+                    &groups,
+                )
+                .await
+                .into(),
                 None => Fact::NotCollected,
             };
             (policies, groups)

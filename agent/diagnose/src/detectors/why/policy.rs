@@ -4,29 +4,30 @@ use std::net::IpAddr;
 
 use node53_facts::{
     Protocol, REFUSED,
-    client::{PodSpec, Policy},
+    client::Policy,
     known::{
         enforcers::{ENFORCERS, Enforcer, Engine},
-        policy_kinds::{CUSTOM_KINDS, NETWORK_POLICY},
+        policy_kinds::CUSTOM_KINDS,
     },
     text::{escaped, list},
 };
-use serde_json::{Value, json};
 
 use super::Inquiry;
 use crate::{
-    detectors::steps::cluster::Object,
+    detectors::{
+        policy_words::{about_ranges, effect, is_standard, missing_rule, rules, title},
+        steps::cluster::Object,
+    },
     hypothesis::Hypothesis,
     model::{
         case::Case,
         network_policy::{Connection, Denial, Direction, End, Outcome},
     },
-    report::{Affects, CheckId, Evidence, Fix, Reason},
+    report::{Affects, CheckId, Fix, Reason},
 };
 
 /// Calico's API server shows the same objects as its CRDs.
 const CALICO_API: &str = "projectcalico.org";
-const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// The node shows it best. A lookup that works, or one from afar, has only the API groups to go by.
 fn enforcer(inquiry: &Inquiry) -> Option<&'static Enforcer> {
@@ -72,30 +73,7 @@ fn connections<'a>(
             engine,
         }]);
     };
-    let target = &service
-        .spec
-        .get()?
-        .ports
-        .iter()
-        .find(|port| (port.port, port.protocol) == (53, protocol))?
-        .target;
-    let connection = |pod: &'a PodSpec| {
-        let named = || {
-            pod.named_ports
-                .iter()
-                .find(|(name, ..)| name == target)
-                .map(|(.., port)| *port)
-        };
-        Some(Connection {
-            from,
-            to: End::Pod(pod),
-            service: Some(service),
-            engine,
-            protocol,
-            port: target.parse().ok().or_else(named)?,
-        })
-    };
-    Some(policies.dns_pods.iter().filter_map(connection).collect())
+    Connection::through(service, from, &policies.dns_pods, protocol, engine)
 }
 
 /// One for each end that denies the query, whichever DNS pod it is sent to.
@@ -224,10 +202,6 @@ pub fn undecided(inquiry: &Inquiry) -> Vec<String> {
     words.collect()
 }
 
-fn title(policy: &Policy) -> String {
-    format!("the {} {}", policy.kind.title, policy.full_name())
-}
-
 fn object(inquiry: &Inquiry, policy: &Policy) -> Object {
     let kind = if is_standard(policy) {
         "networkpolicy"
@@ -240,16 +214,6 @@ fn object(inquiry: &Inquiry, policy: &Policy) -> Object {
         kind,
         &policy.name,
     )
-}
-
-fn is_standard(policy: &Policy) -> bool {
-    policy.kind.resource == NETWORK_POLICY.resource
-}
-
-fn rules(policy: &Policy, direction: Direction) -> &[Value] {
-    policy.specs[0][direction.key()]
-        .as_array()
-        .map_or(&[], Vec::as_slice)
 }
 
 fn claim(policy: &Policy, direction: Direction, message: String) -> Hypothesis {
@@ -266,22 +230,6 @@ fn word(inquiry: &Inquiry, connection: &Connection, denial: &Denial) -> Hypothes
     // The missing rule belongs in one that has rules already, and that a patch can be printed for.
     policies.sort_by_key(|policy| (!is_standard(policy), rules(policy, direction).is_empty()));
     let (policy, key) = (policies[0], direction.key());
-    let port = format!(
-        "{} port {}",
-        connection.protocol.to_string().to_uppercase(),
-        connection.port
-    );
-    let receiver = match connection.to {
-        End::Node(address) | End::Address(address) => address.to_string(),
-        End::Pod(_) => "the DNS pods".to_owned(),
-    };
-    let what = match direction {
-        _ if denial.is_by_rule => {
-            format!("has an {key} rule that denies the pod's queries to {receiver} on {port}")
-        }
-        Direction::Egress => format!("lets the pod send nothing to {receiver} on {port}"),
-        Direction::Ingress => format!("lets nothing from the pod reach {receiver} on {port}"),
-    };
     let other = Connection {
         protocol: if connection.protocol == Protocol::Udp {
             Protocol::Tcp
@@ -296,44 +244,30 @@ fn word(inquiry: &Inquiry, connection: &Connection, denial: &Denial) -> Hypothes
             .iter()
             .all(|own| own.direction != direction)
     });
-    claim(policy, direction, format!("{} {what}", title(policy)))
-        .observed(
-            format_args!("{key} is limited by"),
-            list(policies.iter().map(|policy| policy.full_name())),
-        )
-        .observed_if(
-            format_args!("port {}", connection.port),
-            is_half_open.then(|| {
-                format!(
-                    "open for {} alone",
-                    other.protocol.to_string().to_uppercase()
-                )
-            }),
-        )
-        .with_evidence(about_ranges(connection, &policies, direction))
-        .fix(fix(inquiry, connection, denial, policy))
-}
-
-/// Why a range that seems to hold the DNS pods does not help.
-fn about_ranges(
-    connection: &Connection,
-    policies: &[&Policy],
-    direction: Direction,
-) -> Option<Evidence> {
-    let meaning = match connection.engine {
-        Engine::Cilium => "Cilium matches no pod by an address range, not even by 0.0.0.0/0",
-        Engine::Aws if direction == Direction::Egress => {
-            "AWS's agent judges before the Service's address is translated, so a range must hold that address"
-        }
-        _ => return None,
-    };
-    let mut texts = policies
-        .iter()
-        .flat_map(|policy| rules(policy, direction))
-        .map(Value::to_string);
-    let has_range = texts.any(|rule| rule.contains("ipBlock") || rule.contains("CIDR"));
-    (has_range && connection.service.is_some())
-        .then(|| Evidence::inferred("its address ranges", meaning))
+    claim(
+        policy,
+        direction,
+        format!(
+            "{} {}",
+            title(policy),
+            effect(connection, denial, "the pod")
+        ),
+    )
+    .observed(
+        format_args!("{key} is limited by"),
+        list(policies.iter().map(|policy| policy.full_name())),
+    )
+    .observed_if(
+        format_args!("port {}", connection.port),
+        is_half_open.then(|| {
+            format!(
+                "open for {} alone",
+                other.protocol.to_string().to_uppercase()
+            )
+        }),
+    )
+    .with_evidence(about_ranges(connection, &policies, direction))
+    .fix(fix(inquiry, connection, denial, policy))
 }
 
 fn fix(inquiry: &Inquiry, connection: &Connection, denial: &Denial, policy: &Policy) -> Fix {
@@ -356,37 +290,9 @@ fn fix(inquiry: &Inquiry, connection: &Connection, denial: &Denial, policy: &Pol
             "allow port 53 with toEntities: [host], in a CiliumNetworkPolicy",
         ),
         _ if is_standard(policy) => {
-            let rule = missing_rule(inquiry, connection, denial.direction);
+            let rule = missing_rule(connection, denial.direction);
             add.run(object.append(key, rules(policy, denial.direction).len(), &rule))
         }
         _ => add.run(object.edit()),
-    }
-}
-
-fn missing_rule(inquiry: &Inquiry, connection: &Connection, direction: Direction) -> Value {
-    let ports =
-        ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": connection.port}));
-    let in_namespace = |pod: &PodSpec| json!({"matchLabels": {NAMESPACE_LABEL: pod.namespace}});
-    let block = |address: &IpAddr| json!({"ipBlock": {"cidr": ipnet::IpNet::from(*address)}});
-    let selector = inquiry
-        .case
-        .facts
-        .dns_service()
-        .and_then(|service| service.spec.get())
-        .map(|spec| &spec.selector);
-    match (direction, connection.to) {
-        (Direction::Ingress, _) if connection.from.host_network => {
-            json!({"from": Vec::from_iter(connection.from.addresses.iter().map(block)), "ports": ports})
-        }
-        (Direction::Ingress, _) => {
-            json!({"from": [{"namespaceSelector": in_namespace(connection.from)}], "ports": ports})
-        }
-        (_, End::Node(address) | End::Address(address)) => {
-            json!({"to": [block(&address)], "ports": ports})
-        }
-        (_, End::Pod(pod)) if pod.host_network => json!({"ports": ports}),
-        (_, End::Pod(pod)) => {
-            json!({"to": [{"namespaceSelector": in_namespace(pod), "podSelector": {"matchLabels": selector}}], "ports": ports})
-        }
     }
 }

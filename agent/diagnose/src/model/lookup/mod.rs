@@ -244,7 +244,7 @@ impl<'m, 'a> Lookups<'m, 'a> {
         let stubs = self
             .forwarding
             .iter()
-            .flat_map(Forwarding::stub_zones)
+            .flat_map(|own| Forwarding::zones_of(own.corefile))
             .filter(|zone| !self.is_in_cluster(zone));
         let stubs = stubs
             .take(STUB_ZONES)

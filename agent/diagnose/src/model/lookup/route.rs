@@ -163,9 +163,9 @@ impl<'a> Forwarding<'a> {
     }
 
     /// The zones with a `forward` of their own, less the reverse zones that every cluster has.
-    pub fn stub_zones(&self) -> Vec<&'a str> {
+    pub fn zones_of(corefile: &'a Corefile) -> Vec<&'a str> {
         let mut zones: Vec<&str> = Vec::new();
-        for (zone, block) in self.corefile.reachable_blocks() {
+        for (zone, block) in corefile.reachable_blocks() {
             for zone in block
                 .forwards
                 .iter()

@@ -139,6 +139,40 @@ impl<'a> End<'a> {
 }
 
 impl<'a> Connection<'a> {
+    /// A query to the DNS Service, as each of its pods would get it.
+    pub fn through(
+        service: &'a DnsService,
+        from: &'a PodSpec,
+        dns_pods: &'a [PodSpec],
+        protocol: Protocol,
+        engine: Engine,
+    ) -> Option<Vec<Self>> {
+        let target = &service
+            .spec
+            .get()?
+            .ports
+            .iter()
+            .find(|port| (port.port, port.protocol) == (53, protocol))?
+            .target;
+        let connection = |pod: &'a PodSpec| {
+            let named = || {
+                pod.named_ports
+                    .iter()
+                    .find(|(name, ..)| name == target)
+                    .map(|(.., port)| *port)
+            };
+            Some(Connection {
+                from,
+                to: End::Pod(pod),
+                service: Some(service),
+                engine,
+                protocol,
+                port: target.parse().ok().or_else(named)?,
+            })
+        };
+        Some(dns_pods.iter().filter_map(connection).collect())
+    }
+
     fn sides(self, all: &'a Policies) -> impl Iterator<Item = Side<'a>> {
         let ends = [
             (Direction::Egress, End::Pod(self.from), self.to),

@@ -1,6 +1,7 @@
 //! CoreDNS's Corefile: where it listens and where it forwards.
 
 mod overrides;
+pub mod review;
 
 use std::{
     collections::HashMap,
@@ -48,7 +49,11 @@ pub enum Error {
     #[error("its imports go past the limit of {MAX_DEPTH} levels or {MAX_LINES} lines")]
     TooManyImports,
     #[error("in {target}, {cause}")]
-    InImport { target: String, cause: Box<Error> },
+    InImport {
+        target: String,
+        file: String,
+        cause: Box<Error>,
+    },
 }
 
 impl crate::Cause for Error {}
@@ -60,6 +65,15 @@ struct Line {
     file: Option<String>,
     words: Vec<String>,
     block: Option<Vec<Line>>,
+    /// The brace that closes the block around it stands on this line.
+    ends_block: bool,
+}
+
+/// One server's lines.
+struct Block<'a> {
+    opener: &'a Line,
+    keys: Vec<String>,
+    directives: &'a [Line],
 }
 
 impl Line {
@@ -85,6 +99,37 @@ pub fn parse(
     default_port: u16,
     surroundings: &dyn Surroundings,
 ) -> Result<Corefile, Error> {
+    let (lines, incomplete) = expanded(text, surroundings)?;
+    let servers = blocks(&lines)
+        .into_iter()
+        .map(|block| server(&block.keys, block.directives, default_port));
+    Ok(Corefile {
+        servers: servers.collect(),
+        incomplete,
+    })
+}
+
+/// Whether the text starts as a Corefile does, and as neither YAML nor JSON would.
+pub fn looks_like_one(text: &str) -> bool {
+    let mut lines = text
+        .lines()
+        .filter_map(|line| line.split('#').next())
+        .map(str::trim)
+        .filter(|line| !line.is_empty());
+    let first = lines.next().unwrap_or_default();
+    let is_plugin = |line: &str| {
+        line.split_whitespace()
+            .next()
+            .is_some_and(|word| position(word).is_some())
+    };
+    let is_other =
+        first.starts_with(['{', '[', '-']) || first.contains(": ") || first.ends_with(':');
+    !is_other
+        && (first.ends_with(['{', ',', '}']) || is_plugin(first) || lines.take(2).any(is_plugin))
+}
+
+/// With whether some import could not be followed.
+fn expanded(text: &str, surroundings: &dyn Surroundings) -> Result<(Vec<Line>, bool), Error> {
     let mut reader = Reader {
         surroundings,
         snippets: HashMap::new(),
@@ -92,13 +137,20 @@ pub fn parse(
         lines_left: MAX_LINES,
     };
     let lines = reader.expand(nest(text, None, surroundings)?, 0)?;
-    let mut servers = Vec::new();
-    let mut zones = Vec::new();
-    for (index, line) in lines.iter().enumerate() {
-        zones.extend(line.words.iter().cloned());
-        match &line.block {
-            Some(block) => servers.push(server(&std::mem::take(&mut zones), block, default_port)),
-            None if line.words.last().is_some_and(|word| word.ends_with(',')) => {}
+    Ok((lines, reader.incomplete))
+}
+
+fn blocks(lines: &[Line]) -> Vec<Block<'_>> {
+    let (mut blocks, mut keys) = (Vec::new(), Vec::new());
+    for (index, opener) in lines.iter().enumerate() {
+        keys.extend(opener.words.iter().cloned());
+        match &opener.block {
+            Some(directives) => blocks.push(Block {
+                opener,
+                keys: std::mem::take(&mut keys),
+                directives,
+            }),
+            None if opener.words.last().is_some_and(|word| word.ends_with(',')) => {}
             None if lines
                 .get(index + 1)
                 .is_some_and(|next| next.words.is_empty()) => {}
@@ -107,23 +159,22 @@ pub fn parse(
                 let directives = &lines[index + 1..];
                 // With no plugin below it, it is a stray line, and could be anything that somebody
                 // pasted.
-                let zones = if directives
+                if directives
                     .first()
-                    .is_some_and(|line| position(line.name()).is_some())
+                    .is_none_or(|line| position(line.name()).is_none())
                 {
-                    zones
-                } else {
-                    vec![MARK.to_owned()]
-                };
-                servers.push(server(&zones, directives, default_port));
+                    keys = vec![MARK.to_owned()];
+                }
+                blocks.push(Block {
+                    opener,
+                    keys,
+                    directives,
+                });
                 break;
             }
         }
     }
-    Ok(Corefile {
-        servers,
-        incomplete: reader.incomplete,
-    })
+    blocks
 }
 
 /// Words with their line numbers. Quotes group, and `#` starts a comment.
@@ -185,6 +236,9 @@ fn nest(
     let mut lines: Vec<Line> = Vec::new();
     for (number, word) in words(text) {
         if word == "}" {
+            if let Some(last) = lines.last_mut().filter(|own| own.block.is_none()) {
+                last.ends_block = last.number == number;
+            }
             let enclosing = outer.pop().ok_or(Error::StrayBrace { line: number })?;
             let block = std::mem::replace(&mut lines, enclosing);
             if let Some(opener) = lines.last_mut() {
@@ -269,6 +323,7 @@ impl Reader<'_> {
             lines.extend(
                 nest(&text, Some(&file), self.surroundings).map_err(|cause| Error::InImport {
                     target: target.to_owned(),
+                    file: file.clone(),
                     cause: cause.into(),
                 })?,
             );

@@ -253,6 +253,27 @@ fn hiding_options(line: &Line) -> Vec<Override> {
     };
     let options = line.options().filter(hides);
     options
-        .map(|option| rule(option, line.arguments(), Effect::Hides))
+        .map(|option| hiding_rule(option, line.arguments()))
         .collect()
+}
+
+/// Only `namespaces` says by itself which names it hides.
+fn hiding_rule(option: &Line, zones: &[String]) -> Override {
+    let mut hides = rule(option, zones, Effect::Hides);
+    if option.name() == "namespaces" && !zones.is_empty() {
+        hides.zones = hides
+            .zones
+            .iter()
+            .map(|zone| format!("svc.{zone}"))
+            .collect();
+        let served = option
+            .arguments()
+            .iter()
+            .filter(|name| host_name(name).is_ok());
+        hides.except = served
+            .flat_map(|name| hides.zones.iter().map(move |zone| format!("{name}.{zone}")))
+            .collect();
+        hides.is_sure = true;
+    }
+    hides
 }

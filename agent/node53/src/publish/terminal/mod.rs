@@ -6,6 +6,7 @@ mod answer_tests;
 mod drawing;
 pub mod history;
 pub mod page;
+pub mod preview;
 pub mod top;
 
 use node53_diagnose::report::{Check, Finding, Fix, Report, Scope, Severity, Status};
