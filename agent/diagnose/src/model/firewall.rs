@@ -256,9 +256,9 @@ impl<'a> Firewall<'a> {
 impl<'a> Walked<'a> {
     /// For a Service's query that the node refused before NAT. kube-proxy takes that rule away with
     /// the first ready endpoint, so the rules that are left cannot be blamed, unless one of them
-    /// refuses too.
-    pub(super) fn allow_for_earlier_refusal(&mut self) {
-        if self.is_translated()
+    /// refuses too. Without a translation, that takes the kernel's word that a rule was met.
+    pub(super) fn allow_for_earlier_refusal(&mut self, met_a_rule: bool) {
+        if (self.is_translated() || (met_a_rule && matches!(self.walk.verdict, Verdict::Accepts)))
             && self.blocking.is_empty()
             && !self.candidates.iter().any(Hit::rejects)
         {

@@ -117,7 +117,7 @@ fn lacks_rule(model: &Model, rules: &Rules, failure: &Failure) -> bool {
         .exempted_by
         .as_ref()
         .is_some_and(|hit| hit.table == "raw");
-    let is_known_to_proxy = walked.proxy_refusal.is_some()
+    let is_known_to_proxy = walked.is_refused_by_proxy()
         || is_untracked
         || has_met_a_rule
         || in_ipvs.any(|(address, _)| *address == target.address);

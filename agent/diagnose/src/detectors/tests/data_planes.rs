@@ -1,12 +1,6 @@
 //! Data planes that no test runs. The goldens named `real-cilium-*` have the states that were run.
 
 use super::*;
-use crate::{snapshot::Snapshot, verdict::tests::goldens};
-
-fn golden(name: &str) -> Facts {
-    let (_, Snapshot { facts, .. }) = goldens().find(|(own, _)| own == name).unwrap();
-    facts
-}
 
 fn each_trace(facts: &mut Facts, change: impl Fn(&mut Trace)) {
     for probe in read(&mut facts.probes) {

@@ -74,3 +74,8 @@ fn a_node_that_is_out_of_sight_is_unknown_in_every_check() {
     );
     assert_eq!(report.node, Default::default());
 }
+
+fn golden(name: &str) -> Facts {
+    let mut goldens = crate::verdict::tests::goldens();
+    goldens.find(|(own, _)| own == name).unwrap().1.facts
+}

@@ -78,3 +78,30 @@ fn a_node_needs_no_kube_proxy_while_the_service_answers() {
         .lose(to_a_service)
         .expect("failing ServiceRulesMissing node");
 }
+
+#[test]
+fn rules_that_changed_after_a_refusal_are_not_the_nodes_fault() {
+    let verdict = "failing DnsServiceUnreachable undetermined";
+    let mut tracked_late = golden("endpoint-returns-during-the-check");
+    let unwatched = read(&mut tracked_late.probes)
+        .iter_mut()
+        .filter(|probe| probe.outcome == Outcome::Refused && probe.trace.get().is_none());
+    for probe in unwatched {
+        probe.tracked = Fact::Read(Tracked {
+            receiver: [10, 244, 0, 2].into(),
+            receiver_port: Some(53),
+            replied: false,
+            masqueraded: false,
+        });
+    }
+    expect(&tracked_late, verdict);
+
+    let mut half_written = golden("endpoint-returns-during-the-check");
+    for dump in &mut std::sync::Arc::make_mut(read(&mut half_written.rules)).dumps {
+        let lines = dump.text.split_inclusive('\n');
+        dump.text = lines
+            .filter(|line| !line.contains("-d 10.96.0.10/"))
+            .collect();
+    }
+    expect(&half_written, verdict);
+}

@@ -8,7 +8,7 @@ use std::{
     net::IpAddr,
 };
 
-use node53_facts::{Hop, LeftOut, Outcome, Pod, Probe, Protocol};
+use node53_facts::{Hop, LeftOut, Outcome, Pod, Probe, Protocol, known::drops};
 
 use self::isolation::Judge;
 pub use self::{
@@ -174,11 +174,13 @@ impl<'a> Path<'a> {
                     continue;
                 };
                 steps += walked.walk.steps;
+                let watched = flow.traced.as_ref().map_or(probe, |traced| traced.probe);
                 if was_refused_before_nat
-                    && receiver(probe, true).is_none()
+                    && receiver(watched, true).is_none()
                     && flow.place() != Some(Place::AtServer)
                 {
-                    walked.allow_for_earlier_refusal();
+                    let reason = flow.ending().and_then(|ending| ending.reason());
+                    walked.allow_for_earlier_refusal(reason == Some(drops::NETFILTER));
                 }
                 let is_total = flow.state() == State::Lost;
                 match &flow.traced {
