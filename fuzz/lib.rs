@@ -123,6 +123,42 @@ pub const PARSERS: &[Parser] = &[
         sample: "(a) {\n bind ::1 {$IP}\n}\n.:53, b {\n import a\n rewrite name regex (a).b {1}.c\n health :81\n forward . \"/r\" 10.0.0.1:54 {\n force_tcp\n }\n}\n",
     },
     Parser {
+        name: "a Corefile's review",
+        parse: |text| {
+            shown(
+                corefile::review::review(text, &Nowhere, None)
+                    .map(|own| own.objections.len())
+                    .map_err(|own| own.what),
+            )
+        },
+        sample: ".:53 {\n cache 30 {\n  prefetch 1\n }\n rewrite name a b\n}\n",
+    },
+    Parser {
+        name: "manifests",
+        parse: |text| {
+            shown(
+                manifests::documents(text)
+                    .map(|all| Vec::from_iter(all.iter().map(|own| (own.json(), own.lines())))),
+            )
+        },
+        sample: "kind: List\nitems:\n- {kind: A, spec: [1, ~]}\n---\ndata:\n  a: b\n",
+    },
+    Parser {
+        name: "a script for nft",
+        parse: |text| {
+            shown(
+                rule_files::nftables(text, &|_| None)
+                    .map(|listing| (walk(Backend::Nftables, &listing), listing)),
+            )
+        },
+        sample: "define A = { 1, 2 }\ntable ip t {\n chain c {\n  type filter hook forward priority 0;\n  udp dport $A drop\n }\n}\nadd rule t c accept\n",
+    },
+    Parser {
+        name: "a file for iptables-restore",
+        parse: |text| shown(rule_files::iptables(text)),
+        sample: "*filter\n:FORWARD DROP [0:0]\n[1:2] -A FORWARD -j ACCEPT\nCOMMIT\n",
+    },
+    Parser {
         name: "CNI",
         parse: |text| {
             shown((
@@ -349,7 +385,7 @@ mod tests {
             final_newline: bool,
         ) {
             // The rest are written by programs.
-            for parser in &PARSERS[..10] {
+            for parser in &PARSERS[..14] {
                 let end = |line: &str, end: &'static str| if line.ends_with('\\') { end.trim_start_matches([' ', '\t']) } else { end };
                 let text: String = parser.sample.lines().zip(&ends).flat_map(|(line, chosen)| [line, end(line, chosen)]).collect();
                 let text = if final_newline { &text } else { text.trim_end() };

@@ -112,3 +112,49 @@ fn explain_lists_every_reason_and_tells_of_one() {
             .contains("CniNotLoaded")
     );
 }
+
+#[test]
+fn a_path_that_the_node_lacks_is_bad_usage() {
+    let host = Sandbox::start();
+    for key in [
+        "kubelet-config",
+        "corefile",
+        "cni-conf-dir",
+        "runtime-socket",
+    ] {
+        let output = host.output(&format!("node53 check --{key} /lost/file"));
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(64), "{key}");
+        assert!(
+            complaint.contains("/lost") && complaint.contains(key),
+            "{complaint}"
+        );
+    }
+    host.sh("(sleep 1; touch /Corefile) & node53 check --corefile /Corefile --wait 20s");
+}
+
+#[test]
+fn preview_needs_no_root_and_no_cluster_and_names_each_broken_file() {
+    let host = Sandbox::start();
+    host.write(
+        "/Corefile",
+        ".:53 {\n  kubernetes cluster.local\n  cahce\n}\n",
+    );
+    host.report_of("as_user node53 preview -o json - </Corefile")
+        .mentions(&["<stdin>:3"]);
+    let output = host.output("iconv -t UTF-16 /Corefile >/wide; node53 preview /lost /wide /dev/null /dev/zero /Corefile");
+    let complaints = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(
+        (output.status.code(), complaints.lines().count()),
+        (Some(64), 4),
+        "{complaints}"
+    );
+    for cause in [
+        "/lost: No such file",
+        "/wide: line 1 is not UTF-8",
+        "is empty",
+        "limit of 16 MiB",
+    ] {
+        assert!(complaints.contains(cause), "{complaints}");
+    }
+}

@@ -1,6 +1,6 @@
 //! Random rulesets are loaded into the kernel, and real packets are sent through them.
 
-use node53_facts::{Backend, Dump, Rules};
+use node53_facts::{Backend, Dump, Rules, formats::rule_files};
 use node53_tests::{Host, Router, Tally, random_rules::Generator};
 
 const RULESETS: u64 = 250;
@@ -28,6 +28,31 @@ fn list(router: &Router) -> Rules {
         ipsets: parts.next().unwrap(),
         ..Rules::default()
     }
+}
+
+#[test]
+fn whenever_the_walk_of_a_file_decides_the_kernel_that_loads_it_agrees() {
+    let (mut router, mut total) = (Router::start(), Tally::default());
+    for seed in 0..RULESETS / 5 {
+        let script = Generator::new(seed, true).nftables();
+        router
+            .load(&format!("nft -f - <<'END'\nflush ruleset\n{script}\nEND"))
+            .unwrap();
+        let text = rule_files::nftables(&script, &|_| None).unwrap();
+        let dumps = vec![Dump {
+            backend: Backend::Nftables,
+            ipv6: false,
+            command: String::new(),
+            text,
+        }];
+        let compared = router.compare(&Rules {
+            dumps,
+            ..Rules::default()
+        });
+        total += compared.unwrap_or_else(|error| panic!("seed {seed}: {error}\n{script}"));
+    }
+    println!("{total:?}");
+    total.assert_telling();
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::{
         LEFT_ON_NODE, REMOVALS, configure, steady_facts, wait_for_fresh_rounds,
         watch_the_condition, with_packages,
     },
+    readiness::READY,
 };
 
 const INSTALL: &str = "helm install node53 /chart -n node53 --create-namespace --set port=10540,metrics.enabled=true,rootlessLabel.enabled=true \
@@ -81,6 +82,24 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
     node.sh(BREAK_SERVICES);
     assert_same_as_the_unit(&node, "failing ServiceRulesMissing node");
     node.wait_for_output(VERDICT, "failing ServiceRulesMissing True");
+}
+
+#[test]
+fn the_canary_is_the_pod_that_a_tainted_node_asks_from_and_the_control_for_its_tenants() {
+    let node = with_chart("canary");
+    node.sh("kubectl taint node $HOSTNAME readiness.k8s.io/dns-not-ready:NoSchedule");
+    node.sh(&format!(
+        "{INSTALL} --set canary.enabled=true,canary.image=localhost/pause:lab"
+    ));
+    node.sh("kubectl -n node53 rollout status daemonset node53-canary --timeout 100s");
+    node.wait_for_output(READY, "True PodAnswered");
+    node.sh("start_pod a web; start_pod b web; pod_ready a web; pod_ready b web; /opt/lab/policy kube-router deny a b");
+    node.check("").assert("ok").mentions(&["PodDnsBlocked"]);
+    node.sh("/opt/lab/policy off; helm uninstall node53 -n node53");
+    assert_eq!(
+        (node.sh(LEFT_IN_CLUSTER), node.sh(LEFT_ON_NODE)),
+        (String::new(), "0".to_owned())
+    );
 }
 
 fn assert_confined(node: &Node) {

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fs, path::Path};
 use serde_json::Value;
 
 const EVIDENCE_LINES: usize = 3;
-/// The reports of `why`, as text.
-const WHY: &str = "why.txt.snap";
+/// The answers of `why` and of `preview`, as text.
+const ANSWERS: [&str; 2] = ["why.txt.snap", "preview.txt.snap"];
 
 pub struct Example {
     reason: String,
@@ -22,7 +22,7 @@ impl Example {
         let name = &self.golden;
         let is_namesake = name.replace('-', "").eq_ignore_ascii_case(&self.reason);
         (
-            name == WHY,
+            ANSWERS.iter().position(|own| own == name),
             !self.is_headline,
             !is_namesake,
             name.starts_with("edited-"),
@@ -37,7 +37,10 @@ pub fn by_reason() -> BTreeMap<String, Example> {
     let read = |path: &str| {
         fs::read_to_string(goldens.join(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
     };
-    let mut all = in_why(without_header(&read(WHY)));
+    let mut all: Vec<Example> = ANSWERS
+        .iter()
+        .flat_map(|name| in_answers(name, without_header(&read(name))))
+        .collect();
     for (name, _) in read("verdicts.tsv")
         .lines()
         .filter_map(|line| line.split_once('\t'))
@@ -108,7 +111,7 @@ fn lines_of(finding: &Value) -> Vec<String> {
 }
 
 /// Each answer is a headline and then indented lines, among which a finding starts with its mark.
-fn in_why(answers: &str) -> Vec<Example> {
+fn in_answers(golden: &str, answers: &str) -> Vec<Example> {
     let (lines, mut headline, mut examples) = (Vec::from_iter(answers.lines()), "", Vec::new());
     for (at, line) in lines.iter().enumerate() {
         if let Some(heading) = line.strip_prefix(['✗', '!', '·']).map(str::trim_start) {
@@ -118,7 +121,7 @@ fn in_why(answers: &str) -> Vec<Example> {
                 .take(EVIDENCE_LINES);
             examples.push(Example {
                 reason: heading.split(' ').next().unwrap_or_default().to_owned(),
-                golden: WHY.to_owned(),
+                golden: golden.to_owned(),
                 lines: [headline, heading]
                     .into_iter()
                     .chain(evidence.copied())
@@ -133,7 +136,7 @@ fn in_why(answers: &str) -> Vec<Example> {
             let lines = vec![headline.to_owned(), (*line).to_owned()];
             examples.push(Example {
                 reason: reason.to_owned(),
-                golden: WHY.to_owned(),
+                golden: golden.to_owned(),
                 lines,
                 is_headline: false,
             });

@@ -18,7 +18,8 @@ Each example is the start of a finding from a recorded node. For the whole repor
 `node53 check --from tests/goldens/NAME/snapshot.json` in a checkout. In those named `edited-*`, \
                             some facts were edited
 because the test lab cannot produce them. `why.txt.snap` holds the output of `node53 why` for \
-                            simulated pods.
+                            simulated pods, and
+`preview.txt.snap` that of `node53 preview`.
 ";
 
 pub fn page() -> String {

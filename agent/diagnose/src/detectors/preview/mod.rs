@@ -6,6 +6,7 @@ mod kubelet;
 mod names;
 mod policy;
 mod supposed;
+mod worlds;
 
 use node53_facts::{
     change::{Change, LiveCluster, Place},

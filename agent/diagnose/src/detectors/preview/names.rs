@@ -19,7 +19,7 @@ use crate::{
 
 const USUAL_DOMAIN: &str = "cluster.local";
 /// Names that nobody writes a line for, so that a line which takes one takes all of its kind.
-const ANY_OUTSIDE_NAME: &str = "any-outside-name.net";
+pub const ANY_OUTSIDE_NAME: &str = "any-outside-name.net";
 const ANY_SERVICE: &str = "any-service";
 const ANY_NAMESPACE: &str = "any-namespace";
 

@@ -3,45 +3,25 @@
 use std::collections::BTreeMap;
 
 use node53_facts::{
-    DnsService, Protocol,
-    change::{Change, LiveCluster, Place, ProposedPolicy},
-    client::{NAMESPACE_LABEL, PodSpec, Policies, Policy},
-    known::{
-        enforcers::{ENFORCERS, Engine},
-        policy_kinds::NETWORK_POLICY,
-    },
+    Protocol,
+    change::{Change, LiveCluster, ProposedPolicy},
+    client::{PodSpec, Policies},
+    known::{enforcers::Engine, policy_kinds::NETWORK_POLICY},
     text::{count, list},
 };
 
-use super::{Outlook, supposed};
+use super::{
+    Outlook,
+    names::ANY_OUTSIDE_NAME,
+    supposed,
+    worlds::{Fate, Worlds, fate, is_same},
+};
 use crate::{
     detectors::policy_words::{about_ranges, effect, has_range, is_standard, missing_rule, title},
     hypothesis::{Effect, Hypothesis},
-    model::network_policy::{Connection, Denial, Direction, End, Outcome},
-    report::{Affects, Fix, Reason},
+    model::network_policy::{Connection, Denial, Direction, End},
+    report::{Affects, Evidence, Fix, Reason},
 };
-
-/// A cluster's DNS pods have one template.
-const DNS_PODS_JUDGED: usize = 2;
-
-/// The cluster's policies before the change and after it.
-struct Worlds<'a> {
-    change: &'a Change,
-    live: &'a LiveCluster,
-    service: DnsService,
-    engine: Engine,
-    before: Policies,
-    after: Policies,
-    /// Without the cluster's own policies and DNS pods: after the change, at best.
-    at_best: Option<Policies>,
-}
-
-/// What the policies do with every way that a pod has to a server.
-enum Fate<'a> {
-    Passes,
-    Denied(Connection<'a>, Denial<'a>),
-    Undecided(&'a Policy),
-}
 
 pub fn judge(change: &Change, live: &LiveCluster, outlook: &mut Outlook) {
     if change.policies.is_empty() {
@@ -53,21 +33,6 @@ pub fn judge(change: &Change, live: &LiveCluster, outlook: &mut Outlook) {
         worlds.judge_clients(&clients, protocol, outlook);
     }
     worlds.judge_dns_pod(outlook);
-    for proposed in &change.policies {
-        if proposed
-            .policy
-            .specs
-            .iter()
-            .any(|spec| spec.to_string().contains("\"dns\":[{"))
-            && !proposed
-                .policy
-                .specs
-                .iter()
-                .any(|spec| spec.to_string().contains("\"matchPattern\":\"*\""))
-        {
-            outlook.doubt(proposed.egress.clone(), "whether its DNS rules admit every name that the pods ask for, with each search domain", true);
-        }
-    }
 }
 
 /// Those that run, those that come with the change, and nameless ones that may come later.
@@ -91,165 +56,7 @@ fn clients(change: &Change, live: &LiveCluster) -> Vec<PodSpec> {
     clients
 }
 
-/// Calico's API server stores a policy under its tier's name too.
-fn is_same(one: &Policy, other: &Policy) -> bool {
-    let name = |policy: &Policy| policy.name.trim_start_matches("default.").to_owned();
-    (one.kind.resource, &one.namespace, name(one))
-        == (other.kind.resource, &other.namespace, name(other))
-}
-
-fn applied<'p>(mut all: Policies, proposed: impl Iterator<Item = &'p ProposedPolicy>) -> Policies {
-    for ProposedPolicy { policy, .. } in proposed {
-        all.policies.retain(|known| !is_same(known, policy));
-        all.policies.push(policy.clone());
-    }
-    all
-}
-
-fn fate<'a>(ways: Vec<Connection<'a>>, all: &'a Policies) -> Fate<'a> {
-    let of_way = |way: Connection<'a>| {
-        let outcomes: Vec<Outcome> = way.outcomes(all).collect();
-        outcomes
-            .into_iter()
-            .fold(Fate::Passes, |fate, outcome| match (fate, outcome) {
-                (denied @ Fate::Denied(..), _) => denied,
-                (_, Outcome::Denied(denial)) => Fate::Denied(way, denial),
-                (_, Outcome::Undecided(policy)) => Fate::Undecided(policy),
-                (fate, Outcome::Allowed) => fate,
-            })
-    };
-    let best = ways.into_iter().map(of_way).min_by_key(|fate| match fate {
-        Fate::Passes => 0,
-        Fate::Undecided(_) => 1,
-        Fate::Denied(..) => 2,
-    });
-    best.unwrap_or(Fate::Passes)
-}
-
-impl<'a> Worlds<'a> {
-    fn new(change: &'a Change, live: &'a LiveCluster) -> Self {
-        let mut before = live
-            .policies
-            .get()
-            .map(|(all, _)| all.clone())
-            .unwrap_or_default();
-        let is_known = !before.dns_pods.is_empty();
-        before.dns_pods.truncate(DNS_PODS_JUDGED);
-        before.dns_pods.extend((!is_known).then(supposed::dns_pod));
-        let namespaces = change
-            .policies
-            .iter()
-            .filter_map(|own| own.policy.namespace.clone());
-        let of_pods = before
-            .dns_pods
-            .iter()
-            .chain(&change.pods)
-            .map(|pod| pod.namespace.clone());
-        for name in Vec::from_iter(namespaces.chain(of_pods).chain(["default".to_owned()])) {
-            before
-                .namespace_labels
-                .entry(name.clone())
-                .or_default()
-                .insert(NAMESPACE_LABEL.to_owned(), name);
-        }
-        let mut after = applied(before.clone(), change.policies.iter());
-        for (name, labels) in &change.namespace_labels {
-            after
-                .namespace_labels
-                .entry(name.clone())
-                .or_default()
-                .extend(labels.clone());
-        }
-        let proposed_groups = change
-            .policies
-            .iter()
-            .map(|own| own.policy.kind.plural_and_group().1);
-        let groups: Vec<&str> = live
-            .policy_groups
-            .iter()
-            .map(String::as_str)
-            .chain(proposed_groups)
-            .collect();
-        let enforcer = ENFORCERS
-            .into_iter()
-            .find(|own| groups.contains(&own.api_group));
-        Self {
-            service: live
-                .dns_service
-                .get()
-                .filter(|_| is_known)
-                .cloned()
-                .unwrap_or_else(supposed::dns_service),
-            engine: enforcer.map_or(Engine::Standard, |own| own.engine),
-            at_best: (!is_known).then(|| supposed::with_favoured_dns_pods(&after)),
-            change,
-            live,
-            before,
-            after,
-        }
-    }
-
-    /// Whether all policies are known, so that no other can allow what these deny.
-    fn is_complete(&self) -> bool {
-        self.at_best.is_none() && self.after.unread.is_empty()
-    }
-
-    /// To the nameserver that kubelet gives it, which may be a cache on its node.
-    fn to_dns<'c>(&'c self, from: &'c PodSpec, protocol: Protocol, all: &'c Policies) -> Fate<'c> {
-        let nameserver = self
-            .live
-            .kubelet
-            .get()
-            .and_then(|own| own.cluster_dns.value.first());
-        let ways = match nameserver
-            .filter(|&own| self.at_best.is_none() && !self.service.addresses.contains(own))
-        {
-            Some(&cache) => vec![Connection {
-                from,
-                to: End::Node(cache),
-                service: None,
-                protocol,
-                port: 53,
-                engine: self.engine,
-            }],
-            None => Connection::through(&self.service, from, &all.dns_pods, protocol, self.engine)
-                .unwrap_or_default(),
-        };
-        fate(ways, all)
-    }
-
-    /// The proposed policy that denies it, or else one without which it would pass.
-    fn culprit(
-        &self,
-        denial: &Denial,
-        passes: impl Fn(&Policies) -> bool,
-    ) -> Option<&'a ProposedPolicy> {
-        let proposed = || self.change.policies.iter();
-        let denying = proposed().find(|own| {
-            denial
-                .policies
-                .iter()
-                .any(|policy| is_same(policy, &own.policy))
-        });
-        denying.or_else(|| {
-            proposed().find(|&one| {
-                passes(&applied(
-                    self.before.clone(),
-                    proposed().filter(|other| !std::ptr::eq(*other, one)),
-                ))
-            })
-        })
-    }
-
-    fn place_of(&self, policy: &Policy) -> Place {
-        let proposed = self
-            .change
-            .policies
-            .iter()
-            .find(|own| is_same(&own.policy, policy));
-        proposed.unwrap_or(&self.change.policies[0]).egress.clone()
-    }
-
+impl Worlds<'_> {
     fn judge_clients(&self, clients: &[PodSpec], protocol: Protocol, outlook: &mut Outlook) {
         let mut groups: BTreeMap<_, (Connection, Denial, Vec<&PodSpec>)> = BTreeMap::new();
         let is_denied =
@@ -289,6 +96,7 @@ impl<'a> Worlds<'a> {
                         protocol == Protocol::Udp,
                     );
                 }
+                Fate::Passes if protocol == Protocol::Udp => self.judge_names(pod, outlook),
                 Fate::Undecided(_) | Fate::Passes => {}
             }
         }
@@ -300,6 +108,18 @@ impl<'a> Worlds<'a> {
             outlook
                 .hypotheses
                 .extend(culprit.map(|own| self.cut_off(own, &way, &denial, &pods, was_denied)));
+        }
+    }
+
+    /// Cilium's DNS rules admit queries by name, and no file says which names a pod asks for.
+    fn judge_names(&self, pod: &PodSpec, outlook: &mut Outlook) {
+        let ways = self.ways_to_dns(pod, Protocol::Udp, &self.after);
+        let refusing = ways
+            .into_iter()
+            .flat_map(|way| way.refusing(&self.after, ANY_OUTSIDE_NAME));
+        for policy in refusing.filter(|own| self.is_proposed(own)) {
+            let what = "whether its DNS rules admit every name that the pods ask for, with each search domain";
+            outlook.doubt(self.place_of(policy), what, true);
         }
     }
 
@@ -386,10 +206,7 @@ impl<'a> Worlds<'a> {
                 list(denial.policies.iter().map(|own| own.full_name())),
             )
             .with_evidence((!is_enforced).then(|| {
-                crate::report::Evidence::inferred(
-                    "assumed",
-                    "the cluster's CNI enforces network policies",
-                )
+                Evidence::inferred("assumed", "the cluster's CNI enforces network policies")
             }))
     }
 
@@ -453,12 +270,5 @@ impl<'a> Worlds<'a> {
                 _ => {}
             }
         }
-    }
-
-    fn is_proposed(&self, policy: &Policy) -> bool {
-        self.change
-            .policies
-            .iter()
-            .any(|own| is_same(&own.policy, policy))
     }
 }

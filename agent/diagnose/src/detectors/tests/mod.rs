@@ -7,6 +7,7 @@ mod conntrack;
 mod data_planes;
 mod firewall;
 mod fixes;
+mod joining;
 mod node_resolver;
 mod path;
 mod platforms;

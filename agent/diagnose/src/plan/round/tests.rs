@@ -57,14 +57,15 @@ fn a_check_reads_the_datapath_and_the_rules_only_after_a_loss() {
     assert_eq!(
         order(&healthy(), options(Pace::Single)),
         "StartConntrackDump ReadLifecycles ReadStatuses FinishConntrackDump ReadPressure \
-         SendFirstWave FindNewestService SendLookups SendSamples ReadPressure UpdateTraffic"
+         SendFirstWave FindNewestService SendLookups SendSamples ReadPressure UpdateTraffic \
+         ReadNextBoot"
     );
     assert_eq!(
         order(&blocked(), options(Pace::Single)),
         "StartConntrackDump ReadLifecycles ReadStatuses FinishConntrackDump ReadPressure \
          SendFirstWave SendConfirmations ForgetStoppedPods SendLookups ReadDatapath \
-         SendSamples ReadPressure UpdateTraffic DumpRules StartConntrackDump FinishConntrackDump \
-         ReadLifecycles ReadStatuses"
+         SendSamples ReadPressure UpdateTraffic ReadNextBoot DumpRules StartConntrackDump \
+         FinishConntrackDump ReadLifecycles ReadStatuses"
     );
 }
 
@@ -82,7 +83,8 @@ fn without_probes_the_node_is_still_examined_and_its_traffic_watched() {
     };
     assert_eq!(
         order(&blocked(), options),
-        "ReadLifecycles ReadStatuses ReadPressure UpdateTraffic RotateWindows WatchTraffic"
+        "ReadLifecycles ReadStatuses ReadNextBoot ReadPressure UpdateTraffic RotateWindows \
+         WatchTraffic"
     );
 }
 

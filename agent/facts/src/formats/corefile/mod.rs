@@ -124,8 +124,8 @@ pub fn looks_like_one(text: &str) -> bool {
     };
     let is_other =
         first.starts_with(['{', '[', '-']) || first.contains(": ") || first.ends_with(':');
-    !is_other
-        && (first.ends_with(['{', ',', '}']) || is_plugin(first) || lines.take(2).any(is_plugin))
+    let opens_a_block = first.ends_with(['{', '}']) || (first.ends_with(',') && text.contains('{'));
+    !is_other && (opens_a_block || is_plugin(first) || lines.take(2).any(is_plugin))
 }
 
 /// With whether some import could not be followed.
