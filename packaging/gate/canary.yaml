@@ -23,8 +23,8 @@ spec:
       terminationGracePeriodSeconds: 1
       containers:
         - name: canary
-          # Any image that only waits. Every node has its runtime's sandbox image already.
-          image: registry.k8s.io/pause:3.10
+          # Put in any image that only waits. Every node has its runtime's sandbox image already.
+          image: SANDBOX_IMAGE
           resources:
             requests: {cpu: 1m, memory: 4Mi}
             limits: {memory: 32Mi}

@@ -88,13 +88,14 @@ fn its_pod_starts_on_a_broken_node_agrees_with_the_unit_and_writes_only_its_own_
 fn the_canary_is_the_pod_that_a_tainted_node_asks_from_and_the_control_for_its_tenants() {
     let node = with_chart("canary");
     node.sh("kubectl taint node $HOSTNAME readiness.k8s.io/dns-not-ready:NoSchedule");
-    node.sh(&format!(
-        "{INSTALL} --set canary.enabled=true,canary.image=localhost/pause:lab"
-    ));
+    node.sh(&format!("{INSTALL} --set canary.enabled=true"));
     node.sh("kubectl -n node53 rollout status daemonset node53-canary --timeout 100s");
     node.wait_for_output(READY, "True PodAnswered");
     node.sh("start_pod a web; start_pod b web; pod_ready a web; pod_ready b web; /opt/lab/policy kube-router deny a b");
-    node.check("").assert("ok").mentions(&["PodDnsBlocked"]);
+    let in_pod = "kubectl -n node53 exec ds/node53 -- node53 check -o json";
+    node.report_of(in_pod)
+        .assert("ok")
+        .mentions(&["PodDnsBlocked"]);
     node.sh("/opt/lab/policy off; helm uninstall node53 -n node53");
     assert_eq!(
         (node.sh(LEFT_IN_CLUSTER), node.sh(LEFT_ON_NODE)),

@@ -63,20 +63,24 @@ fn firewalld_s_runtime_rules_are_named_and_the_fix_outlasts_a_reload() {
     let node = Node::own("reload", &[]).with_client();
     node.sh("systemctl start firewalld");
     node.wait("firewall-cmd --state");
-    node.sh("systemctl restart kube-proxy; stop_dns; start_dns");
+    // firewalld also flushes iptables, and with it the bridge plugin's masquerading.
+    let restore = "systemctl restart kube-proxy; stop_dns; start_dns";
+    node.sh(restore);
     for runtime_rule in ["--add-source=10.244.0.0/16", "--add-interface=cni0"] {
         node.sh(&format!("firewall-cmd --zone=trusted {runtime_rule}"));
         wait_for_pods_to_resolve(&node);
         node.wait("is_healthy");
         node.expect("warning BreaksAtReload node");
+        node.sh(&format!("firewall-cmd --reload; {restore}"));
+        node.wait("iptables -t nat -S | grep CNI-");
         node.sh(&format!(
-            "firewall-cmd --reload; not bash -c '. /opt/lab/lib; {POD_RESOLVES_OUTSIDE}'"
+            "not bash -c '. /opt/lab/lib; {POD_RESOLVES_OUTSIDE}'"
         ));
     }
     node.sh("firewall-cmd --zone=trusted --add-source=10.244.0.0/16");
     wait_for_pods_to_resolve(&node);
     node.apply_first_fix(&node.check("").assert("warning BreaksAtReload node"));
-    node.sh("firewall-cmd --reload");
+    node.sh(&format!("firewall-cmd --reload; {restore}"));
     wait_for_pods_to_resolve(&node);
     node.expect_healthy();
 }

@@ -6,7 +6,7 @@ use node53_tests::{Host, Node};
 
 pub const READY: &str = r#"kubectl get node $HOSTNAME -o json | jq -r '.status.conditions[] | select(.type == "NodeDNSReady") | "\(.status) \(.reason)"'"#;
 const CANARY: &str =
-    "sed 's#image: .*#image: localhost/pause:lab#' /canary.yaml | kubectl create -f -";
+    "sed 's#SANDBOX_IMAGE#localhost/pause:lab#' /canary.yaml | kubectl create -f -";
 
 #[track_caller]
 fn assert_opens_in_time(node: &Node, repair: &str) {

@@ -28,8 +28,6 @@ rootlessLabel:
 canary:
   # An idle pod on each node, so that a new node has a pod to ask from. NodeDNSReady needs one.
   enabled: false
-  # Any image that only waits. Every node has its runtime's sandbox image already.
-  image: registry.k8s.io/pause:3.10
 
 resources:
   requests: {cpu: 5m, memory: 24Mi}

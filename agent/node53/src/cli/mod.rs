@@ -72,6 +72,9 @@ pub enum Command {
                       or configuration."
     )]
     Unpublish(Unpublish),
+    /// Do nothing until stopped, as the chart's canary
+    #[command(hide = true)]
+    Idle,
 }
 
 #[derive(Args)]

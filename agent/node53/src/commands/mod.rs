@@ -76,6 +76,7 @@ pub fn main() -> ExitCode {
             Command::Fleet(options) => fleet::run(options).await,
             Command::Rootless(options) => rootless::run(options).await,
             Command::Unpublish(options) => unpublish::run(options).await,
+            Command::Idle => std::future::pending().await,
         }
     });
     // A read that hangs must not hold the exit up.

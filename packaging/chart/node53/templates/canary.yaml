@@ -30,7 +30,9 @@ spec:
       terminationGracePeriodSeconds: 1
       containers:
         - name: canary
-          image: {{ .image | default "registry.k8s.io/pause:3.10" | quote }}
+          image: {{ include "node53.image" $ | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          args: [idle]
           resources:
             requests: {cpu: 1m, memory: 4Mi}
             limits: {memory: 32Mi}
