@@ -227,6 +227,13 @@ impl File<'_> {
         {
             return Err(invalid("has a spec that the API server would refuse"));
         }
+        let mut types = ["policyTypes", "types"]
+            .iter()
+            .filter_map(|key| spec[key].as_array())
+            .flatten();
+        if types.any(|own| own != "Ingress" && own != "Egress") {
+            return Err(invalid("has a policy type other than Ingress and Egress"));
+        }
         if kind.resource == NETWORK_POLICY.resource && spec["policyTypes"][0].is_null() {
             // As the API server fills it in.
             object["spec"]["policyTypes"] = if spec["egress"][0].is_null() {

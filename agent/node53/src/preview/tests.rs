@@ -243,6 +243,9 @@ fn what_a_kubelet_config_leaves_out_counts_only_if_it_is_the_whole_one() {
 fn a_broken_file_gets_its_line_and_its_cause() {
     let cause = |text: &str| change("f", text).err().unwrap();
     assert_eq!(cause("# nothing\n---\n"), "it is empty");
+    assert!(
+        cause(&DENY_ALL.replace("Egress", "egress")).ends_with("other than Ingress and Egress")
+    );
     assert_eq!(
         cause("Dear all,\nhello"),
         "line 1 starts neither a Corefile nor a Kubernetes object"
