@@ -30,11 +30,17 @@ fn list(router: &Router) -> Rules {
     }
 }
 
+/// In the other tests, iptables has this rule.
+const SERVICE: &str = "
+add table ip services
+add chain ip services entry { type nat hook prerouting priority -100; }
+add rule ip services entry ip daddr 10.96.0.10 dnat to 10.2.0.2";
+
 #[test]
 fn whenever_the_walk_of_a_file_decides_the_kernel_that_loads_it_agrees() {
     let (mut router, mut total) = (Router::start(), Tally::default());
     for seed in 0..RULESETS / 5 {
-        let script = Generator::new(seed, true).nftables();
+        let script = Generator::new(seed, true).nftables() + SERVICE;
         router
             .load(&format!("nft -f - <<'END'\nflush ruleset\n{script}\nEND"))
             .unwrap();

@@ -32,8 +32,8 @@ pub struct MissingPath {
 }
 
 impl Overrides {
-    /// Each with its setting. A stopped runtime takes its socket away, and leaves the folder.
-    pub fn paths(&self) -> Vec<(&'static str, &str)> {
+    /// By setting. A stopped runtime takes its socket away, and leaves the folder.
+    pub fn paths(&self) -> Vec<(&'static str, Vec<&str>)> {
         let single = [
             ("data-dir", self.data_dir.as_deref()),
             ("distribution-config", self.distribution_config.as_deref()),
@@ -50,30 +50,31 @@ impl Overrides {
         ];
         let given = single
             .into_iter()
-            .filter_map(|(key, path)| Some((key, path?)));
+            .map(|(key, path)| (key, Vec::from_iter(path)));
+        let searched = (
+            "cni-bin-dir",
+            self.cni_bin_dir.iter().map(String::as_str).collect(),
+        );
         given
-            .chain(
-                self.cni_bin_dir
-                    .iter()
-                    .map(|path| ("cni-bin-dir", path.as_str())),
-            )
+            .chain([searched])
+            .filter(|(_, paths)| !paths.is_empty())
             .collect()
     }
 
-    /// The first that neither kubelet nor the runtime sees.
+    /// The first setting of whose paths neither kubelet nor the runtime sees any.
     pub fn missing(&self, view: &View) -> Option<MissingPath> {
-        let is_missing = |path| {
+        let is_missing = |path: &&str| {
             [&view.root, view.runtime_root()]
                 .iter()
                 .all(|root| root.metadata(path).is_absent())
         };
-        let (key, path) = self
+        let (key, paths) = self
             .paths()
             .into_iter()
-            .find(|&(_, path)| is_missing(path))?;
+            .find(|(_, paths)| paths.iter().all(is_missing))?;
         Some(MissingPath {
             key,
-            path: path.to_owned(),
+            path: paths[0].to_owned(),
         })
     }
 }
