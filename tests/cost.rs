@@ -125,3 +125,29 @@ fn a_healthy_node_at_a_load_of_80_stays_ok() {
     );
     assert_eq!(history, "[]");
 }
+
+#[test]
+fn a_node_that_has_only_the_image_is_diagnosed_from_afar_in_under_15_s() {
+    let (first, second) = node53_tests::cluster::pair("quick", "bare");
+    second.copy_packages();
+    second.sh("rm /usr/local/bin/node53; ctr -n k8s.io images import /dist/*.oci.tar");
+    second.start_pod("default", "client", ".");
+    second.wait("pod_resolves default/client");
+    second.sh("iptables -I FORWARD -p udp --dport 53 -j DROP");
+    first.sh("install -m 644 ~/.kube/config /user.conf");
+    let started = std::time::Instant::now();
+    let report = first.report_of("setpriv --reuid 65534 --regid 65534 --clear-groups node53 check test-bare --kubeconfig /user.conf -o json");
+    let seconds = started.elapsed().as_secs_f64();
+    println!("{seconds:.1} s");
+    assert!(
+        seconds < 15.0
+            && !report
+                .assert("failing FirewallBlocks node")
+                .first_fix()
+                .is_empty()
+    );
+    assert_eq!(
+        first.sh("kubectl get jobs,pods -A -l app.kubernetes.io/name=node53-visit -o name"),
+        ""
+    );
+}

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::package::{QUICK, configure};
 
-const USER: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=/nonexistent KUBECONFIG=/user.conf";
+pub const USER: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=/nonexistent KUBECONFIG=/user.conf";
 const RULE: &str = "FORWARD -p udp --dport 53 -m comment --comment night-shift -j REJECT";
 const ACCOUNT: &str = r#"kubectl create serviceaccount on-call
     kubectl create clusterrole on-call --verb get,list --resource nodes,pods,services,endpoints,namespaces,networkpolicies
@@ -17,7 +17,7 @@ const ACCOUNT: &str = r#"kubectl create serviceaccount on-call
 
 /// Returns both of its outputs.
 #[track_caller]
-fn as_user(node: &Node, command: &str, exit_code: i32) -> String {
+pub fn as_user(node: &Node, command: &str, exit_code: i32) -> String {
     let output = node.output(&format!("{USER} {command}"));
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert_eq!(output.status.code(), Some(exit_code), "{command}: {text}");
@@ -25,7 +25,7 @@ fn as_user(node: &Node, command: &str, exit_code: i32) -> String {
 }
 
 #[track_caller]
-fn assert_says(node: &Node, command: &str, exit_code: i32, parts: &[&str]) {
+pub fn assert_says(node: &Node, command: &str, exit_code: i32, parts: &[&str]) {
     let text = as_user(node, command, exit_code);
     parts
         .iter()
@@ -59,7 +59,10 @@ fn from_the_fleet_to_the_evidence_the_fix_and_the_morning_after() {
         &first,
         "kubectl node53 status test-far",
         2,
-        &["no permission to get nodes/proxy"],
+        &[
+            "no permission to get nodes/proxy",
+            "no permission to create pods",
+        ],
     );
     grant(&first, "get", "nodes/proxy");
     assert_says(
@@ -94,11 +97,12 @@ fn from_the_fleet_to_the_evidence_the_fix_and_the_morning_after() {
 
     second.sh("echo 'enableSystemLogHandler: false' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet");
     first.wait("kubectl get --raw /api/v1/nodes/test-far/proxy/healthz");
+    first.wait(&format!("{USER} kubectl node53 status test-far"));
     assert_says(
         &first,
-        "kubectl node53 status test-far",
-        2,
-        &["endpoint off", "enableSystemLogHandler"],
+        "kubectl node53 history test-far",
+        0,
+        &["night-shift"],
     );
     after_a_power_cut(&first, &second);
 }
@@ -162,13 +166,11 @@ fn follow_a_fault(first: &Node, second: &Node, outages: usize) {
 }
 
 fn without_a_pod_of_the_chart(first: &Node) {
-    let debug =
-        "kubectl debug node/test-far -it --profile=sysadmin --image=busybox -- chroot /host node53";
     assert_says(
         first,
         "kubectl node53 top test-far --for 1s",
         2,
-        &[&format!("{debug} top --for=1s")],
+        &["no permission to create pods in the namespace kube-system"],
     );
     let why = format!("{USER} kubectl node53 why -o json default/client");
     first
@@ -179,17 +181,6 @@ fn without_a_pod_of_the_chart(first: &Node) {
         answer.status() == "unknown" && answer.findings().is_empty(),
         "{answer}"
     );
-
-    // As printed, but for the image. With no terminal to attach, the pod's log has the answer.
-    let line = answer["command"].as_str().unwrap();
-    assert_eq!(
-        line,
-        format!("{debug} why default/client kubernetes --output=json")
-    );
-    first.sh(&line
-        .replace("=busybox", "=localhost/busybox:lab")
-        .replace(" -it ", " "));
-    first.wait("kubectl logs $(kubectl get pods -o name | grep node-debugger) | jq -e '.addresses == [\"10.96.0.1\"]'");
 
     first.sh(r#"kubectl create -f - <<<'{"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "closed"},
         "spec": {"podSelector": {}, "policyTypes": ["Egress"]}}'"#);
@@ -204,7 +195,7 @@ fn in_the_charts_pod(first: &Node) {
         first,
         "kubectl node53 why default/client kubernetes",
         2,
-        &["create on pods/exec"],
+        &["get and create pods/exec"],
     );
     grant(first, "create,get", "pods/exec");
     assert_says(

@@ -24,6 +24,7 @@ mod healthy;
 mod installers;
 mod kubectl_alone;
 mod kubelet_files;
+mod laptop;
 mod lifecycle;
 mod look_alikes;
 mod lookups;

@@ -118,12 +118,7 @@ fn a_name_that_is_no_services_and_input_that_is_bad() {
     assert!(refusal(&format!("shop/wep db {ADMIN}")).starts_with("there is no pod shop/wep"));
     node.sh(r#"start_pod shop stuck '.spec.volumes = [{name: "v", configMap: {name: "none"}}] | .spec.containers[0].volumeMounts = [{name: "v", mountPath: "/v"}]'"#);
     node.wait("node53 why shop/stuck db 2>&1 | grep 'has no network yet, since'");
-    let bad = node.output("node53 why shop/web https://db/");
-    assert!(
-        bad.status.code() == Some(64)
-            && String::from_utf8_lossy(&bad.stderr).contains("without a scheme"),
-        "{bad:?}"
-    );
+    node.sh("node53 why -n shop web https://user@kubernetes.default:443/api | grep 'resolves to 10.96.0.1'");
 
     let file = node.sh("ls /var/lib/containerd/*/sandboxes/$(grep -o '[0-9a-f]\\{64\\}' /proc/$(pause_of shop/web)/cgroup | head -1)/resolv.conf");
     node.sh(&format!(

@@ -157,6 +157,8 @@ pub struct Case {
     pub inside: Option<Facts>,
     pub spec: Fact<PodSpec>,
     pub services: Fact<Vec<Service>>,
+    /// Only those of the namespaces in the name could be listed.
+    pub has_other_services: bool,
     /// The one that the name is, if every replica should know it by now.
     pub compared: Option<ServiceRecord>,
     /// No Service has the name, and a pod does.

@@ -4,16 +4,16 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use node53_facts::{Library, Protocol, RecordKind, text::escaped};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{AGENT_VERSION, Finding, Reason, SCHEMA_VERSION, Scope, Status};
 
 /// What `why -o json` gives: whether a pod resolves a name, and if not, why.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
     pub schema_version: u32,
-    pub agent_version: &'static str,
+    pub agent_version: String,
     pub node_name: String,
     pub checked_at: Timestamp,
     pub pod: String,
@@ -36,7 +36,7 @@ pub struct Answer {
 }
 
 /// A pod's resolver libraries, its resolv.conf settings and its `dnsPolicy`.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodResolverFacts {
     pub libraries: Vec<Library>,
@@ -49,12 +49,13 @@ pub struct PodResolverFacts {
 }
 
 /// One resolver library's lookup of the name: its result, its duration and its queries.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LookupFacts {
     pub library: Option<Library>,
     pub addresses: Vec<IpAddr>,
     /// With `--type`, those that are no addresses.
+    #[serde(default)]
     pub records: Vec<String>,
     /// The name that had them.
     pub resolved_as: Option<String>,
@@ -64,7 +65,7 @@ pub struct LookupFacts {
 }
 
 /// One DNS query of a lookup, with its answer and how long that took.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct QueryFacts {
     pub name: String,
     #[serde(rename = "type")]
@@ -85,7 +86,7 @@ impl Answer {
     ) -> Self {
         Self {
             schema_version: SCHEMA_VERSION,
-            agent_version: AGENT_VERSION,
+            agent_version: AGENT_VERSION.to_owned(),
             node_name: escaped(node_name),
             checked_at,
             pod: escaped(pod),

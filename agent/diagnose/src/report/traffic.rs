@@ -7,10 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 use node53_facts::Tally;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The part of the DNS path that counted queries travel on, by their client and server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TrafficHop {
     /// From this node or its pods to cluster DNS.
@@ -38,7 +38,7 @@ pub struct TrafficTotals {
 }
 
 /// What `top -o json` gives. Each list is busiest first.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Top {
     pub node_name: String,
@@ -53,7 +53,7 @@ pub struct Top {
 }
 
 /// One pod's row in `top`: the queries that it sent.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct TopPod {
     /// `NAMESPACE/NAME`
     pub pod: String,
@@ -62,7 +62,7 @@ pub struct TopPod {
 }
 
 /// A row in `top` for a client that is not known as one of this node's pods.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TopClient {
     /// Null for all those past the limit.
@@ -74,7 +74,7 @@ pub struct TopClient {
 }
 
 /// One DNS server's row in `top`: the queries that were sent to it.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct TopServer {
     /// After NAT, for the queries that got so far. Null for all those past the limit.
     pub server: Option<SocketAddr>,
@@ -86,14 +86,14 @@ pub struct TopServer {
 }
 
 /// A name that was queried while `top` watched, and how often.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct TopName {
     pub name: String,
     pub queries: u64,
 }
 
 /// The query count, rate, failures and latency of one row in `top`.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
     pub queries: u64,

@@ -7,13 +7,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{Arg, CommandFactory, FromArgMatches};
+use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, parser::ValueSource};
 use node53_facts::text::{escaped, line_at, nearest};
 use toml::{Spanned, Value};
 
 use crate::cli::{Cli, DEFAULT_CONFIG};
 
 const SIZE_LIMIT: u64 = 64 << 10;
+/// The flags that say how to reach a node, and how to show its answer.
+const CLIENTS_OWN: [&str; 6] = [
+    "kubeconfig",
+    "context",
+    "config",
+    "image",
+    "namespace",
+    "output",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -95,7 +104,38 @@ pub fn load(arguments: &[OsString]) -> Result<Cli, Error> {
             own.mut_args(|option| with_default(option, &settings))
         });
     }
-    Cli::from_arg_matches(&command.try_get_matches_from(arguments)?).map_err(Error::Usage)
+    let for_node = for_node(&command, &matches);
+    Ok(Cli {
+        for_node,
+        ..Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?
+    })
+}
+
+/// The subcommand and the flags that were typed. This machine's variables and file are not the node's.
+fn for_node(command: &clap::Command, matches: &ArgMatches) -> Vec<String> {
+    let Some((name, given)) = matches.subcommand() else {
+        return Vec::new();
+    };
+    let mut words = vec![name.to_owned()];
+    for option in command
+        .find_subcommand(name)
+        .into_iter()
+        .flat_map(clap::Command::get_arguments)
+    {
+        let id = option.get_id().as_str();
+        let is_typed = given.value_source(id) == Some(ValueSource::CommandLine);
+        match option
+            .get_long()
+            .filter(|flag| is_typed && !CLIENTS_OWN.contains(flag))
+        {
+            Some(flag) if option.get_action().takes_values() => {
+                let values = given.get_raw(id).into_iter().flatten();
+                words.extend(values.map(|value| format!("--{flag}={}", value.display())));
+            }
+            flag => words.extend(flag.map(|flag| format!("--{flag}"))),
+        }
+    }
+    words
 }
 
 fn read(path: &Path) -> std::io::Result<String> {
@@ -265,6 +305,16 @@ mod tests {
     use super::*;
     use crate::cli::Command;
 
+    #[test]
+    fn another_node_gets_the_typed_flags_that_are_about_it() {
+        let typed = "node53 check n1 --config /dev/null -n tools -o json --skip cni,bind --offline --context prod";
+        let cli = load(&Vec::from_iter(typed.split(' ').map(OsString::from))).unwrap();
+        assert_eq!(
+            cli.for_node,
+            ["check", "--skip=cni", "--skip=bind", "--offline"]
+        );
+    }
+
     fn run_with(file: &[u8], flags: &[&str]) -> Result<crate::cli::Run, String> {
         let config = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&config, file).unwrap();
@@ -278,6 +328,7 @@ mod tests {
         ) {
             Ok(Cli {
                 command: Command::Run(run),
+                ..
             }) => Ok(run),
             Err(error) => Err(error.to_string().replace(arguments[3], "FILE")),
             Ok(_) => panic!("another command"),

@@ -11,7 +11,7 @@ use node53_diagnose::report::{CheckId, Reason};
 use node53_facts::{Distribution, RecordKind, stub::host_name};
 
 use self::values::*;
-use crate::incidents::DEFAULT_FOLDER;
+use crate::{fleet::remote::DEFAULT_IMAGE, incidents::DEFAULT_FOLDER};
 
 pub const DEFAULT_CONFIG: &str = "/etc/node53/config.toml";
 const DEFAULT_ADDRESS: &str = "127.0.0.1:10530";
@@ -27,11 +27,14 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:10530";
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// The same command, as another node is to run it.
+    #[arg(skip)]
+    pub for_node: Vec<String>,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Inspect this node once and print the diagnosis
+    /// Inspect a node once and print the diagnosis
     Check(Check),
     /// Look a name up as a pod would, and explain the result
     #[command(
@@ -72,13 +75,20 @@ pub enum Command {
                       or configuration."
     )]
     Unpublish(Unpublish),
-    /// Do nothing until stopped, as the chart's canary
+    /// Do nothing until stopped, as the chart's canary or in a short-lived pod
     #[command(hide = true)]
     Idle,
 }
 
 #[derive(Args)]
 pub struct Check {
+    /// Another node, reached through the cluster [default: this machine]
+    #[arg(value_name = "NODE", value_parser = node_name, conflicts_with = "from")]
+    pub of_node: Option<String>,
+    #[command(flatten)]
+    pub remote: Remote,
+    #[command(flatten)]
+    pub context: Context,
     #[command(flatten)]
     pub verdict: VerdictOutput,
     /// Repeat until the node passes, for at most this long
@@ -96,12 +106,23 @@ pub struct Check {
     pub inspection: Inspection,
 }
 
+#[derive(Args, Clone)]
+pub struct Remote {
+    /// The image of the short-lived pod, for a node that has no pod of the chart
+    #[arg(long, value_name = "REF", default_value = DEFAULT_IMAGE, value_parser = not_empty)]
+    pub image: String,
+    /// Where to create that pod [default: kube-system]
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    pub namespace: Option<String>,
+}
+
 #[derive(Args)]
+#[command(mut_arg("namespace", |flag| flag.help("The namespace of POD; beside NAMESPACE/POD, where to create the short-lived pod")))]
 pub struct Why {
-    /// The pod; one of another node is reached through the cluster
-    #[arg(value_name = "NAMESPACE/POD", value_parser = pod_name)]
-    pub pod: (String, String),
-    /// The name, as the pod's program asks for it; with --type PTR, also an address
+    /// POD or NAMESPACE/POD; with -n, also a workload such as deploy/web or job/migrate
+    #[arg(value_name = "POD", value_parser = pod_name)]
+    pub pod: (Option<String>, String),
+    /// The name as the pod's program asks for it, a URL or HOST:PORT; with --type PTR, also an address
     #[arg(value_parser = name_or_address)]
     pub name: String,
     /// Ask for records of this type, and not for addresses as getaddrinfo does
@@ -110,6 +131,8 @@ pub struct Why {
     /// The form of the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
+    #[command(flatten)]
+    pub remote: Remote,
     /// Open no packet socket to follow a lost query
     #[arg(long, env = "NODE53_NO_CAPTURE", value_parser = BoolishValueParser::new())]
     pub no_capture: bool,
@@ -157,6 +180,8 @@ pub struct Top {
     pub of_node: Option<String>,
     #[command(flatten)]
     pub context: Context,
+    #[command(flatten)]
+    pub remote: Remote,
     /// Watch for this long, from 1s to 1h, and print once [default: live on a terminal, else 5s]
     #[arg(long = "for", value_name = "DURATION", value_parser = watching_time)]
     pub time: Option<Duration>,
@@ -235,6 +260,8 @@ pub struct Status {
     #[command(flatten)]
     pub files: StateDir,
     #[command(flatten)]
+    pub remote: Remote,
+    #[command(flatten)]
     pub cluster: Cluster,
     #[command(flatten)]
     pub config: ConfigFile,
@@ -260,6 +287,8 @@ pub struct History {
     pub output: Format,
     #[command(flatten)]
     pub files: StateDir,
+    #[command(flatten)]
+    pub remote: Remote,
     #[command(flatten)]
     pub cluster: Cluster,
     #[command(flatten)]
@@ -301,6 +330,8 @@ pub struct Snapshot {
     pub incident: Option<(String, u32)>,
     #[command(flatten)]
     pub files: StateDir,
+    #[command(flatten)]
+    pub remote: Remote,
     #[command(flatten)]
     pub context: Context,
     /// Also measure the pods' queries for this long, from 1s to 1h

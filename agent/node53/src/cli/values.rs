@@ -23,8 +23,8 @@ pub enum Invalid {
     NodeName,
     #[error("no pod can have that name")]
     PodName,
-    #[error("give the namespace too, as in default/web-0")]
-    NoNamespace,
+    #[error("no namespace can have that name")]
+    Namespace,
     #[error("give the whole path, from /")]
     RelativePath,
     #[error("a duration has a unit, as in 500ms, 10s or 2m")]
@@ -68,9 +68,24 @@ pub const ASKED_TYPES: &[RecordKind] = {
 
 /// An address passes, since only `--type` tells whether it is meant.
 pub fn name_or_address(text: &str) -> Result<String, InvalidName> {
-    match host_name(text) {
-        Err(InvalidName::Address) => Ok(text.trim().to_owned()),
+    let host = host_of(text.trim());
+    match host_name(host) {
+        Err(InvalidName::Address) => Ok(host.to_owned()),
         other => other,
+    }
+}
+
+/// Of a URL with any scheme, as programs print them in errors, or of `host:port`.
+fn host_of(text: &str) -> &str {
+    let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let authority = rest.split(['/', '?', '#', ';']).next().unwrap_or(rest);
+    let host = authority.rsplit('@').next().unwrap_or(authority);
+    match host.split_once(':') {
+        _ if let Some(bracketed) = host.strip_prefix('[') => {
+            bracketed.split(']').next().unwrap_or(host)
+        }
+        Some((name, port)) if port.parse::<u16>().is_ok() => name,
+        _ => host,
     }
 }
 
@@ -96,21 +111,27 @@ pub fn node_name(text: &str) -> Result<String, Invalid> {
         .ok_or(Invalid::NodeName)
 }
 
-pub fn pod_name(text: &str) -> Result<(String, String), Invalid> {
-    let is_name = |name: &str| crate::cluster::Node::path(name).is_some();
+pub fn namespace(text: &str) -> Result<String, Invalid> {
+    crate::cluster::Node::path(text)
+        .map(|_| text.to_owned())
+        .ok_or(Invalid::Namespace)
+}
+
+/// With what stands before a slash, which is a namespace or a kind of workload.
+pub fn pod_name(text: &str) -> Result<(Option<String>, String), Invalid> {
     let text = text.trim();
-    // As a finding's subject spells it.
-    let text = text
-        .strip_prefix("pod/")
-        .filter(|rest| rest.contains('/'))
-        .unwrap_or(text);
-    match text.split_once('/') {
-        Some((namespace, name)) if is_name(namespace) && is_name(name) => {
-            Ok((namespace.to_owned(), name.to_owned()))
-        }
-        Some(_) => Err(Invalid::PodName),
-        None => Err(Invalid::NoNamespace),
-    }
+    // As kubectl and a finding's subject spell it.
+    let text = text.strip_prefix("pod/").unwrap_or(text);
+    let (prefix, name) = text
+        .split_once('/')
+        .map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let is_valid = prefix
+        .into_iter()
+        .chain([name])
+        .all(|word| crate::cluster::Node::path(word).is_some());
+    is_valid
+        .then(|| (prefix.map(str::to_owned), name.to_owned()))
+        .ok_or(Invalid::PodName)
 }
 
 pub fn full_path(text: &str) -> Result<String, Invalid> {
@@ -241,6 +262,22 @@ pub fn folder(text: &str) -> Result<std::path::PathBuf, Invalid> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_is_taken_from_a_url_or_from_before_a_port() {
+        for text in [
+            "db.shop",
+            "db.shop:5432",
+            "https://db.shop",
+            "jdbc:postgresql://app:p@ss@db.shop:5432/a?b=c://d",
+            "db.shop/path",
+        ] {
+            assert_eq!(name_or_address(text).unwrap(), "db.shop", "{text}");
+        }
+        assert_eq!(name_or_address("http://[fd00::1]:80/").unwrap(), "fd00::1");
+        assert_eq!(name_or_address("fd00::1").unwrap(), "fd00::1");
+        assert!(name_or_address("db:port").is_err());
+    }
 
     #[test]
     fn a_time_is_taken_as_people_write_it() {

@@ -9,8 +9,6 @@ use node53_facts::{Cause, ErrorKind, Fact, Unreadable, text::clip};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Credentials;
-
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Above etcd's limit for one object.
 const OBJECT_LIMIT: usize = 4 << 20;
@@ -19,6 +17,14 @@ const OBJECT_LIMIT: usize = 4 << 20;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(1);
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const PAGE_LIMIT: usize = 12 << 20;
+
+pub struct Credentials {
+    pub config: kube::Config,
+    /// Whose they are, in words.
+    pub identity: String,
+    /// Changes when any of the files does, as when a certificate rotates.
+    pub fingerprint: u64,
+}
 
 #[derive(Clone)]
 pub struct Api {
@@ -87,6 +93,14 @@ impl ApiError {
         Self {
             is_silence,
             ..Self::new(cause)
+        }
+    }
+
+    /// The library's error for a credential plugin quotes that plugin's environment and output.
+    pub fn of_library(error: &kube::Error) -> Self {
+        match error {
+            kube::Error::Auth(_) => Self::new("the credential plugin or token failed"),
+            other => Self::from_cause(other),
         }
     }
 
@@ -161,12 +175,7 @@ impl Api {
                 fingerprint,
                 url,
             }),
-            // This error quotes the plugin's environment and output.
-            Err(kube::Error::Auth(_)) => Err(Unreadable::new(
-                identity,
-                "the credential plugin or token failed",
-            )),
-            Err(error) => Err(Unreadable::new(identity, ApiError::from_cause(&error))),
+            Err(error) => Err(Unreadable::new(identity, ApiError::of_library(&error))),
         }
     }
 
@@ -215,17 +224,11 @@ impl Api {
             .uri(path)
             .header(header::CONTENT_TYPE, content_type);
         let body = body.map_or_else(Body::empty, |json| json.to_string().into_bytes().into());
-        let response = match self
+        let sent = self
             .client
             .send(request.body(body).map_err(ApiError::new)?)
-            .await
-        {
-            Ok(response) => response,
-            Err(kube::Error::Auth(_)) => {
-                return Err(ApiError::new("the credential plugin or token failed"));
-            }
-            Err(error) => return Err(ApiError::from_cause(&error)),
-        };
+            .await;
+        let response = sent.map_err(|error| ApiError::of_library(&error))?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -308,6 +311,15 @@ impl Api {
 
     pub async fn create(&self, path: &str, object: &Value) -> Result<Value, ApiError> {
         self.call(Method::POST, path, Some(object)).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<Value, ApiError> {
+        self.call(Method::DELETE, path, None).await
+    }
+
+    /// For a call that upgrades its connection.
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
     }
 
     /// Hands each line of a watch to `on_line` until the server ends it.

@@ -3,20 +3,22 @@
 pub mod backoff;
 mod client;
 pub mod client_pod;
-mod credentials;
 pub mod dns_service;
 pub mod endpoints;
 mod node;
+#[cfg(target_os = "linux")]
+mod node_credentials;
 pub mod pods;
 pub mod policies;
+#[cfg(target_os = "linux")]
 mod reader;
 mod rights;
 pub mod services;
 pub mod workload;
 
+#[cfg(target_os = "linux")]
+pub use self::reader::Reader;
 pub use self::{
-    client::{Api, ApiError},
-    credentials::Credentials,
+    client::{Api, ApiError, Credentials},
     node::{ANNOTATION_PREFIX, Node, Taint, Toleration, time_if_valid},
-    reader::Reader,
 };

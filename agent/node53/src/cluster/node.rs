@@ -114,6 +114,13 @@ impl Node {
             .map(String::as_str)
     }
 
+    pub fn runs_linux(&self) -> bool {
+        self.metadata
+            .labels
+            .get("kubernetes.io/os")
+            .is_none_or(|os| os == "linux")
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.status
             .conditions

@@ -1,6 +1,6 @@
 //! The Services that a name could mean, and those whose addresses are compared with DNS.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use node53_facts::{
@@ -124,6 +124,28 @@ pub async fn near(api: &Api, wanted: &[(&str, &str)]) -> Fact<Vec<Service>> {
     services.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     services.dedup();
     Fact::Read(services)
+}
+
+/// For a user who may not list the whole cluster's. One refusal makes it unreadable, since the
+/// Service could be there, unless the name is that of one which was found.
+pub async fn of_namespaces(api: &Api, wanted: &[(&str, &str)]) -> Fact<Vec<Service>> {
+    let (mut services, mut refusal) = (Vec::new(), None);
+    for namespace in BTreeSet::from_iter(wanted.iter().map(|own| own.0)) {
+        let what = format!("the Services of {namespace}");
+        match api
+            .items(&what, &format!("/api/v1/namespaces/{namespace}/services"))
+            .await
+        {
+            Fact::Unreadable(error) => refusal = Some(error),
+            listed => services.extend(listed.ok().into_iter().flatten().map(describe)),
+        }
+    }
+    let is_found = services
+        .iter()
+        .any(|own| wanted.contains(&(&own.namespace, &own.name)));
+    refusal
+        .filter(|_| !is_found)
+        .map_or(Fact::Read(services), |error| error.fact())
 }
 
 fn describe(Object { metadata, spec }: Object) -> Service {

@@ -1,42 +1,37 @@
-use std::{
-    fs::File,
-    path::Path,
-    time::{Duration, Instant},
+use std::{fs::File, path::Path};
+
+use node53_diagnose::{
+    diagnose,
+    report::{CheckId, Report, Selection},
+    snapshot::Snapshot,
 };
 
-use node53_diagnose::snapshot::Snapshot;
-use node53_linux::view::Workers;
-
-use super::{bad_usage, exit_code, logging, print_report};
+use super::{Failure, bad_usage, give_up, here, logging, print_report};
 use crate::{
-    cli::{Check, Format},
-    round::{Inspector, Settings, reporting::report_on},
+    cli::{Check, Format, Inspection},
+    fleet::{Connection, remote::Visit},
 };
 
-const PAUSE: Duration = Duration::from_secs(1);
-
-pub async fn run(options: Check) -> u8 {
+pub async fn run(options: Check, for_node: &[String]) -> u8 {
     logging::start(Format::Text, options.logging.log_level);
     if let Some(path) = &options.from {
         return replay(path, &options).await;
     }
-    let settings = Settings {
-        observe: options.observe,
-        ..options.inspection.into()
-    };
-    let give_up_at = Instant::now() + options.wait.unwrap_or_default();
-    loop {
-        // Each try starts afresh: a host that is being provisioned changes under it.
-        let mut inspector = Inspector::new(settings.clone());
-        let missing = inspector.missing_path().await;
-        let facts = inspector.facts().await;
-        let report = report_on(&Workers::default(), facts, settings.selection.clone()).await;
-        let left = give_up_at.saturating_duration_since(Instant::now());
-        if left.is_zero() || exit_code(report.status(), options.verdict.fail_on) == 0 {
-            return missing.map_or_else(|| print_report(&report, &options.verdict), bad_usage);
-        }
-        tokio::time::sleep(left.min(PAUSE)).await;
+    match &options.of_node {
+        Some(node) => of_node(node, &options, for_node)
+            .await
+            .unwrap_or_else(give_up),
+        None => here::check(options).await,
     }
+}
+
+async fn of_node(node: &str, options: &Check, for_node: &[String]) -> Result<u8, Failure> {
+    let connection = Connection::open(&options.context.with(&options.inspection.node))?;
+    let time = options.observe.unwrap_or_default() + options.wait.unwrap_or_default();
+    let report = Visit::new(&connection, node, &options.remote)
+        .ask(for_node, time)
+        .await?;
+    Ok(print_report(&report, &options.verdict))
 }
 
 async fn replay(path: &Path, options: &Check) -> u8 {
@@ -55,15 +50,21 @@ async fn replay(path: &Path, options: &Check) -> u8 {
         Err(cause) => return bad_usage(format_args!("{}: {cause}", path.display())),
     };
     // A check that did not run has no probes, so the flags can only narrow what the snapshot holds.
-    let wanted = Settings::from(options.inspection.clone()).selection;
+    let Inspection {
+        only, skip, ignore, ..
+    } = options.inspection.clone();
+    let wanted = Selection { only, skip, ignore };
     selection.skip.extend(
-        node53_diagnose::report::CheckId::all()
+        CheckId::all()
             .iter()
             .filter(|&&check| !wanted.includes(check)),
     );
     selection.ignore.extend(wanted.ignore);
-    print_report(
-        &report_on(&Workers::default(), facts, selection).await,
-        &options.verdict,
-    )
+    let crashed = Report::incomplete(
+        &facts.node_name,
+        facts.collected_at,
+        "the diagnosis crashed, which is a bug in node53",
+    );
+    let report = tokio::task::spawn_blocking(move || diagnose(&facts, &selection)).await;
+    print_report(&report.unwrap_or(crashed), &options.verdict)
 }

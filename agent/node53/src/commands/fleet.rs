@@ -50,6 +50,7 @@ fn screen_for(options: &Fleet) -> Screen {
         look: Look { width, ..look() },
         height: height.into(),
         all: options.all,
+        now: (!options.watch || std::io::stdout().is_terminal()).then(Timestamp::now),
     }
 }
 

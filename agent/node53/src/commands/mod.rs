@@ -3,13 +3,14 @@
 mod check;
 mod explain;
 mod fleet;
+#[cfg_attr(not(target_os = "linux"), path = "not_linux.rs")]
+mod here;
 mod history;
-mod local_daemon;
 mod logging;
 mod plugin;
 mod preview;
 mod rootless;
-mod run;
+
 mod snapshot;
 mod status;
 mod top;
@@ -23,10 +24,9 @@ use std::{
 
 use node53_diagnose::report::{Report, Status};
 use node53_facts::text::escaped;
-use node53_linux::capture::drops::{HELPER_ARGUMENT, KernelLayout};
 
 use crate::{
-    cli::{Command, FailOn, Output, VerdictOutput, config},
+    cli::{Cli, Command, FailOn, Output, VerdictOutput, config},
     publish::{terminal, terminal::page::Look},
 };
 
@@ -38,13 +38,12 @@ const UNKNOWN: u8 = 2;
 const USAGE: u8 = 64;
 
 pub fn main() -> ExitCode {
-    node53_linux::own_process::prepare();
     let arguments = plugin::with_default_command(std::env::args_os().collect());
-    if arguments.last().is_some_and(|last| last == HELPER_ARGUMENT) {
-        return ExitCode::from(print_json(&KernelLayout::read()));
+    if let Some(code) = here::prepare(&arguments) {
+        return ExitCode::from(code);
     }
-    let command = match config::load(&arguments) {
-        Ok(cli) => cli.command,
+    let Cli { command, for_node } = match config::load(&arguments) {
+        Ok(cli) => cli,
         Err(config::Error::Usage(error)) => {
             let _ = error.print();
             return ExitCode::from(if error.use_stderr() { USAGE } else { 0 });
@@ -54,7 +53,7 @@ pub fn main() -> ExitCode {
             return ExitCode::from(USAGE);
         }
     };
-    node53_linux::view::join_host_cgroups();
+
     let runtime = match tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -64,15 +63,15 @@ pub fn main() -> ExitCode {
     };
     let code = runtime.block_on(async {
         match command {
-            Command::Check(options) => check::run(options).await,
-            Command::Why(options) => why::run(options).await,
+            Command::Check(options) => check::run(options, &for_node).await,
+            Command::Why(options) => why::run(options, &for_node).await,
             Command::Preview(options) => preview::run(options).await,
-            Command::Top(options) => top::run(options).await,
-            Command::Run(options) => run::run(options, arguments).await,
-            Command::Status(options) => status::run(options).await,
-            Command::History(options) => history::run(options).await,
+            Command::Top(options) => top::run(options, &for_node).await,
+            Command::Run(options) => here::run(options, arguments).await,
+            Command::Status(options) => status::run(options, &for_node).await,
+            Command::History(options) => history::run(options, &for_node).await,
             Command::Explain(options) => explain::run(&options),
-            Command::Snapshot(options) => snapshot::run(options).await,
+            Command::Snapshot(options) => snapshot::run(options, &for_node).await,
             Command::Fleet(options) => fleet::run(options).await,
             Command::Rootless(options) => rootless::run(options).await,
             Command::Unpublish(options) => unpublish::run(options).await,

@@ -18,12 +18,22 @@ pub fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
         // kubectl's own options may stand before the subcommand, as in
         // `kubectl node53 --context x rootless`.
         let takes_value = |word: &OsString| {
-            ["--context", "--kubeconfig", "-l", "--selector", "-o", "-n"]
-                .iter()
-                .any(|flag| word == flag)
+            [
+                "--context",
+                "--kubeconfig",
+                "-l",
+                "--selector",
+                "-o",
+                "-n",
+                "--namespace",
+            ]
+            .iter()
+            .any(|flag| word == flag)
         };
         let is_command = |at: &usize| {
             [
+                "check",
+                "explain",
                 "fleet",
                 "rootless",
                 "status",

@@ -1,48 +1,50 @@
+use std::time::Duration;
+
 use node53_diagnose::snapshot::Snapshot;
 use node53_facts::text::span;
 
-use super::{Failure, bad_usage, complain, give_up, logging, print_json};
+use super::{Failure, complain, give_up, here, logging, print_json};
 use crate::{
     cli,
-    fleet::{Connection, remote::logs::NodeLogs},
-    incidents::{archive, archive::Disk},
-    round::{Inspector, Settings},
+    fleet::{
+        Connection,
+        remote::{Visit, logs::NodeLogs},
+    },
+    incidents::archive,
 };
 
-pub async fn run(options: cli::Snapshot) -> u8 {
+pub async fn run(options: cli::Snapshot, for_node: &[String]) -> u8 {
     logging::start(cli::Format::Text, options.logging.log_level);
-    if options.of_node.is_some() || options.incident.is_some() {
-        return stored(&options).await.unwrap_or_else(give_up);
-    }
-    let settings = Settings {
-        observe: options.observe,
-        ..options.inspection.into()
+    let stored = match &options.of_node {
+        Some(node) => of_node(node, &options, for_node).await,
+        None if options.incident.is_some() => here::stored_snapshot(&options).await,
+        None => return here::snapshot(options).await,
     };
-    let selection = settings.selection.clone();
-    let mut inspector = Inspector::new(settings);
-    if let Some(missing) = inspector.missing_path().await {
-        return bad_usage(missing);
-    }
-    print_json(&Snapshot::new(inspector.facts().await, selection))
+    stored.unwrap_or_else(give_up)
 }
 
-async fn stored(options: &cli::Snapshot) -> Result<u8, Failure> {
-    let (folder, incident) = (&options.files.state_dir, options.incident.as_ref());
-    let snapshot = match &options.of_node {
-        Some(node) => {
-            let connection = Connection::open(&options.context.with(&options.inspection.node))?;
-            archive::snapshot(
-                &NodeLogs::open(&connection, node, folder, "snapshot").await?,
-                incident,
-            )
-            .await?
+async fn of_node(node: &str, options: &cli::Snapshot, for_node: &[String]) -> Result<u8, Failure> {
+    let connection = Connection::open(&options.context.with(&options.inspection.node))?;
+    let folder = &options.files.state_dir;
+    let logs = NodeLogs::open(&connection, node, folder, "snapshot").await?;
+    let snapshot = match archive::snapshot(&logs, options.incident.as_ref()).await {
+        Err(cause) if logs.may_show_in_a_pod(&cause) => {
+            let visit = Visit::new(&connection, node, &options.remote).with_folder(folder);
+            let taken = visit
+                .run(async |pod| pod.output(for_node, Duration::ZERO).await)
+                .await;
+            Snapshot::read(&taken.map_err(|error| error.besides(&cause))?[..])?
         }
-        None => archive::snapshot(&Disk(folder.clone()), incident).await?,
+        stored => stored?,
     };
+    Ok(show(&snapshot))
+}
+
+pub fn show(snapshot: &Snapshot) -> u8 {
     let at = snapshot.facts.collected_at;
     complain(format_args!(
         "the agent took this snapshot {} ago, at {at:.0}",
         span(jiff::Timestamp::now().duration_since(at))
     ));
-    Ok(print_json(&snapshot))
+    print_json(snapshot)
 }

@@ -1,34 +1,29 @@
+use std::time::Duration;
+
 use jiff::Timestamp;
 use node53_diagnose::report::Report;
 use node53_facts::text::span;
 
-use super::{Failure, UNKNOWN, complain, give_up, local_daemon, look, print, print_report};
+use super::{Failure, UNKNOWN, complain, give_up, here, look, print, print_report};
 use crate::{
-    cli::{Output, Status, VerdictOutput},
+    cli::{Output, Status},
     fleet::{
         Connection,
-        remote::{
-            Runner,
-            logs::{self, NodeLogs},
-        },
+        remote::{Visit, logs::NodeLogs},
     },
     incidents::{RESTING_REFRESH, archive},
 };
 
-pub async fn run(options: Status) -> u8 {
+pub async fn run(options: Status, for_node: &[String]) -> u8 {
     if let Some(node) = &options.node {
-        return of_node(node, &options).await.unwrap_or_else(give_up);
+        return of_node(node, &options, for_node)
+            .await
+            .unwrap_or_else(give_up);
     }
-    let address = local_daemon::reached_at(options.address);
-    match local_daemon::get(address, "/v1/report").await {
-        Ok(report) => print_report(&report, &options.verdict),
-        Err(error) => give_up(format_args!(
-            "no report from a daemon at {address}: {error}; `node53 check` needs none"
-        )),
-    }
+    here::status(&options).await
 }
 
-async fn of_node(node: &str, options: &Status) -> Result<u8, Failure> {
+async fn of_node(node: &str, options: &Status, for_node: &[String]) -> Result<u8, Failure> {
     let connection = Connection::open(&(&options.cluster).into())?;
     let logs = NodeLogs::open(&connection, node, &options.files.state_dir, "status").await?;
     let stored = archive::report(&logs, None).await;
@@ -36,12 +31,14 @@ async fn of_node(node: &str, options: &Status) -> Result<u8, Failure> {
         archive::write_error(&logs, stored.as_ref().ok().map(|own| own.checked_at)).await;
     let mut report = match stored {
         Ok(report) => report,
-        Err(archive::Error::Unreachable(cause))
-            if matches!(cause.downcast_ref(), Some(logs::Error::NoFolder { .. })) =>
-        {
-            return from_pod(&connection, node, &options.verdict)
-                .await
-                .map_err(|error| format!("{cause} Besides, {error}.").into());
+        Err(cause) if logs.may_show_in_a_pod(&cause) => {
+            let asked = Visit::new(&connection, node, &options.remote)
+                .ask(for_node, Duration::ZERO)
+                .await;
+            return Ok(print_report(
+                &asked.map_err(|error| error.besides(&cause))?,
+                &options.verdict,
+            ));
         }
         Err(cause) if records_error.is_none() => return Err(cause.into()),
         Err(_) => {
@@ -68,17 +65,6 @@ async fn of_node(node: &str, options: &Status) -> Result<u8, Failure> {
         Output::Json | Output::Line => complain(note),
     }
     Ok(if outdated.is_some() { UNKNOWN } else { code })
-}
-
-/// For a kubelet that does not see the agent's folder, as on Talos.
-async fn from_pod(
-    connection: &Connection,
-    node: &str,
-    verdict: &VerdictOutput,
-) -> Result<u8, Failure> {
-    let arguments = ["status", "--output=json"].map(str::to_owned).to_vec();
-    let output = Runner::new(connection, node, arguments).run(false).await?;
-    Ok(print_report(&serde_json::from_str(&output.text)?, verdict))
 }
 
 fn why_outdated(logs: &NodeLogs, report: &Report, age: jiff::SignedDuration) -> Option<String> {

@@ -3,13 +3,11 @@ use node53_facts::{
     text::{count, escaped, quote, thousands},
 };
 
-use super::{Failure, UNKNOWN, complain, give_up, print, print_json};
+use super::{Failure, UNKNOWN, complain, give_up, here::connect_as_agent, print, print_json};
 use crate::{
-    cli::{Format, Identity, Unpublish},
-    cluster::Api,
+    cli::{Format, Unpublish},
     fleet::Connection,
     publish::node::unpublish::{self, Label, Outcome, Unpublisher},
-    round::{Inspector, Settings},
 };
 
 pub async fn run(options: Unpublish) -> u8 {
@@ -19,15 +17,6 @@ pub async fn run(options: Unpublish) -> u8 {
         own_node(&options).await
     };
     done.unwrap_or_else(give_up)
-}
-
-/// The Node's name, and the API server as the daemon reaches it.
-async fn connect_as_agent(node: &Identity) -> (String, Fact<Api>) {
-    let mut inspector = Inspector::new(Settings {
-        node: node.clone().into(),
-        ..Settings::default()
-    });
-    (inspector.connect().await, inspector.api().clone())
 }
 
 async fn own_node(options: &Unpublish) -> Result<u8, Failure> {

@@ -43,7 +43,7 @@ use crate::{
         http,
         http::{Past, Served},
         metrics::Progress,
-        node::{Publisher, Round},
+        node::{Publisher, Round, sign_off},
         terminal,
     },
     round::{Inspector, ROUND_LIMIT, reporting::report_with_facts},
@@ -104,7 +104,11 @@ pub async fn run<E: Display>(
         _ = interrupt.recv() => {}
     }
     notify(&[NotifyState::Stopping]);
-    daemon.keeper.flush().await;
+    let (last_round, node) = (
+        daemon.to_publish.send_replace(None),
+        daemon.node.borrow().clone(),
+    );
+    tokio::join!(daemon.keeper.flush(), sign_off(last_round, node));
     Ok(())
 }
 

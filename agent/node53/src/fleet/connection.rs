@@ -1,16 +1,16 @@
 //! The API server as kubectl would reach it, and lists in pages.
 
-use std::{
-    io::{IsTerminal, Write},
-    time::Duration,
-};
+use std::time::Duration;
 
 use http::StatusCode;
 use node53_facts::text::{quote, thousands};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::kubeconfig::{AccessError, Cluster, ClusterAccess};
-use crate::cluster::{Api, ApiError, Credentials};
+use super::{
+    kubeconfig::{AccessError, Cluster, ClusterAccess},
+    progress::Progress,
+};
+use crate::cluster::{Api, ApiError, Credentials, Node};
 
 const PAGE_SIZE: usize = 500;
 const RETRIES: u32 = 5;
@@ -23,7 +23,7 @@ pub struct Connection {
     /// `kubectl`, with the options that lead to this cluster.
     pub kubectl: String,
     /// Those options alone, which node53 takes too.
-    pub options: Vec<String>,
+    options: Vec<String>,
     /// There is no kubeconfig, and it has a pod's service account.
     pub is_from_pod: bool,
     selector: String,
@@ -137,7 +137,14 @@ impl Connection {
                     if metadata.r#continue.is_empty() {
                         return Ok(metadata.resource_version);
                     }
-                    progress.show(resource, seen, metadata.remaining_item_count);
+                    let total = (metadata.remaining_item_count > 0).then(|| {
+                        format!(" of {}", thousands(seen + metadata.remaining_item_count))
+                    });
+                    progress.show(format_args!(
+                        "reading {resource}: {}{}",
+                        thousands(seen),
+                        total.unwrap_or_default()
+                    ));
                     (size, token) = ((size * 2).min(PAGE_SIZE), metadata.r#continue);
                 }
                 // Any node can make its own object large.
@@ -156,10 +163,20 @@ impl Connection {
         }
     }
 
-    pub fn no_such_node(&self, name: &str) -> RequestError {
-        RequestError::NoSuchNode {
-            context: self.context.clone(),
-            name: name.to_owned(),
+    /// `None` without the right to read it.
+    pub async fn node(&self, name: &str) -> Result<Option<Node>, RequestError> {
+        match self
+            .api
+            .get(&format!("/api/v1/nodes/{}", encode(name)))
+            .await
+        {
+            Ok(node) => Ok(Some(node)),
+            Err(error) if error.status == Some(StatusCode::FORBIDDEN) => Ok(None),
+            Err(error) if error.is_not_found() => Err(RequestError::NoSuchNode {
+                context: self.context.clone(),
+                name: name.to_owned(),
+            }),
+            Err(error) => Err(self.failure("get", "nodes", error)),
         }
     }
 
@@ -174,36 +191,4 @@ impl Connection {
 
 pub fn encode(text: &str) -> String {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
-}
-
-/// One line on a terminal, wiped when the list ends.
-#[derive(Default)]
-struct Progress {
-    is_shown: bool,
-}
-
-impl Progress {
-    fn show(&mut self, resource: &str, seen: usize, remaining: usize) {
-        if std::io::stderr().is_terminal() {
-            let total = if remaining > 0 {
-                format!(" of {}", thousands(seen + remaining))
-            } else {
-                String::new()
-            };
-            self.is_shown = write!(
-                std::io::stderr(),
-                "\rreading {resource}: {}{total}",
-                thousands(seen)
-            )
-            .is_ok();
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.is_shown {
-            let _ = write!(std::io::stderr(), "\r\x1b[K");
-        }
-    }
 }

@@ -7,7 +7,6 @@ use std::{
 
 use kube::config::{Kubeconfig, KubeconfigError};
 use node53_facts::{Unreadable, formats};
-use node53_linux::view::Root;
 
 /// How a command finds the cluster, and which of its nodes it shows.
 pub struct ClusterAccess {
@@ -126,6 +125,7 @@ impl ClusterAccess {
             formats::yaml::<Kubeconfig>(&String::from_utf8_lossy(&std::fs::read(path)?))?;
             return Err(FileError::Invalid);
         };
+        #[cfg(target_os = "linux")]
         if self.may_be_the_nodes
             && nix::unistd::geteuid().is_root()
             && has_unguarded_plugin(path, &file)
@@ -164,9 +164,10 @@ fn config_of(file: Kubeconfig) -> Result<kube::Config, KubeconfigError> {
 }
 
 /// A bare name is looked up on root's own PATH.
+#[cfg(target_os = "linux")]
 fn has_unguarded_plugin(path: &Path, file: &Kubeconfig) -> bool {
     let is_guarded = |path: &Path| {
-        let (root, path) = (Root::own(), std::path::absolute(path));
+        let (root, path) = (node53_linux::view::Root::own(), std::path::absolute(path));
         root.is_ok_and(|root| {
             path.is_ok_and(|path| root.only_root_can_write(&path.to_string_lossy()))
         })

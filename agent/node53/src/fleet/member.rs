@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use node53_diagnose::report::{Rootless, Scope, Status};
 use node53_facts::text::{clip, escaped};
 use serde::{Serialize, de::DeserializeOwned};
@@ -113,12 +113,7 @@ impl Member {
             .keys()
             .any(|key| key.starts_with(ANNOTATION_PREFIX))
         {
-            if node
-                .metadata
-                .labels
-                .get("kubernetes.io/os")
-                .is_some_and(|os| os != "linux")
-            {
+            if !node.runs_linux() {
                 let summary = Some("node53 runs only on Linux".to_owned());
                 return Self {
                     agent: Agent::Unsupported,
@@ -212,11 +207,16 @@ impl Member {
             .take()
             .map_or(String::new(), |reason| format!(" {reason}"));
         self.summary = Some(format!(
-            "its last verdict, {}{reason}, expired at {expiry:.0}",
+            "the agent has stopped or is silent: its last verdict, {}{reason}, expired at {expiry:.0}",
             self.status
         ));
         (self.agent, self.status, self.scope) = (Agent::Stale, Status::Unknown, None);
         (self.rootless, self.booted_at, self.dns_answers) = (Rootless::Unknown, None, None);
+    }
+
+    /// How long ago the round behind its verdict ran.
+    pub fn age(&self, now: Timestamp) -> Option<SignedDuration> {
+        self.checked_at.map(|at| now.duration_since(at))
     }
 
     /// "failing BindDenied: ..."

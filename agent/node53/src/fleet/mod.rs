@@ -1,6 +1,7 @@
-//! The whole cluster, from what the agents published. It only reads, and trusts nothing that a node
+//! The cluster, with kubectl's access. Only `remote` writes to it, and none trusts anything that a node
 //! wrote.
 
+pub mod afar;
 mod connection;
 mod contrast;
 mod dns_workload;
@@ -9,6 +10,7 @@ pub mod html;
 mod kubeconfig;
 mod member;
 mod overview;
+mod progress;
 mod reach;
 pub mod remote;
 pub mod rollout;

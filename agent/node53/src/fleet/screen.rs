@@ -1,8 +1,13 @@
 //! The fleet on one screen.
 
-use node53_facts::text::{count, list, thousands};
+use jiff::Timestamp;
+use node53_facts::text::{count, list, span, thousands};
 
-use super::{group::Group, member::Agent, overview::Overview};
+use super::{
+    group::Group,
+    member::{Agent, Member},
+    overview::Overview,
+};
 use crate::publish::terminal::page::{Look, Page, Style, mark};
 
 const UNREACHED_SHOWN: usize = 2;
@@ -12,16 +17,31 @@ pub struct Screen {
     pub height: usize,
     /// Leave nothing out, however long it gets.
     pub all: bool,
+    /// For the verdicts' ages; `None` for a view that is printed again whenever it changes.
+    pub now: Option<Timestamp>,
 }
 
 pub fn render(overview: &Overview, screen: &Screen) -> String {
     if screen.all {
-        let mut page = summarise(overview, Page::new(screen.look), usize::MAX, usize::MAX);
-        write_nodes(&mut page, overview);
+        let mut page = summarise(
+            overview,
+            Page::new(screen.look),
+            screen.now,
+            usize::MAX,
+            usize::MAX,
+        );
+        write_nodes(&mut page, overview, screen.now);
         return page.text;
     }
-    let with =
-        |(groups, oddities)| summarise(overview, Page::cutting(screen.look), groups, oddities);
+    let with = |(groups, oddities)| {
+        summarise(
+            overview,
+            Page::cutting(screen.look),
+            screen.now,
+            groups,
+            oddities,
+        )
+    };
     let (most, few) = (overview.groups.len().min(screen.height), screen.height / 12);
     let sizes =
         std::iter::once((most, usize::MAX)).chain((2..=most).rev().map(|groups| (groups, few)));
@@ -33,7 +53,13 @@ pub fn render(overview: &Overview, screen: &Screen) -> String {
 }
 
 /// Only the first `groups` causes and `oddities` settings are spelled out.
-fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize) -> Page {
+fn summarise(
+    overview: &Overview,
+    mut page: Page,
+    now: Option<Timestamp>,
+    groups: usize,
+    oddities: usize,
+) -> Page {
     let present = overview
         .counts
         .by_status()
@@ -57,6 +83,12 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
         .last_mut()
         .into_iter()
         .for_each(|part| part.1 = part.1.trim_end());
+    let reporting = overview
+        .nodes
+        .iter()
+        .filter(|own| own.agent == Agent::Reporting);
+    let age = ages(reporting, now).map(|age| format!("  checked {age} ago"));
+    headline.extend(age.as_deref().map(|age| (Style::Dim, age)));
     page.line(&headline);
     if overview.counts.not_ready > 0 {
         let names = list(
@@ -105,7 +137,7 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
     for group in shown {
         page.line(&[]);
         write_heading(&mut page, group);
-        write_example(&mut page, group);
+        write_example(&mut page, group, now);
         page.paragraph((Style::Cyan, "    fix: "), group.fix);
         write_command(&mut page, group);
     }
@@ -127,7 +159,7 @@ fn summarise(overview: &Overview, mut page: Page, groups: usize, oddities: usize
     for group in silent {
         write_heading(&mut page, group);
         match group.agent {
-            Agent::Unreadable => write_example(&mut page, group),
+            Agent::Unreadable => write_example(&mut page, group, now),
             _ => page.line(&[(Style::Cyan, "    fix: "), (Style::Plain, group.fix)]),
         }
         write_command(&mut page, group);
@@ -178,20 +210,38 @@ fn write_command(page: &mut Page, group: &Group) {
         .for_each(|command| page.command((Style::Cyan, "    evidence: "), Style::Bold, command));
 }
 
-fn write_example(page: &mut Page, group: &Group) {
+/// "12s", or "12s to 9m".
+fn ages<'a>(
+    members: impl IntoIterator<Item = &'a Member>,
+    now: Option<Timestamp>,
+) -> Option<String> {
+    let ages: Vec<_> = members
+        .into_iter()
+        .filter_map(|own| own.age(now?))
+        .collect();
+    let (least, most) = (span(*ages.iter().min()?), span(*ages.iter().max()?));
+    Some(if least == most {
+        least
+    } else {
+        format!("{least} to {most}")
+    })
+}
+
+fn write_example(page: &mut Page, group: &Group, now: Option<Timestamp>) {
+    let age = ages([group.members[0]], now).map_or(String::new(), |age| format!(", {age} ago"));
     if !group.summary.is_empty() {
         // Wrapped, since a summary often ends with the rule or the file.
         page.paragraph(
-            (Style::Dim, &format!("    {}: ", group.nodes[0])),
+            (Style::Dim, &format!("    {}{age}: ", group.nodes[0])),
             group.summary,
         );
     }
 }
 
-fn write_nodes(page: &mut Page, overview: &Overview) {
+fn write_nodes(page: &mut Page, overview: &Overview, now: Option<Timestamp>) {
     let mut rows = vec![(
         Style::Bold,
-        ["NODE", "STATUS", "REASON", "SCOPE", "SUMMARY"].map(str::to_owned),
+        ["NODE", "STATUS", "REASON", "SCOPE", "AGE", "SUMMARY"].map(str::to_owned),
     )];
     rows.extend(overview.nodes.iter().map(|member| {
         let cells = [
@@ -201,6 +251,7 @@ fn write_nodes(page: &mut Page, overview: &Overview) {
             member
                 .scope
                 .map_or("-".to_owned(), |scope| scope.to_string()),
+            ages([member], now).unwrap_or("-".to_owned()),
             (!member.ready)
                 .then_some("NotReady")
                 .into_iter()

@@ -44,6 +44,7 @@ const TERMINAL: Screen = Screen {
     },
     height: 24,
     all: false,
+    now: None,
 };
 
 #[test]
@@ -100,6 +101,25 @@ fn bad_annotations_make_a_node_unknown_with_the_cause() {
     assert_eq!(
         (newer.status, newer.cause()),
         (Status::Warning, Some("NotKnownYet"))
+    );
+}
+
+#[test]
+fn each_verdict_is_shown_with_its_age() {
+    let checked = |at| member("a", &[("checked-at", at)]);
+    let members = [
+        checked("2026-01-01T03:00:00Z"),
+        checked("2026-01-01T03:08:48Z"),
+    ];
+    let screen = Screen {
+        all: true,
+        now: "2026-01-01T03:09:00Z".parse().ok(),
+        ..TERMINAL
+    };
+    let text = screen::render(&Overview::of("prod", &members), &screen);
+    assert!(
+        text.contains("checked 12s to 9m ago") && text.contains("-      9m"),
+        "{text}"
     );
 }
 

@@ -1,7 +1,5 @@
 //! Reads an agent's files, from this machine's disk or from wherever else they can be had.
 
-use std::path::PathBuf;
-
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use node53_diagnose::{
@@ -9,11 +7,9 @@ use node53_diagnose::{
     snapshot::Snapshot,
 };
 use node53_facts::text::escaped;
-use node53_linux::view::Workers;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Folder,
     coverage::{Coverage, Gap},
     names,
     record::{self, Blip, Blips, Incident},
@@ -24,7 +20,6 @@ const FILE_LIMIT: usize = 16 << 20;
 /// Well above what an agent keeps.
 const RECORD_LIMIT: usize = 2_000;
 const AT_ONCE: usize = 8;
-const DISK_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -80,75 +75,9 @@ pub trait Source {
     }
 }
 
-pub struct Disk(pub PathBuf);
-
-impl Disk {
-    async fn within<T: Send + 'static>(
-        &self,
-        name: &str,
-        work: impl FnOnce(Folder) -> std::io::Result<T> + Send + 'static,
-    ) -> Result<Option<T>, Error> {
-        let (path, what) = (self.0.clone(), self.0.join(name).display().to_string());
-        let done = Workers::default()
-            .run_within(DISK_DEADLINE, &what, move || {
-                Folder::open(&path).and_then(work)
-            })
-            .await;
-        match done.map_err(|error| Error::Unreachable(error.into()))? {
-            Ok(value) => Ok(Some(value)),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                Err(Error::NeedsRoot { path: what })
-            }
-            Err(cause) => Err(Error::Io { path: what, cause }),
-        }
-    }
-}
-
-impl Source for Disk {
-    fn place(&self) -> String {
-        self.0.display().to_string()
-    }
-
-    async fn names(&self) -> Result<Vec<String>, Error> {
-        let entries = self.within("", |folder| folder.entries()).await?;
-        Ok(entries
-            .ok_or_else(|| Error::NoFolder {
-                place: self.place(),
-            })?
-            .into_iter()
-            .map(|(name, _)| name)
-            .collect())
-    }
-
-    async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, Error> {
-        let own = name.to_owned();
-        self.within(name, move |folder| folder.read(&own, limit))
-            .await
-    }
-
-    async fn write_error(&self) -> Option<WriteError> {
-        let is_read_only = matches!(
-            self.within("", |folder| Ok(folder.is_read_only())).await,
-            Ok(Some(true))
-        );
-        is_read_only.then(|| WriteError {
-            since: None,
-            cause: format!("{} is read-only", self.place()),
-        })
-    }
-
-    async fn is_abandoned(&self) -> bool {
-        matches!(
-            self.within("", |folder| Ok(folder.is_claimed())).await,
-            Ok(Some(false))
-        )
-    }
-}
-
 /// What `history -o json` gives.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct History {
     schema_version: u32,
     pub node_name: Option<String>,

@@ -27,7 +27,7 @@ use node53_linux::own_process;
 use tokio::sync::watch;
 
 use super::{
-    Folder,
+    Folder, RESTING_REFRESH,
     changes::{LOOKBACK, Tracker, change},
     coverage::Coverage,
     ledger::Ledger,
@@ -37,9 +37,7 @@ use super::{
     unwritten::Unwritten,
 };
 
-/// How often an unchanged report is written again: while nothing counts or only a warning does, and
-/// while it fails.
-pub const RESTING_REFRESH: Duration = Duration::from_secs(15 * 60);
+/// How often an unchanged report is written again while it fails.
 const FAILING_REFRESH: Duration = Duration::from_secs(60);
 /// After a burst of writes, there is at most one in each spacing. An incident's new evidence does
 /// not wait.

@@ -1,6 +1,5 @@
 //! One inspection: collect, then probe. It ends with the facts.
 
-pub mod afar;
 mod collectors;
 mod examination;
 mod firewall;

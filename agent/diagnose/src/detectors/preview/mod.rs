@@ -5,7 +5,6 @@ mod corefile;
 mod kubelet;
 mod names;
 mod policy;
-mod supposed;
 mod worlds;
 
 use node53_facts::{

@@ -13,13 +13,12 @@ use node53_facts::{
 use super::{
     Outlook,
     names::ANY_OUTSIDE_NAME,
-    supposed,
     worlds::{Fate, Worlds, fate, is_same},
 };
 use crate::{
     detectors::policy_words::{about_ranges, effect, has_range, is_standard, missing_rule, title},
     hypothesis::{Effect, Hypothesis},
-    model::network_policy::{Connection, Denial, Direction, End},
+    model::network_policy::{Connection, Denial, Direction, End, supposed},
     report::{Affects, Evidence, Fix, Reason},
 };
 

@@ -7,8 +7,7 @@ use node53_facts::{
     known::enforcers::{ENFORCERS, Engine},
 };
 
-use super::supposed;
-use crate::model::network_policy::{Connection, Denial, End, Outcome};
+use crate::model::network_policy::{Connection, Denial, End, Outcome, supposed};
 
 /// A cluster's DNS pods have one template.
 const DNS_PODS_JUDGED: usize = 2;

@@ -1,21 +1,22 @@
 //! What the API server alone shows about a lookup that could not be made.
 
-use std::net::IpAddr;
-
 use node53_facts::{
-    Facts, Library, NXDOMAIN, Outcome, Pod, Protocol,
-    client::{Client, PodSpec},
+    Fact, Facts, Library, NXDOMAIN, Outcome, Pod, Protocol,
+    client::{Client, NAMESPACE_LABEL, PodSpec},
     stub::{Reply, Transcript},
+    text::{count, escaped},
 };
 
 use super::{Inquiry, policy, service};
 use crate::{
+    detectors::policy_words::has_range,
     hypothesis::Hypothesis,
     model::{
         Model,
         case::{Case, PastLimit, Stubs},
+        network_policy::{Direction, supposed},
     },
-    report::{Affects, Finding, Fix, Reason},
+    report::{Affects, Answer, Fix, Reason},
 };
 
 /// The lookup that a pod with kubelet's usual resolv.conf would make, if cluster DNS knew none of
@@ -24,7 +25,7 @@ pub fn supposed_case(facts: Facts, spec: &PodSpec, name: &str) -> Result<Case, P
     let service = facts.dns_service();
     let server = service
         .and_then(|own| own.addresses.first().copied())
-        .unwrap_or(IpAddr::from([0; 4]));
+        .unwrap_or(supposed::dns_service().addresses[0]);
     let domain = name
         .split_once(".svc.")
         .map(|(_, domain)| domain.trim_end_matches('.'));
@@ -65,14 +66,91 @@ pub fn supposed_case(facts: Facts, spec: &PodSpec, name: &str) -> Result<Case, P
     })
 }
 
-/// Each is a warning, since no query has shown it.
-pub fn suspects(case: &Case) -> Vec<Finding> {
+/// No query has shown anything, so the status is `unknown` and each finding a warning. `state` says why.
+pub fn explain(mut case: Case, state: &str) -> Answer {
+    let mut unverified = unread(&case);
+    unverified.extend(suppose_dns_pods(&mut case));
     let inquiry = Inquiry {
-        case,
+        case: &case,
         model: &Model::new(&case.facts),
         report: None,
     };
-    inquiry.judge(causes(&inquiry), Vec::new(), false)
+    let findings = inquiry.judge(causes(&inquiry), Vec::new(), false);
+    unverified.extend(policy::undecided(&inquiry));
+    let summary = match (findings.first(), &unverified[..]) {
+        (Some(first), _) => format!("the API server shows that {}", first.message),
+        (None, []) => "its settings, the Service and the policies show no fault".to_owned(),
+        (None, _) => format!("{} could not be verified", count(unverified.len(), "thing")),
+    };
+    let (facts, summary) = (
+        &case.facts,
+        format!("{summary}; no query was sent, since {state}"),
+    );
+    Answer {
+        findings,
+        unverified: unverified.iter().map(escaped).collect(),
+        ..Answer::unknown(
+            &facts.node_name,
+            facts.collected_at,
+            &case.client.pod.full_name(),
+            &case.name,
+            &summary,
+        )
+    }
+}
+
+fn unread(case: &Case) -> Vec<String> {
+    let errors = [
+        case.services.error(),
+        case.members.error(),
+        case.policies.error(),
+    ];
+    let mut unread: Vec<String> = errors
+        .into_iter()
+        .flatten()
+        .map(|error| format!("{} ({})", error.what, error.cause))
+        .collect();
+    if case.has_other_services && case.services.get().is_some() && case.service().is_none() {
+        unread.push("the Services of other namespaces, which you may not list".to_owned());
+    }
+    if case.policies.get().is_some() {
+        unread.extend(policy::unread(case));
+    }
+    if case
+        .spec
+        .get()
+        .is_some_and(|spec| spec.dns_policy == "None")
+    {
+        unread.push("the pod's own nameservers and search list, under dnsPolicy: None".to_owned());
+    }
+    unread
+}
+
+/// For a user who may not see the DNS pods, stand-ins that have every label which a rule asks for.
+/// Returns what is then left open.
+fn suppose_dns_pods(case: &mut Case) -> Option<String> {
+    let (Fact::Read(all), Fact::Read(spec)) = (&mut case.policies, &mut case.spec) else {
+        return None;
+    };
+    if spec.addresses.is_empty() {
+        spec.addresses.push(supposed::POD_ADDRESS);
+    }
+    if !all.dns_pods.is_empty() {
+        return None;
+    }
+    // A range may hold the address of a cache on the node.
+    if !has_range(&Vec::from_iter(&all.policies), Direction::Egress) {
+        let (service, pod) = (supposed::dns_service(), supposed::dns_pod());
+        let labels = all
+            .namespace_labels
+            .entry(pod.namespace.clone())
+            .or_default();
+        labels.insert(NAMESPACE_LABEL.to_owned(), pod.namespace.clone());
+        all.dns_pods.push(pod);
+        *all = supposed::with_favoured_dns_pods(all);
+        case.facts.cluster.dns_service = Fact::Read(service);
+    }
+    Some("the DNS pods, their own policies, and whether your policies name their labels and addresses".to_owned())
 }
 
 fn causes(inquiry: &Inquiry) -> Vec<Hypothesis> {
@@ -83,14 +161,19 @@ fn causes(inquiry: &Inquiry) -> Vec<Hypothesis> {
     let uses_nodes =
         spec.dns_policy == "Default" || (spec.host_network && spec.dns_policy == "ClusterFirst");
     if uses_nodes || spec.dns_policy == "None" {
-        let is_clusters = case.service().is_some() || case.service_name().is_explicit;
+        let name = case.service_name();
+        let is_clusters = case.service().is_some()
+            || name.is_explicit
+            || !name
+                .near(case.services.list().unwrap_or_default())
+                .is_empty();
         return Vec::from_iter((uses_nodes && is_clusters).then(|| nodes_resolver(inquiry, spec)));
     }
-    let servers = case
+    let server = case
         .facts
         .dns_service()
         .and_then(|own| own.addresses.first());
-    let mut findings = servers
+    let mut findings = server
         .map(|&server| policy::denials(inquiry, server, Protocol::Udp, false))
         .unwrap_or_default();
     // Only a query can tell whether an outside name resolves.

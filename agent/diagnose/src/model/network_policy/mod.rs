@@ -8,6 +8,7 @@ mod calico;
 mod calico_selector;
 mod cilium;
 mod kubernetes;
+pub mod supposed;
 #[cfg(test)]
 mod tests;
 

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use node53_diagnose::report::{Report, WriteError};
 use node53_facts::text::{clip, escaped};
 
-use super::exec::debug_line;
 use crate::{
     cluster::{ApiError, Node},
     fleet::{
@@ -25,24 +24,15 @@ const LISTING_LIMIT: usize = 4 << 20;
 /// on the node.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
-    Request(#[from] RequestError),
-    #[error("kubelet serves only what is under /var/log, and {} is not", .0.display())]
+    #[error("kubelet serves only what is under /var/log, and {} is not.", .0.display())]
     OutsideVarLog(PathBuf),
-    #[error(
-        "no permission to get nodes/proxy in {context}. Ask for a ClusterRole with the verb get \
-         on nodes/proxy; it opens all of kubelet's API, so it is for administrators.{last}"
-    )]
+    #[error("no permission to get nodes/proxy in {context}.{last}")]
     NoProxyRight { context: String, last: String },
     #[error(
         "kubelet on {node} refuses: the API server's own user lacks get on nodes/log, or kubelet \
-         runs without root and may not read the files.{last} Use: {debug_line}"
+         runs without root and may not read the files.{last}"
     )]
-    KubeletRefuses {
-        node: String,
-        last: String,
-        debug_line: String,
-    },
+    KubeletRefuses { node: String, last: String },
     #[error(
         "kubelet on {node} has its /logs/ endpoint off. Set enableSystemLogHandler and \
          enableDebuggingHandlers to true in its configuration, or run this on the node: node53 \
@@ -77,7 +67,7 @@ pub enum Error {
         last: String,
     },
     #[error("kubelet on {node} sees no {}: no agent runs there, it is too old to keep files, or it has another \
-         state-dir, which --state-dir names. A rootless kubelet may see another /var/log.", folder.display())]
+         state-dir, which --state-dir names. `node53 check {node}` needs no agent.", folder.display())]
     NoFolder { node: String, folder: PathBuf },
 }
 
@@ -93,8 +83,7 @@ pub struct NodeLogs<'a> {
     /// `None` without the right to read it.
     node: Option<Node>,
     folder: &'a Path,
-    /// The folder's path below `/var/log`, as in a URL.
-    below: String,
+
     /// The same command as it is typed on the node.
     on_node: &'a str,
 }
@@ -105,30 +94,47 @@ impl<'a> NodeLogs<'a> {
         name: &'a str,
         folder: &'a Path,
         on_node: &'a str,
-    ) -> Result<Self, Error> {
-        let outside = |_| Error::OutsideVarLog(folder.into());
-        let below = folder.strip_prefix("/var/log").map_err(outside)?.iter();
-        let below = below
-            .map(|part| encode(&part.to_string_lossy()) + "/")
-            .collect();
-        let node = match connection
-            .api
-            .get::<Node>(&format!("/api/v1/nodes/{name}"))
-            .await
-        {
-            Ok(node) => Some(node),
-            Err(error) if error.status == Some(StatusCode::FORBIDDEN) => None,
-            Err(error) if error.is_not_found() => return Err(connection.no_such_node(name).into()),
-            Err(error) => return Err(connection.failure("get", "nodes", error).into()),
-        };
+    ) -> Result<Self, RequestError> {
+        let node = connection.node(name).await?;
         Ok(Self {
             connection,
             name,
             node,
             folder,
-            below,
             on_node,
         })
+    }
+
+    /// The folder's path below `/var/log`, as in a URL.
+    fn below(&self) -> Result<String, Error> {
+        let outside = |_| Error::OutsideVarLog(self.folder.into());
+        let parts = self
+            .folder
+            .strip_prefix("/var/log")
+            .map_err(outside)?
+            .iter();
+        Ok(parts
+            .map(|part| encode(&part.to_string_lossy()) + "/")
+            .collect())
+    }
+
+    /// Whether kubelet works, and only this way to the files is closed.
+    pub fn may_show_in_a_pod(&self, error: &archive::Error) -> bool {
+        let archive::Error::Unreachable(cause) = error else {
+            return false;
+        };
+        match cause.downcast_ref() {
+            Some(Error::NoFolder { .. }) => {
+                self.member().is_none_or(|own| own.agent != Agent::Missing)
+            }
+            Some(
+                Error::OutsideVarLog(_)
+                | Error::NoProxyRight { .. }
+                | Error::KubeletRefuses { .. }
+                | Error::EndpointOff { .. },
+            ) => true,
+            _ => false,
+        }
     }
 
     async fn get(&self, path: &str, limit: usize) -> Result<Vec<u8>, ApiError> {
@@ -181,11 +187,9 @@ impl<'a> NodeLogs<'a> {
                 context: self.connection.context.clone(),
                 last,
             },
-            Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) => Error::KubeletRefuses {
-                node,
-                last,
-                debug_line: debug_line(self.connection, self.name, self.on_node),
-            },
+            Some(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) => {
+                Error::KubeletRefuses { node, last }
+            }
             Some(StatusCode::METHOD_NOT_ALLOWED) => Error::EndpointOff {
                 node,
                 on_node,
@@ -226,7 +230,7 @@ impl Source for NodeLogs<'_> {
     }
 
     async fn names(&self) -> Result<Vec<String>, archive::Error> {
-        match self.get(&self.below, LISTING_LIMIT).await {
+        match self.get(&self.below()?, LISTING_LIMIT).await {
             Ok(page) => Ok(names_in(&String::from_utf8_lossy(&page))),
             Err(error) if error.is_not_found() => Err(self.explain_missing_folder().await.into()),
             Err(error) => Err(self.explain(error).into()),
@@ -234,7 +238,7 @@ impl Source for NodeLogs<'_> {
     }
 
     async fn read(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, archive::Error> {
-        match self.get(&format!("{}{name}", self.below), limit).await {
+        match self.get(&format!("{}{name}", self.below()?), limit).await {
             Err(error) if error.is_not_found() => Ok(None),
             read => read.map(Some).map_err(|error| self.explain(error).into()),
         }

@@ -123,6 +123,12 @@ pub fn render_stock(stock: &Stock, look: Look) -> String {
 
     let is_left = |index: usize| stock.commands_left.contains(&stock.commands[index]);
     let advice = match (is_left(0), is_left(1)) {
+        _ if stock.dns_failure.is_some() => {
+            "Mend its DNS first: `node53 check NODE` has the cause and the fix."
+        }
+        (false, false) if stock.canary.dns_answers == Some(false) => {
+            "It has the label and the taint, and its pods have no DNS."
+        }
         (false, false) => "It has the label and the taint: no step is left.",
         _ if !stock.verified => "Only once the agent says rootless:",
         (true, true) => "Label it first. Taint it once the lists above hold nothing that it needs.",
@@ -132,6 +138,12 @@ pub fn render_stock(stock: &Stock, look: Look) -> String {
         }
     };
     page.line(&[]);
+    if let Some(verdict) = &stock.dns_failure {
+        page.line(&[
+            mark(Status::Failing),
+            (Style::Plain, &format!("its DNS is {verdict}")),
+        ]);
+    }
     page.line(&[(Style::Cyan, advice)]);
     let lead = if stock.verified { "    " } else { "    # " };
     stock

@@ -37,6 +37,18 @@ pub fn details_on(node: &Node) -> Option<Details> {
     serde_json::from_str(node.annotation("details")?).ok()
 }
 
+/// The patch that ends a verdict's validity, and leaves it on the Node.
+pub fn expiry(now: Timestamp) -> Value {
+    json!({"metadata": {"annotations": {format!("{PREFIX}expires-at"): seconds(now)}}})
+}
+
+pub fn have_expired(node: &Node, now: Timestamp) -> bool {
+    let expiry = node
+        .annotation("expires-at")
+        .and_then(|text| text.parse::<Timestamp>().ok());
+    expiry.is_some_and(|at| at < now)
+}
+
 impl Marks {
     pub fn of(
         report: &Report,

@@ -3,15 +3,16 @@
 mod condition;
 pub mod details;
 mod marks;
+#[cfg(target_os = "linux")]
 mod publisher;
 mod removal;
 pub mod unpublish;
+#[cfg(target_os = "linux")]
 mod watch;
 
-pub use self::{
-    marks::details_on,
-    publisher::{Publisher, Round},
-};
+pub use self::marks::details_on;
+#[cfg(target_os = "linux")]
+pub use self::publisher::{Publisher, Round, sign_off};
 use crate::cluster::{ApiError, Node};
 
 fn node_path(name: &str) -> Result<String, ApiError> {

@@ -16,6 +16,7 @@ use node53_diagnose::{
     report::{Publish, Report, Status},
 };
 use node53_facts::{Fact, text::escaped};
+use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::watch::{Receiver, Sender};
 
@@ -30,6 +31,7 @@ use crate::cluster::{
 };
 
 const WRITE_SPACING: Duration = Duration::from_secs(30);
+const SIGN_OFF_DEADLINE: Duration = Duration::from_secs(1);
 
 /// What each round hands over.
 #[derive(Clone)]
@@ -193,7 +195,9 @@ impl Publisher {
                 node.annotation("status"),
                 round.is_new_daemon,
             );
+        // Another daemon for this node may have signed off.
         let says_the_same = marks.are_on(&node)
+            && !marks::have_expired(&node, Timestamp::now())
             && !(round.repeats_summary && marks.names_another_culprit_than(&node));
         let is_current = self.heartbeat_at.is_some()
             && says_the_same
@@ -291,6 +295,26 @@ impl Publisher {
                 tracing::warn!(error = %escaped(error.to_string()), "cannot create an Event");
             }
         }
+    }
+}
+
+/// Lets the verdict expire as the daemon stops, so that nobody takes it for a current one.
+pub async fn sign_off(last_round: Option<Round>, node: Option<Node>) {
+    let api = last_round.and_then(|round| round.api.ok());
+    let Some((api, node)) = api.zip(node.filter(|own| own.annotation("expires-at").is_some()))
+    else {
+        return;
+    };
+    let write = async {
+        let path = format!("{}/status", node_path(&node.metadata.name)?);
+        api.patch::<IgnoredAny>(&path, &marks::expiry(Timestamp::now()))
+            .await
+    };
+    if !matches!(
+        tokio::time::timeout(SIGN_OFF_DEADLINE, write).await,
+        Ok(Ok(_))
+    ) {
+        tracing::info!("the Node keeps the last verdict until it expires");
     }
 }
 

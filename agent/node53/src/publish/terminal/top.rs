@@ -46,9 +46,8 @@ fn row(label: &str, figures: &Figures) -> Row {
         ),
     };
     let time = |seconds: Option<f64>| {
-        seconds.map_or("-".to_owned(), |seconds| {
-            latency(Duration::from_secs_f64(seconds))
-        })
+        let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        time.map_or("-".to_owned(), latency)
     };
     let cells = [
         label.to_owned(),

@@ -1,8 +1,8 @@
 use std::ffi::OsString;
 
-use super::{bad_usage, logging};
 use crate::{
     cli::{Command, Run, config},
+    commands::{bad_usage, logging},
     daemon,
 };
 

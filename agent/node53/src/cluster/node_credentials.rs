@@ -10,6 +10,8 @@ use node53_facts::{
 };
 use node53_linux::view::{Root, View};
 
+use super::Credentials;
+
 const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 const PLUGIN_FOLDERS: &[&str] = &[
     "/usr/local/sbin",
@@ -19,14 +21,6 @@ const PLUGIN_FOLDERS: &[&str] = &[
     "/sbin",
     "/bin",
 ];
-
-pub struct Credentials {
-    pub config: kube::Config,
-    /// Whose they are, in words.
-    pub identity: String,
-    /// Changes when any of the files does, as when a certificate rotates.
-    pub fingerprint: u64,
-}
 
 impl Credentials {
     /// `--kubeconfig`, else the pod's service account, else kubelet's own.
