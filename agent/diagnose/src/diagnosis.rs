@@ -57,6 +57,11 @@ fn detect(
         }
     }
     found.retain(|hypothesis| model.is_member() || hypothesis.reason.applies_before_joining());
+    if let Some(doubt) = model.doubt_of_membership() {
+        found
+            .iter_mut()
+            .for_each(|hypothesis| hypothesis.unread.push(doubt.clone()));
+    }
     unread.sort_by_key(|(_, error)| error.to_string());
     let mut hypotheses = verdict::sift(found);
     if selection.includes(CheckId::Path) && model.is_member() {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use node53_facts::{
     CacheUpstream, Distribution, DnsRole, Endpoint, ErrorKind, Fact, Facts, Hop, Kubelet, Link,
-    Pod, Probe, Protocol, ResolvConf, Route, Unit,
+    Pod, Probe, Protocol, ResolvConf, Route, Unit, Unreadable,
     known::{
         cni::name_of,
         data_planes::{DataPlane, IPVS_LINKS},
@@ -45,6 +45,12 @@ impl<'a> Node<'a> {
     /// A host that has not joined is judged as one that is about to.
     pub fn is_member(&self) -> bool {
         !self.facts.joined_at.is_absent()
+    }
+
+    /// For a host that is in sight and runs no kubelet: what would show whether it has ever joined.
+    pub fn doubt_of_membership(&self) -> Option<&'a Unreadable> {
+        let is_idle = self.facts.kubelet_process.is_absent() && self.facts.network.get().is_some();
+        self.facts.joined_at.error().filter(|_| is_idle)
     }
 
     pub fn servers(&self) -> impl Iterator<Item = Server<'a>> + Clone {
