@@ -92,9 +92,8 @@ pub fn missing_rule(connection: &Connection, direction: Direction) -> Value {
         (Direction::Ingress, _) if connection.from.host_network => {
             json!({"from": Vec::from_iter(connection.from.addresses.iter().map(block)), "ports": ports})
         }
-        (Direction::Ingress, _) => {
-            json!({"from": [{"namespaceSelector": in_namespace(connection.from)}], "ports": ports})
-        }
+        // Cluster DNS is for every namespace.
+        (Direction::Ingress, _) => json!({"from": [{"namespaceSelector": {}}], "ports": ports}),
         (_, End::Node(address) | End::Address(address)) => {
             json!({"to": [block(&address)], "ports": ports})
         }

@@ -13,10 +13,11 @@ use super::corefile::{Remark, RemarkKind, Setting};
 use crate::{
     detectors::corefile_words,
     hypothesis::{Effect, Hypothesis},
-    model::lookup::Forwarding,
+    model::{lookup::Forwarding, network_policy::supposed},
     report::{Affects, Fix, Reason},
 };
 
+const TLS_PORT: u16 = 853;
 const USUAL_DOMAIN: &str = "cluster.local";
 /// Names that nobody writes a line for, so that a line which takes one takes all of its kind.
 pub const ANY_OUTSIDE_NAME: &str = "any-outside-name.net";
@@ -102,7 +103,7 @@ fn cluster_domain<'a>(review: &Review, setting: &'a Setting) -> (&'a str, bool) 
 }
 
 /// The lines that may take the name, or that send it on under another.
-fn doubts(review: &Review, chain: &Chain, names: &str) -> Vec<Remark> {
+fn doubts(review: &Review, chain: &Chain) -> Vec<Remark> {
     let is_open = |line: &Override| match line.effect {
         LineEffect::Unknown => false,
         LineEffect::Renames { .. } => true,
@@ -113,7 +114,7 @@ fn doubts(review: &Review, chain: &Chain, names: &str) -> Vec<Remark> {
         Remark::doubt_about(
             review,
             position_of(line),
-            format!("what {} does with {names}", line.directive),
+            format!("which queries {} takes or changes", line.directive),
         )
     })
     .collect()
@@ -144,7 +145,7 @@ fn taken(reason: Reason, line: &Override, names: &str) -> Remark {
 fn of_aaaa(review: &Review, name: &str, names: &str) -> Vec<Remark> {
     let chain = review.corefile.chain(name, RecordKind::Aaaa);
     let names = format!("the AAAA queries for {names}");
-    let mut remarks = doubts(review, &chain, &names);
+    let mut remarks = doubts(review, &chain);
     remarks.extend(taker(&chain).and_then(|line| match line.effect {
         LineEffect::Answers(NOERROR) => None,
         LineEffect::Denies => Some(Remark::doubt_about(
@@ -175,7 +176,7 @@ fn cluster_names(review: &Review, setting: &Setting) -> Vec<Remark> {
         && chain
             .block
             .is_some_and(|(_, block)| block.cluster_zones.iter().any(|zone| zone == domain));
-    let mut remarks = doubts(review, &chain, "the names of Services");
+    let mut remarks = doubts(review, &chain);
     match taker(&chain) {
         Some(line) if line.effect != LineEffect::Hides => remarks.push(taken(
             Reason::ClusterZoneNotServed,
@@ -335,36 +336,30 @@ fn listener(review: &Review, setting: &Setting) -> Option<Remark> {
         && bind
             .iter()
             .all(|own| own == "lo" || own.parse().is_ok_and(|own: IpAddr| own.is_loopback()));
-    let (position, cause, is_sure) = match review.directives.iter().find(|own| own.name == "bind") {
+    let (position, cause) = match review.directives.iter().find(|own| own.name == "bind") {
         Some(line) if is_on_loopback => (
             line.position.clone(),
             "CoreDNS would listen on loopback alone".to_owned(),
-            true,
         ),
-        _ if !ports.is_empty() && !ports.contains(&wanted.unwrap_or(53)) => {
-            let leads = if wanted.is_some() {
-                "leads"
-            } else {
-                "usually leads"
-            };
-            (
-                main_block(review),
-                format!(
-                    "CoreDNS would listen on port {}, and its Service {leads} to {}",
-                    list(&ports),
-                    wanted.unwrap_or(53)
-                ),
-                wanted.is_some(),
-            )
+        _ if ports.is_empty() || ports.contains(&wanted.unwrap_or(53)) => return None,
+        _ if let Some(wanted) = wanted => (
+            main_block(review),
+            format!(
+                "CoreDNS would listen on port {}, and its Service leads to {wanted}",
+                list(&ports)
+            ),
+        ),
+        _ => {
+            let what = format!("whether the DNS Service leads to port {}", list(&ports));
+            return Some(Remark::doubt_about(review, main_block(review), what));
         }
-        _ => return None,
     };
     let found = Hypothesis::new(
         Reason::DnsServiceMisconfigured,
         "listener",
         format_args!("no pod would get an answer: {cause}"),
     )
-    .breaks(is_sure.then_some(Effect::Lookups))
+    .breaks([Effect::Lookups])
     .fix(Fix::new(
         Affects::Cluster,
         "listen where the Service leads, or change the Service with it",
@@ -374,7 +369,7 @@ fn listener(review: &Review, setting: &Setting) -> Option<Remark> {
 
 fn outside_names(review: &Review, setting: &Setting) -> Vec<Remark> {
     let chain = review.corefile.chain(ANY_OUTSIDE_NAME, RecordKind::A);
-    let mut remarks = doubts(review, &chain, "outside names");
+    let mut remarks = doubts(review, &chain);
     match (taker(&chain), chain.end) {
         (Some(line), _) => remarks.push(taken(Reason::OutsideNamesFail, line, "outside names")),
         (_, End::Forward) => remarks.extend(of_aaaa(review, ANY_OUTSIDE_NAME, "outside names")),
@@ -394,12 +389,25 @@ fn outside_names(review: &Review, setting: &Setting) -> Vec<Remark> {
             let message =
                 format!("no forward takes outside names, so no pod would resolve one{condition}");
             let found = Hypothesis::new(Reason::CorefileForwardMissing, "outside names", message)
-                .breaks(setting.present.map(|_| Effect::OutsideNames))
-                .fix(Fix::new(
-                    Affects::Cluster,
+                .breaks(setting.present.map(|_| Effect::OutsideNames));
+            let mut forwards = chain.block.iter().flat_map(|(_, block)| &block.forwards);
+            let (position, fix) = match forwards.find(|own| own.zone.parse::<IpAddr>().is_ok()) {
+                Some(own) => (
+                    Position {
+                        file: own.file.clone(),
+                        line: own.line,
+                    },
+                    "put a dot after `forward`: its first word is a zone",
+                ),
+                None => (
+                    block_of(review, &chain),
                     "add the line `forward . /etc/resolv.conf` to the block .:53",
-                ));
-            remarks.push(Remark::fault(&block_of(review, &chain), found));
+                ),
+            };
+            remarks.push(Remark::fault(
+                &position,
+                found.fix(Fix::new(Affects::Cluster, fix)),
+            ));
         }
     }
     remarks
@@ -420,11 +428,8 @@ fn upstreams(
     } else {
         &forward.zone
     };
-    let service = setting
-        .live
-        .dns_service
-        .each(|own| &own.addresses)
-        .as_slice();
+    let (known, usual) = (setting.live.dns_service.get(), supposed::dns_service());
+    let service = &known.unwrap_or(&usual).addresses;
     let looping = forward.to.iter().filter_map(|to| match *to {
         Upstream::Address(address, 53)
             if address.is_loopback() || address.is_unspecified() || service.contains(&address) =>
@@ -445,16 +450,36 @@ fn upstreams(
         format!("the zone {zone}")
     };
     if !looping.is_empty() {
+        let is_sure = known.is_some() || !looping.iter().any(|own| service.contains(own));
+        let condition = if is_sure {
+            ""
+        } else {
+            ", if the DNS Service has its usual address"
+        };
         let message = format!(
-            "CoreDNS would forward {names} to {}, which is itself",
+            "CoreDNS would forward {names} to {}, which is itself{condition}",
             list(&looping)
         );
         let found = Hypothesis::new(Reason::ResolverLoop, &names, message)
-            .breaks((looping.len() == forward.to.len()).then_some(Effect::OutsideNames))
+            .breaks((is_sure && looping.len() == forward.to.len()).then_some(Effect::OutsideNames))
             .fix(Fix::new(
                 Affects::Cluster,
                 "name the real upstream servers, or /etc/resolv.conf",
             ));
+        return Some(Remark::fault(&position, found));
+    }
+    if forward
+        .to
+        .iter()
+        .any(|to| matches!(to, Upstream::Address(_, TLS_PORT)))
+    {
+        let message = format!(
+            "CoreDNS would send plain queries for {names} to port {TLS_PORT}, which as a rule takes only TLS"
+        );
+        let found = Hypothesis::new(Reason::UpstreamUnreachable, &names, message).fix(Fix::new(
+            Affects::Cluster,
+            "write tls:// before the address, and give tls_servername",
+        ));
         return Some(Remark::fault(&position, found));
     }
     let is_usual =

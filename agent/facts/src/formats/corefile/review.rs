@@ -195,6 +195,8 @@ impl Reviewer {
                 let known = nearest(name, PLUGINS.split_whitespace().map(str::to_owned));
                 let hint = if strsim::damerau_levenshtein(name, &known) <= 2 {
                     format!("; the nearest is {known}")
+                } else if name.contains(['.', ':']) {
+                    "; a zone's block goes beside this one, not inside it".to_owned()
                 } else {
                     String::new()
                 };
