@@ -102,6 +102,7 @@ fn five_thousand_nodes_fit_one_screen_and_one_page() {
     node.wait_for_output(crate::daemon::VERDICT, "ok False");
     // They would mark each of the nodes as lost.
     node.sh("systemctl stop daemon kube-controller-manager kube-scheduler kube-proxy kubelet");
+    node.sh("kubectl annotate --overwrite node $HOSTNAME node53/expires-at=2999-01-01T00:00:00Z");
     create_nodes(&node);
 
     let screen = fleet(&node, "", 1);

@@ -156,7 +156,7 @@ fn each_obstacle_says_what_to_do_and_a_daemons_records_need_no_proxy_right() {
         .report_of(&format!("{USER} kubectl node53 snapshot test-guarded -n tools --incident {id} | node53 check -o json --from -"))
         .assert("failing FirewallBlocks node");
 
-    first.wait("node53 rootless test-guarded | grep 'Mend its DNS first'");
+    first.wait("node53 rootless test-guarded | grep 'its DNS is failing FirewallBlocks'");
     second.sh("systemctl stop node53");
     assert_eq!(
         first.sh("node53 fleet -o name --reason AgentStale"),
@@ -199,6 +199,11 @@ fn with_the_edit_role_in_one_namespace_why_says_what_the_api_shows() {
         why(&format!("{pod} http://legder:8080/pay"))
             .mentions(&["ServiceNotFound", "the nearest is ledger.shop"]);
     }
+    node.sh(r#"kubectl -n shop create service clusterip db --clusterip None; kubectl -n shop set selector service db app=db
+        start_pod shop db-0 '.metadata.labels.app = "db" | .spec += {hostname: "db-0", subdomain: "db"}'"#);
+    node.wait("kubectl -n shop get endpoints db -o json | jq -e '.subsets[0].addresses'");
+    assert!(why("web db-0.db").findings().is_empty());
+    why("web db-1.db").mentions(&["HeadlessServiceEmpty"]);
     why("lost ledger").mentions(&["PodDnsSettings", "dnsPolicy: ClusterFirst"]);
     let is_left_open = |answer: Report, what: &str| {
         assert!(
@@ -226,6 +231,8 @@ fn with_the_edit_role_in_one_namespace_why_says_what_the_api_shows() {
     for may_allow in [
         "{to: [{namespaceSelector: {matchLabels: {role: system}}}]}",
         "{to: [{ipBlock: {cidr: 169.254.20.10/32}}]}",
+        "{to: [{namespaceSelector: {matchLabels: {name: dns}}}]}, {to: [{namespaceSelector: {matchLabels: {name: db}}}]}",
+        "{to: [{namespaceSelector: {}, podSelector: {matchLabels: {k8s-app: coredns}}}]}",
     ] {
         policy(may_allow);
         is_left_open(why("web ledger"), "the DNS pods, their own policies");

@@ -183,9 +183,11 @@ fn a_flapping_fault_stays_within_the_limits_and_a_restart_replays_no_event() {
     node.start_daemon(QUICK);
     node.wait("curl -s localhost:10530/v1/report | jq -e .agent.publish.lastSuccess");
     assert_eq!(
-        (node.sh(events), writes(&node), node.sh(VERDICT)),
-        (sent, before + 1, "failing CniPluginMissing True".to_owned())
+        (node.sh(events), node.sh(VERDICT)),
+        (sent, "failing CniPluginMissing True".to_owned())
     );
+    // One lets the verdict expire, one may renew it, and one confirms it.
+    assert!((2..=3).contains(&(writes(&node) - before)));
 }
 
 #[test]

@@ -96,3 +96,11 @@ pub const ANTREA: Enforcer = Enforcer {
 
 /// Of two on one node, the earlier enforces policy, and the other only connects the pods.
 pub const ENFORCERS: [&Enforcer; 5] = [&CILIUM, &CALICO, &ANTREA, &OVN, &AWS];
+
+impl Enforcer {
+    /// By the API groups that a cluster has.
+    pub fn of_api_groups(groups: &[impl AsRef<str>]) -> Option<&'static Self> {
+        let is_installed = |own: &&Self| groups.iter().any(|group| group.as_ref() == own.api_group);
+        ENFORCERS.into_iter().find(is_installed)
+    }
+}

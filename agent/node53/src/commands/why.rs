@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use node53_diagnose::report::{Answer, Status};
+use node53_diagnose::report::Answer;
 use node53_facts::{
     Fact, RecordKind,
     client::PodSpec,
@@ -13,7 +13,7 @@ use super::{
     UNKNOWN, bad_usage, complain, exit_code, give_up, here, logging, look, print, print_json,
 };
 use crate::{
-    cli::{FailOn, Format, Remote, Why},
+    cli::{FailOn, Format, Why},
     cluster::client_pod::{self, WorkloadKind},
     fleet::{
         AccessError, Connection, afar,
@@ -48,23 +48,16 @@ pub async fn run(mut options: Why, for_node: &[String]) -> u8 {
         (Err(_), _) => {}
     }
     logging::start(Format::Text, options.logging.log_level);
-    let mut question = Question {
+    let question = Question {
         options: &options,
         for_node,
-        remote: options.remote.clone(),
     };
     let (prefix, name) = (options.pod.0.as_deref(), options.pod.1.as_str());
     match (prefix, options.remote.namespace.as_deref()) {
         (Some(prefix), Some(namespace)) if let Some(kind) = WorkloadKind::named(prefix) => {
-            // A privileged pod has no place in a tenant's namespace.
-            question.remote.namespace = None;
             question.of_workload(namespace, kind, name).await
         }
-        (Some(namespace), _) => question.of_pod(namespace, name).await,
-        (None, Some(namespace)) => {
-            question.remote.namespace = None;
-            question.of_pod(namespace, name).await
-        }
+        (Some(namespace), _) | (None, Some(namespace)) => question.of_pod(namespace, name).await,
         (None, None) => match question.connect() {
             Some(Ok(connection)) => question.of_pod(&connection.namespace, name).await,
             _ => bad_usage(format_args!(
@@ -77,7 +70,6 @@ pub async fn run(mut options: Why, for_node: &[String]) -> u8 {
 struct Question<'a> {
     options: &'a Why,
     for_node: &'a [String],
-    remote: Remote,
 }
 
 impl Question<'_> {
@@ -157,11 +149,14 @@ impl Question<'_> {
             self.options.name.clone(),
         ]);
         let node = spec.node_name.clone();
-        match Visit::new(connection, &node, &self.remote)
+        let mut remote = self.options.remote.clone();
+        // A pod that sees the node has no place in the tenant's own namespace.
+        remote.namespace.take_if(|own| *own == spec.namespace);
+        match Visit::new(connection, &node, &remote)
             .ask::<Answer>(&arguments, Duration::ZERO)
             .await
         {
-            Ok(answer) if answer.status == Status::Ok => self.show(&answer),
+            Ok(answer) if answer.status.is_healthy() => self.show(&answer),
             Ok(mut answer) => {
                 // The user may read policies and Services, which the node's credentials may not.
                 let mut suspects = afar::answer(&connection.api, spec, &self.options.name, "")

@@ -115,6 +115,25 @@ fn a_corefile_alone_has_each_fault_named_at_its_line() {
 }
 
 #[test]
+fn what_depends_on_the_cluster_is_no_outage_without_one() {
+    let with = |old: &str, new: &str| verdict(&alone("f", &COREFILE.replace(old, new)));
+    assert_eq!(with(".:53", ".:5353"), "ok");
+    assert_eq!(
+        with("/etc/resolv.conf", "10.96.0.10"),
+        "warning ResolverLoop f:10"
+    );
+    assert_eq!(
+        with("/etc/resolv.conf", "192.0.2.1:853"),
+        "warning UpstreamUnreachable f:10"
+    );
+    assert_eq!(with("/etc/resolv.conf", "tls://192.0.2.1:853"), "ok");
+    assert_eq!(
+        with(". /etc/resolv.conf", "192.0.2.1 192.0.2.2"),
+        "warning CorefileForwardMissing f:10"
+    );
+}
+
+#[test]
 fn only_what_is_new_to_the_cluster_is_an_outage_or_a_doubt() {
     let with = |old: &str, new: &str| COREFILE.replace(old, new);
     let (custom, elsewhere) = (
@@ -220,6 +239,12 @@ fn a_policy_alone_is_a_warning_or_a_doubt() {
     assert_eq!(
         allowing("{namespaceSelector: {matchLabels: {name: kube-system}}}"),
         "unknown"
+    );
+    let two_names = "{namespaceSelector: {matchLabels: {name: dns}}}, {namespaceSelector: {matchLabels: {name: db}}}";
+    assert_eq!(allowing(two_names), "unknown");
+    assert_eq!(
+        allowing("{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: db}}}"),
+        "warning NetworkPolicyDenies f:7"
     );
     let calico = "apiVersion: projectcalico.org/v3\nkind: GlobalNetworkPolicy\nmetadata: {name: all}\nspec: {selector: all(), types: [Egress]}";
     assert_eq!(

@@ -68,8 +68,9 @@ impl Worlds<'_> {
                 Fate::Denied(_, denial)
                     if self
                         .at_best
-                        .as_ref()
-                        .is_some_and(|all| !is_denied(pod, protocol, all)) =>
+                        .iter()
+                        .flatten()
+                        .any(|all| !is_denied(pod, protocol, all)) =>
                 {
                     outlook.doubt(self.place_of(denial.policies[0]), "the labels and the addresses of the DNS pods and their namespace; with kubeadm's, it denies DNS", protocol == Protocol::Udp);
                 }

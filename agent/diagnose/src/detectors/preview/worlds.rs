@@ -4,7 +4,7 @@ use node53_facts::{
     DnsService, Protocol,
     change::{Change, LiveCluster, Place, ProposedPolicy},
     client::{NAMESPACE_LABEL, PodSpec, Policies, Policy},
-    known::enforcers::{ENFORCERS, Engine},
+    known::enforcers::{Enforcer, Engine},
 };
 
 use crate::model::network_policy::{Connection, Denial, End, Outcome, supposed};
@@ -20,8 +20,8 @@ pub struct Worlds<'a> {
     pub engine: Engine,
     pub before: Policies,
     pub after: Policies,
-    /// Without the cluster's own policies and DNS pods: after the change, at best.
-    pub at_best: Option<Policies>,
+    /// Without the cluster's own policies and DNS pods: what might be so after the change.
+    pub at_best: Option<Vec<Policies>>,
 }
 
 /// What the policies do with every way that a pod has to a server.
@@ -110,9 +110,7 @@ impl<'a> Worlds<'a> {
             .map(String::as_str)
             .chain(proposed_groups)
             .collect();
-        let enforcer = ENFORCERS
-            .into_iter()
-            .find(|own| groups.contains(&own.api_group));
+        let enforcer = Enforcer::of_api_groups(&groups);
         Self {
             service: live
                 .dns_service
@@ -121,7 +119,7 @@ impl<'a> Worlds<'a> {
                 .cloned()
                 .unwrap_or_else(supposed::dns_service),
             engine: enforcer.map_or(Engine::Standard, |own| own.engine),
-            at_best: (!is_known).then(|| supposed::with_favoured_dns_pods(&after)),
+            at_best: (!is_known).then(|| supposed::favourable_worlds(&after)),
             change,
             live,
             before,

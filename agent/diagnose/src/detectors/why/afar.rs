@@ -2,7 +2,8 @@
 
 use node53_facts::{
     Fact, Facts, Library, NXDOMAIN, Outcome, Pod, Protocol,
-    client::{Client, NAMESPACE_LABEL, PodSpec},
+    client::{Client, NAMESPACE_LABEL, PodSpec, Policies},
+    known::enforcers::{Enforcer, Engine},
     stub::{Reply, Transcript},
     text::{count, escaped},
 };
@@ -14,7 +15,7 @@ use crate::{
     model::{
         Model,
         case::{Case, PastLimit, Stubs},
-        network_policy::{Direction, supposed},
+        network_policy::{Connection, Direction, supposed},
     },
     report::{Affects, Answer, Fix, Reason},
 };
@@ -126,9 +127,11 @@ fn unread(case: &Case) -> Vec<String> {
     unread
 }
 
-/// For a user who may not see the DNS pods, stand-ins that have every label which a rule asks for.
+/// For a user who may not see the DNS pods, a stand-in that some rule admits, if any can be.
 /// Returns what is then left open.
 fn suppose_dns_pods(case: &mut Case) -> Option<String> {
+    let engine =
+        Enforcer::of_api_groups(&case.policy_groups).map_or(Engine::Standard, |own| own.engine);
     let (Fact::Read(all), Fact::Read(spec)) = (&mut case.policies, &mut case.spec) else {
         return None;
     };
@@ -147,7 +150,18 @@ fn suppose_dns_pods(case: &mut Case) -> Option<String> {
             .or_default();
         labels.insert(NAMESPACE_LABEL.to_owned(), pod.namespace.clone());
         all.dns_pods.push(pod);
-        *all = supposed::with_favoured_dns_pods(all);
+        let lets_through = |world: &Policies| {
+            let ways = Connection::through(&service, spec, &world.dns_pods, Protocol::Udp, engine);
+            ways.iter()
+                .flatten()
+                .any(|way| way.denials(world).is_empty())
+        };
+        if let Some(world) = supposed::favourable_worlds(all)
+            .into_iter()
+            .find(lets_through)
+        {
+            *all = world;
+        }
         case.facts.cluster.dns_service = Fact::Read(service);
     }
     Some("the DNS pods, their own policies, and whether your policies name their labels and addresses".to_owned())
@@ -176,6 +190,11 @@ fn causes(inquiry: &Inquiry) -> Vec<Hypothesis> {
     let mut findings = server
         .map(|&server| policy::denials(inquiry, server, Protocol::Udp, false))
         .unwrap_or_default();
+    if !policy::unread(case).is_empty() {
+        findings
+            .iter_mut()
+            .for_each(|own| own.message += ", unless a policy that was not read allows it");
+    }
     // Only a query can tell whether an outside name resolves.
     if case.service().is_none_or(|own| own.external_name.is_none()) {
         findings.extend(service::explain(inquiry).into_iter().flatten());

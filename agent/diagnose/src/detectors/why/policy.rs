@@ -6,7 +6,7 @@ use node53_facts::{
     Protocol, REFUSED,
     client::Policy,
     known::{
-        enforcers::{ENFORCERS, Enforcer, Engine},
+        enforcers::{Enforcer, Engine},
         policy_kinds::CUSTOM_KINDS,
     },
     text::{escaped, list},
@@ -31,16 +31,9 @@ const CALICO_API: &str = "projectcalico.org";
 
 /// The node shows it best. A lookup that works, or one from afar, has only the API groups to go by.
 fn enforcer(inquiry: &Inquiry) -> Option<&'static Enforcer> {
-    let is_installed = |enforcer: &&Enforcer| {
-        inquiry
-            .case
-            .policy_groups
-            .iter()
-            .any(|group| group == enforcer.api_group)
-    };
     match inquiry.model.cni {
         Some(_) => inquiry.model.data_plane.enforcer,
-        None => ENFORCERS.into_iter().find(is_installed),
+        None => Enforcer::of_api_groups(&inquiry.case.policy_groups),
     }
 }
 

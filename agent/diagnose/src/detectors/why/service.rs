@@ -163,7 +163,7 @@ fn headless(
         .collect();
     let message = match &reading.host {
         _ if inquiry.case.members.error().is_some() => return None,
-        None if !members.ready.is_empty() => return None,
+        _ if members.ready.iter().any(is_it) => return None,
         None => format!(
             "the headless Service {namespace}/{name} has no ready endpoint, and so no record"
         ),

@@ -1,13 +1,19 @@
 //! Pods that stand in for those that are not known, or do not run yet.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use ipnet::IpNet;
 use node53_facts::{
     DnsService, Fact, Protocol, ServicePort, ServiceSpec,
-    client::{Labels, PodSpec, Policies, Policy},
+    client::{Labels, NAMESPACE_LABEL, PodSpec, Policies, Policy},
+    known::dns::SYSTEM_NAMESPACES,
 };
 use serde_json::Value;
+
+use super::items;
 
 pub const POD_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 244, 0, 2));
 /// For a server whose address only the nodes know.
@@ -72,40 +78,62 @@ pub fn clients_for(policy: &Policy) -> [PodSpec; 2] {
     [selected, plain]
 }
 
-/// The same policies, where the DNS pods and their namespace have each label and an address in each
-/// range that some rule asks for. What is denied even then is denied on any cluster.
-pub fn with_favoured_dns_pods(all: &Policies) -> Policies {
-    let specs = || {
-        all.policies
-            .iter()
-            .flat_map(|policy| &policy.specs)
-            .flat_map(|spec| [&spec["egress"]])
+/// The same policies once for each peer of a rule that may be for DNS, with DNS pods that have the
+/// labels and the addresses which that peer asks for. What all of them deny, any cluster denies.
+pub fn favourable_worlds(all: &Policies) -> Vec<Policies> {
+    let specs = all.policies.iter().flat_map(|policy| &policy.specs);
+    let rules = specs
+        .flat_map(|spec| items(&spec["egress"]))
+        .filter(|rule| may_be_for_dns(rule));
+    let peers = rules.flat_map(|rule| {
+        let listed = [&rule["to"], &rule["toEndpoints"]]
+            .into_iter()
+            .flat_map(items);
+        listed.chain([rule])
+    });
+    let wishes: BTreeSet<_> = peers
+        .map(|peer| (wanted_labels(peer), wanted_addresses(peer)))
+        .collect();
+    let world = |(mut labels, addresses): (Vec<(String, String)>, Vec<IpAddr>)| {
+        labels.retain(|(key, value)| {
+            key != NAMESPACE_LABEL || SYSTEM_NAMESPACES.contains(&value.as_str())
+        });
+        let mut world = all.clone();
+        for pod in &mut world.dns_pods {
+            world
+                .namespace_labels
+                .entry(pod.namespace.clone())
+                .or_default()
+                .extend(labels.clone());
+            pod.labels.extend(labels.clone());
+            pod.addresses.extend(&addresses);
+        }
+        world
     };
-    let labels: Labels = specs().flat_map(wanted_labels).collect();
-    let ranges = specs()
-        .flat_map(descendants)
-        .filter_map(|value| value.as_str()?.parse::<IpNet>().ok());
-    // One address is a Service's or a cache's, since a pod's changes.
-    let addresses: Vec<IpAddr> = ranges
+    wishes.into_iter().map(world).collect()
+}
+
+/// It names no port, or one that could be DNS's or a DNS pod's own.
+fn may_be_for_dns(rule: &Value) -> bool {
+    let parts = descendants(rule).into_iter();
+    let ports: Vec<&Value> = parts.filter(|own| !own["port"].is_null()).collect();
+    ports.is_empty()
+        || ports.iter().any(|own| {
+            !own["endPort"].is_null()
+                || own["port"].is_string()
+                || own["port"].as_u64().is_some_and(|port| port % 100 == 53)
+        })
+}
+
+/// One in each range. A single address is a Service's or a cache's, since a pod's changes.
+fn wanted_addresses(value: &Value) -> Vec<IpAddr> {
+    let ranges = descendants(value)
+        .into_iter()
+        .filter_map(|own| own.as_str()?.parse::<IpNet>().ok());
+    ranges
         .filter(|own| own.prefix_len() < own.max_prefix_len())
         .map(|own| own.addr())
-        .collect();
-    let mut favoured = all.clone();
-    for pod in &mut favoured.dns_pods {
-        let of_namespace = favoured
-            .namespace_labels
-            .entry(pod.namespace.clone())
-            .or_default();
-        for known in [&mut pod.labels, of_namespace] {
-            *known = labels
-                .clone()
-                .into_iter()
-                .chain(std::mem::take(known))
-                .collect();
-        }
-        pod.addresses.extend(&addresses);
-    }
-    favoured
+        .collect()
 }
 
 /// Those that satisfy the selectors in a value.

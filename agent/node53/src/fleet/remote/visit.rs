@@ -63,12 +63,8 @@ impl<'a> Visit<'a> {
         work: impl AsyncFnOnce(&AgentPod) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.check_node().await?;
-        let interrupt = interrupt();
         if let Some(pod) = self.charts_pod().await? {
-            return tokio::select! {
-                done = work(&pod) => done,
-                () = interrupt => Err(Error::Interrupted),
-            };
+            return work(&pod).await;
         }
         let job = Job {
             connection: self.connection,
@@ -89,6 +85,7 @@ impl<'a> Visit<'a> {
             "creating {title}: one pod of {} that sees all of {}, until this command ends",
             job.image, self.node
         ));
+        let interrupt = interrupt();
         // It is not given up midway, or the Job could come into being after its removal.
         let created = job.create().await;
         let in_pod = async {

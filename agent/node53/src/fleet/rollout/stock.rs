@@ -1,7 +1,7 @@
 //! Takes stock of one node: what needs real root there, and what a taint would keep out.
 
 use jiff::Timestamp;
-use node53_diagnose::report::{Rootless, Status};
+use node53_diagnose::report::Rootless;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -25,8 +25,8 @@ pub struct Stock {
     pub node: Standing,
     /// The agent says `rootless`, and the Node does not deny it.
     pub verified: bool,
-    /// The agent's verdict, if that is `failing`.
-    pub dns_failure: Option<String>,
+    /// The node's verdict, unless that is `ok` or `warning`.
+    pub dns_verdict: Option<String>,
     pub may_need_root: Vec<Workload>,
     pub daemon_sets_kept_out: Vec<String>,
     /// Pods with `hostUsers: false`.
@@ -57,7 +57,7 @@ impl Stock {
             node: Standing::of(&node, &member, key),
             verified: member.rootless == Rootless::Rootless
                 && node.status.node_info.running_in_user_namespace != Some(false),
-            dns_failure: (member.status == Status::Failing).then(|| member.verdict()),
+            dns_verdict: (!member.status.is_healthy()).then(|| member.verdict()),
             may_need_root: Vec::new(),
             daemon_sets_kept_out: kept_out(connection, node.clone(), key).await?,
             user_namespace_pods: Vec::new(),

@@ -123,8 +123,8 @@ pub fn render_stock(stock: &Stock, look: Look) -> String {
 
     let is_left = |index: usize| stock.commands_left.contains(&stock.commands[index]);
     let advice = match (is_left(0), is_left(1)) {
-        _ if stock.dns_failure.is_some() => {
-            "Mend its DNS first: `node53 check NODE` has the cause and the fix."
+        _ if stock.dns_verdict.is_some() && (stock.verified || stock.commands_left.is_empty()) => {
+            "See to its DNS first: `node53 check NODE` inspects it."
         }
         (false, false) if stock.canary.dns_answers == Some(false) => {
             "It has the label and the taint, and its pods have no DNS."
@@ -138,9 +138,9 @@ pub fn render_stock(stock: &Stock, look: Look) -> String {
         }
     };
     page.line(&[]);
-    if let Some(verdict) = &stock.dns_failure {
+    if let Some(verdict) = &stock.dns_verdict {
         page.line(&[
-            mark(Status::Failing),
+            mark(Status::Warning),
             (Style::Plain, &format!("its DNS is {verdict}")),
         ]);
     }

@@ -37,9 +37,9 @@ pub fn details_on(node: &Node) -> Option<Details> {
     serde_json::from_str(node.annotation("details")?).ok()
 }
 
-/// The patch that ends a verdict's validity, and leaves it on the Node.
-pub fn expiry(now: Timestamp) -> Value {
-    json!({"metadata": {"annotations": {format!("{PREFIX}expires-at"): seconds(now)}}})
+/// The patch that changes only how long the verdict on the Node holds.
+pub fn expiry(at: Timestamp) -> Value {
+    json!({"metadata": {"annotations": {format!("{PREFIX}expires-at"): seconds(at)}}})
 }
 
 pub fn have_expired(node: &Node, now: Timestamp) -> bool {

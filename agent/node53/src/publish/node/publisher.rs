@@ -60,8 +60,8 @@ pub struct Publisher {
     retry_at: Option<Instant>,
     backoff: Backoff,
     writes: Burst<3>,
-    /// Those of `NodeDNSReady` alone, which pods wait for.
-    gate_writes: Allowance,
+    /// Those of one field that cannot wait for the rest, such as `NodeDNSReady`.
+    urgent_writes: Allowance,
     events: Allowance,
     announced: Option<Announced>,
 }
@@ -76,7 +76,7 @@ impl Publisher {
             retry_at: None,
             backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
             writes: Burst::default(),
-            gate_writes: Allowance::per_minute(2),
+            urgent_writes: Allowance::per_minute(2),
             events: Allowance::per_hour(10),
             announced: None,
         }
@@ -196,8 +196,9 @@ impl Publisher {
                 round.is_new_daemon,
             );
         // Another daemon for this node may have signed off.
+        let has_expired = marks::have_expired(&node, Timestamp::now());
         let says_the_same = marks.are_on(&node)
-            && !marks::have_expired(&node, Timestamp::now())
+            && !has_expired
             && !(round.repeats_summary && marks.names_another_culprit_than(&node));
         let is_current = self.heartbeat_at.is_some()
             && says_the_same
@@ -205,6 +206,13 @@ impl Publisher {
         if !heartbeat_due && (holds_back || is_current) {
             if is_current {
                 self.announce(api, round, &node).await;
+            } else if has_expired && self.urgent_writes.take(1, now) == 1 {
+                // The verdict that the last daemon signed off stands while this one settles.
+                let renewal = marks::expiry(Timestamp::now() + round.heartbeat);
+                offer(
+                    &self.node,
+                    api.patch(&format!("{path}/status"), &renewal).await?,
+                );
             }
             self.hurry_gate(api, round, &marks, &node).await?;
             return Ok(self.heartbeat_at);
@@ -254,7 +262,7 @@ impl Publisher {
         node: &Node,
     ) -> Result<(), ApiError> {
         if marks.ready.is_urgent(&round.report, node)
-            && self.gate_writes.take(1, Instant::now()) == 1
+            && self.urgent_writes.take(1, Instant::now()) == 1
         {
             let patch =
                 json!({"status": {"conditions": [marks.ready.json(node, Timestamp::now())]}});
