@@ -256,7 +256,7 @@ pub fn a_failing_upstream_is_seen_from_a_node_without_a_dns_pod(near: &Node, far
         elsewhere["summary"]
             .as_str()
             .unwrap()
-            .contains(&format!("on the node {}", far.name)),
+            .contains(&format!("on its node {}", far.name)),
         "{elsewhere}"
     );
     near.sh("/opt/lab/upstreams off");
