@@ -130,7 +130,7 @@ fn failure(model: &Model) -> Option<Hypothesis> {
             .on_node_if(is_stub || rule.is_some())
             .depends_on(may_share_cause.then_some(Effect::Forwarding))
             .depends_on(
-                [Effect::Hop(Hop::Upstream), Effect::Upstreams]
+                [Effect::Hop(Hop::Upstream), Effect::Upstreams, Effect::Loss]
                     .into_iter()
                     .filter(|_| !is_stub && rule.is_none()),
             )
