@@ -128,6 +128,8 @@ fn failure(model: &Model) -> Option<Hypothesis> {
             .with_evidence(told)
             .with_evidence(rule.map(|hit| Evidence::observed(hit.place(), hit.quoted())))
             .on_node_if(is_stub || rule.is_some())
+            // It lists the upstreams that a silent stub may only be waiting for.
+            .rests_on(&model.facts.resolver.get()?.file)
             .depends_on(may_share_cause.then_some(Effect::Forwarding))
             .depends_on(
                 [Effect::Hop(Hop::Upstream), Effect::Upstreams, Effect::Loss]
