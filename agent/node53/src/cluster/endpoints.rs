@@ -98,10 +98,7 @@ pub async fn read(
         namespace, name, ..
     } = service;
     if !*may_not_list_slices {
-        let path = format!(
-            "/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices?labelSelector=kubernetes.io%2Fservice-name%3D{name}"
-        );
-        match api.get(&path).await {
+        match api.get(&slices_of(service)).await {
             Err(error) if error.is_not_found() || error.status == Some(StatusCode::FORBIDDEN) => {
                 *may_not_list_slices = true
             }
@@ -117,6 +114,16 @@ pub async fn read(
         api.get(&format!("/api/v1/namespaces/{namespace}/endpoints/{name}"))
             .await?,
     ))
+}
+
+pub fn slices_of(
+    DnsService {
+        namespace, name, ..
+    }: &DnsService,
+) -> String {
+    format!(
+        "/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices?labelSelector=kubernetes.io%2Fservice-name%3D{name}"
+    )
 }
 
 fn udp_port(ports: &[Port]) -> Option<u16> {

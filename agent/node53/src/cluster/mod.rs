@@ -1,6 +1,8 @@
 //! The API server: whose credentials to use, and the few requests that the agent makes.
 
 pub mod backoff;
+#[cfg(target_os = "linux")]
+mod cached;
 mod client;
 pub mod client_pod;
 pub mod dns_service;
@@ -14,6 +16,7 @@ pub mod policies;
 mod reader;
 mod rights;
 pub mod services;
+pub mod watch;
 pub mod workload;
 
 #[cfg(target_os = "linux")]

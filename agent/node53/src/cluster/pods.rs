@@ -116,12 +116,13 @@ pub async fn on_node(
     Node::path(node_name)
         .and(Node::path(namespace))
         .ok_or_else(|| ApiError::new("that is not a valid name"))?;
-    let path = format!(
-        "/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node_name}&\
-         resourceVersion=0"
-    );
+    let path = list_on_node(namespace, node_name) + "&resourceVersion=0";
     let list: List = api.get(&path).await?;
     Ok(list.items.iter().filter_map(Object::lifecycle).collect())
+}
+
+pub fn list_on_node(namespace: &str, node_name: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node_name}")
 }
 
 impl Object {

@@ -15,9 +15,8 @@ use node53_facts::{
 use super::{
     Api, ApiError, Node, client::within, dns_service, endpoints, pods, rights, services, workload,
 };
-use crate::cluster::backoff::{Backoff, jittered};
+use crate::cluster::{backoff::Backoff, cached::Cached};
 
-const MAX_AGE: Duration = Duration::from_secs(600);
 const DEADLINE: Duration = Duration::from_secs(5);
 /// A server that has not answered by now may be gone.
 const USUAL_ANSWER: Duration = Duration::from_millis(500);
@@ -86,14 +85,14 @@ impl Reader {
         if self.is_doubted && self.next_invalidation.is_none_or(|at| at <= now) {
             (self.is_doubted, self.next_invalidation) =
                 (false, Some(now + self.invalidations.next(None)));
-            self.service.expire();
-            self.endpoints.expire();
+            self.service.doubt();
+            self.endpoints.doubt();
             if self.corefile.fact.get().is_some() {
-                self.corefile.expire();
+                self.corefile.doubt();
             }
             self.workload.expire();
             self.rights.values_mut().for_each(Cached::expire);
-            self.pods.values_mut().for_each(Cached::expire);
+            self.pods.values_mut().for_each(Cached::doubt);
         }
     }
 
@@ -101,8 +100,35 @@ impl Reader {
         self.endpoints.expire();
     }
 
-    pub fn reset_backoff(&mut self) {
+    /// As `invalidate`, for a fault that lasts: what can be watched is read again only if it changes.
+    pub fn distrust(&mut self, api: &Api, node_name: &str) {
+        self.invalidate();
+        let named = |namespace: &str, kind: &str, name: &str| {
+            format!("/api/v1/namespaces/{namespace}/{kind}?fieldSelector=metadata.name%3D{name}")
+        };
+        if let Some(service) = self.service.fact.get() {
+            if !self.may_not_list_slices {
+                self.endpoints.follow(api, endpoints::slices_of(service));
+            }
+            let list = named(&service.namespace, "services", &service.name);
+            self.service.follow(api, list);
+        }
+        if self.corefile.fact.get().is_some() {
+            self.corefile
+                .follow(api, named("kube-system", "configmaps", "coredns"));
+        }
+        for (namespace, cached) in &mut self.pods {
+            cached.follow(api, pods::list_on_node(namespace, node_name));
+        }
+    }
+
+    /// The fault is over.
+    pub fn trust(&mut self) {
         self.invalidations.reset();
+        self.service.unfollow();
+        self.endpoints.unfollow();
+        self.corefile.unfollow();
+        self.pods.values_mut().for_each(Cached::unfollow);
     }
 
     pub async fn read(
@@ -280,66 +306,6 @@ impl Requests {
             true = is_gone => Err(ApiError::silence("no answer, and it takes no connection")),
         };
         answer.inspect_err(|error| self.silence = error.is_silence.then(|| error.clone()))
-    }
-}
-
-struct Cached<T> {
-    fact: Fact<T>,
-    due: Option<Instant>,
-    backoff: Backoff,
-}
-
-impl<T> Default for Cached<T> {
-    fn default() -> Self {
-        Self {
-            fact: Fact::NotCollected,
-            due: None,
-            backoff: Backoff::new(Duration::from_secs(10), MAX_AGE),
-        }
-    }
-}
-
-impl<T: Clone> Cached<T> {
-    fn is_due(&self, now: Instant) -> bool {
-        self.due.is_none_or(|due| due <= now)
-    }
-
-    /// A failed request keeps its back-off.
-    fn expire(&mut self) {
-        self.due = self.due.filter(|_| self.fact.error().is_some());
-    }
-
-    async fn get(
-        &mut self,
-        what: &str,
-        now: Instant,
-        request: impl Future<Output = Result<T, ApiError>>,
-    ) -> Fact<T> {
-        if self.is_due(now) {
-            let began = Instant::now();
-            let answer = request.await;
-            self.store(what, answer, now + began.elapsed());
-        }
-        self.fact.clone()
-    }
-
-    fn store(&mut self, what: &str, result: Result<T, ApiError>, now: Instant) {
-        let wait = match &result {
-            // kubelet may not read the Corefile of a pod that runs elsewhere, and that will stay
-            // so.
-            Err(error) if error.status == Some(http::StatusCode::FORBIDDEN) => jittered(MAX_AGE),
-            Err(error) => self.backoff.next(error.retry_after),
-            Ok(_) => {
-                self.backoff.reset();
-                jittered(MAX_AGE)
-            }
-        };
-        self.due = Some(now + wait);
-        self.fact = match result {
-            Ok(value) => Fact::Read(value),
-            Err(error) if error.is_not_found() => Fact::Absent,
-            Err(error) => Fact::unreadable(format_args!("{what} from the API server"), error),
-        };
     }
 }
 

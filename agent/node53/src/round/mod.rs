@@ -179,12 +179,12 @@ impl Inspector {
         }
     }
 
-    /// A finding may rest on a stale copy of the DNS Service or its endpoints, so they are read
-    /// again while one lasts.
+    /// A finding may rest on a stale copy of the DNS Service or its endpoints, so they are watched
+    /// while one lasts.
     pub fn distrust_cluster_cache(&mut self, has_dns_finding: bool) {
-        match has_dns_finding {
-            true => self.cluster.invalidate(),
-            false => self.cluster.reset_backoff(),
+        match self.api.get().filter(|_| has_dns_finding) {
+            Some(api) => self.cluster.distrust(api, &self.node_name()),
+            None => self.cluster.trust(),
         }
     }
 

@@ -37,12 +37,12 @@ metadata:
   labels: {{- include "node53.labels" $ | nindent 4 }}
 rules:
   {{- if eq $namespace "kube-system" }}
-  - {apiGroups: [""], resources: [services], verbs: [get, list]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [endpoints], verbs: [get]}
-  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   # For the status of this node's DNS pod, kube-proxy and CNI agent, while one is unwell.
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns], verbs: [get, watch]}
   {{- else }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # Its address is compared with what cluster DNS answers.

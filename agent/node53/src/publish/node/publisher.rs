@@ -23,11 +23,12 @@ use tokio::sync::watch::{Receiver, Sender};
 use super::{
     marks::{self, Marks},
     node_path,
-    watch::{Watch, offer},
+    watch::{follow, offer},
 };
 use crate::cluster::{
     Api, ApiError, Node,
     backoff::{Backoff, jittered},
+    watch::Watch,
 };
 
 const WRITE_SPACING: Duration = Duration::from_secs(30);
@@ -121,7 +122,7 @@ impl Publisher {
             self.node.send_replace(None);
             self.watch = Node::path(name).map(|_| {
                 (
-                    Watch::start(api.clone(), name.clone(), self.node.clone()),
+                    follow(api.clone(), &name, self.node.clone()),
                     api.fingerprint,
                     name.clone(),
                 )
@@ -241,7 +242,7 @@ impl Publisher {
             // The outage may have left the watch on a dead connection, or in a long back-off.
             let name = round.report.node_name.clone();
             self.watch = Some((
-                Watch::start(api.clone(), name.clone(), self.node.clone()),
+                follow(api.clone(), &name, self.node.clone()),
                 api.fingerprint,
                 name,
             ));
