@@ -1,7 +1,7 @@
 //! What a detector returns: a fault, whose it is, what it breaks and what could have caused it.
 //! How severe it is, and where the blame goes, is for [`crate::verdict`] to say.
 
-use std::{fmt::Display, net::IpAddr};
+use std::{fmt::Display, net::IpAddr, time::Duration};
 
 use node53_facts::{ComponentKind, Fact, Hop, Pod, Unreadable};
 
@@ -31,6 +31,8 @@ pub struct Hypothesis {
     pub depends_on: Vec<Effect>,
     /// The facts that would have confirmed its domain, and could not be read.
     pub unread: Vec<Unreadable>,
+    /// How long a measurement shows it to have lasted.
+    pub measured_for: Duration,
 }
 
 /// The fault domain: whose fault it is.
@@ -162,6 +164,7 @@ impl Hypothesis {
             breaks: Vec::new(),
             depends_on: Vec::new(),
             unread: Vec::new(),
+            measured_for: Duration::ZERO,
         }
     }
 
@@ -226,6 +229,14 @@ impl Hypothesis {
     pub fn harmless_if(self, is_harmless: bool) -> Self {
         Self {
             is_harmless,
+            ..self
+        }
+    }
+
+    /// A measurement shows that it has lasted this long.
+    pub fn measured_for(self, measured_for: Duration) -> Self {
+        Self {
+            measured_for,
             ..self
         }
     }

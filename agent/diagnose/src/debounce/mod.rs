@@ -148,7 +148,11 @@ impl Debouncer {
             .iter()
             .position(|known| is_same(&finding, &known.finding));
         let known = position.map(|position| self.tracked.remove(position));
-        let seen_for = known.as_ref().map_or(Duration::ZERO, |known| {
+        // A symptom does not count before its cause.
+        let head_start = finding
+            .caused_by()
+            .map_or(finding.measured_for, |_| Duration::ZERO);
+        let seen_for = known.as_ref().map_or(head_start, |known| {
             known.seen_for + now.saturating_sub(known.last_in_sight)
         });
         let was_pending = known.as_ref().map(|known| known.finding.pending);

@@ -35,6 +35,22 @@ fn statuses(rounds: &str, fault: fn(&mut Facts), timers: Timers) -> String {
     (0..).zip(rounds.chars()).map(round).collect()
 }
 
+#[test]
+fn the_time_for_which_a_fault_was_measured_counts_towards_the_wait() {
+    let mut facts = healthy();
+    no_cni(&mut facts);
+    for (seconds, expected) in [(0, [true, true]), (12, [true, false]), (20, [false, false])] {
+        let mut debouncer = Debouncer::default();
+        let pending = [0, 10].map(|now| {
+            let mut report = report_of(&facts);
+            report.findings[0].measured_for = Duration::from_secs(seconds);
+            debouncer.apply(&mut report, Duration::from_secs(now), TIMERS);
+            report.findings.iter().all(|finding| finding.pending)
+        });
+        assert_eq!(pending, expected, "{seconds} s");
+    }
+}
+
 fn no_cni(facts: &mut Facts) {
     facts.cni = Fact::Read(Default::default());
     read(&mut facts.runtime).network_not_ready = Some("no config".into());

@@ -29,6 +29,10 @@ pub enum TrafficHop {
 pub struct TrafficTotals {
     pub watched: BTreeMap<TrafficHop, Tally>,
     pub probed: BTreeMap<TrafficHop, Tally>,
+    /// The pods' queries to cluster DNS, scaled up where they were sampled.
+    pub by_namespace: BTreeMap<String, Tally>,
+    /// The share of all queries that the last window had.
+    pub coverage: f64,
     pub missed_packets: u64,
     /// In the last window.
     pub per_second: BTreeMap<TrafficHop, f64>,
@@ -110,8 +114,7 @@ pub struct Figures {
 
 impl Figures {
     pub fn new(tally: &Tally, seconds: f64) -> Self {
-        let mut replies = tally.answers.clone();
-        replies.add(&tally.errors);
+        let replies = tally.reply_times();
         let quantile = |share| replies.quantile(share).map(|time| time.as_secs_f64());
         Self {
             queries: tally.queries(),

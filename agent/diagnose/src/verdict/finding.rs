@@ -1,5 +1,7 @@
 //! A hypothesis that has been judged.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use node53_facts::text::escaped;
 use schemars::JsonSchema;
@@ -33,6 +35,9 @@ pub struct Finding {
     pub fixes: Vec<Fix>,
     /// The `id` of the finding that explains this one.
     pub(super) caused_by: Option<String>,
+    /// How long a measurement shows it to have lasted.
+    #[serde(skip)]
+    pub(crate) measured_for: Duration,
 }
 
 /// For `why`, which judges a finding of the node anew, by what it does to one lookup.
@@ -74,6 +79,7 @@ impl Finding {
             evidence,
             fixes: [hypothesis.fixes, hypothesis.leads].concat(),
             caused_by: None,
+            measured_for: hypothesis.measured_for,
         }
     }
 

@@ -39,7 +39,18 @@ impl Latencies {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.0.iter().for_each(|&bucket| self.insert(bucket));
+        self.add_times(other, 1);
+    }
+
+    /// Adds each of the other's replies this many times.
+    pub fn add_times(&mut self, other: &Self, times: u64) {
+        for &Bucket { up_to, count, sum } in &other.0 {
+            self.insert(Bucket {
+                up_to,
+                count: count * times,
+                sum: sum * times,
+            });
+        }
     }
 
     fn insert(&mut self, bucket: Bucket) {

@@ -43,6 +43,10 @@ impl Window {
         self.streams.iter().map(|(_, tally)| tally.queries()).sum()
     }
 
+    pub fn ended_at(&self) -> Timestamp {
+        (self.started_at.checked_add(self.duration)).unwrap_or(self.started_at)
+    }
+
     pub fn has_loss(&self) -> bool {
         self.streams.iter().any(|(_, tally)| tally.unanswered > 0)
     }
@@ -64,6 +68,9 @@ pub struct Stream {
     pub names: Names,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tcp: bool,
+    /// They are an agent's probes, seen among the pods' own queries.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub probes: bool,
 }
 
 /// The class of name that a stream's queries ask for.
@@ -127,6 +134,13 @@ impl Tally {
         self.answers.count() + self.errors.count()
     }
 
+    /// Of answers and errors together.
+    pub fn reply_times(&self) -> Latencies {
+        let mut replies = self.answers.clone();
+        replies.add(&self.errors);
+        replies
+    }
+
     pub fn judged(&self) -> u64 {
         self.replies() + self.unanswered
     }
@@ -144,16 +158,21 @@ impl Tally {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.answers.add(&other.answers);
-        self.errors.add(&other.errors);
-        self.unanswered += other.unanswered;
-        self.unjudged += other.unjudged;
-        self.misses += other.misses;
-        self.walks += other.walks;
+        self.add_times(other, 1);
+    }
+
+    /// Adds each of the other's queries this many times.
+    pub fn add_times(&mut self, other: &Self, times: u64) {
+        self.answers.add_times(&other.answers, times);
+        self.errors.add_times(&other.errors, times);
+        self.unanswered += other.unanswered * times;
+        self.unjudged += other.unjudged * times;
+        self.misses += other.misses * times;
+        self.walks += other.walks * times;
         other
             .ends
             .iter()
-            .for_each(|&(end, count)| self.add_end(end, count));
+            .for_each(|&(end, count)| self.add_end(end, count * times));
         self.entry = other.entry.or(self.entry);
         self.exit = other.exit.or(self.exit);
         self.lost_port = other.lost_port.or(self.lost_port);

@@ -68,7 +68,7 @@ impl Asked {
         edns.set_max_payload(if kind == RecordType::DNSKEY {
             512
         } else {
-            1232
+            super::OWN_BUFFER_SIZE
         });
         message.set_edns(edns);
         Ok(Self {

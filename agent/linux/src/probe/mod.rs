@@ -8,3 +8,7 @@ mod send;
 mod sequence;
 
 pub use self::send::{Order, send};
+
+/// The EDNS buffer size of a probe. It is one below the usual, so that a capture or CoreDNS's log
+/// can tell probes from the pods' own queries.
+pub const OWN_BUFFER_SIZE: u16 = 1231;

@@ -220,6 +220,9 @@ pub struct Run {
     /// How often an unchanged verdict is written to the Node again
     #[arg(long, env = "NODE53_HEARTBEAT", value_name = "DURATION", default_value = "10m", value_parser = period)]
     pub heartbeat: Duration,
+    /// The share of a core that counting queries may cost; above it, they are sampled
+    #[arg(long, env = "NODE53_CAPTURE_BUDGET", value_name = "PERCENT", default_value = "1%", value_parser = share)]
+    pub capture_budget: f64,
     #[command(flatten)]
     pub files: StateDir,
     /// Only check the settings, and exit with 0 or 64

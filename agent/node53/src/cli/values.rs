@@ -35,6 +35,8 @@ pub enum Invalid {
     Zero,
     #[error("give a time from 1s to 1h")]
     WatchingTime,
+    #[error("give a percentage from 0.1% to 100%, with its sign; no-capture turns capturing off")]
+    Share,
     #[error("/etc/passwd has no such user; give the UID")]
     User,
     #[error("that is not a valid label key")]
@@ -164,6 +166,16 @@ pub fn watching_time(text: &str) -> Result<Duration, Invalid> {
     Some(duration(text)?)
         .filter(is_within)
         .ok_or(Invalid::WatchingTime)
+}
+
+/// A bare number could be a share or a percentage.
+pub fn share(text: &str) -> Result<f64, Invalid> {
+    let percent = text
+        .trim()
+        .strip_suffix('%')
+        .and_then(|number| number.trim().parse().ok());
+    let percent: Option<f64> = percent.filter(|percent| (0.1..=100.0).contains(percent));
+    Ok(percent.ok_or(Invalid::Share)? / 100.0)
 }
 
 /// Takes no host name but `localhost`: the agent must work while DNS does not.

@@ -19,7 +19,7 @@ use node53_diagnose::{
         readiness::{Gate, Showing},
     },
     plan::round::Pace,
-    report::{Agent, CheckId, Finding, Publish, Report, Status},
+    report::{Agent, CheckId, Finding, Publish, Reason, Report, Selection, Status},
     snapshot::Snapshot,
 };
 use node53_facts::{Facts, text::escaped};
@@ -38,7 +38,7 @@ use self::{
 };
 use crate::{
     cluster::Node,
-    incidents::{Keeper, Observation},
+    incidents::{Keeper, Observation, record::Blip},
     publish::{
         http,
         http::{Past, Served},
@@ -262,14 +262,8 @@ impl Daemon {
             let (report, facts) =
                 report_with_facts(&self.workers, facts, self.options.round.selection.clone()).await;
             if !was_cut_short {
-                let mut counted = report.findings.iter().filter(|finding| finding.counts());
                 self.inspector
-                    .distrust_cluster_cache(counted.any(|finding| {
-                        matches!(
-                            finding.check,
-                            CheckId::ClusterDns | CheckId::Path | CheckId::Traffic
-                        )
-                    }));
+                    .distrust_cluster_cache(has_dns_finding(&report));
                 let mut counted = report.findings.iter().filter(|finding| finding.counts());
                 self.inspector
                     .keep_examining(counted.any(|finding| finding.reason.depends_on_lifecycles()));
@@ -313,8 +307,12 @@ impl Daemon {
                 && finding.pending
                 && report.findings.iter().all(|own| own.id != finding.id)
             {
-                blips.push(finding);
+                blips.extend(Blip::of_finding(&finding, report.checked_at));
             }
+        }
+        let bursts = self.inspector.take_bursts();
+        if wants_bursts(&report, &options.round.selection) {
+            blips.extend(bursts.iter().map(Blip::of_burst));
         }
         let readiness = self
             .gate
@@ -411,6 +409,23 @@ impl Daemon {
         self.options = options;
         tracing::info!("reloaded the configuration");
     }
+}
+
+fn has_dns_finding(report: &Report) -> bool {
+    let mut counted = report.findings.iter().filter(|finding| finding.counts());
+    counted.any(|own| {
+        matches!(
+            own.check,
+            CheckId::ClusterDns | CheckId::Path | CheckId::Traffic
+        )
+    })
+}
+
+/// A loss that has a finding, or is part of an outage, has its record already.
+fn wants_bursts(report: &Report, selection: &Selection) -> bool {
+    report.status() != Status::Failing
+        && !selection.ignore.contains(&Reason::QueriesLost)
+        && (report.findings.iter()).all(|finding| finding.reason != Reason::QueriesLost)
 }
 
 /// The same verdict, with the findings that it lacks as pending ones.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use node53_diagnose::report::{Finding, Report, Status};
+use node53_diagnose::report::{Report, Status};
 use node53_facts::text::clip;
 
 use super::record::{Blip, Cause, Change, Incident, Pause};
@@ -186,26 +186,17 @@ impl Ledger {
         self.incidents.len() - 1
     }
 
-    /// A symptom is left out beside its cause.
-    pub fn add_blips(&mut self, passed: &[Finding], now: Timestamp) {
-        let is_root = |finding: &&Finding| !finding.ignored && finding.caused_by().is_none();
-        for finding in passed.iter().filter(is_root) {
-            let reason = finding.reason.to_string();
+    pub fn add_blips(&mut self, blips: impl IntoIterator<Item = Blip>) {
+        for blip in blips {
             let alike: Vec<usize> = (0..self.blips.len())
-                .filter(|&index| self.blips[index].reason == reason)
+                .filter(|&index| self.blips[index].reason == blip.reason)
                 .collect();
             if alike.len() >= BLIPS_PER_REASON {
                 self.blips.remove(alike[0]);
             }
-            let (status, summary) = (finding.severity().status(), clip(&finding.message, 200));
-            self.blips.push(Blip {
-                status,
-                reason,
-                summary,
-                started_at: finding.since.unwrap_or(now),
-                ended_at: now,
-            });
+            self.blips.push(blip);
         }
+        self.blips.sort_by_key(|blip| blip.started_at);
         self.blips
             .drain(..self.blips.len().saturating_sub(MAX_BLIPS));
     }

@@ -3,7 +3,8 @@
 
 use jiff::Timestamp;
 use node53_diagnose::{
-    report::{AGENT_VERSION, Scope, Status},
+    model::traffic::Burst,
+    report::{AGENT_VERSION, Finding, Reason, Scope, Status},
     snapshot::NotText,
 };
 use node53_facts::text::clip;
@@ -63,7 +64,7 @@ pub struct Change {
     pub summary: String,
 }
 
-/// A finding that was still pending when it went away, or when the daemon stopped.
+/// A finding that was still pending when it went away or the daemon stopped, or a burst of loss.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Blip {
@@ -72,6 +73,29 @@ pub struct Blip {
     pub summary: String,
     pub started_at: Timestamp,
     pub ended_at: Timestamp,
+}
+
+impl Blip {
+    /// A symptom is left out beside its cause.
+    pub fn of_finding(finding: &Finding, now: Timestamp) -> Option<Self> {
+        (!finding.ignored && finding.caused_by().is_none()).then(|| Self {
+            status: finding.severity().status(),
+            reason: finding.reason.to_string(),
+            summary: clip(&finding.message, 200),
+            started_at: finding.since.unwrap_or(now),
+            ended_at: now,
+        })
+    }
+
+    pub fn of_burst(burst: &Burst) -> Self {
+        Self {
+            status: Status::Warning,
+            reason: Reason::QueriesLost.to_string(),
+            summary: clip(&burst.to_string(), 200),
+            started_at: burst.started_at,
+            ended_at: burst.ended_at,
+        }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use node53_diagnose::{
     pacing::rate_limit::Burst,
-    report::{Finding, Report, WriteError},
+    report::{Report, WriteError},
     rules_in_the_way,
     snapshot::Snapshot,
 };
@@ -60,8 +60,7 @@ pub struct Observation {
     /// The files that the verdict rests on, each with its last change. Empty while nothing is
     /// found.
     pub files: Vec<(String, Timestamp)>,
-    /// Findings that went away while they were pending.
-    pub blips: Vec<Finding>,
+    pub blips: Vec<Blip>,
     /// The verdict is not yet to be believed, as after a start.
     pub settling: bool,
 }
@@ -177,13 +176,9 @@ impl Writer {
     fn flush(&mut self, now: Instant) {
         if let Some(report) = &self.report {
             // The next daemon starts its wait anew, and may never see them.
-            let pending: Vec<Finding> = report
-                .findings
-                .iter()
-                .filter(|own| own.pending)
-                .cloned()
-                .collect();
-            self.ledger.add_blips(&pending, report.checked_at);
+            let pending = report.findings.iter().filter(|own| own.pending);
+            self.ledger
+                .add_blips(pending.filter_map(|own| Blip::of_finding(own, report.checked_at)));
         }
         // Before the folder is first read, its own coverage would replace this one.
         if self.is_loaded || self.open().is_ok() {
@@ -228,7 +223,7 @@ impl Writer {
             settling,
         } = round;
         self.tracker.observe(&snapshot.facts);
-        self.ledger.add_blips(&blips, report.checked_at);
+        self.ledger.add_blips(blips);
         if !settling {
             let entries = self.ledger.enter(&report, |at| {
                 changes_before(at, &self.tracker, &snapshot.facts, &files)

@@ -131,6 +131,7 @@ impl Inspector {
                 ..Self::new(settings.clone())
             };
         }
+        self.monitor.stop_capture();
         self.settings = settings;
     }
 
@@ -173,6 +174,10 @@ impl Inspector {
     pub async fn begin(&mut self) -> Collected {
         self.cluster.begin_round();
         let located = self.locate().await;
+        if located.is_err() {
+            // Its socket would keep the network of a node that is gone alive.
+            self.monitor.stop_capture();
+        }
         Collected {
             facts: self.collect(&located).await,
             located: located.ok(),

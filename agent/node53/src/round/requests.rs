@@ -124,13 +124,12 @@ impl Inspector {
 
             Request::ReadPressure => self.read_pressure(located, facts).await,
             Request::UpdateTraffic => self.update_traffic(facts),
-            Request::RotateWindows => self.rotate_windows(facts).await,
-            Request::WatchTraffic {
+            Request::TakeWindows => self.take_windows(located, facts),
+            Request::FollowUpTraffic {
                 samples,
                 is_in_doubt,
             } => {
-                self.watch_traffic(located, facts, samples, is_in_doubt)
-                    .await;
+                self.follow_up(located, facts, samples, is_in_doubt).await;
             }
             Request::MeasureTraffic(samples) => self.measure(located, facts, samples).await,
         }

@@ -15,6 +15,8 @@ pub struct Settings {
     pub probe_names: Vec<String>,
     /// The daemon's time between rounds.
     pub interval: Duration,
+    /// The share of a core that the daemon's capture may cost.
+    pub capture_budget: f64,
     /// How long a command measures.
     pub observe: Option<Duration>,
     pub node: NodeSettings,

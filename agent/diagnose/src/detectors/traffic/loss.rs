@@ -48,6 +48,7 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
         .filter(|target| model.is_lost_by_chance(target))
         .collect();
     let found = found
+        .measured_for(loss.episode.length())
         .breaks([Effect::Loss])
         .breaks(by_chance.iter().copied().map(Effect::of))
         .breaks(takes_most(loss, &by_chance).then_some(Effect::MostQueries));

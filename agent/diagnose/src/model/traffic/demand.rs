@@ -40,7 +40,11 @@ impl Demand {
         let (sample, probed) = (&measured.watched, &measured.probed);
         let asked = to_cluster_dns(sample, since);
         let mut probes = to_cluster_dns(probed, since);
-        probes.retain(|row| is_wanted(row) && !probed.windows[row.window].duration.is_zero());
+        let was_watched = |at| {
+            let mut windows = sample.windows.iter();
+            windows.any(|window| (window.started_at..window.ended_at()).contains(&at))
+        };
+        probes.retain(|row| is_wanted(row) && was_watched(probed.windows[row.window].started_at));
         let windows = sample
             .windows
             .iter()

@@ -1,6 +1,7 @@
 //! What the counted queries and the counters mean: how much is lost, slow or refused, since when,
 //! where, and why.
 
+mod bursts;
 mod chance;
 mod demand;
 mod parties;
@@ -20,6 +21,7 @@ use std::{net::IpAddr, time::Duration};
 use node53_facts::{DropCounter, Names, Pod, Traffic};
 
 pub use self::{
+    bursts::{Burst, bursts},
     demand::{Client, Demand},
     parties::Parties,
     place::Ending,

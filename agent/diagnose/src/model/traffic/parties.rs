@@ -85,6 +85,22 @@ impl<'a> Parties<'a> {
         self.pods.get(&address).copied()
     }
 
+    /// Each address of a pod that has a network of its own.
+    pub fn pods(&self) -> impl Iterator<Item = (IpAddr, &'a Pod)> {
+        self.pods.iter().map(|(&address, &pod)| (address, pod))
+    }
+
+    /// Whether the queries are for cluster DNS, from this node or from a pod that is or was here.
+    pub fn is_local_lookup(&self, stream: &Stream) -> bool {
+        match self.hop(stream) {
+            TrafficHop::Service => true,
+            TrafficHop::Other => {
+                (stream.asked).is_some_and(|asked| self.nameservers.contains(&asked.ip()))
+            }
+            _ => false,
+        }
+    }
+
     pub fn is_node(&self, address: IpAddr) -> bool {
         address.is_loopback() || self.local.contains(&address)
     }

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -395,6 +396,16 @@ impl Episode<'_> {
             .first()
             .map(|window| window.started_at)
             .unwrap_or_default()
+    }
+
+    /// From its first window to the end of the last that had a hit.
+    pub fn length(&self) -> Duration {
+        let last = self
+            .windows
+            .iter()
+            .rfind(|window| window.started_at <= self.last_hit_at);
+        let length = last.map(|window| window.ended_at().duration_since(self.since()));
+        length.unwrap_or_default().unsigned_abs()
     }
 
     pub fn tally(&self) -> Tally {

@@ -111,9 +111,14 @@ pub fn onset(counts: &[Count], floor: f64) -> Option<usize> {
         .filter(|&start| !is_over(&counts[start..], floor))
 }
 
-/// The last windows are clean, or the traffic that showed it has stopped.
+/// The last windows are clean, or the traffic that showed it has stopped. A fault that comes in
+/// bursts is not over within a pause of the length that it has made twice before.
 fn is_over(span: &[Count], floor: f64) -> bool {
-    (1..span.len())
+    let mut pauses: Vec<usize> = span.split(|count| count.hits > 0).map(<[_]>::len).collect();
+    pauses.pop();
+    pauses.sort_unstable();
+    let usual_pause = pauses.iter().nth_back(1).copied().unwrap_or_default();
+    (1..span.len().saturating_sub(usual_pause))
         .map(|at| span.split_at(at))
         .any(|(head, tail)| {
             let expected_hits = sum(head).hits as f64 * tail.len() as f64 / head.len() as f64;

@@ -2,13 +2,15 @@ use std::{net::SocketAddr, sync::Arc};
 
 use jiff::SignedDuration;
 use node53_facts::{
-    Crossing, End, Fact, Names,
+    Crossing, End, Fact, Facts, Names,
     Names::{Cluster, NeverAnswered, Outside},
     Stream, Tally, Traffic, Window,
 };
 
 use self::Trouble::{Failed, Lost, Slow};
+use super::{Parties, bursts};
 use crate::{
+    model::Node,
     report::{Report, Severity},
     scenario::{CLUSTER_DNS, DNS_POD, Scenario, UPSTREAM, expect, replica},
 };
@@ -56,6 +58,7 @@ fn stream(trouble: Trouble, (client, names, hits, of): Flow) -> (Stream, Tally) 
         server: Some(SocketAddr::new(server, 53)),
         names,
         tcp: false,
+        probes: false,
     };
     (stream, tally)
 }
@@ -128,6 +131,62 @@ fn two_pods_of_one_namespace_are_one_tenant_and_two_namespaces_are_not() {
             &[],
             &format!("warning {reason} undetermined"),
         );
+    }
+}
+
+/// A window for each of these flows, three seconds long.
+fn windows_of(facts: &Facts, flows: &[&[Flow]]) -> Vec<Arc<Window>> {
+    let window = |(flows, index): (&&[Flow], i64)| Window {
+        started_at: facts.collected_at + SignedDuration::from_secs(3 * index),
+        duration: SignedDuration::from_secs(3),
+        one_in: 1,
+        missed_packets: 0,
+        streams: flows.iter().map(|&flow| stream(Lost, flow)).collect(),
+    };
+    flows.iter().zip(0..).map(window).map(Arc::new).collect()
+}
+
+const CLEAN: &[Flow] = &[(SHOP, Cluster, 0, 300), (BANK, Cluster, 0, 300)];
+const LOSSY: &[Flow] = &[(SHOP, Cluster, 60, 300), (BANK, Cluster, 60, 300)];
+
+#[test]
+fn a_loss_that_keeps_coming_back_is_a_finding_in_its_pauses_too_and_one_burst_is_none() {
+    let recurring = [LOSSY, CLEAN, CLEAN].repeat(3);
+    let ended = [&recurring[..], &[CLEAN]].concat();
+    let once = [CLEAN, LOSSY, LOSSY, LOSSY, CLEAN];
+    for (flows, verdict) in [
+        (&recurring[..], "warning QueriesLost undetermined"),
+        (&ended, "ok"),
+        (&once, "ok"),
+    ] {
+        let mut facts = three_pods().probed();
+        facts.traffic = Fact::Read(Traffic {
+            watched: Fact::Read(windows_of(&facts, flows)),
+            ..Traffic::default()
+        });
+        expect(&facts, verdict);
+    }
+}
+
+#[test]
+fn a_burst_is_told_once_it_is_over_and_a_pod_that_is_cut_off_makes_none() {
+    let facts = three_pods().probed();
+    let node = Node::new(&facts);
+    let told = |flows: &[&[Flow]]| -> Vec<String> {
+        let found = bursts(&windows_of(&facts, flows), &Parties::of(&node));
+        found.iter().map(ToString::to_string).collect()
+    };
+    assert_eq!(
+        told(&[CLEAN, LOSSY, LOSSY, CLEAN, LOSSY]),
+        [
+            "240 of 1,200 queries to cluster DNS got no answer within 6 s, from pods in bank and shop"
+        ]
+    );
+    let denied: &[Flow] = &[(SHOP, Cluster, 0, 300), (SHOP_TOO, Cluster, 300, 300)];
+    let dead_domain: &[Flow] = &[(SHOP, NeverAnswered, 300, 300)];
+    let stray: &[Flow] = &[(SHOP, Cluster, 2, 4)];
+    for flows in [denied, dead_domain, stray] {
+        assert_eq!(told(&[CLEAN, flows, CLEAN]), [""; 0]);
     }
 }
 

@@ -86,12 +86,12 @@ pub enum Request {
     ReadPressure,
     /// Bring the facts up to date with the traffic counted so far.
     UpdateTraffic,
-    /// Take in the daemon's last window, and forget the old ones.
-    RotateWindows,
+    /// Keep the daemon's capture going, take in its new windows, and forget the old ones.
+    TakeWindows,
     /// Send these, and count them with the round's probes.
     SendSamples(Vec<Question>),
-    /// The same for the daemon, which first starts its next window, a longer one if in doubt.
-    WatchTraffic {
+    /// The same for the daemon, which also reads more counters while in doubt.
+    FollowUpTraffic {
         samples: Vec<Question>,
         is_in_doubt: bool,
     },

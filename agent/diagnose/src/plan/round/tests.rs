@@ -83,8 +83,8 @@ fn without_probes_the_node_is_still_examined_and_its_traffic_watched() {
     };
     assert_eq!(
         order(&blocked(), options),
-        "ReadLifecycles ReadStatuses ReadNextBoot ReadPressure UpdateTraffic RotateWindows \
-         WatchTraffic"
+        "ReadLifecycles ReadStatuses ReadNextBoot ReadPressure UpdateTraffic TakeWindows \
+         FollowUpTraffic"
     );
 }
 

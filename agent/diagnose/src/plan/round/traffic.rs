@@ -36,8 +36,8 @@ pub(super) fn count(cx: &mut Context) -> Option<Request> {
     match cx.options.pace {
         Pace::Single => return screen(cx),
         Pace::Full => {
-            cx.then(|_| Some(Request::RotateWindows));
-            cx.then(watch);
+            cx.then(|_| Some(Request::TakeWindows));
+            cx.then(follow_up);
         }
         Pace::Hurried => {}
     }
@@ -45,7 +45,7 @@ pub(super) fn count(cx: &mut Context) -> Option<Request> {
 }
 
 /// The daemon adds samples while a hop is in doubt, unless the server is overloaded.
-fn watch(cx: &mut Context) -> Option<Request> {
+fn follow_up(cx: &mut Context) -> Option<Request> {
     let model = Model::new(cx.facts);
     let (doubted, is_overloaded) = Measured::of(&model)
         .map(|measured| (measured.doubted, !measured.overloads.is_empty()))
@@ -57,7 +57,7 @@ fn watch(cx: &mut Context) -> Option<Request> {
         samples = cx.plan(&model).samples(SAMPLES, &hops);
         samples.truncate(cx.pacing.confirmations.grant_spare(samples.len(), cx.now));
     }
-    Some(Request::WatchTraffic {
+    Some(Request::FollowUpTraffic {
         samples,
         is_in_doubt,
     })

@@ -13,6 +13,8 @@ use crate::capture::classic::Program;
 /// 2³² over the golden ratio, which spreads ids that count up.
 const SPREAD: u32 = 0x9e37_79b1;
 const FRAGMENT_HEADER: u32 = 44;
+/// A jump over their tests has to fit in a byte.
+pub const PORT_LIMIT: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Label {
@@ -36,7 +38,7 @@ enum Label {
 pub fn for_queries(ports: &[u16], one_in: u32, salt: u32) -> Vec<SockFilter> {
     let mut program = Program::<Label>::new();
     program.find_transport();
-    program.find_identity(ports);
+    program.find_identity(&ports[..ports.len().min(PORT_LIMIT)]);
     program.sample(one_in, salt);
     program.place(Label::Reject);
     program.reject();

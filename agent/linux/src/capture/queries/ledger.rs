@@ -1,16 +1,16 @@
 //! Pairs each query with its reply, and counts it once though it crosses several links and a NAT.
 //! Pure.
 
-use std::{collections::VecDeque, hash::BuildHasher, net::SocketAddr};
+use std::{hash::BuildHasher, net::SocketAddr};
 
 use foldhash::{HashMap, HashSet, quality::RandomState};
 use node53_facts::{Crossing, End, NOERROR, NXDOMAIN, Names, REFUSED, SERVFAIL, Stream};
 
 use super::{
-    Counted, Frame, NameMemory, Schedule, Setup, WAIT,
-    memory::Digest,
+    Counted, Frame, Limits, Schedule, Setup, WAIT,
+    memory::{Digest, NameMemory},
     message::{Message, Segment, encode},
-    sheet::Sheet,
+    sheets::Sheets,
 };
 
 const WAIT_MICROSECONDS: i64 = WAIT.as_micros() as i64;
@@ -31,6 +31,7 @@ struct Waiting {
     asked: SocketAddr,
     server: Option<SocketAddr>,
     is_tcp: bool,
+    is_probe: bool,
     stamp: u32,
     topic: Topic,
     /// Its key after source NAT.
@@ -70,18 +71,16 @@ struct Recent {
     entry: Crossing,
 }
 
-pub struct Ledger<'a> {
-    setup: &'a Setup,
-    schedule: Schedule,
-    memory: &'a mut NameMemory,
+pub struct Ledger {
+    setup: Setup,
+    limits: Limits,
+    memory: NameMemory,
     hasher: RandomState,
     cluster_domain: Vec<u8>,
-    start: i64,
-    /// Those that are open, after `closed` others.
-    sheets: VecDeque<Sheet>,
-    closed: usize,
+    sheets: Sheets,
     waiting: HashMap<Key, Vec<Waiting>>,
     waiting_count: usize,
+    most_waiting: usize,
     aliases: HashMap<Key, Key>,
     recent: Vec<Recent>,
     /// By a hash of its question: each query that has come in lately, where a proxy may repeat it.
@@ -94,35 +93,60 @@ pub struct Ledger<'a> {
     blind_until: i64,
 }
 
-impl<'a> Ledger<'a> {
-    /// Times are in microseconds, by the clock of the frames.
-    pub fn new(
-        setup: &'a Setup,
-        schedule: Schedule,
-        memory: &'a mut NameMemory,
-        start: i64,
-    ) -> Self {
+/// Times are in microseconds, by the clock of the frames.
+impl Ledger {
+    pub fn new(setup: Setup, limits: Limits) -> Self {
         Self {
-            setup,
-            schedule,
-            memory,
-            hasher: RandomState::default(),
             cluster_domain: encode(&setup.cluster_domain),
-            start,
-            sheets: VecDeque::new(),
-            closed: 0,
+            setup,
+            limits,
+            memory: NameMemory::default(),
+            hasher: RandomState::default(),
+            sheets: Sheets::default(),
             waiting: HashMap::default(),
             waiting_count: 0,
+            most_waiting: 0,
             aliases: HashMap::default(),
             recent: vec![Recent::default(); RECENT_SLOTS],
-            proxiable: vec![Recent::default(); if setup.has_proxy { RECENT_SLOTS } else { 0 }],
+            proxiable: Vec::new(),
             last_data: HashMap::default(),
             ways_back: HashSet::default(),
             blind_until: i64::MIN,
         }
     }
 
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub fn learn(&mut self, setup: Setup) {
+        (self.cluster_domain, self.setup) = (encode(&setup.cluster_domain), setup);
+    }
+
+    /// Counts the queries from `at` on, of which the kernel picks one in `one_in`.
+    pub fn start(&mut self, at: i64, schedule: Schedule, one_in: u32) {
+        self.sheets.start(at, schedule, one_in);
+    }
+
+    /// Counts no query that is sent after `now`.
+    pub fn stop(&mut self, now: i64) {
+        self.sheets.stop(now);
+    }
+
+    /// A smaller sample may leave out the replies to the queries that wait.
+    pub fn resample(&mut self, now: i64, one_in: u32) {
+        if one_in > self.sheets.resample(now, one_in) {
+            self.blind_until = self.blind_until.max(now);
+        }
+    }
+
+    /// The most queries that waited at once since the last call, as a share of the limit.
+    pub fn take_fill(&mut self) -> f64 {
+        std::mem::take(&mut self.most_waiting) as f64 / self.limits.waiting as f64
+    }
+
     pub fn see(&mut self, frame: &Frame) {
+        self.sheets.count_packet();
         let Some(segment) = Segment::read(frame.bytes) else {
             return;
         };
@@ -157,7 +181,7 @@ impl<'a> Ledger<'a> {
     }
 
     fn note_data(&mut self, client: SocketAddr, at: i64) {
-        match self.last_data.len() < self.schedule.limits.waiting {
+        match self.last_data.len() < self.limits.waiting {
             true => drop(self.last_data.insert(self.key(client, 0), at)),
             false => self.blind_until = self.blind_until.max(at),
         }
@@ -217,6 +241,7 @@ impl<'a> Ledger<'a> {
             return false;
         };
         let fingerprint = self.hasher.hash_one(question.name_and_type());
+        self.proxiable.resize(RECENT_SLOTS, Recent::default());
         let last = &mut self.proxiable[fingerprint as usize % RECENT_SLOTS];
         if !frame.crossing.outgoing {
             *last = Recent {
@@ -248,17 +273,11 @@ impl<'a> Ledger<'a> {
         segment: &Segment,
         message: Message,
     ) -> Option<()> {
-        let index = self.sheet_at(frame.at)?;
-        let (sheet, limits) = (&mut self.sheets[index - self.closed], self.schedule.limits);
-        let question = message
-            .question()
-            .filter(|_| frame.at < sheet.admits_until)?;
-        sheet.admitted += 1;
+        let (index, question) = (self.sheets.index_at(frame.at)?, message.question()?);
+        let keeps_names = self.sheets.keeps_names();
+        let sheet = self.sheets.get(index);
         sheet.waiting += 1;
-        if sheet.admitted == limits.queries {
-            sheet.admits_until = frame.at;
-        }
-        if self.schedule.keeps_names {
+        if keeps_names {
             sheet.names.count(question.name(), 1);
         }
         let topic = match question.name().strip_suffix(&self.cluster_domain[..]) {
@@ -274,6 +293,7 @@ impl<'a> Ledger<'a> {
             asked: segment.destination,
             server: (frame.crossing.outgoing || frame.is_loopback).then_some(segment.destination),
             is_tcp: segment.is_tcp,
+            is_probe: question.is_probe,
             stamp: segment.stamp,
             topic,
             alias: None,
@@ -282,7 +302,8 @@ impl<'a> Ledger<'a> {
             reply: None,
         };
         self.waiting_count += 1;
-        if self.waiting_count > limits.waiting
+        self.most_waiting = self.most_waiting.max(self.waiting_count);
+        if self.waiting_count > self.limits.waiting
             || self
                 .waiting
                 .get(&key)
@@ -297,19 +318,6 @@ impl<'a> Ledger<'a> {
                 .push(query);
         }
         Some(())
-    }
-
-    /// Opens the sheets up to that of this time.
-    fn sheet_at(&mut self, at: i64) -> Option<usize> {
-        let length = self.schedule.window.as_micros().max(1) as i64;
-        let index = usize::try_from((at - self.start).div_euclid(length)).ok()?;
-        while self.closed + self.sheets.len() <= index.min(self.schedule.windows - 1) {
-            let start = self.start + (self.closed + self.sheets.len()) as i64 * length;
-            self.sheets.push_back(Sheet::new(start, length));
-        }
-        (self.closed..self.schedule.windows)
-            .contains(&index)
-            .then_some(index)
     }
 
     fn see_reply(&mut self, frame: &Frame, segment: &Segment, message: Message) -> Option<()> {
@@ -357,13 +365,12 @@ impl<'a> Ledger<'a> {
         if queries.is_empty() {
             self.waiting.remove(&key);
         }
-        if self.ways_back.len() < WAYS_KEPT {
-            self.ways_back.extend(
-                [last, earlier]
-                    .into_iter()
-                    .flatten()
-                    .map(|crossing| (crossing, query.entry.link)),
-            );
+        // Links come and go with their pods, so it starts again.
+        if self.ways_back.len() >= WAYS_KEPT {
+            self.ways_back.clear();
+        }
+        for crossing in [last, earlier].into_iter().flatten() {
+            self.ways_back.insert((crossing, query.entry.link));
         }
         match frame.at - query.sent_at <= WAIT_MICROSECONDS {
             true => self.settle(&query, Fate::Replied),
@@ -382,63 +389,37 @@ impl<'a> Ledger<'a> {
     /// lost.
     pub fn missed(&mut self, packets: u64, now: i64) {
         self.blind_until = self.blind_until.max(now);
-        self.sheet_at(now);
-        self.sheets
-            .back_mut()
-            .into_iter()
-            .for_each(|sheet| sheet.missed_packets += packets);
+        self.sheets.count_missed(packets, now);
     }
 
     /// Every frame up to `now` has been seen. Gives the windows that are complete.
     pub fn advance(&mut self, now: i64) -> Vec<Counted> {
-        self.sheet_at(now);
-        self.expire(|query| now - query.sent_at > WAIT_MICROSECONDS);
+        self.expire(now);
         self.last_data
             .retain(|_, at| now - *at <= 2 * WAIT_MICROSECONDS);
-        let mut complete = Vec::new();
-        while let Some(sheet) = self
-            .sheets
-            .pop_front_if(|sheet| sheet.admits_until <= now && sheet.waiting == 0)
-        {
-            self.closed += 1;
-            complete.push(sheet.close(self.schedule.one_in));
-        }
-        complete
+        self.sheets.close_complete(now)
     }
 
     /// While no query waits, only a packet can change anything before this time.
     pub fn idle_until(&self) -> Option<i64> {
-        let end = self.start + (self.closed as i64 + 1) * self.schedule.window.as_micros() as i64;
-        (self.waiting_count == 0)
-            .then(|| self.sheets.front().map_or(end, |sheet| sheet.admits_until))
+        (self.waiting_count == 0).then(|| self.sheets.next_end())
     }
 
     pub fn is_done(&self) -> bool {
-        self.closed == self.schedule.windows
+        self.sheets.is_done()
     }
 
-    /// Ends before its time. What still waits is not judged.
-    pub fn abandon(mut self, now: i64) -> Vec<Counted> {
-        self.blind_until = i64::MAX;
-        self.expire(|_| true);
-        self.sheets.retain(|sheet| sheet.start < now);
-        self.sheets
-            .iter_mut()
-            .for_each(|sheet| sheet.admits_until = sheet.admits_until.min(now));
-        self.sheets
-            .into_iter()
-            .map(|sheet| sheet.close(self.schedule.one_in))
-            .collect()
-    }
-
-    fn expire(&mut self, is_over: impl Fn(&Waiting) -> bool) {
+    fn expire(&mut self, now: i64) {
+        let is_over = |query: &mut Waiting| now - query.sent_at > WAIT_MICROSECONDS;
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.retain(|_, queries| {
-            for query in queries.extract_if(.., |query| is_over(query)) {
+            for query in queries.extract_if(.., is_over) {
                 self.settle(&query, self.fate_of(&query));
             }
             !queries.is_empty()
         });
+        // An outage makes it grow.
+        waiting.shrink_to(2 * waiting.len() + 64);
         self.waiting = waiting;
     }
 
@@ -492,10 +473,11 @@ impl<'a> Ledger<'a> {
             server: query.server,
             names,
             tcp: query.is_tcp,
+            probes: query.is_probe,
         };
-        let sheet = &mut self.sheets[query.sheet - self.closed];
+        let sheet = self.sheets.get(query.sheet);
         sheet.waiting -= 1;
-        let tally = sheet.tally(stream, self.setup, self.schedule.limits.streams);
+        let tally = sheet.tally(stream, &self.setup, self.limits.streams);
         tally.entry = Some(query.entry);
         let is_found = reply.is_some_and(|reply| reply.code == NOERROR);
         tally.walks +=

@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{IpNumber, Ipv4HeaderSlice, Ipv6HeaderSlice, TcpHeaderSlice, UdpHeaderSlice};
 
+use crate::probe::OWN_BUFFER_SIZE;
+
 /// A whole packet, since a TCP segment may hold many messages.
 pub const SNAP_LENGTH: usize = 1500;
 pub const TCP_FLAGS: usize = 13;
@@ -42,6 +44,8 @@ pub struct Question {
     /// Where its last three labels start, the last first; 0 for those that it lacks.
     last_labels: [usize; 3],
     name_length: usize,
+    /// An agent has sent it.
+    pub is_probe: bool,
 }
 
 impl<'b> Segment<'b> {
@@ -163,7 +167,10 @@ impl<'b> Message<'b> {
             .get_mut(..at + 3)?
             .copy_from_slice(self.body.get(..at + 3)?);
         bytes[..at].make_ascii_lowercase();
+        // After the type and the class: the root's name, the type OPT, and the buffer size.
+        let [high, low] = OWN_BUFFER_SIZE.to_be_bytes();
         Some(Question {
+            is_probe: self.body.get(at + 5..at + 10) == Some(&[0, 0, 41, high, low]),
             bytes,
             last_labels,
             name_length: at,

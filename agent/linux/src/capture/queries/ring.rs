@@ -22,6 +22,7 @@ use socket2::{Domain, SockFilter, Socket, Type};
 
 use super::Frame;
 
+const ETH_P_802_EX1: i32 = 0x88b5;
 const BLOCK_HEADER: usize = offset_of!(tpacket_block_desc, hdr);
 const ADDRESS: usize = size_of::<tpacket3_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
 
@@ -54,11 +55,9 @@ fn set_option<T>(socket: &Socket, name: i32, value: &T) -> io::Result<()> {
 }
 
 impl Ring {
-    /// On every link of the calling thread's network. It has no protocol, and so no packet, until
-    /// it is filtered.
-    pub fn open(filter: &[SockFilter], size: Size) -> io::Result<Self> {
+    /// In the calling thread's network. It gets no packet before `listen`.
+    pub fn open(size: Size) -> io::Result<Self> {
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
-        socket.attach_filter(filter)?;
         set_option(
             &socket,
             libc::PACKET_VERSION,
@@ -90,20 +89,33 @@ impl Ring {
             )
         }?;
         let memory = NonNull::new(memory.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let ring = Self {
+        Ok(Self {
             socket,
             memory,
             size,
             next_block: 0,
-        };
-        ring.bind()?;
-        Ok(ring)
+        })
     }
 
-    fn bind(&self) -> io::Result<()> {
+    /// Replaces the filter at one stroke.
+    pub fn filter(&self, program: &[SockFilter]) -> io::Result<()> {
+        self.socket.attach_filter(program)
+    }
+
+    /// To every packet, on every link.
+    pub fn listen(&self) -> io::Result<()> {
+        self.bind(libc::ETH_P_ALL)
+    }
+
+    /// A socket cannot be unbound, so it listens to a protocol that is reserved for experiments.
+    pub fn ignore(&self) -> io::Result<()> {
+        self.bind(ETH_P_802_EX1)
+    }
+
+    fn bind(&self, protocol: i32) -> io::Result<()> {
         let address = sockaddr_ll {
             sll_family: libc::AF_PACKET as u16,
-            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+            sll_protocol: (protocol as u16).to_be(),
             sll_ifindex: 0,
             sll_hatype: 0,
             sll_pkttype: 0,

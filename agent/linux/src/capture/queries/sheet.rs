@@ -9,9 +9,10 @@ pub struct Sheet {
     /// In microseconds, like `admits_until`.
     pub start: i64,
     pub admits_until: i64,
-    pub admitted: usize,
-    /// Of those, how many still wait for their reply.
+    one_in: u32,
+    /// The queries that still wait for their reply.
     pub waiting: usize,
+    pub packets: u64,
     pub missed_packets: u64,
     pub names: FrequentNames,
     streams: HashMap<Stream, Tally>,
@@ -19,12 +20,13 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    pub fn new(start: i64, length: i64) -> Self {
+    pub fn new(start: i64, length: i64, one_in: u32) -> Self {
         Self {
             start,
             admits_until: start + length,
-            admitted: 0,
+            one_in,
             waiting: 0,
+            packets: 0,
             missed_packets: 0,
             names: FrequentNames::default(),
             streams: HashMap::default(),
@@ -74,18 +76,23 @@ impl Sheet {
         }
     }
 
-    pub fn close(self, one_in: u32) -> Counted {
+    /// It stands for all queries from `since` to its end.
+    pub fn close(self, since: i64) -> Counted {
+        let of_time = (self.admits_until - self.start) as f64 / (self.admits_until - since) as f64;
+        let of_packets =
+            (self.packets + 1) as f64 / (self.packets + self.missed_packets + 1) as f64;
         let mut streams: Vec<(Stream, Tally)> = self.streams.into_iter().collect();
         streams.sort_by_key(|(stream, _)| *stream);
         let window = Window {
             started_at: jiff::Timestamp::from_microsecond(self.start).unwrap_or_default(),
             duration: jiff::SignedDuration::from_micros(self.admits_until - self.start),
-            one_in,
+            one_in: self.one_in,
             missed_packets: self.missed_packets,
             streams,
         };
         Counted {
             window,
+            coverage: of_time * of_packets / f64::from(self.one_in),
             names: self.names,
         }
     }

@@ -70,7 +70,7 @@ fn address(end: &str) -> IpAddr {
     end.parse::<SocketAddr>().unwrap().ip()
 }
 
-fn watching(act: impl FnOnce(&mut Ledger)) -> Counted {
+fn ledger_of(windows: usize) -> Ledger {
     let setup = Setup {
         ports: vec![53],
         cluster_domain: "cluster.local".to_owned(),
@@ -82,13 +82,16 @@ fn watching(act: impl FnOnce(&mut Ledger)) -> Counted {
     let window = Duration::from_secs(100);
     let schedule = Schedule {
         window,
-        windows: 1,
-        one_in: 1,
+        windows,
         keeps_names: true,
-        limits: Limits::COMMAND,
     };
-    let mut memory = NameMemory::default();
-    let mut ledger = Ledger::new(&setup, schedule, &mut memory, 0);
+    let mut ledger = Ledger::new(setup, Limits::COMMAND);
+    ledger.start(0, schedule, 1);
+    ledger
+}
+
+fn watching(act: impl FnOnce(&mut Ledger)) -> Counted {
+    let mut ledger = ledger_of(1);
     act(&mut ledger);
     ledger.advance(200 * SECOND).remove(0)
 }
@@ -349,6 +352,50 @@ fn what_the_socket_missed_is_no_loss() {
 }
 
 #[test]
+fn a_window_stands_for_its_sample_and_for_the_rest_before_it() {
+    let mut ledger = ledger_of(usize::MAX);
+    play(&mut ledger, SECOND, &journey(1, 0, NAME)[..3]);
+    ledger.resample(2 * SECOND, 4);
+    play(&mut ledger, 3 * SECOND, &journey(2, 0, NAME)[..3]);
+    ledger.resample(4 * SECOND, 2);
+    ledger.stop(6 * SECOND);
+    play(&mut ledger, 7 * SECOND, &journey(3, 0, NAME));
+    let mut windows = ledger.advance(9 * SECOND);
+    assert!(ledger.is_done());
+    let schedule = Schedule {
+        window: WAIT,
+        windows: 1,
+        keeps_names: false,
+    };
+    ledger.start(14 * SECOND, schedule, 1);
+    windows.extend(ledger.advance(20 * SECOND));
+    let figures = |own: &Counted| (own.coverage, sum(own).unjudged, sum(own).judged());
+    // Only a smaller sample can have left a reply out.
+    assert_eq!(
+        windows.iter().map(figures).collect::<Vec<_>>(),
+        [(1.0, 1, 0), (0.25, 0, 1), (0.5, 0, 0), (0.2, 0, 0)]
+    );
+}
+
+#[test]
+fn an_agents_probe_is_told_from_a_query_with_the_usual_buffer_size() {
+    let counted = watching(|ledger| {
+        for size in [crate::probe::OWN_BUFFER_SIZE, 1232, 4096] {
+            let edns = [&[0, 0, 41][..], &size.to_be_bytes(), &[0; 6]].concat();
+            let query = [dns(size, None, NAME), edns].concat();
+            play(
+                ledger,
+                0,
+                &[(VETH, false, packet(POD, SERVICE, false, &query))],
+            );
+        }
+    });
+    let streams = counted.window.streams.iter();
+    let counts = streams.map(|(stream, tally)| (stream.probes, tally.queries()));
+    assert_eq!(counts.collect::<Vec<_>>(), [(false, 2), (true, 1)]);
+}
+
+#[test]
 fn two_queries_in_one_tcp_segment_over_ipv6_are_both_paired() {
     let (pod, server) = ("[fd00::2]:40000", "[fd00::a]:53");
     let both = |code| {
@@ -403,7 +450,10 @@ fn a_flood_of_names_and_sources_stays_within_the_limits_and_hides_no_pod() {
 
 #[test]
 fn the_kernel_takes_the_filter_with_the_most_ports() {
-    let (socket, ports) = (UdpSocket::bind("127.0.0.1:0").unwrap(), [53; PORT_LIMIT]);
+    let (socket, ports) = (
+        UdpSocket::bind("127.0.0.1:0").unwrap(),
+        [53; filter::PORT_LIMIT],
+    );
     assert!(
         socket2::SockRef::from(&socket)
             .attach_filter(&filter::for_queries(&ports, 7, 1))

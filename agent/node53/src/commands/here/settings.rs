@@ -88,6 +88,7 @@ impl From<Run> for DaemonSettings {
             label_key: run.label_rootless.then_some(run.rootless_label),
             round: Settings {
                 interval: run.interval,
+                capture_budget: run.capture_budget,
                 ..run.inspection.into()
             },
         }

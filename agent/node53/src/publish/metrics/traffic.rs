@@ -1,4 +1,4 @@
-//! The counted queries and probes as metrics. A label is a hop or a result, so the series are few.
+//! The counted queries and probes as metrics. A label is a hop, a result or one of a few namespaces.
 
 use std::{collections::BTreeMap, fmt, sync::atomic::AtomicU64, time::Duration};
 
@@ -30,10 +30,7 @@ impl EncodeMetric for Histograms {
                     std::mem::replace(&mut left, slower) - slower,
                 )
             };
-            let mut buckets = BUCKETS
-                .map(|bound| take(Duration::from_micros(bound)))
-                .to_vec();
-            buckets.push((f64::MAX, left));
+            let buckets = BUCKETS.map(|bound| take(Duration::from_micros(bound)));
             let sum = latencies.total().as_secs_f64();
             encoder
                 .encode_family(labels)?
@@ -47,8 +44,27 @@ impl EncodeMetric for Histograms {
     }
 }
 
+fn results(tally: &Tally) -> [(&'static str, u64); 5] {
+    [
+        (
+            "answered",
+            tally.answers.count().saturating_sub(tally.misses),
+        ),
+        ("nxdomain", tally.misses),
+        ("error", tally.errors.count()),
+        ("unanswered", tally.unanswered),
+        ("unjudged", tally.unjudged),
+    ]
+}
+
 impl Metrics {
     pub(super) fn traffic(&mut self, totals: &TrafficTotals) {
+        self.namespaces(&totals.by_namespace);
+        self.gauge(
+            "capture_coverage_ratio",
+            "The share of the queries that were really seen",
+            Some(totals.coverage),
+        );
         self.tallies(
             ("sampled_queries", "sampled_query_duration_seconds"),
             "the pods' queries that were sampled",
@@ -87,6 +103,28 @@ impl Metrics {
         );
     }
 
+    fn namespaces(&mut self, tallies: &BTreeMap<String, Tally>) {
+        let (counts, mut times) = (Family::<Labels, Counter>::default(), Vec::new());
+        for (name, tally) in tallies {
+            let namespace = ("namespace", name.clone());
+            for (result, count) in results(tally) {
+                let labels = vec![namespace.clone(), ("result", result.to_owned())];
+                counts.get_or_create(&labels).inc_by(count);
+            }
+            times.push((vec![namespace], tally.reply_times()));
+        }
+        self.0.register(
+            "queries",
+            "What came of the pods' queries to cluster DNS, scaled up where they were sampled",
+            counts,
+        );
+        self.0.register(
+            "query_duration_seconds",
+            "The time to a reply, for those queries",
+            Histograms(times),
+        );
+    }
+
     fn tallies(
         &mut self,
         (counter, histogram): (&str, &str),
@@ -102,17 +140,7 @@ impl Metrics {
         for (hop, tally) in tallies {
             let labels =
                 |result: &str| vec![("hop", hop.to_string()), ("result", result.to_owned())];
-            let results = [
-                (
-                    "answered",
-                    tally.answers.count().saturating_sub(tally.misses),
-                ),
-                ("nxdomain", tally.misses),
-                ("error", tally.errors.count()),
-                ("unanswered", tally.unanswered),
-                ("unjudged", tally.unjudged),
-            ];
-            for (result, count) in results {
+            for (result, count) in results(&tally) {
                 counts.get_or_create(&labels(result)).inc_by(count);
             }
             times.extend((tally.errors.count() > 0).then(|| (labels("error"), tally.errors)));

@@ -6,16 +6,19 @@ use jiff::{SignedDuration, Timestamp};
 use node53_diagnose::{
     model::{
         Node,
-        traffic::{Count, Parties, pressure},
+        traffic::{Burst, Count, Parties, bursts, pressure},
     },
     report::{TrafficHop, TrafficTotals},
 };
 use node53_facts::{Fact, Facts, Reading, Traffic, Window};
+use node53_linux::capture::queries::Counted;
+
+use super::namespaces::Namespaces;
 
 const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
-/// Of watched windows: a minute's, and more of them until they hold enough queries.
-const FEWEST_WINDOWS: usize = 6;
-const MOST_WINDOWS: usize = 30;
+/// Of watched windows: three rounds', and more of them until they hold enough queries.
+const FEWEST_WINDOWS: usize = 9;
+const MOST_WINDOWS: usize = 90;
 const QUERIES_WANTED: u64 = 3_000;
 const PROBE_WINDOWS: usize = 90;
 const READINGS: usize = 7;
@@ -27,6 +30,10 @@ pub struct History {
     /// Each with when it last was one.
     endpoints: Vec<(IpAddr, Timestamp)>,
     pub totals: TrafficTotals,
+    namespaces: Namespaces,
+    /// Those that have not been taken yet, and the end of the last.
+    pub bursts: Vec<Burst>,
+    bursts_until: Timestamp,
 }
 
 fn keep_last<T>(items: &mut Vec<T>, count: usize) {
@@ -34,7 +41,36 @@ fn keep_last<T>(items: &mut Vec<T>, count: usize) {
 }
 
 impl History {
-    pub fn add_watched(&mut self, window: Window, parties: &Parties) {
+    /// Takes in what a capture has counted, or why there is nothing.
+    pub fn add_counted(&mut self, counted: Fact<Vec<Counted>>, parties: &Parties, now: Timestamp) {
+        self.namespaces.follow(parties, now);
+        let kept = std::mem::take(&mut self.traffic.watched).ok();
+        self.traffic.watched = counted.map(|counted| {
+            let mut windows = kept.unwrap_or_default();
+            for Counted {
+                window, coverage, ..
+            } in counted
+            {
+                self.namespaces.add(&window, coverage, parties);
+                self.add_to_totals(&window, coverage, parties);
+                windows.push(Arc::new(window));
+            }
+            windows
+        });
+        self.totals.by_namespace = self.namespaces.totals.clone();
+        let Some(windows) = self.traffic.watched.get() else {
+            return self.totals.coverage = 0.0;
+        };
+        for burst in bursts(windows, parties) {
+            if burst.ended_at > self.bursts_until {
+                self.bursts_until = burst.ended_at;
+                self.bursts.push(burst);
+            }
+        }
+    }
+
+    fn add_to_totals(&mut self, window: &Window, coverage: f64, parties: &Parties) {
+        self.totals.coverage = coverage;
         self.totals.missed_packets += window.missed_packets;
         self.totals
             .per_second
@@ -44,7 +80,7 @@ impl History {
             .per_second
             .entry(TrafficHop::Service)
             .or_default();
-        for (stream, tally) in &window.streams {
+        for (stream, tally) in window.streams.iter().filter(|(stream, _)| !stream.probes) {
             self.totals
                 .watched
                 .entry(parties.hop(stream))
@@ -56,11 +92,6 @@ impl History {
                 .entry(parties.hop(stream))
                 .or_default() += window.rate(tally.queries());
         }
-        let mut windows = std::mem::take(&mut self.traffic.watched)
-            .ok()
-            .unwrap_or_default();
-        windows.push(Arc::new(window));
-        self.traffic.watched = Fact::Read(windows);
     }
 
     pub fn add_probed(&mut self, window: Window, parties: &Parties) {

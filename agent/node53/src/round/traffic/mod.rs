@@ -2,42 +2,53 @@
 
 mod daemon;
 mod history;
+mod namespaces;
+mod setup;
 mod single;
 mod tallies;
 mod top;
-mod watcher;
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use node53_diagnose::{
-    model::{Node, traffic::Parties},
+    model::{
+        Node,
+        traffic::{Burst, Parties},
+    },
     report::TrafficTotals,
 };
 use node53_facts::{Fact, Facts, Probe, Question, Reading, Unreadable};
-use node53_linux::{
-    capture::queries::{NameMemory, Schedule},
-    collect::pressure::Gauges,
-};
+use node53_linux::{capture::queries::Capture, collect::pressure::Gauges};
 
-use self::{history::History, watcher::Watcher};
+use self::history::History;
 use super::{Inspector, Located, collectors::on, probing::waiting, wave};
 
 #[derive(Default)]
 pub struct Monitor {
     history: History,
-    /// While no watcher has it.
-    memory: NameMemory,
-    watcher: Option<Watcher>,
-    one_in: u32,
-    /// More is read and watched until the doubt is settled.
+    capture: Option<Capture>,
+    /// More is read until the doubt is settled.
     is_in_doubt: bool,
     pub has_observed: bool,
+}
+
+impl Monitor {
+    /// The next round that needs one starts another.
+    pub fn stop_capture(&mut self) {
+        self.capture = None;
+        self.history.totals.coverage = 0.0;
+    }
 }
 
 impl Inspector {
     pub fn traffic_totals(&self) -> TrafficTotals {
         self.monitor.history.totals.clone()
+    }
+
+    /// The bursts of loss that have ended since the last call.
+    pub fn take_bursts(&mut self) -> Vec<Burst> {
+        std::mem::take(&mut self.monitor.history.bursts)
     }
 
     pub(super) async fn read_pressure(&mut self, located: &Located, facts: &Facts) {
@@ -116,56 +127,6 @@ impl Inspector {
             )
             .await
             .unwrap_or_default()
-        }
-    }
-
-    async fn start_watcher(
-        &mut self,
-        located: &Located,
-        facts: &Facts,
-        schedule: Schedule,
-        delay: Duration,
-    ) {
-        let monitor = &mut self.monitor;
-        if self.settings.no_capture {
-            (monitor.watcher, monitor.history.traffic.watched) = (None, Fact::NotCollected);
-            return;
-        }
-        match wave::Owners::of(facts).admit(located.view.netns.clone()) {
-            Err(error) => monitor.history.traffic.watched = error.fact(),
-            Ok(netns) if monitor.watcher.is_none() => {
-                let (plan, memory) = (
-                    (watcher::setup(facts), schedule),
-                    std::mem::take(&mut monitor.memory),
-                );
-                let watcher = monitor.watcher.insert(Watcher::start(
-                    &self.workers,
-                    netns,
-                    plan,
-                    memory,
-                    delay,
-                ));
-                if delay.is_zero() {
-                    watcher.opened().await;
-                }
-            }
-            Ok(_) => {}
-        }
-    }
-
-    async fn finish_watcher(&mut self, facts: &Facts) {
-        let Some(watcher) = self.monitor.watcher.take() else {
-            return;
-        };
-        match watcher.finish().await {
-            Ok((windows, memory)) => {
-                let parties = Parties::of(&Node::new(facts));
-                windows
-                    .into_iter()
-                    .for_each(|window| self.monitor.history.add_watched(window, &parties));
-                self.monitor.memory = memory;
-            }
-            Err(error) => self.monitor.history.traffic.watched = error.fact(),
         }
     }
 }

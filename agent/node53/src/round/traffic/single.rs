@@ -1,13 +1,21 @@
 //! A command's way: one measurement of every query, with samples spread over it.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use jiff::Timestamp;
-use node53_facts::{Facts, Probe, Question};
-use node53_linux::capture::queries::{Limits, Schedule, WAIT};
-use tokio::time::{Instant, sleep_until};
+use node53_diagnose::model::{Node, traffic::Parties};
+use node53_facts::{Fact, Facts, Probe, Question};
+use node53_linux::{
+    capture::queries::{self, Counted, Schedule, WAIT},
+    view::READ_DEADLINE,
+};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, sleep_until},
+};
 
-use super::{Inspector, Located};
+use super::{Inspector, Located, setup};
+use crate::round::wave::Owners;
 
 const UNASKED_TIME: Duration = Duration::from_secs(2);
 const FEWEST_WINDOWS: usize = 4;
@@ -31,32 +39,64 @@ impl Inspector {
         let schedule = Schedule {
             window,
             windows,
-            one_in: 1,
             keeps_names: false,
-            limits: Limits::COMMAND,
         };
-        self.start_watcher(located, facts, schedule, Duration::ZERO)
-            .await;
-        let start = Instant::now();
-        let read = async {
-            let mut readings = Vec::new();
-            for index in 0..=windows as u32 {
-                sleep_until(start + window * index).await;
-                readings.extend(self.reading(located, facts).await);
-            }
-            readings
+        let (on_open, opened) = oneshot::channel();
+        let provoke = async {
+            // Until packets are seen, or it is known that none will be. The first window starts a
+            // moment later.
+            let _ = tokio::time::timeout(READ_DEADLINE, opened).await;
+            sleep(Duration::from_millis(5)).await;
+            let start = Instant::now();
+            let read = async {
+                let mut readings = Vec::new();
+                for index in 0..=windows as u32 {
+                    sleep_until(start + window * index).await;
+                    readings.extend(self.reading(located, facts).await);
+                }
+                readings
+            };
+            tokio::join!(read, self.send_over(time, (located, facts), samples))
         };
-        let (readings, batches) =
-            tokio::join!(read, self.send_over(time, (located, facts), samples));
+        let (counted, (readings, batches)) =
+            tokio::join!(self.watch((located, facts), schedule, on_open), provoke);
         readings
             .into_iter()
             .for_each(|reading| self.monitor.history.add_reading(reading, facts));
         batches
             .iter()
             .for_each(|(at, duration, probes)| self.add_probes(facts, probes, *at, *duration));
-        self.finish_watcher(facts).await;
+        let node = Node::new(facts);
+        (self.monitor.history).add_counted(counted, &Parties::of(&node), facts.collected_at);
         self.monitor.has_observed = self.settings.observe.is_some();
         self.copy_traffic(facts);
+    }
+
+    async fn watch(
+        &self,
+        (located, facts): (&Located, &Facts),
+        schedule: Schedule,
+        on_open: oneshot::Sender<()>,
+    ) -> Fact<Vec<Counted>> {
+        if self.settings.no_capture {
+            return Fact::NotCollected;
+        }
+        let netns = Owners::of(facts).admit(located.view.netns.clone());
+        let plan = (setup::of(&Node::new(facts)), schedule);
+        let watch = move || {
+            let mut windows = Vec::new();
+            let keep = |counted| {
+                windows.push(counted);
+                ControlFlow::Continue(())
+            };
+            queries::watch(&netns?, plan, || _ = on_open.send(()), keep)?;
+            Ok(windows)
+        };
+        let deadline = schedule.window * schedule.windows as u32 + WAIT + READ_DEADLINE;
+        let watched = self
+            .workers
+            .run_within(deadline, "the pods' queries", watch);
+        watched.await.flatten().into()
     }
 
     /// The probes in at least four batches, each with its span of time.

@@ -37,6 +37,7 @@ fn stream_of(probe: &Probe) -> Option<Stream> {
         server,
         names,
         tcp: false,
+        probes: false,
     })
 }
 

@@ -9,11 +9,11 @@ use node53_diagnose::{
 use node53_facts::Unreadable;
 use node53_linux::capture::{
     queries,
-    queries::{Counted, FrequentNames, Limits, NameMemory, Schedule},
+    queries::{Counted, FrequentNames, Schedule},
 };
 use tokio::sync::mpsc;
 
-use super::{Inspector, watcher};
+use super::{Inspector, setup};
 use crate::round::wave::Owners;
 
 const LIVE_STEP: Duration = Duration::from_secs(1);
@@ -37,12 +37,10 @@ impl Inspector {
         let schedule = Schedule {
             window,
             windows,
-            one_in: 1,
             keeps_names: true,
-            limits: Limits::COMMAND,
         };
         let (setup, (sender, mut counted)) = (
-            watcher::setup(&collected.facts),
+            setup::of(&Node::new(&collected.facts)),
             mpsc::channel(LIVE_WINDOWS),
         );
         let watch = move || {
@@ -51,13 +49,7 @@ impl Inspector {
                     .blocking_send(own)
                     .map_or(ControlFlow::Break(()), ControlFlow::Continue)
             };
-            queries::watch(
-                &netns,
-                (&setup, schedule),
-                &mut NameMemory::default(),
-                || (),
-                hand_over,
-            )
+            queries::watch(&netns, (setup, schedule), || (), hand_over)
         };
         let watching = tokio::task::spawn_blocking(watch);
         let (mut known, mut recent) = (vec![collected.facts], VecDeque::<Counted>::new());
