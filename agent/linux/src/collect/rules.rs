@@ -114,7 +114,7 @@ pub fn collect(
 
 /// For the tests that compare the rules with the kernel. A round lists them only after a loss.
 pub fn of_this_host() -> Option<Rules> {
-    let view = crate::view::locate(&Default::default(), None).ok()?;
+    let view = crate::view::locate(&Default::default(), None, &Default::default()).ok()?;
     Some(collect(
         &view,
         &view.netns,

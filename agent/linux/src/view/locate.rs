@@ -1,6 +1,6 @@
 //! Decides which kubelet is this node's. Anyone can name a process `kubelet`.
 
-use std::{fs::Metadata, io, os::unix::fs::MetadataExt, sync::Arc};
+use std::{fs::Metadata, io, os::unix::fs::MetadataExt, sync::Arc, time::Instant};
 
 use node53_facts::{
     Placement, Unreadable,
@@ -38,8 +38,13 @@ impl From<Unreadable> for LocateError {
     }
 }
 
-pub fn locate(choice: &Choice, followed: Option<Followed>) -> Result<View, LocateError> {
-    let processes = ProcessTable::scan()?;
+/// `known` is an earlier round's table, or an empty one.
+pub fn locate(
+    choice: &Choice,
+    followed: Option<Followed>,
+    known: &ProcessTable,
+) -> Result<View, LocateError> {
+    let processes = Arc::new(known.rescan(Instant::now())?);
     let open = |pid| {
         Proc::open(pid)?
             .ok_or_else(|| Unreadable::new(format_args!("/proc/{pid}"), "it does not exist"))

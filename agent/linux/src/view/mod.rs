@@ -9,7 +9,7 @@ pub mod programs;
 mod resolve;
 mod root;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use node53_facts::{Mounts, Placement, Unreadable};
@@ -33,7 +33,7 @@ pub struct View {
     pub netns: Netns,
     /// The host's files, with the agent's own rights: only for paths that no other user chose.
     pub host: Root,
-    pub processes: ProcessTable,
+    pub processes: Arc<ProcessTable>,
     pub init: Proc,
     pub agent: Proc,
     pub kubelet: Option<Proc>,

@@ -5,6 +5,7 @@ use std::{
     fs::{File, Metadata},
     io::{self, Read},
     os::unix::fs::MetadataExt,
+    time::{Duration, Instant},
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -21,12 +22,31 @@ const PROC_FILE_LIMIT: u64 = 128 << 10;
 /// The kernel cuts a process's short name here.
 const SHORT_NAME_BYTES: usize = 15;
 
+/// `exec` changes a name without notice, but nearly always in a process's first moments.
+const LONGEST_TRUST: Duration = Duration::from_secs(60);
+
 /// Every process's short name, at one small read each.
 #[derive(Default)]
-pub struct ProcessTable(Vec<(i32, Box<str>)>);
+pub struct ProcessTable(Vec<Entry>);
+
+#[derive(Clone)]
+struct Entry {
+    pid: i32,
+    /// Of its folder in `/proc`. A reused PID gets another.
+    inode: u64,
+    name: Box<str>,
+    first_seen: Instant,
+    /// The name is read again after as long as it has been known.
+    trusted_until: Instant,
+}
 
 impl ProcessTable {
     pub fn scan() -> Result<Self, Unreadable> {
+        Self::default().rescan(Instant::now())
+    }
+
+    /// Lists the processes anew, and keeps the names that this table can still vouch for.
+    pub fn rescan(&self, now: Instant) -> Result<Self, Unreadable> {
         let failed = |error| Unreadable::new("/proc", error);
         let mut table = Vec::new();
         let folder = File::open("/proc").map_err(failed)?;
@@ -42,6 +62,12 @@ impl ProcessTable {
             else {
                 continue;
             };
+            let known = self.entry(pid).filter(|known| known.inode == entry.ino());
+            if let Some(known) = known.filter(|known| now < known.trusted_until) {
+                table.push(known.clone());
+                continue;
+            }
+            let first_seen = known.map_or(now, |known| known.first_seen);
             path.clear();
             path.extend_from_slice(entry.file_name().to_bytes());
             path.extend_from_slice(b"/comm");
@@ -55,26 +81,34 @@ impl ProcessTable {
                 .and_then(|file| rustix::io::read(file, &mut name))
                 .map_err(io::Error::from)
             {
-                Ok(size) => table.push((
+                Ok(size) => table.push(Entry {
                     pid,
-                    String::from_utf8_lossy(&name[..size.saturating_sub(1)]).into(),
-                )),
+                    inode: entry.ino(),
+                    name: String::from_utf8_lossy(&name[..size.saturating_sub(1)]).into(),
+                    first_seen,
+                    trusted_until: now + (now - first_seen).min(LONGEST_TRUST),
+                }),
                 Err(error) if has_exited(&error) => {}
                 Err(error) => return Err(Unreadable::new(format_args!("/proc/{pid}/comm"), error)),
             }
         }
-        if table.iter().all(|&(pid, _)| pid != 1) {
+        if table.iter().all(|entry| entry.pid != 1) {
             return Err(Unreadable::new(
                 "/proc",
                 "other users' processes are hidden",
             ));
         }
-        table.sort_by_key(|entry| entry.0);
+        table.sort_unstable_by_key(|entry| entry.pid);
         Ok(Self(table))
     }
 
     pub fn pids(&self) -> impl Iterator<Item = i32> {
-        self.0.iter().map(|&(pid, _)| pid)
+        self.0.iter().map(|entry| entry.pid)
+    }
+
+    fn entry(&self, pid: i32) -> Option<&Entry> {
+        let index = self.0.binary_search_by_key(&pid, |entry| entry.pid);
+        Some(&self.0[index.ok()?])
     }
 
     pub fn pids_in(&self, kind: &str, namespace: u64) -> impl Iterator<Item = i32> {
@@ -86,17 +120,14 @@ impl ProcessTable {
     }
 
     pub fn short_name(&self, pid: i32) -> Option<&str> {
-        self.0
-            .binary_search_by_key(&pid, |entry| entry.0)
-            .ok()
-            .map(|index| &*self.0[index].1)
+        self.entry(pid).map(|entry| &*entry.name)
     }
 
     pub fn name_counts(&self) -> HashMap<&str, usize> {
         let mut counts = HashMap::new();
         self.0
             .iter()
-            .for_each(|(_, name)| *counts.entry(&**name).or_default() += 1);
+            .for_each(|entry| *counts.entry(&*entry.name).or_default() += 1);
         counts
     }
 
@@ -108,8 +139,8 @@ impl ProcessTable {
         };
         self.0
             .iter()
-            .filter(move |(_, short)| matches(short))
-            .map(|&(pid, _)| pid)
+            .filter(move |entry| matches(&entry.name))
+            .map(|entry| entry.pid)
     }
 
     /// The live processes with one of these names that `wanted` accepts. Each holds a descriptor,
@@ -347,4 +378,49 @@ fn parse_id_map(text: &str) -> Vec<IdRange> {
         })
     };
     text.lines().filter_map(range).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Write,
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_name_is_trusted_for_as_long_as_it_has_been_known_and_a_minute_at_most() {
+        let mut child = Command::new("sh")
+            .args(["-c", "echo; read line; exec cat"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (mut input, mut output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+        let start = Instant::now();
+        let after = |table: &ProcessTable, seconds| {
+            table.rescan(start + Duration::from_secs(seconds)).unwrap()
+        };
+        output.read_exact(&mut [0]).unwrap();
+        let new = after(&ProcessTable::default(), 0);
+        let (young, old) = (after(&new, 10), after(&new, 600));
+        input.write_all(b"\n\n").unwrap();
+        output.read_exact(&mut [0]).unwrap();
+        for (table, seconds, name) in [
+            (&new, 0, "cat"),
+            (&young, 19, "sh"),
+            (&young, 20, "cat"),
+            (&old, 659, "sh"),
+            (&old, 660, "cat"),
+        ] {
+            assert_eq!(
+                after(table, seconds).short_name(child.id() as i32),
+                Some(name),
+                "{seconds}"
+            );
+        }
+        drop(input);
+        child.wait().unwrap();
+    }
 }

@@ -19,7 +19,7 @@ use node53_diagnose::{
         readiness::{Gate, Showing},
     },
     plan::round::Pace,
-    report::{Agent, CheckId, Finding, Publish, Reason, Report, Selection, Status},
+    report::{Agent, Finding, Publish, Reason, Report, Selection, Status},
     snapshot::Snapshot,
 };
 use node53_facts::{Facts, text::escaped};
@@ -262,11 +262,7 @@ impl Daemon {
             let (report, facts) =
                 report_with_facts(&self.workers, facts, self.options.round.selection.clone()).await;
             if !was_cut_short {
-                self.inspector
-                    .distrust_cluster_cache(has_dns_finding(&report));
-                let mut counted = report.findings.iter().filter(|finding| finding.counts());
-                self.inspector
-                    .keep_examining(counted.any(|finding| finding.reason.depends_on_lifecycles()));
+                self.inspector.heed(&report);
                 let view = view.filter(|_| report.findings.iter().any(Finding::counts));
                 return Ok(Inspected {
                     files: self.triggers.changed_files(view, &facts).await,
@@ -409,16 +405,6 @@ impl Daemon {
         self.options = options;
         tracing::info!("reloaded the configuration");
     }
-}
-
-fn has_dns_finding(report: &Report) -> bool {
-    let mut counted = report.findings.iter().filter(|finding| finding.counts());
-    counted.any(|own| {
-        matches!(
-            own.check,
-            CheckId::ClusterDns | CheckId::Path | CheckId::Traffic
-        )
-    })
 }
 
 /// A loss that has a finding, or is part of an outage, has its record already.

@@ -22,6 +22,7 @@ use jiff::Timestamp;
 use node53_diagnose::{
     pacing::Pacing,
     plan::round::{Pace, is_unsettled},
+    report::{CheckId, Report, Status},
 };
 use node53_facts::{Cluster, DnsFlow, Fact, Facts, Kubelet, Mounts, NodeObject, Unreadable};
 use node53_linux::{
@@ -29,7 +30,7 @@ use node53_linux::{
     collect,
     collect::{MissingPath, kubelet::Invocation, runtime_location::RuntimeLocation},
     view,
-    view::{Choice, Followed, LocateError, READ_DEADLINE, View, Workers},
+    view::{Choice, Followed, LocateError, ProcessTable, READ_DEADLINE, View, Workers},
 };
 use tokio::task::JoinHandle;
 
@@ -53,6 +54,7 @@ pub struct Inspector {
     settings: Settings,
     workers: Workers,
     followed: Option<Followed>,
+    processes: Arc<ProcessTable>,
     remembered: Remembered,
     api: Fact<Api>,
     cluster: Reader,
@@ -96,6 +98,7 @@ impl Inspector {
             settings,
             workers: Workers::default(),
             followed: None,
+            processes: Arc::default(),
             remembered: Remembered::default(),
             api: Fact::Absent,
             cluster: Reader::default(),
@@ -184,19 +187,26 @@ impl Inspector {
         }
     }
 
-    /// A finding may rest on a stale copy of the DNS Service or its endpoints, so they are watched
-    /// while one lasts.
-    pub fn distrust_cluster_cache(&mut self, has_dns_finding: bool) {
-        match self.api.get().filter(|_| has_dns_finding) {
-            Some(api) => self.cluster.distrust(api, &self.node_name()),
-            None => self.cluster.trust(),
+    /// What saves work on a healthy node must not keep a finding alive, or hide its cause.
+    pub fn heed(&mut self, report: &Report) {
+        let counted = || report.findings.iter().filter(|finding| finding.counts());
+        let is_about_dns = |check| {
+            matches!(
+                check,
+                CheckId::ClusterDns | CheckId::Path | CheckId::Traffic
+            )
+        };
+        match self.api.get() {
+            Some(api) if counted().any(|finding| is_about_dns(finding.check)) => {
+                self.cluster.distrust(api, &self.node_name());
+            }
+            _ => self.cluster.trust(),
         }
-    }
-
-    /// While a finding lasts that a pod's or a unit's own error could explain, they are examined in
-    /// every round.
-    pub fn keep_examining(&mut self, has_finding: bool) {
-        self.pacing.examinations.has_finding = has_finding;
+        self.pacing.examinations.has_finding =
+            counted().any(|finding| finding.reason.depends_on_lifecycles());
+        if report.status() != Status::Ok {
+            self.processes = Arc::default();
+        }
     }
 
     pub async fn finish(
@@ -293,15 +303,16 @@ impl Inspector {
             node_name: self.settings.node.node_name.clone(),
             kubelet_uid: self.settings.node.kubelet_user,
         };
-        let followed = self.followed;
+        let (followed, known) = (self.followed, std::mem::take(&mut self.processes));
         let view = Arc::new(
             self.workers
                 .run_within(READ_DEADLINE, "/proc", move || {
-                    view::locate(&choice, followed)
+                    view::locate(&choice, followed, &known)
                 })
                 .await??,
         );
         if view.kubelet.is_some() {
+            self.processes = view.processes.clone();
             self.followed = Some(Followed {
                 uid: view.owner_uid,
                 on_host: !view.placement.own_network,
