@@ -191,6 +191,40 @@ fn a_flapping_fault_stays_within_the_limits_and_a_restart_replays_no_event() {
 }
 
 #[test]
+fn a_failing_node_watches_the_dns_service_and_reads_it_again_only_when_it_changes() {
+    let node = Node::shared().with_client();
+    node.declare_faults(&["FirewallBlocks"]);
+    let rule = "FORWARD -p udp --dport 53 -j REJECT";
+    node.change(
+        &format!("iptables -I {rule}"),
+        &format!("iptables -D {rule}"),
+    );
+    node.start_daemon(QUICK);
+    node.wait_for_output(VERDICT, "failing FirewallBlocks True");
+    let reads = |resource: &str| {
+        format!(
+            r#"$(agent_requests 'select(.objectRef.resource == "{resource}" and .verb != "watch")' | wc -l)"#
+        )
+    };
+    // kubelet may not watch Endpoints, so their reads mark each time that the cache is doubted.
+    let doubt = format!(
+        "seen={0}; until (({0} > seen)); do sleep 0.5; done; sleep 1",
+        reads("endpoints")
+    );
+    let services = format!("echo {}", reads("services"));
+    node.sh(&doubt);
+    let before = node.sh(&services);
+    node.sh(&doubt);
+    assert_eq!(node.sh(&services), before);
+    node.change(
+        "k annotate service kube-dns touched=yes",
+        "k annotate service kube-dns touched-",
+    );
+    node.sh(&doubt);
+    assert_ne!(node.sh(&services), before);
+}
+
+#[test]
 fn an_idle_node_writes_once_a_heartbeat_and_heals_its_annotations_by_watching() {
     let node = Node::shared();
     let (before, started) = (writes(&node), Instant::now());

@@ -5,17 +5,17 @@ use serde_json::Value;
 
 use crate::daemon::{QUICK, VERDICT};
 
-const NAME: &str = "kubernetes.default.svc.cluster.local";
+pub const NAME: &str = "kubernetes.default.svc.cluster.local";
 /// What a resolver with ndots:5 sends for one outside name.
 const WALK: &str = "upstream.test.default.svc.cluster.local upstream.test.svc.cluster.local upstream.test.cluster.local upstream.test";
 const OBSERVE: &str = "--observe 4s";
 
-fn load(node: &Node, arguments: &str) {
+pub fn load(node: &Node, arguments: &str) {
     node.change(&format!("/opt/lab/load {arguments}"), "/opt/lab/load off");
 }
 
 /// The first seconds of a pod, and those after a DNS pod has started, are not judged.
-fn wait_until_settled(node: &Node) {
+pub fn wait_until_settled(node: &Node) {
     node.wait("is_healthy; kubectl get pods -A -o json | jq -e '[.items[].status.conditions[].lastTransitionTime | now - fromdate] | min > 11'");
 }
 
@@ -532,5 +532,34 @@ fn top_counts_each_query_once_over_udp_and_tcp() {
     assert_eq!(
         node.sh("strace -fqq -e socket node53 check --observe 1s --no-capture 2>&1 | grep -c AF_PACKET || true"),
         "0"
+    );
+}
+
+#[test]
+fn past_its_budget_the_daemon_samples_and_scales_and_then_counts_every_query_again() {
+    let node = settled_with_client();
+    node.start_daemon("--interval 3s --capture-budget 0.2%");
+    let figure = |name: &str| {
+        format!(
+            "curl -s localhost:10530/metrics | awk '/^node53_{name}/ {{sum += $2}} END {{print sum}}'"
+        )
+    };
+    let (coverage, counted) = (
+        figure("capture_coverage_ratio"),
+        figure("queries_total.namespace=.default"),
+    );
+    node.wait_for_output(&coverage, "1");
+    node.sh(&format!(
+        "LOAD_SECONDS=15 /opt/lab/load default/client 3000 {NAME}"
+    ));
+    node.wait(&format!("{coverage} | awk '$1 <= 0.5' | grep ."));
+    let sent = node.wait("awk '/Queries sent/ {print $3}' /run/lab/load-client | grep .");
+    node.wait_for_output(&coverage, "1");
+    let [sent, counted] = [sent, node.sh(&counted)].map(|own| own.parse::<f64>().unwrap());
+    // A rest at the load's end is filled in from what follows it.
+    assert!((counted / sent - 1.0).abs() < 0.25, "{counted} of {sent}");
+    assert_eq!(
+        node.sh("curl -s localhost:10530/v1/history | jq -c 'map(.reason | values)'"),
+        "[]"
     );
 }

@@ -20,6 +20,22 @@ metrics:
   enabled: false
   port: 10531
 
+# These two need the Prometheus Operator. Give them the labels that your Prometheus selects by,
+# which for kube-prometheus-stack is {release: ITS_RELEASE}.
+podMonitor:
+  # It turns metrics on too.
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+dashboard:
+  # A ConfigMap, with the label that Grafana's sidecar looks for.
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
 rootlessLabel:
   # Keeps the label up to date, and lets the agent change it.
   enabled: false
@@ -35,5 +51,9 @@ resources:
   limits: {memory: 256Mi}
 nodeSelector:
   kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
 priorityClassName: system-node-critical
+# For every object and pod.
+labels: {}
 podAnnotations: {}

@@ -1,6 +1,7 @@
-//! Writes what is generated from the code. With no argument: the pages in `docs/`. With a `share`
+//! Writes what is generated from the code. With no argument: the pages in `docs/` and the chart's schema. With a `share`
 //! folder: the man pages and the shell completions.
 
+mod chart;
 mod examples;
 mod reasons;
 
@@ -24,6 +25,10 @@ fn files() -> Vec<(std::path::PathBuf, String)> {
     let files = [
         ("docs/reasons.md", reasons::page()),
         ("docs/report.schema.json", schema()),
+        (
+            "packaging/chart/node53/values.schema.json",
+            chart::values_schema(),
+        ),
     ];
     files
         .map(|(path, text)| {

@@ -189,7 +189,7 @@ fn suits(option: &Arg, value: &str) -> bool {
 }
 
 /// The options that have a variable, and so a key.
-fn keys() -> Vec<Arg> {
+pub fn keys() -> Vec<Arg> {
     let mut keys: Vec<Arg> = Vec::new();
     for option in Cli::command()
         .get_subcommands()

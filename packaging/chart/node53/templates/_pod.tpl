@@ -2,6 +2,10 @@
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{- define "node53.tolerations" -}}
+{{ hasKey .Values "tolerations" | ternary .Values.tolerations (list (dict "operator" "Exists")) | toYaml }}
+{{- end }}
+
 {{/* As variables. */}}
 {{- define "node53.settings" -}}
 {{- range $key, $value := .Values.settings }}

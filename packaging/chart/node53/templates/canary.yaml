@@ -9,21 +9,23 @@ metadata:
   labels: {{- include "node53.labels" $ | nindent 4 }}
 spec:
   selector:
-    matchLabels: &labels
+    matchLabels:
       app.kubernetes.io/name: node53-canary
       app.kubernetes.io/instance: {{ $.Release.Name | quote }}
   updateStrategy:
     rollingUpdate: {maxUnavailable: 10%}
   template:
     metadata:
-      labels: *labels
+      labels:
+        app.kubernetes.io/name: node53-canary
+        app.kubernetes.io/instance: {{ $.Release.Name | quote }}
+        {{- include "node53.extraLabels" $ | nindent 8 }}
       # A service mesh would answer its queries inside it.
       annotations: {sidecar.istio.io/inject: "false", linkerd.io/inject: disabled}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      tolerations:
-        - operator: Exists
+      tolerations: {{- include "node53.tolerations" $ | nindent 8 }}
       nodeSelector: {{- toYaml $.Values.nodeSelector | nindent 8 }}
       imagePullSecrets: {{- toYaml $.Values.imagePullSecrets | nindent 8 }}
       priorityClassName: {{ $.Values.priorityClassName | quote }}

@@ -20,8 +20,7 @@ spec:
       dnsPolicy: Default
       hostPID: true
       enableServiceLinks: false
-      tolerations:
-        - operator: Exists
+      tolerations: {{- include "node53.tolerations" . | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
@@ -42,7 +41,7 @@ spec:
             - {name: NODE53_ROOTLESS_LABEL, value: {{ .Values.rootlessLabel.key | quote }}}
             - {name: NODE53_STATE_DIR, value: {{ include "node53.stateDir" . | quote }}}
             {{- include "node53.settings" . | trim | nindent 12 }}
-            {{- if .Values.metrics.enabled }}
+            {{- if or .Values.metrics.enabled (.Values.podMonitor).enabled }}
             - name: HOST_IP
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}

@@ -8,6 +8,7 @@ name: {{ quote .name }}
 labels:
   app.kubernetes.io/name: node53-unpublish
   app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+  {{- include "node53.extraLabels" .root | nindent 2 }}
 annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-weight: {{ quote .weight }}
@@ -77,6 +78,7 @@ spec:
       labels:
         app.kubernetes.io/name: node53-unpublish
         app.kubernetes.io/instance: {{ .Release.Name | quote }}
+        {{- include "node53.extraLabels" . | nindent 8 }}
     spec:
       serviceAccountName: {{ quote $name }}
       restartPolicy: Never

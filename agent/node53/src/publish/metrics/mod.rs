@@ -187,6 +187,11 @@ pub fn render(report: &Report, progress: &Progress) -> String {
         "The agent's version",
         [(vec![("version", AGENT_VERSION.to_owned())], 1)],
     );
+    metrics.family(
+        "node_info",
+        "The Node's name",
+        [(vec![("node", report.node_name.clone())], 1)],
+    );
     metrics.counter("rounds", "Completed rounds", progress.rounds);
     metrics.gauge(
         "round_duration_seconds",

@@ -122,7 +122,7 @@ impl Publisher {
             self.node.send_replace(None);
             self.watch = Node::path(name).map(|_| {
                 (
-                    follow(api.clone(), &name, self.node.clone()),
+                    follow(api.clone(), name, self.node.clone()),
                     api.fingerprint,
                     name.clone(),
                 )
