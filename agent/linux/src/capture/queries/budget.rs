@@ -7,8 +7,8 @@ use std::time::Duration;
 
 /// The kernel's seconds for a packet that the filter turns away, and for one that it copies. They
 /// are spent in other processes' time, so they cannot be read. `scripts/bench tax` measures them.
-const PER_CROSSING: f64 = 60e-9;
-const PER_FRAME: f64 = 200e-9;
+const PER_CROSSING: f64 = 320e-9;
+const PER_FRAME: f64 = 280e-9;
 /// A sample is not made smaller than this many packets a second. Its cost is then in waking up.
 const FEWEST_FRAMES: f64 = 200.0;
 const SMALLEST_SAMPLE: f64 = 4096.0;
@@ -91,9 +91,9 @@ mod tests {
     #[test]
     fn a_flood_is_sampled_bulk_traffic_brings_rests_and_both_end() {
         assert_eq!(settled(Pace::FULL, 2_000.0, 0.0), Pace::FULL);
-        let flooded = settled(Pace::FULL, 10_000.0, 0.0);
+        let flooded = settled(Pace::FULL, 3_500.0, 0.0);
         assert!(flooded.one_in > 1 && flooded.duty == 1.0, "{flooded:?}");
-        let bulk = settled(Pace::FULL, 100.0, 1e6);
+        let bulk = settled(Pace::FULL, 100.0, 1e5);
         assert!(bulk.one_in == 1 && bulk.duty < 0.2, "{bulk:?}");
         for pace in [flooded, bulk] {
             assert_eq!(settled(pace, 100.0, 0.0), Pace::FULL);
