@@ -47,8 +47,10 @@ pub fn detect(model: &Model) -> Option<Hypothesis> {
     let by_chance: Vec<&Target> = failing
         .filter(|target| model.is_lost_by_chance(target))
         .collect();
+    // With no cause here, it may yet turn out to be one tenant's, and so waits its whole time.
+    let measured_for = measured.is_lost_on_node().then(|| loss.episode.length());
     let found = found
-        .measured_for(loss.episode.length())
+        .measured_for(measured_for.unwrap_or_default())
         .breaks([Effect::Loss])
         .breaks(by_chance.iter().copied().map(Effect::of))
         .breaks(takes_most(loss, &by_chance).then_some(Effect::MostQueries));

@@ -273,6 +273,16 @@ impl<'a> Measured<'a> {
             .is_some_and(|loss| loss.suspects.culprit.is_some() || loss.witness.is_some())
     }
 
+    /// Whether a loss or a delay has neither a cause nor a tenant, which a control could give it.
+    pub fn may_be_a_tenants(&self) -> bool {
+        let loss = self.loss.as_ref().filter(|_| !self.is_lost_on_node());
+        let mut episodes = loss
+            .map(|loss| &loss.episode)
+            .into_iter()
+            .chain(&self.slowness);
+        episodes.any(|episode| episode.tenant.is_none())
+    }
+
     pub fn is_lost_at(&self, pod: &Pod) -> bool {
         self.loss.as_ref().is_some_and(|loss| {
             let is_there = matches!(loss.ending.place, Some(Place::AtServer) | None);

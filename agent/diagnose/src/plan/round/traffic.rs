@@ -15,6 +15,8 @@ use crate::{
 
 /// Of the daemon's 60 a minute, which confirmations share.
 const SAMPLES: usize = 6;
+/// Enough to show at once that a loss of a third is one tenant's alone.
+const CONTROL_SAMPLES: usize = 40;
 /// With the first wave's eight, these miss a loss of a tenth in one check of 30.
 const SCREEN: usize = 24;
 /// Kept for the probes that follow, which count a rule.
@@ -47,14 +49,17 @@ pub(super) fn count(cx: &mut Context) -> Option<Request> {
 /// The daemon adds samples while a hop is in doubt, unless the server is overloaded.
 fn follow_up(cx: &mut Context) -> Option<Request> {
     let model = Model::new(cx.facts);
-    let (doubted, is_overloaded) = Measured::of(&model)
-        .map(|measured| (measured.doubted, !measured.overloads.is_empty()))
-        .unwrap_or_default();
-    let is_in_doubt = !doubted.is_empty();
+    let in_doubt = Measured::of(&model).filter(|measured| !measured.doubted.is_empty());
+    let is_in_doubt = in_doubt.is_some();
     let mut samples = Vec::new();
-    if is_in_doubt && !is_overloaded {
-        let hops: Vec<Hop> = doubted.iter().map(probed_hop).collect();
-        samples = cx.plan(&model).samples(SAMPLES, &hops);
+    if let Some(measured) = in_doubt.filter(|measured| measured.overloads.is_empty()) {
+        let hops: Vec<Hop> = measured.doubted.iter().map(probed_hop).collect();
+        let count = if measured.may_be_a_tenants() {
+            CONTROL_SAMPLES
+        } else {
+            SAMPLES
+        };
+        samples = cx.plan(&model).samples(count, &hops);
         samples.truncate(cx.pacing.confirmations.grant_spare(samples.len(), cx.now));
     }
     Some(Request::FollowUpTraffic {

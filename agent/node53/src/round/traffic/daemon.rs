@@ -23,7 +23,7 @@ impl Inspector {
         };
         let history = &mut self.monitor.history;
         history.add_counted(windows, &Parties::of(&node), facts.collected_at);
-        history.forget_old(facts.collected_at);
+        history.forget_old(facts.collected_at, self.monitor.is_in_doubt);
         self.copy_traffic(facts);
     }
 

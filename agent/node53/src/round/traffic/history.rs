@@ -18,6 +18,8 @@ use super::namespaces::Namespaces;
 const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 /// Of watched windows: three rounds', and more of them until they hold enough queries.
 const FEWEST_WINDOWS: usize = 9;
+/// Only the probes of their time are a control for them.
+const FEWEST_IN_DOUBT: usize = 18;
 const MOST_WINDOWS: usize = 90;
 const QUERIES_WANTED: u64 = 3_000;
 const PROBE_WINDOWS: usize = 90;
@@ -155,7 +157,7 @@ impl History {
     }
 
     /// For the daemon. A command keeps all that it has measured.
-    pub fn forget_old(&mut self, now: Timestamp) {
+    pub fn forget_old(&mut self, now: Timestamp, is_in_doubt: bool) {
         let is_recent = |at: Timestamp| now.duration_since(at).abs() < LIFETIME;
         let traffic = &mut self.traffic;
         if let Fact::Read(windows) = &mut traffic.watched {
@@ -166,7 +168,12 @@ impl History {
                 queries += window.queries();
                 lacks
             });
-            let count = needed.count().clamp(FEWEST_WINDOWS, MOST_WINDOWS);
+            let fewest = if is_in_doubt {
+                FEWEST_IN_DOUBT
+            } else {
+                FEWEST_WINDOWS
+            };
+            let count = needed.count().clamp(fewest, MOST_WINDOWS);
             keep_last(windows, count);
         }
         traffic.probed.retain(|window| is_recent(window.started_at));
