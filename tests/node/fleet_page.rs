@@ -55,7 +55,19 @@ pub fn assert_it_works(html: &str) {
         ("ok worker-03", 93),
         ("ResolverLoop", 3),
         ("rootless", 2),
+        ("rootless=true", 2),
         ("NotReady", 1),
+        ("not Ready", 1),
+        ("ready=no", 1),
+        ("Ready no", 1),
+        ("worker-0100", 1),
+        ("worker-010", 10),
+        ("not ok failing", 15),
+        ("port 53=systemd-resolved failing", 15),
+        ("0.1.0 warning", 7),
+        ("agent version 0.1.0 warning", 7),
+        ("version=1.0.0", 0),
+        ("forward", 6),
         ("Worker-0601", 1),
     ] {
         filter_by(&mut browser, words);
@@ -71,7 +83,17 @@ pub fn assert_it_works(html: &str) {
             .unwrap()
             .starts_with("Cluster DNS in ")
     );
+    browser.eval("history.back()");
+    assert_closed(&mut browser);
+    browser.click("#tiles button:not([hidden])");
     browser.click("dialog button");
+    assert_closed(&mut browser);
+    filter_by(&mut browser, "colour=red");
+    assert_eq!(text(&mut browser, "#matches"), "no such field: colour");
+    filter_by(&mut browser, "worker-0900");
+    browser.click("#causes article button");
+    assert_shown(&mut browser, 12);
+    assert!(text(&mut browser, "#causes article").contains("kernel 3.10.0-1160.el7: 12 of 12"));
     filter_by(&mut browser, " ");
     assert_eq!(
         text(&mut browser, "#counts button:last-child"),
@@ -93,11 +115,22 @@ pub fn assert_it_works(html: &str) {
     let first_cause = "scrollTo(0, 0); document.querySelector('#causes article').getBoundingClientRect().top < innerHeight";
     assert_eq!(
         browser.eval(&format!(
-            "{first_cause} && document.body.scrollWidth <= innerWidth"
+            "{first_cause} && filter.getBoundingClientRect().bottom < innerHeight && document.body.scrollWidth <= innerWidth"
         )),
         true
     );
     browser.screenshot("fleet-phone.png");
+}
+
+/// The filter stays as it was.
+#[track_caller]
+fn assert_closed(browser: &mut Browser) {
+    eventually(10, || {
+        let state = browser.eval("`${details.open} ${location.hash}`");
+        (state == "false #filter=Worker-0601")
+            .then_some(())
+            .ok_or(state.to_string())
+    });
 }
 
 fn assert_names_can_be_had(browser: &mut Browser) {
@@ -109,8 +142,8 @@ fn assert_names_can_be_had(browser: &mut Browser) {
     browser.click("#copy");
     assert_eq!(text(browser, "#copy"), "Copied");
     assert_eq!(
-        browser.eval("getSelection().toString()"),
-        "worker-0200\nworker-0201\nworker-0202"
+        browser.eval("names.value.slice(names.selectionStart, names.selectionEnd)"),
+        "worker-0200\nworker-0201\nworker-0202\n"
     );
 }
 

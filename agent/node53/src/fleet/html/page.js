@@ -16,15 +16,12 @@ function addFix(parent, fix) {
 
 const groupOf = new Map(fleet.groups.flatMap((group) => group.nodes.map((name) => [name, group])));
 
-function showDetails(node) {
-  const group = groupOf.get(node.name);
-  const fields = [
-    ["status", `${SIGNS[node.status]} ${node.status}`],
-    ["reason", group?.reason],
+function rowsOf(node) {
+  return [
+    ["status", node.status],
+    ["reason", groupOf.get(node.name)?.reason],
     ["scope", node.scope],
     ["summary", node.summary],
-    ["fix", group?.fix],
-    ["evidence", group?.evidenceCommand?.replace(/ status \S+/, () => ` status ${node.name}`)],
     ["Ready", node.ready ? "yes" : "no"],
     ["checked at", node.checkedAt],
     ["agent version", node.agentVersion],
@@ -32,14 +29,21 @@ function showDetails(node) {
     ["port 53", node.port53],
     ...Object.entries(node.settings),
   ];
+}
+
+function showDetails(node) {
+  const group = groupOf.get(node.name);
+  const fields = rowsOf(node);
+  const command = group?.evidenceCommand?.replace(/ status \S+/, () => ` status ${node.name}`);
+  fields.splice(4, 0, ["fix", node.fix ?? group?.fix], ["evidence", command]);
   byId("node-name").textContent = node.name;
   byId("fields").replaceChildren();
   for (const [name, value] of fields.filter((field) => field[1])) {
     add(byId("fields"), "dt", name);
-    if (value === group?.fix) addFix(add(byId("fields"), "dd"), value);
+    if (name === "fix") addFix(add(byId("fields"), "dd"), value);
     else add(byId("fields"), "dd", value);
   }
-  byId("details").showModal();
+  if (!byId("details").open) byId("details").showModal();
 }
 
 const rank = (node) => (groupOf.has(node.name) ? fleet.groups.indexOf(groupOf.get(node.name)) : fleet.groups.length);
@@ -48,29 +52,41 @@ const tiles = [...fleet.nodes].sort((one, other) => rank(one) - rank(other)).map
   const tile = add(byId("tiles"), "button", SIGNS[node.status], node.status);
   add(tile, "span", ` ${node.name}`);
   tile.title = tile.ariaLabel = `${node.name}: ${node.status} ${reason}`.trim();
-  tile.onclick = () => showDetails(node);
-  return { node, tile, ...searchable(node, reason) };
+  tile.onclick = () => {
+    opened = node.name;
+    remember(true);
+    showDetails(node);
+  };
+  return { node, tile, fields: searchable(node, rowsOf(node)) };
 });
 
 // By the key that stands for each in the address.
 const toggles = new Map();
 let pressed = "";
+// The name of the node whose details are shown.
+let opened = "";
 
 const shownNames = () => tiles.filter(({ tile }) => !tile.hidden).map(({ node }) => node.name);
 
 function applyFilter() {
-  const matches = parseFilter(byId("filter").value, tiles);
+  let matches = () => false, unknownField;
+  try {
+    matches = parseFilter(byId("filter").value, tiles.map(({ fields }) => fields));
+  } catch (name) {
+    unknownField = `no such field: ${name}`;
+  }
   const toggle = toggles.get(pressed);
   let shown = 0, heldBack = 0;
   for (const entry of tiles) {
-    const isMatch = matches(entry);
+    const isMatch = matches(entry.fields);
     entry.tile.hidden = !(isMatch && (!toggle || toggle.accepts(entry.node)));
     if (!entry.tile.hidden) shown += 1;
     else if (isMatch) heldBack += 1;
   }
   toggles.forEach(({ button }, key) => (button.ariaPressed = key === pressed));
   const outside = !shown && heldBack ? `; ${number(heldBack)} found outside ${toggle.title}` : "";
-  byId("matches").textContent = shown === tiles.length ? nodes(shown) : `${number(shown)} of ${nodes(tiles.length)}${outside}`;
+  const tally = shown === tiles.length ? nodes(shown) : `${number(shown)} of ${nodes(tiles.length)}${outside}`;
+  byId("matches").textContent = unknownField ?? tally;
   byId("clear").hidden = !toggle;
   byId("clear").textContent = `Only ${toggle?.title}: clear`;
   const isDense = shown > NAMED_TILES;
@@ -83,10 +99,10 @@ function applyFilter() {
 
 // Typing replaces the last step, so that Back does not go letter by letter.
 function remember(isNewStep) {
-  const state = Object.entries({ only: pressed, filter: byId("filter").value }).filter((pair) => pair[1]);
+  const state = Object.entries({ only: pressed, filter: byId("filter").value, node: opened }).filter((pair) => pair[1]);
   const address = `#${new URLSearchParams(state)}`;
   try {
-    history[isNewStep ? "pushState" : "replaceState"](null, "", address);
+    history[isNewStep ? "pushState" : "replaceState"]({ isNewStep }, "", address);
   } catch {
     // A browser may refuse this for a file, or when it comes too often. The list does not depend on it.
   }
@@ -97,6 +113,10 @@ function restore() {
   const state = new URLSearchParams(location.hash.slice(1));
   pressed = toggles.has(state.get("only")) ? state.get("only") : "";
   byId("filter").value = state.get("filter") ?? "";
+  const node = fleet.nodes.find(({ name }) => name === state.get("node"));
+  opened = node?.name ?? "";
+  if (node) showDetails(node);
+  else byId("details").close();
   applyFilter();
 }
 
@@ -112,6 +132,8 @@ function addToggle(parent, key, { look, text, title, accepts }) {
   toggles.set(key, { button, title, accepts });
   button.onclick = () => {
     pressed = pressed === key ? "" : key;
+    // The button promises its own count of nodes.
+    if (pressed) byId("filter").value = "";
     remember(true);
     if (pressed) showNodes();
   };
@@ -119,7 +141,7 @@ function addToggle(parent, key, { look, text, title, accepts }) {
 
 // The names stay selected in a box, for a browser that keeps a page from the clipboard.
 async function copyNames() {
-  const box = Object.assign(byId("names"), { value: shownNames().join("\n"), hidden: false });
+  const box = Object.assign(byId("names"), { value: shownNames().map((name) => `${name}\n`).join(""), hidden: false });
   box.select();
   const isCopied = document.execCommand("copy") || (await navigator.clipboard?.writeText(box.value).then(() => true, () => false));
   byId("copy").textContent = isCopied ? "Copied" : "Selected below";
@@ -154,12 +176,20 @@ fleet.groups.forEach((group, index) => {
   });
   add(card, "span", [nodes(group.nodes.length), wording.remarks[index]].filter(Boolean).join(", "));
   add(card, "p", `${group.nodes[0]}: ${group.summary}`, "quiet");
+  fleet.oddOnesOut.forEach((oddity, at) => {
+    if (group.status === "failing" && oddity.reasons.includes(group.reason)) add(card, "p", `In common: ${wording.oddities[at]}`);
+  });
   addFix(add(card, "p", "Fix: "), group.fix);
   if (group.evidenceCommand) add(add(card, "p", "Evidence: "), "code", group.evidenceCommand);
 });
 if (!fleet.groups.length) add(byId("causes"), "p", withoutCause());
-wording.oddities.forEach((oddity) => add(byId("oddities"), "article", oddity));
-byId("oddities").hidden = !wording.oddities.length;
+// Closing takes back the step that opened it, unless the page was opened on that node.
+byId("details").onclose = () => {
+  if (!opened) return;
+  opened = "";
+  if (history.state?.isNewStep) history.back();
+  else remember(false);
+};
 byId("filter").oninput = () => remember(false);
 byId("name-all").onchange = applyFilter;
 byId("copy").onclick = copyNames;
