@@ -67,7 +67,7 @@ fn the_rule_or_the_link_is_named_and_the_first_fix_works() {
         "iptables -t raw -I PREROUTING -p udp --sport 53 -s 10.244.0.0/16 -j NOTRACK",
         "iptables -t raw -F",
     );
-    assert_fixed("failing PacketDropped node", &["kept from conntrack"]);
+    assert_fixed("failing PacketDropped node", &["bypass conntrack"]);
 
     node.sh("/opt/lab/scene default/client >/scene");
     // The wide one is a backstop, as Calico keeps.

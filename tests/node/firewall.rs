@@ -133,7 +133,7 @@ fn real_firewalld_and_real_ufw_are_named_and_their_first_fixes_work() {
     node.sh("systemctl restart kube-proxy");
     node.wait("pgrep -x coredns; iptables-save | grep KUBE-SVC; k get pods -l k8s-app=kube-dns | grep Running");
     let report = node.expect("failing FirewallBlocks node").mentions(&[
-        "firewalld stops pods",
+        "firewalld blocks pods",
         "the API server",
         "firewall-cmd --permanent",
     ]);
@@ -147,7 +147,7 @@ fn real_firewalld_and_real_ufw_are_named_and_their_first_fixes_work() {
     node.sh("ufw allow 6443/tcp; ufw --force enable");
     let report = node
         .expect("failing FirewallBlocks node")
-        .mentions(&["ufw stops pods", "-P FORWARD DROP"]);
+        .mentions(&["ufw blocks pods", "-P FORWARD DROP"]);
     assert!(
         report
             .first_fix()

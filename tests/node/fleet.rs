@@ -46,7 +46,11 @@ fn annotations(number: usize) -> Value {
     };
     let settings = match number {
         100..112 => details("3.10.0-1160.el7", upstreams),
-        200..203 => details(usual, "/etc/resolv.conf"),
+        200..203 => details(usual, "/etc/resolv.conf").replacen(
+            '{',
+            r#"{"fix":"point resolvConf at this node's own file","#,
+            1,
+        ),
         _ => details(usual, upstreams),
     };
     let mut all = json!({"status": "ok", "details": settings, "rootless": "rootful", "port53": "systemd-resolved", "version": "0.1.0",
@@ -111,6 +115,7 @@ fn five_thousand_nodes_fit_one_screen_and_one_page() {
         "5,000 nodes  ✗ 15 failing  ? 58 unknown  ! 7 warning  ✓ 4,920 ok",
         "BindDenied  12 nodes, the node's fault: worker-0100, worker-0101, worker-0102 and 9 more",
         "fix: Set `net.ipv4.ip_unprivileged_port_start`",
+        "fix: point resolvConf at this node's own file",
         "    evidence: node53 status worker-0100",
         "NotReady  1 node: worker-0400",
         "AgentStale  4 nodes, 1 not Ready",

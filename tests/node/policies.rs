@@ -61,7 +61,7 @@ fn tenants_are_their_own_matter_and_a_policy_on_coredns_is_the_clusters(node: &N
 
     node.sh(&format!("{POLICY} {engine} admit kube-system; pod_resolves kube-system/client; ! pod_resolves a/client"));
     node.expect("failing FirewallBlocks cluster")
-        .mentions(&["a NetworkPolicy stops pods"]);
+        .mentions(&["a NetworkPolicy blocks pods"]);
     node.sh(&format!("{POLICY} {engine}"));
     assert_eq!(blocked_namespaces(node, 3), [""; 0]);
 }

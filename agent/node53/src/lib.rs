@@ -12,11 +12,12 @@ mod daemon;
 mod fleet;
 mod incidents;
 mod preview;
+mod progress;
 mod publish;
 #[cfg(target_os = "linux")]
 mod round;
 
 pub use self::{
     commands::main,
-    publish::terminal::{page::Look, render},
+    publish::terminal::{Detail, page::Look, render},
 };

@@ -13,7 +13,7 @@ use std::{
 };
 
 use libtest_mimic::{Arguments, Trial};
-use node53::{Look, render};
+use node53::{Detail, Look, render};
 use node53_diagnose::{
     diagnose,
     report::{AGENT_VERSION, Reason, Report, Scope, Status},
@@ -22,6 +22,9 @@ use node53_diagnose::{
 };
 use node53_facts::{ErrorKind, Fact, Facts, Hop, Unreadable};
 use serde_json::Value;
+
+/// It has a trace, symptoms and several fixes.
+const SHOWN_IN_FULL: &str = "outage-after-partial-loss";
 
 fn main() {
     let table = fs::read_to_string(goldens().join("verdicts.tsv"))
@@ -70,7 +73,10 @@ fn check(name: &str, verdict: &str) {
     let report = diagnose(&snapshot.facts, &snapshot.selection);
     assert_eq!(verdict_of(&report), verdict, "{}", report.summary);
     insta::with_settings!({snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true}, {
-        insta::assert_snapshot!("report.txt", render(&report, Look::PLAIN));
+        insta::assert_snapshot!("report.txt", render(&report, Look::PLAIN, Detail::Brief));
+        if name == SHOWN_IN_FULL {
+            insta::assert_snapshot!("verbose.txt", render(&report, Look::PLAIN, Detail::Verbose));
+        }
         insta::assert_snapshot!("report.json", in_lines(&report));
     });
     every_fix_has_an_undo_and_a_shell_can_parse_both(&report);

@@ -83,7 +83,7 @@ fn the_package_apparmor_throttling_swap_and_ipvs() {
     node.sh("k scale deployment coredns --replicas=0");
     node.wait("not pgrep -x coredns; ! ipvsadm -Sn | grep -- '-u 10.96.0.10:53 -r'");
     node.expect("failing DnsNoEndpoints cluster");
-    node.sh("node53 check | grep 'IPVS refuses it'");
+    node.sh("node53 check --verbose | grep 'IPVS refuses it'");
 
     node.replace_dns(CLOSED_LOW_PORTS);
     crate::bind::crashed(&node, "failing BindDenied node");

@@ -12,7 +12,7 @@ use super::{
     commands::{in_node, system_unit, systemctl},
     steps::{Placed, cluster::by_hand as in_editor, files, units},
 };
-use crate::report::{Affects, Fix, HolderKind, Step};
+use crate::report::{Affects, Edit, Fix, HolderKind, Step};
 
 pub fn kind(holder: &Holder) -> HolderKind {
     let unit = holder.unit.as_ref().map_or("", |unit| unit.name.as_str());
@@ -275,7 +275,18 @@ fn dnsmasq_fix(
             "turn dnsmasq's DNS off; its DHCP and TFTP go on",
         )
         // dnsmasq refuses to start with two `port` lines.
-        .run(files::edit(edit("port=[^0]", "#node53 &"), edit("#node53 ", "")).in_node(facts))
+        .run(
+            files::edit(
+                Edit::adding(
+                    format_args!("{file} and /etc/dnsmasq.d"),
+                    ["#node53 port=..."],
+                )
+                .replacing(["port=..."]),
+                edit("port=[^0]", "#node53 &"),
+                edit("#node53 ", ""),
+            )
+            .in_node(facts),
+        )
         .run(files::append(file, &["port=0"], "^port=0").in_node(facts))
         .risk(LOSES_RESOLVER)
     };

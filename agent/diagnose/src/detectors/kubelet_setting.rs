@@ -100,6 +100,11 @@ impl KubeletSetting<'_> {
         };
         let line = format!("{}: {value}", self.key);
         let any_spelling = self.flag.replace('-', "[-_]");
+        let lead = match self.origin {
+            Origin::Flag(_) => format!("--{}=", self.flag),
+            Origin::Launcher(_) => format!("{}: ", self.flag),
+            _ => format!("{}: ", self.key),
+        };
         let edit = match self.origin {
             Origin::Launcher(None) if self.flag == "resolv-conf" => {
                 let file = facts.installation.get()?.launcher_file.as_ref()?;
@@ -137,7 +142,11 @@ impl KubeletSetting<'_> {
                 let name = format!(r#"({}"?\s*:\s*|{any_spelling}=)"#, self.key);
                 let swap =
                     |from: &str, to: &str| files::sed(file, &format!(r"s#{name}{from}#\1{to}#"));
-                files::edit(swap(self.old, new), swap(new, self.old))
+                files::edit(
+                    files::swapping(file, &lead, self.old, new),
+                    swap(self.old, new),
+                    swap(new, self.old),
+                )
             }
             Origin::File(file) if self.old.is_empty() => {
                 let (value, empty) = if value == new {
@@ -156,6 +165,7 @@ impl KubeletSetting<'_> {
                     )
                 };
                 files::edit(
+                    files::swapping(file, &lead, empty, &value),
                     swap(r#"(""|''|\[\s*\])"#, &value),
                     swap(&files::pattern(&value), empty),
                 )
@@ -173,12 +183,18 @@ impl KubeletSetting<'_> {
                 return None;
             }
             // A value can stand on the lines after its key or flag.
-            Origin::File(file) => substitute(file, &format!("/{}/,+3", self.key), self.old, new),
-            Origin::Flag(Some(file)) => {
-                substitute(file, &format!("/--{any_spelling}/,+1"), self.old, new)
+            Origin::File(file) => {
+                substitute(file, &format!("/{}/,+3", self.key), &lead, self.old, new)
             }
+            Origin::Flag(Some(file)) => substitute(
+                file,
+                &format!("/--{any_spelling}/,+1"),
+                &lead,
+                self.old,
+                new,
+            ),
             Origin::Launcher(Some(file)) => {
-                substitute(file, &format!("/{any_spelling}/I,+1"), self.old, new)
+                substitute(file, &format!("/{any_spelling}/I,+1"), &lead, self.old, new)
             }
         };
         let is_unit = matches!(self.origin, Origin::Flag(Some(file)) | Origin::Launcher(Some(file)) if file.contains("/systemd/"));

@@ -84,7 +84,7 @@ pub fn place(model: &Model, traced: &Traced) -> Option<String> {
                 "the reply was dropped on this node, at {}",
                 link_name(model, None, link)
             ),
-            None => format!("{packet} was made on this node, and left on no link"),
+            None => format!("{packet} was dropped on this node, before any interface"),
         },
     };
     Some(sentence)
@@ -94,11 +94,11 @@ fn last_seen(model: &Model, last: &Sighting) -> String {
     let link = link_name(model, last.pod_uid.as_ref(), last.link);
     match (&last.pod_uid, last.outgoing) {
         (Some(uid), _) => format!(
-            "left {} on {link}, and came in on no link of the node",
+            "left {} on {link}, and never reached the node",
             pod_name(model, uid)
         ),
-        (None, false) => format!("entered on {link} and left on no link"),
-        (None, true) => format!("went out on {link} and was seen no further"),
+        (None, false) => format!("was dropped on this node, after it came in on {link}"),
+        (None, true) => format!("was dropped on this node, after it was sent to {link}"),
     }
 }
 
@@ -267,7 +267,7 @@ pub fn of_obstacle(model: &Model, obstacle: &Obstacle) -> String {
             name(link)
         ),
         Obstacle::Circle(links) => format!(
-            "the packets go round in a circle on this node, over {}",
+            "the packets loop on this node, through {}",
             list(links.iter().map(|link| &link.name))
         ),
         Obstacle::Ipsec(counter) => {
@@ -337,7 +337,7 @@ fn of_route_fault(model: &Model, fault: &RouteFault) -> String {
     let effect = |route: &Route| match route.device {
         None => format!("discards packets for {to}"),
         Some(link) => format!(
-            "sends packets for {to} astray, to {}",
+            "wrongly sends packets for {to} to {}",
             link_name(model, None, link)
         ),
     };

@@ -30,6 +30,24 @@ impl Severity {
     }
 }
 
+/// What pods lose in a failure. The gravest is first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Impact {
+    /// They get no cluster name resolved.
+    Lookups,
+    /// So many queries are lost that asking again does not help.
+    MostQueries,
+    /// They get no name outside the cluster resolved.
+    OutsideNames,
+    /// A name in `probe-names` does not resolve.
+    RequiredName,
+    /// No new pod starts, or gets a network.
+    NewPods,
+}
+
 /// Where the cause lies.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,

@@ -9,12 +9,17 @@ use node53_facts::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Edit;
+
 const NOTHING_TO_UNDO: &str = "nothing to undo, as it ";
 
 /// A suggested repair: the commands for you to run, their risk, and how to undo them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Fix {
     pub summary: String,
+    /// What its commands change in files and objects.
+    #[serde(default)]
+    pub edits: Vec<Edit>,
     /// Empty when the change takes a person's judgement. Running them twice is the same as once.
     pub commands: Vec<String>,
     /// The commands that take it back. Where none can or need to, an `echo` says so.
@@ -54,6 +59,7 @@ pub enum Need {
 pub struct Step {
     command: String,
     effect: Effect,
+    edit: Option<Edit>,
     needs: Vec<Need>,
 }
 
@@ -72,6 +78,7 @@ impl Step {
         Self {
             command: command.into(),
             effect,
+            edit: None,
             needs: Vec::new(),
         }
     }
@@ -102,6 +109,14 @@ impl Step {
                 advice: advice.into(),
             },
         )
+    }
+
+    /// Says what it changes.
+    pub fn showing(self, edit: Edit) -> Self {
+        Self {
+            edit: Some(edit),
+            ..self
+        }
     }
 
     pub fn needs(self, need: Need) -> Self {
@@ -155,6 +170,7 @@ impl Fix {
         let summary = escaped(summary.to_string());
         Self {
             summary,
+            edits: Vec::new(),
             commands: Vec::new(),
             undo: Vec::new(),
             affects,
@@ -251,6 +267,11 @@ impl Fix {
             .steps
             .iter()
             .map(|step| escaped(&step.command))
+            .collect();
+        self.edits = self
+            .steps
+            .iter()
+            .filter_map(|step| step.edit.clone())
             .collect();
         self.undo = undo(&self.steps).iter().map(escaped).collect();
     }

@@ -2,6 +2,7 @@
 
 mod answer;
 mod catalogue;
+mod edit;
 mod finding;
 mod fix;
 mod node;
@@ -17,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    answer::*, catalogue::*, finding::*, fix::*, node::*, path::*, preview::Preview,
+    answer::*, catalogue::*, edit::Edit, finding::*, fix::*, node::*, path::*, preview::Preview,
     selection::Selection, traffic::*,
 };
 pub use crate::verdict::Report;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     hypothesis::{Domain, Hypothesis},
-    report::{CheckId, Evidence, Fix, Reason, Scope, Severity},
+    report::{CheckId, Evidence, Fix, Impact, Reason, Scope, Severity},
 };
 
 /// One fault. All of its text is escaped, so that no output has to trust it.
@@ -21,6 +21,9 @@ pub struct Finding {
     pub check: CheckId,
     pub reason: Reason,
     pub(super) severity: Severity,
+    /// What pods lose by it or by its symptoms; only in a node's finding that is `failing`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) impact: Option<Impact>,
     pub(super) scope: Scope,
     /// The daemon has seen it too briefly to count it.
     pub pending: bool,
@@ -31,7 +34,7 @@ pub struct Finding {
     pub subject: String,
     pub message: String,
     pub evidence: Vec<Evidence>,
-    /// For a person to run as root, safest first.
+    /// For a person to run, safest first.
     pub fixes: Vec<Fix>,
     /// The `id` of the finding that explains this one.
     pub(super) caused_by: Option<String>,
@@ -70,6 +73,7 @@ impl Finding {
             check: hypothesis.check,
             reason: hypothesis.reason,
             severity,
+            impact: None,
             scope,
             pending: false,
             ignored: false,
@@ -86,6 +90,11 @@ impl Finding {
     /// What it does to pods.
     pub fn severity(&self) -> Severity {
         self.severity
+    }
+
+    /// What pods lose, if it is a failure of a node.
+    pub fn impact(&self) -> Option<Impact> {
+        self.impact
     }
 
     /// Where its cause lies.

@@ -5,30 +5,39 @@ use node53_facts::{Hop, Protocol};
 use crate::{
     hypothesis::{Domain, Effect, Hypothesis},
     model::{Model, path::Target},
-    report::Severity,
+    report::{Impact, Severity},
 };
 
 /// By itself, before its symptoms count.
-pub fn severity(model: &Model, hypothesis: &Hypothesis) -> Severity {
+pub fn judge(model: &Model, hypothesis: &Hypothesis) -> (Severity, Option<Impact>) {
     if hypothesis.domain == Domain::Tenant {
-        return if model.path.has_control(&model.facts.left_out) {
-            Severity::Info
-        } else {
-            Severity::Warning
-        };
+        let has_control = model.path.has_control(&model.facts.left_out);
+        return (
+            if has_control {
+                Severity::Info
+            } else {
+                Severity::Warning
+            },
+            None,
+        );
     }
     // A host that has not joined has no pods to fail.
-    if model.is_member()
-        && hypothesis
-            .breaks
-            .iter()
-            .any(|effect| is_outage(model, effect))
-    {
-        Severity::Failing
-    } else if hypothesis.is_harmless {
-        Severity::Info
-    } else {
-        Severity::Warning
+    let outages =
+        (hypothesis.breaks.iter()).filter(|effect| model.is_member() && is_outage(model, effect));
+    match outages.map(impact_of).min() {
+        Some(impact) => (Severity::Failing, Some(impact)),
+        None if hypothesis.is_harmless => (Severity::Info, None),
+        None => (Severity::Warning, None),
+    }
+}
+
+fn impact_of(outage: &Effect) -> Impact {
+    match outage {
+        Effect::NewPods => Impact::NewPods,
+        Effect::MostQueries => Impact::MostQueries,
+        Effect::RequiredName => Impact::RequiredName,
+        Effect::OutsideNames | Effect::Flows(Hop::Upstream, _) => Impact::OutsideNames,
+        _ => Impact::Lookups,
     }
 }
 

@@ -32,19 +32,20 @@ pub(crate) fn of_node(
         if causes.of(index).is_some() {
             hypothesis.leads.clear();
         }
-        findings.push(Finding::new(
-            impact::severity(model, &hypothesis),
-            scope(&hypothesis),
-            hypothesis,
-        ));
+        let (severity, impact) = impact::judge(model, &hypothesis);
+        findings.push(Finding {
+            impact,
+            ..Finding::new(severity, scope(&hypothesis), hypothesis)
+        });
     }
     for symptom in 0..findings.len() {
         findings[symptom].ignored = causes.is_ignored(symptom);
         findings[symptom].caused_by = causes.of(symptom).map(|cause| findings[cause].id.clone());
         // A cause is as severe as its worst symptom, however long the chain.
-        let severity = findings[symptom].severity;
+        let (severity, impact) = (findings[symptom].severity, findings[symptom].impact);
         for cause in std::iter::successors(causes.of(symptom), |&next| causes.of(next)) {
             findings[cause].severity = findings[cause].severity.max(severity);
+            findings[cause].impact = findings[cause].impact.into_iter().chain(impact).min();
         }
     }
     findings

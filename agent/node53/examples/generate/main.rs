@@ -42,9 +42,22 @@ fn files() -> Vec<(std::path::PathBuf, String)> {
         .into()
 }
 
+/// A man page has no place for what stands before the help.
+fn with_examples_last(command: clap::Command) -> clap::Command {
+    let parts = [command.get_before_help(), command.get_after_help()];
+    let parts: Vec<String> = parts
+        .into_iter()
+        .flatten()
+        .map(ToString::to_string)
+        .collect();
+    command
+        .after_help(parts.join("\n\n"))
+        .mut_subcommands(with_examples_last)
+}
+
 fn write_share(share: &Path) -> std::io::Result<()> {
     let folder = |name: &str| std::fs::create_dir_all(share.join(name)).map(|()| share.join(name));
-    clap_mangen::generate_to(Cli::command(), folder("man/man1")?)?;
+    clap_mangen::generate_to(with_examples_last(Cli::command()), folder("man/man1")?)?;
     for (shell, place, name) in [
         (Shell::Bash, "bash-completion/completions", "node53"),
         (Shell::Fish, "fish/vendor_completions.d", "node53.fish"),

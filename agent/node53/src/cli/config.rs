@@ -15,13 +15,14 @@ use crate::cli::{Cli, DEFAULT_CONFIG};
 
 const SIZE_LIMIT: u64 = 64 << 10;
 /// The flags that say how to reach a node, and how to show its answer.
-const CLIENTS_OWN: [&str; 6] = [
+const CLIENTS_OWN: [&str; 7] = [
     "kubeconfig",
     "context",
     "config",
     "image",
     "namespace",
     "output",
+    "verbose",
 ];
 
 #[derive(Debug, thiserror::Error)]

@@ -2,6 +2,7 @@
 
 pub mod config;
 mod convert;
+mod examples;
 mod values;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
@@ -11,7 +12,7 @@ use node53_diagnose::report::{CheckId, Reason};
 use node53_facts::{Distribution, RecordKind, stub::host_name};
 
 use self::values::*;
-use crate::{fleet::remote::DEFAULT_IMAGE, incidents::DEFAULT_FOLDER};
+use crate::{fleet::remote::DEFAULT_IMAGE, incidents::DEFAULT_FOLDER, publish::terminal::Detail};
 
 pub const DEFAULT_CONFIG: &str = "/etc/node53/config.toml";
 const DEFAULT_ADDRESS: &str = "127.0.0.1:10530";
@@ -21,6 +22,7 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:10530";
 #[command(
     name = "node53",
     version,
+    before_help = examples::ALL,
     after_help = "Exit codes: 0 ok or warning, 1 failing, 2 unknown, 64 bad usage or \
                   configuration."
 )]
@@ -35,45 +37,57 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Inspect a node once and print the diagnosis
+    #[command(before_help = examples::CHECK)]
     Check(Check),
     /// Look a name up as a pod would, and explain the result
     #[command(
         after_help = "Exit codes: 0 it resolves, 1 it does not, 2 cannot tell, 64 bad usage or \
                       configuration."
     )]
+    #[command(before_help = examples::WHY)]
     Why(Why),
     /// Say whether Corefiles, network policies or kubelet configs would break DNS, and apply nothing
     #[command(
         after_help = "Exit codes: 0 ok or warning, 1 it would break DNS, 2 cannot tell, 64 bad usage or a broken file."
     )]
+    #[command(before_help = examples::PREVIEW)]
     Preview(Preview),
     /// Show a node's DNS traffic, by pod and by server
     #[command(
         after_help = "Exit codes: 0 it watched, 2 it cannot watch, 64 bad usage or configuration."
     )]
+    #[command(before_help = examples::TOP)]
     Top(Top),
     /// Inspect continuously, serve HTTP and publish on the Node object
+    #[command(before_help = examples::RUN)]
     Run(Run),
     /// Print the running daemon's report, of this node or another
+    #[command(before_help = examples::STATUS)]
     Status(Status),
     /// Show past incidents, of this node or another
     #[command(
         after_help = "Exit codes: 0 it read them, 2 it cannot, 64 bad usage or configuration."
     )]
+    #[command(before_help = examples::HISTORY)]
     History(History),
     /// Say what a reason means, how it is detected and how it is fixed
+    #[command(before_help = examples::EXPLAIN)]
     Explain(Explain),
     /// Write the collected facts as JSON, free of secrets, for `check --from`
+    #[command(before_help = examples::SNAPSHOT)]
     Snapshot(Snapshot),
     /// Show every node's verdict, read from the annotations
+    #[command(before_help = examples::FLEET)]
     Fleet(Fleet),
     /// Show which nodes are rootless; for one node, what a taint would affect
+    #[command(before_help = examples::ROOTLESS)]
     Rootless(Rootless),
     /// Take everything that the agent wrote off its Node, or off every Node
     #[command(
         after_help = "Exit codes: 0 nothing is left, 2 a Node could not be cleared, 64 bad usage \
                       or configuration."
     )]
+    #[command(before_help = examples::UNPUBLISH)]
     Unpublish(Unpublish),
     /// Do nothing until stopped, as the chart's canary or in a short-lived pod
     #[command(hide = true)]
@@ -282,6 +296,8 @@ pub struct History {
     /// Print the whole report from this incident's onset; ID.2 is that of its second cause
     #[arg(long, value_name = "ID", value_parser = incident, conflicts_with = "since")]
     pub incident: Option<(String, u32)>,
+    #[command(flatten)]
+    pub verbosity: Verbosity,
     /// The daemon's address, for what it could not write [default: the config file's `listen`]
     #[arg(long, env = "NODE53_ADDRESS", default_value = DEFAULT_ADDRESS, hide_default_value = true, value_parser = address)]
     pub address: SocketAddr,
@@ -449,7 +465,26 @@ pub struct Logging {
 }
 
 #[derive(Args)]
+pub struct Verbosity {
+    /// Show all evidence, every fix and every check
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+impl Verbosity {
+    pub fn detail(&self) -> Detail {
+        if self.verbose {
+            Detail::Verbose
+        } else {
+            Detail::Brief
+        }
+    }
+}
+
+#[derive(Args)]
 pub struct VerdictOutput {
+    #[command(flatten)]
+    pub verbosity: Verbosity,
     /// The form of the result
     #[arg(
         short,

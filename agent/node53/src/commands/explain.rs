@@ -46,8 +46,8 @@ fn candidates(reasons: &[Reason]) -> String {
             .collect(),
     };
     format!(
-        "{found}\nAn error text can have other causes. Run `node53 check` on the node to find the \
-         real one.\n"
+        "{found}\nAn error text can have other causes. To find the real one, run `node53 why \
+         NAMESPACE/POD NAME` for a program's failed lookup, or else `node53 check` on the node.\n"
     )
 }
 

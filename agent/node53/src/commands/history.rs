@@ -12,6 +12,7 @@ use crate::{
         remote::{Visit, logs::NodeLogs},
     },
     incidents::{DEFAULT_FOLDER, archive, archive::Source, unwritten::Unwritten},
+    progress::waiting,
     publish::terminal,
 };
 
@@ -34,8 +35,12 @@ async fn of_node(node: &str, options: &History, for_node: &[String]) -> Result<u
         Connection::open(&(&options.cluster).into())?,
         &options.files.state_dir,
     );
-    let logs = NodeLogs::open(&connection, node, folder, "history").await?;
-    let past = match read(&logs, options, None).await {
+    let logs = waiting(
+        "asking the API server",
+        NodeLogs::open(&connection, node, folder, "history"),
+    )
+    .await?;
+    let past = match waiting("fetching the records", read(&logs, options, None)).await {
         Err(cause) if logs.may_show_in_a_pod(&cause) => {
             let visit = Visit::new(&connection, node, &options.remote).with_folder(folder);
             let past = match options.incident {
@@ -81,7 +86,10 @@ pub fn show(past: Past, options: &History, target: &str) -> u8 {
                 "\nThis is the report of {:.0}. Its fixes are for the node as it was then.\n",
                 report.checked_at
             );
-            return print(&(terminal::render(&report, look()) + &look().wrapped(&note)));
+            return print(
+                &(terminal::render(&report, look(), options.verbosity.detail())
+                    + &look().wrapped(&note)),
+            );
         }
     };
     history.node_name = history.node_name.or_else(|| options.node.clone());

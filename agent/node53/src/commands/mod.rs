@@ -164,7 +164,11 @@ fn exit_code(status: Status, fail_on: FailOn) -> u8 {
 
 fn print_report(report: &Report, options: &VerdictOutput) -> u8 {
     let written = match options.output {
-        Output::Text => print(&terminal::render(report, look())),
+        Output::Text => print(&terminal::render(
+            report,
+            look(),
+            options.verbosity.detail(),
+        )),
         Output::Json => print_json(report),
         // 80 bytes with the newline.
         Output::Line => print(

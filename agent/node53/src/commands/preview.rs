@@ -15,6 +15,7 @@ use crate::{
     cli::{Format, Preview},
     fleet::{AccessError, Connection},
     preview::{files, live},
+    progress::waiting,
     publish::terminal,
 };
 
@@ -43,7 +44,9 @@ pub async fn run(options: Preview) -> u8 {
         return USAGE;
     };
     let cluster = match connection.filter(|_| change.judged > 0) {
-        Some(Ok(connection)) => live::read(&connection, &change).await,
+        Some(Ok(connection)) => {
+            waiting("reading the cluster", live::read(&connection, &change)).await
+        }
         Some(Err(error)) => live::unreached(Unreadable::new("the cluster", error.to_string())),
         None => LiveCluster::default(),
     };

@@ -5,6 +5,7 @@ use crate::{
         Connection,
         rollout::{self, Stock, Survey},
     },
+    progress::waiting,
 };
 
 pub async fn run(options: Rootless) -> u8 {
@@ -16,16 +17,16 @@ async fn report(options: &Rootless) -> Result<u8, Failure> {
         Connection::open(&(&options.kubectl).into())?,
         &options.rootless_label,
     );
-    Ok(match (&options.node, options.output) {
-        (None, Format::Text) => print(&rollout::render_survey(
-            &Survey::read(&connection, key).await?,
-            look(),
-        )),
-        (None, Format::Json) => print_json(&Survey::read(&connection, key).await?),
-        (Some(name), Format::Text) => print(&rollout::render_stock(
-            &Stock::read(&connection, name, key).await?,
-            look(),
-        )),
-        (Some(name), Format::Json) => print_json(&Stock::read(&connection, name, key).await?),
+    let Some(name) = &options.node else {
+        let survey = Survey::read(&connection, key).await?;
+        return Ok(match options.output {
+            Format::Text => print(&rollout::render_survey(&survey, look())),
+            Format::Json => print_json(&survey),
+        });
+    };
+    let stock = waiting("asking the API server", Stock::read(&connection, name, key)).await?;
+    Ok(match options.output {
+        Format::Text => print(&rollout::render_stock(&stock, look())),
+        Format::Json => print_json(&stock),
     })
 }

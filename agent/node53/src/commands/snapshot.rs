@@ -11,6 +11,7 @@ use crate::{
         remote::{Visit, logs::NodeLogs},
     },
     incidents::archive,
+    progress::waiting,
 };
 
 pub async fn run(options: cli::Snapshot, for_node: &[String]) -> u8 {
@@ -26,8 +27,13 @@ pub async fn run(options: cli::Snapshot, for_node: &[String]) -> u8 {
 async fn of_node(node: &str, options: &cli::Snapshot, for_node: &[String]) -> Result<u8, Failure> {
     let connection = Connection::open(&options.context.with(&options.inspection.node))?;
     let folder = &options.files.state_dir;
-    let logs = NodeLogs::open(&connection, node, folder, "snapshot").await?;
-    let snapshot = match archive::snapshot(&logs, options.incident.as_ref()).await {
+    let logs = waiting(
+        "asking the API server",
+        NodeLogs::open(&connection, node, folder, "snapshot"),
+    )
+    .await?;
+    let stored = archive::snapshot(&logs, options.incident.as_ref());
+    let snapshot = match waiting("fetching the snapshot", stored).await {
         Err(cause) if logs.may_show_in_a_pod(&cause) => {
             let visit = Visit::new(&connection, node, &options.remote).with_folder(folder);
             let taken = visit

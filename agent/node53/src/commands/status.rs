@@ -12,6 +12,7 @@ use crate::{
         remote::{Visit, logs::NodeLogs},
     },
     incidents::{RESTING_REFRESH, archive},
+    progress::waiting,
 };
 
 pub async fn run(options: Status, for_node: &[String]) -> u8 {
@@ -25,8 +26,9 @@ pub async fn run(options: Status, for_node: &[String]) -> u8 {
 
 async fn of_node(node: &str, options: &Status, for_node: &[String]) -> Result<u8, Failure> {
     let connection = Connection::open(&(&options.cluster).into())?;
-    let logs = NodeLogs::open(&connection, node, &options.files.state_dir, "status").await?;
-    let stored = archive::report(&logs, None).await;
+    let logs = NodeLogs::open(&connection, node, &options.files.state_dir, "status");
+    let logs = waiting("asking the API server", logs).await?;
+    let stored = waiting("fetching the report", archive::report(&logs, None)).await;
     let records_error =
         archive::write_error(&logs, stored.as_ref().ok().map(|own| own.checked_at)).await;
     let mut report = match stored {

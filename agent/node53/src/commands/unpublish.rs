@@ -7,6 +7,7 @@ use super::{Failure, UNKNOWN, complain, give_up, here::connect_as_agent, print, 
 use crate::{
     cli::{Format, Unpublish},
     fleet::Connection,
+    progress::waiting,
     publish::node::unpublish::{self, Label, Outcome, Unpublisher},
 };
 
@@ -37,7 +38,7 @@ async fn own_node(options: &Unpublish) -> Result<u8, Failure> {
         .add_by_name(&name)
         .await
         .map_err(|error| format!("cannot change Node {name}: {error}"))?;
-    let outcome = unpublisher.run().await;
+    let outcome = waiting("clearing", unpublisher.run()).await;
     let summary = if !outcome.failed.is_empty() {
         String::new()
     } else if outcome.cleared.is_empty() {
@@ -62,7 +63,7 @@ async fn every_node(options: &Unpublish) -> Result<u8, Failure> {
             unpublisher.add(node)
         })
         .await?;
-    let outcome = unpublisher.run().await;
+    let outcome = waiting("clearing", unpublisher.run()).await;
     Ok(show(
         &outcome,
         &summary_of_all(&outcome),

@@ -6,11 +6,11 @@ use http::StatusCode;
 use node53_facts::text::{quote, thousands};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{
-    kubeconfig::{AccessError, Cluster, ClusterAccess},
+use super::kubeconfig::{AccessError, Cluster, ClusterAccess};
+use crate::{
+    cluster::{Api, ApiError, Credentials, Node},
     progress::Progress,
 };
-use crate::cluster::{Api, ApiError, Credentials, Node};
 
 const PAGE_SIZE: usize = 500;
 const RETRIES: u32 = 5;

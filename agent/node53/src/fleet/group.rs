@@ -14,7 +14,8 @@ pub struct Group<'a> {
     pub scope: Option<Scope>,
     /// That of the first node.
     pub summary: &'a str,
-    pub fix: &'static str,
+    /// That node's own, or else the usual one for the reason.
+    pub fix: &'a str,
     /// The command that fetches the evidence of one of its nodes; null where no agent has any.
     pub evidence_command: Option<String>,
     pub not_ready: usize,

@@ -36,6 +36,8 @@ pub struct Member {
     pub reason: Option<String>,
     pub scope: Option<Scope>,
     pub summary: Option<String>,
+    /// The node's own, in words.
+    pub fix: Option<String>,
     /// kubelet's own condition.
     pub ready: bool,
     pub checked_at: Option<Timestamp>,
@@ -172,6 +174,10 @@ impl Member {
                 .annotation("summary")
                 .filter(|_| reason.is_some())
                 .map(|summary| shown(summary, 512)),
+            fix: details
+                .fix
+                .filter(|_| reason.is_some())
+                .map(|fix| shown(&fix, details::FIX_LIMIT)),
             reason,
             checked_at: parsed(node, "checked-at")?,
             expires_at: Some(

@@ -10,7 +10,7 @@ pub mod html;
 mod kubeconfig;
 mod member;
 mod overview;
-mod progress;
+
 mod reach;
 pub mod remote;
 pub mod rollout;

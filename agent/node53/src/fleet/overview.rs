@@ -67,7 +67,10 @@ impl<'a> Overview<'a> {
             reason,
             scope,
             summary: members[0].summary.as_deref().unwrap_or_default(),
-            fix: fix_for(agent, reason),
+            fix: match &members[0].fix {
+                Some(own) if agent == Agent::Reporting => own,
+                _ => fix_for(agent, reason),
+            },
             evidence_command: None,
             not_ready: members.iter().filter(|member| !member.ready).count(),
             nodes: members.iter().map(|member| member.name.as_str()).collect(),

@@ -54,13 +54,13 @@ pub fn denied(facts: &Facts, server: Server, port: u16) -> Hypothesis {
     let (name, launch) = (server.name(), server.container.launch.get());
     let claim = if server.is_listening() {
         let message = format!(
-            "{name} has port {port} now, and may not bind it again when its container restarts"
+            "{name} has port {port} now, and will not be allowed to bind it again when its container restarts"
         );
         Hypothesis::new(Reason::BindWouldBeDenied, server.subject(), message)
     } else {
         let who = launch.map_or(String::new(), |launch| format!(" as uid {}", launch.uid));
         let message = format!(
-            "{name} runs{who} without an effective NET_BIND_SERVICE and may not bind port {port}"
+            "{name} runs{who} without an effective NET_BIND_SERVICE, so it is not allowed to bind port {port}"
         );
         Hypothesis::new(Reason::BindDenied, server.subject(), message)
     };

@@ -108,7 +108,7 @@ fn word(model: &Model, folder: &str, usage: Usage) -> Hypothesis {
     } else {
         format!(", {} of them leaked", leaked.len())
     };
-    let message = format!("{state}: host-local holds {leased} leases of {total}{leaks}");
+    let message = format!("{state}: {leased} of host-local's {total} addresses are leased{leaks}");
     leaked.sort_by_key(|lease| lease.address);
     let fix = match leaked.is_empty() {
         true => Fix::new(

@@ -27,7 +27,7 @@ fn word(name: &RequiredName) -> Option<Hypothesis> {
                 lacking.find(|own| own.is_answer())?.server().ip(),
             );
             let message = format!(
-                "pods would resolve {text} only at times: cluster DNS draws among its upstreams, and {good} knows it while {bad} does not"
+                "pods would resolve {text} only sometimes: cluster DNS picks an upstream at random, and {good} knows it while {bad} does not"
             );
             Hypothesis::new(Reason::UpstreamsDisagree, subject, message).fix(Fix::new(
                 Affects::Node,

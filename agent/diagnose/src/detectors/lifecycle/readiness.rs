@@ -327,14 +327,14 @@ fn closed(model: &Model, check: &Check) -> Account {
             model,
             check,
             Domain::Cluster,
-            format!("finds port {port} closed, since {why}"),
+            format!("is refused on port {port}, since {why}"),
         )
         .fixes(fix),
         None => of_check(
             model,
             check,
             Domain::Unknown,
-            format!("finds port {port} closed"),
+            format!("is refused on port {port}"),
         )
         .fixes([restart(model, check.lifecycle)]),
     }

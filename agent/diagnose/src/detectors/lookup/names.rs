@@ -219,7 +219,7 @@ fn disagreement(
 ) -> Hypothesis {
     let (good, bad) = (address(knowing.server()), address(denying.server()));
     let message = format!(
-        "pods resolve {} only at times: cluster DNS draws among its upstreams, and {good} knows \
+        "pods resolve {} only sometimes: cluster DNS picks an upstream at random, and {good} knows \
          it while {bad} answers {}",
         title(name),
         said(denying)
@@ -430,7 +430,7 @@ pub fn air_gap(name: &Name) -> Hypothesis {
 pub fn probe_name_fails(name: &Name, is_lottery: bool) -> Hypothesis {
     let message = match name.by_cluster.filter(|_| !is_lottery) {
         Some(response) => format!("pods cannot resolve {}: {}", name.text, said(&response)),
-        None => format!("pods resolve {} only at times", name.text),
+        None => format!("pods resolve {} only sometimes", name.text),
     };
     let claim = Hypothesis::new(
         Reason::ProbeNameFails,

@@ -149,7 +149,9 @@ pub fn keep_on(facts: &Facts, key: &str) -> Option<Step> {
                     &format!(r"{lines}s#((^|\r)[-/[:space:]]*({keys})\s*=\s*){from}\b#\1{to}#"),
                 )
             };
-            Some(files::edit(swap(0, 1), swap(1, 0)).on_system_files(facts))
+            let place = format!("{}:{}", setting.file, setting.line);
+            let shown = files::swapping(&place, &format!("{key} = "), "0", "1");
+            Some(files::edit(shown, swap(0, 1), swap(1, 0)).on_system_files(facts))
         }
         _ => kernel::sysctl_at_boot(facts, key, 1),
     }

@@ -85,7 +85,7 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
         ),
     };
     let message = format!(
-        "pods do not reach {}: {who} takes what is sent to {}",
+        "pods cannot reach {}: {who} takes what is sent to {}",
         victims(&explained),
         first.target.address
     );

@@ -80,7 +80,7 @@ fn claim(
 ) -> Option<Hypothesis> {
     let first = explained.first()?;
     let message = format!(
-        "{} do not reach {}: {}",
+        "{} cannot reach {}: {}",
         failure::senders(explained),
         failure::victims(explained),
         trace_words::cause(model, first.flow)?

@@ -50,12 +50,12 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Hypothe
     let &(domain, first) = hits.first()?;
     let hits: Vec<&Hit> = hits.into_iter().map(|(_, hit)| hit).collect();
     let who = if explained.iter().all(|failure| failure.hop() == Hop::Cache) {
-        "NodeLocal DNSCache on its".to_owned()
+        "NodeLocal DNSCache"
     } else {
-        format!("{} on their", senders(&explained))
+        senders(&explained)
     };
     let message = format!(
-        "{} stops {who} way to {}: {}",
+        "{} blocks {who} from reaching {}: {}",
         owner_of(model, first),
         victims(&explained),
         in_short(first)
@@ -91,7 +91,7 @@ pub fn blocks<'m>(model: &Model<'m>, failures: &[Failure<'m>]) -> Option<Hypothe
 
 pub fn owner_of(model: &Model, hit: &Hit) -> String {
     match firewall_fixes::owner(model, hit) {
-        firewall_fixes::Owner::Plain(_) => hit.dump.title(),
+        firewall_fixes::Owner::Plain(_) => format!("a rule of {}", hit.dump.title()),
         owner => owner.to_string(),
     }
 }
@@ -108,7 +108,7 @@ pub fn shuts_out(model: &Model, shut: &ShutOut) -> Option<Hypothesis> {
         },
     );
     let message = format!(
-        "{} stops {whose} pods on their way to the DNS pod here: {}",
+        "{} blocks {whose} pods from reaching the DNS pod here: {}",
         owner_of(model, first),
         in_short(first)
     );
@@ -202,7 +202,7 @@ pub fn candidates<'m>(model: &Model, failures: &[Failure<'m>]) -> Option<Hypothe
     rules.sort();
     rules.dedup();
     let message = format!(
-        "a firewall rule may stop {} on their way to {}; it depends on a match that node53 cannot \
+        "a firewall rule may block {} from reaching {}; it depends on a match that node53 cannot \
          judge",
         senders(&explained),
         victims(&explained)

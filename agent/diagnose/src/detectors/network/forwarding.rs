@@ -35,7 +35,7 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Result<Vec<Hypothesis>, Unreadable> {
         if let Some((key, explained)) = switched_off(model, ipv6, &failures) {
             let untested = (explained.is_empty() && !ipv6).then_some(Effect::Lookups);
             causes.push(
-                word(model, &key, "no packet of a pod's leaves this node")
+                word(model, &key, "this node forwards none of the pods' packets")
                     .stops(&explained)
                     .breaks(untested)
                     .breaks([Effect::Forwarding]),

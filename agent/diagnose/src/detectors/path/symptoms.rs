@@ -42,7 +42,14 @@ entries! {
         "It is queried over UDP and TCP from inside a pod, and a failure is confirmed from a second pod.",
         "If the report names a cause, fix that. Otherwise compare with another node.",
         "dig, nslookup": "no servers could be reached",
-        "glibc": "Temporary failure in name resolution",
+        "glibc, and so Python, Ruby and PHP": "Temporary failure in name resolution",
+        "musl": "getaddrinfo ... Try again",
+        "Java": "UnknownHostException",
+        "Netty": "DnsNameResolverTimeoutException",
+        "Node.js": "EAI_AGAIN",
+        "Python": "gaierror",
+        "curl": "Could not resolve host",
+        "BusyBox": "bad address",
         "Go": "lookup ... on ...:53: ... i/o timeout";
 
     UpstreamUnreachable =>
@@ -313,7 +320,7 @@ fn message(model: &Model, failed: &[&Target], loss: &Probe) -> (&'static str, St
         Hop::Service => (
             "dns-service",
             format!(
-                "{at_times}{pods} get no cluster name resolved by {addresses}{over}: {outcome}"
+                "{at_times}{pods} cannot resolve cluster names at {addresses}{over}: {outcome}"
             ),
         ),
         Hop::Endpoint => {

@@ -22,7 +22,7 @@ pub fn word(model: &Model, collision: &Collision) -> Hypothesis {
     let message = match collision.is_hidden {
         true => format!("once {name} may bind, it will find port {port} held by {held_by}"),
         false => format!(
-            "{name} runs on the host's network and cannot have port {port}: it is held by \
+            "{name} runs on the host's network and cannot bind port {port}, which is held by \
              {held_by}"
         ),
     };

@@ -79,13 +79,13 @@ pub fn defective(
     };
     let (reason, flaw) = describe(defect);
     let victim = match suffering.first() {
-        Some(server) => format!("{} fails on it", server.name()),
+        Some(server) => format!("{} fails because of that", server.name()),
         None => "a DNS pod that starts here would fail".to_owned(),
     };
     let mut finding = Hypothesis::new(
         reason,
         subject(node),
-        format_args!("{path} {flaw}: {victim}"),
+        format_args!("{path} {flaw}; {victim}"),
     )
     .breaks([Effect::Upstreams])
     .breaks(suffering.iter().flat_map(|&server| effects(node, server)))
@@ -287,7 +287,7 @@ fn describe(defect: Defect) -> (Reason, String) {
     match defect {
         Defect::Loop { address, .. } => (
             Reason::ResolverLoop,
-            format!("names {address}, so a DNS pod forwards queries to itself"),
+            format!("has the nameserver {address}, so a DNS pod forwards queries to itself"),
         ),
         Defect::Empty => (Reason::ResolverEmpty, "has no nameserver".to_owned()),
         Defect::WrongFamily => (

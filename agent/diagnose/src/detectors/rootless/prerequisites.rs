@@ -180,10 +180,7 @@ fn controllers_missing(
     } else {
         user
     };
-    let message = format!(
-        "{who} has not been delegated the cgroup controllers {}",
-        list(lacking)
-    );
+    let message = format!("cgroup delegation to {who} lacks {}", list(lacking));
     let usable = if delegation.controllers.is_empty() {
         "none is writable".to_owned()
     } else {
@@ -245,7 +242,7 @@ fn banned(user: &str, ban: &UserNamespaceBan) -> Hypothesis {
     match ban {
         UserNamespaceBan::Sysctl(key) => prerequisite(
             "user-namespaces",
-            format!("{user} may not make a user namespace: {key} is 0"),
+            format!("the user {user} is not allowed to create a user namespace: {key} is 0"),
         )
         .on_node(key, 0)
         .fix(lift(

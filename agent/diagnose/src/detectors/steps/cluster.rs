@@ -3,10 +3,10 @@
 use node53_facts::{DnsRole, Facts, Pod, Workload, known::managers::Asset, text::quote};
 use serde_json::{Value, json};
 
-use super::{Backup, Placed, only_if};
+use super::{Backup, Placed, files, only_if};
 use crate::{
     detectors::commands::kubectl,
-    report::{Need, Step},
+    report::{Edit, Need, Step},
 };
 
 /// A Kubernetes object that a fix changes, as kubectl commands refer to it.
@@ -16,6 +16,8 @@ pub struct Object {
     /// The kind and the name, as arguments.
     target: String,
     /// What the names of its backups start with.
+    /// As a person would name it.
+    title: String,
     place: String,
     /// Of each step that changes it.
     need: Option<Need>,
@@ -26,6 +28,7 @@ impl Object {
         Self {
             kubectl: format!("{} -n {}", kubectl(facts), quote(namespace)),
             target: format!("{kind} {}", quote(name)),
+            title: format!("{kind} {namespace}/{name}"),
             place: place(facts, namespace),
             need: None,
         }
@@ -81,6 +84,7 @@ impl Object {
 
     pub fn patch(&self, operations: &Value, undo: &Value) -> Step {
         self.change(self.json_patch(operations), self.json_patch(undo))
+            .showing(Edit::adding(&self.title, patched(operations)).replacing(patched(undo)))
     }
 
     pub fn set(&self, field: &str, new: Value, old: Value) -> Step {
@@ -106,6 +110,10 @@ impl Object {
                 &set,
                 &self.replace_from_backup(""),
             )
+            .showing(Edit::adding(
+                &self.title,
+                [format!("spec.selector: {selector}")],
+            ))
             .needs_all(self.need.clone())
     }
 
@@ -123,6 +131,10 @@ impl Object {
                 &self.command("get", "-o json"),
                 &replace,
                 &self.replace_from_backup(" --force"),
+            )
+            .showing(
+                Edit::adding(&self.title, fields("spec", &service["spec"]))
+                    .replacing(["spec.clusterIP: None"]),
             )
             .needs_all(self.need.clone())
     }
@@ -155,6 +167,7 @@ impl Object {
             format!("{is_longer} || {}", self.json_patch(&add)),
             self.json_patch(&remove),
         )
+        .showing(Edit::adding(&self.title, patched(&add)))
     }
 
     pub fn create(&self, object: &Value) -> Step {
@@ -164,6 +177,7 @@ impl Object {
             self.kubectl
         );
         self.change(apply, self.command("delete", "--ignore-not-found"))
+            .showing(Edit::adding(&self.title, fields("spec", &object["spec"])))
     }
 
     pub fn unlabel(&self, key: &str, value: &str) -> Step {
@@ -172,6 +186,10 @@ impl Object {
             self.command("label", &quote(format!("{key}-"))),
             self.command("label", &put_back),
         )
+        .showing(
+            Edit::adding(&self.title, [""; 0])
+                .replacing([format!("metadata.labels.{key}: {value}")]),
+        )
     }
 
     pub fn scale(&self, new: usize, old: usize) -> Step {
@@ -179,6 +197,12 @@ impl Object {
             self.command("scale", &format!("--replicas {new}")),
             self.command("scale", &format!("--replicas {old}")),
         )
+        .showing(files::swapping(
+            &self.title,
+            "spec.replicas: ",
+            &old.to_string(),
+            &new.to_string(),
+        ))
     }
 
     pub fn edit(&self) -> Step {
@@ -207,6 +231,32 @@ impl Object {
 }
 
 /// Distributions manage the pods of cluster DNS, and leave a node's cache to whoever installed it.
+/// A line for each value, under its dotted path.
+fn fields(path: &str, value: &Value) -> Vec<String> {
+    match value {
+        Value::Object(members) if !members.is_empty() => members
+            .iter()
+            .flat_map(|(key, member)| fields(&format!("{path}.{key}"), member))
+            .collect(),
+        Value::String(text) => vec![format!("{path}: {text}")],
+        other => vec![format!("{path}: {other}")],
+    }
+}
+
+/// The values that a JSON patch writes.
+fn patched(operations: &Value) -> Vec<String> {
+    let operations = operations.as_array().into_iter().flatten();
+    let writes = operations.filter(|own| own["op"] == "add" || own["op"] == "replace");
+    let line = |write: &Value| {
+        let path = write["path"]
+            .as_str()
+            .unwrap_or_default()
+            .trim_start_matches('/');
+        fields(&path.replace('/', "."), &write["value"])
+    };
+    writes.flat_map(line).collect()
+}
+
 fn if_cluster_dns(pod: &Pod, asset: Asset) -> Option<Need> {
     (pod.dns_role == Some(DnsRole::Cluster)).then_some(Need::Unmanaged(asset))
 }
@@ -283,10 +333,14 @@ pub fn patch_pod_spec(facts: &Facts, pod: &Pod, spec: Value) -> Option<Step> {
         Object::owner_of(facts, pod)?,
         json!({"spec": {"template": {"spec": spec}}}),
     );
-    Some(owner.change(
-        owner.command("patch", &format!("-p {}", quote(patch.to_string()))),
-        owner.command("rollout undo", ""),
-    ))
+    Some(
+        owner
+            .change(
+                owner.command("patch", &format!("-p {}", quote(patch.to_string()))),
+                owner.command("rollout undo", ""),
+            )
+            .showing(Edit::adding(&owner.title, fields("spec", &patch["spec"]))),
+    )
 }
 
 /// Every distribution names the Corefile's ConfigMap after the workload.

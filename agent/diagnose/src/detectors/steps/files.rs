@@ -7,7 +7,7 @@ use node53_facts::{
 };
 
 use super::only_if;
-use crate::report::{Need, Step};
+use crate::report::{Edit, Need, Step};
 
 fn with_backslashes(text: &str, special: &str) -> String {
     text.chars()
@@ -25,8 +25,10 @@ pub fn replacement(text: &str) -> String {
 }
 
 /// A change to one of the node's configuration files.
-pub fn edit(command: impl Into<String>, undo: impl Into<String>) -> Step {
-    Step::change(command, undo).needs(Need::Unmanaged(Asset::HostFiles))
+pub fn edit(shown: Edit, command: impl Into<String>, undo: impl Into<String>) -> Step {
+    Step::change(command, undo)
+        .showing(shown)
+        .needs(Need::Unmanaged(Asset::HostFiles))
 }
 
 pub fn sed(file: &str, script: &str) -> String {
@@ -38,7 +40,8 @@ pub fn sed(file: &str, script: &str) -> String {
 }
 
 /// Swaps a whole value for another, on the lines that the address `lines` selects.
-pub fn substitute(file: &str, lines: &str, old: &str, new: &str) -> Step {
+/// `lead` is what stands before the value, for the reader.
+pub fn substitute(file: &str, lines: &str, lead: &str, old: &str, new: &str) -> Step {
     const EDGE: &str = "[^[:alnum:]./-]";
     let swap = |from: &str, to: &str| {
         sed(
@@ -50,13 +53,22 @@ pub fn substitute(file: &str, lines: &str, old: &str, new: &str) -> Step {
             ),
         )
     };
-    edit(swap(old, new), swap(new, old))
+    edit(
+        swapping(file, lead, old, new),
+        swap(old, new),
+        swap(new, old),
+    )
+}
+
+/// One setting's line, with its old value and its new one.
+pub fn swapping(place: &str, lead: &str, old: &str, new: &str) -> Edit {
+    Edit::adding(place, [format!("{lead}{new}")]).replacing([format!("{lead}{old}")])
 }
 
 /// Adds lines at the end, unless a line matches the regular expression `present`.
 pub fn append(file: &str, lines: &[&str], present: &str) -> Step {
     let (command, undo) = appending(file, lines, present);
-    edit(command, undo)
+    edit(Edit::adding(file, lines), command, undo)
 }
 
 fn appending(file: &str, lines: &[&str], present: &str) -> (String, String) {
@@ -82,6 +94,7 @@ pub fn append_or_create(file: &str, lines: &[&str], present: &str) -> Step {
     let (command, undo) = appending(file, lines, present);
     let path = quote(file);
     edit(
+        Edit::adding(file, lines),
         format!("mkdir -p {} && {{ {command}; }}", quote(parent(file))),
         only_if(
             &format!("[ -e {path} ]"),
@@ -107,6 +120,7 @@ pub fn create(file: &str, lines: &[&str]) -> Step {
     );
     let is_ours = format!(r#"[ "$(cat {path} 2>/dev/null)" = "$(printf '%s\n' {words})" ]"#);
     edit(
+        Edit::adding(file, lines),
         only_if(&format!("[ ! -e {path} ]"), &write),
         only_if(&is_ours, &format!("rm {path}{tidy}")),
     )
@@ -144,9 +158,11 @@ pub fn link_into(folder: &str, files: &[String]) -> Step {
 
 /// Puts a link in the place of a file or link, which is kept beside it.
 pub fn replace_with_link(file: &str, target: &str) -> Step {
+    let shown = Edit::adding(file, [format!("a link to {target}")]);
     let (path, kept, target) = (quote(file), quote(format!("{file}.node53")), quote(target));
     let is_linked = format!("[ \"$(readlink {path})\" = {target} ]");
     edit(
+        shown,
         format!("{is_linked} || ln -sfb -S .node53 {target} {path}"),
         only_if(
             &format!("{is_linked} && {{ [ -L {kept} ] || [ -e {kept} ]; }}"),
@@ -194,7 +210,7 @@ mod tests {
 
     #[test]
     fn a_value_is_swapped_whole_and_once() {
-        let step = |file: &str| substitute(file, "/clusterDNS/,+3", "10.96.0.1", "10.96.0.10");
+        let step = |file: &str| substitute(file, "/clusterDNS/,+3", "", "10.96.0.1", "10.96.0.10");
         assert_edit(
             Some("a: 10.96.0.1\nclusterDNS:\r\n- 10.96.0.1\r\n"),
             "a: 10.96.0.1\nclusterDNS:\r\n- 10.96.0.10\r\n",
@@ -240,7 +256,7 @@ mod tests {
         #[test]
         fn any_value_is_only_text_to_sed(old in "o[!-~]{1,12}", new in "n[!-~]{1,12}") {
             let after = format!("x = {new}\n");
-            assert_edit(Some(&format!("x = {old}\n")), &after, |file| substitute(file, "/^x/", &old, &new));
+            assert_edit(Some(&format!("x = {old}\n")), &after, |file| substitute(file, "/^x/", "",  &old, &new));
         }
     }
 }

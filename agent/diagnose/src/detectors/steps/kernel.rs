@@ -8,7 +8,7 @@ use node53_facts::{Facts, Link, known::footprints::NetworkPart, text::quote};
 use super::{Backup, Placed, files, only_if, unless_gone, words};
 use crate::{
     detectors::commands::reads_sysctl_files,
-    report::{Need, Step},
+    report::{Edit, Need, Step},
 };
 
 /// A setting whose new and old values end the same command.
@@ -30,9 +30,10 @@ pub fn sysctl_file(key: &str, value: impl Display) -> Step {
     let (line, path) = (format!("{key} = {value}"), quote(&file));
     let remove = files::sed(&file, &format!(r"\#^{}$#d", files::pattern(&line)));
     files::edit(
+        Edit::adding(&file, [&line]),
         format!(
             "grep -qsxF {0} {path} || {{ mkdir -p /etc/sysctl.d && echo {0} >> {path}; }}",
-            quote(line)
+            quote(&line)
         ),
         only_if(
             &format!("[ -e {path} ]"),

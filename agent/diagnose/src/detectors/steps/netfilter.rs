@@ -5,7 +5,7 @@ use node53_facts::{Backend, known::footprints::NetworkPart, text::quote};
 use node53_netfilter::Hit;
 
 use super::{Backup, files, only_if};
-use crate::report::{Need, Step};
+use crate::report::{Edit, Need, Step};
 
 /// Names the rules that go ahead of one blocking rule. It differs from that of any earlier fix that
 /// is still loaded.
@@ -228,6 +228,7 @@ pub fn add_to_file(file: &str, hit: &Hit, rules: &[String], tag: &str) -> Step {
     };
     let has_tag = format!("grep -q {tag} {}", quote(file));
     files::edit(
+        Edit::adding(file, rules.iter().map(|rule| format!("{lead}{rule}"))),
         format!("{has_tag} || {}", files::sed(file, &script)),
         only_if(&has_tag, &files::sed(file, &format!("/{tag}/d"))),
     )

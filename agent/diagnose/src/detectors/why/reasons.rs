@@ -15,7 +15,11 @@ entries! {
         "No Service matches the name. A short name only finds Services in the pod's own namespace.",
         "`why` compares the name with the cluster's Services.",
         "Use the name that `why` prints, or create the Service.",
-        "Go": "lookup ...svc.cluster.local on ...:53: no such host";
+        "Go": "lookup ...svc.cluster.local on ...:53: no such host",
+        "Java": "UnknownHostException",
+        "Node.js": "ENOTFOUND",
+        "curl": "Could not resolve host",
+        "nginx": "host not found in upstream";
 
     HeadlessServiceEmpty =>
         "A headless Service has DNS records only for ready endpoints, and no ready endpoint matches the name.",
@@ -36,7 +40,13 @@ entries! {
         "The name does not exist on any server that was queried.",
         "`why` asks cluster DNS, its upstreams and the node's nameservers.",
         "Correct the name, or create the record.",
-        "glibc": "Name or service not known",
+        "glibc, and so Python, Ruby, PHP and .NET": "Name or service not known",
+        "musl": "Name does not resolve",
+        "Java": "UnknownHostException",
+        "Node.js": "ENOTFOUND",
+        "Python": "gaierror",
+        "curl": "Could not resolve host",
+        "BusyBox": "bad address",
         "Go": "lookup ... on ...:53: no such host";
 
     LookupSlow =>

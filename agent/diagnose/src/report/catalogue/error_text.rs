@@ -105,6 +105,21 @@ mod tests {
     }
 
     #[test]
+    fn the_common_runtimes_words_for_a_failed_lookup_are_known() {
+        for (text, reason) in [
+            ("java.net.UnknownHostException: ledger", ServiceNotFound),
+            ("UnknownHostException", DnsServiceUnreachable),
+            ("Error: getaddrinfo EAI_AGAIN ledger", DnsServiceUnreachable),
+            (
+                "socket.gaierror: [Errno -2] Name or service not known",
+                NameNotFound,
+            ),
+        ] {
+            assert!(reasons_with_error(text).contains(&reason), "{text}");
+        }
+    }
+
+    #[test]
     fn other_text_finds_none() {
         for text in [
             "",

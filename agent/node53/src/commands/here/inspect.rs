@@ -17,9 +17,11 @@ use crate::{
     cli::{self, Check, Identity, Top, Why},
     cluster::Api,
     commands::{bad_usage, exit_code, give_up, print_json, print_report, top, why::NotAsked},
+    progress::waiting,
     round::{Inspector, Settings, Unasked, reporting::report_on},
 };
 
+const INSPECTING: &str = "inspecting this node";
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn check(options: Check) -> u8 {
@@ -28,17 +30,23 @@ pub async fn check(options: Check) -> u8 {
         ..options.inspection.into()
     };
     let give_up_at = Instant::now() + options.wait.unwrap_or_default();
-    loop {
-        // Each try starts afresh: a host that is being provisioned changes under it.
-        let mut inspector = Inspector::new(settings.clone());
-        let missing = inspector.missing_path().await;
-        let facts = inspector.facts().await;
-        let report = report_on(&Workers::default(), facts, settings.selection.clone()).await;
-        let left = give_up_at.saturating_duration_since(Instant::now());
-        if left.is_zero() || exit_code(report.status(), options.verdict.fail_on) == 0 {
-            return missing.map_or_else(|| print_report(&report, &options.verdict), bad_usage);
+    let inspect = async {
+        loop {
+            // Each try starts afresh: a host that is being provisioned changes under it.
+            let mut inspector = Inspector::new(settings.clone());
+            let missing = inspector.missing_path().await;
+            let facts = inspector.facts().await;
+            let report = report_on(&Workers::default(), facts, settings.selection.clone()).await;
+            let left = give_up_at.saturating_duration_since(Instant::now());
+            if left.is_zero() || exit_code(report.status(), options.verdict.fail_on) == 0 {
+                return missing.map_or(Ok(report), Err);
+            }
+            tokio::time::sleep(left.min(PAUSE)).await;
         }
-        tokio::time::sleep(left.min(PAUSE)).await;
+    };
+    match waiting(INSPECTING, Box::pin(inspect)).await {
+        Ok(report) => print_report(&report, &options.verdict),
+        Err(missing) => bad_usage(missing),
     }
 }
 
@@ -52,7 +60,8 @@ pub async fn snapshot(options: cli::Snapshot) -> u8 {
     if let Some(missing) = inspector.missing_path().await {
         return bad_usage(missing);
     }
-    print_json(&Snapshot::new(inspector.facts().await, selection))
+    let facts = waiting(INSPECTING, Box::pin(inspector.facts())).await;
+    print_json(&Snapshot::new(facts, selection))
 }
 
 pub async fn top(options: Top) -> u8 {
@@ -69,16 +78,28 @@ pub async fn top(options: Top) -> u8 {
     if let Some(missing) = inspector.missing_path().await {
         return bad_usage(missing);
     }
-    let (mut code, time) = (0, top::time(&options));
-    let show = |top| {
-        code = top::show(&top, &options);
-        if time.is_none() && code == 0 {
-            ControlFlow::Continue(())
-        } else {
+    let mut code = 0;
+    let watched = if let Some(time) = top::time(&options) {
+        let mut counted = None;
+        let watch = inspector.top(Some(time), |top| {
+            counted = Some(top);
             ControlFlow::Break(())
-        }
+        });
+        let watched = waiting("counting queries", watch).await;
+        code = counted.map_or(0, |top| top::show(&top, &options));
+        watched
+    } else {
+        let show = |top| {
+            code = top::show(&top, &options);
+            if code == 0 {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        };
+        inspector.top(None, show).await
     };
-    match inspector.top(time, show).await {
+    match watched {
         Ok(()) => code,
         Err(error) => give_up(format_args!("cannot watch: {error}")),
     }
@@ -99,10 +120,8 @@ pub async fn why(options: &Why, namespace: &str, pod: &str) -> Result<Answer, No
     if let Some(missing) = inspector.missing_path().await {
         return Err(NotAsked::BadUsage(missing.to_string()));
     }
-    match inspector
-        .investigate(namespace, pod, &options.name, options.kind)
-        .await
-    {
+    let investigate = inspector.investigate(namespace, pod, &options.name, options.kind);
+    match waiting("looking the name up", Box::pin(investigate)).await {
         Ok(case) => Ok(why::explain(&case)),
         Err(cause @ Unasked::NotRoot) => Err(NotAsked::NoAccess(cause.to_string())),
         Err(cause) => Err(NotAsked::OnNode {

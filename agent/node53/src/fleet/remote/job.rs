@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use super::{Error, exec::CONTAINER};
 use crate::{
     cluster::ApiError,
-    fleet::{Connection, encode, progress::Progress},
+    fleet::{Connection, encode},
+    progress::Progress,
 };
 
 /// A release names where it is published. Any other build has the name in `scripts/package`'s archive.

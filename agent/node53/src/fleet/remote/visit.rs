@@ -10,7 +10,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Error, exec::AgentPod, job::Job};
 use crate::{
     cli::Remote,
-    fleet::{Connection, RequestError, encode, progress::Progress},
+    fleet::{Connection, RequestError, encode},
+    progress::waiting,
 };
 
 /// Whoever may enter a pod there is root on the node already, and Pod Security seldom restricts it.
@@ -48,12 +49,8 @@ impl<'a> Visit<'a> {
         time: Duration,
     ) -> Result<T, Error> {
         self.run(async |pod| {
-            let mut progress = Progress::default();
-            progress.show(format_args!(
-                "running node53 {} on {}",
-                arguments[0], self.node
-            ));
-            pod.ask(arguments, time).await
+            let what = format!("running node53 {} on {}", arguments[0], self.node);
+            waiting(&what, pod.ask(arguments, time)).await
         })
         .await
     }

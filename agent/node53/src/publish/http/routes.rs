@@ -11,16 +11,14 @@ use hyper::body::Bytes;
 use node53_diagnose::report::{Check, CheckId, Status};
 
 use super::{Latest, Served};
-use crate::publish::{metrics, terminal, terminal::page::Look};
+use crate::publish::{
+    metrics, terminal,
+    terminal::{Detail, page::Look},
+};
 
 pub fn all_routes(latest: Latest) -> Router {
     Router::new()
-        .route(
-            "/",
-            get(async |State(latest): State<Latest>| {
-                terminal::render(&current(&latest).report, Look::PLAIN)
-            }),
-        )
+        .route("/", get(text))
         .route("/healthz", get(health))
         .route("/healthz/{check}", get(check_health))
         .route("/v1/report", get(report))
@@ -70,14 +68,27 @@ async fn live(State(latest): State<Latest>) -> (StatusCode, &'static str) {
     }
 }
 
-async fn health(State(latest): State<Latest>, RawQuery(query): RawQuery) -> impl IntoResponse {
-    let served = current(&latest);
-    let mut body = served.line();
-    if query.is_some_and(|query| {
+fn is_verbose(query: Option<String>) -> bool {
+    query.is_some_and(|query| {
         query
             .split('&')
             .any(|pair| pair.split('=').next() == Some("verbose"))
-    }) {
+    })
+}
+
+async fn text(State(latest): State<Latest>, RawQuery(query): RawQuery) -> String {
+    let detail = if is_verbose(query) {
+        Detail::Verbose
+    } else {
+        Detail::Brief
+    };
+    terminal::render(&current(&latest).report, Look::PLAIN, detail)
+}
+
+async fn health(State(latest): State<Latest>, RawQuery(query): RawQuery) -> impl IntoResponse {
+    let served = current(&latest);
+    let mut body = served.line();
+    if is_verbose(query) {
         let checks = served
             .report
             .checks

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub const SIZE_LIMIT: usize = 4096;
 pub const VERSION: u32 = 1;
+pub const FIX_LIMIT: usize = 400;
 pub const UNREACHED_KEPT: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +20,9 @@ pub struct Details {
     pub findings: Vec<Found>,
     #[serde(default)]
     pub settings: BTreeMap<String, String>,
+    /// The first fix of the root cause, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
     /// The key of the label that the agent keeps, so that `unpublish` removes no one else's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
@@ -59,6 +63,7 @@ impl Details {
             v: VERSION,
             findings: Vec::new(),
             settings: settings(report),
+            fix: first_fix(report),
             label,
             booted_at: report.booted_at,
             dns_answers: service
@@ -99,6 +104,12 @@ impl Details {
             .filter(|found| found.root && found.scope == Scope::Node)
             .map(|found| found.reason.as_str())
     }
+}
+
+fn first_fix(report: &Report) -> Option<String> {
+    let mut counted = report.findings.iter().filter(|finding| finding.counts());
+    let root = counted.find(|finding| finding.message == report.summary)?;
+    Some(clip(&root.fixes.first()?.summary, FIX_LIMIT))
 }
 
 /// Only once the finding counts, so that a passing loss causes no write.

@@ -3,7 +3,10 @@
 use node53_diagnose::report::{Answer, LookupFacts, PodResolverFacts, Status};
 use node53_facts::text::list;
 
-use super::{write_details, write_heading};
+use super::{
+    Detail,
+    finding::{write_details, write_heading},
+};
 use crate::publish::terminal::page::{Look, Page, Style, mark};
 
 const QUERIES_SHOWN: usize = 40;
@@ -63,7 +66,13 @@ pub fn render_findings(answer: &Answer, look: Look) -> String {
     {
         page.line(&[]);
         write_heading(&mut page, &answer.summary, finding);
-        write_details(&mut page, &answer.findings, finding);
+        write_details(
+            &mut page,
+            &answer.findings,
+            finding,
+            &answer.node_name,
+            Detail::Verbose,
+        );
     }
     page.text
 }

@@ -3,9 +3,16 @@
 use node53_diagnose::report::{HopState, PacketKind, PacketTrace, Path, PathHop, TraceStep};
 use node53_facts::Hop;
 
-use crate::publish::terminal::page::{Page, Style};
+use crate::publish::terminal::page::{Page, Style, padded, width_of};
 
-pub fn write(page: &mut Page, path: &Path) {
+/// Nothing, unless a hop is broken.
+pub fn write_break(page: &mut Page, path: &Path) {
+    if path.hops.iter().any(|hop| hop.state == HopState::Broken) {
+        write_all(page, path);
+    }
+}
+
+pub fn write_all(page: &mut Page, path: &Path) {
     write_hops(page, path);
     let trace = path
         .traces
@@ -44,11 +51,11 @@ fn write_hops(page: &mut Page, path: &Path) {
             .iter()
             .flat_map(|hop| [arrow(hop), (Style::Plain, hop.label.as_str())]),
     );
-    let indent = " ".repeat(line.iter().map(|part| part.1.chars().count()).sum());
+    let indent = " ".repeat(line.iter().map(|part| width_of(part.1)).sum());
     page.line(&[]);
     let longest = branches
         .iter()
-        .map(|hop| arrow(hop).1.chars().count() + hop.label.chars().count())
+        .map(|hop| width_of(arrow(hop).1) + width_of(&hop.label))
         .max();
     if indent.len() + longest.unwrap_or_default() > page.width() {
         page.line(&line[..1]);
@@ -86,16 +93,16 @@ fn write_trace(page: &mut Page, trace: &PacketTrace) {
     let width = trace
         .steps
         .iter()
-        .map(|step| site(step).chars().count())
+        .map(|step| width_of(&site(step)))
         .max()
         .unwrap_or_default();
     let mut before: Option<&TraceStep> = None;
     for step in &trace.steps {
         let line = format!(
-            "{} {:3} {:width$}  {}",
+            "{} {:3} {}  {}",
             step.packet,
             step.direction,
-            site(step),
+            padded(&site(step), width),
             news(before, step)
         );
         page.line(&[(Style::Green, "    │ "), (Style::Plain, line.trim_end())]);

@@ -2,6 +2,25 @@
 
 use node53_diagnose::report::Status;
 use node53_facts::text::escaped;
+use unicode_width::UnicodeWidthChar;
+
+/// In a terminal's columns, of which a Chinese character takes two.
+pub fn width_of(text: &str) -> usize {
+    text.chars().filter_map(char::width).sum()
+}
+
+pub fn padded(text: &str, width: usize) -> String {
+    text.to_owned() + &" ".repeat(width.saturating_sub(width_of(text)))
+}
+
+/// How many of these characters fit into so many columns.
+fn fitting(cells: &[(Style, char)], mut columns: usize) -> usize {
+    let fits = |cell: &&(Style, char)| {
+        let left = columns.checked_sub(cell.1.width().unwrap_or_default());
+        left.map(|left| columns = left).is_some()
+    };
+    cells.iter().take_while(fits).count()
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
@@ -93,12 +112,11 @@ impl Page {
 
     pub fn line(&mut self, parts: &[(Style, &str)]) {
         let mut cells = self.cells(parts);
-        if self.cuts && cells.len() > self.look.width {
-            cells.truncate(self.look.width);
-            cells
-                .last_mut()
-                .into_iter()
-                .for_each(|last| last.1 = if self.look.ascii { '~' } else { '…' });
+        if self.cuts && fitting(&cells, self.look.width) < cells.len() {
+            cells.truncate(fitting(&cells, self.look.width - 1) + 1);
+            if let Some(last) = cells.last_mut() {
+                last.1 = if self.look.ascii { '~' } else { '…' };
+            }
         }
         let indent = cells.iter().take_while(|cell| cell.1 == ' ').count() + 2;
         self.wrap(cells, indent);
@@ -106,10 +124,7 @@ impl Page {
 
     /// Breaks the text at spaces, and lines the rest up under its first word.
     pub fn paragraph(&mut self, lead: (Style, &str), text: &str) {
-        self.wrap(
-            self.cells(&[lead, (Style::Plain, text)]),
-            lead.1.chars().count(),
-        );
+        self.wrap(self.cells(&[lead, (Style::Plain, text)]), width_of(lead.1));
     }
 
     /// Whole and on one line whatever the width, so that it can be pasted.
@@ -137,17 +152,17 @@ impl Page {
     pub fn table<const N: usize>(&mut self, indent: &str, rows: &[(Style, [String; N])]) {
         let look = self.look;
         let shown = |cell: &String| look.spelled(&escaped(cell));
-        let width_of = |column: usize| {
+        let widest = |column: usize| {
             rows.iter()
-                .map(|row| shown(&row.1[column]).chars().count())
+                .map(|row| width_of(&shown(&row.1[column])))
                 .max()
         };
-        let widths: [usize; N] = std::array::from_fn(|column| width_of(column).unwrap_or_default());
+        let widths: [usize; N] = std::array::from_fn(|column| widest(column).unwrap_or_default());
         for (style, cells) in rows {
             let cells: String = cells
                 .iter()
                 .zip(widths)
-                .map(|(cell, width)| format!("{:width$}  ", shown(cell)))
+                .map(|(cell, width)| padded(&shown(cell), width + 2))
                 .collect();
             self.line(&[(Style::Plain, indent), (*style, cells.trim_end())]);
         }
@@ -170,12 +185,14 @@ impl Page {
     fn wrap(&mut self, mut cells: Vec<(Style, char)>, indent: usize) {
         let width = self.look.width;
         let indent = indent.min(width / 2);
-        while cells.len() > width {
-            let space = cells[..=width]
+        while let end = fitting(&cells, width)
+            && end < cells.len()
+        {
+            let space = cells[..=end]
                 .iter()
                 .rposition(|cell| cell.1 == ' ')
                 .filter(|&at| at > indent);
-            let rest = cells.split_off(space.unwrap_or(width));
+            let rest = cells.split_off(space.unwrap_or(end));
             while cells.pop_if(|cell| cell.1 == ' ').is_some() {}
             self.write(&cells);
             cells = vec![(Style::Plain, ' '); indent];
@@ -221,6 +238,26 @@ mod tests {
             prop_assert!(shown.is_ascii() && shown.lines().all(|line| line.len() <= width), "{shown}");
             prop_assert_eq!(shown.replace([' ', '\n'], ""), look.spelled(&text).replace(' ', ""));
         }
+    }
+
+    #[test]
+    fn a_wide_character_takes_two_columns() {
+        let look = Look {
+            width: 20,
+            ..Look::PLAIN
+        };
+        let mut page = Page::cutting(look);
+        let row = |name: &str| (Style::Plain, [name.to_owned(), "ok".to_owned()]);
+        page.table("", &[row("节点"), row("a")]);
+        page.line(&[(Style::Plain, &"点".repeat(11))]);
+        assert_eq!(
+            page.text,
+            format!("节点  ok\na     ok\n{}…\n", "点".repeat(9))
+        );
+        assert_eq!(
+            look.wrapped(&"点".repeat(11)),
+            format!("{}\n  点\n", "点".repeat(10))
+        );
     }
 
     #[test]

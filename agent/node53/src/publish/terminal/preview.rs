@@ -4,8 +4,9 @@ use node53_diagnose::report::{Preview, Severity, Status};
 use node53_facts::text::count;
 
 use super::{
+    Detail,
+    finding::{write_details, write_heading},
     page::{Look, Page, Style, mark},
-    write_details, write_heading,
 };
 
 pub fn render(preview: &Preview, look: Look) -> String {
@@ -28,7 +29,7 @@ pub fn render(preview: &Preview, look: Look) -> String {
             .strip_prefix(&format!("{}: ", finding.subject));
         write_heading(&mut page, in_summary.unwrap_or_default(), finding);
         if finding.severity() != Severity::Info {
-            write_details(&mut page, &[], finding);
+            write_details(&mut page, &[], finding, "a node", Detail::Verbose);
         }
     }
     page.line(&[]);

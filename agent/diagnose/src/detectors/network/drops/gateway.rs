@@ -58,7 +58,7 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
         trace_words::evidence(model, first.flow),
     );
     let claim = |flaw: String| {
-        let message = format!("pods do not reach {}: {flaw}", victims(&explained));
+        let message = format!("pods cannot reach {}: {flaw}", victims(&explained));
         Hypothesis::new(Reason::PacketDropped, "gateway", message)
             .stops(&explained)
             .depends_on([Effect::PodNetwork])

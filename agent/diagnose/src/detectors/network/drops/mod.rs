@@ -139,7 +139,7 @@ fn word(model: &Model, reason: Reason, explained: &[Failure]) -> Option<Hypothes
     };
     let cause = trace_words::of_obstacle(model, first);
     let message = format!(
-        "{} do not reach {}: {cause}",
+        "{} cannot reach {}: {cause}",
         super::failure::senders(explained),
         super::failure::victims(explained)
     );

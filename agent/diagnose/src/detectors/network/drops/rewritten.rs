@@ -134,7 +134,7 @@ fn flaw_of_lost(model: &Model, failure: &Failure) -> Option<Flaw> {
 fn describe(flaw: &Flaw, target: SocketAddr) -> String {
     match flaw {
         Flaw::Readdressed(to) => {
-            format!("this node readdresses queries for {target} to {to}, which is no DNS pod")
+            format!("a NAT rule here sends queries for {target} to {to}, which is no DNS pod")
         }
         Flaw::ForeignSource(from) => {
             format!(
@@ -148,12 +148,12 @@ fn describe(flaw: &Flaw, target: SocketAddr) -> String {
         ),
         Flaw::Untranslated => {
             format!(
-                "their queries for {target} are kept from kube-proxy's rules, and leave \
+                "their queries for {target} bypass kube-proxy's rules, and leave \
                  untranslated"
             )
         }
         Flaw::ReplyUntracked => format!(
-            "the replies are kept from conntrack, and so do not come from {}",
+            "the replies bypass conntrack, and so do not come from {}",
             target.ip()
         ),
     }
@@ -250,7 +250,7 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     let first = explained.first()?;
     let flaw = flaw(model, first)?;
     let message = format!(
-        "pods do not reach {}: {}",
+        "pods cannot reach {}: {}",
         victims(&explained),
         describe(&flaw, first.target.address)
     );

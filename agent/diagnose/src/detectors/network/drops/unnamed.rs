@@ -86,7 +86,7 @@ pub fn detect<'m>(model: &'m Model<'m>) -> Option<Hypothesis> {
     let cause =
         trace_words::cause(model, failure.flow).map_or(String::new(), |cause| format!("; {cause}"));
     let message = format!(
-        "pods do not reach {}: {}{cause}",
+        "pods cannot reach {}: {}{cause}",
         failure::victims(&explained),
         trace_words::place(model, traced)?
     );

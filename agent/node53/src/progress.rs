@@ -1,8 +1,25 @@
 //! One line on a terminal that says what is being waited for.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::{
+    io::{IsTerminal, Write, stderr},
+    time::Duration,
+};
 
 use node53_facts::text::{clip, escaped};
+
+/// From its first second on, shows `what` and for how long. `work` must print nothing.
+pub async fn waiting<T>(what: &str, work: impl Future<Output = T>) -> T {
+    let mut progress = Progress::default();
+    tokio::pin!(work);
+    let mut seconds = 0;
+    loop {
+        match tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            Ok(value) => return value,
+            Err(_) => seconds += 1,
+        }
+        progress.show(format_args!("{what}, for {seconds} s"));
+    }
+}
 
 /// It is wiped when dropped.
 #[derive(Default)]
