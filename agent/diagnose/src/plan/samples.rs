@@ -89,6 +89,14 @@ impl<'a> Plan<'_, 'a> {
         lookups
     }
 
+    /// For this hop alone.
+    pub fn samples_of(&self, hop: Hop, count: usize) -> Vec<Question> {
+        let mut samples = self.samples(2 * count, &[hop]);
+        samples.retain(|question| question.hop == hop);
+        samples.truncate(count);
+        samples
+    }
+
     /// Those lookups, but up to half go to other addresses that are in doubt, as those of `doubted`
     /// are.
     pub fn samples(&self, count: usize, doubted: &[Hop]) -> Vec<Question> {

@@ -273,14 +273,19 @@ impl<'a> Measured<'a> {
             .is_some_and(|loss| loss.suspects.culprit.is_some() || loss.witness.is_some())
     }
 
-    /// Whether a loss or a delay has neither a cause nor a tenant, which a control could give it.
-    pub fn may_be_a_tenants(&self) -> bool {
+    /// The hop on which probes could show that a loss or a delay with no cause is one tenant's.
+    pub fn lacks_control_on(&self) -> Option<TrafficHop> {
         let loss = self.loss.as_ref().filter(|_| !self.is_lost_on_node());
         let mut episodes = loss
             .map(|loss| &loss.episode)
             .into_iter()
             .chain(&self.slowness);
-        episodes.any(|episode| episode.tenant.is_none())
+        let episode = episodes.find(|episode| episode.tenant.is_none() && !episode.is_of_probes)?;
+        Some(if episode.goes_upstream() {
+            Upstream
+        } else {
+            episode.hop
+        })
     }
 
     pub fn is_lost_at(&self, pod: &Pod) -> bool {

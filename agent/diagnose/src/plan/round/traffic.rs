@@ -15,7 +15,7 @@ use crate::{
 
 /// Of the daemon's 60 a minute, which confirmations share.
 const SAMPLES: usize = 6;
-/// Enough to show at once that a loss of a third is one tenant's alone.
+/// Enough to show at once that a loss of a fifth is one tenant's alone.
 const CONTROL_SAMPLES: usize = 40;
 /// With the first wave's eight, these miss a loss of a tenth in one check of 30.
 const SCREEN: usize = 24;
@@ -53,13 +53,14 @@ fn follow_up(cx: &mut Context) -> Option<Request> {
     let is_in_doubt = in_doubt.is_some();
     let mut samples = Vec::new();
     if let Some(measured) = in_doubt.filter(|measured| measured.overloads.is_empty()) {
-        let hops: Vec<Hop> = measured.doubted.iter().map(probed_hop).collect();
-        let count = if measured.may_be_a_tenants() {
-            CONTROL_SAMPLES
-        } else {
-            SAMPLES
+        let plan = cx.plan(&model);
+        samples = match measured.lacks_control_on() {
+            Some(hop) => plan.samples_of(probed_hop(&hop), CONTROL_SAMPLES),
+            None => plan.samples(
+                SAMPLES,
+                &Vec::from_iter(measured.doubted.iter().map(probed_hop)),
+            ),
         };
-        samples = cx.plan(&model).samples(count, &hops);
         samples.truncate(cx.pacing.confirmations.grant_spare(samples.len(), cx.now));
     }
     Some(Request::FollowUpTraffic {
