@@ -66,7 +66,7 @@ fn judge<'a>(model: &Model<'a>, need: Need) -> Option<Unmet<'a>> {
     }
 }
 
-/// Empty where it was not read.
+/// Empty where it was not read. kubelet's comes from the Node, so `--offline` does not know it.
 fn version_of(facts: &Facts, software: Software) -> &str {
     match software {
         Software::Kubelet => facts

@@ -185,6 +185,7 @@ impl<'a> Node<'a> {
     }
 
     /// Pods of other nodes that have lately asked the DNS pod here, and to which no reply can get.
+    /// Those of a Node that was deleted just after they asked look the same for a while.
     pub fn unroutable_clients(&self) -> Vec<(IpAddr, WayBack<'a>)> {
         let Some(server) = self.dns_pod_here() else {
             return Vec::new();

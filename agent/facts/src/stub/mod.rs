@@ -147,6 +147,7 @@ impl Stub {
         let mut config = self.config.clone();
         config.nameservers.rotate_left(self.turn);
         let mut session = Session::new(self.library, &config, transcript);
+        // nsswitch.conf is not read: it is taken to say `hosts: files dns`.
         let resolution = match (&self.hosts_entry, self.library) {
             _ if let Some(kind) = self.kind => typed::look_up(&mut session, &self.name, kind)?,
             (Some(entry), _) => Resolution::InHostsFile(entry.clone()),

@@ -26,6 +26,7 @@ pub async fn read(view: &View, cri: &Cri, mut pods: Vec<&mut Pod>) -> Result<(),
         .sandbox(&id, true)
         .await?
         .and_then(|sandbox| cri::verbose_info(&sandbox.info).runtime_spec);
+    // Docker gives no spec here, so its pods are not judged.
     let path = spec
         .as_ref()
         .and_then(|spec| spec.mount_of("/etc/resolv.conf"))

@@ -47,6 +47,7 @@ pub fn collect(
         let mut pods: Vec<Pod> = pods.into_iter().flatten().collect();
         pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         // A closed file is looked at again, since its pod's containers come later.
+        // An open one is not, so a later change of its mode goes unseen.
         let is_due = |pod: &&mut Pod| {
             let is_new = known.iter().all(|own| own.sandbox != pod.sandbox);
             pod.dns_role.is_none() && (is_new || pod.resolv_conf_mode.is_some())
@@ -238,6 +239,7 @@ pub fn networks(
         return asked;
     }
     // Without the runtime, a sandbox's own process still leads to its network.
+    // CRI-O keeps no such process by default, so its pods are then out of reach.
     Fact::Read(
         pods.iter()
             .map(|pod| (pod.uid.clone(), netns(view, pod, &oci::Info::default())))

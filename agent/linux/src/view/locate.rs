@@ -60,6 +60,7 @@ pub fn locate(
         let may_be_named = choice
             .kubelet_uid
             .is_none_or(|uid| [0, uid].contains(&process.owner.uid));
+        // A kubelet in a pod belongs to a cluster that runs inside this one.
         may_be_named
             && pod_of(&init, process).is_none()
             && !process.is_set_uid_program()

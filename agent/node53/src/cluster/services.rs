@@ -63,6 +63,7 @@ pub async fn of_api(api: &Api) -> Result<ServiceRecord, ApiError> {
 }
 
 /// Of those that every replica should know by `now`. The server answers from its cache.
+/// A headless or ExternalName Service has no address to compare, and is passed over.
 pub async fn newest(api: &Api, now: Timestamp) -> Fact<ServiceRecord> {
     let list = async {
         Ok(api

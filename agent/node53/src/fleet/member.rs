@@ -115,6 +115,7 @@ impl Member {
             .keys()
             .any(|key| key.starts_with(ANNOTATION_PREFIX))
         {
+            // A virtual node is not told apart, and counts as missing unless `-l` leaves it out.
             if !node.runs_linux() {
                 let summary = Some("node53 runs only on Linux".to_owned());
                 return Self {

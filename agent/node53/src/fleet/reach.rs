@@ -17,7 +17,7 @@ pub struct Unreached<'a> {
     /// What that node says of itself, if it has a fault or no verdict.
     pub reason: Option<&'a str>,
     pub from: Vec<&'a str>,
-    /// The nodes with a DNS pod that no node misses.
+    /// The nodes with a DNS pod that no node misses. That does not show that each has tried it.
     pub reached_by_all: Vec<&'a str>,
 }
 

@@ -145,7 +145,7 @@ impl Folder {
     }
 
     /// Into the blocks that the file has, so it works on a full disk. A reader may see it half
-    /// done.
+    /// done. A copy-on-write file system needs new blocks even for this, and may refuse.
     pub fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let mut options = File::options();
         options

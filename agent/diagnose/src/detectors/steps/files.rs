@@ -89,7 +89,7 @@ fn appending(file: &str, lines: &[&str], present: &str) -> (String, String) {
     )
 }
 
-/// The same, for a file that may not exist yet.
+/// The same, for a file that may not exist yet. The undo may leave its folder behind, empty.
 pub fn append_or_create(file: &str, lines: &[&str], present: &str) -> Step {
     let (command, undo) = appending(file, lines, present);
     let path = quote(file);

@@ -116,6 +116,7 @@ impl<'a> Node<'a> {
     }
 
     /// Only to the pod itself: its spec can name any host.
+    /// An HTTPS or gRPC probe gets only a connection, and an exec probe is never run.
     fn question_for(&self, pod: &Pod, action: &HealthAction) -> Option<Question> {
         let HealthAction::Connect {
             scheme,

@@ -2,6 +2,8 @@
 //!
 //! Other packets move a data plane's counters too. So a counter is believed only for a probe that is
 //! seen to end there, and only if the agent does not rule it out and no other fits as well.
+//!
+//! A policy on another node's DNS pod shows only on that node. Here the query just leaves.
 
 use std::net::IpAddr;
 
@@ -26,7 +28,7 @@ pub enum Enforcement<'a> {
 pub struct Denial<'a> {
     pub pod: &'a Pod,
     pub is_ingress: bool,
-    /// Those that the agent names.
+    /// Those that the agent names. Calico's counters name none.
     pub policies: &'a [String],
 }
 

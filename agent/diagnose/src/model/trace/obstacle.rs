@@ -73,6 +73,7 @@ impl Obstacle<'_> {
     /// Whether neither a pod, nor its policy, nor another host can have brought it about.
     pub fn is_nodes_doing(&self, node: &Node) -> bool {
         match self {
+            // The neighbor may be another node that is off.
             Self::Unresolved { .. } => false,
             Self::NoCarrier(link) => !node.is_pods_link(link.index),
             Self::Filters(link, filters) => filters

@@ -17,6 +17,7 @@ const STRETCH_LIMIT: usize = 8;
 const CLIENT_PORT: u16 = 49_152;
 
 /// A stage of the kernel's handling of a packet at which it can be dropped.
+/// MTUs are left out: the large-packet probe finds those faults.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gate {
     Ingress(u32),

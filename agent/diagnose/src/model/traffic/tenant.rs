@@ -83,6 +83,8 @@ impl<'a> Measured<'a> {
             // The others' part of a forwarder's queries cannot be tested by itself.
             limit = limit.min(test.floor);
         }
+        // Answers from CoreDNS's cache count too, so a failing upstream passes for one tenant's
+        // trouble while nobody else feels it.
         let control = total(&rows) + probes.unwrap_or_default();
         control.contradicts(own, limit).then_some(tenant)
     }

@@ -61,6 +61,7 @@ impl<'a> Visit<'a> {
     ) -> Result<T, Error> {
         self.check_node().await?;
         if let Some(pod) = self.charts_pod().await? {
+            // An interrupt ends only the client: there, `--for` and `--observe` run to their end.
             return work(&pod).await;
         }
         let job = Job {

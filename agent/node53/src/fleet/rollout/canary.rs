@@ -1,4 +1,6 @@
 //! What a node has been seen to do since its last boot. Pure.
+//!
+//! It goes by the pods that exist now, so what a deleted pod did is not seen.
 
 use std::collections::BTreeMap;
 
