@@ -105,3 +105,30 @@ fn rules_that_changed_after_a_refusal_are_not_the_nodes_fault() {
     }
     expect(&half_written, verdict);
 }
+
+#[test]
+fn a_refusal_that_only_the_node_saw_speaks_for_the_pods() {
+    // A dying DNS pod refused the first query itself, and used up the errors that a pod is sent.
+    let mut facts = golden("endpoint-returns-during-the-check");
+    let probes = read(&mut facts.probes);
+    probes.retain(|probe| probe.question.protocol == Protocol::Udp);
+    for probe in probes
+        .iter_mut()
+        .filter(|it| it.outcome == Outcome::Refused)
+    {
+        if probe.confirms {
+            probe.outcome = Outcome::Timeout;
+            read(&mut probe.trace)
+                .sightings
+                .retain(|seen| seen.packet.role == Role::Query);
+        } else {
+            probe.tracked = Fact::Read(Tracked {
+                receiver: [10, 244, 0, 2].into(),
+                receiver_port: Some(53),
+                replied: false,
+                masqueraded: false,
+            });
+        }
+    }
+    expect(&facts, "failing DnsServiceUnreachable undetermined");
+}

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use node53_facts::{Hop, Outcome, Pod, Probe, Protocol};
+use node53_facts::{Hop, Outcome, Pod, Probe, Protocol, Role};
 use node53_netfilter::Hit;
 
 use crate::model::{
@@ -298,11 +298,13 @@ impl<'a> Target<'a> {
         (self.hop, self.protocol) == (Hop::Service, Protocol::Udp)
     }
 
-    /// One refusal speaks for all: the kernel sends few ICMP errors, and the other queries time
-    /// out.
+    /// One refusal speaks for all: the kernel sends a pod few ICMP errors, and the other queries
+    /// time out. The node always gets its own, though only the trace shows it.
     pub(super) fn was_refused_before_nat(&self) -> bool {
         let is_refused = |probe: &Probe| {
-            probe.outcome == Outcome::Refused
+            let mut seen = probe.trace.get().into_iter().flat_map(|it| &it.sightings);
+            (probe.outcome == Outcome::Refused
+                || seen.any(|seen| matches!(seen.packet.role, Role::Refusal(_))))
                 && probe.sender.get().is_none_or(|own| !own.has_firewall)
         };
         self.is_virtual
