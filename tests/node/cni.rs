@@ -188,7 +188,7 @@ fn leaked_leases_use_up_the_range() {
     node.apply_first_fix(
         &node
             .expect("failing CniAddressesExhausted node")
-            .mentions(&["253 leases of 253, 251 of them leaked"]),
+            .mentions(&["253 of host-local's 253 addresses are leased, 251 of them leaked"]),
     );
     assert_eq!(node.expect_healthy()["node"]["cni"]["addressesInUse"], 2);
 }
