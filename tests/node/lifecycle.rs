@@ -105,7 +105,7 @@ fn output_drops_kubelets_probes() {
         corefile 's/^ *ready$/ready :8282/'; iptables -I OUTPUT -p tcp --dport 8181 -j REJECT --reject-with tcp-reset; stop_dns; start_dns");
     node.wait("dns_is_unready");
     node.expect("failing DnsPodNotReady cluster")
-        .mentions(&["port 8181 closed", "8282"]);
+        .mentions(&["refused on port 8181", "8282"]);
 }
 
 #[test]
