@@ -20,7 +20,7 @@ fn a_packet_lost_between_two_nodes_is_followed_to_where_it_ends() {
     first.expect("ok");
 
     second.sh(&format!("iptables -I OUTPUT {TUNNEL}"));
-    let drawing = second.sh("node53 check || true");
+    let drawing = second.sh("node53 check --verbose || true");
     assert!(
         drawing.contains("│ query out flannel.1") && drawing.contains("✗ ends here"),
         "{drawing}"
@@ -218,7 +218,7 @@ fn the_node_cache_has_its_own_way_upstream() {
     node.wait("pod_resolves default/client 169.254.20.10");
     node.expect_healthy();
     assert!(
-        node.sh("node53 check")
+        node.sh("node53 check --verbose")
             .contains("pod ──> cache 169.254.20.10 ──> kube-dns-upstream ──> coredns-")
     );
 

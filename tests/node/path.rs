@@ -38,7 +38,7 @@ fn every_hop_is_probed_within_the_budget_and_no_rule_is_read_while_they_answer()
     }
     assert_eq!(probes[0]["pod"], "default/client");
     assert!(
-        node.sh("node53 check")
+        node.sh("node53 check --verbose")
             .contains("pod ──> 10.96.0.10 ──> coredns-")
     );
     assert_eq!(

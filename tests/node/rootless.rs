@@ -90,7 +90,7 @@ fn a_real_rootless_node_is_recognised_and_its_faults_are_named() {
     let delegated = node.sh(delegated).replace('\n', " ");
     node.sh(&format!("chown root {delegated}"));
     node.expect("warning RootlessPrerequisiteMissing node")
-        .mentions(&["cgroup controllers", "pids"]);
+        .mentions(&["cgroup delegation to kube lacks pids"]);
     node.sh(&format!("chown kube {delegated}"));
 
     node.sh("units stop kubelet");
