@@ -485,6 +485,7 @@ fn top_counts_each_query_once_over_udp_and_tcp() {
         await 30 top sh -c '[ $(grep -c " 0003 " /proc/net/packet) -ge 2 ]' >/dev/null
         ask $client -n 300; ask $web -n 50 -m tcp; nsenter -n -t $web dig +short @10.96.0.10 'evil\027[2J.wild.test' >/dev/null
         dig +time=1 +tries=1 @::1 . NS >/dev/null || true
+        node53 check --only path >/dev/null # Its probes are not the pods' queries.
         wait $json $text"#
     );
     let top: Value = serde_json::from_str(&node.sh(&script)).unwrap();

@@ -29,7 +29,8 @@ pub fn summarise<'w>(
     );
     let mut servers: BTreeMap<Option<SocketAddr>, (Tally, BTreeMap<TrafficHop, u64>)> =
         BTreeMap::new();
-    for (stream, tally) in windows.clone().flat_map(|window| &window.streams) {
+    let streams = windows.clone().flat_map(|window| &window.streams);
+    for (stream, tally) in streams.filter(|(stream, _)| !stream.probes) {
         match stream.client.and_then(pod_at) {
             Some(pod) => pods.entry(pod).or_default().add(tally),
             None => others.entry(stream.client).or_default().add(tally),

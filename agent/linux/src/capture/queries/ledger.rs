@@ -277,7 +277,7 @@ impl Ledger {
         let keeps_names = self.sheets.keeps_names();
         let sheet = self.sheets.get(index);
         sheet.waiting += 1;
-        if keeps_names {
+        if keeps_names && !question.is_probe {
             sheet.names.count(question.name(), 1);
         }
         let topic = match question.name().strip_suffix(&self.cluster_domain[..]) {
