@@ -29,7 +29,7 @@ pub(crate) fn diagnose_with(
         .and_then(|at| jiff::Timestamp::from_second(at.as_second()).ok());
     report.node = node_facts::describe(model);
     report.path = path::describe(model);
-    report.tested = path::tested(model);
+    report.all_clear = path::all_clear(model, selection);
     report.pods_resolve = model.path.resolves_for_pods();
     checks::describe(model, selection, &hypotheses, &unread, &mut report);
     for hypothesis in &mut hypotheses {

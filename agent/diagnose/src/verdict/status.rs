@@ -39,9 +39,9 @@ pub struct Report {
     /// Only the daemon's report has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Agent>,
-    /// What the summary of a healthy node goes on to say.
+    /// The summary while no finding counts.
     #[serde(skip)]
-    pub tested: String,
+    pub all_clear: String,
     /// Whether a query from a pod's network was answered in this round; `None` if no pod asked.
     #[serde(skip)]
     pub pods_resolve: Option<bool>,
@@ -81,7 +81,7 @@ impl Report {
             node: NodeFacts::default(),
             path: None,
             agent: None,
-            tested: String::new(),
+            all_clear: String::new(),
             pods_resolve: None,
         }
     }
@@ -144,19 +144,7 @@ impl Report {
                 None,
                 format!("no fault is confirmed yet; pending: {}", pending.message),
             ),
-            _ if self.node.member == Some(false) => (
-                None,
-                None,
-                format!(
-                    "nothing here would break cluster DNS once this host joins{}",
-                    self.tested
-                ),
-            ),
-            _ => (
-                None,
-                None,
-                format!("nothing here breaks cluster DNS{}", self.tested),
-            ),
+            _ => (None, None, self.all_clear.clone()),
         };
     }
 

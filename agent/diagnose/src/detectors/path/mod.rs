@@ -9,15 +9,22 @@ use node53_facts::text::list;
 
 pub use self::outline::describe;
 use super::joining;
-use crate::model::{Model, SenderClass};
+use crate::{
+    model::{Model, SenderClass},
+    report::{CheckId, Selection},
+};
 
-/// The end of a healthy node's summary. It has no counts or names, since each change is a write to
-/// the Node.
-pub fn tested(model: &Model) -> String {
-    if model.is_member() {
-        tested_on_node(model).to_owned()
+/// A healthy node's summary. It has no counts or names, since each change is a write to the Node.
+pub fn all_clear(model: &Model, selection: &Selection) -> String {
+    if !selection.includes(CheckId::Path) {
+        "the chosen checks pass; whether pods can resolve was not checked".to_owned()
+    } else if model.is_member() {
+        format!("nothing here breaks cluster DNS{}", tested_on_node(model))
     } else {
-        format!("; not tested yet: {}", list(joining::untested(model)))
+        format!(
+            "nothing here would break cluster DNS once this host joins; not tested yet: {}",
+            list(joining::untested(model))
+        )
     }
 }
 
