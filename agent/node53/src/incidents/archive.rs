@@ -37,8 +37,8 @@ pub enum Error {
     )]
     NotWrittenYet { place: String, name: String },
     #[error(
-        "{place} has no {name}: {id} is not among those that `history` lists, or the daemon could \
-         not write this"
+        "no evidence of the incident {id} is kept ({place} has no {name}); `node53 history` lists \
+         the incidents"
     )]
     NoSuchIncident {
         place: String,

@@ -70,7 +70,10 @@ fn write_headline(page: &mut Page, report: &Report, roots: &[&Finding]) {
         Status::Ok => "ok: ".to_owned(),
         Status::Unknown | Status::Skipped => "could not tell: ".to_owned(),
     };
-    let reasons = list(others.iter().map(|root| root.reason));
+    let reasons = list(others.iter().map(|root| match first {
+        Some(first) if first.reason == root.reason => format!("{} {}", root.reason, root.subject),
+        _ => root.reason.to_string(),
+    }));
     let more = match others.len() {
         0 => String::new(),
         1 => format!("; there is a second cause too, {reasons}"),
